@@ -1,0 +1,20 @@
+import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+/** A path inside this package, whether the caller runs from the source or from `dist/`. */
+export function packagePath(...parts: string[]): string {
+  let folder = dirname(fileURLToPath(import.meta.url));
+  while (!existsSync(join(folder, 'package.json')) && dirname(folder) !== folder) folder = dirname(folder);
+  return join(folder, ...parts);
+}
+
+/** A path inside the per-user cache, which holds only what can be fetched or built again. */
+export function cachePath(...parts: string[]): string {
+  const { TENSORLANE_CACHE_DIR, XDG_CACHE_HOME } = process.env;
+  return join(
+    TENSORLANE_CACHE_DIR || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'tensorlane'),
+    ...parts,
+  );
+}

@@ -1,0 +1,15 @@
+// The build turns these files into their text.
+declare module '*.proto' {
+  const text: string;
+  export default text;
+}
+
+declare module '*.css' {
+  const text: string;
+  export default text;
+}
+
+declare module '*.html' {
+  const text: string;
+  export default text;
+}

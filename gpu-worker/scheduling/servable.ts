@@ -1,0 +1,59 @@
+import type { LoadedModel } from '../backends/backend.ts';
+import type { ModelConfig } from '../models/config/model-config.ts';
+import type { Signature } from '../tensor/signature.ts';
+import type { NamedTensors } from '../tensor/tensor.ts';
+
+export interface InferenceCall {
+  readonly signature: Signature;
+  readonly inputs: NamedTensors;
+  /** The outputs to compute. By default, those that the model's config names, or else all. */
+  readonly outputs?: readonly string[];
+  /** `live` calls go ahead of `background` ones (jobs, shadow traffic), and only they count as requests. */
+  readonly priority?: 'live' | 'background';
+  /** Asked just before the call would run. If it says yes, the call is dropped. */
+  readonly abandoned?: () => boolean;
+}
+
+export interface Duration {
+  count: number;
+  totalMs: number;
+}
+
+/** Totals since the version was loaded. */
+export interface ServableStatistics {
+  readonly succeeded: Duration;
+  readonly failed: Duration;
+  readonly queued: Duration;
+  readonly computed: Duration;
+  /** Runs of the model, by their number of rows. */
+  readonly runs: Map<number, Duration>;
+  rows: number;
+  /** Calls that are waiting or running now. */
+  pending: number;
+  /** Milliseconds since the epoch, or 0. */
+  lastCallAt: number;
+}
+
+/**
+ * One version of one model, ready for calls. Every protocol, batch job and command ends at `infer`.
+ * It is a plain object, so `{ ...servable, infer }` wraps it.
+ */
+export interface Servable {
+  readonly name: string;
+  readonly version: number;
+  /** The version's files on this machine. */
+  readonly directory: string;
+  readonly config: ModelConfig;
+  readonly model: LoadedModel;
+  /** What callers may name. Choose one with `chooseSignature`. */
+  readonly signatures: ReadonlyMap<string, Signature>;
+  /** The signatures whose rows are independent, so that calls to them may be joined and split. */
+  readonly batched: ReadonlySet<string>;
+  readonly statistics: ServableStatistics;
+
+  /** Checks names and types, waits its turn, and runs. A call that fails, fails alone. */
+  readonly infer: (call: InferenceCall) => Promise<NamedTensors>;
+
+  /** Lets accepted calls finish, then frees the model. */
+  readonly close: () => Promise<void>;
+}

@@ -1,0 +1,29 @@
+export interface BatchingConfig {
+  /** @default true, wherever rows are independent */
+  readonly enabled?: boolean;
+  /** The most rows in one run. Larger calls are split. @default 256, and fewer where rows are large */
+  readonly maxBatchSize?: number;
+  /** How long a call may wait for others while the model is idle. @default 0 */
+  readonly maxDelayMs?: number;
+  /** Calls that may wait. Past that, they are refused at once. @default LIMITS.queuedCalls */
+  readonly maxQueuedCalls?: number;
+  /** Runs at once. @default what the backend advises */
+  readonly concurrency?: number;
+}
+
+/** The part of a model's settings that governs how a loaded version is called. */
+export interface ServingConfig {
+  readonly batching?: BatchingConfig;
+  /** The signature for calls that name none. */
+  readonly signature?: string;
+  /** The outputs for calls that name none. */
+  readonly outputs?: readonly string[];
+  /** For inputs that a JSON instance leaves out or gives as `null`, one instance's value. */
+  readonly defaults?: Readonly<Record<string, unknown>>;
+  /** What to do with keys of an instance that are no input. @default 'refuse' */
+  readonly extraKeys?: 'refuse' | 'ignore';
+  /** What to do with instances of different shapes in one request. @default 'refuse' */
+  readonly raggedInstances?: 'refuse' | 'group';
+  /** Writes NaN and the infinities as quoted strings, which `JSON.parse` accepts. @default false */
+  readonly strictJson?: boolean;
+}

@@ -1,0 +1,99 @@
+import { ARRAY_TYPES, type DType, elementBytes, type NumericArray, type NumericDType } from './dtype.ts';
+
+export type Shape = readonly number[];
+
+export interface NumericTensor {
+  readonly dtype: NumericDType;
+  readonly shape: Shape;
+  readonly data: NumericArray;
+}
+
+/** Strings are bytes, as in TensorFlow: text is UTF-8, and an encoded image fits too. */
+export interface StringTensor {
+  readonly dtype: 'string';
+  readonly shape: Shape;
+  readonly data: readonly Uint8Array[];
+}
+
+/** Row-major. Nothing changes a tensor once it is handed on, so tensors may share memory. */
+export type Tensor = NumericTensor | StringTensor;
+
+export type NamedTensors = ReadonlyMap<string, Tensor>;
+
+export function elementCount(shape: Shape): number {
+  let count = 1;
+  for (const size of shape) count *= size;
+  return count;
+}
+
+export function sameShape(a: Shape, b: Shape): boolean {
+  return a.length === b.length && a.every((size, axis) => size === b[axis]);
+}
+
+export function formatShape(shape: Shape | undefined): string {
+  return shape === undefined ? '(any shape)' : `[${shape.join(',')}]`;
+}
+
+/** A tensor of zeros or empty strings. */
+export function zeros(dtype: DType, shape: Shape): Tensor {
+  const count = elementCount(shape);
+  if (dtype === 'string') return { dtype, shape, data: new Array(count).fill(new Uint8Array(0)) };
+  return { dtype, shape, data: new ARRAY_TYPES[dtype](count) };
+}
+
+/** Reads little-endian bytes as a tensor, with no copy when they are aligned. The caller checks their length. */
+export function fromBytes(dtype: NumericDType, shape: Shape, bytes: Uint8Array): NumericTensor {
+  const size = elementBytes(dtype);
+  const { buffer, byteOffset, length } = bytes.byteOffset % size === 0 ? bytes : new Uint8Array(bytes);
+  return { dtype, shape, data: new ARRAY_TYPES[dtype](buffer as ArrayBuffer, byteOffset, length / size) };
+}
+
+/** A view of the tensor's memory. */
+export function bytesOf({ data }: NumericTensor): Uint8Array {
+  return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+}
+
+export function byteLength(tensor: Tensor): number {
+  if (tensor.dtype !== 'string') return tensor.data.byteLength;
+  return tensor.data.reduce((sum, element) => sum + element.length, 0);
+}
+
+/** Rows `start` up to `end` of the first dimension, sharing the tensor's memory. */
+export function sliceRows(tensor: Tensor, start: number, end: number): Tensor {
+  const shape = tensor.shape.with(0, end - start);
+  const rowElements = tensor.data.length / (tensor.shape[0] || 1);
+  const from = start * rowElements;
+  const to = end * rowElements;
+  return tensor.dtype === 'string'
+    ? { dtype: 'string', shape, data: tensor.data.slice(from, to) }
+    : { dtype: tensor.dtype, shape, data: tensor.data.subarray(from, to) };
+}
+
+/** Joins tensors along the first dimension. They must agree in type and in every other dimension. */
+export function concatRows(tensors: readonly Tensor[]): Tensor {
+  const first = tensors[0] as Tensor;
+  if (tensors.length === 1) return first;
+  let rows = 0;
+  for (const tensor of tensors) rows += tensor.shape[0] as number;
+  const shape = first.shape.with(0, rows);
+  if (first.dtype === 'string') {
+    return { dtype: 'string', shape, data: (tensors as StringTensor[]).flatMap((tensor) => tensor.data) };
+  }
+  const joined = Buffer.allocUnsafe(elementCount(shape) * elementBytes(first.dtype));
+  const result = fromBytes(first.dtype, shape, joined);
+  let offset = 0;
+  for (const { data } of tensors as NumericTensor[]) {
+    (result.data as Float32Array).set(data as Float32Array, offset);
+    offset += data.length;
+  }
+  return result;
+}
+
+export function mapTensors(
+  tensors: NamedTensors,
+  change: (tensor: Tensor, name: string) => Tensor,
+): NamedTensors {
+  const changed = new Map<string, Tensor>();
+  for (const [name, tensor] of tensors) changed.set(name, change(tensor, name));
+  return changed;
+}

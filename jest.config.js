@@ -1,0 +1,13 @@
+export default {
+  roots: ['<rootDir>/test'],
+  testMatch: ['**/*.test.ts'],
+  extensionsToTreatAsEsm: ['.ts'],
+  transform: {
+    '\\.ts$': ['@swc/jest', { jsc: { target: 'es2023' } }],
+    '\\.proto$': '<rootDir>/test/support/text-transform.cjs',
+  },
+  setupFiles: ['<rootDir>/test/support/offline-aws.ts'],
+  testTimeout: 120_000,
+  maxWorkers: 2,
+  workerIdleMemoryLimit: '1500MB',
+};

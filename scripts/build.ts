@@ -1,0 +1,81 @@
+/**
+ * Bundles everything into `dist/`. A file's name says what it is built into:
+ *
+ * - `NAME.main.ts` is a Node program, `dist/NAME.js`;
+ * - `NAME.browser.ts` is a script for a page, `dist/NAME.js`;
+ * - `functions/NAME/lambda.ts` is a Lambda function, `dist/functions/NAME/index.mjs`;
+ * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`.
+ */
+import { readdirSync, readFileSync, rmSync } from 'node:fs';
+import { type BuildOptions, build } from 'esbuild';
+import { packagePath } from '../contracts/installation.ts';
+
+type Dependencies = Record<string, string> | undefined;
+const manifest: Record<string, Dependencies> = JSON.parse(readFileSync(packagePath('package.json'), 'utf8'));
+
+const sources: string[] = readdirSync(packagePath())
+  .filter((folder) => ['cli', 'client', 'functions', 'gpu-worker', 'infra'].includes(folder))
+  .flatMap((folder) =>
+    readdirSync(packagePath(folder), { recursive: true }).map((file) => `${folder}/${file}`),
+  );
+
+/** The sources that match, each with the output name that `pattern` captures. */
+function entries(pattern: RegExp, output = '$1'): { in: string; out: string }[] {
+  return sources
+    .filter((file) => pattern.test(file))
+    .map((file) => ({ in: file, out: file.replace(pattern, output) }));
+}
+
+const everyBundle: BuildOptions = {
+  absWorkingDir: packagePath(),
+  outdir: 'dist',
+  bundle: true,
+  format: 'esm',
+  loader: { '.proto': 'text', '.css': 'text', '.html': 'text' },
+  logLevel: 'warning',
+};
+
+const forNode: BuildOptions = {
+  ...everyBundle,
+  platform: 'node',
+  // Bundled CommonJS packages still call `require` for Node's own modules.
+  banner: {
+    js: "import { createRequire as __createRequire } from 'node:module'; const require = __createRequire(import.meta.url);",
+  },
+};
+
+// What users install stays outside the bundles; development dependencies that the source imports go in.
+const installed = Object.keys({ ...manifest.dependencies, ...manifest.peerDependencies });
+
+rmSync(packagePath('dist'), { recursive: true, force: true });
+await Promise.all([
+  build({
+    ...forNode,
+    entryPoints: [...entries(/^.*\/([^/]+)\.main\.ts$/), ...entries(/^(infra)\/index\.ts$/)],
+    target: 'node20.19',
+    external: installed,
+    splitting: true,
+    chunkNames: 'chunks/[name]-[hash]',
+  }),
+  build({
+    ...forNode,
+    entryPoints: entries(/^(functions\/[^/]+)\/lambda\.ts$/, '$1/index'),
+    target: 'node24',
+    mainFields: ['module', 'main'],
+    outExtension: { '.js': '.mjs' },
+    minify: true,
+    keepNames: true,
+  }),
+  build({
+    ...everyBundle,
+    entryPoints: entries(/^(client)\/index\.ts$/),
+    platform: 'neutral',
+    external: installed,
+  }),
+  build({
+    ...everyBundle,
+    entryPoints: entries(/^.*\/([^/]+)\.browser\.ts$/),
+    platform: 'browser',
+    minify: true,
+  }),
+]);
