@@ -5,6 +5,11 @@ export interface ModelRef {
   readonly name: string;
   readonly version?: number;
   readonly label?: string;
+  /**
+   * A job keeps to one version for its whole life. So it is never sent to a canary, and the version that it
+   * names is loaded again, for as long as its files exist, after live calls have moved on.
+   */
+  readonly forJob?: boolean;
 }
 
 export interface VersionStatus {
@@ -24,6 +29,8 @@ export interface ModelStatus {
   readonly defaultVersion?: number;
   /** What is wrong with the model as a whole, such as its config file. */
   readonly reason?: string;
+  /** The version on trial beside the default one, and the share of unlabelled calls that it gets or sees. */
+  readonly trial?: { readonly mode: 'canary' | 'shadow'; readonly version: number; readonly percent: number };
 }
 
 /** The models of a worker, as protocols and jobs see them. */
@@ -31,7 +38,10 @@ export interface Catalog {
   /**
    * Runs `work` on one version, which stays loaded until `work` settles. Rejects with `not-found` for an
    * unknown model or version, `invalid` for an unknown label, and `unavailable`, with the reason, for a
-   * model that is present but cannot be served.
+   * model that is present but cannot be served. It waits for a model that is on its way into memory.
+   *
+   * If `work` fails on a canary, it runs again on the stable version. So let it decode, infer and encode,
+   * and send the reply only once `use` has resolved.
    */
   use<T>(ref: ModelRef, work: (servable: Servable) => Promise<T>): Promise<T>;
 
