@@ -3,3 +3,31 @@ export const REQUEST_ID_HEADER = 'x-request-id';
 
 /** Names the version of the model that gave an answer. */
 export const MODEL_VERSION_HEADER = 'x-model-version';
+
+/** On a reply about a queued request that is not its result: `awaiting-upload` or `queued`. On its result: `done`. */
+export const REQUEST_STATE_HEADER = 'x-request-state';
+
+/** What a page from an allowed origin may send. */
+export const CORS_REQUEST_HEADERS: readonly string[] = [
+  'authorization',
+  'content-encoding',
+  'content-type',
+  'inference-header-content-length',
+  'prefer',
+  'x-amz-content-sha256',
+  'x-amz-date',
+  'x-amz-security-token',
+  'x-api-key',
+  REQUEST_ID_HEADER,
+];
+
+/** What a page from an allowed origin may read. */
+export const CORS_REPLY_HEADERS: readonly string[] = [
+  'inference-header-content-length',
+  'location',
+  'preference-applied',
+  'retry-after',
+  MODEL_VERSION_HEADER,
+  REQUEST_ID_HEADER,
+  REQUEST_STATE_HEADER,
+];

@@ -1,29 +1,135 @@
-/** How a worker is connected to a deployment. The CDK app and `tensorlane dev` both write it as the environment. */
-export interface WorkerWiring {
+/** How the parts of a deployment are connected. The CDK app and `tensorlane dev` both build from this file. */
+import { BATCH_IN_PREFIX, MODELS_PREFIX, REQUEST_BODIES_PREFIX, WAKE_PREFIX } from './bucket-keys.ts';
+
+export type Environment = Readonly<Record<string, string | undefined>>;
+
+/** Each queue has a dead-letter queue, which takes a message after `maxReceives` deliveries. */
+export const QUEUES = {
+  requests: { visibilitySeconds: 60, maxReceives: 5 },
+  batch: { visibilitySeconds: 60, maxReceives: 5 },
+} as const;
+
+export type QueueName = keyof typeof QUEUES;
+
+export interface BucketNotification {
+  readonly prefix: string;
+  readonly changes: readonly ('created' | 'removed')[];
+  readonly target: QueueName | 'scaler';
+}
+
+/** The scaler answers a change under `models/` with `announceModelChange`, and any new object with a wake. */
+export const BUCKET_NOTIFICATIONS: readonly BucketNotification[] = [
+  { prefix: REQUEST_BODIES_PREFIX, changes: ['created'], target: 'requests' },
+  { prefix: BATCH_IN_PREFIX, changes: ['created'], target: 'batch' },
+  { prefix: WAKE_PREFIX, changes: ['created'], target: 'scaler' },
+  { prefix: MODELS_PREFIX, changes: ['created', 'removed'], target: 'scaler' },
+];
+
+interface SharedWiring {
   /** The `Deployment` dimension of every metric. */
   readonly deployment: string;
   readonly bucket: string;
+  /** The `s3://` URL of a repository that is served as well as the bucket's `models/`. */
+  readonly modelRepository?: string;
+  /** More models, each name with its `s3://` URL. */
+  readonly namedModels?: Readonly<Record<string, string>>;
+}
+
+export interface WorkerWiring extends SharedWiring {
   readonly requestQueueUrl: string;
   readonly batchQueueUrl: string;
   /** Where a job's end is announced. */
   readonly eventBus?: string;
+  /** @default the EC2 instance's id, or else the host name and port */
+  readonly workerId?: string;
+  /** Where the gateway reaches this worker. @default the instance's private address on ECS, or else loopback */
+  readonly workerHost?: string;
+  /** @default 10 */
+  readonly heartbeatSeconds?: number;
+}
+
+export interface GatewayWiring extends SharedWiring {
+  /** Origins whose pages may call the API. `*` is any. */
+  readonly corsOrigins?: readonly string[];
+  /** The longest wait for a worker's answer. The function's own timeout must leave time to send it. @default 120 */
+  readonly answerTimeoutSeconds?: number;
+  /** Whether callers with no identity get this far. They may call and describe models, and no more. */
+  readonly anonymous?: boolean;
+  /** How long the lists of workers and models are reused. @default 3 */
+  readonly discoverySeconds?: number;
+}
+
+interface Variable {
+  readonly name: string;
+  readonly required?: true;
+  /** Text is written as it is, and anything else as JSON. */
+  readonly json?: true;
+}
+
+type Variables<Wiring> = Readonly<Record<keyof Wiring, Variable>>;
+
+const SHARED_VARIABLES: Variables<SharedWiring> = {
+  deployment: { name: 'TENSORLANE_DEPLOYMENT', required: true },
+  bucket: { name: 'TENSORLANE_BUCKET', required: true },
+  modelRepository: { name: 'TENSORLANE_MODEL_REPOSITORY' },
+  namedModels: { name: 'TENSORLANE_NAMED_MODELS', json: true },
+};
+
+const WORKER_VARIABLES: Variables<WorkerWiring> = {
+  ...SHARED_VARIABLES,
+  requestQueueUrl: { name: 'TENSORLANE_REQUEST_QUEUE_URL', required: true },
+  batchQueueUrl: { name: 'TENSORLANE_BATCH_QUEUE_URL', required: true },
+  eventBus: { name: 'TENSORLANE_EVENT_BUS' },
+  workerId: { name: 'TENSORLANE_WORKER_ID' },
+  workerHost: { name: 'TENSORLANE_WORKER_HOST' },
+  heartbeatSeconds: { name: 'TENSORLANE_HEARTBEAT_SECONDS', json: true },
+};
+
+const GATEWAY_VARIABLES: Variables<GatewayWiring> = {
+  ...SHARED_VARIABLES,
+  corsOrigins: { name: 'TENSORLANE_CORS_ORIGINS', json: true },
+  answerTimeoutSeconds: { name: 'TENSORLANE_ANSWER_TIMEOUT_SECONDS', json: true },
+  anonymous: { name: 'TENSORLANE_ANONYMOUS', json: true },
+  discoverySeconds: { name: 'TENSORLANE_DISCOVERY_SECONDS', json: true },
+};
+
+export function workerEnvironment(wiring: WorkerWiring): Record<string, string> {
+  return write(WORKER_VARIABLES, wiring);
+}
+
+export function gatewayEnvironment(wiring: GatewayWiring): Record<string, string> {
+  return write(GATEWAY_VARIABLES, wiring);
 }
 
 /** Returns nothing for a worker that serves alone. */
-export function readWorkerWiring(
-  env: Readonly<Record<string, string | undefined>>,
-): WorkerWiring | undefined {
-  if (!env.TENSORLANE_BUCKET) return undefined;
-  const required = (name: string): string => {
-    const value = env[name];
-    if (!value) throw new Error(`${name} is not set, but TENSORLANE_BUCKET is. Set both or neither.`);
-    return value;
-  };
-  return {
-    deployment: required('TENSORLANE_DEPLOYMENT'),
-    bucket: env.TENSORLANE_BUCKET,
-    requestQueueUrl: required('TENSORLANE_REQUEST_QUEUE_URL'),
-    batchQueueUrl: required('TENSORLANE_BATCH_QUEUE_URL'),
-    eventBus: env.TENSORLANE_EVENT_BUS,
-  };
+export function readWorkerWiring(env: Environment): WorkerWiring | undefined {
+  return env.TENSORLANE_BUCKET ? read(WORKER_VARIABLES, env) : undefined;
+}
+
+export function readGatewayWiring(env: Environment): GatewayWiring {
+  return read(GATEWAY_VARIABLES, env);
+}
+
+function write<Wiring>(variables: Variables<Wiring>, wiring: Wiring): Record<string, string> {
+  const env: Record<string, string> = {};
+  for (const [field, { name, json }] of Object.entries<Variable>(variables)) {
+    const value = wiring[field as keyof Wiring];
+    if (value !== undefined) env[name] = json ? JSON.stringify(value) : String(value);
+  }
+  return env;
+}
+
+function read<Wiring>(variables: Variables<Wiring>, env: Environment): Wiring {
+  const wiring: Record<string, unknown> = {};
+  for (const [field, { name, required, json }] of Object.entries<Variable>(variables)) {
+    const text = env[name];
+    if (!text && required) throw new Error(`${name} is not set, and every part of a deployment needs it.`);
+    if (!text) continue;
+    try {
+      wiring[field] = json ? JSON.parse(text) : text;
+    } catch (cause) {
+      throw new Error(`${name} is ${text}, but it must be JSON.`, { cause });
+    }
+  }
+  return wiring as Wiring;
 }

@@ -1,0 +1,31 @@
+/** Users write models here. Nothing of ours does. */
+export const MODELS_PREFIX = 'models/';
+export const BATCH_IN_PREFIX = 'batch/in/';
+export const BATCH_OUT_PREFIX = 'batch/out/';
+
+/** What outlives the workers: rollout choices and model descriptions. */
+export const STATE_PREFIX = 'state/';
+export const DESCRIPTIONS_PREFIX = `${STATE_PREFIX}descriptions/`;
+/** Rewritten after any change under `models/`, so that workers watch one object instead of listing. */
+export const MODELS_CHANGED_KEY = `${STATE_PREFIX}models-changed`;
+
+/** Everything here is short-lived, and may expire after a day. */
+export const WORKERS_PREFIX = 'workers/';
+export const HEARTBEATS_PREFIX = `${WORKERS_PREFIX}heartbeats/`;
+export const DRAIN_ORDERS_PREFIX = `${WORKERS_PREFIX}drain/`;
+
+export const WAKE_PREFIX = 'wake/';
+export const WAKE_KEY = `${WAKE_PREFIX}now`;
+
+/** Everything here expires when the deployment stops keeping requests. */
+export const REQUESTS_PREFIX = 'requests/';
+export const REQUEST_HEADS_PREFIX = `${REQUESTS_PREFIX}head/`;
+export const REQUEST_BODIES_PREFIX = `${REQUESTS_PREFIX}in/`;
+export const REQUEST_RESULTS_PREFIX = `${REQUESTS_PREFIX}out/`;
+
+export const descriptionKey = (model: string): string => `${DESCRIPTIONS_PREFIX}${model}.json`;
+export const heartbeatKey = (workerId: string): string => `${HEARTBEATS_PREFIX}${workerId}.json`;
+export const drainOrderKey = (workerId: string): string => `${DRAIN_ORDERS_PREFIX}${workerId}`;
+export const requestHeadKey = (id: string): string => `${REQUEST_HEADS_PREFIX}${id}.json`;
+export const requestBodyKey = (id: string): string => `${REQUEST_BODIES_PREFIX}${id}`;
+export const requestResultKey = (id: string): string => `${REQUEST_RESULTS_PREFIX}${id}`;
