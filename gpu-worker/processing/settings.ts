@@ -1,0 +1,118 @@
+import { z } from 'zod';
+
+/** A path that stays inside the folder it is read from. */
+const file = z
+  .string()
+  .regex(
+    /^(?!\/)(?!(.*\/)?\.\.(\/|$))[^\\]+$/,
+    "must be a path inside the model's folder, such as labels.txt",
+  );
+const output = z.string().optional().describe("The model's output to read, if it has several.");
+const perChannel = (value: z.ZodNumber): z.ZodArray<z.ZodNumber> => z.array(value).min(1).max(4);
+
+const image = z.strictObject({
+  input: z.string().optional().describe('The input that takes pixels, if the model has several.'),
+  size: z
+    .tuple([z.int().min(1).max(16_384), z.int().min(1).max(16_384)])
+    .optional()
+    .describe("[height, width], where the input's shape leaves it open."),
+  resize: z
+    .enum(['stretch', 'crop', 'pad'])
+    .optional()
+    .describe('How a picture of other proportions is fitted. Default: stretch.'),
+  layout: z
+    .enum(['hwc', 'chw'])
+    .optional()
+    .describe("Channels last or first. Default: from the input's shape."),
+  color: z.enum(['rgb', 'bgr', 'gray']).optional().describe('Default: from the number of channels.'),
+  range: z
+    .tuple([z.number(), z.number()])
+    .optional()
+    .describe('What black and white become. Default: [0, 1] for floats, [0, 255] for integers.'),
+  mean: perChannel(z.number()).optional().describe('Subtracted from each channel, after range.'),
+  std: perChannel(z.number().positive()).optional().describe('Divides each channel, after mean.'),
+});
+
+const text = z.strictObject({
+  tokenizer: file.optional().describe('A Hugging Face tokenizer file. Default: tokenizer.json.'),
+  max_length: z
+    .int()
+    .min(4)
+    .max(131_072)
+    .optional()
+    .describe("Tokens kept of each text, special ones included. Default: the tokenizer's own limit, or 512."),
+  pair: z.boolean().optional().describe('Takes two texts, "text" and "text_pair", as a reranker does.'),
+  inputs: z
+    .strictObject({ ids: z.string().optional(), mask: z.string().optional(), types: z.string().optional() })
+    .optional()
+    .describe("The model's inputs, if they are not input_ids, attention_mask and token_type_ids."),
+});
+
+const names = z
+  .union([file, z.array(z.union([z.string(), z.number(), z.boolean()])).min(1)])
+  .optional()
+  .describe('Class names in order: a list, a text file with one a line, or a JSON file with id2label.');
+
+const classes = z.strictObject({
+  output,
+  names,
+  top: z.int().min(1).optional().describe('How many classes to give, best first. Default: 5.'),
+  activation: z
+    .enum(['none', 'softmax', 'sigmoid'])
+    .optional()
+    .describe('Turns logits into probabilities. Default: none.'),
+});
+
+const embedding = z.strictObject({
+  output,
+  pooling: z
+    .enum(['mean', 'cls', 'max', 'last'])
+    .optional()
+    .describe('How the vectors of the tokens become one. Default: mean.'),
+  normalize: z.boolean().optional().describe('Scales each embedding to length 1. Default: true.'),
+});
+
+const mask = z.strictObject({
+  output,
+  names,
+  layout: z.enum(['hwc', 'chw']).optional().describe('Classes last or first. Default: the shorter end.'),
+  threshold: z
+    .number()
+    .optional()
+    .describe('For an output with one score a pixel, the score above which it is class 1. Default: 0.5.'),
+});
+
+/** A key with nothing after it, which YAML reads as null, turns the step on with its defaults. */
+function step<T extends z.ZodObject>(schema: T, description: string): z.ZodOptional<z.ZodNullable<T>> {
+  return schema.nullable().optional().describe(description);
+}
+
+/** The keys of `model.yaml` that say what happens before and after the model runs. */
+export const processingShape = {
+  image: step(image, 'Take an encoded picture instead of pixels.'),
+  text: step(text, 'Take raw text instead of token ids.'),
+  classes: step(classes, 'Answer with the best class names and their scores.'),
+  embedding: step(embedding, 'Answer with one pooled vector.'),
+  mask: step(mask, 'Answer with a PNG whose pixels are class numbers.'),
+};
+
+export type ProcessingConfig = z.infer<z.ZodObject<typeof processingShape>>;
+export type ImageStep = z.infer<typeof image>;
+export type TextStep = z.infer<typeof text>;
+export type ClassesStep = z.infer<typeof classes>;
+export type EmbeddingStep = z.infer<typeof embedding>;
+export type MaskStep = z.infer<typeof mask>;
+
+export const DEFAULT_TOKENIZER = 'tokenizer.json';
+
+/** The file of further settings that Hugging Face keeps beside a tokenizer. */
+export function tokenizerConfigOf(tokenizer: string): string {
+  return tokenizer.replace(/[^/]*$/, 'tokenizer_config.json');
+}
+
+/** The files that these settings may read, from a version's folder or from beside `model.yaml`. */
+export function processingFiles({ text, classes, mask }: ProcessingConfig): string[] {
+  const tokenizer = text?.tokenizer ?? DEFAULT_TOKENIZER;
+  const files = text === undefined ? [] : [tokenizer, tokenizerConfigOf(tokenizer)];
+  return [...files, classes?.names, mask?.names].filter((name) => typeof name === 'string');
+}
