@@ -1,0 +1,27 @@
+import { Argument, type Command } from 'commander';
+import { libtensorflowPath } from '../../gpu-worker/runtimes/libtensorflow.ts';
+import { textOpsFolder } from '../../gpu-worker/runtimes/tensorflow-text.ts';
+
+const RUNTIMES: Readonly<Record<string, () => Promise<string>>> = {
+  tensorflow: libtensorflowPath,
+  'tensorflow-text': textOpsFolder,
+};
+
+export function define(command: Command): void {
+  command
+    .description(
+      'Fetch native runtimes now, where otherwise the first model to need each would, and print their paths.',
+    )
+    .addArgument(
+      new Argument('[names...]', 'the runtimes to fetch; all by default').choices(Object.keys(RUNTIMES)),
+    )
+    .option('--cuda', 'fetch the builds for NVIDIA GPUs, as happens anyway where there is a driver')
+    .option('--no-cuda', 'fetch the builds for the CPU')
+    .action(async (names: string[], { cuda }: { cuda?: boolean }): Promise<void> => {
+      if (cuda !== undefined) process.env.TENSORLANE_CUDA = cuda ? '1' : '0';
+      for (const [name, fetchRuntime] of Object.entries(RUNTIMES)) {
+        if (names.length === 0 || names.includes(name))
+          process.stdout.write(`${name}\t${await fetchRuntime()}\n`);
+      }
+    });
+}

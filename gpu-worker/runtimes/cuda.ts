@@ -1,0 +1,26 @@
+import { existsSync } from 'node:fs';
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { PLATFORM, runtimeFolder } from './install.ts';
+
+/** NVIDIA's driver on Linux and in a container, and under WSL. */
+const DRIVER_FILES = ['/dev/nvidiactl', '/usr/lib/wsl/lib/libcuda.so.1'];
+
+/**
+ * Whether to use a runtime's CUDA build, whose folder is called `cudaBuild`. `TENSORLANE_CUDA` decides.
+ * Unset, it is used where there is an NVIDIA driver, or where it is already there, since it runs on a CPU too.
+ */
+export function usesCuda(cudaBuild: string): boolean {
+  const setting = process.env.TENSORLANE_CUDA ?? '';
+  if (setting === '') return hasNvidiaDriver() || existsSync(runtimeFolder(cudaBuild));
+  if (setting !== '0' && setting !== '1') {
+    throw new TensorlaneError('invalid', `TENSORLANE_CUDA is ${quote(setting)}, but must be 1, 0 or unset.`);
+  }
+  if (setting === '1' && PLATFORM !== 'linux-x64') {
+    throw new TensorlaneError('unsupported', `The CUDA builds are for linux-x64, and this is ${PLATFORM}.`);
+  }
+  return setting === '1';
+}
+
+export function hasNvidiaDriver(): boolean {
+  return PLATFORM === 'linux-x64' && DRIVER_FILES.some((file) => existsSync(file));
+}

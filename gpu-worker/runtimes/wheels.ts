@@ -1,0 +1,68 @@
+import { execFile } from 'node:child_process';
+import { createWriteStream } from 'node:fs';
+import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { promisify } from 'node:util';
+import yauzl from 'yauzl';
+import { type Fill, PLATFORM, runTool } from './install.ts';
+
+/** One file on the Python package index, which is where TensorFlow and NVIDIA publish their libraries. */
+export interface Wheel {
+  readonly name: string;
+  readonly version: string;
+  readonly sha256: string;
+}
+
+/** Only native libraries are taken, so this need not be the Python that runs pip. */
+const WHEELS_PYTHON = '3.12';
+
+const PLATFORM_TAGS: Readonly<Record<string, readonly string[]>> = {
+  'linux-x64': ['manylinux_2_27_x86_64', 'manylinux_2_25_x86_64', 'manylinux2014_x86_64'],
+  'linux-arm64': ['manylinux_2_27_aarch64', 'manylinux2014_aarch64'],
+  'darwin-arm64': ['macosx_12_0_arm64'],
+};
+
+/** Downloads wheels with pip, so that the user's index and proxy settings apply, and unpacks the `wanted` paths. */
+export function fromWheels(wheels: readonly Wheel[], wanted: RegExp): Fill {
+  return async (folder, scratch) => {
+    await requirePip();
+    const requirements = join(scratch, 'requirements.txt');
+    const pins = wheels.map(({ name, version, sha256 }) => `${name}==${version} --hash=sha256:${sha256}\n`);
+    await writeFile(requirements, pins.join(''));
+    const downloads = join(scratch, 'wheels');
+    await runTool('python3', [
+      ...['-m', 'pip', 'download', '--no-deps', '--no-cache-dir', '--no-input', '--only-binary', ':all:'],
+      ...['--disable-pip-version-check', '--python-version', WHEELS_PYTHON],
+      ...(PLATFORM_TAGS[PLATFORM] ?? []).flatMap((tag) => ['--platform', tag]),
+      ...['--require-hashes', '--requirement', requirements, '--dest', downloads],
+    ]);
+    for (const file of await readdir(downloads)) {
+      process.stderr.write(`Unpacking ${file}\n`);
+      await unpack(join(downloads, file), wanted, folder);
+      await rm(join(downloads, file));
+    }
+  };
+}
+
+async function requirePip(): Promise<void> {
+  try {
+    await promisify(execFile)('python3', ['-m', 'pip', '--version']);
+  } catch (cause) {
+    throw new Error(
+      'it is downloaded with pip, and "python3 -m pip" does not run here. Install Python 3 with pip ' +
+        '(on Debian or Ubuntu: apt install python3-pip). Python is used for the download only.',
+      { cause },
+    );
+  }
+}
+
+async function unpack(wheel: string, wanted: RegExp, folder: string): Promise<void> {
+  const zip = await yauzl.openPromise(wheel);
+  for await (const entry of zip.eachEntry()) {
+    if (entry.fileName.endsWith('/') || !wanted.test(entry.fileName)) continue;
+    const path = join(folder, entry.fileName);
+    await mkdir(dirname(path), { recursive: true });
+    await pipeline(await zip.openReadStreamPromise(entry), createWriteStream(path, { mode: 0o755 }));
+  }
+}
