@@ -6,6 +6,7 @@ export const BATCH_OUT_PREFIX = 'batch/out/';
 /** What outlives the workers: rollout choices and model descriptions. */
 export const STATE_PREFIX = 'state/';
 export const DESCRIPTIONS_PREFIX = `${STATE_PREFIX}descriptions/`;
+export const MODEL_DOCS_PREFIX = `${STATE_PREFIX}docs/`;
 /** Rewritten after any change under `models/`, so that workers watch one object instead of listing. */
 export const MODELS_CHANGED_KEY = `${STATE_PREFIX}models-changed`;
 
@@ -24,6 +25,7 @@ export const REQUEST_BODIES_PREFIX = `${REQUESTS_PREFIX}in/`;
 export const REQUEST_RESULTS_PREFIX = `${REQUESTS_PREFIX}out/`;
 
 export const descriptionKey = (model: string): string => `${DESCRIPTIONS_PREFIX}${model}.json`;
+export const modelDocsKey = (model: string): string => `${MODEL_DOCS_PREFIX}${model}.json`;
 export const heartbeatKey = (workerId: string): string => `${HEARTBEATS_PREFIX}${workerId}.json`;
 export const drainOrderKey = (workerId: string): string => `${DRAIN_ORDERS_PREFIX}${workerId}`;
 export const requestHeadKey = (id: string): string => `${REQUEST_HEADS_PREFIX}${id}.json`;

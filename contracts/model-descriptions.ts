@@ -1,3 +1,6 @@
+import type { Bucket } from './bucket.ts';
+import { descriptionKey } from './bucket-keys.ts';
+
 export interface StoredReply {
   readonly status: number;
   readonly contentType: string;
@@ -8,6 +11,18 @@ export interface DescribedVersion {
   readonly version: number;
   readonly state: 'loading' | 'available' | 'standby' | 'unloading' | 'unloaded' | 'failed';
   readonly reason?: string;
+}
+
+export interface DescribedTensor {
+  readonly name: string;
+  readonly dtype: string;
+  readonly shape?: readonly number[];
+}
+
+export interface DescribedSignature {
+  readonly name: string;
+  readonly inputs: readonly DescribedTensor[];
+  readonly outputs: readonly DescribedTensor[];
 }
 
 /** What workers publish of a model, at `descriptionKey(name)`, so that it can be described with none awake. */
@@ -21,13 +36,14 @@ export interface ModelDescription {
   readonly defaultVersion?: number;
   /** What is wrong with the model as a whole. */
   readonly reason?: string;
-  /** A worker's own answers to GET requests, by path and query, with names as `encodeURIComponent` gives them. */
+  /** Those of the default version, if it has ever been loaded. */
+  readonly signatures?: readonly DescribedSignature[];
+  /** A worker's own answers to GET requests, by path, with names as `encodeURIComponent` gives them. */
   readonly replies: Readonly<Record<string, StoredReply>>;
   /** Milliseconds since the epoch. */
   readonly writtenAt: number;
 }
 
-/** Where a worker gives the OpenAPI document of one model alone. */
-export function modelOpenApiPath(name: string): string {
-  return `/openapi.json?model=${encodeURIComponent(name)}`;
+export function readDescription(bucket: Bucket, name: string): Promise<ModelDescription | undefined> {
+  return bucket.getJson<ModelDescription>(descriptionKey(name));
 }

@@ -29,10 +29,6 @@ interface SharedWiring {
   /** The `Deployment` dimension of every metric. */
   readonly deployment: string;
   readonly bucket: string;
-  /** The `s3://` URL of a repository that is served as well as the bucket's `models/`. */
-  readonly modelRepository?: string;
-  /** More models, each name with its `s3://` URL. */
-  readonly namedModels?: Readonly<Record<string, string>>;
 }
 
 export interface WorkerWiring extends SharedWiring {
@@ -71,8 +67,6 @@ type Variables<Wiring> = Readonly<Record<keyof Wiring, Variable>>;
 const SHARED_VARIABLES: Variables<SharedWiring> = {
   deployment: { name: 'TENSORLANE_DEPLOYMENT', required: true },
   bucket: { name: 'TENSORLANE_BUCKET', required: true },
-  modelRepository: { name: 'TENSORLANE_MODEL_REPOSITORY' },
-  namedModels: { name: 'TENSORLANE_NAMED_MODELS', json: true },
 };
 
 const WORKER_VARIABLES: Variables<WorkerWiring> = {
