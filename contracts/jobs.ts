@@ -1,0 +1,93 @@
+/** A batch job's record, as stored beside its results and as `/v1/jobs` gives it. */
+
+/** A job has ended once its state is not `running`. Results are whole only under `succeeded`. */
+export type JobState = 'running' | 'succeeded' | 'failed';
+
+/** Where a running job is. `waiting` is for its model. */
+export type JobStage = 'queued' | 'waiting' | 'splitting' | 'scoring' | 'joining';
+
+/** What `tensorlane batch` can ask for, and a plain drop cannot. */
+export interface JobOptions {
+  /** Tells one submission from another, and names its uploads. */
+  readonly submission: string;
+  /** The data is a folder that was uploaded with the job, and the dropped object only stands for it. */
+  readonly folder?: boolean;
+  /** The model was uploaded with the job. This is its path in that upload: empty, unless it is one file. */
+  readonly privateModel?: string;
+  readonly version?: number;
+  readonly label?: string;
+  readonly signature?: string;
+}
+
+/** One upload to the drop folder. */
+export interface JobInput {
+  readonly key: string;
+  readonly sizeBytes: number;
+  /** Without quotes. */
+  readonly etag: string;
+  readonly modifiedAt: string;
+  /** From the upload's S3 event, once a worker has seen it. */
+  readonly sequencer?: string;
+}
+
+export interface JobCounts {
+  /** `succeeded` and `failed` together. */
+  readonly records: number;
+  readonly succeeded: number;
+  readonly failed: number;
+}
+
+export interface JobRecord {
+  readonly schemaVersion: 1;
+  /** Newer jobs sort first. */
+  readonly id: string;
+  /** The path under `batch/in/<model>/`. */
+  readonly name: string;
+  readonly model: string;
+  /** The one version that scores every record, once it is chosen. */
+  readonly modelVersion?: number;
+  readonly state: JobState;
+  readonly stage?: JobStage;
+  /** Why it failed, what it waits for, or what it last had to try again for. */
+  readonly reason?: string;
+  /** It is `failed` because someone asked. */
+  readonly cancelled?: true;
+  /** 1, and one more for each retry. */
+  readonly attempt: number;
+  readonly input: JobInput;
+  readonly options?: JobOptions;
+  /** For a job that was split. It may lag by a few seconds. */
+  readonly progress?: { readonly shards: number; readonly shardsDone: number };
+  /** Present once every record has been tried. */
+  readonly counts?: JobCounts;
+  /** For a folder: its files, and how many of them could not be read. */
+  readonly files?: { readonly total: number; readonly failed: number };
+  /** The key of the results, or for a folder their prefix. */
+  readonly results?: string;
+  /** The key of the errors file, if a single file had failed records. */
+  readonly errors?: string;
+  /** ISO 8601, like the other times. */
+  readonly createdAt: string;
+  /** When its model was ready. */
+  readonly startedAt?: string;
+  readonly updatedAt: string;
+  readonly endedAt?: string;
+}
+
+/** The answer to `GET /v1/jobs`, newest first. */
+export interface JobList {
+  readonly jobs: readonly JobRecord[];
+  /** Pass it as `after` for the next page. */
+  readonly next?: string;
+}
+
+/** From 0 to 1. A job that is scored in one piece goes straight from one to the other. */
+export function fractionDone({ state, progress }: JobRecord): number {
+  if (state === 'succeeded') return 1;
+  return progress === undefined ? 0 : progress.shardsDone / progress.shards;
+}
+
+/** One word for a person: the stage of a running job, or else how it ended. */
+export function statusOf({ state, stage, cancelled }: JobRecord): string {
+  return cancelled ? 'cancelled' : (stage ?? state);
+}
