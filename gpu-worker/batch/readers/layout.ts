@@ -1,0 +1,95 @@
+/*
+ * What the splitter learns about a file, and every worker then needs. It is all plain JSON, since it is stored
+ * and queued.
+ */
+
+export type OutputFormat = 'jsonl' | 'csv' | 'parquet' | 'pb';
+
+export interface Dialect {
+  readonly delimiter: string;
+  /** Absent when the file's first rows do not show it. */
+  readonly decimal?: '.' | ',';
+  /** Whether spaces after a delimiter are padding. */
+  readonly padded?: boolean;
+}
+
+/** Where a table's columns go. Numbers are positions in `names`. */
+export interface ColumnMap {
+  readonly names: readonly string[];
+  readonly feeds: readonly { readonly input: string; readonly columns: readonly number[] }[];
+  /** Copied to the results. */
+  readonly carried: readonly number[];
+}
+
+/** One array of a NumPy file, as it lies within each row. */
+export interface ArrayField {
+  readonly name: string;
+  /** NumPy's name for the element type, such as `<f4`. */
+  readonly type: string;
+  readonly shape: readonly number[];
+}
+
+export type InputLayout =
+  | { readonly format: 'jsonl' | 'json' | 'text' | 'tfrecord' | 'files' | 'pb' | 'request' }
+  | { readonly format: 'csv'; readonly dialect: Dialect; readonly columns: ColumnMap }
+  | { readonly format: 'parquet'; readonly columns: ColumnMap }
+  | { readonly format: 'numpy'; readonly fields: readonly ArrayField[]; readonly columns: ColumnMap };
+
+export type InputFormat = InputLayout['format'];
+
+/** How CSV results are written, which follows how the input was. */
+export interface CsvStyle {
+  readonly delimiter: string;
+  readonly decimal: '.' | ',';
+  readonly byteOrderMark: boolean;
+  readonly escapeFormulas: boolean;
+  /** Without a carried column, a row's record number is all that ties it to the input. */
+  readonly numbered: boolean;
+  /** An output of `width` 1 takes one cell, whatever its shape. */
+  readonly outputs: readonly { readonly name: string; readonly width: number }[];
+  readonly header: readonly string[];
+}
+
+export type OutputLayout =
+  | { readonly output: 'jsonl' | 'parquet' | 'pb' }
+  | { readonly output: 'csv'; readonly style: CsvStyle };
+
+export type Layout = InputLayout &
+  OutputLayout & {
+    readonly version: 1;
+    /** The signature that a request body names for itself. */
+    readonly signature?: string;
+    /** Whether the file feeds the model's own inputs, and not the image or text preparation before them. */
+    readonly raw?: boolean;
+    /** What had to be assumed about the file, for the user to read. */
+    readonly notes: readonly string[];
+  };
+
+/** Where a run of records starts. Records count from 0, and lines from 1. */
+export interface Numbering {
+  readonly firstRecord: number;
+  readonly firstLine: number;
+}
+
+/**
+ * A run of whole records that any worker can score alone. One that was cut without reading what lies before it
+ * is numbered as if it came first, and its results are renumbered when they are joined.
+ */
+export interface Shard extends Numbering {
+  /** Whether it is read from its own spool of bytes, and not from the file. */
+  readonly spooled: boolean;
+  /** A range of bytes, or for Parquet of rows. */
+  readonly start: number;
+  readonly end: number;
+  /** Its weight, for progress. */
+  readonly bytes: number;
+  /** How far into the file the splitter had read. */
+  readonly sourceEnd: number;
+}
+
+export interface ShardSummary extends Numbering {
+  /** Those that failed included. */
+  readonly records: number;
+  readonly failed: number;
+  readonly lines: number;
+}

@@ -1,0 +1,35 @@
+import { z } from 'zod';
+
+/** The `batch` section of `model.yaml`: what to do where a file alone does not say. */
+export const batchSettingsSchema = z.strictObject({
+  format: z
+    .enum(['jsonl', 'csv', 'text'])
+    .optional()
+    .describe('How to read text files. By default their content and name decide.'),
+  encoding: z
+    .string()
+    .refine(isKnownEncoding, 'must name a text encoding, such as "windows-1252" or "shift_jis"')
+    .optional()
+    .describe('The encoding of text files that have no byte-order mark. UTF-8 by default.'),
+  header: z.boolean().optional().describe("Whether a table's first row names its columns."),
+  delimiter: z.enum([',', ';', '\t', '|', ' ']).optional().describe("What separates a table's cells."),
+  decimal: z.enum(['.', ',']).optional().describe('The decimal mark of the numbers in a table.'),
+  columns: z
+    .record(z.string(), z.union([z.string(), z.array(z.string()).min(1)]))
+    .optional()
+    .describe('For each input, the column or columns of a table that feed it.'),
+  escapeFormulas: z
+    .boolean()
+    .optional()
+    .describe('Whether CSV results escape text that a spreadsheet would run. True by default.'),
+});
+
+export type BatchSettings = z.infer<typeof batchSettingsSchema>;
+
+function isKnownEncoding(label: string): boolean {
+  try {
+    return Boolean(new TextDecoder(label));
+  } catch {
+    return false;
+  }
+}
