@@ -6,7 +6,7 @@
  * - `functions/NAME/lambda.ts` is a Lambda function, `dist/functions/NAME/index.mjs`;
  * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`.
  */
-import { readdirSync, readFileSync, rmSync } from 'node:fs';
+import { copyFileSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { type BuildOptions, build } from 'esbuild';
 import { packagePath } from '../contracts/installation.ts';
 
@@ -79,3 +79,6 @@ await Promise.all([
     minify: true,
   }),
 ]);
+
+// npm never packs the top lock file, and the container image installs from it.
+copyFileSync(packagePath('package-lock.json'), packagePath('dist/image-lock.json'));

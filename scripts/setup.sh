@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the packages, builds, and fetches TensorFlow. Quick when nothing has changed.
+# Installs the packages, builds, and fetches TensorFlow (unless --no-runtimes). Quick when nothing has changed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,4 +9,4 @@ if ! cmp --silent package-lock.json node_modules/.installed-lock.json; then
   cp package-lock.json node_modules/.installed-lock.json
 fi
 npm run --silent build
-node dist/tensorlane.js runtimes tensorflow >/dev/null
+[[ ${1-} == --no-runtimes ]] || node dist/tensorlane.js runtimes tensorflow >/dev/null

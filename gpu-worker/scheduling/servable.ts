@@ -54,6 +54,9 @@ export interface Servable {
   /** Checks names and types, waits its turn, and runs. A call that fails, fails alone. */
   readonly infer: (call: InferenceCall) => Promise<NamedTensors>;
 
+  /** Counts a live request that was refused before it became a call, as one that cannot be decoded is. */
+  readonly countRefusal: (error: unknown) => void;
+
   /** Lets accepted calls finish, then frees the model. */
   readonly close: () => Promise<void>;
 }

@@ -15,6 +15,15 @@ export interface TensorSpec {
   readonly defaultValue?: Tensor;
 }
 
+/** A feature that the graph parses out of a `tf.Example`. */
+export interface FeatureSpec {
+  readonly name: string;
+  readonly dtype: 'float32' | 'int64' | 'string';
+  /** How many values it must have. Absent when any number will do. */
+  readonly length?: number;
+  readonly required: boolean;
+}
+
 /** One way to call a model. */
 export interface Signature {
   readonly name: string;
@@ -28,8 +37,22 @@ export interface Signature {
   readonly rowMixingOp?: string;
   /** Whether a string input is parsed as `tf.Example`. */
   readonly parsesExamples?: boolean;
+  /** What it parses out of each example, as far as the graph shows. */
+  readonly features?: readonly FeatureSpec[];
+  /** Where this signature takes images or text that the server prepares, the model's own, which takes tensors. */
+  readonly raw?: Signature;
+  /** What its one string input holds, where that is known. */
+  readonly takes?: 'image' | 'text';
   /** Why it cannot be called, as when an input is a sparse tensor. */
   readonly unsupported?: string;
+}
+
+/**
+ * Whether an input is one value for all rows, as a dropout rate is. Where every input is declared a scalar,
+ * none is: old exports declare so what they do not know.
+ */
+export function isSharedInput({ inputs }: Signature, input: TensorSpec): boolean {
+  return input.shape?.length === 0 && inputs.some((other) => other.shape?.length !== 0);
 }
 
 /** For messages: `"x" float32 [-1,3], "k" int32 []`. */

@@ -1,4 +1,5 @@
 import { ARRAY_TYPES, type DType, elementBytes, type NumericArray, type NumericDType } from './dtype.ts';
+import { isHalf, toHalfBits } from './half.ts';
 
 export type Shape = readonly number[];
 
@@ -41,6 +42,17 @@ export function zeros(dtype: DType, shape: Shape): Tensor {
   return { dtype, shape, data: new ARRAY_TYPES[dtype](count) };
 }
 
+/** A tensor of these numbers, converted to the type. */
+export function fromNumbers(dtype: NumericDType, shape: Shape, values: ArrayLike<number>): NumericTensor {
+  const data = new ARRAY_TYPES[dtype](values.length);
+  for (let index = 0; index < values.length; index++) {
+    const value = values[index] as number;
+    if (dtype === 'int64' || dtype === 'uint64') data[index] = BigInt(Math.trunc(value));
+    else data[index] = isHalf(dtype) ? toHalfBits(dtype, value) : value;
+  }
+  return { dtype, shape, data };
+}
+
 /** Reads little-endian bytes as a tensor, with no copy when they are aligned. The caller checks their length. */
 export function fromBytes(dtype: NumericDType, shape: Shape, bytes: Uint8Array): NumericTensor {
   const size = elementBytes(dtype);
@@ -51,6 +63,14 @@ export function fromBytes(dtype: NumericDType, shape: Shape, bytes: Uint8Array):
 /** A view of the tensor's memory. */
 export function bytesOf({ data }: NumericTensor): Uint8Array {
   return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+}
+
+/** Whether two tensors of one type hold the same bytes. */
+export function sameValues(a: Tensor, b: Tensor): boolean {
+  const left = a.dtype === 'string' ? a.data : [bytesOf(a)];
+  const right = b.dtype === 'string' ? b.data : [bytesOf(b)];
+  if (left.length !== right.length) return false;
+  return left.every((bytes, index) => Buffer.compare(bytes, right[index] as Uint8Array) === 0);
 }
 
 export function byteLength(tensor: Tensor): number {

@@ -1,0 +1,231 @@
+import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
+import { LIMITS } from '../../contracts/limits.ts';
+import type { Signature } from '../tensor/signature.ts';
+import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../tensor/tensor.ts';
+
+/** A checked call. */
+export interface Task {
+  readonly signature: Signature;
+  readonly inputs: NamedTensors;
+  readonly outputs: readonly string[];
+  readonly rows: number;
+  readonly bytes: number;
+  /** Tasks with the same key may be joined, up to `maxRows`, and split. One with no key runs alone and whole. */
+  readonly key: string | undefined;
+  readonly maxRows: number;
+  readonly live: boolean;
+  readonly abandoned: (() => boolean) | undefined;
+}
+
+export interface BatcherSettings {
+  readonly concurrency: number;
+  readonly maxDelayMs: number;
+  readonly maxQueuedCalls: number;
+  readonly run: (
+    signature: Signature,
+    inputs: NamedTensors,
+    outputs: readonly string[],
+  ) => Promise<NamedTensors>;
+  readonly onStart: (task: Task, waitedMs: number) => void;
+  readonly onRun: (rows: number, tasks: number, elapsedMs: number) => void;
+}
+
+interface Waiter {
+  readonly task: Task;
+  readonly since: number;
+  readonly resolve: (outputs: NamedTensors) => void;
+  readonly reject: (error: unknown) => void;
+}
+
+interface Lane {
+  waiters: Waiter[];
+  running: number;
+  /** Calls accepted and not yet answered, and their input bytes. */
+  calls: number;
+  bytes: number;
+}
+
+/**
+ * Joins the calls to one model that are waiting when it has room for a run. It never waits for more unless
+ * `maxDelayMs` says so: batches grow by themselves, from the calls that arrive while the model is busy.
+ */
+export class Batcher {
+  private readonly settings: BatcherSettings;
+  private readonly live: Lane = { waiters: [], running: 0, calls: 0, bytes: 0 };
+  private readonly background: Lane = { waiters: [], running: 0, calls: 0, bytes: 0 };
+  private scheduled = false;
+  private delay: NodeJS.Timeout | undefined;
+
+  constructor(settings: BatcherSettings) {
+    this.settings = settings;
+  }
+
+  /** Refuses at once, as `busy`, when too much is waiting. */
+  async submit(task: Task): Promise<NamedTensors> {
+    const lane = task.live ? this.live : this.background;
+    const waiting = Math.min(lane.calls, lane.waiters.length);
+    if (
+      waiting >= this.settings.maxQueuedCalls ||
+      (waiting > 0 && lane.bytes + task.bytes > LIMITS.queuedBytes)
+    ) {
+      throw new TensorlaneError(
+        'busy',
+        `The model has ${waiting} calls waiting and takes no more. Try again shortly.`,
+      );
+    }
+    lane.calls++;
+    lane.bytes += task.bytes;
+    try {
+      if (task.key === undefined || task.rows <= task.maxRows) return await this.enqueue(lane, task);
+      return await this.runInPieces(lane, task);
+    } finally {
+      lane.calls--;
+      lane.bytes -= task.bytes;
+    }
+  }
+
+  /** Only a few pieces wait at a time, so that a huge call takes turns with the others. */
+  private async runInPieces(lane: Lane, task: Task): Promise<NamedTensors> {
+    const answers: NamedTensors[] = [];
+    let next = 0;
+    const work = async (): Promise<void> => {
+      while (next < task.rows) {
+        const start = next;
+        next = Math.min(task.rows, start + task.maxRows);
+        answers[start / task.maxRows] = await this.enqueue(lane, sliceTask(task, start, next)).catch(
+          (error) => {
+            next = task.rows;
+            throw error;
+          },
+        );
+      }
+    };
+    const outcomes = await Promise.allSettled(Array.from({ length: this.settings.concurrency }, work));
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+    return join(answers);
+  }
+
+  private enqueue(lane: Lane, task: Task): Promise<NamedTensors> {
+    return new Promise((resolve, reject) => {
+      lane.waiters.push({ task, since: performance.now(), resolve, reject });
+      this.schedule();
+    });
+  }
+
+  /** Waits only for the event loop to finish reading the requests that have already come. */
+  private schedule(): void {
+    if (this.scheduled) return;
+    this.scheduled = true;
+    setImmediate(() => {
+      this.scheduled = false;
+      this.dispatch();
+    });
+  }
+
+  /** Live calls have all the room to themselves, so they never wait for a job's batch. Jobs get what is left. */
+  private dispatch(): void {
+    const { live, background } = this;
+    const { concurrency } = this.settings;
+    while (live.waiters.length > 0 && live.running < concurrency && !this.holdForCompany()) this.start(live);
+    while (background.waiters.length > 0 && live.running + background.running < concurrency)
+      this.start(background);
+  }
+
+  private holdForCompany(): boolean {
+    const { maxDelayMs } = this.settings;
+    if (maxDelayMs === 0) return false;
+    clearTimeout(this.delay);
+    const { waiters } = this.live;
+    const { task: first, since } = waiters[0] as Waiter;
+    const remainingMs = since + maxDelayMs - performance.now();
+    const rows = waiters.reduce((sum, { task }) => sum + (task.key === first.key ? task.rows : 0), 0);
+    if (first.key === undefined || remainingMs <= 0 || rows >= first.maxRows) return false;
+    this.delay = setTimeout(() => this.dispatch(), remainingMs);
+    return true;
+  }
+
+  /** Starts the oldest task, with all that may join it. */
+  private start(lane: Lane): void {
+    const { key, maxRows } = (lane.waiters[0] as Waiter).task;
+    const now = performance.now();
+    const batch: Waiter[] = [];
+    let rows = 0;
+    lane.waiters = lane.waiters.filter((waiter, index) => {
+      const { task } = waiter;
+      if (index > 0 && (key === undefined || task.key !== key || rows + task.rows > maxRows)) return true;
+      if (task.abandoned?.()) {
+        waiter.reject(
+          new TensorlaneError('cancelled', 'The caller stopped waiting before the model was free.'),
+        );
+      } else {
+        this.settings.onStart(task, now - waiter.since);
+        batch.push(waiter);
+        rows += task.rows;
+      }
+      return false;
+    });
+    if (batch.length === 0) return;
+
+    lane.running++;
+    void this.answer(batch).then(() => {
+      lane.running--;
+      this.schedule();
+    });
+  }
+
+  /** Settles every waiter. A batch that fails is halved until the task at fault is alone. */
+  private async answer(batch: readonly Waiter[]): Promise<void> {
+    try {
+      const first = batch[0] as Waiter;
+      if (batch.length === 1) return first.resolve(await this.runAlone(first.task));
+
+      const tasks = batch.map((waiter) => waiter.task);
+      const rows = tasks.reduce((sum, task) => sum + task.rows, 0);
+      const outputs = await this.run(first.task, join(tasks.map((task) => task.inputs)), rows, batch.length);
+      if ([...outputs.values()].some(({ shape }) => shape[0] !== rows)) throw new Error('Rows were lost.');
+      let start = 0;
+      for (const { task, resolve } of batch) {
+        resolve(mapTensors(outputs, (tensor) => sliceRows(tensor, start, start + task.rows)));
+        start += task.rows;
+      }
+    } catch (error) {
+      if (batch.length === 1) return batch[0]?.reject(error);
+      const half = batch.length >> 1;
+      await this.answer(batch.slice(0, half));
+      await this.answer(batch.slice(half));
+    }
+  }
+
+  /** A backend reports that it is out of memory as `busy`. Fewer rows may fit. */
+  private async runAlone(task: Task): Promise<NamedTensors> {
+    try {
+      return await this.run(task, task.inputs, task.rows, 1);
+    } catch (error) {
+      if (kindOf(error) !== 'busy' || task.key === undefined || task.rows === 1) throw error;
+      const half = task.rows >> 1;
+      const first = await this.runAlone(sliceTask(task, 0, half));
+      return join([first, await this.runAlone(sliceTask(task, half, task.rows))]);
+    }
+  }
+
+  private async run(like: Task, inputs: NamedTensors, rows: number, tasks: number): Promise<NamedTensors> {
+    const start = performance.now();
+    const outputs = await this.settings.run(like.signature, inputs, like.outputs);
+    this.settings.onRun(rows, tasks, performance.now() - start);
+    return outputs;
+  }
+}
+
+/** Scalars are shared by all rows, and equal wherever keys are. */
+function join(parts: readonly NamedTensors[]): NamedTensors {
+  return mapTensors(parts[0] as NamedTensors, (first, name) =>
+    first.shape.length === 0 ? first : concatRows(parts.map((part) => part.get(name) as Tensor)),
+  );
+}
+
+function sliceTask(task: Task, start: number, end: number): Task {
+  const inputs = mapTensors(task.inputs, (tensor) =>
+    tensor.shape.length === 0 ? tensor : sliceRows(tensor, start, end),
+  );
+  return { ...task, inputs, rows: end - start };
+}

@@ -1,0 +1,183 @@
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { LIMITS } from '../../../contracts/limits.ts';
+import {
+  type DType,
+  elementBytes,
+  type NumberArray,
+  type NumericArray,
+  type NumericDType,
+} from '../dtype.ts';
+import { fromBytes, type Shape, type Tensor } from '../tensor.ts';
+import { scanFloat32, scanInteger } from './decimal.ts';
+import { ElementError, readNumericElement, readStringElement } from './elements.ts';
+import { CLOSE_LIST, COMMA, type JsonReader, OPEN_LIST } from './reader.ts';
+
+export const PICTURE_REMEDY = `To send pictures, add "image:" to the model's model.yaml.`;
+export const TEXT_REMEDY = `To send text, add "text:" to the model's model.yaml.`;
+
+const FIRST_CAPACITY = 1024;
+const NO_NUMBERS = new Float32Array(0);
+
+/** Types whose array holds a plain integer as itself. */
+const HOLDS_INTEGERS: ReadonlySet<DType> = new Set<DType>([
+  'int8',
+  'int16',
+  'int32',
+  'uint8',
+  'uint16',
+  'uint32',
+  'float64',
+]);
+
+// Items so far in each open list. Reading is synchronous, so one array serves every builder.
+const counts = new Int32Array(LIMITS.jsonDepth + 1);
+const smallInteger = new Int32Array(1);
+
+/** Reads one nested JSON value as a tensor, whose shape is that of the nesting. `name` is for messages. */
+export function readTensor(reader: JsonReader, dtype: DType, name: string): Tensor {
+  const builder = new TensorBuilder(dtype, name);
+  return builder.take(builder.read(reader));
+}
+
+/** Collects the elements of nested JSON lists in typed memory. */
+export class TensorBuilder {
+  /** Elements so far. Lower it to drop the last ones. */
+  length = 0;
+  private readonly dtype: DType;
+  private readonly name: string;
+  private readonly holdsIntegers: boolean;
+  private capacity = 0;
+  private numbers: NumericArray = NO_NUMBERS;
+  private strings: Uint8Array[] = [];
+
+  constructor(dtype: DType, name: string) {
+    this.dtype = dtype;
+    this.name = name;
+    this.holdsIntegers = HOLDS_INTEGERS.has(dtype);
+  }
+
+  /** Appends the elements of the value that comes next, and returns its shape. */
+  read(reader: JsonReader): Shape {
+    const isFloat32 = this.dtype === 'float32';
+    const shape: number[] = [];
+    let rank = -1;
+    let depth = 0;
+    for (;;) {
+      let next = reader.peek();
+      for (; next === OPEN_LIST; next = reader.peek()) {
+        if (depth === rank) throw this.ragged(`a list${place(depth)}, where others have a single value`);
+        if (rank < 0) {
+          reader.checkDepth(depth + 1);
+          shape.push(-1);
+        }
+        counts[depth++] = 0;
+        reader.position++;
+      }
+      if (rank < 0) rank = depth;
+
+      if (next !== CLOSE_LIST || depth === 0 || counts[depth - 1] !== 0) {
+        if (depth !== rank)
+          throw this.ragged(`${reader.describeValue()}${place(depth)}, where others have a list`);
+        if (this.length === this.capacity) this.grow();
+        if (!isFloat32 || !scanFloat32(reader, this.numbers as Float32Array, this.length)) {
+          this.readElement(reader, depth);
+        }
+        this.length++;
+        if (depth === 0) return shape;
+        (counts[depth - 1] as number)++;
+      }
+
+      for (next = reader.peek(); next !== COMMA; next = reader.peek()) {
+        if (next !== CLOSE_LIST) throw reader.unexpected('"," or "]"');
+        reader.position++;
+        const count = counts[--depth] as number;
+        if (shape[depth] !== count) {
+          if (shape[depth] !== -1)
+            throw this.ragged(`${count} items${place(depth)}, where others have ${shape[depth]}`);
+          shape[depth] = count;
+        }
+        if (depth === 0) return shape;
+        (counts[depth - 1] as number)++;
+      }
+      reader.position++;
+    }
+  }
+
+  /** Appends the elements of a tensor of the same type. */
+  append({ data }: Tensor): void {
+    for (const element of data) {
+      if (this.length === this.capacity) this.grow();
+      if (element instanceof Uint8Array) this.strings[this.length++] = element;
+      else this.numbers[this.length++] = element;
+    }
+  }
+
+  /** Hands over the elements as a tensor of this shape, and starts again. */
+  take(shape: Shape): Tensor {
+    const { dtype, length, numbers, strings } = this;
+    this.length = this.capacity = 0;
+    if (dtype === 'string') {
+      this.strings = [];
+      strings.length = length;
+      return { dtype, shape, data: strings };
+    }
+    return { dtype, shape, data: (length === 0 ? allocate(dtype, 0) : numbers).subarray(0, length) };
+  }
+
+  private readElement(reader: JsonReader, depth: number): void {
+    const { dtype, numbers, length } = this;
+    if (this.holdsIntegers && scanInteger(reader, numbers as NumberArray, length)) return;
+    try {
+      if (dtype === 'string') this.strings[length] = readStringElement(reader);
+      else if (dtype === 'int64' && scanInteger(reader, smallInteger, 0)) {
+        numbers[length] = BigInt(smallInteger[0] as number);
+      } else numbers[length] = readNumericElement(reader, dtype);
+    } catch (error) {
+      if (!(error instanceof ElementError)) throw error;
+      const came = depth === 0 ? error.message.replace(/,$/, '') : error.message + place(depth);
+      const remedy = dtype === 'string' ? '' : remedyFor(error.message);
+      throw new TensorlaneError(
+        'invalid',
+        `input ${quote(this.name)} takes ${dtype}, but got ${came}.${remedy}`,
+      );
+    }
+  }
+
+  private grow(): void {
+    const { dtype, length } = this;
+    const limit = dtype === 'string' ? LIMITS.stringElements : LIMITS.tensorElements;
+    if (length >= limit) {
+      throw new TensorlaneError(
+        'too-large',
+        `input ${quote(this.name)} has more than ${limit} elements. Send it in several requests, or as a batch job.`,
+      );
+    }
+    this.capacity = Math.min(limit, Math.max(FIRST_CAPACITY, length * 2));
+    if (dtype === 'string') return;
+    const larger = allocate(dtype, this.capacity);
+    if (length > 0) (larger as Float32Array).set(this.numbers as Float32Array);
+    this.numbers = larger;
+  }
+
+  private ragged(found: string): TensorlaneError {
+    return new TensorlaneError(
+      'invalid',
+      `input ${quote(this.name)} has ${found}. Lists side by side must have one shape.`,
+    );
+  }
+}
+
+/** People send pictures and sentences to models that take numbers. */
+function remedyFor(came: string): string {
+  if (came.startsWith('base64')) return ` ${PICTURE_REMEDY}`;
+  return /^the string "[^\d.-]/.test(came) ? ` ${TEXT_REMEDY}` : '';
+}
+
+/** Where the reader stands in the `depth` lists that are open. */
+function place(depth: number): string {
+  return depth === 0 ? '' : ` at [${counts.subarray(0, depth).join(',')}]`;
+}
+
+function allocate(dtype: NumericDType, count: number): NumericArray {
+  return fromBytes(dtype, [count], Buffer.allocUnsafe(count * elementBytes(dtype))).data;
+}

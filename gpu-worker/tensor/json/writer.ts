@@ -1,0 +1,153 @@
+import { isUtf8 } from 'node:buffer';
+import { fromHalfBits, isHalf } from '../half.ts';
+import type { Shape, Tensor } from '../tensor.ts';
+import { MAX_NUMBER_BYTES, printFloat32, printInteger } from './decimal.ts';
+import { CLOSE_LIST, COMMA, OPEN_LIST } from './reader.ts';
+
+const FIRST_CHUNK_BYTES = 512;
+const LARGEST_CHUNK_BYTES = 2 ** 20;
+
+export interface ElementFormat {
+  /** Writes every string as `{"b64": ...}`. Bytes that are not UTF-8 are written so in any case. */
+  readonly base64?: boolean;
+}
+
+/** Writes JSON as bytes, and tensors straight from their typed memory. */
+export class JsonWriter {
+  /** How many NaN and infinite values it has written. */
+  nonFinite = 0;
+  private readonly strict: boolean;
+  private full: Uint8Array[] = [];
+  private fullBytes = 0;
+  private chunk: Buffer = Buffer.allocUnsafe(FIRST_CHUNK_BYTES);
+  private at = 0;
+
+  /** With `strictJson`, NaN and the infinities are quoted, which `JSON.parse` accepts. */
+  constructor({ strictJson = false }: { readonly strictJson?: boolean } = {}) {
+    this.strict = strictJson;
+  }
+
+  /** Bytes written since the last `take`. */
+  get length(): number {
+    return this.fullBytes + this.at;
+  }
+
+  /** Writes text that is JSON already. */
+  raw(text: string): this {
+    this.reserve(text.length < 256 ? text.length * 3 : Buffer.byteLength(text));
+    this.at += this.chunk.write(text, this.at);
+    return this;
+  }
+
+  /** Writes a small value, as `JSON.stringify` does. */
+  value(value: unknown): this {
+    return this.raw(JSON.stringify(value));
+  }
+
+  /** Writes nested lists, or the bare element of a scalar. */
+  tensor(tensor: Tensor, format: ElementFormat = {}): this {
+    this.nested(tensor, tensor.shape, 0, 0, format);
+    return this;
+  }
+
+  /** Writes one list of all the elements. */
+  flat(tensor: Tensor, format: ElementFormat = {}): this {
+    this.nested(tensor, [tensor.data.length], 0, 0, format);
+    return this;
+  }
+
+  /** Writes one item of the first dimension. */
+  row(tensor: Tensor, row: number, format: ElementFormat = {}): this {
+    this.nested(tensor, tensor.shape, 1, row * (tensor.data.length / (tensor.shape[0] as number)), format);
+    return this;
+  }
+
+  /** Writes the element at a row-major index. */
+  element(tensor: Tensor, index: number, format: ElementFormat = {}): this {
+    const { dtype } = tensor;
+    const value = tensor.data[index];
+    if (typeof value === 'number') {
+      if (dtype === 'float32') this.float32(value);
+      else if (isHalf(dtype)) this.float32(fromHalfBits(dtype, value));
+      else if (dtype === 'float64') this.float64(value);
+      else if (dtype === 'bool') this.raw(value ? 'true' : 'false');
+      else this.integer(value);
+    } else if (typeof value === 'bigint') {
+      if (value === BigInt.asIntN(32, value)) this.integer(Number(value));
+      else this.raw(String(value));
+    } else if (value !== undefined) {
+      const bytes = Buffer.from(value.buffer, value.byteOffset, value.length);
+      if (format.base64 || !isUtf8(bytes)) this.raw(`{"b64":"${bytes.toString('base64')}"}`);
+      else this.value(bytes.toString());
+    }
+    return this;
+  }
+
+  /** Hands over what was written, in pieces, and starts again. */
+  take(): Uint8Array[] {
+    const pieces = this.full;
+    pieces.push(this.chunk.subarray(0, this.at));
+    this.chunk = this.chunk.subarray(this.at);
+    this.full = [];
+    this.fullBytes = this.at = 0;
+    return pieces;
+  }
+
+  /** Returns the index after the last element written. */
+  private nested(tensor: Tensor, shape: Shape, axis: number, start: number, format: ElementFormat): number {
+    if (axis === shape.length) {
+      this.element(tensor, start, format);
+      return start + 1;
+    }
+    const size = shape[axis] as number;
+    const floats =
+      axis === shape.length - 1 && tensor.dtype === 'float32' ? (tensor.data as Float32Array) : undefined;
+    let index = start;
+    this.byte(OPEN_LIST);
+    for (let item = 0; item < size; item++) {
+      if (item > 0) this.byte(COMMA);
+      if (floats === undefined) index = this.nested(tensor, shape, axis + 1, index, format);
+      else this.float32(floats[index++] as number);
+    }
+    this.byte(CLOSE_LIST);
+    return index;
+  }
+
+  private float32(value: number): void {
+    if (Number.isFinite(value)) {
+      this.reserve(MAX_NUMBER_BYTES);
+      this.at = printFloat32(this.chunk, this.at, value);
+    } else {
+      this.float64(value);
+    }
+  }
+
+  private float64(value: number): void {
+    const text = Object.is(value, -0) ? '-0' : String(value);
+    if (Number.isFinite(value)) {
+      this.raw(/[.e]/.test(text) ? text : `${text}.0`);
+    } else {
+      this.nonFinite++;
+      this.raw(this.strict ? `"${text}"` : text);
+    }
+  }
+
+  private integer(value: number): void {
+    this.reserve(MAX_NUMBER_BYTES);
+    this.at = printInteger(this.chunk, this.at, value);
+  }
+
+  private byte(byte: number): void {
+    this.reserve(1);
+    this.chunk[this.at++] = byte;
+  }
+
+  private reserve(bytes: number): void {
+    if (this.at + bytes <= this.chunk.length) return;
+    this.full.push(this.chunk.subarray(0, this.at));
+    this.fullBytes += this.at;
+    const usual = Math.min(LARGEST_CHUNK_BYTES, FIRST_CHUNK_BYTES + this.fullBytes * 3);
+    this.chunk = Buffer.allocUnsafe(Math.max(bytes, usual));
+    this.at = 0;
+  }
+}
