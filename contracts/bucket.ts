@@ -52,9 +52,13 @@ export class Bucket {
 
   /** Resolves to false, with nothing written, if an `IfMatch` or `IfNoneMatch` condition does not hold. */
   async put(key: string, body: string | Uint8Array, options: PutOptions = {}): Promise<boolean> {
+    // Without it, the SDK warns that an empty body is a stream of unknown length.
+    const ContentLength = Buffer.byteLength(body);
     for (let attempt = 1; ; attempt++) {
       try {
-        await this.s3.send(new PutObjectCommand({ Bucket: this.name, Key: key, Body: body, ...options }));
+        await this.s3.send(
+          new PutObjectCommand({ Bucket: this.name, Key: key, Body: body, ContentLength, ...options }),
+        );
         return true;
       } catch (error) {
         const status = awsStatusOf(error);

@@ -9,11 +9,11 @@ export const HEARTBEAT_LIFETIME_SECONDS = 30;
 /**
  * To scale in, the scaler writes a drain order. The worker sees it at its next beat and turns `draining`: the
  * gateway stops choosing it, and it leaves the queues. With nothing in hand it turns `drained`, and may be
- * ended. If the order is withdrawn before then, it turns `ready` again.
+ * ended. If the order is withdrawn, at either stage, it turns `ready` again.
  */
 export type WorkerState = 'ready' | 'draining' | 'drained';
 
-/** Written once a worker's first loads have ended, then at each beat. Deleted when it stops. */
+/** Written as soon as a worker listens, then at each beat. Deleted when it stops. */
 export interface Heartbeat {
   readonly version: 1;
   /** On AWS, the EC2 instance's id. */

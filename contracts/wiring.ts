@@ -6,7 +6,9 @@ export type Environment = Readonly<Record<string, string | undefined>>;
 /** Each queue has a dead-letter queue, which takes a message after `maxReceives` deliveries. */
 export const QUEUES = {
   requests: { visibilitySeconds: 60, maxReceives: 5 },
-  batch: { visibilitySeconds: 60, maxReceives: 5 },
+  batch: { visibilitySeconds: 60, maxReceives: 8 },
+  /** Pieces of large jobs, apart from new files so that a small job never waits behind a huge one. */
+  shards: { visibilitySeconds: 60, maxReceives: 8 },
 } as const;
 
 export type QueueName = keyof typeof QUEUES;
@@ -31,12 +33,24 @@ interface SharedWiring {
   readonly bucket: string;
 }
 
+/** Goes over the batch service's own choices. */
+export interface BatchTuning {
+  readonly shardBytes?: number;
+  readonly shardRecords?: number;
+  readonly lanes?: number;
+  readonly modelWaitSeconds?: number;
+  readonly pollSeconds?: number;
+  readonly visibilitySeconds?: number;
+}
+
 export interface WorkerWiring extends SharedWiring {
   readonly requestQueueUrl: string;
   readonly batchQueueUrl: string;
+  readonly shardQueueUrl: string;
+  readonly batch?: BatchTuning;
   /** Where a job's end is announced. */
   readonly eventBus?: string;
-  /** @default the EC2 instance's id, or else the host name and port */
+  /** @default the EC2 instance's id on ECS, or else the host name and port */
   readonly workerId?: string;
   /** Where the gateway reaches this worker. @default the instance's private address on ECS, or else loopback */
   readonly workerHost?: string;
@@ -73,6 +87,8 @@ const WORKER_VARIABLES: Variables<WorkerWiring> = {
   ...SHARED_VARIABLES,
   requestQueueUrl: { name: 'TENSORLANE_REQUEST_QUEUE_URL', required: true },
   batchQueueUrl: { name: 'TENSORLANE_BATCH_QUEUE_URL', required: true },
+  shardQueueUrl: { name: 'TENSORLANE_SHARD_QUEUE_URL', required: true },
+  batch: { name: 'TENSORLANE_BATCH', json: true },
   eventBus: { name: 'TENSORLANE_EVENT_BUS' },
   workerId: { name: 'TENSORLANE_WORKER_ID' },
   workerHost: { name: 'TENSORLANE_WORKER_HOST' },

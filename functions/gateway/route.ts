@@ -36,6 +36,8 @@ export interface RouteContext {
   readonly wiring: GatewayWiring;
   readonly bucket: Bucket;
   readonly models: ModelDirectory;
+  /** Whether a worker is taking requests. */
+  readonly awake: () => Promise<boolean>;
   /** Asks for a worker, unless one is up or was just asked for. */
   readonly wake: (reason: string) => Promise<void>;
 }

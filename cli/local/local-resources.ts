@@ -1,0 +1,77 @@
+import type { AwsSettings } from '../../contracts/aws-clients.ts';
+import { BUCKET_NOTIFICATIONS, QUEUES, type QueueName, type WorkerWiring } from '../../contracts/wiring.ts';
+import { type EmbeddedAws, type EmbeddedAwsSettings, startEmbeddedAws } from './embedded-aws.ts';
+import { notificationOf } from './s3/notification.ts';
+import type { ObjectChange } from './s3/object-store.ts';
+import type { Queue } from './sqs/queue.ts';
+
+export const LOCAL_BUCKET = 'tensorlane';
+const REGION = 'us-east-1';
+const KEY = 'local';
+
+export interface LocalResourceSettings extends Omit<EmbeddedAwsSettings, 'onChange'> {
+  /** Gets the S3 notifications that a deployment sends to its scaler. */
+  readonly notifyScaler: (notification: string) => void;
+}
+
+/** The bucket and queues of a deployment, wired as on AWS. */
+export interface LocalResources extends EmbeddedAws {
+  readonly wiring: WorkerWiring;
+  readonly queues: Readonly<Record<QueueName, Queue>>;
+  /** Shared by all the queues. */
+  readonly deadLetterQueueUrl: string;
+}
+
+export async function startLocalResources(settings: LocalResourceSettings): Promise<LocalResources> {
+  const aws = await startEmbeddedAws({ ...settings, onChange });
+  aws.store.createBucket(LOCAL_BUCKET);
+  const deadLetters = aws.createQueue('dead-letters', { visibilitySeconds: 60 });
+  const queues = {
+    requests: createQueue('requests'),
+    batch: createQueue('batch'),
+    shards: createQueue('shards'),
+  };
+
+  function createQueue(name: QueueName): Queue {
+    const { visibilitySeconds, maxReceives } = QUEUES[name];
+    return aws.createQueue(name, { visibilitySeconds, redrive: { queue: deadLetters, maxReceives } });
+  }
+
+  function onChange(change: ObjectChange): void {
+    if (change.bucket !== LOCAL_BUCKET) return;
+    for (const { prefix, changes, target } of BUCKET_NOTIFICATIONS) {
+      if (!change.key.startsWith(prefix) || !changes.includes(change.object ? 'created' : 'removed'))
+        continue;
+      const notification = notificationOf(change, REGION);
+      if (target === 'scaler') settings.notifyScaler(notification);
+      else queues[target].send(notification);
+    }
+  }
+
+  return {
+    ...aws,
+    queues,
+    wiring: {
+      deployment: 'dev',
+      bucket: LOCAL_BUCKET,
+      requestQueueUrl: aws.queueUrl('requests'),
+      batchQueueUrl: aws.queueUrl('batch'),
+      shardQueueUrl: aws.queueUrl('shards'),
+    },
+    deadLetterQueueUrl: aws.queueUrl('dead-letters'),
+  };
+}
+
+export function localAwsSettings(endpoint: string): AwsSettings {
+  return { endpoint, region: REGION, credentials: { accessKeyId: KEY, secretAccessKey: KEY } };
+}
+
+/** Points any AWS SDK, and the AWS CLI, at the embedded server. */
+export function localAwsEnvironment(endpoint: string): Record<string, string> {
+  return {
+    AWS_ENDPOINT_URL: endpoint,
+    AWS_REGION: REGION,
+    AWS_ACCESS_KEY_ID: KEY,
+    AWS_SECRET_ACCESS_KEY: KEY,
+  };
+}

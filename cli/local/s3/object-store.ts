@@ -1,0 +1,166 @@
+import { createHash, randomUUID } from 'node:crypto';
+import {
+  createReadStream,
+  createWriteStream,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from 'node:fs';
+import { join } from 'node:path';
+import { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { AwsError } from '../aws-error.ts';
+
+/** Bytes on disk, which never change. */
+export interface Content {
+  readonly file: string;
+  readonly size: number;
+  /** In quotes. */
+  readonly etag: string;
+}
+
+export interface StoredObject extends Content {
+  readonly version: 1;
+  readonly key: string;
+  readonly modifiedAt: number;
+  /** Those given at upload that a download returns. */
+  readonly headers: Readonly<Record<string, string>>;
+}
+
+export interface ObjectChange {
+  readonly eventName: string;
+  readonly bucket: string;
+  readonly key: string;
+  readonly object?: StoredObject;
+}
+
+/**
+ * Buckets in a folder. A key never becomes a path, so any key is safe. Changes are synchronous once the
+ * content is on disk, which makes "check a condition, then write" atomic.
+ */
+export class ObjectStore {
+  private readonly buckets = new Map<string, Map<string, StoredObject>>();
+  private readonly contentFolder: string;
+  private readonly indexFolder: string;
+  private readonly onChange: (change: ObjectChange) => void;
+
+  constructor(folder: string, onChange: (change: ObjectChange) => void) {
+    this.contentFolder = join(folder, 'content');
+    this.indexFolder = join(folder, 'index');
+    this.onChange = onChange;
+    for (const path of [this.contentFolder, this.indexFolder]) mkdirSync(path, { recursive: true });
+
+    const unused = new Set(readdirSync(this.contentFolder));
+    for (const bucket of readdirSync(this.indexFolder).filter(isBucketName)) {
+      const objects = new Map<string, StoredObject>();
+      for (const entry of readdirSync(join(this.indexFolder, bucket)).filter((name) =>
+        name.endsWith('.json'),
+      )) {
+        const object: StoredObject = JSON.parse(readFileSync(join(this.indexFolder, bucket, entry), 'utf8'));
+        objects.set(object.key, object);
+        unused.delete(object.file);
+      }
+      this.buckets.set(bucket, objects);
+    }
+    for (const file of unused) this.discard({ file });
+  }
+
+  bucketNames(): string[] {
+    return [...this.buckets.keys()].sort();
+  }
+
+  createBucket(name: string): void {
+    if (!isBucketName(name)) {
+      throw new AwsError(
+        400,
+        'InvalidBucketName',
+        'A name is 3 to 63 lower-case letters, digits, dots and hyphens.',
+      );
+    }
+    mkdirSync(join(this.indexFolder, name), { recursive: true });
+    if (!this.buckets.has(name)) this.buckets.set(name, new Map());
+  }
+
+  deleteBucket(name: string): void {
+    if (this.objects(name).size > 0) throw new AwsError(409, 'BucketNotEmpty', 'The bucket is not empty.');
+    rmSync(join(this.indexFolder, name), { recursive: true });
+    this.buckets.delete(name);
+  }
+
+  objects(bucket: string): ReadonlyMap<string, StoredObject> {
+    const objects = this.buckets.get(bucket);
+    if (objects === undefined) throw new AwsError(404, 'NoSuchBucket', `There is no bucket ${bucket}.`);
+    return objects;
+  }
+
+  require(bucket: string, key: string): StoredObject {
+    const object = this.objects(bucket).get(key);
+    if (object === undefined) throw new AwsError(404, 'NoSuchKey', 'There is no object with this key.');
+    return object;
+  }
+
+  /** The caller must `put` or `discard` the result. */
+  async receive(source: AsyncIterable<Buffer>): Promise<Content> {
+    const file = randomUUID();
+    const md5 = createHash('md5');
+    let size = 0;
+    async function* measured(): AsyncGenerator<Buffer> {
+      for await (const chunk of source) {
+        md5.update(chunk);
+        size += chunk.length;
+        yield chunk;
+      }
+    }
+    try {
+      await pipeline(measured, createWriteStream(join(this.contentFolder, file)));
+    } catch (error) {
+      this.discard({ file });
+      throw error;
+    }
+    return { file, size, etag: `"${md5.digest('hex')}"` };
+  }
+
+  /** Opens the file at once, so that the read outlives a replacement of the object. `end` is inclusive. */
+  read({ file, size }: Content, start = 0, end: number = size - 1): Readable {
+    if (size === 0) return Readable.from([]);
+    const path = join(this.contentFolder, file);
+    return createReadStream(path, { fd: openSync(path, 'r'), start, end, highWaterMark: 2 ** 18 });
+  }
+
+  discard({ file }: Pick<Content, 'file'>): void {
+    rmSync(join(this.contentFolder, file), { force: true });
+  }
+
+  put(bucket: string, entry: Omit<StoredObject, 'version' | 'modifiedAt'>, eventName: string): StoredObject {
+    const replaced = this.objects(bucket).get(entry.key);
+    const object: StoredObject = { ...entry, version: 1, modifiedAt: Date.now() };
+    const path = this.indexPath(bucket, entry.key);
+    writeFileSync(`${path}.draft`, JSON.stringify(object));
+    renameSync(`${path}.draft`, path);
+    this.buckets.get(bucket)?.set(entry.key, object);
+    if (replaced !== undefined) this.discard(replaced);
+    this.onChange({ eventName: `ObjectCreated:${eventName}`, bucket, key: entry.key, object });
+    return object;
+  }
+
+  delete(bucket: string, key: string): void {
+    const object = this.objects(bucket).get(key);
+    if (object === undefined) return;
+    rmSync(this.indexPath(bucket, key), { force: true });
+    this.buckets.get(bucket)?.delete(key);
+    this.discard(object);
+    this.onChange({ eventName: 'ObjectRemoved:Delete', bucket, key });
+  }
+
+  private indexPath(bucket: string, key: string): string {
+    return join(this.indexFolder, bucket, `${createHash('sha256').update(key).digest('hex')}.json`);
+  }
+}
+
+function isBucketName(name: string): boolean {
+  return /^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$/.test(name);
+}
