@@ -1,11 +1,20 @@
 import { Argument, type Command } from 'commander';
 import { libtensorflowPath } from '../../gpu-worker/runtimes/libtensorflow.ts';
+import { onnxRuntimeFolder } from '../../gpu-worker/runtimes/onnx-runtime.ts';
 import { textOpsFolder } from '../../gpu-worker/runtimes/tensorflow-text.ts';
+import { tfjsBindingPath, tfjsFolder } from '../../gpu-worker/runtimes/tfjs.ts';
 
 const RUNTIMES: Readonly<Record<string, () => Promise<string>>> = {
   tensorflow: libtensorflowPath,
   'tensorflow-text': textOpsFolder,
+  onnx: onnxRuntimeFolder,
+  tfjs: tfjsWithBinding,
 };
+
+async function tfjsWithBinding(): Promise<string> {
+  await tfjsBindingPath();
+  return tfjsFolder();
+}
 
 export function define(command: Command): void {
   command

@@ -35,7 +35,7 @@ export async function installOnce(name: string, fill: Fill): Promise<string> {
 async function install(name: string, fill: Fill): Promise<string> {
   const folder = runtimeFolder(name);
   const root = cachePath('runtimes');
-  process.stderr.write(`Fetching ${name} into ${root} (first use only)\n`);
+  process.stderr.write(`Installing ${name} in ${root} (first use only)\n`);
   let scratch: string | undefined;
   try {
     await mkdir(root, { recursive: true });
@@ -47,7 +47,7 @@ async function install(name: string, fill: Fill): Promise<string> {
     await rename(draft, folder);
   } catch (cause) {
     if (existsSync(folder)) return folder;
-    throw new TensorlaneError('unavailable', `Could not fetch ${name}: ${messageOf(cause)}`, { cause });
+    throw new TensorlaneError('unavailable', `Could not install ${name}: ${messageOf(cause)}`, { cause });
   } finally {
     if (scratch !== undefined) await rm(scratch, { recursive: true, force: true });
   }
@@ -65,14 +65,21 @@ async function removeAbandonedDrafts(root: string): Promise<void> {
 }
 
 /** Runs a program with its progress on stderr. Rejects with the end of its error output. */
-export function runTool(program: string, args: readonly string[], cwd?: string): Promise<void> {
+export function runTool(program: string, args: readonly string[]): Promise<void> {
   return new Promise((resolve, reject) => {
-    const child = spawn(program, args, { cwd, stdio: ['ignore', 2, 'pipe'] });
+    const child = spawn(program, args, { stdio: ['ignore', 2, 'pipe'] });
     let complaint = '';
     child.stderr?.setEncoding('utf8').on('data', (text: string) => {
       complaint = (complaint + text).slice(-1000);
     });
-    child.on('error', reject).on('close', (code, signal) => {
+    child.on('error', (cause: NodeJS.ErrnoException) => {
+      reject(
+        cause.code === 'ENOENT'
+          ? new Error(`it needs "${program}", which is not on the PATH.`, { cause })
+          : cause,
+      );
+    });
+    child.on('close', (code, signal) => {
       if (code === 0) resolve();
       else reject(new Error(complaint.trim() || `${program} ended with ${signal ?? `status ${code}`}`));
     });

@@ -1,10 +1,12 @@
 import { existsSync, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { usesCuda } from './cuda.ts';
+import { CUDA_12_WHEELS, CUDA_FILES } from './cuda-wheels.ts';
 import { installOnce, PLATFORM } from './install.ts';
 import { fromWheels, type Wheel } from './wheels.ts';
 
-export const TENSORFLOW_VERSION = '2.21.0';
+const TENSORFLOW_VERSION = '2.21.0';
 
 function wheel(name: string, sha256: string): Wheel {
   return { name, version: TENSORFLOW_VERSION, sha256 };
@@ -16,20 +18,20 @@ const CPU_WHEELS: Readonly<Record<string, Wheel>> = {
   'darwin-arm64': wheel('tensorflow', '56ecd7d47429acbe1df2694d50b75bf9fc3995ac92cb367cd9af6c4780ead712'),
 };
 
+const CUDA_WHEEL = wheel('tensorflow', 'b3b95643c4e70eb925839938fb35cbe142f317ec84af6844ee61513713bb13c0');
+
 const LIBRARY = process.platform === 'darwin' ? 'libtensorflow_cc.2.dylib' : 'libtensorflow_cc.so.2';
 
 /** The names that the C API's library has in a wheel, in the makers' C archives and in conda. */
 const LIBRARY_NAMES = ['libtensorflow.so.2', 'libtensorflow.so', 'libtensorflow.dylib', LIBRARY];
 
 /** The two libraries, their licences, and the C headers that the TF.js binding is compiled against. */
-const WANTED = new RegExp(
-  [
-    String.raw`^tensorflow/libtensorflow_(cc|framework)\.(so\.2|2\.dylib)$`,
-    String.raw`^tensorflow/include/(tensorflow/c|tensorflow/core/platform|tsl/platform|xla/tsl/c)/(eager/)?\w+\.h$`,
-    String.raw`^tensorflow/THIRD_PARTY_NOTICES\.txt$`,
-    String.raw`^tensorflow[\w.-]*\.libs/`,
-  ].join('|'),
-);
+const WANTED = [
+  /^tensorflow\/libtensorflow_(cc|framework)\.(so\.2|2\.dylib)$/,
+  /^tensorflow[\w.-]*\.libs\//,
+  /^tensorflow\/THIRD_PARTY_NOTICES\.txt$/,
+  /^tensorflow\/include\/(tensorflow\/c|tensorflow\/core\/platform|tsl\/platform|xla\/tsl\/c)\/(eager\/)?\w+\.h$/,
+];
 
 /** The shared library that exports TensorFlow's C API, fetched on first use. */
 export async function libtensorflowPath(): Promise<string> {
@@ -47,7 +49,11 @@ export async function libtensorflowPath(): Promise<string> {
       `TensorFlow ${TENSORFLOW_VERSION} is published for ${Object.keys(CPU_WHEELS).join(', ')}, not ${PLATFORM}. ${remedy}`,
     );
   }
-  const folder = await installOnce(`tensorflow-${TENSORFLOW_VERSION}`, fromWheels([cpuWheel], WANTED));
+  const cudaBuild = `tensorflow-cuda-${TENSORFLOW_VERSION}`;
+  // The CUDA build looks for NVIDIA's libraries in `../nvidia/`, which is where their wheels put them.
+  const folder = usesCuda(cudaBuild)
+    ? await installOnce(cudaBuild, fromWheels([CUDA_WHEEL, ...CUDA_12_WHEELS], [...WANTED, CUDA_FILES]))
+    : await installOnce(`tensorflow-${TENSORFLOW_VERSION}`, fromWheels([cpuWheel], WANTED));
   return join(folder, 'tensorflow', LIBRARY);
 }
 

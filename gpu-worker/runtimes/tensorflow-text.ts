@@ -53,7 +53,7 @@ export async function textOpsFolder(): Promise<string> {
     throw new TensorlaneError('unsupported', `tensorflow-text ${VERSION} is not published for ${PLATFORM}.`);
   }
   const wheel = { name: 'tensorflow-text', version: VERSION, sha256 };
-  const wanted = /^tensorflow_text\/python\/ops\/\w+\.(so|dylib)$|\/LICENSE$/;
+  const wanted = [/^tensorflow_text\/python\/ops\/\w+\.(so|dylib)$/, /\/LICENSE$/];
   const folder = await installOnce(`tensorflow-text-${VERSION}`, fromWheels([wheel], wanted));
   return join(folder, 'tensorflow_text/python/ops');
 }

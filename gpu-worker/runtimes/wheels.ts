@@ -18,13 +18,18 @@ export interface Wheel {
 const WHEELS_PYTHON = '3.12';
 
 const PLATFORM_TAGS: Readonly<Record<string, readonly string[]>> = {
-  'linux-x64': ['manylinux_2_27_x86_64', 'manylinux_2_25_x86_64', 'manylinux2014_x86_64'],
+  'linux-x64': [
+    'manylinux_2_28_x86_64',
+    'manylinux_2_27_x86_64',
+    'manylinux_2_25_x86_64',
+    'manylinux2014_x86_64',
+  ],
   'linux-arm64': ['manylinux_2_27_aarch64', 'manylinux2014_aarch64'],
   'darwin-arm64': ['macosx_12_0_arm64'],
 };
 
 /** Downloads wheels with pip, so that the user's index and proxy settings apply, and unpacks the `wanted` paths. */
-export function fromWheels(wheels: readonly Wheel[], wanted: RegExp): Fill {
+export function fromWheels(wheels: readonly Wheel[], wanted: readonly RegExp[]): Fill {
   return async (folder, scratch) => {
     await requirePip();
     const requirements = join(scratch, 'requirements.txt');
@@ -57,10 +62,10 @@ async function requirePip(): Promise<void> {
   }
 }
 
-async function unpack(wheel: string, wanted: RegExp, folder: string): Promise<void> {
+async function unpack(wheel: string, wanted: readonly RegExp[], folder: string): Promise<void> {
   const zip = await yauzl.openPromise(wheel);
   for await (const entry of zip.eachEntry()) {
-    if (entry.fileName.endsWith('/') || !wanted.test(entry.fileName)) continue;
+    if (entry.fileName.endsWith('/') || !wanted.some((pattern) => pattern.test(entry.fileName))) continue;
     const path = join(folder, entry.fileName);
     await mkdir(dirname(path), { recursive: true });
     await pipeline(await zip.openReadStreamPromise(entry), createWriteStream(path, { mode: 0o755 }));

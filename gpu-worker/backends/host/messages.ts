@@ -1,0 +1,34 @@
+import type { ErrorKind } from '../../../contracts/errors.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
+import type { LoadedModel, LoadOptions } from '../backend.ts';
+
+export interface ModelSource extends Pick<LoadOptions, 'threads'> {
+  readonly format: LoadedModel['format'];
+  readonly path: string;
+}
+
+export interface ModelFacts extends Pick<LoadedModel, 'device' | 'signatures'> {
+  /** What the load assumed or left out. */
+  readonly warnings: readonly string[];
+}
+
+/** What a host process is asked. It answers one request at a time, in order. */
+export type HostRequest =
+  | { readonly action: 'load'; readonly model: number; readonly source: ModelSource }
+  | {
+      readonly action: 'run';
+      readonly model: number;
+      readonly inputs: NamedTensors;
+      readonly outputs: readonly string[];
+    }
+  | { readonly action: 'close'; readonly model: number };
+
+export interface HostResults {
+  readonly load: ModelFacts;
+  readonly run: NamedTensors;
+  readonly close: undefined;
+}
+
+export type HostReply =
+  | { readonly result: HostResults[HostRequest['action']] }
+  | { readonly kind: ErrorKind; readonly message: string };

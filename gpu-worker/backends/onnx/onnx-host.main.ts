@@ -1,0 +1,10 @@
+/** The process that holds ONNX models. Arguments: the runtime's folder, then `cpu` or `cuda`. */
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { answerRequests } from '../host/answer-requests.ts';
+import { loadSession, type OnnxRuntime } from './session.ts';
+
+const [folder = '', provider] = process.argv.slice(2);
+const runtime: OnnxRuntime = createRequire(join(folder, 'index.js'))('onnxruntime-node');
+
+answerRequests((source) => loadSession(runtime, source, provider === 'cuda'));

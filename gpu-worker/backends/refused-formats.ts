@@ -1,0 +1,39 @@
+import { basename } from 'node:path';
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import type { Backend } from './backend.ts';
+import { fileBackend } from './file-backend.ts';
+
+const EXPORT_AGAIN = 'Restore it in TensorFlow and export a SavedModel with tf.saved_model.save.';
+
+function refuse(usualName: string, pattern: RegExp, what: string, remedy: string): Backend {
+  return fileBackend(usualName, pattern, async (file) => {
+    throw new TensorlaneError(
+      'unsupported',
+      `${quote(basename(file))} is ${what}, which Tensorlane does not run. ${remedy}`,
+    );
+  });
+}
+
+/** Formats that people bring and that no runtime here reads. Each is recognised in order to say what to do. */
+export const REFUSED_FORMATS: readonly Backend[] = [
+  refuse(
+    'model.tflite',
+    /\.tflite$/i,
+    'a TensorFlow Lite model',
+    'Serve the SavedModel that it was made from, or convert it: python -m tf2onnx.convert --tflite model.tflite --output model.onnx',
+  ),
+  refuse(
+    'model.plan',
+    /\.(plan|engine|trt)$/i,
+    'a TensorRT engine',
+    'Serve the ONNX model or SavedModel that it was built from.',
+  ),
+  refuse(
+    'model.pt',
+    /\.(pt|pth)$/i,
+    'a PyTorch model',
+    'Export it with torch.onnx.export, and serve the .onnx file.',
+  ),
+  refuse('export.meta', /^export\.meta$/, 'a session bundle, the format before SavedModel', EXPORT_AGAIN),
+  refuse('checkpoint', /^checkpoint$/, 'part of a training checkpoint', EXPORT_AGAIN),
+];

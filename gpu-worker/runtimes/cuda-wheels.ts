@@ -1,0 +1,41 @@
+import type { Wheel } from './wheels.ts';
+
+function wheels(table: string): Wheel[] {
+  return table
+    .trim()
+    .split('\n')
+    .map((row) => {
+      const [name = '', version = '', sha256 = ''] = row.trim().split(' ');
+      return { name, version, sha256 };
+    });
+}
+
+/** TensorFlow's `and-cuda` extra, less NCCL, which only training across GPUs uses. */
+export const CUDA_12_WHEELS: readonly Wheel[] = wheels(`
+  nvidia-cublas-cu12 12.9.3.13 d7d51055f161b317c7105ddaae90e71eda059026074ffef93cf7cde2886bfe72
+  nvidia-cuda-cupti-cu12 12.9.79 096bcf334f13e1984ba36685ad4c1d6347db214de03dbb6eebb237b41d9d934f
+  nvidia-cuda-nvcc-cu12 12.9.86 5d6a0d32fdc7ea39917c20065614ae93add6f577d840233237ff08e9a38f58f0
+  nvidia-cuda-nvrtc-cu12 12.9.86 210cf05005a447e29214e9ce50851e83fc5f4358df8b453155d5e1918094dcb4
+  nvidia-cuda-runtime-cu12 12.9.79 25bba2dfb01d48a9b59ca474a1ac43c6ebf7011f1b0b8cc44f54eb6ac48a96c3
+  nvidia-cudnn-cu12 9.29.0.40 d9b9184290e7f9997bcd7ccaef4e992f7f736e0717755bbd6002afac611e97aa
+  nvidia-cufft-cu12 11.4.1.4 c67884f2a7d276b4b80eb56a79322a95df592ae5e765cf1243693365ccab4e28
+  nvidia-curand-cu12 10.3.10.19 49b274db4780d421bd2ccd362e1415c13887c53c214f0d4b761752b8f9f6aa1e
+  nvidia-cusolver-cu12 11.7.5.82 15da72d1340d29b5b3cf3fd100e3cd53421dde36002eda6ed93811af63c40d88
+  nvidia-cusparse-cu12 12.5.10.65 73060ce019ac064a057267c585bf1fd5a353734151f87472ff02b2c5c9984e78
+  nvidia-nvjitlink-cu12 12.9.86 e3f1171dbdc83c5932a45f0f4c99180a70de9bd2718c1ab77d14104f6d7147f9
+`);
+
+/** ONNX Runtime's `cuda` and `cudnn` extras. */
+export const CUDA_13_WHEELS: readonly Wheel[] = wheels(`
+  nvidia-cublas 13.11.0.59 f174229685d908a1c98313d1ac6c9acb7e5072d6c8c3830c237deb8ea3789ad8
+  nvidia-cuda-nvrtc 13.5.79 6aa9dc4ff34175ec50027965859672e10adeab03aecf8b1cf67ca37b2764b313
+  nvidia-cuda-runtime 13.5.76 9b23c3a1cfd00e47ab730c5f74c5ae75521feb803bf4e65b7870e8b6bbff5f13
+  nvidia-cudnn-cu13 9.29.0.40 281e8733cf5fa4b43c062d39b4286a053567ac21f786de87a7c1794bd5e92c82
+  nvidia-cufft 12.5.0.65 f56d38bf5c3bd3cb31328384f4070700fd145cce6e62efc3e39f587855cae4bc
+  nvidia-curand 10.4.5.76 7a1dc0a6779b2a2f16822b420f36b2c6b1e67efb9f498af913cd21a8acfda16b
+  nvidia-nvjitlink 13.5.79 a5921ccc7a3b110952e60bfac6b4886d296f526d51c07beeef7e51113651dcf0
+`);
+
+/** What those wheels hold that is used at run time: shared libraries, XLA's compiler, and licences. */
+export const CUDA_FILES: RegExp =
+  /^nvidia\/(?!.*(\.alt\.|Mg\.so)).*(\.so[.\d]*|\/ptxas|\/libdevice\.10\.bc)$|^nvidia.*\.dist-info\/.*License\.txt$/;
