@@ -1,0 +1,74 @@
+import { quote, TensorlaneError } from '../errors.ts';
+import type { DocsIndex, ModelDocs } from '../model-docs.ts';
+import { openApiDocument } from './openapi.ts';
+import { type DocsReply, playgroundPage } from './page.ts';
+
+/** Once its examples are this large, `/openapi.json` takes no more models. */
+const MAX_EXAMPLE_CHARACTERS = 8 * 2 ** 20;
+const READS_AT_ONCE = 16;
+
+const ROUTE = /^\/(?:docs\/?|docs\/models(?:\/[^/]+)?|openapi\.json)$/;
+
+/** Where the pages get their models: a worker's memory, or what workers left in the bucket. */
+export interface DocsSource {
+  readonly gateway: boolean;
+  readonly baseUrl?: string;
+  names(): Promise<readonly string[]>;
+  /** Rejects, with the reason, if the model cannot be described. */
+  read(name: string): Promise<ModelDocs>;
+  /** Like `read`, but gives nothing where that would reject, or would have to load the model. */
+  peek(name: string): Promise<ModelDocs | undefined>;
+}
+
+export function isDocsPath(path: string): boolean {
+  return ROUTE.test(path);
+}
+
+/** Answers a path that `isDocsPath` accepts. */
+export async function docsReply(
+  method: string,
+  path: string,
+  query: URLSearchParams,
+  source: DocsSource,
+): Promise<DocsReply> {
+  if (method !== 'GET' && method !== 'HEAD') {
+    throw new TensorlaneError('wrong-method', `${quote(path)} takes GET, not ${quote(method)}.`);
+  }
+  if (path === '/openapi.json') return json(await describeApi(source, query.getAll('model')));
+  const [, , models, name] = path.split('/');
+  if (!models) return playgroundPage();
+  if (name !== undefined) return json(await source.read(decodeName(name)));
+  return json({ models: await source.names(), gateway: source.gateway } satisfies DocsIndex);
+}
+
+async function describeApi(source: DocsSource, asked: readonly string[]): Promise<unknown> {
+  const names = asked.length > 0 ? [...new Set(asked)] : await source.names();
+  const models: ModelDocs[] = [];
+  let characters = 0;
+  for (let at = 0; at < names.length && characters < MAX_EXAMPLE_CHARACTERS; at += READS_AT_ONCE) {
+    const some = names.slice(at, at + READS_AT_ONCE);
+    for (const model of await Promise.all(
+      some.map((name) => (asked.length > 0 ? source.read(name) : source.peek(name))),
+    )) {
+      if (model === undefined) continue;
+      models.push(model);
+      for (const { example } of model.signatures) characters += example?.body.length ?? 0;
+    }
+  }
+  return openApiDocument(models, { ...source, undescribed: names.length - models.length });
+}
+
+function decodeName(name: string): string {
+  try {
+    return decodeURIComponent(name);
+  } catch (cause) {
+    throw new TensorlaneError('invalid', `The model name ${quote(name)} is not percent-encoded UTF-8.`, {
+      cause,
+    });
+  }
+}
+
+function json(value: unknown): DocsReply {
+  const headers = { 'content-type': 'application/json', 'cache-control': 'no-store' };
+  return { status: 200, headers, body: JSON.stringify(value) };
+}
