@@ -20,6 +20,16 @@ const image = z.strictObject({
     .enum(['stretch', 'crop', 'pad'])
     .optional()
     .describe('How a picture of other proportions is fitted. Default: stretch.'),
+  crop_fraction: z
+    .number()
+    .positive()
+    .max(1)
+    .optional()
+    .describe("How much of the short side a crop keeps. ImageNet's 224 of 256 is 0.875. Default: 1."),
+  interpolation: z
+    .enum(['nearest', 'bilinear', 'bicubic', 'lanczos'])
+    .optional()
+    .describe('Default: bilinear.'),
   layout: z
     .enum(['hwc', 'chw'])
     .optional()
@@ -102,17 +112,3 @@ export type TextStep = z.infer<typeof text>;
 export type ClassesStep = z.infer<typeof classes>;
 export type EmbeddingStep = z.infer<typeof embedding>;
 export type MaskStep = z.infer<typeof mask>;
-
-export const DEFAULT_TOKENIZER = 'tokenizer.json';
-
-/** The file of further settings that Hugging Face keeps beside a tokenizer. */
-export function tokenizerConfigOf(tokenizer: string): string {
-  return tokenizer.replace(/[^/]*$/, 'tokenizer_config.json');
-}
-
-/** The files that these settings may read, from a version's folder or from beside `model.yaml`. */
-export function processingFiles({ text, classes, mask }: ProcessingConfig): string[] {
-  const tokenizer = text?.tokenizer ?? DEFAULT_TOKENIZER;
-  const files = text === undefined ? [] : [tokenizer, tokenizerConfigOf(tokenizer)];
-  return [...files, classes?.names, mask?.names].filter((name) => typeof name === 'string');
-}

@@ -1,0 +1,159 @@
+import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { chooseSignature } from '../scheduling/choose-signature.ts';
+import type { InferenceCall, Servable } from '../scheduling/servable.ts';
+import { sampleInputs } from '../tensor/sample.ts';
+import type { Signature } from '../tensor/signature.ts';
+import type { NamedTensors, NumericTensor, Tensor } from '../tensor/tensor.ts';
+import { readClassNames } from './class-names.ts';
+import { classesOutput } from './classes-output.ts';
+import { embeddingOutput } from './embedding-output.ts';
+import { imageInput } from './image-input.ts';
+import { maskOutput } from './mask-output.ts';
+import { piecesOf, runPieces } from './pieces.ts';
+import type { ProcessingConfig } from './settings.ts';
+import { type InputStep, misfit, type OutputStep, type Piece, type ReadModelFile } from './step.ts';
+import { findTokenInput, textInput } from './text-input.ts';
+
+const MAX_PIECE_ROWS = 64;
+
+/** A signature that `withProcessing` made. */
+export interface ProcessedSignature extends Signature {
+  /** The output steps that it ends in. */
+  readonly gives?: readonly ('classes' | 'embedding' | 'mask')[];
+  readonly maskNames?: readonly string[];
+}
+
+/**
+ * Puts the steps that the model's settings ask for round its default signature, and lists the model's own
+ * as `raw`. Rejects, saying which setting to change, if they do not fit the model.
+ */
+export async function withProcessing(servable: Servable, read: ReadModelFile): Promise<Servable> {
+  const config: Servable['config'] & ProcessingConfig = servable.config;
+  const gives = (['classes', 'embedding', 'mask'] as const).filter((key) => config[key] !== undefined);
+  if (gives.length === 0 && config.image === undefined && config.text === undefined) return servable;
+
+  const own = chooseSignature(servable);
+  const maskNames = await readClassNames(read, 'mask.names', config.mask?.names);
+  const before = await inputStepOf(own, config, read);
+  const after = await outputStepsOf(own, config, read, maskNames);
+
+  const raw: Signature = { ...own, name: servable.signatures.has('raw') ? `raw_${own.name}` : 'raw' };
+  const unfilled = own.inputs.filter(({ name }) => !before?.fills.includes(name));
+  const signature: ProcessedSignature = {
+    ...own,
+    inputs: [...(before?.inputs ?? []), ...unfilled],
+    outputs: after.length > 0 ? after.flatMap(({ outputs }) => outputs) : own.outputs,
+    raw: before && raw,
+    takes: before?.takes,
+    gives,
+    maskNames,
+  };
+
+  /** Runs the model on inputs that are ready for it, and then the steps whose outputs are wanted. */
+  async function run(call: InferenceCall, piece: Omit<Piece, 'rows'>): Promise<NamedTensors> {
+    const ready = { ...call, signature: own, inputs: piece.inputs };
+    if (after.length === 0) return servable.infer(ready);
+    const names = outputNamesOf(call, signature, raw);
+    const steps = after.filter(({ outputs }) => outputs.some(({ name }) => names.includes(name)));
+    const computed = await servable.infer({
+      ...ready,
+      outputs: [...new Set(steps.map(({ reads }) => reads))],
+    });
+    const finished = await Promise.all(
+      steps.map((step) => step.finish(computed.get(step.reads) as NumericTensor, piece)),
+    );
+    return new Map(finished.flatMap((outputs) => [...outputs]).filter(([name]) => names.includes(name)));
+  }
+
+  const fixedRows = own.inputs.some(({ name, shape }) => before?.fills.includes(name) && shape?.[0] === 1);
+  const limits = {
+    maxRows: servable.batched.has(own.name) && !fixedRows ? MAX_PIECE_ROWS : 1,
+    mayDiffer: after.length > 0,
+  };
+
+  async function prepareAndRun(call: InferenceCall, step: InputStep): Promise<NamedTensors> {
+    let reachedModel = false;
+    try {
+      return await runPieces(piecesOf(call.inputs, step, limits), (piece) => {
+        reachedModel = true;
+        return run(call, piece);
+      });
+    } catch (error) {
+      if (!reachedModel && call.priority !== 'background') servable.countRefusal(error);
+      throw error;
+    }
+  }
+
+  function infer(call: InferenceCall): Promise<NamedTensors> {
+    if (call.signature.name === raw.name) return servable.infer({ ...call, signature: own });
+    if (call.signature.name !== own.name) return servable.infer(call);
+    if (before === undefined) return run(call, call);
+    const sentTensors = before.fills.some((name) => (call.inputs.get(name)?.dtype ?? 'string') !== 'string');
+    return sentTensors ? servable.infer({ ...call, signature: own }) : prepareAndRun(call, before);
+  }
+
+  await tryOnce(signature, before, infer);
+  return {
+    ...servable,
+    config: { ...config, signature: own.name, outputs: after.length > 0 ? undefined : config.outputs },
+    signatures: new Map([...servable.signatures, [own.name, signature], [raw.name, raw]]),
+    batched: new Set([...servable.batched, ...(servable.batched.has(own.name) ? [raw.name] : [])]),
+    infer,
+  };
+}
+
+async function inputStepOf(
+  own: Signature,
+  { image, text }: ProcessingConfig,
+  read: ReadModelFile,
+): Promise<InputStep | undefined> {
+  if (image !== undefined && text !== undefined) throw misfit('image and text are both set. Keep one.');
+  if (image !== undefined) return imageInput(own, image ?? {});
+  return text === undefined ? undefined : textInput(own, text ?? {}, read);
+}
+
+async function outputStepsOf(
+  own: Signature,
+  { text, classes, embedding, mask }: ProcessingConfig,
+  read: ReadModelFile,
+  maskNames: readonly string[] | undefined,
+): Promise<OutputStep[]> {
+  const steps: OutputStep[] = [];
+  if (classes !== undefined) steps.push(await classesOutput(own, classes ?? {}, read));
+  if (embedding !== undefined)
+    steps.push(embeddingOutput(own, embedding ?? {}, findTokenInput(own, 'mask', text)?.name));
+  if (mask !== undefined) steps.push(maskOutput(own, mask ?? {}, maskNames));
+  return steps;
+}
+
+function outputNamesOf({ outputs }: InferenceCall, signature: Signature, raw: Signature): readonly string[] {
+  const known = signature.outputs.map(({ name }) => name);
+  const unknown = outputs?.find((name) => !known.includes(name));
+  if (unknown === undefined) return outputs?.length ? outputs : known;
+  throw new TensorlaneError(
+    'invalid',
+    `There is no output ${quote(unknown)}. The outputs are ${quoteAll(known)}; ` +
+      `the model's own are in signature ${quote(raw.name)}.`,
+  );
+}
+
+/** Many shapes show only in a run, and settings that do not fit should fail the load, not every call. */
+async function tryOnce(
+  signature: Signature,
+  before: InputStep | undefined,
+  infer: Servable['infer'],
+): Promise<void> {
+  if (signature.statefulOp !== undefined) return;
+  const inputs = new Map<string, Tensor>(sampleInputs(signature, 1));
+  for (const { name } of before?.inputs ?? []) {
+    inputs.set(name, { dtype: 'string', shape: [1], data: [before?.sample as Uint8Array] });
+  }
+  try {
+    await infer({ signature, inputs, priority: 'background' });
+  } catch (cause) {
+    if (kindOf(cause) === 'precondition') throw cause;
+    // Where some inputs were guessed, the guess may be what the model refused.
+    if (before?.inputs.length !== signature.inputs.length) return;
+    throw misfit(`the model refused a sample ${before.takes}: ${messageOf(cause)}`, { cause });
+  }
+}
