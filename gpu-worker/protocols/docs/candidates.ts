@@ -1,0 +1,100 @@
+import { samplePng } from '../../processing/png.ts';
+import { type SampleOptions, sampleInputs } from '../../tensor/sample.ts';
+import { isSharedInput, type Signature } from '../../tensor/signature.ts';
+import {
+  elementCount,
+  mapTensors,
+  type NamedTensors,
+  type Shape,
+  type Tensor,
+  zeros,
+} from '../../tensor/tensor.ts';
+
+/** An example is written out in full, at two bytes or more an element. */
+export const MAX_EXAMPLE_ELEMENTS: number = 2 ** 21;
+/** Larger tensors are all zeros, which are short to write. */
+const MAX_VARIED_ELEMENTS = 64;
+
+const USUAL_SIZES = [1, 16, 32, 224];
+const USUAL_SHAPES: readonly Shape[] = [[1, 1], [1, -1], [], [1, 224, 224, 3], [1, 3, 224, 224]];
+const SENTENCES = ['How long does delivery take?', 'Most orders arrive within three days.'];
+
+export interface Candidate {
+  readonly inputs: NamedTensors;
+  readonly takes?: 'image' | 'text';
+}
+
+interface Guess extends SampleOptions {
+  readonly rows?: number;
+  /** For inputs whose declared shape says nothing. */
+  readonly shape?: Shape;
+  readonly pictures?: boolean;
+}
+
+/**
+ * Inputs that a signature might accept, likeliest first. `refusals` grows as they are tried: where a graph
+ * wants a size that its signature does not declare, the refusal usually names it.
+ */
+export async function* candidatesFor(
+  signature: Signature,
+  refusals: readonly string[],
+): AsyncGenerator<Candidate> {
+  const picture = await samplePng(signature.takes === 'image' ? 32 : 8);
+  const seen = new Set<string>();
+  for (const guess of guesses(signature, refusals)) {
+    const shaped = withShapes(signature, guess);
+    const shapes = shaped.inputs.map(({ shape = [] }) => shape);
+    const key = JSON.stringify([shapes, guess.pictures, guess.strings, guess.greatestInteger]);
+    if (seen.has(key) || shapes.reduce((sum, shape) => sum + elementCount(shape), 0) > MAX_EXAMPLE_ELEMENTS)
+      continue;
+    seen.add(key);
+
+    const takes = signature.takes ?? takenAs(signature, guess);
+    const elements =
+      takes === 'image' ? [picture] : signature.takes && SENTENCES.map((text) => Buffer.from(text));
+    let strings = 0;
+    const fill = (tensor: Tensor): Tensor => {
+      const { dtype, shape, data } = tensor;
+      if (dtype !== 'string') return data.length > MAX_VARIED_ELEMENTS ? zeros(dtype, shape) : tensor;
+      const element = elements?.[strings++ % elements.length];
+      return element ? { dtype, shape, data: new Array(data.length).fill(element) } : tensor;
+    };
+    yield { inputs: mapTensors(sampleInputs(shaped, 1, guess), fill), takes };
+  }
+}
+
+function* guesses({ inputs, parsesExamples }: Signature, refusals: readonly string[]): Generator<Guess> {
+  const hasStrings = inputs.some(({ dtype }) => dtype === 'string');
+  yield {};
+  if (hasStrings) yield { strings: 'digits' };
+  if (hasStrings && !parsesExamples) yield { pictures: true };
+  yield { greatestInteger: 0 };
+  for (const shape of USUAL_SHAPES.slice(0, 3)) yield { shape };
+  const named = refusals.join(' ').match(/(?<![\w.:/])[1-9]\d{0,5}(?![\w/])/g) ?? [];
+  for (const size of [...new Set(named)].slice(0, 6).map(Number)) {
+    yield { freeSize: size, shape: [1, size] };
+    yield { rows: size };
+  }
+  for (const freeSize of USUAL_SIZES) yield { freeSize };
+  for (const shape of USUAL_SHAPES.slice(3)) yield { shape };
+  yield { rows: 2, freeSize: 2 };
+}
+
+/** The signature with every size settled. */
+function withShapes(
+  signature: Signature,
+  { rows = 1, freeSize = 4, shape: guessed = [-1] }: Guess,
+): Signature {
+  const inputs = signature.inputs.map((spec) => {
+    const known = spec.shape?.length || isSharedInput(signature, spec) ? (spec.shape as Shape) : guessed;
+    return { ...spec, shape: known.map((size, axis) => (size >= 0 ? size : axis === 0 ? rows : freeSize)) };
+  });
+  return { ...signature, inputs };
+}
+
+/** What a model that itself takes one string a row turns out to read. */
+function takenAs({ inputs: [only, another], parsesExamples }: Signature, guess: Guess): Candidate['takes'] {
+  if (only?.dtype !== 'string' || another || parsesExamples || (only.shape?.length ?? 1) !== 1)
+    return undefined;
+  return guess.pictures ? 'image' : guess.strings === undefined ? 'text' : undefined;
+}

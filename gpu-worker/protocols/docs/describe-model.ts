@@ -1,0 +1,83 @@
+import type { ModelDocs, SignatureDocs, TensorDocs } from '../../../contracts/model-docs.ts';
+import type { ProcessedSignature } from '../../processing/with-processing.ts';
+import { defaultSignature } from '../../scheduling/choose-signature.ts';
+import type { Servable } from '../../scheduling/servable.ts';
+import { isSharedInput, type TensorSpec } from '../../tensor/signature.ts';
+import type { Tensor } from '../../tensor/tensor.ts';
+import { findExample } from './find-example.ts';
+
+const described = new WeakMap<Servable, Promise<ModelDocs>>();
+
+/** Says how to call a version. The first call runs it a few times, behind live traffic, to find examples. */
+export function describeModel(servable: Servable): Promise<ModelDocs> {
+  let docs = described.get(servable);
+  if (docs === undefined) {
+    docs = describe(servable);
+    described.set(servable, docs);
+    docs.catch(() => described.delete(servable));
+  }
+  return docs;
+}
+
+async function describe(servable: Servable): Promise<ModelDocs> {
+  const { name, version, model } = servable;
+  const usual = defaultSignature(servable)?.name;
+  const signatures: SignatureDocs[] = [];
+  for (const signature of servable.signatures.values()) {
+    // TensorFlow lists its own set-up steps as signatures.
+    if (signature.name.startsWith('__saved_model_')) continue;
+    signatures.push(await describeSignature(servable, signature, signature.name === usual));
+  }
+  const rank = (signature: SignatureDocs): number => Number(signature.name !== usual);
+  signatures.sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name, 'en'));
+  return {
+    schemaVersion: 1,
+    name,
+    version,
+    format: model.format,
+    tags: model.tags,
+    defaultSignature: usual,
+    signatures,
+  };
+}
+
+async function describeSignature(
+  servable: Servable,
+  signature: ProcessedSignature,
+  isDefault: boolean,
+): Promise<SignatureDocs> {
+  const { name, gives, maskNames, parsesExamples, features = [], methodName = '' } = signature;
+  const { example, problem, takes, inputs, outputs } = await findExample(servable, signature, isDefault);
+  const { defaults = {} } = servable.config;
+  const takesExamples = parsesExamples && signature.inputs.length === 1;
+  return {
+    name,
+    inputs: signature.inputs.map((spec) => ({
+      ...describeTensor(spec, inputs?.get(spec.name)),
+      optional: spec.defaultValue !== undefined || Object.hasOwn(defaults, spec.name) || undefined,
+      shared: isSharedInput(signature, spec) || undefined,
+    })),
+    outputs: signature.outputs
+      .filter((spec) => outputs?.has(spec.name) ?? true)
+      .map((spec) => describeTensor(spec, outputs?.get(spec.name))),
+    takes,
+    gives,
+    maskNames,
+    features: takesExamples ? features : undefined,
+    alsoAnswers: takesExamples ? verbOf(methodName) : undefined,
+    stateful: signature.statefulOp !== undefined || undefined,
+    example,
+    problem,
+  };
+}
+
+function describeTensor({ name, dtype, shape }: TensorSpec, seen: Tensor | undefined): TensorDocs {
+  const fits =
+    shape?.length === seen?.shape.length &&
+    shape?.every((size, axis) => size < 0 || size === seen?.shape[axis]);
+  return { name, dtype, shape, misdeclared: (shape && seen && !fits) || undefined };
+}
+
+function verbOf(methodName: string): SignatureDocs['alsoAnswers'] {
+  return (['classify', 'regress'] as const).find((verb) => methodName.endsWith(`/${verb}`));
+}
