@@ -1,7 +1,9 @@
 /** A batch job's record, as stored beside its results and as `/v1/jobs` gives it. */
 
 /** A job has ended once its state is not `running`. Results are whole only under `succeeded`. */
-export type JobState = 'running' | 'succeeded' | 'failed';
+export const JOB_STATES = ['running', 'succeeded', 'failed'] as const;
+
+export type JobState = (typeof JOB_STATES)[number];
 
 /** Where a running job is. `waiting` is for its model. */
 export type JobStage = 'queued' | 'waiting' | 'splitting' | 'scoring' | 'joining';
@@ -48,12 +50,16 @@ export interface JobRecord {
   readonly modelVersion?: number;
   readonly state: JobState;
   readonly stage?: JobStage;
-  /** Why it failed, what it waits for, or what it last had to try again for. */
+  /** Why it failed, or what it waits for. */
   readonly reason?: string;
+  /** The last fault that a step of a running job had to be tried again for. */
+  readonly lastError?: string;
   /** It is `failed` because someone asked. */
   readonly cancelled?: true;
   /** 1, and one more for each retry. */
   readonly attempt: number;
+  /** The job whose place under this name it took. */
+  readonly replaces?: string;
   readonly input: JobInput;
   readonly options?: JobOptions;
   /** For a job that was split. It may lag by a few seconds. */
@@ -66,6 +72,8 @@ export interface JobRecord {
   readonly results?: string;
   /** The key of the errors file, if a single file had failed records. */
   readonly errors?: string;
+  /** What had to be assumed about the data, such as its encoding. */
+  readonly notes?: readonly string[];
   /** ISO 8601, like the other times. */
   readonly createdAt: string;
   /** When its model was ready. */
