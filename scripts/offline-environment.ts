@@ -6,5 +6,6 @@ export const offlineEnvironment: Readonly<Record<string, string>> = {
   AWS_DEFAULT_REGION: 'us-east-1',
   AWS_EC2_METADATA_DISABLED: 'true',
   CDK_NOTICES: 'false',
+  ORT_DISABLE_TELEMETRY: '1',
   CDK_DISABLE_CLI_TELEMETRY: 'true',
 };

@@ -1,0 +1,119 @@
+import { DATA_TYPE_NUMBERS } from '../../../tensor/proto/data-types.ts';
+import type { Signature } from '../../../tensor/signature.ts';
+import { exampleFeatures } from './example-features.ts';
+import { dataInputs, type Graph, type GraphFunction, producerOf, type Scope } from './graph.ts';
+import type { NodeDef } from './messages.ts';
+
+export type Traits = Pick<Signature, 'statefulOp' | 'rowMixingOp' | 'parsesExamples' | 'features'>;
+
+/** TensorFlow's own "stateful" mark is no use here: it is also on every read of a weight. */
+const CHANGES_STATE = new RegExp(
+  '^(' +
+    [
+      '(Resource)?(StridedSlice)?Assign.*',
+      '(Resource)?Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)',
+      '(Resource)?(Sparse)?Apply.*',
+      '(Resource)?CountUpTo',
+      'LookupTable(Insert|Remove|Import).*',
+      'InitializeTable.*',
+      'Queue(En|De)queue.*',
+      '(Ordered)?(Map)?(Stage|Unstage).*',
+      'IteratorGetNext.*',
+      'Rng.*Skip',
+      'Stateful(Uniform|StandardNormal|TruncatedNormal|RandomBinomial).*',
+      'DestroyResourceOp',
+      'WriteFile',
+      '(Save|Restore)(V2)?',
+    ].join('|') +
+    ')$',
+);
+
+/** Each takes its axes as its last input. */
+const ALONG_AXES: ReadonlySet<string> = new Set(
+  'Mean Sum Max Min Prod All Any ArgMax ArgMin EuclideanNorm Cumsum Cumprod ReverseV2 Roll'.split(' '),
+);
+
+const READS_SHAPE_ONLY: ReadonlySet<string> = new Set(['Shape', 'ShapeN', 'Size', 'Rank']);
+const PLAIN_CALLS: ReadonlySet<string> = new Set(['PartitionedCall', 'StatefulPartitionedCall']);
+
+interface Placed {
+  readonly node: NodeDef;
+  readonly scope: Scope;
+}
+
+/** What the graph between these tensors shows about calling it. */
+export function traitsOf(graph: Graph, feeds: readonly string[], fetches: readonly string[]): Traits {
+  const onTheWay = [...nodesCarryingInput(graph, graph.main, feeds, fetches, new Set())];
+  const parsers = onTheWay.filter(({ node }) => /^Parse(Single)?Example/.test(node.op));
+  return {
+    statefulOp: findStatefulOp(graph, graph.main.upstream(fetches, feeds, 'all'), new Set()),
+    rowMixingOp: onTheWay.find(worksAcrossRows)?.node.op,
+    parsesExamples: parsers.length > 0,
+    features: parsers.flatMap(({ node, scope }) => exampleFeatures(node, scope)),
+  };
+}
+
+function findStatefulOp(
+  graph: Graph,
+  nodes: Iterable<NodeDef>,
+  seen: Set<GraphFunction>,
+): string | undefined {
+  for (const node of nodes) {
+    if (CHANGES_STATE.test(node.op)) return node.op;
+    for (const callee of graph.callees(node)) {
+      if (seen.has(callee)) continue;
+      const found = findStatefulOp(graph, callee.scope.nodes.values(), seen.add(callee));
+      if (found !== undefined) return found;
+    }
+  }
+  return undefined;
+}
+
+/**
+ * The nodes through which the inputs' values reach the outputs, inside called functions too. Loops and
+ * branches are left to the probe: there, the first axis is seldom the batch.
+ */
+function* nodesCarryingInput(
+  graph: Graph,
+  scope: Scope,
+  feeds: readonly string[],
+  fetches: readonly string[],
+  seen: Set<GraphFunction>,
+): Generator<Placed> {
+  const consumers = new Map<string, NodeDef[]>();
+  for (const node of scope.upstream(fetches, feeds, 'data')) {
+    for (const producer of dataInputs(node).map(producerOf)) {
+      if (!consumers.get(producer)?.push(node)) consumers.set(producer, [node]);
+    }
+  }
+  // A set's iterator also visits what is added meanwhile.
+  const carriers = new Set(feeds.map(producerOf));
+  const nodes = new Set<NodeDef>();
+  for (const name of carriers) {
+    for (const node of consumers.get(name) ?? []) {
+      if (READS_SHAPE_ONLY.has(node.op)) continue;
+      carriers.add(node.name);
+      nodes.add(node);
+    }
+  }
+
+  for (const node of nodes) {
+    yield { node, scope };
+    const [callee] = PLAIN_CALLS.has(node.op) || graph.functions.has(node.op) ? graph.callees(node) : [];
+    if (callee === undefined || seen.has(callee)) continue;
+    const fed = callee.parameters.filter((_, index) => carriers.has(producerOf(node.input[index] ?? '')));
+    yield* nodesCarryingInput(graph, callee.scope, fed, callee.results, seen.add(callee));
+  }
+}
+
+function worksAcrossRows({ node, scope }: Placed): boolean {
+  if (!ALONG_AXES.has(node.op)) return false;
+  // A product of integers is arithmetic on a sparse tensor's shape.
+  const type = node.attr.T?.type;
+  if (node.op === 'Prod' && (type === DATA_TYPE_NUMBERS.int64 || type === DATA_TYPE_NUMBERS.int32))
+    return false;
+  // Where the rank is unknown, "all axes" is written as a range.
+  const axes = dataInputs(node).at(-1);
+  if (scope.producer(axes)?.op === 'Range') return true;
+  return Array.from((scope.constant(axes)?.data ?? []) as Iterable<unknown>, Number).includes(0);
+}

@@ -1,0 +1,140 @@
+import { join } from 'node:path';
+import { quote, quoteAll } from '../../../contracts/errors.ts';
+import { dtypeOfNumber } from '../../tensor/proto/data-types.ts';
+import type { Signature, TensorSpec } from '../../tensor/signature.ts';
+import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
+import type { LoadedModel, LoadOptions } from '../backend.ts';
+import type { CApi } from './c-api.ts';
+import { provideOps } from './custom-ops.ts';
+import type { Endpoint, GraphPlan, SignaturePlan } from './graph/plan.ts';
+import { Session, type SessionOpener } from './session.ts';
+import { planThreads, sessionConfig } from './session-config.ts';
+
+export interface GraphSource {
+  readonly format: 'savedmodel' | 'graphdef';
+  readonly path: string;
+  readonly plan: GraphPlan;
+  /** The size of the graph and its weights. */
+  readonly bytes: number;
+  readonly open: SessionOpener;
+}
+
+export interface TensorFlowModel extends LoadedModel {
+  /** Each `SignatureDef` as the file holds it, those for TensorFlow's own use included. */
+  readonly signatureDefs: ReadonlyMap<string, Uint8Array>;
+}
+
+/** What a SavedModel and a frozen graph have in common, once their files are read. */
+export async function loadGraph(
+  api: CApi,
+  source: GraphSource,
+  options: LoadOptions,
+): Promise<TensorFlowModel> {
+  const { plan } = source;
+  await provideOps(api, plan.ops, options);
+  const threadPlan = planThreads(source.bytes, options.threads);
+  const session = await Session.open(api, sessionConfig(threadPlan), source.open);
+  try {
+    await fillTables(session, source);
+    const signatures = await Promise.all(
+      plan.signatures.map((signature) => resolveSignature(session, signature, options)),
+    );
+    for (const assumption of plan.assumptions) options.log.info(`${source.path}: ${assumption}`);
+    return {
+      format: source.format,
+      device: (await session.gpuCount()) > 0 ? 'GPU' : 'CPU',
+      tags: plan.tags,
+      signatures: new Map(signatures.map((signature) => [signature.name, signature])),
+      signatureDefs: plan.signatureDefs,
+      concurrency: threadPlan.concurrency,
+      run: (signature, inputs, outputs) => runSignature(session, signature, inputs, outputs),
+      close: () => session.close(),
+    };
+  } catch (error) {
+    await session.close();
+    throw error;
+  }
+}
+
+async function fillTables(
+  session: Session,
+  { path, plan: { assets, initializers } }: GraphSource,
+): Promise<void> {
+  if (initializers.length === 0) return;
+  await session.run({
+    feeds: assets.map(({ tensor }) => tensor),
+    values: assets.map(({ filename }) => ({
+      dtype: 'string',
+      shape: [],
+      data: [Buffer.from(join(path, 'assets', filename))],
+    })),
+    fetches: [],
+    targets: initializers,
+    changesState: true,
+  });
+}
+
+/** Types come from the graph, since some signatures state none. */
+async function resolveSignature(
+  session: Session,
+  plan: SignaturePlan,
+  { log }: LoadOptions,
+): Promise<Signature> {
+  const resolve = async (endpoints: readonly Endpoint[]): Promise<[TensorSpec[], string[]]> => {
+    const specs: TensorSpec[] = [];
+    const unusable: string[] = [];
+    for (const { name, tensor, shape, defaultValue } of endpoints) {
+      const actual = tensor === undefined ? undefined : await session.describe(tensor);
+      const dtype = actual && dtypeOfNumber(actual.type);
+      if (dtype === undefined) unusable.push(name);
+      else
+        specs.push({
+          name,
+          dtype,
+          shape: shape === 'any' ? undefined : (shape ?? actual?.shape),
+          graphName: tensor,
+          defaultValue,
+        });
+    }
+    return [specs, unusable];
+  };
+  const [inputs, badInputs] = await resolve(plan.inputs);
+  const [outputs, badOutputs] = await resolve(plan.outputs);
+  const signature = {
+    ...plan,
+    inputs,
+    outputs,
+    parsesExamples: plan.parsesExamples && inputs.some(({ dtype }) => dtype === 'string'),
+  };
+
+  const problem = 'cannot be sent: only dense tensors of real numbers, bools and strings can';
+  if (badInputs.length > 0) return { ...signature, unsupported: `input ${quoteAll(badInputs)} ${problem}.` };
+  if (outputs.length === 0)
+    return { ...signature, unsupported: `output ${quoteAll(badOutputs)} ${problem}.` };
+  if (badOutputs.length > 0)
+    log.warn(`Signature ${quote(plan.name)}: output ${quoteAll(badOutputs)} ${problem}`);
+  return signature;
+}
+
+async function runSignature(
+  session: Session,
+  signature: Signature,
+  inputs: NamedTensors,
+  outputs: readonly string[],
+): Promise<NamedTensors> {
+  const feeds = signature.inputs.map((spec) => spec.graphName as string);
+  const values = signature.inputs.map((spec) => inputs.get(spec.name) as Tensor);
+  const wanted = outputs.map(
+    (name) => signature.outputs.find((spec) => spec.name === name)?.graphName as string,
+  );
+  // TensorFlow refuses to fetch what it is fed.
+  const fetches = wanted.filter((tensor) => !feeds.includes(tensor));
+  const changesState = signature.statefulOp !== undefined;
+  const fetched = fetches.length === 0 ? [] : await session.run({ feeds, values, fetches, changesState });
+  return new Map(
+    wanted.map((tensor, index) => [
+      outputs[index] as string,
+      (fetched[fetches.indexOf(tensor)] ?? values[feeds.indexOf(tensor)]) as Tensor,
+    ]),
+  );
+}

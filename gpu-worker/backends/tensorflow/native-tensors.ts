@@ -1,0 +1,72 @@
+import { TensorlaneError } from '../../../contracts/errors.ts';
+import { elementBytes } from '../../tensor/dtype.ts';
+import { DATA_TYPE_NUMBERS, dtypeOfNumber } from '../../tensor/proto/data-types.ts';
+import { elementCount, formatShape, fromBytes, type Tensor } from '../../tensor/tensor.ts';
+import type { CApi, Pointer } from './c-api.ts';
+
+/** The size of a `TF_TString`, which holds a short string itself and points to a longer one. */
+const STRING_BYTES = 24;
+
+/** Copies a tensor into TensorFlow's memory, which is aligned as its kernels need. */
+export function toNative(api: CApi, tensor: Tensor): Pointer {
+  const { dtype, shape, data } = tensor;
+  const bytes = dtype === 'string' ? data.length * STRING_BYTES : data.byteLength;
+  const dims = BigInt64Array.from(shape, BigInt);
+  const native = api.allocateTensor(DATA_TYPE_NUMBERS[dtype], dims, shape.length, bytes);
+  if (native === null)
+    throw new TensorlaneError('busy', `No memory for a ${dtype} ${formatShape(shape)} tensor.`);
+  if (dtype !== 'string') {
+    if (bytes > 0) api.copyMemory(api.tensorData(native), data, bytes);
+    return native;
+  }
+  eachString(api, native, data.length, (string, index) => {
+    const element = data[index] as Uint8Array;
+    api.initString(string);
+    if (element.length > 0) api.setString(string, element, element.length);
+  });
+  return native;
+}
+
+/**
+ * Frees what `toNative` made. TensorFlow does not free the strings of a tensor that we allocated. A graph that
+ * changes state may have kept the tensor, as a variable's value, and then its strings must stay.
+ */
+export function freeNative(api: CApi, native: Pointer, tensor: Tensor, mayBeKept: boolean): void {
+  if (tensor.dtype === 'string' && (!mayBeKept || api.tensorIfUnshared(native) !== null)) {
+    eachString(api, native, tensor.data.length, (string) => api.freeString(string));
+  }
+  api.deleteTensor(native);
+}
+
+/** Copies a tensor out of TensorFlow's memory. */
+export function fromNative(api: CApi, native: Pointer): Tensor {
+  const dtype = dtypeOfNumber(api.tensorType(native));
+  if (dtype === undefined)
+    throw new TensorlaneError('unsupported', 'An output is no number, bool or string.');
+  const shape = Array.from({ length: api.tensorRank(native) }, (_, axis) => api.tensorSize(native, axis));
+  const count = elementCount(shape);
+  if (dtype !== 'string')
+    return fromBytes(dtype, shape, copyOut(api, api.tensorData(native), count * elementBytes(dtype)));
+
+  const data: Uint8Array[] = [];
+  eachString(api, native, count, (string) =>
+    data.push(copyOut(api, api.stringData(string), api.stringLength(string))),
+  );
+  return { dtype, shape, data };
+}
+
+function eachString(
+  api: CApi,
+  native: Pointer,
+  count: number,
+  visit: (string: Pointer, index: number) => void,
+): void {
+  const first = api.tensorData(native);
+  for (let index = 0; index < count; index++) visit(first + BigInt(index * STRING_BYTES), index);
+}
+
+function copyOut(api: CApi, source: Pointer, length: number): Buffer {
+  const bytes = Buffer.allocUnsafe(length);
+  if (length > 0) api.copyMemory(bytes, source, length);
+  return bytes;
+}
