@@ -1,9 +1,3 @@
-/**
- * Rewritten, with new content each time, after anything under `models/` or `state/rollouts/` has changed.
- * Workers watch this one object in place of listing every model.
- */
-export const MODELS_CHANGED_KEY = 'state/models-changed';
-
 /** Models that a deployment serves from outside its own `models/` prefix. */
 export interface ModelSources {
   /** `s3://` URLs of whole repositories. Of two models with one name, the earlier source wins. */

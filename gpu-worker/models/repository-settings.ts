@@ -1,3 +1,7 @@
+import { MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { quote } from '../../contracts/errors.ts';
+import { readModelSources } from '../../contracts/model-sources.ts';
+import type { WorkerWiring } from '../../contracts/wiring.ts';
 import type { ModelConfig } from './config/model-config.ts';
 
 /** A model named outright, as by `--model_name` or an entry of `models.config`. */
@@ -23,4 +27,36 @@ export interface RepositorySettings {
   /** What loaded models may take together before the least recently used is evicted. */
   readonly memoryBudgetBytes?: number;
   readonly diskCacheBytes?: number;
+}
+
+type Environment = Readonly<Record<string, string | undefined>>;
+
+/** The repository in a deployment's own bucket. */
+export function deploymentRoot(bucket: string): string {
+  return `s3://${bucket}/${MODELS_PREFIX.slice(0, -1)}`;
+}
+
+/** What a worker of a deployment serves. */
+export function fleetRepositorySettings(wiring: WorkerWiring, env: Environment): RepositorySettings {
+  const { repositories, models } = readModelSources(env);
+  return {
+    roots: [deploymentRoot(wiring.bucket), ...repositories],
+    models: Object.entries(models).map(([name, location]) => ({ name, location })),
+  };
+}
+
+/** The budgets that the environment sets, for settings that give none. */
+export function budgetsFrom(
+  env: Environment,
+): Pick<RepositorySettings, 'memoryBudgetBytes' | 'diskCacheBytes'> {
+  const bytes = (name: string): number | undefined => {
+    const value = env[name];
+    if (!value) return undefined;
+    if (/^[1-9]\d{0,8}$/.test(value)) return Number(value) * 2 ** 20;
+    throw new Error(`${name} is ${quote(value)}, but must be a whole number of MiB, such as 8192.`);
+  };
+  return {
+    memoryBudgetBytes: bytes('TENSORLANE_MODEL_MEMORY_MB'),
+    diskCacheBytes: bytes('TENSORLANE_MODEL_CACHE_MB'),
+  };
 }

@@ -1,0 +1,195 @@
+import { z } from 'zod';
+import { batchSettingsSchema } from '../../batch/readers/settings.ts';
+import { processingShape } from '../../processing/settings.ts';
+import { ARRAY_TYPES, type DType } from '../../tensor/dtype.ts';
+import { type ModelConfig, mergeConfigs, type TrialConfig, type VersionPolicy } from './model-config.ts';
+
+const version = z.int().min(0);
+const count = z.int().min(1);
+const percent = z.number().min(0).max(100);
+const names = z.array(z.string().min(1)).min(1);
+
+const trialShape = {
+  version: version.describe('The first version to go on trial. A later one takes its place.'),
+  max_error_percent: percent
+    .optional()
+    .describe('Past this share of failures it is rolled back. Default: 5.'),
+  min_requests: count
+    .max(100_000)
+    .optional()
+    .describe('Calls on one worker before its failures are judged. Default: 20.'),
+};
+
+const rolloutShape = {
+  versions: z
+    .union([z.enum(['latest', 'all']), z.array(version).min(1), z.strictObject({ latest: count })], {
+      error: 'must be latest, all, a list such as [1, 3], or a count such as {latest: 2}',
+    })
+    .optional()
+    .describe('The versions to serve: latest, all, a list such as [1, 3], or {latest: 2}. Default: latest.'),
+  labels: z
+    .record(z.string().regex(/^[^/:]+$/), version)
+    .optional()
+    .describe('Names for versions, called as /labels/NAME. A labelled version is always served.'),
+  canary: z
+    .strictObject({
+      ...trialShape,
+      percent: percent.optional().describe('The share of unlabelled calls that it answers. Default: 10.'),
+    })
+    .optional()
+    .describe('Sends a share of the calls to a new version, until it is promoted or rolled back.'),
+  shadow: z
+    .strictObject({
+      ...trialShape,
+      percent: percent.optional().describe('The share of unlabelled calls that are copied. Default: 100.'),
+    })
+    .optional()
+    .describe('Copies calls to a new version and compares its answers, which no caller sees.'),
+  pinned: z
+    .boolean()
+    .optional()
+    .describe('Loads the model at the start and never evicts it. Default: false.'),
+  preload: z
+    .boolean()
+    .optional()
+    .describe(
+      'Loads the model before its first call, if there is room. Default: true among 50 models or fewer.',
+    ),
+  memory_mb: count
+    .optional()
+    .describe('MiB that one loaded version takes. Default: from the size of its files.'),
+};
+
+const batching = z.strictObject({
+  enabled: z.boolean().optional().describe('Default: true, wherever rows are independent.'),
+  max_batch_size: count.optional().describe('The most rows in one run. Larger calls are split.'),
+  max_delay_ms: z
+    .number()
+    .min(0)
+    .max(60_000)
+    .optional()
+    .describe('How long a call may wait for others while the model is idle. Default: 0.'),
+  max_queued_calls: count.optional().describe('Calls that may wait. Past that, they are refused at once.'),
+  concurrency: count.max(256).optional().describe('Runs at once. Default: what suits the runtime.'),
+});
+
+const tensors = z
+  .array(
+    z.strictObject({
+      name: z.string().min(1),
+      dtype: z.enum([...Object.keys(ARRAY_TYPES), 'string'] as DType[]),
+      shape: z.array(z.int().min(-1)).optional().describe('With -1 for any size.'),
+    }),
+  )
+  .min(1);
+
+const load = z.strictObject({
+  filename: z
+    .string()
+    .regex(/^(?!\/)(?!(.*\/)?\.\.(\/|$)).+$/, "must be a path inside the version's folder")
+    .optional()
+    .describe("The model's file in a version's folder, where it has none of the usual names."),
+  tags: names
+    .optional()
+    .describe("Chooses among a SavedModel's graphs. Default: [serve], or the only graph."),
+  threads: count
+    .max(1024)
+    .optional()
+    .describe('CPU threads for one run. Default: from the size of the model.'),
+  op_libraries: names.optional().describe("Shared libraries with custom ops, from the version's folder."),
+  inputs: tensors.optional().describe("A frozen graph's inputs."),
+  outputs: tensors.optional().describe("A frozen graph's outputs."),
+});
+
+/** The one definition of `model.yaml`. Its JSON Schema and the suggestions for typos both come from it. */
+export const modelYamlSchema = z
+  .strictObject({
+    ...rolloutShape,
+    signature: z.string().min(1).optional().describe('The signature for calls that name none.'),
+    outputs: names.optional().describe('The outputs for calls that name none. Default: all.'),
+    defaults: z
+      .record(z.string(), z.unknown())
+      .optional()
+      .describe("One instance's value for each input that a caller may leave out or give as null."),
+    extra_keys: z
+      .enum(['refuse', 'ignore'])
+      .optional()
+      .describe('What to do with keys of an instance that are no input. Default: refuse.'),
+    ragged_instances: z
+      .enum(['refuse', 'group'])
+      .optional()
+      .describe('What to do with instances of different shapes in one request. Default: refuse.'),
+    strict_json: z
+      .boolean()
+      .optional()
+      .describe('Writes NaN and the infinities as quoted strings, which JSON.parse accepts. Default: false.'),
+    batching: batching.optional().describe('How calls are joined into runs of the model.'),
+    load: load.optional().describe('How a version is loaded.'),
+    warm_up_iterations: z
+      .int()
+      .min(0)
+      .max(1000)
+      .optional()
+      .describe('How often assets.extra/tf_serving_warmup_requests is replayed. Default: 1.'),
+    ...processingShape,
+    batch: batchSettingsSchema.optional().describe('How the files of batch jobs are read.'),
+  })
+  .refine((file) => !(file.canary && file.shadow), {
+    path: ['shadow'],
+    error: 'cannot be set together with canary. Keep one of the two',
+  })
+  .refine((file) => !file.load?.inputs === !file.load?.outputs, {
+    path: ['load'],
+    error: 'must give both inputs and outputs, or neither',
+  })
+  .meta({ title: 'model.yaml', description: "A model's settings in Tensorlane. Every key is optional." });
+
+type ModelYaml = z.infer<typeof modelYamlSchema>;
+
+export function modelYamlJsonSchema(): z.core.JSONSchema.JSONSchema {
+  return z.toJSONSchema(modelYamlSchema, { target: 'draft-7', io: 'input' });
+}
+
+export function toModelConfig(file: ModelYaml): ModelConfig {
+  const { versions, canary, shadow, memory_mb, batching, load, ...serving } = file;
+  const { extra_keys, ragged_instances, strict_json, warm_up_iterations, ...sameNames } = serving;
+  return mergeConfigs({
+    ...sameNames,
+    versions: versions && toPolicy(versions),
+    trial: canary ? toTrial('canary', canary, 10) : shadow && toTrial('shadow', shadow, 100),
+    memoryBytes: memory_mb && memory_mb * 2 ** 20,
+    extraKeys: extra_keys,
+    raggedInstances: ragged_instances,
+    strictJson: strict_json,
+    warmUpIterations: warm_up_iterations,
+    batching: batching && {
+      enabled: batching.enabled,
+      maxBatchSize: batching.max_batch_size,
+      maxDelayMs: batching.max_delay_ms,
+      maxQueuedCalls: batching.max_queued_calls,
+      concurrency: batching.concurrency,
+    },
+    load: load && {
+      filename: load.filename,
+      tags: load.tags,
+      threads: load.threads,
+      opLibraries: load.op_libraries,
+      declared: load.inputs && load.outputs && { inputs: load.inputs, outputs: load.outputs },
+    },
+  });
+}
+
+function toPolicy(versions: NonNullable<ModelYaml['versions']>): VersionPolicy {
+  if (versions === 'all') return { kind: 'all' };
+  if (Array.isArray(versions)) return { kind: 'specific', versions };
+  return { kind: 'latest', count: versions === 'latest' ? 1 : versions.latest };
+}
+
+function toTrial(
+  mode: TrialConfig['mode'],
+  trial: NonNullable<ModelYaml['canary']>,
+  defaultPercent: number,
+): TrialConfig {
+  const { version, percent = defaultPercent, max_error_percent = 5, min_requests = 20 } = trial;
+  return { mode, version, percent, maxErrorPercent: max_error_percent, minRequests: min_requests };
+}

@@ -1,0 +1,116 @@
+import { isAbsolute, join, normalize, resolve } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import type { LoadedModel } from '../backends/backend.ts';
+import { loadModel } from '../backends/load-model.ts';
+import { withProcessing } from '../processing/with-processing.ts';
+import { createServable } from '../scheduling/create-servable.ts';
+import type { Servable } from '../scheduling/servable.ts';
+import type { Logger } from '../telemetry/log.ts';
+import type { Metrics } from '../telemetry/metrics.ts';
+import type { Catalog } from './catalog.ts';
+import { type ModelConfig, mergeConfigs, withoutRollout } from './config/model-config.ts';
+import { readYamlIn } from './config/read-config.ts';
+import type { FoundModel, FoundVersion } from './layout.ts';
+import type { DiskCache } from './stores/disk-cache.ts';
+import { storeOf } from './stores/open-store.ts';
+
+export interface LoadContext {
+  readonly log: Logger;
+  readonly metrics: Metrics;
+  readonly cache: DiskCache;
+  /** Where an ensemble finds its steps. */
+  readonly catalog?: Catalog;
+}
+
+export interface LoadOrder {
+  readonly model: FoundModel;
+  readonly version: FoundVersion;
+  readonly config: ModelConfig;
+  /** Told of each file beside the versions that the load asks for, whether or not it exists. */
+  readonly onRead?: (path: string) => void;
+  /** Runs the part that takes CPU and memory, once the files are on this machine. */
+  readonly inTurn?: (load: () => Promise<Servable>) => Promise<Servable>;
+}
+
+/** Takes one version from its store to the point where it has been warmed up and can take calls. */
+export async function loadVersion(order: LoadOrder, context: LoadContext): Promise<Servable> {
+  const { version, inTurn = (load) => load() } = order;
+  const config = mergeConfigs(order.config, await ownConfigOf(version));
+  const store = await storeOf(version.location);
+  const { directory, release } = await store.checkOut(version.location, version.files, context.cache);
+  try {
+    const servable = await inTurn(() => prepare({ ...order, config }, directory, context));
+    return { ...servable, close: () => servable.close().finally(release) };
+  } catch (error) {
+    release();
+    // Users know where they put the model, not where it was downloaded to.
+    const message = messageOf(error).replaceAll(directory, () => version.location);
+    throw new TensorlaneError(kindOf(error), message, { cause: error });
+  }
+}
+
+/** Settings that travel with one version, such as its class names. */
+async function ownConfigOf(version: FoundVersion): Promise<ModelConfig | undefined> {
+  const config = await readYamlIn(version);
+  if (config === undefined || isDeepStrictEqual(config, withoutRollout(config))) return config;
+  throw new TensorlaneError(
+    'invalid',
+    `The model.yaml in ${version.location} sets versions, labels, canary, shadow, pinned, preload or memory_mb. ` +
+      'Those concern the whole model: move them to a model.yaml beside the version folders.',
+  );
+}
+
+async function prepare(order: LoadOrder, directory: string, context: LoadContext): Promise<Servable> {
+  const { model: found, version, config } = order;
+  const { log, metrics } = context;
+  const model = await loadIntoRuntime(order, directory, context);
+  const servable = await createServable({
+    name: found.name,
+    version: version.version,
+    directory,
+    config,
+    model,
+    log,
+    metrics,
+  });
+
+  const readBeside = (path: string): Promise<Buffer | undefined> => {
+    order.onRead?.(normalize(path));
+    return readInside(found.location, path);
+  };
+  try {
+    return await withProcessing(servable, async (path) => {
+      const own = await readInside(directory, path);
+      // Where one file of a folder was named, only that file has been downloaded.
+      return (
+        own ?? (version.filename ? await readInside(version.location, path) : undefined) ?? readBeside(path)
+      );
+    });
+  } catch (error) {
+    await servable.close();
+    throw error;
+  }
+}
+
+function loadIntoRuntime(
+  { version, config }: LoadOrder,
+  directory: string,
+  { log }: LoadContext,
+): Promise<LoadedModel> {
+  const { opLibraries, filename, ...options } = config.load ?? {};
+  return loadModel(version.filename ? join(directory, version.filename) : directory, {
+    ...options,
+    log,
+    filename: version.filename ? undefined : filename,
+    opLibraries: opLibraries?.map((library) => resolve(directory, library)),
+  });
+}
+
+async function readInside(folder: string, path: string): Promise<Buffer | undefined> {
+  const inside = normalize(path);
+  if (isAbsolute(inside) || inside.split('/').includes('..')) {
+    throw new TensorlaneError('invalid', `${quote(path)} must be a path inside the model's folder.`);
+  }
+  return (await storeOf(folder)).read(`${folder}/${inside}`);
+}

@@ -1,0 +1,113 @@
+import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import type { Servable } from '../scheduling/servable.ts';
+import type { Logger } from '../telemetry/log.ts';
+import { type Metrics, NO_METRICS } from '../telemetry/metrics.ts';
+import type { ModelConfig } from './config/model-config.ts';
+import { readModelConfig, stepsOf, versionsOf } from './config/read-config.ts';
+import { findModels } from './find-models.ts';
+import { type FoundModel, type FoundVersion, UPLOADING_FILE } from './layout.ts';
+import { loadVersion } from './load-version.ts';
+import { describeEmpty } from './refusals.ts';
+import { openRepository } from './repository.ts';
+import { budgetsFrom } from './repository-settings.ts';
+import { planVersions } from './rollout/plan.ts';
+import { NO_DECISIONS } from './rollout/record.ts';
+import { DiskCache } from './stores/disk-cache.ts';
+import { normalizeLocation } from './stores/open-store.ts';
+
+export interface ModelChoice {
+  /** Chooses among the models of a repository. Any other location's model is called this. */
+  readonly name?: string;
+  readonly version?: number;
+  readonly label?: string;
+}
+
+export interface OpenModelOptions extends ModelChoice {
+  readonly log: Logger;
+  readonly metrics?: Metrics;
+}
+
+export interface ChosenVersion {
+  readonly model: FoundModel;
+  readonly version: FoundVersion;
+  readonly config: ModelConfig;
+}
+
+let cache: DiskCache | undefined;
+
+/**
+ * Loads one version from a folder, a file or an `s3://` URL, for the caller to `close`. With no version or
+ * label it is the one that a server would choose, but no older one stands in if that fails.
+ */
+export async function openModel(location: string, options: OpenModelOptions): Promise<Servable> {
+  return openChosen(await chooseVersion(location, options), options);
+}
+
+export async function openChosen(
+  chosen: ChosenVersion,
+  { log, metrics = NO_METRICS }: OpenModelOptions,
+): Promise<Servable> {
+  cache ??= new DiskCache(budgetsFrom(process.env).diskCacheBytes);
+  const steps = stepsOf(chosen.config);
+  if (steps === undefined) return loadVersion(chosen, { log, metrics, cache });
+
+  // An ensemble's steps are its neighbours in the repository.
+  const roots = [chosen.model.location.replace(/\/[^/]*$/, '')];
+  const catalog = await openRepository(
+    { roots, models: [], explicit: steps, pollSeconds: 0 },
+    { log, metrics },
+  );
+  try {
+    const servable = await loadVersion(chosen, { log, metrics, cache, catalog });
+    return { ...servable, close: () => servable.close().finally(() => catalog.stop()) };
+  } catch (error) {
+    await catalog.stop();
+    throw error;
+  }
+}
+
+/** Finds what `openModel` would load, and reads its settings. */
+export async function chooseVersion(place: string, choice: ModelChoice): Promise<ChosenVersion> {
+  const location = normalizeLocation(place);
+  const found = chooseModel(location, await findModels({ location }), choice.name);
+  const config = await readModelConfig(found);
+  const model = { ...found, name: choice.name ?? found.name };
+  const versions = versionsOf(model, config).filter(
+    ({ files }) => !files.some(({ path }) => path === UPLOADING_FILE),
+  );
+  const numbers = versions.map(({ version }) => version);
+  if (numbers.length === 0) throw new TensorlaneError('not-found', describeEmpty(model));
+
+  const labels = new Map(Object.entries(config.labels ?? {}));
+  if (choice.label !== undefined && !labels.has(choice.label)) {
+    const known = `Its labels: ${quoteAll(labels.keys())}.`;
+    throw new TensorlaneError('invalid', `${location} has no label ${quote(choice.label)}. ${known}`);
+  }
+  const named = choice.label === undefined ? choice.version : labels.get(choice.label);
+  const wanted = named ?? planVersions(numbers, config, NO_DECISIONS).stable ?? numbers[0];
+  const version = versions.find((each) => each.version === wanted);
+  if (version !== undefined) return { model, version, config };
+  const known = `Its versions: ${numbers.slice(0, 20).join(', ')}.`;
+  throw new TensorlaneError('not-found', `${location} has no version ${wanted}. ${known}`);
+}
+
+function chooseModel(location: string, models: readonly FoundModel[], name: string | undefined): FoundModel {
+  const chosen = models.length === 1 ? models[0] : models.find((model) => model.name === name);
+  if (chosen !== undefined) return chosen;
+  const [first] = models;
+  if (first === undefined) {
+    const formats = 'a SavedModel, a frozen graph, an ONNX file, a TF.js model.json or a Keras .h5 file';
+    throw new TensorlaneError(
+      'not-found',
+      `No model is at ${location}. Name ${formats}, or a folder of versions.`,
+    );
+  }
+  const names = quoteAll(
+    models.map((model) => model.name),
+    20,
+  );
+  throw new TensorlaneError(
+    'invalid',
+    `${location} holds several models: ${names}. Name one, as in ${first.location}.`,
+  );
+}

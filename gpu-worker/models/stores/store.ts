@@ -1,0 +1,74 @@
+import { TensorlaneError } from '../../../contracts/errors.ts';
+import type { DiskCache } from './disk-cache.ts';
+
+export const STORE_LIMITS = {
+  /** Files under one location. */
+  files: 500_000,
+  /** Folders inside one another under a local location. Deeper ones are not looked at. */
+  depth: 12,
+  /** A file that is read whole, such as a config file, a tokenizer or a list of class names. */
+  readBytes: 256 * 2 ** 20,
+} as const;
+
+export interface StoredFile {
+  /** From the listed location, with `/` between its parts. An empty folder is a path that ends in `/`. */
+  readonly path: string;
+  readonly sizeBytes: number;
+  /** Changes whenever the content does. */
+  readonly revision: string;
+}
+
+/** Files on this machine, which stay until `release` is called. */
+export interface LocalCopy {
+  readonly directory: string;
+  readonly release: () => void;
+}
+
+/** Where models are kept. A location is an absolute path or an `s3://` URL, with no slash at its end. */
+export interface Store {
+  /** Everything under a folder, hidden files aside, in order of path. A file's location gives nothing. */
+  list(location: string): Promise<StoredFile[]>;
+
+  /** The files directly inside a folder that have a wanted name. */
+  listDirect(location: string, wanted: (name: string) => boolean): Promise<StoredFile[]>;
+
+  /** A whole file, or nothing if it is missing. */
+  read(location: string): Promise<Buffer | undefined>;
+
+  /** Brings listed files of a folder to this machine, unless they are here already. */
+  checkOut(location: string, files: readonly StoredFile[], cache: DiskCache): Promise<LocalCopy>;
+}
+
+/** What editors, notebooks, archivers and file systems leave among a user's files. */
+export function isHidden(name: string): boolean {
+  return /^\.|^(__MACOSX|__pycache__|node_modules|lost\+found|Thumbs\.db)$|_\$folder\$$/.test(name);
+}
+
+export function byPath(a: StoredFile, b: StoredFile): number {
+  return a.path < b.path ? -1 : 1;
+}
+
+export function totalBytes(files: readonly StoredFile[]): number {
+  return files.reduce((sum, file) => sum + file.sizeBytes, 0);
+}
+
+/** Equal for two lists of files only if they hold the same content under the same paths. */
+export function revisionOf(files: readonly StoredFile[]): string {
+  return files.map(({ path, sizeBytes, revision }) => `${path}\0${sizeBytes}\0${revision}\0`).join('');
+}
+
+export function checkFileCount(location: string, count: number): void {
+  if (count <= STORE_LIMITS.files) return;
+  throw new TensorlaneError(
+    'too-large',
+    `${location} holds over ${STORE_LIMITS.files} files. Name a folder that holds only models.`,
+  );
+}
+
+export function checkReadSize(location: string, sizeBytes: number): void {
+  if (sizeBytes <= STORE_LIMITS.readBytes) return;
+  throw new TensorlaneError(
+    'too-large',
+    `${location} is ${sizeBytes} bytes, but a file of settings may be at most ${STORE_LIMITS.readBytes}.`,
+  );
+}
