@@ -5,8 +5,9 @@ import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend, LoadedModel, LoadOptions } from './backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
+import { kerasBackend, tfjsBackend } from './tfjs/tfjs-backend.ts';
 
-const RUNNABLE: readonly Backend[] = [onnxBackend];
+const RUNNABLE: readonly Backend[] = [onnxBackend, kerasBackend, tfjsBackend];
 
 /** Where a folder holds a model in several formats, the first of these wins. */
 const BACKENDS: readonly Backend[] = [
@@ -63,7 +64,7 @@ async function backendByContent(file: string): Promise<Backend | undefined> {
   const handle = await open(file);
   try {
     const { buffer } = await handle.read(Buffer.alloc(1), 0, 1, 0);
-    return { 8: onnxBackend }[buffer.readUInt8()];
+    return { 8: onnxBackend, 123: tfjsBackend }[buffer.readUInt8()];
   } finally {
     await handle.close();
   }

@@ -10,6 +10,6 @@ const DEVICE_FAULT = /\b(CUDA|CUDNN|CUBLAS)[ _](failure|error)/i;
 export function runFailure(cause: unknown): TensorlaneError {
   const message = messageOf(cause).replace(/\s+/g, ' ').trim().slice(0, 1000);
   if (OUT_OF_MEMORY.test(message))
-    return new TensorlaneError('internal', `The model ran out of memory: ${message}`, { cause });
+    return new TensorlaneError('busy', `The model ran out of memory: ${message}`, { cause });
   return new TensorlaneError(DEVICE_FAULT.test(message) ? 'internal' : 'invalid', message, { cause });
 }

@@ -1,0 +1,134 @@
+import { quote } from '../../../contracts/errors.ts';
+import type { Naming } from '../tfjs/layers-model.ts';
+import type { Layer, LayersModel, SymbolicTensor, Tfjs } from '../tfjs/library.ts';
+import { computedAs, servedAs } from '../tfjs/tensors.ts';
+import {
+  type Call,
+  callsOf,
+  isModel,
+  type KerasLayer,
+  layersOf,
+  nameOf,
+  referencesIn,
+  type TensorReference,
+  Untranslatable,
+} from './architecture.ts';
+import { createLayer } from './layers.ts';
+
+/** A Keras architecture rebuilt from TF.js layers, with nested models laid flat and no weights yet. */
+export interface Network {
+  readonly model: LayersModel;
+  readonly inputs: readonly Naming[];
+  readonly outputs: readonly Naming[];
+  readonly layers: ReadonlyMap<KerasLayer, Layer>;
+}
+
+const MERGES = new Set(['Add', 'Average', 'Concatenate', 'Dot', 'Maximum', 'Minimum', 'Multiply']);
+
+export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Network {
+  if (!isModel(root) || layersOf(root).length === 0)
+    throw new Untranslatable(`The model is a subclass, ${quote(root.class_name)}`);
+  const layers = new Map<KerasLayer, Layer>();
+
+  function apply(layer: KerasLayer, inputs: SymbolicTensor[]): SymbolicTensor[] {
+    if (layer.class_name === 'InputLayer') return inputs;
+    if (layer.class_name === 'Sequential')
+      return layersOf(layer).reduce((flow, next) => apply(next, flow), inputs);
+    if (isModel(layer)) return applyFunctional(layer, inputs);
+    const built = layers.get(layer) ?? createLayer(tf, layer, kerasMajor);
+    layers.set(layer, built);
+    if (MERGES.has(layer.class_name)) return [built.apply(inputs)].flat();
+    if (inputs.length !== 1)
+      throw new Untranslatable(`Layer ${quote(nameOf(layer))} is called with ${inputs.length} inputs`);
+    return [built.apply(inputs[0] as SymbolicTensor)].flat();
+  }
+
+  function applyFunctional(model: KerasLayer, inputs: SymbolicTensor[]): SymbolicTensor[] {
+    const byName = new Map(layersOf(model).map((layer) => [nameOf(layer), layer]));
+    const outputs = referencesIn(model.config.output_layers).map(({ reference }) => reference);
+    const results = new Map<string, SymbolicTensor[]>();
+    for (const [index, { reference }] of referencesIn(model.config.input_layers).entries()) {
+      results.set(`${reference[0]}/0`, [inputs[index] as SymbolicTensor]);
+    }
+
+    /** A nested model's own graph counts as its call 0: always in Keras 2, and in Keras 3 only among outputs. */
+    function firstCall(layer: KerasLayer, isOutput: boolean): number {
+      if (!isModel(layer)) return 0;
+      const inbound = layersOf(model)
+        .flatMap(callsOf)
+        .flatMap((call) => call.inputs);
+      if (kerasMajor >= 3) return isOutput && layer.class_name !== 'Sequential' ? 1 : 0;
+      const calls = callsOf(layer).length;
+      return [...inbound, ...outputs].some(([name, call]) => name === nameOf(layer) && call === calls)
+        ? 1
+        : 0;
+    }
+
+    function resolve([name, stored, output]: TensorReference, isOutput: boolean): SymbolicTensor {
+      const layer = byName.get(name) as KerasLayer;
+      const calls = callsOf(layer);
+      const index = calls.length <= 1 ? 0 : stored - firstCall(layer, isOutput);
+      const key = `${name}/${index}`;
+      if (!results.has(key)) {
+        const call = calls[index] as Call;
+        const feeds = call.inputs.map((reference) => resolve(reference, false));
+        results.set(key, apply(layer, feeds));
+        checkKeywords(name, call);
+      }
+      return results.get(key)?.[output] as SymbolicTensor;
+    }
+
+    return outputs.map((reference) => resolve(reference, true));
+  }
+
+  const specs = inputsOf(root);
+  const inputs = specs.map(({ batchShape, dtype }) => tf.input({ batchShape, dtype: computedAs(dtype) }));
+  const outputs = apply(root, inputs);
+  const lastName = nameOf(layersOf(root).at(-1) as KerasLayer);
+  const outputNames = referencesIn(root.config.output_layers).map(
+    ({ reference, key }) => key ?? reference[0],
+  );
+  return {
+    model: tf.model({ inputs, outputs }),
+    inputs: specs,
+    outputs: outputs.map((_, index) => ({ name: outputNames[index] ?? lastName, dtype: 'float32' })),
+    layers,
+  };
+}
+
+/** `training=True`, a mask or an initial state changes what a layer computes. */
+function checkKeywords(name: string, { keywords }: Call): void {
+  const [keyword] = Object.entries(keywords).find(([, value]) => [value].flat().some(Boolean)) ?? [];
+  if (keyword !== undefined)
+    throw new Untranslatable(`Layer ${quote(name)} is called with ${quote(keyword)}`);
+}
+
+interface InputSpec extends Required<Naming> {
+  readonly batchShape: readonly (number | null)[];
+}
+
+function inputsOf(model: KerasLayer): InputSpec[] {
+  const layers = layersOf(model);
+  if (model.class_name !== 'Sequential') {
+    return referencesIn(model.config.input_layers).map(({ reference: [name], key }) => ({
+      ...inputOf(layers.find((layer) => nameOf(layer) === name) as KerasLayer, model),
+      name: key ?? name,
+    }));
+  }
+  const first = layers[0] as KerasLayer;
+  if (!isModel(first)) return [inputOf(first, model)];
+  return inputsOf(first).map((spec) => ({ ...spec, name: `${nameOf(first)}_input` }));
+}
+
+/** The input that `layer` declares. A Sequential's first layer may declare one without being an InputLayer. */
+function inputOf(layer: KerasLayer, model: KerasLayer): InputSpec {
+  const { batch_shape, batch_input_shape, dtype } = layer.config;
+  const batchShape =
+    batch_shape ?? batch_input_shape ?? model.config.build_input_shape ?? model.build_config?.input_shape;
+  if (!Array.isArray(batchShape)) throw new Untranslatable('The model has no fixed input layer');
+  return {
+    name: layer.class_name === 'InputLayer' ? nameOf(layer) : `${nameOf(layer)}_input`,
+    dtype: servedAs(typeof dtype === 'string' ? dtype : undefined),
+    batchShape,
+  };
+}

@@ -1,0 +1,35 @@
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import util from 'node:util';
+import koffi from 'koffi';
+import type { Tfjs } from './library.ts';
+
+const PACKAGE = '@tensorflow/tfjs-node-gpu';
+
+/** Loads TF.js from `folder`, on tfjs-node-gpu's kernels if there is a binding, and else in plain JavaScript. */
+export async function loadLibrary(
+  folder: string,
+  libtensorflow: string | undefined,
+  bindingPath: string | undefined,
+): Promise<{ tf: Tfjs; device: string }> {
+  const load = createRequire(join(folder, 'index.js'));
+  const tf: Tfjs = load('@tensorflow/tfjs');
+  if (libtensorflow === undefined || bindingPath === undefined) {
+    await tf.setBackend('cpu');
+    return { tf, device: 'CPU' };
+  }
+
+  // The kernels call these two, which Node 23 removed.
+  Object.assign(util, {
+    isArray: Array.isArray,
+    isNullOrUndefined: (value: unknown): boolean => value === null || value === undefined,
+  });
+  // The library must stay loaded, and koffi unloads one that is garbage collected.
+  Object.assign(globalThis, { libtensorflow: koffi.load(libtensorflow, { global: true }) });
+  const binding: { isUsingGpuDevice(): boolean } = load(bindingPath);
+  load(`${PACKAGE}/dist/register_all_kernels.js`);
+  const { NodeJSKernelBackend } = load(`${PACKAGE}/dist/nodejs_kernel_backend.js`);
+  tf.registerBackend('tensorflow', () => new NodeJSKernelBackend(binding, PACKAGE), 3);
+  await tf.setBackend('tensorflow');
+  return { tf, device: binding.isUsingGpuDevice() ? 'GPU' : 'CPU' };
+}

@@ -1,0 +1,53 @@
+import { basename } from 'node:path';
+import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import type { Signature, TensorSpec } from '../../tensor/signature.ts';
+import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
+import type { ResidentModel } from '../host/answer-requests.ts';
+import { runFailure } from '../host/run-failure.ts';
+import type { Tfjs, TfjsTensor } from './library.ts';
+import { fromTfjs, toTfjs } from './tensors.ts';
+
+/** A layers model or a graph model. */
+export interface TfjsModel {
+  readonly signature: Signature;
+  /** Takes the signature's inputs in order, and gives the `outputs` in order. */
+  compute(inputs: TfjsTensor[], outputs: readonly TensorSpec[]): Promise<TfjsTensor[]>;
+  dispose(): void;
+}
+
+/** Loads a model, and wraps it so that it speaks our tensors and leaves none of TF.js's behind. */
+export async function makeResident(
+  tf: Tfjs,
+  device: string,
+  path: string,
+  load: () => Promise<TfjsModel>,
+): Promise<ResidentModel> {
+  const model = await load().catch((cause: unknown) => {
+    if (cause instanceof TensorlaneError) throw cause;
+    const reason = messageOf(cause).split('\n')[0];
+    throw new TensorlaneError('invalid', `TF.js cannot load ${quote(basename(path))}: ${reason}`, { cause });
+  });
+  const { signature } = model;
+
+  return {
+    facts: { device, signatures: new Map([[signature.name, signature]]), warnings: [] },
+    async run(inputs: NamedTensors, names: readonly string[]): Promise<NamedTensors> {
+      const outputs = signature.outputs.filter(({ name }) => names.includes(name));
+      tf.engine().startScope();
+      try {
+        const feeds = signature.inputs.map(({ name }) => toTfjs(tf, name, inputs.get(name) as Tensor));
+        const results = await model.compute(feeds, outputs);
+        const tensors = new Map<string, Tensor>();
+        for (const [index, { name, dtype }] of outputs.entries()) {
+          tensors.set(name, await fromTfjs(results[index] as TfjsTensor, dtype));
+        }
+        return tensors;
+      } catch (error) {
+        throw error instanceof TensorlaneError ? error : runFailure(error);
+      } finally {
+        tf.engine().endScope();
+      }
+    },
+    close: async () => model.dispose(),
+  };
+}

@@ -1,0 +1,26 @@
+/**
+ * The process that holds TF.js and Keras models.
+ * Arguments: the folder of TF.js, then libtensorflow and the native binding, if there is one.
+ */
+import { answerRequests } from '../host/answer-requests.ts';
+import { loadConvertedKeras, loadKerasFile } from '../keras/load-keras.ts';
+import { loadGraphModel } from './graph-model.ts';
+import { loadLayersModel } from './layers-model.ts';
+import { loadLibrary } from './load-library.ts';
+import { readModelJson } from './model-json.ts';
+import { makeResident, type TfjsModel } from './resident.ts';
+
+const [folder = '', libtensorflow, binding] = process.argv.slice(2);
+const { tf, device } = await loadLibrary(folder, libtensorflow, binding);
+
+async function loadModelJson(path: string): Promise<TfjsModel> {
+  const artifacts = await readModelJson(path);
+  if ('node' in artifacts.modelTopology) return loadGraphModel(tf, artifacts);
+  // TF.js reads what Keras 2 wrote, and what it wrote itself.
+  const isKeras3 = /^3\./.test(String(artifacts.modelTopology.keras_version));
+  return isKeras3 ? loadConvertedKeras(tf, artifacts) : loadLayersModel(tf, artifacts);
+}
+
+answerRequests(({ format, path }) =>
+  makeResident(tf, device, path, () => (format === 'keras' ? loadKerasFile(tf, path) : loadModelJson(path))),
+);
