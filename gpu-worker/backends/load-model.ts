@@ -5,9 +5,17 @@ import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend, LoadedModel, LoadOptions } from './backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
+import { graphDefBackend } from './tensorflow/graph-def.ts';
+import { savedModelBackend } from './tensorflow/saved-model.ts';
 import { kerasBackend, tfjsBackend } from './tfjs/tfjs-backend.ts';
 
-const RUNNABLE: readonly Backend[] = [onnxBackend, kerasBackend, tfjsBackend];
+const RUNNABLE: readonly Backend[] = [
+  savedModelBackend,
+  onnxBackend,
+  kerasBackend,
+  tfjsBackend,
+  graphDefBackend,
+];
 
 /** Where a folder holds a model in several formats, the first of these wins. */
 const BACKENDS: readonly Backend[] = [
@@ -59,12 +67,12 @@ function inside(folder: string, filename: string): string {
   );
 }
 
-/** Triton's `default_model_filename` may be anything. ONNX and GraphDef each begin with their field 1. */
+/** Triton's `default_model_filename` may be anything. The first byte tells: JSON's brace, or the tag of a proto's field 1. */
 async function backendByContent(file: string): Promise<Backend | undefined> {
   const handle = await open(file);
   try {
     const { buffer } = await handle.read(Buffer.alloc(1), 0, 1, 0);
-    return { 8: onnxBackend, 123: tfjsBackend }[buffer.readUInt8()];
+    return { '\x08': onnxBackend, '\n': graphDefBackend, '{': tfjsBackend }[buffer.toString('latin1')];
   } finally {
     await handle.close();
   }
