@@ -54,6 +54,39 @@ export const WORKER_METRICS = {
 
 export type WorkerMetric = keyof typeof WORKER_METRICS;
 
+/** What the scaler emits each minute. It emits nothing while the fleet sleeps, so that those hours are not billed. */
+export const SCALER_METRICS = {
+  Instances: { type: 'gauge', unit: 'Count', scope: 'deployment', help: 'Instances booting or running' },
+  Workers: { type: 'gauge', unit: 'Count', scope: 'deployment', help: 'Workers taking requests' },
+  MissingInstances: {
+    type: 'gauge',
+    unit: 'Count',
+    scope: 'deployment',
+    help: 'Asked of EC2, and not supplied',
+  },
+  UnhealthyInstances: {
+    type: 'counter',
+    unit: 'Count',
+    scope: 'deployment',
+    help: 'Ended for having no worker',
+  },
+  ColdStartTime: { type: 'distribution', unit: 'Seconds', scope: 'deployment', help: 'From launch to ready' },
+  RequestBacklog: { type: 'gauge', unit: 'Count', scope: 'deployment', help: 'Queued requests' },
+  BatchBacklog: { type: 'gauge', unit: 'Count', scope: 'deployment', help: 'Dropped files and shards to do' },
+} as const satisfies Record<string, MetricDefinition>;
+
+export type ScalerMetric = keyof typeof SCALER_METRICS;
+
+/** What the dead-letter function emits. It also adds to `JobsFailed`. */
+export const DEAD_LETTER_METRICS = {
+  DeadLetters: {
+    type: 'counter',
+    unit: 'Count',
+    scope: 'deployment',
+    help: 'Messages that no worker could finish',
+  },
+} as const satisfies Record<string, MetricDefinition>;
+
 export interface MetricValues {
   readonly name: string;
   readonly unit: MetricUnit;

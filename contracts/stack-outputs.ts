@@ -1,3 +1,5 @@
+import type { QueueName } from './wiring.ts';
+
 /** The stack that the app in `cdk.json` makes, and that commands look for. */
 export const DEFAULT_STACK_NAME = 'Tensorlane';
 
@@ -29,8 +31,7 @@ export interface StackResources {
   readonly instanceTypes: readonly string[];
   readonly spot: boolean;
   readonly maxWorkers: number;
-  readonly requestQueueUrl: string;
-  readonly batchQueueUrl: string;
+  readonly queueUrls: Readonly<Record<QueueName, string>>;
   readonly logGroups: Readonly<Record<LogSource, string>>;
 }
 

@@ -1,0 +1,141 @@
+import type { SQSClient } from '@aws-sdk/client-sqs';
+import { readBacklog } from '../../contracts/backlog.ts';
+import type { Bucket } from '../../contracts/bucket.ts';
+import { DRAIN_ORDERS_PREFIX, MODELS_PREFIX, WAKE_KEY } from '../../contracts/bucket-keys.ts';
+import { orderDrain, readHeartbeats, withdrawDrain } from '../../contracts/heartbeats.ts';
+import { embeddedMetricLine, SCALER_METRICS, type ScalerMetric } from '../../contracts/metrics.ts';
+import type { ObjectEvent } from '../../contracts/s3-events.ts';
+import { FLEET_MEMORY_KEY, readFleetMemory, type ScalerWiring } from '../../contracts/scaling.ts';
+import { announceModelChange, wakeFleet } from '../../contracts/wake.ts';
+import type { GroupState, InstanceGroup } from './instance-group.ts';
+import { type Fleet, type Plan, planFleet, planWake } from './policy.ts';
+import type { WorkerService } from './worker-service.ts';
+
+export interface ScalerContext {
+  readonly wiring: ScalerWiring;
+  readonly bucket: Bucket;
+  readonly sqs: SQSClient;
+  readonly group: InstanceGroup;
+  readonly service: WorkerService;
+  /** Takes one line of JSON. */
+  readonly print: (line: string) => void;
+}
+
+/** Looks at the fleet, decides, and acts. */
+export async function scale(context: ScalerContext, now: number): Promise<void> {
+  const { bucket, group, wiring } = context;
+  const [groupState, memory] = await Promise.all([group.describe(), readFleetMemory(bucket)]);
+  const fleet = await observe(context, groupState, now);
+  const plan = planFleet(fleet, memory, wiring.limits);
+  reportMetrics(context, fleet, plan);
+  // Remembered first: if an action fails, the next look must still know how long an instance has been silent.
+  if (JSON.stringify(plan.memory) !== JSON.stringify(memory))
+    await bucket.putJson(FLEET_MEMORY_KEY, plan.memory);
+  await act(context, fleet, plan);
+  await group.setProcesses(groupState);
+}
+
+/** Answers changes under `models/` and `wake/`. */
+export async function react(
+  context: ScalerContext,
+  events: readonly ObjectEvent[],
+  now: number,
+): Promise<void> {
+  const modelEvents = events.filter(({ key }) => key.startsWith(MODELS_PREFIX));
+  if (modelEvents.length > 0) await announceModelChange(context.bucket);
+  // The marker keeps the fleet awake for the idle time, and its own event brings us back here.
+  if (modelEvents.some(({ change }) => change === 'created'))
+    await wakeFleet(context.bucket, 'a model was uploaded');
+  if (events.length > modelEvents.length) await wake(context, now);
+}
+
+async function wake(context: ScalerContext, now: number): Promise<void> {
+  const { bucket, group } = context;
+  const [memory, orders] = await Promise.all([readFleetMemory(bucket), drainOrders(bucket)]);
+  const { capacity, instanceIds } = await group.describe();
+  const plan = planWake({ now, capacity, draining: instanceIds.filter((id) => orders.has(id)) }, memory);
+  await resize(context, capacity, plan.capacity);
+  await undrain(context, plan.undrain);
+}
+
+async function observe(context: ScalerContext, group: GroupState, now: number): Promise<Fleet> {
+  const { bucket, sqs, service, wiring } = context;
+  // Listings are the dearest calls here, and a sleeping fleet has nothing to list.
+  const awake = group.instanceIds.length > 0;
+  const [heartbeats, orders, backlog, wakeMarker, deployment] = await Promise.all([
+    awake ? readHeartbeats(bucket, now) : [],
+    awake ? drainOrders(bucket) : undefined,
+    readBacklog(sqs, wiring.queueUrls),
+    bucket.head(WAKE_KEY),
+    service.describe(),
+  ]);
+  const instances = group.instanceIds.map((id) => ({
+    id,
+    worker: heartbeats.find((heartbeat) => heartbeat.id === id),
+    drainOrderedAt: orders?.get(id),
+  }));
+  const lastWakeAt = wakeMarker?.LastModified?.getTime();
+  return { now, capacity: group.capacity, instances, backlog, lastWakeAt, ...deployment };
+}
+
+async function drainOrders(bucket: Bucket): Promise<Map<string, number>> {
+  const orders = await bucket.list(DRAIN_ORDERS_PREFIX);
+  return new Map(
+    orders.map(({ key, modifiedAt }) => [key.slice(DRAIN_ORDERS_PREFIX.length), modifiedAt.getTime()]),
+  );
+}
+
+async function act(context: ScalerContext, fleet: Fleet, plan: Plan): Promise<void> {
+  const { bucket, group, service } = context;
+  await undrain(context, plan.undrain);
+  for (const { id, reason } of plan.end) {
+    if (reason === 'drained') log(context, 'info', `Ending ${id}, which has drained`);
+    else log(context, 'error', `Ending ${id}, which has no healthy worker. See why: tensorlane status`);
+    await group.end(id);
+    await withdrawDrain(bucket, id);
+  }
+  await resize(context, fleet.capacity - plan.end.length, plan.capacity);
+  for (const id of plan.drain) {
+    log(context, 'info', `Draining ${id}, which is no longer needed`);
+    await orderDrain(bucket, id);
+  }
+  if (plan.restart) {
+    log(context, 'warn', 'Restarting the only worker, since the deploy has no second instance to start on');
+    await service.restartWorkers();
+  }
+}
+
+async function resize(context: ScalerContext, from: number, to: number): Promise<void> {
+  if (from === to) return;
+  log(context, 'info', `Changing the fleet's size from ${from} to ${to}`);
+  await context.group.resize(to);
+}
+
+async function undrain(context: ScalerContext, ids: readonly string[]): Promise<void> {
+  for (const id of ids) {
+    log(context, 'info', `Keeping ${id}, which is needed again`);
+    await withdrawDrain(context.bucket, id);
+  }
+}
+
+function reportMetrics({ wiring, print }: ScalerContext, fleet: Fleet, plan: Plan): void {
+  const { instances, backlog, capacity } = fleet;
+  const values: Record<ScalerMetric, number | readonly number[]> = {
+    Instances: instances.length,
+    Workers: instances.filter(({ worker }) => worker?.state === 'ready').length,
+    MissingInstances: Math.max(0, capacity - instances.length),
+    UnhealthyInstances: plan.end.filter(({ reason }) => reason === 'unhealthy').length,
+    ColdStartTime: plan.coldStartsSeconds,
+    RequestBacklog: backlog.requests,
+    BatchBacklog: backlog.batch + backlog.shards,
+  };
+  if (!Object.values(values).flat().some(Boolean)) return;
+  const metrics = Object.entries(values)
+    .filter(([, value]) => typeof value === 'number' || value.length > 0)
+    .map(([name, value]) => ({ name, value, unit: SCALER_METRICS[name as ScalerMetric].unit }));
+  print(embeddedMetricLine(metrics, { Deployment: wiring.deployment }));
+}
+
+function log({ print }: ScalerContext, level: 'info' | 'warn' | 'error', msg: string): void {
+  print(JSON.stringify({ level, time: new Date().toISOString(), msg }));
+}

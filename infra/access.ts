@@ -1,0 +1,123 @@
+/** Who may do what in the bucket. Nothing of ours may write a model, so a model cannot replace another. */
+import { Stack } from 'aws-cdk-lib';
+import { Grant, type IGrantable } from 'aws-cdk-lib/aws-iam';
+import type { IBucket } from 'aws-cdk-lib/aws-s3';
+import type { Construct } from 'constructs';
+import {
+  BATCH_IN_PREFIX,
+  BATCH_OUT_PREFIX,
+  DRAIN_ORDERS_PREFIX,
+  HEARTBEATS_PREFIX,
+  MODELS_CHANGED_KEY,
+  MODELS_PREFIX,
+  REQUEST_BODIES_PREFIX,
+  REQUEST_HEADS_PREFIX,
+  REQUEST_RESULTS_PREFIX,
+  REQUESTS_PREFIX,
+  STATE_PREFIX,
+  WAKE_KEY,
+} from '../contracts/bucket-keys.ts';
+import {
+  JOB_DATA_PREFIX,
+  JOB_INDEX_PREFIX,
+  JOB_MODELS_PREFIX,
+  JOB_RETRIES_PREFIX,
+  JOB_WORK_PREFIX,
+  RECORD_SUFFIX,
+} from '../contracts/jobs-keys.ts';
+import type { ModelSources } from '../contracts/model-sources.ts';
+import { FLEET_MEMORY_KEY } from '../contracts/scaling.ts';
+
+/** A key that ends in a slash stands for everything under it. */
+type BucketAccess = Readonly<Partial<Record<keyof typeof ACTIONS, readonly string[]>>>;
+
+const ACTIONS = {
+  read: ['s3:GetObject'],
+  write: ['s3:PutObject', 's3:AbortMultipartUpload'],
+  delete: ['s3:DeleteObject'],
+};
+
+const JOB_RECORDS = `${BATCH_OUT_PREFIX}*${RECORD_SUFFIX}`;
+const JOB_INPUTS = [BATCH_IN_PREFIX, JOB_DATA_PREFIX, JOB_MODELS_PREFIX];
+const JOB_OUTPUTS = [BATCH_OUT_PREFIX, JOB_INDEX_PREFIX, JOB_WORK_PREFIX];
+
+const ACCESS = {
+  worker: {
+    read: [MODELS_PREFIX, STATE_PREFIX, DRAIN_ORDERS_PREFIX, REQUESTS_PREFIX, ...JOB_INPUTS, ...JOB_OUTPUTS],
+    write: [HEARTBEATS_PREFIX, STATE_PREFIX, REQUEST_RESULTS_PREFIX, ...JOB_OUTPUTS],
+    delete: [HEARTBEATS_PREFIX, STATE_PREFIX, BATCH_OUT_PREFIX, JOB_WORK_PREFIX],
+  },
+  gateway: {
+    read: [HEARTBEATS_PREFIX, STATE_PREFIX, REQUESTS_PREFIX, JOB_INDEX_PREFIX, BATCH_OUT_PREFIX],
+    write: [WAKE_KEY, REQUEST_HEADS_PREFIX, REQUEST_BODIES_PREFIX, JOB_RECORDS, JOB_RETRIES_PREFIX],
+  },
+  scaler: {
+    read: [HEARTBEATS_PREFIX, WAKE_KEY, FLEET_MEMORY_KEY],
+    write: [DRAIN_ORDERS_PREFIX, WAKE_KEY, FLEET_MEMORY_KEY, MODELS_CHANGED_KEY],
+    delete: [DRAIN_ORDERS_PREFIX],
+  },
+  deadLetters: {
+    read: [...JOB_INPUTS, ...JOB_OUTPUTS],
+    write: [REQUEST_RESULTS_PREFIX, ...JOB_OUTPUTS],
+    delete: [BATCH_OUT_PREFIX],
+  },
+  publisher: {
+    read: [MODELS_PREFIX, STATE_PREFIX, HEARTBEATS_PREFIX],
+    write: [MODELS_PREFIX, STATE_PREFIX, WAKE_KEY],
+    delete: [MODELS_PREFIX],
+  },
+  jobRunner: {
+    read: [BATCH_IN_PREFIX, JOB_INDEX_PREFIX, BATCH_OUT_PREFIX],
+    write: [...JOB_INPUTS, JOB_INDEX_PREFIX, JOB_RECORDS, WAKE_KEY],
+  },
+} as const satisfies Record<string, BucketAccess>;
+
+export function grantBucketAccess(bucket: IBucket, grantee: IGrantable, as: keyof typeof ACCESS): Grant {
+  const access: BucketAccess = ACCESS[as];
+  // Without leave to list the whole bucket, a missing object is a 403 and not a 404.
+  let grant = Grant.addToPrincipal({ grantee, actions: ['s3:ListBucket'], resourceArns: [bucket.bucketArn] });
+  for (const [verb, keys] of Object.entries(access)) {
+    const resourceArns = keys.map((key) => bucket.arnForObjects(key.replace(/\/$/, '/*')));
+    const actions = ACTIONS[verb as keyof typeof ACTIONS];
+    grant = grant.combine(Grant.addToPrincipal({ grantee, actions, resourceArns }));
+  }
+  bucket.encryptionKey?.grant(grantee, 'kms:Decrypt', 'kms:GenerateDataKey');
+  return grant;
+}
+
+/** For models that live outside the bucket. `list` is enough to know their names. */
+export function grantModelSources(
+  scope: Construct,
+  grantee: IGrantable,
+  { repositories, models }: ModelSources,
+  level: 'list' | 'read',
+): void {
+  const arn = (path: string): string => `arn:${Stack.of(scope).partition}:s3:::${path}`;
+  for (const url of [...repositories, ...Object.values(models)]) {
+    const path = url.slice('s3://'.length).replace(/\/+$/, '');
+    Grant.addToPrincipal({
+      grantee,
+      actions: ['s3:ListBucket'],
+      resourceArns: [arn(path.replace(/\/.*/, ''))],
+    });
+    if (level === 'list') continue;
+    Grant.addToPrincipal({ grantee, actions: ACTIONS.read, resourceArns: [arn(path), arn(`${path}/*`)] });
+  }
+}
+
+/** Where the end of a job is announced. */
+export const JOB_EVENT_BUS = 'default';
+
+export function grantJobEvents(scope: Construct, grantee: IGrantable): void {
+  const bus = Stack.of(scope).formatArn({
+    service: 'events',
+    resource: 'event-bus',
+    resourceName: JOB_EVENT_BUS,
+  });
+  Grant.addToPrincipal({
+    grantee,
+    actions: ['events:PutEvents'],
+    resourceArns: [bus],
+    conditions: { StringEquals: { 'events:source': 'tensorlane' } },
+  });
+}

@@ -1,0 +1,64 @@
+import { Duration, Stack } from 'aws-cdk-lib';
+import { Rule, Schedule } from 'aws-cdk-lib/aws-events';
+import { LambdaFunction } from 'aws-cdk-lib/aws-events-targets';
+import { PolicyStatement } from 'aws-cdk-lib/aws-iam';
+import type { Construct } from 'constructs';
+import { scalerEnvironment } from '../../contracts/scaling.ts';
+import { grantBucketAccess } from '../access.ts';
+import { BundledFunction } from '../bundled-function.ts';
+import type { Workers, WorkersProps } from './workers.ts';
+
+/** The function that sizes the fleet, each minute and on each wake. */
+export class Scaler extends BundledFunction {
+  constructor(scope: Construct, id: string, { service }: Workers, props: WorkersProps) {
+    const {
+      instances: { cluster, group },
+      bucket,
+      queues,
+      settings,
+    } = props;
+    super(scope, id, {
+      bundle: 'scaler',
+      logRetention: settings.logRetention,
+      timeout: Duration.seconds(30),
+      // A failed look is made again a minute later, and a retry would only run beside that one.
+      retryAttempts: 0,
+      maxEventAge: Duration.minutes(5),
+      environment: scalerEnvironment({
+        deployment: Stack.of(scope).stackName,
+        bucket: bucket.bucketName,
+        queueUrls: queues.urls,
+        autoScalingGroup: group.autoScalingGroupName,
+        cluster: cluster.clusterName,
+        service: service.serviceName,
+        limits: settings.limits,
+      }),
+    });
+    new Rule(this, 'EachMinute', {
+      schedule: Schedule.rate(Duration.minutes(1)),
+      targets: [new LambdaFunction(this.function, { retryAttempts: 0 })],
+    });
+
+    grantBucketAccess(bucket, this.role, 'scaler');
+    for (const queue of Object.values(queues.queues)) queue.grant(this.role, 'sqs:GetQueueAttributes');
+    const statements = [
+      { actions: ['autoscaling:DescribeAutoScalingGroups'], resources: ['*'] },
+      {
+        actions: [
+          'autoscaling:SetDesiredCapacity',
+          'autoscaling:TerminateInstanceInAutoScalingGroup',
+          'autoscaling:SuspendProcesses',
+          'autoscaling:ResumeProcesses',
+        ],
+        resources: [group.autoScalingGroupArn],
+      },
+      { actions: ['ecs:DescribeServices'], resources: [service.serviceArn] },
+      {
+        actions: ['ecs:ListTasks', 'ecs:StopTask'],
+        resources: ['*'],
+        conditions: { ArnEquals: { 'ecs:cluster': cluster.clusterArn } },
+      },
+    ];
+    for (const statement of statements) this.role.addToPolicy(new PolicyStatement(statement));
+  }
+}

@@ -1,0 +1,60 @@
+import { Duration, Stack } from 'aws-cdk-lib';
+import { SqsEventSource } from 'aws-cdk-lib/aws-lambda-event-sources';
+import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
+import type { IBucket } from 'aws-cdk-lib/aws-s3';
+import { type IQueue, Queue, QueueEncryption, type QueueProps } from 'aws-cdk-lib/aws-sqs';
+import { Construct } from 'constructs';
+import { gatewayEnvironment, QUEUES, type QueueName } from '../contracts/wiring.ts';
+import { grantBucketAccess, grantJobEvents, JOB_EVENT_BUS } from './access.ts';
+import { BundledFunction } from './bundled-function.ts';
+
+const EVERY_QUEUE: QueueProps = {
+  encryption: QueueEncryption.SQS_MANAGED,
+  enforceSSL: true,
+  retentionPeriod: Duration.days(14),
+};
+
+/** The queues of requests and of batch work, and the function that turns their dead letters into readable failures. */
+export class Queues extends Construct {
+  readonly queues: Readonly<Record<QueueName, IQueue>>;
+  readonly urls: Readonly<Record<QueueName, string>>;
+  readonly deadLetters: BundledFunction;
+
+  constructor(
+    scope: Construct,
+    id: string,
+    { bucket, logRetention }: { bucket: IBucket; logRetention: RetentionDays },
+  ) {
+    super(scope, id);
+    const timeout = Duration.minutes(1);
+    const deadLetterQueue = new Queue(this, 'DeadLetterQueue', {
+      ...EVERY_QUEUE,
+      // Six times the function's timeout, as Lambda asks.
+      visibilityTimeout: Duration.minutes(6 * timeout.toMinutes()),
+    });
+    const create = (queueId: string, name: QueueName): IQueue =>
+      new Queue(this, queueId, {
+        ...EVERY_QUEUE,
+        visibilityTimeout: Duration.seconds(QUEUES[name].visibilitySeconds),
+        deadLetterQueue: { queue: deadLetterQueue, maxReceiveCount: QUEUES[name].maxReceives },
+      });
+    const requests = create('Requests', 'requests');
+    const batch = create('Batch', 'batch');
+    const shards = create('Shards', 'shards');
+    this.queues = { requests, batch, shards };
+    this.urls = { requests: requests.queueUrl, batch: batch.queueUrl, shards: shards.queueUrl };
+
+    this.deadLetters = new BundledFunction(this, 'DeadLetters', {
+      bundle: 'dead-letters',
+      logRetention,
+      timeout,
+      environment: {
+        ...gatewayEnvironment({ deployment: Stack.of(this).stackName, bucket: bucket.bucketName }),
+        TENSORLANE_EVENT_BUS: JOB_EVENT_BUS,
+      },
+      events: [new SqsEventSource(deadLetterQueue, { reportBatchItemFailures: true })],
+    });
+    grantBucketAccess(bucket, this.deadLetters.role, 'deadLetters');
+    grantJobEvents(this, this.deadLetters.role);
+  }
+}

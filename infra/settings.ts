@@ -1,0 +1,49 @@
+import { Duration } from 'aws-cdk-lib';
+import { RetentionDays } from 'aws-cdk-lib/aws-logs';
+import type { ModelSources } from '../contracts/model-sources.ts';
+import type { FleetLimits } from '../contracts/scaling.ts';
+import type { AuthMode } from '../contracts/stack-outputs.ts';
+import type { TensorlaneProps } from './props.ts';
+
+/** Enough to boot, pull the image and load models several times over. */
+const STARTUP_LIMIT = Duration.minutes(15);
+
+/** The props with their defaults filled in. */
+export interface Settings extends Omit<TensorlaneProps, 'instanceTypes'> {
+  readonly instanceTypes: readonly string[];
+  readonly spot: boolean;
+  readonly limits: FleetLimits;
+  readonly modelSources: ModelSources;
+  readonly auth: AuthMode;
+  readonly maxRequestsPerSecond: number;
+  readonly corsOrigins: readonly string[];
+  readonly requestRetention: Duration;
+  readonly logRetention: RetentionDays;
+}
+
+export function withDefaults(props: TensorlaneProps): Settings {
+  const { minWorkers = 0, scheduledMinimums = [], idleTimeout = Duration.minutes(10) } = props;
+  return {
+    ...props,
+    instanceTypes: props.instanceTypes?.map(String) ?? [props.cpuOnly ? 'c6i.xlarge' : 'g4dn.xlarge'],
+    spot: props.spot ?? false,
+    limits: {
+      minWorkers,
+      maxWorkers:
+        props.maxWorkers ?? Math.max(2, minWorkers, ...scheduledMinimums.map((entry) => entry.minWorkers)),
+      scheduledMinimums,
+      requestsPerWorker: props.requestsPerWorker ?? 32,
+      idleSeconds: idleTimeout.toSeconds({ integral: false }),
+      startupSeconds: STARTUP_LIMIT.toSeconds(),
+    },
+    modelSources: {
+      repositories: props.modelRepository === undefined ? [] : [props.modelRepository],
+      models: props.models ?? {},
+    },
+    auth: props.auth ?? (props.userPool ? 'cognito' : 'iam'),
+    maxRequestsPerSecond: props.maxRequestsPerSecond ?? 500,
+    corsOrigins: props.corsOrigins ?? [],
+    requestRetention: props.requestRetention ?? Duration.days(7),
+    logRetention: props.logRetention ?? RetentionDays.ONE_MONTH,
+  };
+}

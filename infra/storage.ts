@@ -1,0 +1,90 @@
+import { Annotations, Duration, RemovalPolicy, Stack } from 'aws-cdk-lib';
+import type { IFunction } from 'aws-cdk-lib/aws-lambda';
+import * as s3 from 'aws-cdk-lib/aws-s3';
+import { LambdaDestination, SqsDestination } from 'aws-cdk-lib/aws-s3-notifications';
+import type { IQueue } from 'aws-cdk-lib/aws-sqs';
+import { Construct } from 'constructs';
+import { BATCH_OUT_PREFIX, REQUESTS_PREFIX, WAKE_PREFIX, WORKERS_PREFIX } from '../contracts/bucket-keys.ts';
+import { JOB_INDEX_PREFIX, JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../contracts/jobs-keys.ts';
+import { BUCKET_NOTIFICATIONS, type QueueName } from '../contracts/wiring.ts';
+import { acknowledge } from './acknowledge.ts';
+import type { Settings } from './settings.ts';
+
+const EVENT_TYPES = { created: s3.EventType.OBJECT_CREATED, removed: s3.EventType.OBJECT_REMOVED };
+
+/** The bucket, and the events that it sends. */
+export class Storage extends Construct {
+  readonly bucket: s3.IBucket;
+
+  constructor(scope: Construct, id: string, settings: Settings) {
+    super(scope, id);
+    this.bucket = settings.bucket
+      ? this.#borrowBucket(settings.bucket, settings)
+      : this.#createBucket(settings);
+  }
+
+  notify(queues: Readonly<Record<QueueName, IQueue>>, scaler: IFunction): void {
+    for (const { prefix, changes, target } of BUCKET_NOTIFICATIONS) {
+      const destination =
+        target === 'scaler' ? new LambdaDestination(scaler) : new SqsDestination(queues[target]);
+      for (const change of changes)
+        this.bucket.addEventNotification(EVENT_TYPES[change], destination, { prefix });
+    }
+    const handlers = Stack.of(this).node.children.filter(({ node }) =>
+      node.id.startsWith('BucketNotificationsHandler'),
+    );
+    for (const handler of handlers) {
+      acknowledge(handler, { IAM4: "The CDK's own function, which sets notifications and writes its log." });
+    }
+  }
+
+  #createBucket(settings: Settings): s3.IBucket {
+    const bucket = new s3.Bucket(this, 'Bucket', {
+      encryption: s3.BucketEncryption.S3_MANAGED,
+      blockPublicAccess: s3.BlockPublicAccess.BLOCK_ALL,
+      enforceSSL: true,
+      removalPolicy: RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
+      lifecycleRules: [{ abortIncompleteMultipartUploadAfter: Duration.days(2) }, ...expiryRules(settings)],
+      cors: settings.corsOrigins.length === 0 ? undefined : [presignedUrlCors(settings.corsOrigins)],
+    });
+    acknowledge(bucket, { S1: 'Access logs would be mostly heartbeats. CloudTrail can record data events.' });
+    return bucket;
+  }
+
+  #borrowBucket(bucket: s3.IBucket, settings: Settings): s3.IBucket {
+    const rules = expiryRules(settings).map(
+      ({ prefix, expiration }) => `${prefix} after ${expiration?.toHumanString()}`,
+    );
+    const cors =
+      settings.corsOrigins.length === 0 ? '' : ' Allow GET and PUT from corsOrigins in its CORS rules.';
+    Annotations.of(this).addWarningV2(
+      'tensorlane:existingBucket',
+      `Nothing expires in a bucket of your own until you give it lifecycle rules: ${rules.join(', ')}.${cors}`,
+    );
+    // A reference makes the notifications this stack's own, added to the bucket's others. Added to the bucket itself,
+    // they would belong to its stack, which would then depend on ours as ours does on it.
+    if (bucket.stack === Stack.of(this)) return bucket;
+    const { bucketArn, bucketName, encryptionKey } = bucket;
+    return s3.Bucket.fromBucketAttributes(this, 'Bucket', { bucketArn, bucketName, encryptionKey });
+  }
+}
+
+function expiryRules({ requestRetention, resultRetention }: Settings): s3.LifecycleRule[] {
+  const expire = (prefixes: readonly string[], expiration?: Duration): s3.LifecycleRule[] =>
+    expiration ? prefixes.map((prefix) => ({ prefix, expiration })) : [];
+  return [
+    ...expire([WORKERS_PREFIX, WAKE_PREFIX], Duration.days(1)),
+    ...expire([REQUESTS_PREFIX], requestRetention),
+    ...expire(JOB_SCRATCH_PREFIXES, Duration.days(JOB_SCRATCH_DAYS)),
+    ...expire([BATCH_OUT_PREFIX, JOB_INDEX_PREFIX], resultRetention),
+  ];
+}
+
+/** Pages send large requests, and fetch large answers, straight to and from the bucket. */
+function presignedUrlCors(origins: readonly string[]): s3.CorsRule {
+  return {
+    allowedOrigins: [...origins],
+    allowedMethods: [s3.HttpMethods.GET, s3.HttpMethods.PUT],
+    allowedHeaders: ['*'],
+  };
+}

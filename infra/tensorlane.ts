@@ -1,0 +1,162 @@
+import { Stack } from 'aws-cdk-lib';
+import type { RestApi } from 'aws-cdk-lib/aws-apigateway';
+import type { Dashboard, Metric, MetricOptions } from 'aws-cdk-lib/aws-cloudwatch';
+import type { IVpc } from 'aws-cdk-lib/aws-ec2';
+import type { INetworkLoadBalancer } from 'aws-cdk-lib/aws-elasticloadbalancingv2';
+import { Grant, type IGrantable, type IPrincipal } from 'aws-cdk-lib/aws-iam';
+import type { IBucket } from 'aws-cdk-lib/aws-s3';
+import type { ISecret } from 'aws-cdk-lib/aws-secretsmanager';
+import { Construct } from 'constructs';
+import { grantBucketAccess } from './access.ts';
+import { acknowledge } from './acknowledge.ts';
+import { Api, STAGE_NAME } from './api/api.ts';
+import { Gateway } from './api/gateway.ts';
+import { Instances } from './fleet/instances.ts';
+import { InternalLoadBalancer } from './fleet/load-balancer.ts';
+import { Scaler } from './fleet/scaler.ts';
+import { Workers } from './fleet/workers.ts';
+import { findMistakes } from './mistakes.ts';
+import { DeploymentMetrics } from './monitoring/metrics.ts';
+import { Monitoring } from './monitoring/monitoring.ts';
+import { Network } from './network.ts';
+import { addOutputs } from './outputs.ts';
+import type { TensorlaneProps } from './props.ts';
+import { Queues } from './queues.ts';
+import { withDefaults } from './settings.ts';
+import { Storage } from './storage.ts';
+
+/** A predict API, a drop folder for batch jobs and a dashboard, on a GPU fleet that sleeps when it is idle. */
+export class Tensorlane extends Construct implements IGrantable {
+  /** The API's address, without a slash at the end. */
+  readonly url: string;
+  readonly bucket: IBucket;
+  readonly vpc: IVpc;
+  readonly restApi: RestApi;
+  readonly dashboard: Dashboard;
+  /** Present when `auth` is `token`. */
+  readonly tokenSecret?: ISecret;
+  /** Present when `internalLoadBalancer` is set. REST is on port 8501, and gRPC on 8500. */
+  readonly loadBalancer?: INetworkLoadBalancer;
+  /** The workers' role, for such grants as the key that encrypts `modelRepository`. */
+  readonly grantPrincipal: IPrincipal;
+  readonly #metrics: DeploymentMetrics;
+
+  constructor(scope: Construct, id: string, props: TensorlaneProps = {}) {
+    super(scope, id);
+    const settings = withDefaults(props);
+    const mistakes = [...findMistakes(props, settings), ...this.#findRivals()];
+    if (mistakes.length > 0)
+      throw new Error(`${this.node.path} cannot be deployed:\n- ${mistakes.join('\n- ')}`);
+
+    const storage = new Storage(this, 'Storage', settings);
+    const { bucket } = storage;
+    const queues = new Queues(this, 'Queues', { bucket, logRetention: settings.logRetention });
+    const network = new Network(this, 'Network', settings);
+    const instances = new Instances(this, 'Instances', network, settings);
+    const fleet = { instances, bucket, queues, settings };
+    const workers = new Workers(this, 'Workers', fleet);
+    const scaler = new Scaler(this, 'Scaler', workers, fleet);
+    storage.notify(queues.queues, scaler.function);
+    const gateway = new Gateway(this, 'Gateway', network, bucket, settings);
+    const api = new Api(this, 'Api', gateway.function, settings);
+    if (settings.internalLoadBalancer) {
+      this.loadBalancer = new InternalLoadBalancer(
+        this,
+        'Internal',
+        network,
+        instances,
+        workers,
+      ).loadBalancer;
+    }
+    const metrics = new DeploymentMetrics(Stack.of(this).stackName);
+    const watched = {
+      metrics,
+      gateway: gateway.function,
+      scaler: scaler.function,
+      requestQueue: queues.queues.requests,
+    };
+    const monitoring = new Monitoring(this, 'Monitoring', watched, api.restApi, settings);
+    acknowledge(this, {
+      IAM5: 'Wildcards cover one prefix of a bucket, or actions that take no single resource.',
+    });
+
+    this.url = api.url;
+    this.bucket = bucket;
+    this.vpc = network.vpc;
+    this.restApi = api.restApi;
+    this.dashboard = monitoring.dashboard;
+    this.tokenSecret = api.tokenSecret;
+    this.grantPrincipal = workers.role;
+    this.#metrics = metrics;
+    addOutputs(this, {
+      url: api.url,
+      bucket: bucket.bucketName,
+      dashboard: monitoring.dashboardUrl,
+      auth: settings.auth,
+      tokenSecret: api.tokenSecret?.secretArn,
+      loadBalancer: this.loadBalancer?.loadBalancerDnsName,
+      resources: {
+        version: 1,
+        autoScalingGroup: instances.group.autoScalingGroupName,
+        cluster: instances.cluster.clusterName,
+        service: workers.service.serviceName,
+        instanceTypes: settings.instanceTypes,
+        spot: settings.spot,
+        maxWorkers: settings.limits.maxWorkers,
+        queueUrls: queues.urls,
+        logGroups: {
+          gateway: gateway.logGroup.logGroupName,
+          worker: workers.logGroup.logGroupName,
+          scaler: scaler.logGroup.logGroupName,
+          'dead-letters': queues.deadLetters.logGroup.logGroupName,
+        },
+      },
+    });
+  }
+
+  /** Lets `grantee` call the API: by signing its requests or, when `auth` is `token`, by reading the token. */
+  grantInvoke(grantee: IGrantable): Grant {
+    if (this.tokenSecret) return this.tokenSecret.grantRead(grantee);
+    const resourceArns = [this.restApi.arnForExecuteApi('*', '/*', STAGE_NAME)];
+    return Grant.addToPrincipal({ grantee, actions: ['execute-api:Invoke'], resourceArns });
+  }
+
+  /** Lets `grantee` upload, promote and delete models. A model is code, which runs with the workers' role. */
+  grantPublishModels(grantee: IGrantable): Grant {
+    return grantBucketAccess(this.bucket, grantee, 'publisher');
+  }
+
+  /** Lets `grantee` start batch jobs, with models of its own too, and read the results of all. */
+  grantRunJobs(grantee: IGrantable): Grant {
+    return grantBucketAccess(this.bucket, grantee, 'jobRunner');
+  }
+
+  /** Live requests answered each minute, by one model or by all. */
+  metricRequests(model?: string, options?: MetricOptions): Metric {
+    return this.#metrics.metric('Requests', 'Sum', options, model);
+  }
+
+  /** Live requests failed or shed each minute, by one model or by all. */
+  metricServerErrors(model?: string, options?: MetricOptions): Metric {
+    return this.#metrics.metric('ServerErrors', 'Sum', options, model);
+  }
+
+  /** A model's time to answer, in milliseconds: p99 unless `options` say otherwise. */
+  metricLatency(model: string, options?: MetricOptions): Metric {
+    return this.#metrics.metric('Latency', 'p99', options, model);
+  }
+
+  /** Instances booting or running. It has no data while the fleet sleeps. */
+  metricInstances(options?: MetricOptions): Metric {
+    return this.#metrics.metric('Instances', 'Maximum', options);
+  }
+
+  /** Commands, metrics and outputs all know a deployment by the name of its stack. */
+  #findRivals(): string[] {
+    const stack = Stack.of(this);
+    return stack.node
+      .findAll()
+      .filter((other) => other instanceof Tensorlane && other !== this && Stack.of(other) === stack)
+      .map(({ node }) => `${node.path} is in the same stack. Give each deployment a stack of its own.`);
+  }
+}
