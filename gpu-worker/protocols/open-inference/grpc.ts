@@ -1,0 +1,78 @@
+import { completedConfig } from '../../models/config/triton/completed-config.ts';
+import modelConfigProto from '../../models/config/triton/model-config.proto';
+import { type GrpcCall, type GrpcMessage, type GrpcService, parseProtos, plain } from '../grpc/service.ts';
+import { type ControlledCatalog, loadModel, repositoryIndex, unloadModel } from './control.ts';
+import { infer } from './infer.ts';
+import {
+  type Envelope,
+  readEnvelope,
+  readInferMessage,
+  writeInferMessage,
+  writeStreamError,
+} from './infer-message.ts';
+import inferenceProto from './inference.proto';
+import { isModelReady, modelMetadata, modelRef, serverMetadata, useModel } from './models.ts';
+import type { Parameters } from './request.ts';
+import { modelStatistics } from './statistics.ts';
+
+/** The fields of all the requests but ModelInfer's. Each has only its own. */
+interface PlainRequest {
+  readonly name: string;
+  readonly version: string;
+  readonly ready: boolean;
+  readonly model_name: string;
+  readonly parameters: Readonly<
+    Record<string, { readonly bool_param?: boolean; readonly string_param?: string }>
+  >;
+}
+
+/** `inference.GRPCInferenceService`. `isReady` is what `ServerReady` reports. */
+export function openInferenceService(repository: ControlledCatalog, isReady: () => boolean): GrpcService {
+  const definition = parseProtos(modelConfigProto, inferenceProto).lookupService('GRPCInferenceService');
+
+  function answer(envelope: Envelope, { abandoned }: GrpcCall, streamed: boolean): Promise<GrpcMessage> {
+    return useModel(repository, modelRef(envelope.model, envelope.version), async (servable) =>
+      writeInferMessage(
+        servable,
+        await infer(servable, () => readInferMessage(envelope), abandoned),
+        streamed,
+      ),
+    );
+  }
+
+  function ModelInfer(message: Buffer, call: GrpcCall): Promise<GrpcMessage> {
+    return answer(readEnvelope(message), call, false);
+  }
+
+  function ModelStreamInfer(message: Buffer, call: GrpcCall): Promise<GrpcMessage> {
+    const envelope = readEnvelope(message);
+    return answer(envelope, call, true).catch((error) => writeStreamError(error, envelope.id));
+  }
+
+  const others: Readonly<Record<string, (request: PlainRequest) => Promise<object> | object>> = {
+    ServerLive: () => ({ live: true }),
+    ServerReady: () => ({ ready: isReady() }),
+    ServerMetadata: serverMetadata,
+    ModelReady: ({ name, version }) => ({ ready: isModelReady(repository, modelRef(name, version)) }),
+    ModelMetadata: ({ name, version }) => modelMetadata(repository, modelRef(name, version)),
+    ModelConfig: ({ name, version }) =>
+      useModel(repository, modelRef(name, version), async (servable) => ({
+        config: completedConfig(servable),
+      })),
+    ModelStatistics: ({ name, version }) =>
+      modelStatistics(repository, name ? modelRef(name, version) : undefined),
+    RepositoryIndex: ({ ready }) => ({ models: repositoryIndex(repository, ready) }),
+    RepositoryModelLoad: (request) =>
+      loadModel(repository, request.model_name, parametersOf(request)).then(() => ({})),
+    RepositoryModelUnload: (request) =>
+      unloadModel(repository, request.model_name, parametersOf(request)).then(() => ({})),
+  };
+  const methods = Object.entries(others).map(([name, method]) => [name, plain(definition, name, method)]);
+  return { definition, methods: { ...Object.fromEntries(methods), ModelInfer, ModelStreamInfer } };
+}
+
+function parametersOf({ parameters }: PlainRequest): Parameters {
+  return new Map(
+    Object.entries(parameters).map(([key, value]) => [key, value?.bool_param ?? value?.string_param ?? null]),
+  );
+}

@@ -1,0 +1,77 @@
+import { readFileSync } from 'node:fs';
+import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { packagePath } from '../../../contracts/installation.ts';
+import type { Catalog, ModelRef, VersionStatus } from '../../models/catalog.ts';
+import { quoted } from '../../models/config/triton/call.ts';
+import { platformOf } from '../../models/config/triton/completed-config.ts';
+import { contractOf, type TensorContract } from '../../models/config/triton/contract.ts';
+import { DATATYPES } from '../../models/config/triton/data-types.ts';
+import type { Servable } from '../../scheduling/servable.ts';
+
+const EXTENSIONS: readonly string[] = [
+  'classification',
+  'model_repository',
+  'model_repository(unload_dependents)',
+  'model_configuration',
+  'binary_tensor_data',
+  'parameters',
+  'statistics',
+];
+
+/** A version that is no number is one of the model's labels. */
+export function modelRef(name: string, version: string | undefined): ModelRef {
+  if (!version) return { name };
+  return /^\d+$/.test(version) ? { name, version: Number(version) } : { name, label: version };
+}
+
+/** `Catalog.use`, but a missing model is reported in the words that Triton's clients look for. */
+export async function useModel<T>(
+  catalog: Catalog,
+  ref: ModelRef,
+  work: (servable: Servable) => Promise<T>,
+): Promise<T> {
+  try {
+    return await catalog.use(ref, work);
+  } catch (cause) {
+    if (kindOf(cause) !== 'not-found') throw cause;
+    const version = ref.version !== undefined && catalog.status(ref.name) ? ` version ${ref.version}` : '';
+    const problem = `Request for unknown model: ${quoted(ref.name)}${version} is not found`;
+    throw new TensorlaneError('not-found', `${problem}. ${messageOf(cause)}`, { cause });
+  }
+}
+
+export function canServe({ state }: VersionStatus): boolean {
+  return state === 'available' || state === 'standby';
+}
+
+export function isModelReady(catalog: Catalog, { name, version, label }: ModelRef): boolean {
+  const status = catalog.status(name);
+  const wanted = label === undefined ? (version ?? status?.defaultVersion) : status?.labels[label];
+  return status?.versions.some((each) => each.version === wanted && canServe(each)) ?? false;
+}
+
+export function serverMetadata(): object {
+  const { name, version }: Record<string, string> = JSON.parse(
+    readFileSync(packagePath('package.json'), 'utf8'),
+  );
+  return { name, version, extensions: EXTENSIONS };
+}
+
+export function modelMetadata(catalog: Catalog, ref: ModelRef): Promise<object> {
+  return useModel(catalog, ref, async (servable) => {
+    const { inputs, outputs } = contractOf(servable);
+    const serving = catalog.status(ref.name)?.versions.filter(canServe) ?? [];
+    const named = (ref.version ?? ref.label) !== undefined;
+    return {
+      name: servable.name,
+      versions: (named ? [servable] : serving.toReversed()).map(({ version }) => String(version)),
+      platform: platformOf(servable),
+      inputs: inputs.map(tensorMetadata),
+      outputs: outputs.map(tensorMetadata),
+    };
+  });
+}
+
+function tensorMetadata({ name, dtype, shape = [-1] }: TensorContract): object {
+  return { name, datatype: DATATYPES[dtype], shape };
+}

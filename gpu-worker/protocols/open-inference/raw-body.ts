@@ -1,0 +1,46 @@
+import { quote } from '../../../contracts/errors.ts';
+import type { Contract, TensorContract } from '../../models/config/triton/contract.ts';
+import { DATATYPES } from '../../models/config/triton/data-types.ts';
+import { fromRaw } from '../../models/config/triton/raw-tensor.ts';
+import { elementBytes } from '../../tensor/dtype.ts';
+import { elementCount, formatShape, type Tensor } from '../../tensor/tensor.ts';
+import { type InferRequest, invalid } from './request.ts';
+
+/** Reads a body with no JSON at all, which is one row of the model's only input. */
+export function readRawBody(
+  body: Buffer,
+  { inputs, batched }: Contract,
+  binaryOutputs: boolean,
+): InferRequest {
+  const required = inputs.filter(({ optional }) => !optional);
+  const [input] = required;
+  if (input === undefined || required.length > 1) {
+    throw invalid(
+      `Raw request must only have 1 input, but the model takes ${required.length}. Describe them in JSON`,
+    );
+  }
+  return {
+    id: '',
+    parameters: new Map([['binary_data_output', binaryOutputs]]),
+    inputs: new Map([[input.name, deduceTensor(body, input, batched)]]),
+    outputs: [],
+  };
+}
+
+function deduceTensor(
+  body: Buffer,
+  { name, dtype, shape: declared = [-1] }: TensorContract,
+  batched: boolean,
+): Tensor {
+  const row = batched && declared.length > 1 ? declared.with(0, 1) : declared;
+  const fixedElements = Math.abs(elementCount(row));
+  if (row.filter((size) => size === -1).length > 1 || (dtype === 'string' && fixedElements > 1)) {
+    const type = `${DATATYPES[dtype]} ${formatShape(declared)}`;
+    throw invalid(
+      `The shape of the raw input ${quote(name)} can not be deduced from ${type}. Describe it in JSON`,
+    );
+  }
+  if (dtype === 'string') return { dtype, shape: row.map(Math.abs), data: [body] };
+  const free = Math.floor(body.length / fixedElements / elementBytes(dtype));
+  return fromRaw({ name, dtype, shape: row.map((size) => (size === -1 ? free : size)) }, body);
+}

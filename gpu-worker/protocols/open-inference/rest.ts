@@ -1,0 +1,148 @@
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import type { ModelRef } from '../../models/catalog.ts';
+import { completedConfig } from '../../models/config/triton/completed-config.ts';
+import { contractOf } from '../../models/config/triton/contract.ts';
+import { configType } from '../../models/config/triton/schema.ts';
+import type { Servable } from '../../scheduling/servable.ts';
+import type { Metrics } from '../../telemetry/metrics.ts';
+import { END, JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
+import { type HttpReply, type HttpRequest, jsonReply, type Router, textReply } from '../http/exchange.ts';
+import { type ControlledCatalog, loadModel, repositoryIndex, unloadModel } from './control.ts';
+import { infer } from './infer.ts';
+import { JSON_LENGTH_HEADER, readInferBody, readParameters } from './infer-body.ts';
+import { inferReply } from './infer-reply.ts';
+import { isModelReady, modelMetadata, modelRef, serverMetadata, useModel } from './models.ts';
+import { readRawBody } from './raw-body.ts';
+import { flagParameter, type InferRequest, invalid, NO_PARAMETERS, type Parameters } from './request.ts';
+import { modelStatistics } from './statistics.ts';
+
+type Answer = (request: HttpRequest, ref: ModelRef) => Promise<HttpReply> | HttpReply;
+
+/** A pattern captures the model's name and version, if the route has them. */
+type Route = readonly [method: 'GET' | 'POST', pattern: RegExp, answer: Answer];
+
+const MODEL = '/v2/models/([^/]+)(?:/versions/([^/]+))?';
+const NOT_SUPPORTED = new RegExp(
+  `^(?:/v2/(?:logging|trace/setting|(?:system|cuda)sharedmemory/.*)|${MODEL}/(?:trace/setting|generate(?:_stream)?))$`,
+);
+const OK = textReply('', 'text/plain');
+
+/** The Open Inference Protocol and Triton's extensions: all of `/v2` but the worker's own health probes. */
+export function openInferenceRouter(repository: ControlledCatalog, metrics: Metrics): Router {
+  function inferRoute(request: HttpRequest, ref: ModelRef): Promise<HttpReply> {
+    return useModel(repository, ref, async (servable) => {
+      const result = await infer(servable, () => decode(request, servable), request.abandoned);
+      return inferReply(servable, result, metrics);
+    });
+  }
+
+  function readyRoute(_: HttpRequest, ref: ModelRef): HttpReply {
+    if (isModelReady(repository, ref)) return OK;
+    throw new TensorlaneError('precondition', 'Model version not ready. POST /v2/repository/index says why');
+  }
+
+  function indexRoute({ body }: HttpRequest): HttpReply {
+    const reader = new JsonReader(body);
+    const parameters = reader.peek() === END ? NO_PARAMETERS : readParameters(reader);
+    return jsonReply(repositoryIndex(repository, flagParameter(parameters, 'ready') ?? false));
+  }
+
+  function controlRoute(change: typeof loadModel): Answer {
+    return ({ body }, { name }) => change(repository, name, parametersIn(body)).then(() => OK);
+  }
+
+  const route = (method: Route[0], path: string, answer: Answer): Route => [
+    method,
+    new RegExp(`^${path}$`),
+    answer,
+  ];
+  const routes: readonly Route[] = [
+    route('POST', `${MODEL}/infer`, inferRoute),
+    route('GET', '/v2', () => jsonReply(serverMetadata())),
+    route('GET', '/v2/models/stats', async () => jsonReply(await modelStatistics(repository, undefined))),
+    route('GET', MODEL, async (_, ref) => jsonReply(await modelMetadata(repository, ref))),
+    route('GET', `${MODEL}/ready`, readyRoute),
+    route('GET', `${MODEL}/config`, (_, ref) =>
+      useModel(repository, ref, async (servable) => configReply(servable)),
+    ),
+    route('GET', `${MODEL}/stats`, async (_, ref) => jsonReply(await modelStatistics(repository, ref))),
+    route('POST', '/v2/repository/index', indexRoute),
+    route('POST', '/v2/repository/models/([^/]+)/load', controlRoute(loadModel)),
+    route('POST', '/v2/repository/models/([^/]+)/unload', controlRoute(unloadModel)),
+  ];
+
+  return (request: HttpRequest): Promise<HttpReply> | HttpReply | undefined => {
+    const { path } = request;
+    if (!path.startsWith('/v2')) return undefined;
+    for (const [method, pattern, answer] of routes) {
+      const match = pattern.exec(path);
+      if (match === null) continue;
+      if (request.method !== method) {
+        throw new TensorlaneError('wrong-method', `Method Not Allowed: ${quote(path, 200)} takes ${method}`);
+      }
+      const [, name = '', version = ''] = match;
+      return answer(request, modelRef(unescaped(name), unescaped(version)));
+    }
+    if (!NOT_SUPPORTED.test(path)) return undefined;
+    const absent = "Triton's shared memory, trace, logging and generate extensions";
+    throw new TensorlaneError(
+      'unsupported',
+      `${quote(path, 200)} is not supported, as none of ${absent} are`,
+    );
+  };
+}
+
+function decode({ headers, body }: HttpRequest, servable: Servable): InferRequest {
+  const length = headers[JSON_LENGTH_HEADER];
+  if (length === undefined) {
+    return isMedia(headers['content-type'], body, servable)
+      ? readRawBody(body, contractOf(servable), false)
+      : readInferBody(body, body.length);
+  }
+  const jsonBytes = /^\d+$/.test(String(length)) ? Number(length) : Number.NaN;
+  if (jsonBytes === 0) return readRawBody(body, contractOf(servable), true);
+  if (jsonBytes <= body.length) return readInferBody(body, jsonBytes);
+  throw invalid(
+    `Inference-Header-Content-Length is ${quote(String(length))}, but must be from 0 to ${body.length}`,
+  );
+}
+
+/** Whether the body is a picture or a text for a model that takes one. `fetch` calls JSON `text/plain` too. */
+function isMedia(contentType: string | undefined, body: Buffer, servable: Servable): boolean {
+  if (contentType === undefined || !/^(?:image\/|text\/plain)/i.test(contentType)) return false;
+  if (new JsonReader(body).peek() === OPEN_OBJECT) return false;
+  return contractOf(servable).inputs.some(({ dtype }) => dtype === 'string');
+}
+
+function parametersIn(body: Buffer): Parameters {
+  const reader = new JsonReader(body);
+  let parameters = NO_PARAMETERS;
+  if (reader.peek() === END) return parameters;
+  reader.eachKey((key) => {
+    if (key === 'parameters') parameters = readParameters(reader);
+    else reader.skipValue();
+  });
+  return parameters;
+}
+
+/** Triton prints every field, but no message that is not set. */
+function configReply(servable: Servable): HttpReply {
+  const type = configType();
+  const config = type.toObject(type.fromObject(completedConfig(servable)), {
+    defaults: true,
+    longs: Number,
+    enums: String,
+  });
+  return textReply(
+    JSON.stringify(config, (_, value) => value ?? undefined),
+    'application/json',
+  );
+}
+
+function unescaped(segment: string): string {
+  try {
+    return segment.includes('%') ? decodeURIComponent(segment) : segment;
+  } catch {
+    throw invalid(`${quote(segment)} in the path is not valid percent-encoding`);
+  }
+}

@@ -1,0 +1,76 @@
+import type { Reader } from 'protobufjs';
+import { quote } from '../../../contracts/errors.ts';
+import { DATATYPES } from '../../models/config/triton/data-types.ts';
+import { checkedCount, fromRaw, type TensorHead } from '../../models/config/triton/raw-tensor.ts';
+import { ARRAY_TYPES, type DType } from '../../tensor/dtype.ts';
+import { toBigInt } from '../../tensor/proto/schema.ts';
+import { formatShape, type Tensor } from '../../tensor/tensor.ts';
+import { invalid } from './request.ts';
+import { DELIMITED, eachField, eachPacked } from './wire.ts';
+
+interface List {
+  readonly name: string;
+  readonly field: number;
+  readonly read: (reader: Reader) => number | bigint | Uint8Array;
+}
+
+const INTS: List = { name: 'int_contents', field: 2, read: (reader) => reader.int32() };
+const UINTS: List = { name: 'uint_contents', field: 4, read: (reader) => reader.uint32() };
+const LISTS: Readonly<Partial<Record<DType, List>>> = {
+  ...{ int8: INTS, int16: INTS, int32: INTS, uint8: UINTS, uint16: UINTS, uint32: UINTS },
+  bool: { name: 'bool_contents', field: 1, read: (reader) => Number(reader.bool()) },
+  int64: { name: 'int64_contents', field: 3, read: (reader) => toBigInt(reader.int64()) },
+  uint64: { name: 'uint64_contents', field: 5, read: (reader) => toBigInt(reader.uint64()) },
+  float32: { name: 'fp32_contents', field: 6, read: (reader) => reader.float() },
+  float64: { name: 'fp64_contents', field: 7, read: (reader) => reader.double() },
+  string: { name: 'bytes_contents', field: 8, read: (reader) => reader.bytes() },
+};
+
+/** Reads the `contents` of a gRPC input, in which each type has a list of its own, into typed memory. */
+export function fromContents(head: TensorHead, contents: Uint8Array): Tensor {
+  const { name, dtype, shape } = head;
+  const list = LISTS[dtype];
+  if (list === undefined)
+    throw invalid(`input ${quote(name)} is ${DATATYPES[dtype]}, which must go in raw_input_contents`);
+  const count = checkedCount(head);
+  const mismatch = (found: string): Error =>
+    invalid(
+      `input ${quote(name)} has shape ${formatShape(shape)}, which takes ${count} elements, but its ${list.name} has ${found}`,
+    );
+  // Each element takes a byte at least, so a small message cannot claim much memory.
+  if (count > contents.length) throw mismatch('fewer');
+
+  const packed = dtype === 'float32' || dtype === 'float64' ? onlyPackedList(contents, list) : undefined;
+  if (packed !== undefined) return fromRaw(head, packed);
+
+  const data = (dtype === 'string' ? [] : new ARRAY_TYPES[dtype](count)) as unknown[];
+  let length = 0;
+  const add = (reader: Reader): void => {
+    if (length === count) throw mismatch('more');
+    const value = list.read(reader);
+    data[length] = value;
+    const stored = data[length++];
+    if (!Object.is(stored, value))
+      throw invalid(`input ${quote(name)} holds ${value}, which ${DATATYPES[dtype]} cannot`);
+  };
+  eachField(contents, (tag, reader) => {
+    if (tag >>> 3 !== list.field) return false;
+    if (dtype === 'string') add(reader);
+    else eachPacked(tag, reader, add);
+    return true;
+  });
+  if (length < count) throw mismatch(String(length));
+  return { dtype, shape, data } as Tensor;
+}
+
+/** A packed list of floats is already the tensor's bytes, and clients send just that. */
+function onlyPackedList(contents: Uint8Array, { field }: List): Buffer | undefined {
+  let fields = 0;
+  let packed: Buffer | undefined;
+  eachField(contents, (tag, reader) => {
+    if (fields++ > 0 || tag >>> 3 !== field || (tag & 7) !== DELIMITED) return false;
+    packed = reader.bytes() as Buffer;
+    return true;
+  });
+  return fields === 1 ? packed : undefined;
+}
