@@ -7,8 +7,6 @@ import type { GrpcSettings } from '../gpu-worker/protocols/grpc/server.ts';
 /** What `tritonserver`'s flags ask for. Anything that they leave open is absent. */
 export interface TritonSettings {
   readonly repository: Pick<RepositorySettings, 'roots' | 'pollSeconds' | 'explicit'>;
-  /** From `s3://host:port/bucket/path`. It belongs in `AWS_ENDPOINT_URL_S3`. */
-  readonly s3Endpoint?: string;
   readonly host?: string;
   /** With `--model-repository`, Triton's own ports are the defaults. `false` turns a listener off. */
   readonly httpPort?: number | false;
@@ -128,16 +126,12 @@ export function readTritonFlags(command: Command): TritonSettings {
       throw invalid(`--${name} is not supported. ${remedy}`);
   }
 
-  const locations = [...(flags.modelRepository ?? []), ...(flags.modelStore ?? [])].map(splitEndpoint);
-  const asTriton = locations.length > 0;
+  const roots = [...(flags.modelRepository ?? []), ...(flags.modelStore ?? [])];
+  const asTriton = roots.length > 0;
   const defaults = asTriton ? DEFAULTS : undefined;
   return {
-    repository: { roots: locations.map(({ location }) => location), ...control(flags, asTriton) },
-    s3Endpoint: theOnly(
-      'S3 endpoint',
-      locations.map(({ endpoint }) => endpoint),
-    ),
-    host: theOnly('address to listen on', [flags.httpAddress, flags.grpcAddress, flags.metricsAddress]),
+    repository: { roots, ...control(flags, asTriton) },
+    host: host(flags),
     httpPort: flags.allowHttp === false ? false : (flags.httpPort ?? defaults?.httpPort),
     grpcPort: flags.allowGrpc === false ? false : defaults?.grpcPort,
     metricsPort: flags.allowMetrics === false ? undefined : (flags.metricsPort ?? defaults?.metricsPort),
@@ -156,13 +150,6 @@ function control(flags: Flags, asTriton: boolean): Omit<TritonSettings['reposito
   if (mode === undefined) return {};
   if (mode === 'poll') return { pollSeconds: repositoryPollSecs ?? DEFAULTS.pollSeconds };
   return mode === 'none' ? { pollSeconds: 0 } : { pollSeconds: 0, explicit: loadModel ?? [] };
-}
-
-/** Triton names a private S3 server inside the URL: `s3://host:port/bucket` or `s3://https://host:port/bucket`. */
-function splitEndpoint(location: string): { readonly location: string; readonly endpoint?: string } {
-  const [, scheme = 'http://', server, rest] =
-    /^s3:\/\/(https?:\/\/)?([\w.-]+:\d+)\/(.+)$/.exec(location) ?? [];
-  return server === undefined ? { location } : { location: `s3://${rest}`, endpoint: scheme + server };
 }
 
 function tls({
@@ -184,10 +171,12 @@ function tls({
   };
 }
 
-function theOnly(what: string, values: readonly (string | undefined)[]): string | undefined {
-  const [first, second] = new Set(values.filter((value) => value !== undefined));
+function host({ httpAddress, grpcAddress, metricsAddress }: Flags): string | undefined {
+  const [first, second] = new Set(
+    [httpAddress, grpcAddress, metricsAddress].filter((each) => each !== undefined),
+  );
   if (first === undefined || second === undefined) return first;
-  throw invalid(`There can be only one ${what}, but the flags give ${quote(first)} and ${quote(second)}`);
+  throw invalid(`All ports listen on one address, but the flags give ${quote(first)} and ${quote(second)}`);
 }
 
 function collect(value: string, earlier: readonly string[] = []): string[] {
