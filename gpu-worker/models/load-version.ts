@@ -11,6 +11,8 @@ import type { Metrics } from '../telemetry/metrics.ts';
 import type { Catalog } from './catalog.ts';
 import { type ModelConfig, mergeConfigs, withoutRollout } from './config/model-config.ts';
 import { readYamlIn } from './config/read-config.ts';
+import { loadEnsemble } from './config/triton/ensemble.ts';
+import { withTritonConfig } from './config/triton/prepare.ts';
 import type { FoundModel, FoundVersion } from './layout.ts';
 import type { DiskCache } from './stores/disk-cache.ts';
 import { storeOf } from './stores/open-store.ts';
@@ -80,6 +82,10 @@ async function prepare(order: LoadOrder, directory: string, context: LoadContext
     return readInside(found.location, path);
   };
   try {
+    servable = await withTritonConfig(servable, {
+      log,
+      readFile: async (path) => (await readBeside(path)) ?? missing(found, path),
+    });
     return await withProcessing(servable, async (path) => {
       const own = await readInside(directory, path);
       // Where one file of a folder was named, only that file has been downloaded.
@@ -94,10 +100,11 @@ async function prepare(order: LoadOrder, directory: string, context: LoadContext
 }
 
 function loadIntoRuntime(
-  { version, config }: LoadOrder,
+  { model, version, config }: LoadOrder,
   directory: string,
-  { log }: LoadContext,
+  { log, catalog }: LoadContext,
 ): Promise<LoadedModel> {
+  if (config.triton?.steps && catalog) return loadEnsemble(model.name, config.triton, catalog);
   const { opLibraries, filename, ...options } = config.load ?? {};
   return loadModel(version.filename ? join(directory, version.filename) : directory, {
     ...options,
@@ -113,4 +120,8 @@ async function readInside(folder: string, path: string): Promise<Buffer | undefi
     throw new TensorlaneError('invalid', `${quote(path)} must be a path inside the model's folder.`);
   }
   return (await storeOf(folder)).read(`${folder}/${inside}`);
+}
+
+function missing({ location }: FoundModel, path: string): never {
+  throw new TensorlaneError('not-found', `${location}/${path} does not exist.`);
 }

@@ -7,11 +7,11 @@ import { readModelConfig, stepsOf, versionsOf } from './config/read-config.ts';
 import { findModels } from './find-models.ts';
 import { type FoundModel, type FoundVersion, UPLOADING_FILE } from './layout.ts';
 import { loadVersion } from './load-version.ts';
-import { describeEmpty } from './refusals.ts';
 import { openRepository } from './repository.ts';
 import { budgetsFrom } from './repository-settings.ts';
 import { planVersions } from './rollout/plan.ts';
 import { NO_DECISIONS } from './rollout/record.ts';
+import { describeEmpty } from './status.ts';
 import { DiskCache } from './stores/disk-cache.ts';
 import { normalizeLocation } from './stores/open-store.ts';
 

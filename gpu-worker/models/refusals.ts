@@ -1,6 +1,5 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelRef, ModelStatus } from './catalog.ts';
-import type { FoundModel } from './layout.ts';
 
 /** TensorFlow Serving's words, which clients match on. */
 function notFound({ name, version }: ModelRef, known: string): TensorlaneError {
@@ -16,8 +15,9 @@ export function unknownModel(ref: ModelRef, names: Iterable<string>): Tensorlane
 /** Why a model that exists has nothing to give `ref`. */
 export function refusalOf(ref: ModelRef, status: ModelStatus): TensorlaneError {
   const { name, labels, versions } = status;
-  if (status.reason !== undefined && status.defaultVersion === undefined) {
-    return new TensorlaneError('unavailable', `Model ${quote(name)} cannot be served: ${status.reason}`);
+  if (status.reason !== undefined) {
+    const what = status.defaultVersion === undefined ? 'cannot be served' : 'takes no new versions or labels';
+    return new TensorlaneError('unavailable', `Model ${quote(name)} ${what}: ${status.reason}`);
   }
   if (ref.label !== undefined && !Object.hasOwn(labels, ref.label)) {
     const label = quote(ref.label).slice(1, -1);
@@ -44,10 +44,4 @@ export function refusalOf(ref: ModelRef, status: ModelStatus): TensorlaneError {
   const remedy =
     asked.length > 0 ? ' That version exists: to serve it, set versions or a label in model.yaml.' : '';
   return notFound({ name, version }, `Versions being served: ${list.join(', ') || 'none'}.${remedy}`);
-}
-
-export function describeEmpty({ location, files }: FoundModel): string {
-  const names = new Set(files.map(({ path }) => path.replace(/\/.*/s, '/')));
-  const holds = names.size === 0 ? '' : ` It holds ${quoteAll(names, 8)}.`;
-  return `${location} has no version.${holds} Put the model in a folder whose name is a number, such as 1/.`;
 }

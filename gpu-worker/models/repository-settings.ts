@@ -27,6 +27,8 @@ export interface RepositorySettings {
   /** What loaded models may take together before the least recently used is evicted. */
   readonly memoryBudgetBytes?: number;
   readonly diskCacheBytes?: number;
+  /** By default, `models` in the per-user cache. */
+  readonly diskCacheFolder?: string;
 }
 
 type Environment = Readonly<Record<string, string | undefined>>;

@@ -92,7 +92,7 @@ class WatchedRepository implements Repository {
   constructor(settings: RepositorySettings, context: RepositoryContext, bucket: Bucket | undefined) {
     const { log, metrics, wiring, setAside = {}, onLoad } = context;
     const budgets = budgetsFrom(process.env);
-    const cache = new DiskCache(settings.diskCacheBytes ?? budgets.diskCacheBytes);
+    const cache = new DiskCache(settings.diskCacheBytes ?? budgets.diskCacheBytes, settings.diskCacheFolder);
     const ledger = new RolloutLedger(log, bucket);
     this.context = context;
     this.pollMs = settings.pollSeconds && settings.pollSeconds * 1000;

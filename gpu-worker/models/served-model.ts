@@ -2,14 +2,15 @@ import { isDeepStrictEqual } from 'node:util';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import type { Servable } from '../scheduling/servable.ts';
-import type { ModelRef, ModelStatus, VersionStatus } from './catalog.ts';
+import type { ModelRef, ModelStatus } from './catalog.ts';
 import type { ModelConfig } from './config/model-config.ts';
 import type { FoundModel } from './layout.ts';
-import { describeEmpty, refusalOf } from './refusals.ts';
+import { refusalOf } from './refusals.ts';
 import type { Resident, Work } from './resident.ts';
 import type { RolloutLedger } from './rollout/ledger.ts';
 import { type Plan, planVersions } from './rollout/plan.ts';
 import { Trial } from './rollout/trial.ts';
+import { statusOf } from './status.ts';
 import { type Owner, Versions, type Workshop } from './versions.ts';
 
 /** How long a version stays after a job last used it, so that it is not loaded again for every shard. */
@@ -97,16 +98,12 @@ export class ServedModel implements Owner {
       if (this.wants(version)) versions.ensure(version);
     }
     this.route();
-    // Loads come first, so that a model never has a moment with no version.
-    const swapping = [...this.plan.wanted].some(
-      (v) => this.wants(v) && !versions.residentOf(v) && versions.slots.get(v)?.loading,
-    );
-    for (const [version, slot] of versions.slots) {
-      if (!swapping && !this.wants(version) && slot.resident !== this.current) versions.unload(slot);
-    }
+    versions.unloadUnwanted(this.current);
     this.publishStatus();
     this.answerWaiters();
-    this.setTimer();
+    clearTimeout(this.timer);
+    const waitMs = versions.nextDueAt() - Date.now();
+    if (waitMs !== Infinity) this.timer = setTimeout(() => this.reconcile(), Math.max(waitMs, 1_000)).unref();
   }
 
   wants(version: number): boolean {
@@ -252,15 +249,8 @@ export class ServedModel implements Owner {
 
     const config = versions.config.trial;
     const candidate = versions.residentOf(plan.candidate);
-    const { trial } = this;
-    if (
-      trial &&
-      trial.stable.resident === current &&
-      trial.candidate.resident === candidate &&
-      isDeepStrictEqual(trial.config, config)
-    )
-      return;
-    trial?.end();
+    if (this.trial?.isOf(current, candidate, config)) return;
+    this.trial?.end();
     this.trial = undefined;
     if (config === undefined || current === undefined || candidate === undefined || candidate === current)
       return;
@@ -275,58 +265,19 @@ export class ServedModel implements Owner {
   }
 
   private publishStatus(): void {
-    const { versions, plan, trial } = this;
-    const { enabled, found, problem } = this.latest;
-    const { rolledBack } = this.host.ledger.recordOf(this.name);
-    const inMemory = [...versions.slots]
-      .filter(([, slot]) => slot.resident || slot.unloading > 0)
-      .map(([version]) => version);
-    const known = [...new Set([...(enabled ? versions.found.keys() : []), ...inMemory])].sort(
-      (a, b) => b - a,
-    );
-    const statusOf = (version: number): VersionStatus => {
-      const slot = versions.slotOf(version);
-      const obstacle = versions.obstacleTo(version);
-      const reason = rolledBack[version] && `Rolled back: ${rolledBack[version]}`;
-      if (plan.wanted.has(version) || this.offered(version))
-        return { version, reason, ...slot.offeredStatus(obstacle) };
-      if (obstacle?.state === 'failed' && !reason) return { version, ...obstacle };
-      return { version, state: slot.unloading > 0 ? 'unloading' : 'unloaded', reason };
-    };
-    const empty =
-      versions.found.size === 0
-        ? describeEmpty(found)
-        : `None of its versions is one that its settings name.`;
-    const status: ModelStatus = {
-      name: this.name,
-      versions: known.map(statusOf),
-      labels: versions.config.labels ?? {},
-      defaultVersion: this.current?.servable.version ?? plan.stable,
-      reason:
-        problem ?? (plan.wanted.size === 0 && (enabled || versions.found.size === 0) ? empty : undefined),
-      trial: trial && {
-        mode: trial.config.mode,
-        version: trial.candidate.resident.servable.version,
-        percent: trial.config.percent,
-      },
-    };
+    const { name, versions, plan, current, trial, latest, host } = this;
+    const status = statusOf({
+      ...latest,
+      versions,
+      plan,
+      current,
+      trial,
+      record: host.ledger.recordOf(name),
+    });
     if (isDeepStrictEqual(status, this.status)) return;
-    if (status.reason !== undefined && status.reason !== this.status.reason && enabled)
-      this.host.log.warn(`${this.name}: ${status.reason}`);
+    if (latest.enabled && status.reason && status.reason !== this.status.reason)
+      host.log.warn(`${name}: ${status.reason}`);
     this.status = status;
-    this.host.onChange(this.name);
-  }
-
-  private setTimer(): void {
-    clearTimeout(this.timer);
-    const now = Date.now();
-    const times = [...this.versions.slots].flatMap(([version, { failure, keptUntil, loading }]) =>
-      this.wants(version)
-        ? [keptUntil > now ? keptUntil : Infinity, failure && !loading ? failure.retryAt : Infinity]
-        : [],
-    );
-    const next = Math.min(...times);
-    if (next !== Infinity)
-      this.timer = setTimeout(() => this.reconcile(), Math.max(next - now, 1_000)).unref();
+    host.onChange(name);
   }
 }

@@ -1,5 +1,4 @@
 import { kindOf, messageOf } from '../../contracts/errors.ts';
-import type { VersionStatus } from './catalog.ts';
 import type { FoundModel, FoundVersion } from './layout.ts';
 import type { Resident } from './resident.ts';
 import { revisionOf } from './stores/store.ts';
@@ -53,16 +52,6 @@ export class VersionSlot {
     const retryAt = tries > count ? Infinity : Date.now() + Math.min(maxMs, firstMs * 2 ** (tries - 1));
     this.failure = { reason: messageOf(error), recipe, tries, retryAt };
     return this.failure;
-  }
-
-  /** For a version that live calls may name. */
-  offeredStatus(obstacle: Obstacle | undefined): Omit<VersionStatus, 'version'> {
-    if (this.resident !== undefined) {
-      const reason =
-        this.failure && `Its new files or settings failed, so the old ones serve: ${this.failure.reason}`;
-      return { state: 'available', reason };
-    }
-    return obstacle ?? { state: this.loading === undefined ? 'standby' : 'loading' };
   }
 }
 

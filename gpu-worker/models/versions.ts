@@ -101,7 +101,27 @@ export class Versions {
     if (slot.isDue(recipe)) slot.loading = this.load(slot, found);
   }
 
-  unload(slot: VersionSlot): void {
+  /** Loads come first, so nothing goes while a version that may replace it is still on its way. */
+  unloadUnwanted(except: Resident | undefined): void {
+    const slots = [...this.slots];
+    if (slots.some(([version, { resident, loading }]) => loading && !resident && this.owner.wants(version)))
+      return;
+    for (const [version, slot] of slots)
+      if (!this.owner.wants(version) && slot.resident !== except) this.unload(slot);
+  }
+
+  /** When a failed load is next to be tried, or a job's hold on a version ends. */
+  nextDueAt(): number {
+    let dueAt = Infinity;
+    for (const [version, { failure, loading, keptUntil }] of this.slots) {
+      if (!this.owner.wants(version)) continue;
+      if (keptUntil > Date.now()) dueAt = Math.min(dueAt, keptUntil);
+      if (failure && !loading) dueAt = Math.min(dueAt, failure.retryAt);
+    }
+    return dueAt;
+  }
+
+  private unload(slot: VersionSlot): void {
     const { resident } = slot;
     if (resident === undefined) return;
     const { name, version } = resident.servable;

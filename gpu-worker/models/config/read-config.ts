@@ -1,13 +1,19 @@
 import { TensorlaneError } from '../../../contracts/errors.ts';
-import { type FoundModel, type FoundVersion, YAML_FILES } from '../layout.ts';
+import { type FoundModel, type FoundVersion, TRITON_FILE, YAML_FILES } from '../layout.ts';
 import { storeOf } from '../stores/open-store.ts';
 import type { StoredFile } from '../stores/store.ts';
 import { type ModelConfig, mergeConfigs } from './model-config.ts';
 import { readModelYaml } from './read-model-yaml.ts';
+import { readTritonConfig } from './triton/read-config.ts';
 
 /** What a model's own files say. `model.yaml` goes over `config.pbtxt`. */
 export async function readModelConfig(model: FoundModel): Promise<ModelConfig> {
-  return mergeConfigs(await readYamlIn(model));
+  const source = `${model.location}/${TRITON_FILE}`;
+  const hasTriton = model.files.some(({ path }) => path === TRITON_FILE);
+  const triton = hasTriton
+    ? readTritonConfig(await readListed(source), { name: model.name, source })
+    : undefined;
+  return mergeConfigs(triton, await readYamlIn(model));
 }
 
 /** The `model.yaml` directly inside a model's or a version's folder. */

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
 import type { Metrics, Recorder } from '../../telemetry/metrics.ts';
@@ -23,8 +24,10 @@ interface Arm {
 
 /** Shares unlabelled calls between the stable version and a canary or shadow, and judges the newcomer. */
 export class Trial {
-  readonly stable: Arm;
-  readonly candidate: Arm;
+  /** The version on trial. */
+  readonly version: number;
+  private readonly stable: Arm;
+  private readonly candidate: Arm;
   readonly config: TrialConfig;
   private readonly rollBack: (reason: string) => void;
   private readonly agreement: Recorder;
@@ -49,6 +52,7 @@ export class Trial {
     this.config = config;
     this.rollBack = rollBack;
     const { name: model, version } = candidate.servable;
+    this.version = version;
     this.agreement = metrics.series('VersionAgreement', { model, version });
     this.watchedStable = { ...stable.servable, infer: (call) => this.inferOnStable(call) };
     this.watchedCandidate = {
@@ -64,6 +68,15 @@ export class Trial {
     return this.stable.resident.use(() =>
       this.config.mode === 'canary' && this.picks() ? this.useCanary(work) : work(this.watchedStable),
     );
+  }
+
+  isOf(
+    stable: Resident | undefined,
+    candidate: Resident | undefined,
+    config: TrialConfig | undefined,
+  ): boolean {
+    const same = this.stable.resident === stable && this.candidate.resident === candidate;
+    return same && isDeepStrictEqual(this.config, config);
   }
 
   /** Calls under way go on, but start no copies and reach no verdict. */
