@@ -74,7 +74,7 @@ function toTensor(pixels: Uint8Array, height: number, width: number, plan: Image
   const stride = pixels.length / area;
   const data = new ARRAY_TYPES[dtype](area * channels);
   const [channelStep, pixelStep] = layout === 'hwc' ? [1, channels] : [area, 1];
-  for (const [channel, levels] of storedLevels(plan).entries()) {
+  for (const [channel, levels] of plan.levels.entries()) {
     let from = color === 'bgr' && channel < 3 ? 2 - channel : channel;
     let to = channel * channelStep;
     for (; from < pixels.length; from += stride, to += pixelStep) {
@@ -91,9 +91,4 @@ function luma(pixels: Uint8Array, at: number): number {
   const green = pixels[at + 1] as number;
   const blue = pixels[at + 2] as number;
   return (red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16;
-}
-
-function storedLevels({ dtype, levels }: ImagePlan): readonly ArrayLike<number | bigint>[] {
-  if (dtype === 'int64' || dtype === 'uint64') return levels.map((values) => Array.from(values, BigInt));
-  return levels;
 }

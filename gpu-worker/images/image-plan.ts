@@ -1,7 +1,7 @@
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { integerRange, isFloat, type NumericDType } from '../tensor/dtype.ts';
+import { integerRange, isFloat, type NumericArray, type NumericDType } from '../tensor/dtype.ts';
 import type { TensorSpec } from '../tensor/signature.ts';
-import { formatShape } from '../tensor/tensor.ts';
+import { formatShape, fromNumbers } from '../tensor/tensor.ts';
 
 type Size = readonly [height: number, width: number];
 type Layout = 'hwc' | 'chw';
@@ -33,8 +33,8 @@ export interface ImagePlan
   readonly channels: number;
   /** Of one instance: 3 has a channel axis, 2 has none, and 1 is flat. */
   readonly rank: number;
-  /** For each channel, what each of the 256 levels becomes. */
-  readonly levels: readonly Float64Array[];
+  /** For each channel, what each of the 256 levels becomes, as `dtype` stores it. */
+  readonly levels: readonly NumericArray[];
 }
 
 const CHANNEL_COUNTS = [1, 3, 4];
@@ -84,11 +84,12 @@ export function planImage(spec: TensorSpec, settings: ImageSettings = {}): Image
     }
   }
 
-  const levels = Array.from({ length: channels }, (_, channel) => levelsOf(dtype, channel, settings));
-  if (!levels.every((values) => values.every((value) => holds(dtype, value)))) {
+  const values = Array.from({ length: channels }, (_, channel) => levelsOf(dtype, channel, settings));
+  if (!values.every((channel) => channel.every((value) => holds(dtype, value)))) {
     throw refuse(`image.range, mean and std give values that ${dtype} cannot hold`);
   }
   const { resize = 'stretch', cropFraction = 1, interpolation = 'bilinear' } = settings;
+  const levels = values.map((channel) => fromNumbers(dtype, [256], channel).data);
   const rank = dimensions.length;
   return { dtype, size, channels, rank, levels, layout, color, resize, cropFraction, interpolation };
 }

@@ -12,6 +12,8 @@ export interface ByteSource {
   read(start?: number, end?: number): Chunks;
 }
 
+export type SizedSource = ByteSource & { readonly size: number };
+
 const FILE_CHUNK_BYTES = 2 ** 18;
 
 export function fileSource(path: string): ByteSource {
@@ -25,7 +27,7 @@ export function fileSource(path: string): ByteSource {
   };
 }
 
-export function bufferSource(name: string, bytes: Uint8Array): ByteSource {
+export function bufferSource(name: string, bytes: Uint8Array): SizedSource {
   return {
     name,
     size: bytes.length,

@@ -1,3 +1,5 @@
+import type { SchemaElement } from 'hyparquet';
+
 /*
  * What the splitter learns about a file, and every worker then needs. It is all plain JSON, since it is stored
  * and queued.
@@ -11,6 +13,8 @@ export interface Dialect {
   readonly decimal?: '.' | ',';
   /** Whether spaces after a delimiter are padding. */
   readonly padded?: boolean;
+  /** The header as written, which files that were joined end to end repeat. */
+  readonly headerLine?: string;
 }
 
 /** Where a table's columns go. Numbers are positions in `names`. */
@@ -19,6 +23,8 @@ export interface ColumnMap {
   readonly feeds: readonly { readonly input: string; readonly columns: readonly number[] }[];
   /** Copied to the results. */
   readonly carried: readonly number[];
+  /** Whether `feeds` name the features of a `tf.Example`, and not inputs. */
+  readonly asFeatures?: boolean;
 }
 
 /** One array of a NumPy file, as it lies within each row. */
@@ -30,9 +36,10 @@ export interface ArrayField {
 }
 
 export type InputLayout =
-  | { readonly format: 'jsonl' | 'json' | 'text' | 'tfrecord' | 'files' | 'pb' | 'request' }
+  | { readonly format: 'jsonl' | 'json' | 'text' | 'files' | 'pb' | 'request' }
+  | { readonly format: 'tfrecord'; readonly holds: 'requests' | 'strings' | ColumnMap }
   | { readonly format: 'csv'; readonly dialect: Dialect; readonly columns: ColumnMap }
-  | { readonly format: 'parquet'; readonly columns: ColumnMap }
+  | { readonly format: 'parquet'; readonly columns: ColumnMap; readonly carriedSchema: SchemaElement[] }
   | { readonly format: 'numpy'; readonly fields: readonly ArrayField[]; readonly columns: ColumnMap };
 
 export type InputFormat = InputLayout['format'];
@@ -51,8 +58,7 @@ export interface CsvStyle {
 }
 
 export type OutputLayout =
-  | { readonly output: 'jsonl' | 'parquet' | 'pb' }
-  | { readonly output: 'csv'; readonly style: CsvStyle };
+  { readonly output: 'jsonl' | 'parquet' | 'pb' } | { readonly output: 'csv'; readonly style: CsvStyle };
 
 export type Layout = InputLayout &
   OutputLayout & {

@@ -18,7 +18,7 @@ export const batchSettingsSchema = z.strictObject({
     .record(z.string(), z.union([z.string(), z.array(z.string()).min(1)]))
     .optional()
     .describe('For each input, the column or columns of a table that feed it.'),
-  escapeFormulas: z
+  escape_formulas: z
     .boolean()
     .optional()
     .describe('Whether CSV results escape text that a spreadsheet would run. True by default.'),

@@ -1,0 +1,221 @@
+import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import { elementCount, zeros } from '../../tensor/tensor.ts';
+import type { SplitOptions } from './cut.ts';
+import type { ColumnMap } from './layout.ts';
+
+export interface Column {
+  readonly name: string;
+  /** A `list` holds a whole instance in each cell. */
+  readonly holds: 'number' | 'text' | 'list';
+}
+
+export interface Table {
+  readonly columns: readonly Column[];
+  /** False when the names were made up for a table with no header. */
+  readonly named: boolean;
+}
+
+export interface Mapping {
+  readonly columns: ColumnMap;
+  readonly notes: readonly string[];
+  readonly raw: boolean;
+}
+
+type Config = SplitOptions['servable']['config'];
+type Feed = ColumnMap['feeds'][number];
+
+const REMEDY = 'Name the columns after the inputs, or list them under batch.columns in model.yaml.';
+
+/** A name with its case, spacing and punctuation taken out. */
+export function foldName(name: string): string {
+  return name
+    .normalize('NFKC')
+    .toLowerCase()
+    .replace(/[^\p{L}\p{N}]/gu, '');
+}
+
+export const isIdColumn = (name: string): boolean => foldName(name) === 'id';
+
+/** Ids, and the row index that pandas writes, are never matched by position. */
+export function isLabelColumn(name: string): boolean {
+  return /^(id|unnamed\d+|indexlevel\d+|)$/.test(foldName(name));
+}
+
+/** How many values one instance has, if the declared shape fixes that. */
+export function instanceSize({ shape }: TensorSpec): number | undefined {
+  const dimensions = shape?.length ? shape.slice(1) : [-1];
+  return dimensions.includes(-1) ? undefined : elementCount(dimensions);
+}
+
+/** Whether these names include one of the signature's inputs. */
+export function namesAnInput(names: readonly string[], { inputs }: Signature, config: Config): boolean {
+  const wanted = inputs.flatMap(({ name }) => config.batch?.columns?.[name] ?? name).map(foldName);
+  return names.some((name) => wanted.includes(foldName(name)));
+}
+
+/** For a model that parses `tf.Example`, a signature whose inputs are the features that it parses. */
+export function featureSignature(signature: Signature): Signature | undefined {
+  if (!signature.features?.length || signature.inputs.length !== 1) return undefined;
+  const inputs = signature.features.map(({ name, dtype, length = -1, required }) => ({
+    name,
+    dtype,
+    shape: [-1, length],
+    defaultValue: required ? undefined : zeros(dtype, [0]),
+  }));
+  return { ...signature, inputs };
+}
+
+/** Columns go to inputs by name. Where no name matches, they go by position. The rest are carried. */
+export function mapColumns(
+  table: Table,
+  { signature: offered, servable: { config } }: SplitOptions,
+): Mapping {
+  const names = table.columns.map(({ name }) => name);
+  const features = namesAnInput(names, offered, config) ? undefined : featureSignature(offered);
+  const signature = features ?? sideFor(table, offered, config);
+  const isRequired = (spec: TensorSpec): boolean =>
+    spec.defaultValue === undefined && config.defaults?.[spec.name] === undefined;
+
+  let feeds = signature.inputs.flatMap((spec) => feedByName(spec, names, config) ?? []);
+  const notes: string[] = [];
+  if (feeds.length === 0 && signature.inputs.length > 0) {
+    feeds =
+      feedsByPosition(table, signature.inputs) ??
+      feedsByPosition(table, signature.inputs.filter(isRequired)) ??
+      [];
+    if (feeds.length === 0) {
+      const found = table.named
+        ? `the columns ${quoteAll(names, 12)}`
+        : `no header and ${names.length} column(s)`;
+      throw new TensorlaneError(
+        'invalid',
+        `The file has ${found}, which match the model's inputs neither by name nor in number: ` +
+          `it takes ${formatSpecs(signature.inputs)}. ${REMEDY}`,
+      );
+    }
+    if (feeds.length > 1 || feeds[0]?.columns.length !== names.length) {
+      notes.push(
+        `Columns were matched by position: ${feeds.map((feed) => describe(feed, names)).join(', ')}.`,
+      );
+    }
+  }
+  const missing = signature.inputs.filter(
+    (spec) => isRequired(spec) && !feeds.some(({ input }) => input === spec.name),
+  );
+  if (missing.length > 0) {
+    throw new TensorlaneError(
+      'invalid',
+      `The file has no column for input ${formatSpecs(missing)}. Its columns are ${quoteAll(names, 12)}. ${REMEDY}`,
+    );
+  }
+  const fed = new Set(feeds.flatMap(({ columns }) => columns));
+  const carried = [...names.keys()].filter((column) => !fed.has(column));
+  return {
+    columns: { names, feeds, carried, asFeatures: signature === features },
+    notes,
+    raw: signature === offered.raw,
+  };
+}
+
+/** A model with image or text preparation also takes the numbers that the preparation would give. */
+function sideFor({ columns }: Table, signature: Signature, config: Config): Signature {
+  const names = columns.map(({ name }) => name);
+  if (signature.raw === undefined) return signature;
+  const texts = columns.filter(({ name, holds }) => holds === 'text' && !isLabelColumn(name));
+  if (
+    namesAnInput(
+      texts.map(({ name }) => name),
+      signature,
+      config,
+    )
+  )
+    return signature;
+  return texts.length === 0 || namesAnInput(names, signature.raw, config) ? signature.raw : signature;
+}
+
+function feedByName(spec: TensorSpec, names: readonly string[], config: Config): Feed | undefined {
+  const listed = config.batch?.columns?.[spec.name];
+  if (listed !== undefined) {
+    const columns = [listed].flat().map((name) => {
+      const column = findColumn(name, names);
+      if (column !== undefined) return column;
+      throw new TensorlaneError(
+        'invalid',
+        `batch.columns in model.yaml names the column ${quote(name)}, but the file has ${quoteAll(names, 12)}.`,
+      );
+    });
+    return { input: spec.name, columns };
+  }
+  const column = findColumn(spec.name, names);
+  const columns = column === undefined ? numberedColumns(names).get(foldName(spec.name)) : [column];
+  if (columns === undefined) return undefined;
+  const size = instanceSize(spec);
+  if (column === undefined && size !== undefined && size !== columns.length) {
+    throw new TensorlaneError(
+      'invalid',
+      `Input ${formatSpecs([spec])} takes ${size} value(s), but ${columns.length} column(s) are named after it. ${REMEDY}`,
+    );
+  }
+  return { input: spec.name, columns };
+}
+
+function findColumn(wanted: string, names: readonly string[]): number | undefined {
+  for (const fold of [(name: string): string => name.trim(), foldName]) {
+    const key = fold(wanted);
+    const found = [...names.keys()].filter((column) => fold(names[column] as string) === key);
+    if (found.length === 1) return found[0];
+    if (found.length > 1) {
+      const which = found.map((column) => column + 1).join(' and ');
+      throw new TensorlaneError('invalid', `Columns ${which} are both named ${quote(wanted)}. Rename one.`);
+    }
+  }
+  return undefined;
+}
+
+/** Runs such as `pixel1` to `pixel784`, by their stem and in the order of their numbers. */
+function numberedColumns(names: readonly string[]): Map<string, number[]> {
+  const runs = new Map<string, { column: number; number: number }[]>();
+  for (const [column, name] of names.entries()) {
+    const [, stem, digits] = /^(.*\D|)(\d+)$/.exec(foldName(name.slice(0, 200))) ?? [];
+    if (stem === undefined) continue;
+    if (!runs.has(stem)) runs.set(stem, []);
+    runs.get(stem)?.push({ column, number: Number(digits) });
+  }
+  const sorted = [...runs].map(([stem, run]) => [stem, run.sort((a, b) => a.number - b.number)] as const);
+  return new Map(sorted.map(([stem, run]) => [stem, run.map(({ column }) => column)]));
+}
+
+/** Tries ever fewer columns, and takes the first set that is exactly as many as the inputs need. */
+function feedsByPosition({ columns, named }: Table, inputs: readonly TensorSpec[]): Feed[] | undefined {
+  const names = columns.map(({ name }) => name);
+  const holding = (among: readonly number[], ...kinds: Column['holds'][]): number[] =>
+    among.filter((column) => kinds.includes((columns[column] as Column).holds));
+  const all = [...names.keys()].filter((column) => !isLabelColumn(names[column] as string));
+  const texts = inputs.filter(({ dtype }) => dtype === 'string').length;
+  const suitable =
+    texts === 0 ? holding(all, 'number', 'list') : texts === inputs.length ? holding(all, 'text') : all;
+  const runs = named ? [...numberedColumns(names).values()].filter((run) => run.length > 1) : [];
+  const [onlyInput] = inputs.length === 1 ? inputs : [];
+  const lists = holding(all, 'list');
+
+  if (onlyInput && instanceSize(onlyInput) === undefined) {
+    const chosen = lists.length > 0 ? lists : runs.length === 1 ? (runs[0] as number[]) : suitable;
+    return chosen.length === 0 || lists.length > 1 ? undefined : [{ input: onlyInput.name, columns: chosen }];
+  }
+  for (const candidates of [all, suitable, lists, ...(onlyInput && runs.length === 1 ? runs : [])]) {
+    const left = [...candidates];
+    const feeds = inputs.map((spec) => {
+      const size = columns[left[0] ?? -1]?.holds === 'list' ? 1 : (instanceSize(spec) ?? 1);
+      return { input: spec.name, columns: left.length < size ? [] : left.splice(0, size) };
+    });
+    if (left.length === 0 && feeds.length > 0 && feeds.every((feed) => feed.columns.length > 0)) return feeds;
+  }
+  return undefined;
+}
+
+function describe({ input, columns }: Feed, names: readonly string[]): string {
+  const shown = columns.map((column) => quote(names[column] as string));
+  const listed = shown.length > 4 ? `${shown[0]} to ${shown.at(-1)}` : shown.join(' + ');
+  return `${quote(input)} takes ${listed}`;
+}

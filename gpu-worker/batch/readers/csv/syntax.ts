@@ -1,0 +1,88 @@
+import { CR, countLineBreaks, type Framing, isSpace, LF, lineContent, lineFraming, MORE } from '../frames.ts';
+import type { Dialect } from '../layout.ts';
+import { FILE_LIMITS } from '../limits.ts';
+
+const QUOTE = 0x22;
+const SPACE = 0x20;
+const STRAY = -3;
+
+/**
+ * Rows as RFC 4180 has them. A quote that opens a cell and is never properly closed would swallow the rows after
+ * it, so its row is taken to end with its first line, and fails alone.
+ */
+export function rowFraming(dialect: Dialect): Framing {
+  const delimiter = dialect.delimiter.charCodeAt(0);
+  const header = dialect.headerLine === undefined ? undefined : Buffer.from(dialect.headerLine);
+
+  const opensCell = (buffer: Buffer, start: number, quote: number): boolean => {
+    let at = quote;
+    while (at > start && buffer[at - 1] === SPACE && delimiter !== SPACE) at--;
+    return at === start || buffer[at - 1] === delimiter;
+  };
+
+  /** Just past the quote that closes the cell. */
+  const endOfQuoted = (buffer: Buffer, open: number, atEndOfFile: boolean): number => {
+    for (let at = buffer.indexOf(QUOTE, open + 1); at >= 0; at = buffer.indexOf(QUOTE, at + 2)) {
+      if (buffer[at + 1] === QUOTE) continue;
+      let next = at + 1;
+      while (buffer[next] === SPACE && delimiter !== SPACE) next++;
+      const byte = buffer[next];
+      if (byte === undefined) return atEndOfFile ? at + 1 : MORE;
+      return byte === delimiter || byte === LF || byte === CR ? at + 1 : STRAY;
+    }
+    return atEndOfFile ? STRAY : MORE;
+  };
+
+  return {
+    end(buffer: Buffer, start: number, atEndOfFile: boolean): number {
+      const firstLineEnd = lineFraming.end(buffer, start, atEndOfFile);
+      const limit = firstLineEnd + FILE_LIMITS.quotedLinesBytes;
+      for (let at = start, lineEnd = firstLineEnd; ; ) {
+        if (lineEnd === MORE) return MORE;
+        const offset = buffer.subarray(at, lineEnd).indexOf(QUOTE);
+        if (offset < 0) return lineEnd;
+        const open = at + offset;
+        at = opensCell(buffer, start, open) ? endOfQuoted(buffer, open, atEndOfFile) : open + 1;
+        if (at === STRAY || (at === MORE ? buffer.length : at) > limit) return firstLineEnd;
+        if (at === MORE) return MORE;
+        if (at >= lineEnd) lineEnd = lineFraming.end(buffer, at, atEndOfFile);
+      }
+    },
+    isRecord(frame: Buffer): boolean {
+      const row = lineContent(frame);
+      return (
+        !row.every((byte) => byte === delimiter || byte === QUOTE || isSpace(byte)) && !header?.equals(row)
+      );
+    },
+    lineBreaks: countLineBreaks,
+  };
+}
+
+/** A row's cells, or nothing if a quote is not properly closed. */
+export function splitCells(row: string, { delimiter, padded }: Dialect): string[] | undefined {
+  const spaced = delimiter === ' ';
+  const text = spaced ? row.trim() : row;
+  if (!spaced && !padded && !text.includes('"')) return text.split(delimiter);
+
+  const cells: string[] = [];
+  for (let start = 0; start <= text.length; ) {
+    let at = start;
+    while (text[at] === ' ') at++;
+    if (text[at] !== '"') {
+      const next = text.indexOf(delimiter, at);
+      const end = next < 0 ? text.length : next;
+      cells.push(text.slice(padded || spaced ? at : start, end));
+      start = end + 1;
+      continue;
+    }
+    let close = text.indexOf('"', at + 1);
+    while (close >= 0 && text[close + 1] === '"') close = text.indexOf('"', close + 2);
+    if (close < 0) return undefined;
+    cells.push(text.slice(at + 1, close).replaceAll('""', '"'));
+    at = close + 1;
+    while (text[at] === ' ' && !spaced) at++;
+    if (at < text.length && text[at] !== delimiter) return undefined;
+    start = at + 1;
+  }
+  return cells;
+}

@@ -1,0 +1,23 @@
+import { type FileMetaData, parquetMetadata } from 'hyparquet';
+import { TensorlaneError } from '../../../../contracts/errors.ts';
+import { Blame } from '../blame.ts';
+import { readBytes, type SizedSource } from '../byte-source.ts';
+import { FILE_LIMITS, overLimit } from '../limits.ts';
+
+/** The footer's length, and `PAR1`. */
+const TRAILER_BYTES = 8;
+
+export async function readFooter(source: SizedSource): Promise<FileMetaData> {
+  const trailer = await readBytes(source, Math.max(0, source.size - TRAILER_BYTES), source.size);
+  const length = trailer.toString('latin1', 4) === 'PAR1' ? trailer.readUInt32LE() + TRAILER_BYTES : Infinity;
+  if (length > source.size)
+    throw new TensorlaneError('invalid', 'The Parquet file is cut short: it has no footer.');
+  if (length > FILE_LIMITS.parquetPageBytes)
+    throw overLimit('The Parquet footer', FILE_LIMITS.parquetPageBytes);
+  const footer = await readBytes(source, source.size - length, source.size);
+  try {
+    return parquetMetadata(new Uint8Array(footer).buffer, { geoparquet: false });
+  } catch (error) {
+    throw new Blame('The Parquet footer').explain(error);
+  }
+}

@@ -1,0 +1,74 @@
+import { type FileMetaData, parquetSchema, type SchemaElement, type SchemaTree } from 'hyparquet';
+import { readBytes } from '../byte-source.ts';
+import { type Column, mapColumns } from '../columns.ts';
+import {
+  type Cut,
+  type OpenFile,
+  type Reading,
+  type SplitOptions,
+  spooledCut,
+  withRandomAccess,
+} from '../cut.ts';
+import { readFooter } from './footer.ts';
+
+/** A shard that starts inside a row group must read that group's pages from their start. */
+const MAX_SHARDS_IN_GROUP = 16;
+
+export async function splitParquet(file: OpenFile, options: SplitOptions): Promise<Reading> {
+  const source = await withRandomAccess(file, 'A Parquet file');
+  const footer = await readFooter(source);
+  const { children } = parquetSchema(footer);
+  const { columns, notes, raw } = mapColumns({ columns: children.map(toColumn), named: true }, options);
+  const carriedSchema = columns.carried.flatMap((column) => elementsOf(children[column] as SchemaTree));
+
+  async function* cutHeld(): AsyncIterable<Cut> {
+    const { shard, spool } = spooledCut(await readBytes(source, 0, source.size));
+    yield { shard: { ...shard, end: Number(footer.num_rows) }, spool };
+  }
+  const cuts = file.source ? cutRowGroups(footer, options) : cutHeld();
+  return { input: { format: 'parquet', columns, carriedSchema }, cuts, notes, raw };
+}
+
+function toColumn({ element, children }: SchemaTree): Column {
+  const { name, type, converted_type, logical_type, repetition_type } = element;
+  const isList = converted_type === 'LIST' || repetition_type === 'REPEATED';
+  const meaning = converted_type ?? logical_type?.type ?? type ?? '';
+  const isNumber = children.length === 0 && /^(U?INT(?!96|ERVAL)|FLOAT|DOUBLE|DECIMAL|BOOLEAN)/.test(meaning);
+  return { name, holds: isList ? 'list' : isNumber ? 'number' : 'text' };
+}
+
+function elementsOf({ element, children }: SchemaTree): SchemaElement[] {
+  return [element, ...children.flatMap(elementsOf)];
+}
+
+/** Joins small row groups, and divides large ones. */
+async function* cutRowGroups(
+  { row_groups }: FileMetaData,
+  { shardBytes, shardRecords = Infinity }: SplitOptions,
+): AsyncIterable<Cut> {
+  let [start, end, bytes] = [0, 0, 0];
+  const cut = (): Cut => {
+    const shard = { start, end, bytes: Math.ceil(bytes), firstRecord: start, firstLine: 1 };
+    [start, bytes] = [end, 0];
+    return { shard };
+  };
+  for (const group of row_groups) {
+    const rows = Number(group.num_rows);
+    const size = group.columns.reduce(
+      (sum, { meta_data }) => sum + Number(meta_data?.total_compressed_size ?? 0),
+      0,
+    );
+    const pieces = Math.min(
+      MAX_SHARDS_IN_GROUP,
+      rows,
+      Math.ceil(Math.max(size / shardBytes, rows / shardRecords)) || 1,
+    );
+    const groupStart = end;
+    for (let piece = 1; piece <= pieces; piece++) {
+      end = groupStart + Math.ceil((rows * piece) / pieces);
+      bytes += size / pieces;
+      if (pieces > 1 || bytes >= shardBytes || end - start >= shardRecords) yield cut();
+    }
+  }
+  if (end > start) yield cut();
+}

@@ -1,0 +1,117 @@
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { ARRAY_TYPES, type DType, integerRange, isFloat, type NumericDType } from '../../tensor/dtype.ts';
+import { fromHalfBits, isHalf, numbersOf, toHalfBits } from '../../tensor/half.ts';
+import type { NumericTensor, Shape, Tensor } from '../../tensor/tensor.ts';
+
+/** One input's values for one record, in whatever type the file holds them. */
+export interface Values {
+  readonly shape: Shape;
+  readonly data: ArrayLike<unknown>;
+  /** Present when `data` is a tensor's. */
+  readonly dtype?: DType;
+}
+
+/** Which of the values does not fit, and why. */
+export class ValueError extends TensorlaneError {
+  readonly index: number;
+
+  constructor(index: number, message: string) {
+    super('invalid', message);
+    this.index = index;
+  }
+}
+
+/** Converts values to a type. Floats are rounded, and anything else that would change is refused. */
+export function convertValues(values: Values, dtype: DType): Tensor['data'] {
+  if (values.dtype === dtype) return values.data as Tensor['data'];
+  const source = plainData(values);
+  const convert = converterTo(dtype);
+  const data: { [index: number]: unknown } =
+    dtype === 'string' ? new Array(source.length) : new ARRAY_TYPES[dtype](source.length);
+  for (let index = 0; index < source.length; index++) {
+    const value = convert(source[index]);
+    if (value === undefined) throw new ValueError(index, `${show(source[index])} is not a valid ${dtype}`);
+    data[index] = value;
+  }
+  return data as Tensor['data'];
+}
+
+function plainData(values: Values): ArrayLike<unknown> {
+  return values.dtype && isHalf(values.dtype) ? numbersOf(values as NumericTensor) : values.data;
+}
+
+/** The values of several columns as one flat row. An empty one among them leaves a gap, which is refused. */
+export function sideBySide(columns: readonly (Values | undefined)[]): Values | undefined {
+  if (columns.length === 1) return columns[0];
+  const data = columns.flatMap((values) => (values === undefined ? [null] : Array.from(plainData(values))));
+  return { shape: [data.length], data };
+}
+
+type Converter = (value: unknown) => number | bigint | Uint8Array | undefined;
+
+const converters = new Map<DType, Converter>();
+
+function converterTo(dtype: DType): Converter {
+  if (!converters.has(dtype)) {
+    converters.set(dtype, dtype === 'string' ? toBytes : isFloat(dtype) ? toFloat(dtype) : toInteger(dtype));
+  }
+  return converters.get(dtype) as Converter;
+}
+
+function toBytes(value: unknown): Uint8Array | undefined {
+  if (value instanceof Uint8Array) return value;
+  const isText = typeof value === 'string' || typeof value === 'bigint' || Number.isInteger(value);
+  return isText ? Buffer.from(String(value)) : undefined;
+}
+
+function toFloat(dtype: NumericDType): Converter {
+  return (value) => {
+    if (typeof value !== 'number' && typeof value !== 'bigint' && typeof value !== 'boolean')
+      return undefined;
+    const number = Number(value);
+    const stored = isHalf(dtype)
+      ? toHalfBits(dtype, number)
+      : dtype === 'float32'
+        ? Math.fround(number)
+        : number;
+    const overflows =
+      !Number.isFinite(isHalf(dtype) ? fromHalfBits(dtype, stored) : stored) && Number.isFinite(number);
+    return overflows ? undefined : stored;
+  };
+}
+
+function toInteger(dtype: NumericDType): Converter {
+  const [least, greatest] = dtype === 'bool' ? [0n, 1n] : integerRange(dtype);
+  const isWide = dtype === 'int64' || dtype === 'uint64';
+  return (value) => {
+    if (typeof value !== 'bigint' && typeof value !== 'boolean' && !Number.isSafeInteger(value))
+      return undefined;
+    const integer = typeof value === 'bigint' ? value : Number(value);
+    if (integer < least || integer > greatest) return undefined;
+    return isWide ? BigInt(integer) : Number(integer);
+  };
+}
+
+function show(value: unknown): string {
+  if (typeof value === 'string') return `the text ${quote(value, 40)}`;
+  if (value === null || value === undefined) return 'an empty value';
+  if (value instanceof Uint8Array) return 'text or binary data';
+  return typeof value === 'object' ? 'a date, list or structure' : String(value);
+}
+
+/**
+ * Gives an instance the declared shape where that leaves no doubt: a flat row is folded, and axes of size 1 come
+ * and go. Anything else stays as it is, for the graph to judge.
+ */
+export function fitShape(shape: Shape, count: number, declared: Shape | undefined): Shape {
+  if (declared === undefined || declared.length === shape.length) return shape;
+  const sizes = shape.filter((size) => size !== 1);
+  const wanted = declared.filter((size) => size !== 1);
+  if (sizes.length === wanted.length && wanted.every((size, axis) => size === -1 || size === sizes[axis])) {
+    return declared.map((size) => (size === 1 ? 1 : (sizes.shift() as number)));
+  }
+  const open = declared.filter((size) => size === -1).length;
+  const fixed = declared.reduce((product, size) => product * Math.abs(size), 1);
+  const folds = sizes.length <= 1 && (open === 0 ? count === fixed : open === 1 && count % fixed === 0);
+  return folds ? declared.map((size) => (size === -1 ? count / fixed : size)) : shape;
+}

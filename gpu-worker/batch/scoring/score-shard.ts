@@ -1,0 +1,124 @@
+import type { Servable } from '../../scheduling/servable.ts';
+import type { Signature } from '../../tensor/signature.ts';
+import { byteLength, type NamedTensors } from '../../tensor/tensor.ts';
+import type { ByteSource } from '../readers/byte-source.ts';
+import type { Layout, Shard, ShardSummary } from '../readers/layout.ts';
+import { giveWay, isDue } from '../readers/pace.ts';
+import { openShard, readShard } from '../readers/read-shard.ts';
+import { fail, type InputRecord } from '../readers/records.ts';
+import { createWriter } from '../writers/create-writer.ts';
+import { JsonLinesWriter } from '../writers/json-lines.ts';
+import type { ResultWriter } from '../writers/result-writer.ts';
+import { type Predictions, runRecords } from './run-records.ts';
+
+/** Is awaited, and may keep the bytes. */
+export type ByteSink = (bytes: Uint8Array) => Promise<void> | void;
+
+export interface ShardScoring {
+  readonly servable: Servable;
+  readonly signature: Signature;
+  readonly layout: Layout;
+  readonly shard: Shard;
+  /** The shard's spool if it has one, and otherwise the file. */
+  readonly source: ByteSource;
+  readonly results: ByteSink;
+  readonly errors: ByteSink;
+  readonly signal?: AbortSignal;
+  /** Totals so far. The bytes count up to `shard.bytes`. */
+  readonly onProgress?: (records: number, bytesRead: number) => void;
+}
+
+/** Records go to the model in windows, which these bound, however large the shard or its results. */
+const WINDOW_RECORDS = 256;
+const WINDOW_BYTES = 2 ** 24;
+const FLUSH_BYTES = 2 ** 16;
+
+/**
+ * Scores one shard. A bad record goes to `errors`, and never rejects. Windows are cut by the data alone, so a
+ * second try makes the same calls. What is written becomes a file through `joinResults` and `joinErrors`.
+ */
+export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
+  const { servable, layout, shard, signal } = scoring;
+  const reading = openShard(layout, scoring);
+  const { signature } = reading;
+  const results = await createWriter(layout, servable, signature);
+  const errors = new JsonLinesWriter();
+  const counts = { records: 0, failed: 0 };
+  // The first record runs alone, to show how large the results are.
+  let maxRecords = 1;
+
+  const write = async (window: readonly InputRecord[], predictions: Predictions): Promise<void> => {
+    for (const record of window) {
+      const number = shard.firstRecord + counts.records++;
+      const prediction = predictions.get(record);
+      try {
+        if (prediction !== undefined) results.add(number, record, prediction);
+      } catch (error) {
+        fail(record, error);
+      }
+      if (record.failure !== undefined) {
+        counts.failed++;
+        errors.addFailure(number, record);
+      }
+      if (results.length >= FLUSH_BYTES) await flush(results, scoring.results, false);
+      if (errors.length >= FLUSH_BYTES) await flush(errors, scoring.errors, false);
+      if (isDue()) await giveWay();
+    }
+    const [sample] = predictions.values();
+    if (sample)
+      maxRecords = Math.min(WINDOW_RECORDS, Math.ceil(WINDOW_BYTES / (bytesPerRow(sample.outputs) + 1)));
+    const done =
+      layout.format === 'parquet'
+        ? (shard.bytes * counts.records) / (shard.end - shard.start)
+        : reading.cursor.position;
+    scoring.onProgress?.(counts.records, Math.round(done));
+  };
+
+  // One window runs while the one before it is written and the one after it is read.
+  let running: { window: InputRecord[]; predictions: Promise<Predictions> } | undefined;
+  const advance = async (window: InputRecord[]): Promise<void> => {
+    signal?.throwIfAborted();
+    const previous = running && { window: running.window, predictions: await running.predictions };
+    running = { window, predictions: runRecords(window, { servable, signature, signal }) };
+    running.predictions.catch(() => {});
+    if (previous) await write(previous.window, previous.predictions);
+  };
+
+  let window: InputRecord[] = [];
+  let windowBytes = 0;
+  let latest: { inputs?: NamedTensors; bytes: number } = { bytes: 0 };
+  try {
+    for await (const records of readShard(layout, reading)) {
+      for (const record of records) {
+        const { inputs } = record;
+        if (inputs !== latest.inputs) latest = { inputs, bytes: inputs ? bytesPerRow(inputs) : 0 };
+        window.push(record);
+        windowBytes += latest.bytes;
+        if (window.length < maxRecords && windowBytes < WINDOW_BYTES) continue;
+        await advance(window);
+        window = [];
+        windowBytes = 0;
+      }
+    }
+    await advance(window);
+    await advance([]);
+  } finally {
+    // The caller may unload the model as soon as this settles.
+    await running?.predictions.catch(() => {});
+  }
+  await flush(results, scoring.results, true);
+  await flush(errors, scoring.errors, true);
+  const { firstRecord, firstLine } = shard;
+  return { ...counts, firstRecord, firstLine, lines: reading.line - firstLine };
+}
+
+function bytesPerRow(tensors: NamedTensors): number {
+  let bytes = 0;
+  for (const tensor of tensors.values()) bytes += byteLength(tensor) / (tensor.shape[0] || 1);
+  return bytes;
+}
+
+async function flush(writer: ResultWriter, sink: ByteSink, last: boolean): Promise<void> {
+  const bytes = Buffer.concat(writer.take(last));
+  if (bytes.length > 0) await sink(bytes);
+}
