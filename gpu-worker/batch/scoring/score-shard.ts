@@ -23,6 +23,8 @@ export interface ShardScoring {
   readonly source: ByteSource;
   readonly results: ByteSink;
   readonly errors: ByteSink;
+  /** Named in each JSON line, where the lines of several files go to one place. */
+  readonly file?: string;
   readonly signal?: AbortSignal;
   /** Totals so far. The bytes count up to `shard.bytes`. */
   readonly onProgress?: (records: number, bytesRead: number) => void;
@@ -41,8 +43,8 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
   const { servable, layout, shard, signal } = scoring;
   const reading = openShard(layout, scoring);
   const { signature } = reading;
-  const results = await createWriter(layout, servable, signature);
-  const errors = new JsonLinesWriter();
+  const results = await createWriter(layout, servable, signature, scoring.file);
+  const errors = new JsonLinesWriter({ file: scoring.file });
   const counts = { records: 0, failed: 0 };
   // The first record runs alone, to show how large the results are.
   let maxRecords = 1;

@@ -13,6 +13,7 @@ export async function createWriter(
   layout: Layout,
   servable: Servable,
   signature: Signature,
+  file?: string,
 ): Promise<ResultWriter> {
   if (layout.output === 'csv') return new CsvWriter(layout.style);
   if (layout.output === 'pb') return responseWriter(servable, signature);
@@ -20,7 +21,7 @@ export async function createWriter(
     const { ParquetResultWriter } = await import('./parquet.ts');
     return new ParquetResultWriter(layout, wantedOutputs(signature, servable.config));
   }
-  return new JsonLinesWriter(servable.config);
+  return new JsonLinesWriter({ strictJson: servable.config.strictJson, file });
 }
 
 /** A request is one record, whose one row is the whole of each output. */

@@ -9,9 +9,11 @@ import type { Prediction, ResultWriter } from './result-writer.ts';
 /** Writes results, or errors. Every line starts with its record's number, where `renumber` looks for it. */
 export class JsonLinesWriter implements ResultWriter {
   private readonly writer: JsonWriter;
+  private readonly fileMember: string;
 
-  constructor(options?: { readonly strictJson?: boolean }) {
-    this.writer = new JsonWriter(options);
+  constructor({ strictJson, file }: { readonly strictJson?: boolean; readonly file?: string } = {}) {
+    this.writer = new JsonWriter({ strictJson });
+    this.fileMember = file === undefined ? '' : `,"file":${JSON.stringify(file)}`;
   }
 
   get length(): number {
@@ -19,21 +21,16 @@ export class JsonLinesWriter implements ResultWriter {
   }
 
   add(number: number, { carried }: InputRecord, { outputs, row }: Prediction): void {
-    this.writer.raw(`{"record":${number}${carried?.length ? carriedMembers(carried) : ''},"prediction":`);
+    this.writer.raw(`{"record":${number}${this.fileMember}${carried?.length ? carriedMembers(carried) : ''},"prediction":`);
     writePrediction(this.writer, outputs, row);
     this.writer.raw('}\n');
   }
 
   addFailure(number: number, { line, carried, failure }: InputRecord): void {
     const id = carried?.find(([name]) => isIdColumn(name))?.[1];
-    const members = Object.entries({
-      record: number,
-      line,
-      id,
-      column: failure?.column,
-      error: failure?.message,
-    });
-    this.writer.raw(`${toObject(members.filter(([, value]) => value !== undefined))}\n`);
+    const place = `{"record":${number}${line === undefined ? '' : `,"line":${line}`}${this.fileMember}`;
+    const members = Object.entries({ id, column: failure?.column, error: failure?.message });
+    this.writer.raw(`${place},${toObject(members.filter(([, value]) => value !== undefined)).slice(1)}\n`);
   }
 
   take(): Uint8Array[] {
@@ -41,7 +38,7 @@ export class JsonLinesWriter implements ResultWriter {
   }
 }
 
-function carriedMembers(carried: Carried): string {
+export function carriedMembers(carried: Carried): string {
   const id = carried.find(([name]) => isIdColumn(name));
   const others = carried.filter((member) => member !== id);
   return (id ? `,"id":${toJson(id[1])}` : '') + (others.length > 0 ? `,"extra":${toObject(others)}` : '');

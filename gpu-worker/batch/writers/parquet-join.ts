@@ -7,10 +7,8 @@ import {
   leadingNames,
   leadingSchema,
   type ParquetLayout,
-  type WriterSchema,
+  type RowGroup, type WriterSchema,
 } from './parquet.ts';
-
-type RowGroup = ParquetWriter['row_groups'][number];
 
 /** Copies the shards' column chunks as they are, and writes one footer for them all. */
 export async function* joinParquet(layout: ParquetLayout, parts: AsyncIterable<Chunks>): Chunks {

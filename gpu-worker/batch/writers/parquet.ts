@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import type { ColumnMetaData, RowGroup, SchemaElement } from 'hyparquet';
+import type { SchemaElement } from 'hyparquet';
 import { ByteWriter, ParquetWriter } from 'hyparquet-writer';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { DType } from '../../tensor/dtype.ts';
@@ -20,6 +20,8 @@ export type ParquetLayout = Layout & { readonly format: 'parquet' };
 
 /** The writer has its own copy of the reader's types. */
 export type WriterSchema = ParquetWriter['schema'];
+export type RowGroup = ParquetWriter['row_groups'][number];
+type ColumnMetaData = NonNullable<RowGroup['columns'][number]['meta_data']>;
 
 export interface GroupHeader {
   readonly schema: SchemaElement[];
