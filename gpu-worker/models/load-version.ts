@@ -67,7 +67,7 @@ async function prepare(order: LoadOrder, directory: string, context: LoadContext
   const { model: found, version, config } = order;
   const { log, metrics } = context;
   const model = await loadIntoRuntime(order, directory, context);
-  const servable = await createServable({
+  let servable = await createServable({
     name: found.name,
     version: version.version,
     directory,
