@@ -4,7 +4,7 @@ export const REQUEST_ID_HEADER = 'x-request-id';
 /** Names the version of the model that gave an answer. */
 export const MODEL_VERSION_HEADER = 'x-model-version';
 
-/** On a reply about a queued request that is not its result: `awaiting-upload` or `queued`. On its result: `done`. */
+/** On every reply about a queued request, a `RequestState`. It tells a stored error from the gateway's own. */
 export const REQUEST_STATE_HEADER = 'x-request-state';
 
 /** What a page from an allowed origin may send. */

@@ -36,6 +36,7 @@ export interface ModelDescription {
   readonly defaultVersion?: number;
   /** What is wrong with the model as a whole. */
   readonly reason?: string;
+  readonly trial?: { readonly mode: 'canary' | 'shadow'; readonly version: number; readonly percent: number };
   /** Those of the default version, if it has ever been loaded. */
   readonly signatures?: readonly DescribedSignature[];
   /** A worker's own answers to GET requests, by path, with names as `encodeURIComponent` gives them. */
@@ -46,4 +47,13 @@ export interface ModelDescription {
 
 export function readDescription(bucket: Bucket, name: string): Promise<ModelDescription | undefined> {
   return bucket.getJson<ModelDescription>(descriptionKey(name));
+}
+
+/** The paths whose replies describe a model, or one version of it. Only `metadata` needs the model in memory. */
+export function descriptionPaths(name: string, version?: number): { status: string[]; metadata: string[] } {
+  const model = `models/${encodeURIComponent(name)}${version === undefined ? '' : `/versions/${version}`}`;
+  return {
+    status: [`/v1/${model}`, `/v2/${model}/ready`],
+    metadata: [`/v1/${model}/metadata`, `/v2/${model}`, `/v2/${model}/config`],
+  };
 }

@@ -5,11 +5,17 @@
 import type { Bucket } from './bucket.ts';
 import { REQUEST_BODIES_PREFIX, requestResultKey } from './bucket-keys.ts';
 
+/** A request that has waited this long ends as a 504, and is never run. */
+export const QUEUED_REQUEST_HOURS = 6;
+
+export const EXPIRED_MESSAGE = `No worker took this request within ${QUEUED_REQUEST_HOURS} hours. See why with: tensorlane status`;
+
 export interface RequestHead {
   readonly version: 1;
   readonly id: string;
   /** The id under which the gateway logged it. */
   readonly requestId: string;
+  readonly model: string;
   readonly method: string;
   /** Still percent-encoded, without the query. */
   readonly path: string;
@@ -28,6 +34,10 @@ export interface ResultHead {
 /** The id of the request whose body is at `key`, if it is one. */
 export function queuedRequestId(key: string): string | undefined {
   return key.startsWith(REQUEST_BODIES_PREFIX) ? key.slice(REQUEST_BODIES_PREFIX.length) : undefined;
+}
+
+export function hasExpired({ createdAt }: RequestHead, now: number = Date.now()): boolean {
+  return now - createdAt > QUEUED_REQUEST_HOURS * 3_600_000;
 }
 
 /** Does nothing if the request already has a result. */

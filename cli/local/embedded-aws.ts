@@ -1,9 +1,10 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
+import { allowsOrigin } from '../../contracts/cors.ts';
 import { messageOf } from '../../contracts/errors.ts';
 import { AwsError } from './aws-error.ts';
-import { allowsOrigin, close, foreignPageReason, LOOPBACK, listen } from './listen.ts';
+import { close, foreignPageReason, LOOPBACK, listen } from './listen.ts';
 import { type AwsReply, readDocument, readS3Call, xmlReply } from './s3/call.ts';
 import { type ObjectChange, ObjectStore } from './s3/object-store.ts';
 import { createS3Api, s3ActionOf } from './s3/s3-api.ts';

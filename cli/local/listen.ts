@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders, Server } from 'node:http';
 import { type AddressInfo, isIP } from 'node:net';
+import { allowsOrigin } from '../../contracts/cors.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 
 export const LOOPBACK = '127.0.0.1';
@@ -26,10 +27,6 @@ export function close(server: Server): Promise<void> {
     server.close(() => resolve());
     server.closeAllConnections();
   });
-}
-
-export function allowsOrigin(origins: readonly string[], origin: string | undefined): origin is string {
-  return origin !== undefined && (origins.includes('*') || origins.includes(origin));
 }
 
 /**

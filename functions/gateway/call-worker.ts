@@ -1,0 +1,94 @@
+import { Agent, request as httpRequest, type IncomingMessage } from 'node:http';
+import { TensorlaneError } from '../../contracts/errors.ts';
+import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+import type { Heartbeat } from '../../contracts/heartbeats.ts';
+import type { GatewayReply, GatewayRequest } from './route.ts';
+
+const CONNECT_TIMEOUT_MS = 1_000;
+/** A reply up to this size is read whole, so that a worker's death halfway through it can still be retried. */
+const BUFFERED_BYTES = 2 ** 20;
+
+/** All that a worker acts on. The caller's credentials are not among them. */
+const FORWARDED_HEADERS = ['accept', 'content-encoding', 'content-type', 'inference-header-content-length'];
+const NOT_RETURNED = /^(connection|keep-alive|transfer-encoding|date|vary|access-control-.*)$/;
+
+const agent = new Agent({ keepAlive: true });
+
+class StaleConnection extends Error {}
+
+export function workerHeaders(headers: GatewayRequest['headers']): Record<string, string> {
+  const forwarded: Record<string, string> = {};
+  for (const name of FORWARDED_HEADERS) if (headers[name] !== undefined) forwarded[name] = headers[name];
+  return forwarded;
+}
+
+/** Rejects with a `timeout` at the deadline, and with any other error if the worker cannot be reached. */
+export function callWorker(
+  worker: Heartbeat,
+  request: GatewayRequest,
+  deadline: number,
+): Promise<GatewayReply> {
+  return send(worker, request, deadline, agent).catch((error) => {
+    // A frozen function does not notice that its idle connections were closed.
+    if (error instanceof StaleConnection) return send(worker, request, deadline, false);
+    throw error;
+  });
+}
+
+function send(
+  { host, port }: Heartbeat,
+  { id, method, path, query, headers, body }: GatewayRequest,
+  deadline: number,
+  pool: Agent | false,
+): Promise<GatewayReply> {
+  return new Promise((resolve, reject) => {
+    const outgoing = httpRequest({
+      host,
+      port,
+      method,
+      path: query.size > 0 ? `${path}?${query}` : path,
+      headers: { ...workerHeaders(headers), [REQUEST_ID_HEADER]: id, 'content-length': body.length },
+      agent: pool,
+    });
+    const fail = (error: Error): void => {
+      clearTimeout(timer);
+      reject(error);
+      // Hanging up tells the worker to drop the request, if it has not yet run.
+      outgoing.destroy();
+    };
+    const finish = (reply: GatewayReply): void => {
+      clearTimeout(timer);
+      resolve(reply);
+    };
+    const timer = setTimeout(
+      () => fail(new TensorlaneError('timeout', 'No answer in time.')),
+      deadline - Date.now(),
+    );
+
+    outgoing.on('socket', (socket) => {
+      if (!socket.connecting) return;
+      const connecting = setTimeout(
+        () => fail(new Error('No connection within a second.')),
+        CONNECT_TIMEOUT_MS,
+      );
+      socket.once('connect', () => clearTimeout(connecting)).once('close', () => clearTimeout(connecting));
+    });
+    outgoing.on('error', (error) => fail(outgoing.reusedSocket ? new StaleConnection() : error));
+    outgoing.on('response', (incoming) => {
+      const head = { status: incoming.statusCode ?? 502, headers: replyHeaders(incoming) };
+      incoming.on('error', fail);
+      if (!(Number(head.headers['content-length']) <= BUFFERED_BYTES))
+        return finish({ ...head, body: incoming });
+      const chunks: Buffer[] = [];
+      incoming.on('data', (chunk) => chunks.push(chunk));
+      incoming.on('end', () => finish({ ...head, body: Buffer.concat(chunks) }));
+    });
+    outgoing.end(body);
+  });
+}
+
+function replyHeaders({ headers }: IncomingMessage): Record<string, string> {
+  const returned: Record<string, string> = {};
+  for (const name in headers) if (!NOT_RETURNED.test(name)) returned[name] = String(headers[name]);
+  return returned;
+}

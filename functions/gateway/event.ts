@@ -1,0 +1,111 @@
+import { isUtf8 } from 'node:buffer';
+import { randomUUID } from 'node:crypto';
+import { Readable } from 'node:stream';
+import type { MiddlewareObj } from '@middy/core';
+import { TensorlaneError } from '../../contracts/errors.ts';
+import { GATEWAY_LIMITS, REQUESTS_PATH } from '../../contracts/gateway-api.ts';
+import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+import type { GatewayRequest } from './route.ts';
+
+/** As much of a REST API's proxy event as the gateway reads. */
+export interface GatewayEvent {
+  readonly httpMethod: string;
+  readonly path: string;
+  headers: Record<string, string> | null;
+  readonly multiValueQueryStringParameters?: Readonly<Record<string, readonly string[]>> | null;
+  readonly body?: string | null;
+  readonly isBase64Encoded?: boolean;
+  readonly requestContext?: {
+    readonly requestId?: string;
+    readonly stage?: string;
+    /** With the stage, unless the caller came through a custom domain. */
+    readonly path?: string;
+    readonly identity?: { readonly userArn?: string | null };
+    readonly authorizer?: object | null;
+  };
+}
+
+export interface GatewayResult {
+  readonly statusCode: number;
+  readonly headers: Record<string, string>;
+  body: string | Buffer | Readable;
+}
+
+export type Middleware = MiddlewareObj<GatewayEvent, GatewayResult>;
+
+/** Gives the event lower-case header names and a request id, and returns that id with the result. */
+export const normalizeHeaders: Middleware = {
+  before({ event }): void {
+    const headers: Record<string, string> = {};
+    for (const [name, value] of Object.entries(event.headers ?? {})) headers[name.toLowerCase()] = value;
+    // The id goes into logs and headers, so a caller's own is taken only if it is plain.
+    if (!/^[\w.:-]{1,128}$/.test(headers[REQUEST_ID_HEADER] ?? '')) {
+      headers[REQUEST_ID_HEADER] = event.requestContext?.requestId ?? randomUUID();
+    }
+    event.headers = headers;
+  },
+  after({ event, response }): void {
+    if (response) response.headers[REQUEST_ID_HEADER] = event.headers?.[REQUEST_ID_HEADER] ?? '';
+  },
+};
+
+/** Middy writes a longer string in slices, and may cut a character in two. */
+const MAX_STRING_LENGTH = 16_384;
+
+/** Middy streams a string or a `Readable`, and no `Buffer`. A string is the quicker. */
+export const streamableBody: Middleware = {
+  after({ response }): void {
+    if (!response || response.body instanceof Readable) return;
+    const { body } = response;
+    const short = body.length <= MAX_STRING_LENGTH && (typeof body === 'string' || isUtf8(body));
+    response.body = short
+      ? body.toString()
+      : Readable.from([typeof body === 'string' ? Buffer.from(body) : body]);
+  },
+};
+
+export function requestOf(event: GatewayEvent): GatewayRequest {
+  const body = Buffer.from(event.body ?? '', event.isBase64Encoded ? 'base64' : 'utf8');
+  if (body.length > GATEWAY_LIMITS.requestBytes) throw bodyTooLarge();
+
+  const headers = event.headers ?? {};
+  // API Gateway may inflate a body and leave its header in place.
+  if (isInflated(headers['content-encoding'], body)) delete headers['content-encoding'];
+
+  const query = new URLSearchParams();
+  for (const [name, values] of Object.entries(event.multiValueQueryStringParameters ?? {})) {
+    for (const value of values) query.append(name, value);
+  }
+  const { stage, path: calledPath } = event.requestContext ?? {};
+  const stagePart = stage !== undefined && calledPath !== event.path ? `/${stage}` : '';
+  return {
+    id: headers[REQUEST_ID_HEADER] ?? '',
+    method: event.httpMethod,
+    // Never decoded or normalized: API Gateway chose whom to admit by the path as it stands.
+    path: (event.path ?? '/').replace(/[^!-~]+/g, (text) =>
+      Buffer.from(text).toString('hex').replace(/../g, '%$&'),
+    ),
+    query,
+    headers,
+    body,
+    baseUrl: `${headers['x-forwarded-proto'] ?? 'https'}://${headers.host}${stagePart}`,
+  };
+}
+
+export function hasIdentity({ requestContext }: GatewayEvent): boolean {
+  return Boolean(requestContext?.identity?.userArn || requestContext?.authorizer);
+}
+
+export function bodyTooLarge(): TensorlaneError {
+  return new TensorlaneError(
+    'too-large',
+    `The gateway takes bodies of up to ${GATEWAY_LIMITS.requestBytes} bytes. Upload larger ones through ` +
+      `POST ${REQUESTS_PATH}, as the client and "tensorlane proxy" do for you, or send image bytes or binary tensors.`,
+  );
+}
+
+function isInflated(encoding: string | undefined, body: Buffer): boolean {
+  const start = body.length < 2 ? 0 : body.readUInt16BE();
+  if (encoding === 'gzip') return start !== 0x1f8b;
+  return encoding === 'deflate' && ((start & 0x0f00) !== 0x0800 || start % 31 !== 0);
+}

@@ -1,0 +1,57 @@
+import type { Bucket } from '../../contracts/bucket.ts';
+import { messageOf } from '../../contracts/errors.ts';
+import { HEARTBEAT_LIFETIME_SECONDS, type Heartbeat, readHeartbeats } from '../../contracts/heartbeats.ts';
+import { wakeFleet } from '../../contracts/wake.ts';
+import { Cached } from './cached.ts';
+import type { Telemetry } from './telemetry.ts';
+
+/** The workers, as one instance of the gateway knows them. */
+export class Fleet {
+  private readonly bucket: Bucket;
+  private readonly reuseMs: number;
+  private readonly telemetry: Telemetry;
+  private readonly heartbeats: Cached<readonly Heartbeat[]>;
+  /** For each worker that could not be reached, the time of the beat that named it. */
+  private readonly unreachable = new Map<string, number>();
+  private lastWakeAt = 0;
+
+  constructor(bucket: Bucket, reuseMs: number, telemetry: Telemetry) {
+    this.bucket = bucket;
+    this.reuseMs = reuseMs;
+    this.telemetry = telemetry;
+    this.heartbeats = new Cached(() => readHeartbeats(bucket));
+  }
+
+  /** Those taking requests. While any is known, the list is renewed behind the request, not in its way. */
+  async workers(): Promise<Heartbeat[]> {
+    const known = this.usable(this.heartbeats.peek(HEARTBEAT_LIFETIME_SECONDS * 1000) ?? []);
+    if (known.length === 0) return this.usable(await this.heartbeats.get(this.reuseMs / 3));
+    if (this.heartbeats.peek(this.reuseMs) === undefined) void this.heartbeats.refresh();
+    return known;
+  }
+
+  /** Passes over a worker until it beats again. */
+  markUnreachable({ id, writtenAt }: Heartbeat): void {
+    const listed = new Set(this.heartbeats.peek(Number.POSITIVE_INFINITY)?.map((worker) => worker.id));
+    for (const other of this.unreachable.keys()) if (!listed.has(other)) this.unreachable.delete(other);
+    this.unreachable.set(id, writtenAt);
+  }
+
+  /** Never rejects: the scaler also finds queued work by itself, and a refused caller comes back. */
+  async wake(reason: string): Promise<void> {
+    if (Date.now() - this.lastWakeAt < this.reuseMs * 3) return;
+    this.lastWakeAt = Date.now();
+    try {
+      await wakeFleet(this.bucket, reason);
+    } catch (error) {
+      this.lastWakeAt = 0;
+      this.telemetry.log({ level: 'error', msg: `Cannot wake the fleet: ${messageOf(error)}` });
+    }
+  }
+
+  private usable(heartbeats: readonly Heartbeat[]): Heartbeat[] {
+    return heartbeats.filter(
+      ({ id, state, writtenAt }) => state === 'ready' && this.unreachable.get(id) !== writtenAt,
+    );
+  }
+}

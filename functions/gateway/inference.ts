@@ -1,0 +1,70 @@
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { GATEWAY_LIMITS, readPreferences } from '../../contracts/gateway-api.ts';
+import type { GatewayContext } from './context.ts';
+import { discard, forward } from './forward.ts';
+import { enqueue } from './requests.ts';
+import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
+
+const DEFAULT_ANSWER_SECONDS = 120;
+const WAKING_RETRY_SECONDS = 30;
+const HOW_TO_QUEUE =
+  'To have the request queued instead, send the header "Prefer: respond-async" and fetch the result from ' +
+  'the Location of the 202. The client and "tensorlane proxy" do that for you.';
+
+/** Forwards a call to a model, or queues it, or says why it can do neither. */
+export async function infer(
+  request: GatewayRequest,
+  model: string,
+  context: GatewayContext,
+): Promise<GatewayReply> {
+  const { fleet, models, wiring, telemetry } = context;
+  const workers = await fleet.workers();
+  if (!workers.some((worker) => worker.models.includes(model))) await models.require(model);
+
+  const { respondAsync, waitSeconds = 0 } = readPreferences(request.headers.prefer);
+  if (respondAsync && waitSeconds === 0) return enqueue(request, model, context);
+  const seconds = Math.min(waitSeconds || Infinity, wiring.answerTimeoutSeconds ?? DEFAULT_ANSWER_SECONDS);
+  const { outcome, reply } = await forward(request, model, seconds, context);
+
+  const tooLarge = Number(reply?.headers['content-length']) > GATEWAY_LIMITS.replyBytes;
+  const notYetSeen = reply?.status === 404 && (await isNewModel(model, context));
+  if (outcome === 'answered' && !tooLarge && !notYetSeen) return reply;
+  if (outcome === 'refused' && !respondAsync) {
+    if (reply.status === 429) telemetry.count('RequestsTurnedAway');
+    return reply;
+  }
+
+  discard(reply);
+  if (respondAsync) return enqueue(request, model, context);
+  if (tooLarge) {
+    const limit = `the ${GATEWAY_LIMITS.replyBytes} that the gateway can send`;
+    throw new TensorlaneError(
+      'too-large',
+      `The answer has ${reply?.headers['content-length']} bytes, over ${limit}. ${HOW_TO_QUEUE}`,
+    );
+  }
+  if (outcome === 'timeout') {
+    throw new TensorlaneError(
+      'timeout',
+      `Model ${quote(model)} gave no answer within ${seconds} s. ${HOW_TO_QUEUE}`,
+    );
+  }
+  if (notYetSeen) {
+    const check = 'If this lasts, see "tensorlane models".';
+    throw new TensorlaneError(
+      'unavailable',
+      `Model ${quote(model)} is uploaded, but no worker has loaded it yet. ${check}`,
+    );
+  }
+
+  await fleet.wake(`a request for ${model}`);
+  telemetry.count('RequestsTurnedAway');
+  const error = `No worker is up. The fleet is waking, which can take a few minutes. ${HOW_TO_QUEUE}`;
+  return jsonReply({ error }, 503, { 'retry-after': String(WAKING_RETRY_SECONDS) });
+}
+
+/** After a worker's 404: whether the model is so new that workers have yet to find it. Throws if it is gone. */
+async function isNewModel(model: string, { models }: GatewayContext): Promise<boolean> {
+  await models.require(model);
+  return (await models.describe(model)) === undefined;
+}

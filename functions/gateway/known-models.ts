@@ -1,0 +1,60 @@
+import { Bucket } from '../../contracts/bucket.ts';
+import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
+import type { ModelSources } from '../../contracts/model-sources.ts';
+import { Cached } from './cached.ts';
+import type { ModelDirectory } from './route.ts';
+
+export class KnownModels implements ModelDirectory {
+  private readonly bucket: Bucket;
+  private readonly reuseMs: number;
+  private readonly listing: Cached<readonly string[]>;
+
+  constructor(bucket: Bucket, sources: ModelSources, reuseMs: number) {
+    this.bucket = bucket;
+    this.reuseMs = reuseMs;
+    this.listing = new Cached(async () => {
+      const found = await Promise.all([
+        bucket.folders(MODELS_PREFIX),
+        ...sources.repositories.map((url) => this.namesIn(url)),
+      ]);
+      return [...new Set([...found.flat(), ...Object.keys(sources.models)])].filter(isModelName).sort();
+    });
+  }
+
+  names(): Promise<readonly string[]> {
+    return this.listing.get(this.reuseMs);
+  }
+
+  describe(name: string): Promise<ModelDescription | undefined> {
+    return readDescription(this.bucket, name);
+  }
+
+  /** Looks again before it refuses, so that a model can be called as soon as it is uploaded. */
+  async require(name: string): Promise<void> {
+    if (this.listing.peek(this.reuseMs)?.includes(name)) return;
+    const names = await this.listing.refresh();
+    if (names.includes(name)) return;
+    const remedy = names.length > 0 ? '' : ` Copy one to s3://${this.bucket.name}/${MODELS_PREFIX}NAME/1/.`;
+    throw new TensorlaneError(
+      'not-found',
+      `There is no model ${quote(name)}. Known models: ${quoteAll(names)}.${remedy}`,
+    );
+  }
+
+  private async namesIn(repositoryUrl: string): Promise<string[]> {
+    const [, name = '', path = ''] = /^s3:\/\/([^/]+)\/?(.*?)\/?$/.exec(repositoryUrl) ?? [];
+    try {
+      return await new Bucket(this.bucket.s3, name).folders(path && `${path}/`);
+    } catch {
+      // The gateway's network reaches only its own region's S3. Workers reach any, and describe what they find.
+      const described = await this.bucket.list(DESCRIPTIONS_PREFIX);
+      return described.map(({ key }) => key.slice(DESCRIPTIONS_PREFIX.length, -'.json'.length));
+    }
+  }
+}
+
+function isModelName(name: string): boolean {
+  return name !== '' && !name.startsWith('.');
+}

@@ -1,0 +1,20 @@
+import { executionModeStreamifyResponse } from '@middy/core/StreamifyResponse';
+import { createS3Client } from '../../contracts/aws-clients.ts';
+import { Bucket } from '../../contracts/bucket.ts';
+import { readModelSources } from '../../contracts/model-sources.ts';
+import { readGatewayWiring } from '../../contracts/wiring.ts';
+import { createGateway, type GatewayHandler } from './handler.ts';
+import { cloudWatchTelemetry } from './telemetry.ts';
+
+const wiring = readGatewayWiring(process.env);
+const s3 = createS3Client({}, { requestHandler: { connectionTimeout: 1_000, socketTimeout: 30_000 } });
+
+export const handler: GatewayHandler = createGateway(
+  {
+    wiring,
+    sources: readModelSources(process.env),
+    bucket: new Bucket(s3, wiring.bucket),
+    telemetry: cloudWatchTelemetry(wiring.deployment),
+  },
+  { executionMode: executionModeStreamifyResponse },
+);

@@ -1,0 +1,40 @@
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+
+export interface ModelPath {
+  readonly protocol: 'v1' | 'v2';
+  readonly name: string;
+  readonly version?: number;
+  readonly label?: string;
+  /** What follows the model and its version, such as `:predict`, `/metadata` or nothing. */
+  readonly action: string;
+  /** Whether the route runs the model, rather than describes it. */
+  readonly infers: boolean;
+}
+
+/** The only model routes that reach a worker, which keeps callers from those that load or reconfigure. */
+const PATTERNS = {
+  v1: /^\/v1\/models\/(?<name>[^/:?#]+)(?:\/versions\/(?<version>\d+)|\/labels\/(?<label>[^/:?#]+))?(?<action>:\w+|\/metadata|)$/i,
+  v2: /^\/v2\/models\/(?<name>[^/?#]+)(?:\/versions\/(?<version>\d+))?(?<action>\/(?:infer|ready|config|stats)|)$/,
+} as const;
+
+export function parseModelPath(path: string): ModelPath | undefined {
+  const protocol = path.startsWith('/v2/') ? 'v2' : 'v1';
+  const { name, version, label, action = '' } = PATTERNS[protocol].exec(path)?.groups ?? {};
+  if (name === undefined) return undefined;
+  return {
+    protocol,
+    name: decode(name),
+    version: version === undefined ? undefined : Number(version),
+    label: label === undefined ? undefined : decode(label),
+    action: action.toLowerCase(),
+    infers: action.startsWith(':') || action === '/infer',
+  };
+}
+
+function decode(segment: string): string {
+  try {
+    return decodeURIComponent(segment);
+  } catch {
+    throw new TensorlaneError('invalid', `${quote(segment)} in the path is not percent-encoded UTF-8.`);
+  }
+}

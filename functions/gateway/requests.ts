@@ -1,0 +1,152 @@
+import { randomUUID } from 'node:crypto';
+import type { Readable } from 'node:stream';
+import { GetObjectCommand, type GetObjectCommandOutput, PutObjectCommand } from '@aws-sdk/client-s3';
+import { getSignedUrl } from '@aws-sdk/s3-request-presigner';
+import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/bucket-keys.ts';
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import {
+  GATEWAY_LIMITS,
+  REQUESTS_PATH,
+  type RequestState,
+  type RequestTicket,
+  type ResultLink,
+} from '../../contracts/gateway-api.ts';
+import { REQUEST_STATE_HEADER } from '../../contracts/headers.ts';
+import {
+  EXPIRED_MESSAGE,
+  hasExpired,
+  type RequestHead,
+  resultHeadOf,
+  storeFailure,
+} from '../../contracts/queued-requests.ts';
+import { workerHeaders } from './call-worker.ts';
+import type { GatewayContext, GatewayRoute } from './context.ts';
+import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
+import { readUploadOrder } from './upload-order.ts';
+import { wrongMethod } from './wrong-method.ts';
+
+const LINK_SECONDS = 900;
+const POLL_SECONDS = 2;
+const ID = /^[0-9a-f-]{36}$/;
+
+export const requestsRoute: GatewayRoute = (request, context) => {
+  const { method, path } = request;
+  if (path === REQUESTS_PATH) return wrongMethod(request, 'POST') ?? offerUpload(request, context);
+  if (!path.startsWith(`${REQUESTS_PATH}/`)) return undefined;
+  const id = path.slice(REQUESTS_PATH.length + 1);
+  if (!ID.test(id)) throw unknownRequest(id);
+  if (method === 'DELETE') return cancel(id, context);
+  return wrongMethod(request, 'GET', 'DELETE') ?? follow(request, id, context);
+};
+
+export async function enqueue(
+  request: GatewayRequest,
+  model: string,
+  context: GatewayContext,
+): Promise<GatewayReply> {
+  const id = await storeHead(request, model, context);
+  await context.bucket.put(requestBodyKey(id), request.body);
+  const reply = ticket(request, id, 'queued');
+  return { ...reply, headers: { ...reply.headers, 'preference-applied': 'respond-async' } };
+}
+
+async function offerUpload(request: GatewayRequest, context: GatewayContext): Promise<GatewayReply> {
+  const { bucket, models } = context;
+  const { model, sizeBytes, ...target } = readUploadOrder(request.body);
+  await models.require(model);
+  const id = await storeHead({ ...request, ...target }, model, context);
+  const upload = new PutObjectCommand({
+    Bucket: bucket.name,
+    Key: requestBodyKey(id),
+    ContentLength: sizeBytes,
+  });
+  const uploadUrl = await getSignedUrl(bucket.s3, upload, { expiresIn: LINK_SECONDS });
+  return { ...ticket(request, id, 'awaiting-upload', uploadUrl), status: 201 };
+}
+
+async function storeHead(request: GatewayRequest, model: string, context: GatewayContext): Promise<string> {
+  const head: RequestHead = {
+    version: 1,
+    id: randomUUID(),
+    requestId: request.id,
+    model,
+    method: request.method,
+    path: request.path,
+    query: request.query.toString(),
+    headers: workerHeaders(request.headers),
+    createdAt: Date.now(),
+  };
+  await Promise.all([
+    context.bucket.putJson(requestHeadKey(head.id), head),
+    context.wake(`a request for ${model}`),
+  ]);
+  context.telemetry.count('RequestsQueued');
+  return head.id;
+}
+
+async function follow(request: GatewayRequest, id: string, context: GatewayContext): Promise<GatewayReply> {
+  const { bucket } = context;
+  const result = await bucket.get(requestResultKey(id));
+  if (result !== undefined) return resultReply(request, id, result, context);
+
+  const [head, body] = await Promise.all([
+    bucket.getJson<RequestHead>(requestHeadKey(id)),
+    bucket.head(requestBodyKey(id)),
+  ]);
+  if (head === undefined) throw unknownRequest(id);
+  if (hasExpired(head)) return jsonReply({ error: EXPIRED_MESSAGE }, 504, stateHeader('done'));
+  return ticket(request, id, body === undefined ? 'awaiting-upload' : 'queued');
+}
+
+async function resultReply(
+  { query }: GatewayRequest,
+  id: string,
+  { Body, ContentLength = 0, Metadata }: GetObjectCommandOutput,
+  { bucket }: GatewayContext,
+): Promise<GatewayReply> {
+  const body = Body as Readable;
+  const { status, headers } = resultHeadOf(Metadata);
+  const linkWanted = query.get('link') === 'true';
+  if (ContentLength <= (linkWanted ? GATEWAY_LIMITS.fullSpeedReplyBytes : GATEWAY_LIMITS.replyBytes)) {
+    return {
+      status,
+      headers: { ...headers, 'content-length': String(ContentLength), ...stateHeader('done') },
+      body,
+    };
+  }
+  body.destroy();
+  const download = new GetObjectCommand({ Bucket: bucket.name, Key: requestResultKey(id) });
+  const url = await getSignedUrl(bucket.s3, download, { expiresIn: LINK_SECONDS });
+  const link: ResultLink = { status, headers, url };
+  return linkWanted
+    ? jsonReply(link, 200, stateHeader('linked'))
+    : jsonReply(link, 303, { location: url, ...stateHeader('linked') });
+}
+
+async function cancel(id: string, { bucket }: GatewayContext): Promise<GatewayReply> {
+  if ((await bucket.head(requestHeadKey(id))) === undefined) throw unknownRequest(id);
+  await storeFailure(bucket, id, 410, 'This request was cancelled.');
+  return { status: 204, headers: {}, body: '' };
+}
+
+function ticket(
+  { baseUrl }: GatewayRequest,
+  id: string,
+  state: RequestState,
+  uploadUrl?: string,
+): GatewayReply {
+  const location = `${baseUrl}${REQUESTS_PATH}/${id}`;
+  const headers = { location, 'retry-after': String(POLL_SECONDS), ...stateHeader(state) };
+  return jsonReply({ id, state, location, uploadUrl } satisfies RequestTicket, 202, headers);
+}
+
+function stateHeader(state: RequestState): Record<string, string> {
+  return { [REQUEST_STATE_HEADER]: state, 'cache-control': 'no-store' };
+}
+
+function unknownRequest(id: string): TensorlaneError {
+  return new TensorlaneError(
+    'not-found',
+    `There is no request ${quote(id)}. It never existed, or is no longer kept.`,
+  );
+}
