@@ -1,0 +1,92 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createS3Client } from '../../contracts/aws-clients.ts';
+import { Bucket } from '../../contracts/bucket.ts';
+import { drainOrderKey, heartbeatKey } from '../../contracts/bucket-keys.ts';
+import { messageOf } from '../../contracts/errors.ts';
+import { HEARTBEAT_SECONDS, type Heartbeat, type WorkerState } from '../../contracts/heartbeats.ts';
+import type { Service, ServiceContext } from '../service.ts';
+import { identify } from './identity.ts';
+import { LoadMeter } from './load-meter.ts';
+import { publishDescriptions } from './publish-descriptions.ts';
+import { startRequestService } from './queued-requests.ts';
+
+/** Starts something that takes work from a queue. It may be called again once that has stopped. */
+export type StartService = (context: ServiceContext) => Promise<Service>;
+
+/**
+ * Makes a worker that listens on `port` part of a deployment: it announces itself, describes its models, and
+ * runs the request queue and `queueServices` for as long as it is not told to drain.
+ */
+export async function joinFleet(
+  context: ServiceContext,
+  port: number,
+  queueServices: readonly StartService[] = [],
+): Promise<Service> {
+  const { wiring, catalog, log } = context;
+  const bucket = new Bucket(createS3Client(), wiring.bucket);
+  const identity = identify(wiring, port);
+  const startedAt = Date.now();
+  const meter = new LoadMeter(catalog, startedAt);
+  const descriptions = publishDescriptions(context, bucket);
+
+  const startQueues = (): Promise<Service[]> =>
+    Promise.all([startRequestService, ...queueServices].map((start) => start(context)));
+  let queues = await startQueues();
+  let leavingQueues: Promise<void> | undefined;
+  let state: WorkerState = 'ready';
+
+  function leaveQueues(): Promise<void> {
+    leavingQueues ??= Promise.allSettled(queues.map((service) => service.stop())).then(() => {
+      queues = [];
+      leavingQueues = undefined;
+    });
+    return leavingQueues;
+  }
+
+  async function obey(drainOrdered: boolean): Promise<WorkerState> {
+    if (!drainOrdered) {
+      if (queues.length === 0) queues = await startQueues();
+      return 'ready';
+    }
+    if (queues.length > 0) void leaveQueues();
+    // `draining` always lasts a beat, in which gateways learn of it.
+    return state === 'ready' || queues.length > 0 || meter.isBusy() ? 'draining' : 'drained';
+  }
+
+  async function beat(): Promise<void> {
+    const next = await obey((await bucket.head(drainOrderKey(identity.id))) !== undefined);
+    if (next !== state) log.info(`Worker ${identity.id} is ${next}.`);
+    state = next;
+    const writtenAt = Date.now();
+    const heartbeat: Heartbeat = {
+      version: 1,
+      ...identity,
+      state,
+      ...meter.read(writtenAt),
+      startedAt,
+      writtenAt,
+    };
+    await bucket.putJson(heartbeatKey(identity.id), heartbeat);
+  }
+
+  const stopper = new AbortController();
+  const intervalMs = (wiring.heartbeatSeconds ?? HEARTBEAT_SECONDS) * 1000;
+  const tryBeat = (): Promise<void> =>
+    beat().catch((error) => log.warn(`Cannot write a heartbeat to s3://${bucket.name}: ${messageOf(error)}`));
+  async function keepBeating(): Promise<void> {
+    while (await sleep(intervalMs, true, { signal: stopper.signal }).catch(() => false)) await tryBeat();
+  }
+  await tryBeat();
+  const beating = keepBeating();
+
+  return {
+    async stop(): Promise<void> {
+      stopper.abort();
+      await beating;
+      // If this fails, the heartbeat soon goes stale.
+      const withdrawn = bucket.delete(heartbeatKey(identity.id)).catch(() => {});
+      await Promise.all([withdrawn, leaveQueues(), descriptions.stop()]);
+      bucket.s3.destroy();
+    },
+  };
+}

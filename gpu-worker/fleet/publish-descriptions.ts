@@ -1,0 +1,160 @@
+import { randomUUID } from 'node:crypto';
+import pLimit from 'p-limit';
+import type { Bucket } from '../../contracts/bucket.ts';
+import {
+  DESCRIPTIONS_PREFIX,
+  descriptionKey,
+  MODELS_PREFIX,
+  modelDocsKey,
+} from '../../contracts/bucket-keys.ts';
+import { messageOf, quote } from '../../contracts/errors.ts';
+import { HEARTBEAT_SECONDS } from '../../contracts/heartbeats.ts';
+import {
+  type DescribedSignature,
+  type DescribedTensor,
+  descriptionPaths,
+  type ModelDescription,
+  readDescription,
+  type StoredReply,
+} from '../../contracts/model-descriptions.ts';
+import type { ModelStatus } from '../models/catalog.ts';
+import { describeModel } from '../protocols/docs/describe-model.ts';
+import type { Servable } from '../scheduling/servable.ts';
+import type { Service, ServiceContext } from '../service.ts';
+
+const MODELS_AT_ONCE = 4;
+
+/** Keeps in the bucket what the gateway needs to describe each model while no worker is awake. */
+export function publishDescriptions(
+  { wiring, catalog, handle, log }: ServiceContext,
+  bucket: Bucket,
+): Service {
+  const limit = pLimit(MODELS_AT_ONCE);
+  const stale = new Set<string>();
+  const running = new Map<string, Promise<void>>();
+  const documented = new Map<string, WeakRef<Servable>>();
+  let stopped = false;
+
+  /** Changes that come while a model is being published make one more round. */
+  function schedule(name: string): void {
+    stale.add(name);
+    if (stopped || running.has(name)) return;
+    const round = limit(() => (stale.delete(name) && !stopped ? publish(name) : undefined)).then(
+      () => {
+        running.delete(name);
+        if (stale.has(name)) schedule(name);
+      },
+      (error) => {
+        running.delete(name);
+        stale.add(name);
+        log.warn(`Cannot publish the description of ${quote(name)}, and will try again: ${messageOf(error)}`);
+      },
+    );
+    running.set(name, round);
+  }
+
+  async function publish(name: string): Promise<void> {
+    const previous = await readDescription(bucket, name);
+    const status = catalog.status(name);
+    if (status === undefined) {
+      documented.delete(name);
+      await Promise.all([bucket.delete(descriptionKey(name)), bucket.delete(modelDocsKey(name))]);
+      return;
+    }
+    // A worker that has just started must not erase what the one before it found out.
+    if (previous?.defaultVersion !== undefined && isStarting(status)) return;
+
+    const loaded = catalog.loaded().filter((servable) => servable.name === name);
+    const usual = loaded.find(({ version }) => version === status.defaultVersion);
+    const sameDefault = previous?.defaultVersion === status.defaultVersion;
+    const replies = await collectReplies(status, loaded, previous);
+    const signatures = usual ? signaturesOf(usual) : sameDefault ? previous?.signatures : undefined;
+    const description = { version: 1, ...status, signatures, replies } as const;
+    if (JSON.stringify(description) !== JSON.stringify({ ...previous, writtenAt: undefined })) {
+      await bucket.putJson(descriptionKey(name), {
+        ...description,
+        writtenAt: Date.now(),
+      } satisfies ModelDescription);
+    }
+    if (usual !== undefined && documented.get(name)?.deref() !== usual) {
+      await bucket.putJson(modelDocsKey(name), await describeModel(usual));
+      documented.set(name, new WeakRef(usual));
+    }
+  }
+
+  /** Never loads a version to describe it: for one that is not in memory, what was known before is kept. */
+  async function collectReplies(
+    { name, versions, defaultVersion }: ModelStatus,
+    loaded: readonly Servable[],
+    previous: ModelDescription | undefined,
+  ): Promise<Record<string, StoredReply>> {
+    const replies: Record<string, StoredReply> = {};
+    const current = versions.filter(({ state }) => state !== 'unloaded');
+    for (const version of [undefined, ...current.map((each) => each.version)]) {
+      const meant = current.find((each) => each.version === (version ?? defaultVersion));
+      const inMemory = loaded.some((servable) => servable.version === meant?.version);
+      const unchanged =
+        meant?.state === 'standby' && (version !== undefined || previous?.defaultVersion === defaultVersion);
+      const paths = descriptionPaths(name, version);
+      for (const path of paths.status) replies[path] = await ask(path);
+      for (const path of paths.metadata) {
+        const reply = inMemory ? await ask(path) : unchanged ? previous?.replies[path] : undefined;
+        if (reply !== undefined) replies[path] = reply;
+      }
+    }
+    return replies;
+  }
+
+  async function ask(path: string): Promise<StoredReply> {
+    const request = { id: randomUUID(), method: 'GET', path, query: '', headers: {}, body: Buffer.alloc(0) };
+    const { status, headers, body } = await handle({ ...request, abandoned: () => stopped });
+    return {
+      status,
+      contentType: headers['content-type'] ?? 'text/plain',
+      body: Buffer.concat(body).toString(),
+    };
+  }
+
+  /** Models may have been deleted while the fleet slept. */
+  async function sweep(): Promise<void> {
+    const [described, present] = await Promise.all([
+      bucket.list(DESCRIPTIONS_PREFIX),
+      bucket.folders(MODELS_PREFIX),
+    ]);
+    for (const { key } of described) {
+      const name = key.slice(DESCRIPTIONS_PREFIX.length, -'.json'.length);
+      if (!present.includes(name) && catalog.status(name) === undefined) schedule(name);
+    }
+  }
+
+  const unsubscribe = catalog.onChange(schedule);
+  for (const { name } of catalog.list()) schedule(name);
+  const swept = sweep().catch((error) => log.warn(`Cannot clear old descriptions: ${messageOf(error)}`));
+  const retries = setInterval(
+    () => [...stale].forEach(schedule),
+    (wiring.heartbeatSeconds ?? HEARTBEAT_SECONDS) * 1000,
+  );
+
+  return {
+    async stop(): Promise<void> {
+      stopped = true;
+      unsubscribe();
+      clearInterval(retries);
+      await Promise.all([swept, ...running.values()]);
+    },
+  };
+}
+
+function isStarting({ versions }: ModelStatus): boolean {
+  const states = versions.map(({ state }) => state);
+  return states.includes('loading') && !states.includes('available') && !states.includes('standby');
+}
+
+function signaturesOf({ signatures }: Servable): DescribedSignature[] {
+  const plain = ({ name, dtype, shape }: DescribedTensor): DescribedTensor => ({ name, dtype, shape });
+  return Array.from(signatures.values(), ({ name, inputs, outputs }) => ({
+    name,
+    inputs: inputs.map(plain),
+    outputs: outputs.map(plain),
+  }));
+}

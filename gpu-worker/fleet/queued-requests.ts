@@ -1,0 +1,106 @@
+import pLimit from 'p-limit';
+import { createS3Client, createSqsClient } from '../../contracts/aws-clients.ts';
+import { Bucket } from '../../contracts/bucket.ts';
+import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/bucket-keys.ts';
+import { LIMITS } from '../../contracts/limits.ts';
+import {
+  EXPIRED_MESSAGE,
+  hasExpired,
+  queuedRequestId,
+  type RequestHead,
+  storeFailure,
+  storeResult,
+} from '../../contracts/queued-requests.ts';
+import { objectEvents } from '../../contracts/s3-events.ts';
+import { QUEUES } from '../../contracts/wiring.ts';
+import type { Service, ServiceContext } from '../service.ts';
+import { consumeQueue, type Postponement, type QueueMessage } from './consume-queue.ts';
+
+/** Enough at once to fill batches. */
+const CONCURRENCY = 32;
+/** Bodies over this size run one at a time, which bounds memory. */
+const LARGE_BYTES = 8 * 2 ** 20;
+/** The gateway knows of a model from its first file on, so a request may be ahead of the upload. */
+const MODEL_WAIT_MS = 120_000;
+const LATER: Postponement = { retryAfterSeconds: 1 };
+
+/** Answers queued requests just as live ones, and stores each answer, error or not, as the request's result. */
+export async function startRequestService({
+  wiring,
+  catalog,
+  handle,
+  log,
+}: ServiceContext): Promise<Service> {
+  const bucket = new Bucket(createS3Client(), wiring.bucket);
+  const sqs = createSqsClient();
+  const startedAt = Date.now();
+  const oneAtATime = pLimit(1);
+
+  async function take({ body }: QueueMessage, stopping: AbortSignal): Promise<Postponement | undefined> {
+    for (const { key, sizeBytes = 0 } of objectEvents(JSON.parse(body))) {
+      const id = queuedRequestId(key);
+      if (id === undefined) continue;
+      const run = (): Promise<boolean> => settle(id, sizeBytes, stopping);
+      if (!(await (sizeBytes > LARGE_BYTES ? oneAtATime(run) : run()))) return LATER;
+    }
+    return undefined;
+  }
+
+  /** Resolves to false if the request should be tried again. */
+  async function settle(id: string, sizeBytes: number, stopping: AbortSignal): Promise<boolean> {
+    stopping.throwIfAborted();
+    const [head, result] = await Promise.all([
+      bucket.getJson<RequestHead>(requestHeadKey(id)),
+      bucket.head(requestResultKey(id)),
+    ]);
+    if (head === undefined || result !== undefined) return true;
+    if (hasExpired(head)) return fail(id, 504, EXPIRED_MESSAGE);
+    if (sizeBytes > LIMITS.requestBytes) {
+      return fail(id, 413, `A request has at most ${LIMITS.requestBytes} bytes, not ${sizeBytes}.`);
+    }
+    if (isArriving(head.model) && Date.now() - Math.max(head.createdAt, startedAt) < MODEL_WAIT_MS)
+      return false;
+
+    const bytes = await (await bucket.get(requestBodyKey(id)))?.Body?.transformToByteArray();
+    if (bytes === undefined) return fail(id, 410, 'The body of this request was deleted before it ran.');
+    const { requestId, method, path, query, headers } = head;
+    const body = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+    const reply = await handle({ id: requestId, method, path, query, headers, body, abandoned: () => false });
+    if (reply.status === 429 || (reply.status === 503 && stopping.aborted)) return false;
+    await storeResult(bucket, id, reply, Buffer.concat(reply.body));
+    log.debug({ requestId }, `Queued request ${id} ended with ${reply.status}.`);
+    return true;
+  }
+
+  function isArriving(model: string): boolean {
+    const status = catalog.status(model);
+    if (status === undefined) return true;
+    const { defaultVersion, reason, versions } = status;
+    return (
+      defaultVersion === undefined &&
+      reason === undefined &&
+      versions.every(({ state }) => state !== 'failed')
+    );
+  }
+
+  async function fail(id: string, status: number, reason: string): Promise<true> {
+    await storeFailure(bucket, id, status, reason);
+    return true;
+  }
+
+  const consumer = consumeQueue({
+    sqs,
+    queueUrl: wiring.requestQueueUrl,
+    concurrency: CONCURRENCY,
+    visibilitySeconds: QUEUES.requests.visibilitySeconds,
+    log,
+    handle: take,
+  });
+  return {
+    async stop(): Promise<void> {
+      await consumer.stop();
+      sqs.destroy();
+      bucket.s3.destroy();
+    },
+  };
+}
