@@ -1,0 +1,14 @@
+export type { FleetSummary } from '../contracts/gateway-api.ts';
+export type { Datatype, InputTensor, NumericData, OutputTensor } from './binary-tensors.ts';
+export {
+  type CallOptions,
+  type ClientOptions,
+  type InferOptions,
+  type ModelMetadata,
+  type ModelTypes,
+  type PredictOptions,
+  TensorlaneClient,
+  type TensorMetadata,
+} from './client.ts';
+export { type AwsCredentials, ConnectionError, type Renewable, type RequestOptions } from './connection.ts';
+export { RequestError } from './errors.ts';
