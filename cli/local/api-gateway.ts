@@ -1,0 +1,36 @@
+import { randomUUID } from 'node:crypto';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { pipeline } from 'node:stream/promises';
+import type { Context } from 'aws-lambda';
+import { GATEWAY_LIMITS } from '../../contracts/gateway-api.ts';
+import { bodyTooLarge, type GatewayEvent } from '../../functions/gateway/event.ts';
+import type { GatewayHandler } from '../../functions/gateway/handler.ts';
+import { readBody } from './http-front.ts';
+
+/** Does API Gateway's part: turns a request into a proxy event, and the function's result into a response. */
+export async function invokeGateway(
+  handler: GatewayHandler,
+  request: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> {
+  const body = await readBody(request, GATEWAY_LIMITS.requestBytes, bodyTooLarge);
+  const { url = '/', method = 'GET' } = request;
+  const mark = url.indexOf('?');
+  const event: GatewayEvent = {
+    httpMethod: method,
+    path: mark < 0 ? url : url.slice(0, mark),
+    multiValueQueryStringParameters: mark < 0 ? null : parameters(new URLSearchParams(url.slice(mark))),
+    headers: { ...(request.headers as Record<string, string>), 'x-forwarded-proto': 'http' },
+    body: body.toString('base64'),
+    isBase64Encoded: true,
+    requestContext: { requestId: randomUUID() },
+  };
+  const result = await handler(event, {} as Context);
+  response.writeHead(result.statusCode, result.headers);
+  if (typeof result.body === 'string' || Buffer.isBuffer(result.body)) response.end(result.body);
+  else await pipeline(result.body, response);
+}
+
+function parameters(query: URLSearchParams): Record<string, string[]> {
+  return Object.fromEntries(Array.from(query.keys(), (name) => [name, query.getAll(name)]));
+}

@@ -1,0 +1,170 @@
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import { createS3Client, createSqsClient } from '../../contracts/aws-clients.ts';
+import { Bucket } from '../../contracts/bucket.ts';
+import { HEARTBEATS_PREFIX, MODELS_PREFIX, REQUESTS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
+import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { objectEvents } from '../../contracts/s3-events.ts';
+import { announceModelChange } from '../../contracts/wake.ts';
+import { gatewayEnvironment, readGatewayWiring } from '../../contracts/wiring.ts';
+import { settleDeadLetter } from '../../functions/dead-letters/settle.ts';
+import { createGateway } from '../../functions/gateway/handler.ts';
+import { consumeQueue } from '../../gpu-worker/fleet/consume-queue.ts';
+import type { Logger } from '../../gpu-worker/telemetry/log.ts';
+import { invokeGateway } from './api-gateway.ts';
+import { copyModels } from './copy-models.ts';
+import { sendError } from './http-front.ts';
+import { close, foreignPageReason, listen } from './listen.ts';
+import {
+  LOCAL_BUCKET,
+  type LocalResources,
+  localAwsSettings,
+  startLocalResources,
+} from './local-resources.ts';
+import { LocalWorker } from './local-worker.ts';
+import { DEV_INFO_PATH, type DevInfo, isRunning, registerDev } from './running-dev.ts';
+
+const REQUESTS_KEPT_MS = 24 * 3_600_000;
+
+export interface StackSettings {
+  /** An absolute path. */
+  readonly dataDir: string;
+  readonly models?: string;
+  readonly host: string;
+  readonly port: number;
+  readonly s3Port: number;
+  readonly corsOrigins: readonly string[];
+  /** Whether the worker starts only when something asks for it, as on AWS. */
+  readonly asleep: boolean;
+  readonly log: Logger;
+}
+
+export interface LocalStack {
+  readonly info: DevInfo;
+  readonly bucket: Bucket;
+  stop(): Promise<void>;
+}
+
+type Undo = () => unknown;
+
+/** The whole system on this machine: the real gateway, worker and dead-letter code, with AWS stood in for. */
+export async function startLocalStack(settings: StackSettings): Promise<LocalStack> {
+  const undos: Undo[] = [];
+  const stop = async (): Promise<void> => {
+    for (const undo of undos.splice(0).reverse()) await undo();
+  };
+  try {
+    return { ...(await start(settings, undos)), stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}
+
+async function start(settings: StackSettings, undos: Undo[]): Promise<Omit<LocalStack, 'stop'>> {
+  const { dataDir, corsOrigins, log } = settings;
+  undos.push(lock(dataDir));
+
+  let scale: ((notification: string) => void) | undefined;
+  const resources = await startLocalResources({
+    folder: dataDir,
+    port: settings.s3Port,
+    corsOrigins,
+    notifyScaler: (notification) => scale?.(notification),
+  });
+  undos.push(resources.stop);
+  const { endpoint } = resources;
+  const bucket = new Bucket(createS3Client(localAwsSettings(endpoint)), LOCAL_BUCKET);
+  clearLeftovers(resources);
+  if (settings.models !== undefined) await copyModels(settings.models, resources.store, LOCAL_BUCKET);
+
+  const deadLetters = consumeQueue({
+    sqs: createSqsClient(localAwsSettings(endpoint)),
+    queueUrl: resources.deadLetterQueueUrl,
+    concurrency: 1,
+    log,
+    handle: ({ body }) => settleDeadLetter(bucket, body),
+  });
+  undos.push(deadLetters.stop);
+
+  const info = await serveGateway(settings, resources, bucket, undos);
+  undos.push(registerDev(info));
+
+  const worker = new LocalWorker(resources.wiring, endpoint, log);
+  undos.push(() => worker.stop());
+  const wake = (why: string): void => {
+    if (!worker.isAwake) log.info(`Waking the worker for ${why}.`);
+    worker.wake();
+  };
+  scale = (notification) => {
+    for (const { key, change } of objectEvents(JSON.parse(notification))) {
+      const isModel = key.startsWith(MODELS_PREFIX);
+      if (isModel) announceModelChange(bucket).catch((error) => log.warn(messageOf(error)));
+      if (change === 'created') wake(isModel ? 'a new model' : 'a request');
+    }
+  };
+  const backlog = setInterval(() => {
+    if (!worker.isAwake && Object.values(resources.queues).some((queue) => queue.depth().visible > 0))
+      wake('queued work');
+  }, 500);
+  undos.push(() => clearInterval(backlog));
+  if (!settings.asleep) worker.wake();
+  return { info, bucket };
+}
+
+async function serveGateway(
+  { dataDir, host, port, corsOrigins, log }: StackSettings,
+  { wiring, endpoint }: LocalResources,
+  bucket: Bucket,
+  undos: Undo[],
+): Promise<DevInfo> {
+  const environment = gatewayEnvironment({ ...wiring, corsOrigins, discoverySeconds: 0.5 });
+  const gateway = createGateway({
+    wiring: readGatewayWiring({
+      TENSORLANE_ANSWER_TIMEOUT_SECONDS: process.env.TENSORLANE_ANSWER_TIMEOUT_SECONDS,
+      ...environment,
+    }),
+    sources: { repositories: [], models: {} },
+    bucket,
+    telemetry: {
+      log: ({ level, msg, requestId }) => log[level === 'info' ? 'debug' : level]({ requestId }, msg),
+      count: () => {},
+    },
+  });
+  const server = createServer((request, response) => {
+    const { origin } = request.headers;
+    const fail = (error: unknown): void =>
+      sendError(response, error, allowsOrigin(corsOrigins, origin) ? corsHeaders(origin, 'POST') : {});
+    const refusal = foreignPageReason(request.headers, corsOrigins, host);
+    if (refusal !== undefined) fail(new TensorlaneError('forbidden', refusal));
+    else if (request.url === DEV_INFO_PATH) response.end(JSON.stringify(info));
+    else invokeGateway(gateway, request, response).catch(fail);
+  });
+  const url = await listen(server, host, port, '--port');
+  undos.push(() => close(server));
+  const info: DevInfo = { version: 1, pid: process.pid, url, endpoint, bucket: LOCAL_BUCKET, dataDir };
+  return info;
+}
+
+/** Two servers on one folder would each free the other's files. */
+function lock(dataDir: string): Undo {
+  const path = join(dataDir, 'dev.pid');
+  mkdirSync(dataDir, { recursive: true });
+  const holder = Number(readFileSync(path, { encoding: 'utf8', flag: 'a+' }));
+  if (holder !== process.pid && isRunning(holder)) {
+    const remedy = `Stop it, or choose another folder with --data-dir. If it is no dev server, delete ${path}.`;
+    throw new TensorlaneError('conflict', `Process ${holder} is using ${dataDir}. ${remedy}`);
+  }
+  writeFileSync(path, String(process.pid));
+  return () => rmSync(path, { force: true });
+}
+
+/** Does the part of the bucket's lifecycle rules, once at each start. */
+function clearLeftovers({ store }: LocalResources): void {
+  for (const { key, modifiedAt } of [...store.objects(LOCAL_BUCKET).values()]) {
+    const expired = key.startsWith(REQUESTS_PREFIX) && Date.now() - modifiedAt > REQUESTS_KEPT_MS;
+    if (expired || key.startsWith(HEARTBEATS_PREFIX)) store.delete(LOCAL_BUCKET, key);
+  }
+}

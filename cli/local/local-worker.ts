@@ -1,0 +1,75 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { packagePath } from '../../contracts/installation.ts';
+import { readWorkerWiring, type WorkerWiring, workerEnvironment } from '../../contracts/wiring.ts';
+import type { Logger } from '../../gpu-worker/telemetry/log.ts';
+import { localAwsEnvironment } from './local-resources.ts';
+
+const MAX_RESTART_DELAY_MS = 30_000;
+
+/** The user's own AWS settings must not lead the worker to a real account. */
+const NOT_INHERITED = /^(AWS_|ECS_|S3_|TENSORLANE_(EVENT_BUS|WORKER_|MODEL_SOURCES))/;
+
+/** Does the fleet's part: one real worker, started when asked for, and started again if it ends. */
+export class LocalWorker {
+  private readonly args: readonly string[];
+  private readonly env: NodeJS.ProcessEnv;
+  private readonly log: Logger;
+  private child?: ChildProcess;
+  private exited: Promise<void> = Promise.resolve();
+  private restart?: NodeJS.Timeout;
+  private restartDelayMs = 0;
+  private stopped = false;
+
+  constructor(wiring: WorkerWiring, endpoint: string, log: Logger) {
+    const inherited = Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name));
+    this.env = {
+      ...Object.fromEntries(inherited),
+      ...localAwsEnvironment(endpoint),
+      // With a fixed id, a new worker's heartbeat replaces that of one that was killed.
+      ...workerEnvironment({ ...wiring, workerId: 'dev', heartbeatSeconds: 1 }),
+    };
+    // A bad variable of the user's is reported once, here, and not by each new worker.
+    readWorkerWiring(this.env);
+    const models = `s3://${wiring.bucket}/${MODELS_PREFIX}`;
+    this.args = [packagePath('dist/tensorlane.js'), 'serve', models, '--port', '0', '--grpc-port', '0'];
+    this.log = log;
+  }
+
+  get isAwake(): boolean {
+    return this.child !== undefined || this.restart !== undefined;
+  }
+
+  wake(): void {
+    if (this.stopped || this.isAwake) return;
+    const startedAt = Date.now();
+    // The channel carries nothing. Its closing tells the worker that this process was killed.
+    const child = spawn(process.execPath, this.args, { env: this.env, stdio: ['ignore', 2, 2, 'ipc'] });
+    this.child = child;
+    child.on('error', (error) => this.log.error(`Cannot run the worker: ${error.message}`));
+    this.exited = new Promise((resolve) => {
+      child.once('exit', (code, signal) => {
+        this.child = undefined;
+        if (!this.stopped) this.startAgain(signal ?? `code ${code}`, Date.now() - startedAt);
+        resolve();
+      });
+    });
+  }
+
+  stop(): Promise<void> {
+    this.stopped = true;
+    clearTimeout(this.restart);
+    this.child?.kill('SIGTERM');
+    return this.exited;
+  }
+
+  private startAgain(cause: string, livedMs: number): void {
+    const doubled = Math.min(this.restartDelayMs * 2 || 1000, MAX_RESTART_DELAY_MS);
+    this.restartDelayMs = livedMs > MAX_RESTART_DELAY_MS ? 1000 : doubled;
+    this.log.warn(`The worker ended with ${cause}. Another starts in ${this.restartDelayMs / 1000} s.`);
+    this.restart = setTimeout(() => {
+      this.restart = undefined;
+      this.wake();
+    }, this.restartDelayMs);
+  }
+}

@@ -1,0 +1,90 @@
+import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
+import { pipeline } from 'node:stream/promises';
+import { TensorlaneClient } from '../../client/client.ts';
+import { RequestError } from '../../client/errors.ts';
+import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
+import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { readPreferences } from '../../contracts/gateway-api.ts';
+import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+import { LIMITS } from '../../contracts/limits.ts';
+import { workerHeaders } from '../../functions/gateway/call-worker.ts';
+import type { Deployment } from '../deployment.ts';
+import { readBody, sendError } from './http-front.ts';
+import { foreignPageReason } from './listen.ts';
+
+/** `fetch` has already undone the reply's compression and framing, and CORS is the proxy's own affair. */
+const NOT_RETURNED =
+  /^(connection|keep-alive|transfer-encoding|content-(encoding|length)|vary|access-control-.*)$/;
+const NOTICE_EVERY_MS = 60_000;
+
+export interface RelaySettings {
+  readonly host: string;
+  readonly corsOrigins: readonly string[];
+}
+
+/** Passes plain requests on to a deployment as the client would send them, with the user's credentials. */
+export function createRelay(deployment: Deployment, { host, corsOrigins }: RelaySettings): RequestListener {
+  let noticedAt = 0;
+  const client = new TensorlaneClient({
+    ...deployment.connection,
+    onQueued(): void {
+      if (Date.now() - noticedAt < NOTICE_EVERY_MS) return;
+      noticedAt = Date.now();
+      process.stderr.write('A request is queued, and its caller waits. A cold start takes a few minutes.\n');
+    },
+  });
+
+  async function relay(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { method = 'GET', url: path = '' } = request;
+    const refusal = foreignPageReason(request.headers, corsOrigins, host);
+    if (refusal !== undefined) throw new TensorlaneError('forbidden', refusal);
+    if (!path.startsWith('/'))
+      throw new TensorlaneError('invalid', 'Use this port as a server, not as an HTTP proxy.');
+    if (method === 'OPTIONS') return void response.writeHead(204).end();
+
+    const gone = new AbortController();
+    response.once('close', () => response.writableFinished || gone.abort());
+    const given = request.headers as Record<string, string>;
+    const headers = workerHeaders(given);
+    for (const name of ['prefer', REQUEST_ID_HEADER])
+      if (given[name] !== undefined) headers[name] = given[name];
+    const bytes = await readBody(request, LIMITS.requestBytes, tooLarge);
+    const outgoing = { method, headers, body: method === 'POST' ? bytes : undefined, signal: gone.signal };
+
+    // A caller that asks for the queue wants its ticket, not the wait.
+    const waits = method === 'POST' && !readPreferences(given.prefer).respondAsync;
+    const reply = await (waits
+      ? client.fetch(path, outgoing)
+      : deployment.fetch(path, { ...outgoing, redirect: 'manual' }));
+    for (const [name, value] of reply.headers) {
+      if (NOT_RETURNED.test(name)) continue;
+      response.setHeader(
+        name,
+        name === 'location' ? value.replace(deployment.url, `http://${given.host}`) : value,
+      );
+    }
+    response.statusCode = reply.status;
+    if (reply.body === null) response.end();
+    else await pipeline(reply.body, response);
+  }
+
+  return (request, response) => {
+    const { origin } = request.headers;
+    if (allowsOrigin(corsOrigins, origin))
+      response.setHeaders(new Map(Object.entries(corsHeaders(origin, request.method ?? ''))));
+    relay(request, response).catch((error) => sendError(response, explain(error)));
+  };
+}
+
+function explain(error: unknown): TensorlaneError {
+  if (error instanceof TensorlaneError) return error;
+  if ((error as Error).name === 'TimeoutError') {
+    return new TensorlaneError('timeout', 'No worker answered in time. See why with: tensorlane status');
+  }
+  return new TensorlaneError(error instanceof RequestError ? 'internal' : 'unavailable', messageOf(error));
+}
+
+function tooLarge(): TensorlaneError {
+  const remedy = 'Split it, or score it with "tensorlane batch".';
+  return new TensorlaneError('too-large', `A request has at most ${LIMITS.requestBytes} bytes. ${remedy}`);
+}
