@@ -2,4 +2,8 @@
 # Runs Jest on what is already built. Arguments go to Jest: `bash scripts/test.sh batcher`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# Jest gives tests a copy of the environment, which native code does not see.
+export TF_CPP_MIN_LOG_LEVEL=3
+# Python environments are installed uncompiled, and would compile their imports at every start.
+unset PYTHONDONTWRITEBYTECODE
 exec node --experimental-vm-modules --no-warnings node_modules/jest/bin/jest.js "$@"

@@ -2,6 +2,7 @@ import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import type { LoadedModel } from '../backends/backend.ts';
 import type { ModelConfig } from '../models/config/model-config.ts';
+import { inRuntime } from '../supervision/activity.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { Metrics } from '../telemetry/metrics.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
@@ -38,13 +39,14 @@ export async function createServable(parts: ServableParts): Promise<Servable> {
 function assemble(parts: ServableParts, outputRowBytes: ReadonlyMap<string, number>): Servable {
   const { name, version, directory, config, model, metrics } = parts;
   const { batching = {} } = config;
+  const id = `${name}/${version}`;
   const recorder = new CallRecorder(metrics, name);
   const { statistics } = recorder;
   const batcher = new Batcher({
     concurrency: batching.concurrency ?? model.concurrency,
     maxDelayMs: batching.maxDelayMs ?? 0,
     maxQueuedCalls: batching.maxQueuedCalls ?? LIMITS.queuedCalls,
-    run: (signature, inputs, outputs) => model.run(signature, inputs, outputs),
+    run: (signature, inputs, outputs) => inRuntime(id, () => model.run(signature, inputs, outputs)),
     onStart: (task, waitedMs) => recorder.started(task.live, waitedMs),
     onRun: (rows, calls, elapsedMs) => recorder.ran(rows, calls, elapsedMs),
   });
@@ -83,10 +85,10 @@ function assemble(parts: ServableParts, outputRowBytes: ReadonlyMap<string, numb
     try {
       task = toTask(call);
       const outputs = await batcher.submit(task);
-      recorder.succeeded(task.live, task.rows, performance.now() - start);
+      if (!call.uncounted) recorder.succeeded(task.live, task.rows, performance.now() - start);
       return outputs;
     } catch (cause) {
-      recorder.failed(call.priority !== 'background', cause, performance.now() - start);
+      if (!call.uncounted) recorder.failed(call.priority !== 'background', cause, performance.now() - start);
       const refused = kindOf(cause) === 'invalid' || kindOf(cause) === 'unsupported';
       const misfit =
         refused && task && describeMisfit(task.signature, task.inputs, `${name} version ${version}`);

@@ -1,0 +1,53 @@
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { defaultSignature } from '../../scheduling/choose-signature.ts';
+import type { Servable } from '../../scheduling/servable.ts';
+import { JsonWriter } from '../../tensor/json/writer.ts';
+import { sampleFeatures, sampleInputs } from '../../tensor/sample.ts';
+import { formatSpecs, type Signature } from '../../tensor/signature.ts';
+import { elementCount, type Tensor } from '../../tensor/tensor.ts';
+
+/** A request with more elements than this would bury the message. */
+const MAX_SAMPLE_ELEMENTS = 400;
+
+/** Adds to a refusal what the model takes, and a request that it would accept. */
+export function withGuidance(cause: unknown, servable: Servable, signature: Signature): unknown {
+  if (!(cause instanceof TensorlaneError)) return cause;
+  const { name, version } = servable;
+  const sample = sampleRequest(servable, signature);
+  const next = sample
+    ? `A valid request: ${sample}`
+    : `For a valid request, open /docs or run: tensorlane inspect ${name}`;
+  const message = `${cause.message} ${name} version ${version} takes ${formatSpecs(signature.inputs)}. ${next}`;
+  return new TensorlaneError(cause.kind, message, { cause });
+}
+
+function sampleRequest(servable: Servable, signature: Signature): string | undefined {
+  const elements = signature.inputs.map(({ shape = [] }) =>
+    elementCount(shape.map((size) => Math.abs(size))),
+  );
+  if (signature.takes === 'image' || elements.reduce((sum, count) => sum + count, 0) > MAX_SAMPLE_ELEMENTS)
+    return undefined;
+
+  const writer = new JsonWriter().raw('{');
+  if (signature !== defaultSignature(servable))
+    writer.raw(`"signature_name":${quote(signature.name, 1000)},`);
+  const members = (tensors: ReadonlyMap<string, Tensor>): void => {
+    for (const [index, [name, tensor]] of [...tensors].entries()) {
+      writer
+        .raw(index > 0 ? ',' : '')
+        .value(name)
+        .raw(':')
+        .tensor(tensor);
+    }
+  };
+  if (signature.parsesExamples && signature.inputs.length === 1) {
+    writer.raw('"instances":[{');
+    members(sampleFeatures(signature.features ?? []));
+    writer.raw('}]}');
+  } else {
+    writer.raw('"inputs":{');
+    members(sampleInputs(signature, 1, { freeSize: 2 }));
+    writer.raw('}}');
+  }
+  return Buffer.concat(writer.take()).toString();
+}

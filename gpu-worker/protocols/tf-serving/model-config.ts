@@ -1,0 +1,102 @@
+/** `models.config`, which the reload call also carries. */
+import { messageOf, quote } from '../../../contracts/errors.ts';
+import type { VersionPolicy } from '../../models/config/model-config.ts';
+import type { Repository } from '../../models/repository.ts';
+import type { NamedModel } from '../../models/repository-settings.ts';
+import { readText } from '../../models/stores/open-store.ts';
+import type { Service } from '../../service.ts';
+import type { Logger } from '../../telemetry/log.ts';
+import { parseTextFormat } from '../../text-format/parse.ts';
+import { invalid } from './json-body.ts';
+import { servingType } from './schema.ts';
+
+interface PolicyMessage {
+  readonly latest?: { readonly num_versions?: number } | null;
+  readonly all?: object | null;
+  readonly specific?: { readonly versions?: readonly number[] } | null;
+}
+
+interface ModelMessage {
+  readonly name?: string;
+  readonly base_path?: string;
+  readonly logging_config?: object | null;
+  readonly model_version_policy?: PolicyMessage | null;
+  readonly version_labels?: Readonly<Record<string, number>>;
+}
+
+export interface ModelServerConfig {
+  readonly model_config_list?: { readonly config?: readonly ModelMessage[] } | null;
+}
+
+/** `source` names the file or field, for messages. */
+export function toNamedModels(
+  { model_config_list: list }: ModelServerConfig,
+  source: string,
+  log: Logger,
+): NamedModel[] {
+  if (!list)
+    throw invalid(
+      `${source} has no model_config_list. Write model_config_list { config { name: ... base_path: ... } }.`,
+    );
+  return (list.config ?? []).map((model, index) => {
+    const { name, base_path: location, model_version_policy: policy, version_labels: labels = {} } = model;
+    if (!name || !location)
+      throw invalid(`${source}: config ${index + 1} has no ${name ? 'base_path' : 'name'}. Each needs both.`);
+    if (model.logging_config)
+      log.warn(`${source}: logging_config of ${quote(name)} is not honoured. Requests are not recorded.`);
+    const versions = policy ? toPolicy(policy) : undefined;
+    return {
+      name,
+      location,
+      overrides: {
+        ...(versions && { versions }),
+        ...(Object.keys(labels).length > 0 && { labels: { ...labels } }),
+      },
+    };
+  });
+}
+
+export async function readModelConfigFile(location: string, log: Logger): Promise<NamedModel[]> {
+  return parse(await readText(location), location, log);
+}
+
+/** Applies the file whenever it changes. One that cannot be read leaves the models as they are. */
+export function watchModelConfigFile(
+  location: string,
+  pollSeconds: number,
+  repository: Repository,
+  log: Logger,
+): Service {
+  let applied: string | undefined;
+  let reported: string | undefined;
+  const look = async (): Promise<void> => {
+    try {
+      const text = await readText(location);
+      if (text !== applied) await repository.replaceModels(parse(text, location, log));
+      applied = text;
+      reported = undefined;
+    } catch (error) {
+      if (messageOf(error) !== reported)
+        log.error(`${location} was not applied in full: ${messageOf(error)}`);
+      reported = messageOf(error);
+    }
+    timer?.refresh();
+  };
+  let timer: NodeJS.Timeout | undefined = setTimeout(look, pollSeconds * 1000);
+  return {
+    stop: async () => {
+      clearTimeout(timer);
+      timer = undefined;
+    },
+  };
+}
+
+function parse(text: string, location: string, log: Logger): NamedModel[] {
+  return toNamedModels(parseTextFormat(servingType('ModelServerConfig'), text, location), location, log);
+}
+
+function toPolicy({ latest, all, specific }: PolicyMessage): VersionPolicy | undefined {
+  if (specific) return { kind: 'specific', versions: specific.versions ?? [] };
+  if (all) return { kind: 'all' };
+  return latest ? { kind: 'latest', count: latest.num_versions || 1 } : undefined;
+}

@@ -1,0 +1,183 @@
+import { kindOf, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
+import { chooseSignature } from '../../scheduling/choose-signature.ts';
+import type { Servable } from '../../scheduling/servable.ts';
+import type { ServingConfig } from '../../scheduling/serving-config.ts';
+import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
+import { JsonReader, JsonSyntaxError, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
+import { readTensor } from '../../tensor/json/tensor-builder.ts';
+import { isSharedInput, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import { concatRows, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
+import { withGuidance } from './guidance.ts';
+import { inItem, invalid, readBody, readSignatureName } from './json-body.ts';
+
+const EXPECTED = '{"instances": [...]} or {"inputs": ...}';
+const SIGNATURE_KEY = Buffer.from('"signature_name"');
+/** Each is a run of the model. */
+const MAX_GROUPS = 1024;
+
+interface Tensors {
+  readonly signature: Signature;
+  /** One set of inputs, or with `ragged_instances: group`, one for each stretch of instances of one shape. */
+  readonly groups: readonly NamedTensors[];
+}
+
+export interface PredictBody extends Tensors {
+  readonly format: 'instances' | 'inputs';
+  readonly outputFilter?: readonly string[];
+}
+
+/** Reads the JSON of a predict request into tensors, in one pass unless the signature is named after them. */
+export function readPredictBody(body: Buffer, servable: Servable): PredictBody {
+  let format: PredictBody['format'] | undefined;
+  let start = 0;
+  let signatureName: string | undefined;
+  let outputFilter: string[] | undefined;
+  let tensors: Tensors | undefined;
+
+  readBody(body, EXPECTED, (key, reader) => {
+    if (key === 'instances' || key === 'inputs') {
+      if (format !== undefined)
+        throw invalid(`The body has ${quote(key)} after ${quote(format)}. Send only one.`);
+      format = key;
+      start = reader.position;
+      if (body.includes(SIGNATURE_KEY, start)) reader.jumpValue();
+      else tensors = readTensors(reader, key, servable, signatureName);
+    } else if (key === 'signature_name') {
+      signatureName = readSignatureName(reader);
+      tensors = undefined;
+    } else if (key === 'output_filter') {
+      outputFilter = readNames(reader);
+    } else {
+      reader.skipValue();
+    }
+  });
+
+  if (format === undefined) {
+    throw withGuidance(
+      invalid("Missing 'inputs' or 'instances' key."),
+      servable,
+      chooseSignature(servable, signatureName),
+    );
+  }
+  const { signature, groups } =
+    tensors ?? readTensors(new JsonReader(body, start), format, servable, signatureName);
+  return { signature, groups, format, outputFilter };
+}
+
+function readTensors(
+  reader: JsonReader,
+  format: PredictBody['format'],
+  servable: Servable,
+  name?: string,
+): Tensors {
+  const start = reader.position;
+  const read = (signature: Signature): Tensors => {
+    reader.position = start;
+    const { config } = servable;
+    const groups =
+      format === 'instances' ? readRows(reader, signature, config) : [readColumns(reader, signature, config)];
+    return { signature, groups };
+  };
+
+  const signature = chooseSignature(servable, name);
+  try {
+    return read(signature);
+  } catch (error) {
+    if (kindOf(error) !== 'invalid' || error instanceof JsonSyntaxError) throw error;
+    if (signature.raw === undefined) throw withGuidance(error, servable, signature);
+    // A model that prepares pictures or text for its callers still takes the tensors that it always took.
+    try {
+      return read(signature.raw);
+    } catch (rawError) {
+      const sentStrings = /but got (the string|base64)/.test(messageOf(rawError));
+      throw sentStrings
+        ? withGuidance(error, servable, signature)
+        : withGuidance(rawError, servable, signature.raw);
+    }
+  }
+}
+
+function readRows(reader: JsonReader, signature: Signature, config: ServingConfig): NamedTensors[] {
+  if (reader.peek() !== OPEN_LIST)
+    throw invalid(`"instances" must be a list, but is ${reader.describeValue()}.`);
+  const decoder = new InstanceDecoder(signature, config);
+  const groups: NamedTensors[] = [];
+  reader.eachItem((index) => {
+    try {
+      const mismatch = decoder.add(reader);
+      if (mismatch === undefined) return;
+      if (config.raggedInstances !== 'group') throw invalid(mismatch);
+      if (groups.push(decoder.take()) === MAX_GROUPS) {
+        throw invalid(
+          `the shape has changed ${MAX_GROUPS} times. Sort the instances by shape, or send fewer.`,
+        );
+      }
+      decoder.add(reader);
+    } catch (error) {
+      throw error instanceof JsonSyntaxError ? error : inItem('instances', index, error);
+    }
+  });
+  if (decoder.rows === 0) throw invalid('"instances" is empty. Send at least one.');
+  groups.push(decoder.take());
+  return groups;
+}
+
+/** As in TensorFlow Serving, keys that are no input are passed over here. */
+function readColumns(reader: JsonReader, signature: Signature, config: ServingConfig): NamedTensors {
+  const specs = signature.inputs;
+  const inputs = new Map<string, Tensor>();
+  const unknown: string[] = [];
+  const [only, second] = specs;
+  if (
+    reader.peek() === OPEN_OBJECT &&
+    (reader.firstKey() !== 'b64' || specs.some(({ name }) => name === 'b64'))
+  ) {
+    reader.eachKey((key) => {
+      const spec = specs.find(({ name }) => name === key);
+      if (spec === undefined) {
+        if (unknown.length < 10) unknown.push(key);
+        reader.skipValue();
+      } else if (!reader.takeNull()) {
+        inputs.set(key, readTensor(reader, spec.dtype, key));
+      }
+    });
+  } else if (only !== undefined && second === undefined) {
+    inputs.set(only.name, readTensor(reader, only.dtype, only.name));
+  } else {
+    throw invalid(`"inputs" must be an object with a key for each input, but is ${reader.describeValue()}.`);
+  }
+
+  const rows = [...inputs.values()].find(({ shape }) => shape.length > 0)?.shape[0];
+  for (const spec of specs) {
+    const tensor = inputs.get(spec.name) ?? defaultColumn(signature, spec, config, rows);
+    if (tensor === undefined) {
+      const others = unknown.length > 0 ? `, and it has no input ${quoteAll(unknown)}` : '';
+      throw invalid(`input ${quote(spec.name)} is missing or null${others}.`);
+    }
+    inputs.set(spec.name, tensor);
+  }
+  return inputs;
+}
+
+function defaultColumn(
+  signature: Signature,
+  spec: TensorSpec,
+  { defaults = {} }: ServingConfig,
+  rows?: number,
+): Tensor | undefined {
+  const shared = isSharedInput(signature, spec);
+  if (!Object.hasOwn(defaults, spec.name)) return shared ? spec.defaultValue : undefined;
+  const value = readTensor(
+    new JsonReader(Buffer.from(JSON.stringify(defaults[spec.name]))),
+    spec.dtype,
+    spec.name,
+  );
+  if (shared) return value;
+  return rows ? concatRows(new Array(rows).fill({ ...value, shape: [1, ...value.shape] })) : undefined;
+}
+
+function readNames(reader: JsonReader): string[] {
+  const names = reader.readValue();
+  if (Array.isArray(names) && names.every((name) => typeof name === 'string')) return names;
+  throw invalid('"output_filter" must be a list of output names.');
+}

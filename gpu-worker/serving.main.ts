@@ -1,0 +1,34 @@
+/** The process that holds the listeners and TensorFlow. The supervisor starts it. */
+import { once } from 'node:events';
+import { messageOf } from '../contracts/errors.ts';
+import { trackActivity } from './supervision/activity.ts';
+import type { Assignment, Report } from './supervision/messages.ts';
+import { createLogger } from './telemetry/log.ts';
+import { startWorker } from './worker.ts';
+
+// Small tensors and replies are cut from this pool. At the default 8 KiB, an image's worth gets its own malloc.
+Buffer.poolSize = 128 * 1024;
+
+// Nothing may outlive its supervisor. An orderly exit would wait for the models that are running.
+process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
+const stopRequested = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
+
+const [assignment] = (await once(process, 'message')) as [Assignment];
+const log = createLogger(assignment.settings.log);
+trackActivity(assignment);
+
+function refuse(error: unknown): void {
+  const report: Report = { type: 'refused', message: messageOf(error) };
+  process.send?.(report, () => process.exit(1));
+}
+
+try {
+  const worker = await startWorker(assignment, log, refuse);
+  process.send?.({ type: 'listening', ...worker.ports } satisfies Report);
+  await stopRequested;
+  log.info('Stopping: finishing the work in hand');
+  await worker.stop();
+  process.exit(0);
+} catch (error) {
+  refuse(error);
+}

@@ -1,0 +1,23 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+
+export interface GpuReading {
+  readonly utilizationPercent: number;
+  readonly memoryUsedBytes: number;
+}
+
+/** One reading for each GPU that the driver shows, and none where there is no driver. */
+export async function readGpus(): Promise<GpuReading[]> {
+  const query = ['--query-gpu=utilization.gpu,memory.used', '--format=csv,noheader,nounits'];
+  const { stdout } = await promisify(execFile)('nvidia-smi', query, { timeout: 30_000 }).catch(() => ({
+    stdout: '',
+  }));
+  return stdout
+    .split('\n')
+    .filter(Boolean)
+    .map((line) => {
+      // A figure that the card does not give is "[N/A]".
+      const [percent, mebibytes] = line.split(',').map(Number);
+      return { utilizationPercent: percent || 0, memoryUsedBytes: (mebibytes || 0) * 2 ** 20 };
+    });
+}

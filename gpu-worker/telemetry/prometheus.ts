@@ -1,0 +1,44 @@
+import { Counter, exponentialBuckets, Gauge, Histogram, type Registry } from 'prom-client';
+import {
+  type MetricDefinition,
+  type MetricUnit,
+  WORKER_METRICS,
+  type WorkerMetric,
+} from '../../contracts/metrics.ts';
+import type { MetricLabels, Metrics, Recorder } from './metrics.ts';
+
+const LABELS = { deployment: [], model: ['model'], version: ['model', 'version'] } as const;
+
+/** Prometheus wants base units, named in the metric. */
+const UNITS: Readonly<Record<MetricUnit, { suffix: string; scale: number; buckets: number[] }>> = {
+  Count: { suffix: '', scale: 1, buckets: exponentialBuckets(1, 2, 12) },
+  Bytes: { suffix: '_bytes', scale: 1, buckets: exponentialBuckets(1024, 4, 12) },
+  Milliseconds: { suffix: '_seconds', scale: 0.001, buckets: exponentialBuckets(0.00025, 2, 19) },
+  Seconds: { suffix: '_seconds', scale: 1, buckets: exponentialBuckets(1, 2, 12) },
+  Percent: { suffix: '_ratio', scale: 0.01, buckets: [0.5, 0.9, 0.99, 0.999, 1] },
+};
+
+/** `QueueLatency` becomes `tensorlane_queue_latency_seconds`. */
+export function prometheusMetrics(registry: Registry): Metrics {
+  return {
+    series(metric: WorkerMetric, { model = '', version = 0 }: MetricLabels = {}): Recorder {
+      const { type, unit, scope, help }: MetricDefinition = WORKER_METRICS[metric];
+      const { suffix, scale, buckets } = UNITS[unit];
+      const name = `tensorlane${metric.replace(/[A-Z]/g, '_$&').toLowerCase()}${suffix}${type === 'counter' ? '_total' : ''}`;
+      const options = { name, help, labelNames: [...LABELS[scope]], registers: [registry] };
+      const values = [model, String(version)].slice(0, LABELS[scope].length);
+      const known = registry.getSingleMetric(name);
+      if (type === 'counter') {
+        const counter = ((known as Counter) ?? new Counter(options)).labels(...values);
+        counter.inc(0);
+        return (value) => counter.inc(value * scale);
+      }
+      if (type === 'gauge') {
+        const gauge = ((known as Gauge) ?? new Gauge(options)).labels(...values);
+        return (value) => gauge.set(value * scale);
+      }
+      const histogram = ((known as Histogram) ?? new Histogram({ ...options, buckets })).labels(...values);
+      return (value) => histogram.observe(value * scale);
+    },
+  };
+}

@@ -1,0 +1,70 @@
+import { Registry } from 'prom-client';
+import type { Service } from '../service.ts';
+import { EmbeddedMetrics } from './embedded-metrics.ts';
+import { readGpus } from './gpu.ts';
+import type { Metrics, Recorder } from './metrics.ts';
+import { prometheusMetrics } from './prometheus.ts';
+
+const INTERVAL_MS = 30_000;
+
+export interface Telemetry extends Service {
+  readonly metrics: Metrics;
+  readonly registry: Registry;
+}
+
+/** Keeps metrics for Prometheus. In a deployment it also writes them to stdout, for CloudWatch. */
+export function startTelemetry(deployment: string | undefined): Telemetry {
+  const registry = new Registry();
+  const embedded = deployment === undefined ? undefined : new EmbeddedMetrics(deployment);
+  const metrics = combine([prometheusMetrics(registry), ...(embedded ? [embedded] : [])]);
+
+  const flush = (): Promise<unknown> => {
+    const text = embedded
+      ?.flush()
+      .map((line) => `${line}\n`)
+      .join('');
+    return new Promise((resolve) => (text ? process.stdout.write(text, resolve) : resolve(undefined)));
+  };
+  let hasGpu = true;
+  const sampleGpus = async (): Promise<void> => {
+    const gpus = hasGpu ? await readGpus() : [];
+    if (gpus.length === 0) return;
+    metrics.series('GpuUtilization')(
+      gpus.reduce((sum, gpu) => sum + gpu.utilizationPercent, 0) / gpus.length,
+    );
+    metrics.series('GpuMemoryUsed')(gpus.reduce((sum, gpu) => sum + gpu.memoryUsedBytes, 0));
+  };
+  void readGpus().then((gpus) => {
+    hasGpu = gpus.length > 0;
+    return sampleGpus();
+  });
+  const timer = setInterval(() => sampleGpus().then(flush), INTERVAL_MS).unref();
+
+  return {
+    metrics,
+    registry,
+    stop: async () => {
+      clearInterval(timer);
+      await flush();
+    },
+  };
+}
+
+/** Records to every sink. Asked for a series again, it gives the same one. */
+function combine(sinks: readonly Metrics[]): Metrics {
+  const known = new Map<string, Recorder>();
+  return {
+    series(metric, labels) {
+      const key = `${metric} ${labels?.version} ${labels?.model}`;
+      let recorder = known.get(key);
+      if (recorder === undefined) {
+        const recorders = sinks.map((sink) => sink.series(metric, labels));
+        recorder = (value) => {
+          for (const record of recorders) record(value);
+        };
+        known.set(key, recorder);
+      }
+      return recorder;
+    },
+  };
+}

@@ -1,0 +1,75 @@
+import { readWorkerWiring } from '../contracts/wiring.ts';
+import { type Listeners, startListeners } from './listeners.ts';
+import { openRepository } from './models/repository.ts';
+import { fleetRepositorySettings } from './models/repository-settings.ts';
+import { watchModelConfigFile } from './protocols/tf-serving/model-config.ts';
+import { applyTfServingFiles } from './protocols/tf-serving/server-files.ts';
+import { insistOnGpu } from './require-gpu.ts';
+import type { Service } from './service.ts';
+import { enterRuntime } from './supervision/activity.ts';
+import type { Assignment } from './supervision/messages.ts';
+import type { Logger } from './telemetry/log.ts';
+import { startTelemetry } from './telemetry/telemetry.ts';
+
+export interface Worker extends Service {
+  readonly ports: Listeners['ports'];
+}
+
+/** Puts the parts of a worker together. `onFatal` is told of a fault that it must not serve on with. */
+export async function startWorker(
+  assignment: Assignment,
+  log: Logger,
+  onFatal: (error: Error) => void,
+): Promise<Worker> {
+  const wiring = readWorkerWiring(process.env);
+  const settings = await applyTfServingFiles(assignment.settings, log);
+  const telemetry = startTelemetry(wiring?.deployment);
+  const { metrics } = telemetry;
+
+  // In a fleet, the bucket's models and those that the deployment names are served beside any given outright.
+  const own = settings.repository;
+  const fleet = wiring && fleetRepositorySettings(wiring, process.env);
+  const sources = fleet && {
+    roots: [...new Set([...fleet.roots, ...own.roots])],
+    models: [...fleet.models, ...own.models],
+  };
+  const repository = await openRepository(
+    { ...fleet, ...own, ...sources },
+    { log, metrics, wiring, setAside: assignment.setAside, onLoad: enterRuntime },
+  );
+  if (settings.requireGpu) await insistOnGpu(repository, onFatal);
+
+  let state: 'starting' | 'ready' | 'stopping' = 'starting';
+  const isReady = (): boolean => state === 'ready';
+  const listeners = await startListeners(settings, {
+    repository,
+    telemetry,
+    log,
+    isReady,
+    logCalls: wiring !== undefined,
+  });
+  const { ports } = listeners;
+
+  const followers: Service[] = [];
+  const { modelConfigFile, modelConfigPollSeconds } = settings.tfServing;
+  if (modelConfigFile && modelConfigPollSeconds) {
+    followers.push(watchModelConfigFile(modelConfigFile, modelConfigPollSeconds, repository, log));
+  }
+
+  void repository.settled.then(() => {
+    if (state !== 'starting') return;
+    state = 'ready';
+    log.info(`Ready: ${listeners.description}`);
+  });
+  return {
+    ports,
+    stop: async () => {
+      state = 'stopping';
+      // The fleet is told first, so that nothing new is sent to listeners that are closing.
+      await Promise.all(followers.map((service) => service.stop()));
+      await listeners.stop();
+      await repository.stop();
+      await telemetry.stop();
+    },
+  };
+}
