@@ -6,7 +6,7 @@
  * - `functions/NAME/lambda.ts` is a Lambda function, `dist/functions/NAME/index.mjs`;
  * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`.
  */
-import { copyFileSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { cpSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { type BuildOptions, build } from 'esbuild';
 import { packagePath } from '../contracts/installation.ts';
 
@@ -81,4 +81,6 @@ await Promise.all([
 ]);
 
 // npm never packs the top lock file, and the container image installs from it.
-copyFileSync(packagePath('package-lock.json'), packagePath('dist/image-lock.json'));
+cpSync(packagePath('package-lock.json'), packagePath('dist/image-lock.json'));
+// The gateway serves the playground's script from beside its own.
+cpSync(packagePath('dist/playground.js'), packagePath('dist/functions/gateway/playground.js'));

@@ -56,11 +56,16 @@ class Supervisor {
       const activity = this.readActivity();
       unexplained = activity.running.length > 0 || Date.now() - start > SOON_MS ? 0 : unexplained + 1;
       if (unexplained === MAX_UNEXPLAINED_EXITS) {
-        throw new TensorlaneError('internal', `The serving process keeps ending (${ending}). Its last words are above.`);
+        throw new TensorlaneError(
+          'internal',
+          `The serving process keeps ending (${ending}). Its last words are above.`,
+        );
       }
       this.record = blame(this.record, activity, Date.now());
       const during = activity.running.length > 0 ? ` while running ${activity.running.join(' and ')}` : '';
-      this.log.error(`The serving process ${activity.hung ? 'hung' : `ended (${ending})`}${during}. Starting another.`);
+      this.log.error(
+        `The serving process ${activity.hung ? 'hung' : `ended (${ending})`}${during}. Starting another.`,
+      );
       await sleep(RESTART_DELAY_MS * unexplained);
     }
   }
@@ -71,7 +76,12 @@ class Supervisor {
     const env = { UV_THREADPOOL_SIZE: String(THREAD_POOL_SIZE), ...process.env };
     const child = fork(packagePath('dist/serving.js'), { env });
     const { suspects, setAside } = this.record;
-    const assignment: Assignment = { settings: this.settings, activityFile: this.activityFile, suspects, setAside };
+    const assignment: Assignment = {
+      settings: this.settings,
+      activityFile: this.activityFile,
+      suspects,
+      setAside,
+    };
     let refusal: string | undefined;
     this.child = child;
     child.on('message', (report: Report) => {

@@ -157,13 +157,13 @@ const DECLARATIONS: Readonly<Record<keyof CApi, string>> = {
 };
 
 // Koffi runs calls on stacks of its own. TensorFlow's graph passes recurse far past their usual 128 KiB.
-koffi.config({
-  ...koffi.config(),
-  async_stack_size: 8 * 2 ** 20,
-  resident_async_pools: 8,
-  max_async_calls: 1024,
-});
-koffi.struct('TF_Output', { operation: 'void *', index: 'int' });
+const KOFFI_SETTINGS = { async_stack_size: 8 * 2 ** 20, resident_async_pools: 8, max_async_calls: 1024 };
+
+// Koffi's state is the process's, and a test runner loads this module once for each test file.
+if (koffi.config().max_async_calls !== KOFFI_SETTINGS.max_async_calls) {
+  koffi.config({ ...koffi.config(), ...KOFFI_SETTINGS });
+  koffi.struct('TF_Output', { operation: 'void *', index: 'int' });
+}
 
 let opening: Promise<CApi> | undefined;
 
