@@ -20,7 +20,11 @@ const LISTS: Readonly<Partial<Record<DType, List>>> = {
   ...{ int8: INTS, int16: INTS, int32: INTS, uint8: UINTS, uint16: UINTS, uint32: UINTS },
   bool: { name: 'bool_contents', field: 1, read: (reader) => Number(reader.bool()) },
   int64: { name: 'int64_contents', field: 3, read: (reader) => toBigInt(reader.int64()) },
-  uint64: { name: 'uint64_contents', field: 5, read: (reader) => toBigInt(reader.uint64()) },
+  uint64: {
+    name: 'uint64_contents',
+    field: 5,
+    read: (reader) => BigInt.asUintN(64, toBigInt(reader.uint64())),
+  },
   float32: { name: 'fp32_contents', field: 6, read: (reader) => reader.float() },
   float64: { name: 'fp64_contents', field: 7, read: (reader) => reader.double() },
   string: { name: 'bytes_contents', field: 8, read: (reader) => reader.bytes() },
