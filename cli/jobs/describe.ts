@@ -1,0 +1,68 @@
+import { fractionDone, type JobRecord, statusOf } from '../../contracts/jobs.ts';
+import { formatBytes, formatDuration, printable } from '../progress.ts';
+
+const count = (value: number): string => value.toLocaleString('en-US');
+
+export function describeJobs(jobs: readonly JobRecord[]): string {
+  const rows = jobs.map((job) => [
+    job.id,
+    modelOf(job),
+    job.name,
+    statusWithProgress(job),
+    job.counts ? count(job.counts.records) : '',
+    job.counts ? count(job.counts.failed) : '',
+    job.createdAt.replace(/\.\d+Z$/, 'Z'),
+  ]);
+  return table([['ID', 'MODEL', 'NAME', 'STATUS', 'RECORDS', 'FAILED', 'CREATED'], ...rows]);
+}
+
+export function describeJob(job: JobRecord, bucket: string): string {
+  const url = (key: string | undefined): string | undefined => key && `s3://${bucket}/${key}`;
+  const { input, options, startedAt, endedAt, attempt } = job;
+  const fields: [string, string | undefined][] = [
+    ['Job', attempt === 1 ? job.id : `${job.id} (attempt ${attempt})`],
+    ['Status', statusWithProgress(job)],
+    ['Reason', job.reason],
+    ['Last error', job.lastError],
+    ['Model', modelOf(job) + (options?.privateModel === undefined ? '' : ' (private to this job)')],
+    ['Input', `${url(input.key)} (${options?.folder ? 'a folder' : formatBytes(input.sizeBytes)})`],
+    ['Outcome', outcomeOf(job)],
+    ['Results', url(job.results)],
+    ['Errors', url(job.errors)],
+    ...(job.notes ?? []).map((note): [string, string] => ['Note', note]),
+    ['Created', job.createdAt],
+    ['Took', startedAt && endedAt && formatDuration(Date.parse(endedAt) - Date.parse(startedAt))],
+  ];
+  return table(fields.filter((field): field is [string, string] => field[1] !== undefined));
+}
+
+function outcomeOf({ counts, files }: JobRecord): string | undefined {
+  if (counts === undefined) return undefined;
+  const records = `${count(counts.succeeded)} scored, ${count(counts.failed)} failed`;
+  if (files === undefined) return records;
+  return `${records}; ${count(files.total - files.failed)} of ${count(files.total)} files could be read`;
+}
+
+function modelOf({ model, modelVersion }: JobRecord): string {
+  return modelVersion === undefined ? model : `${model}/${modelVersion}`;
+}
+
+function statusWithProgress(job: JobRecord): string {
+  const shown = job.stage === 'scoring' && job.progress !== undefined;
+  return shown ? `scoring ${Math.floor(fractionDone(job) * 100)}%` : statusOf(job);
+}
+
+function table(rows: readonly (readonly string[])[]): string {
+  const cells = rows.map((row) => row.map(printable));
+  const width = (column: number): number => Math.max(...cells.map((row) => row[column]?.length ?? 0));
+  const widths = (cells[0] ?? []).map((_, column) => width(column));
+  return cells
+    .map(
+      (row) =>
+        `${row
+          .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+          .join('  ')
+          .trimEnd()}\n`,
+    )
+    .join('');
+}

@@ -1,0 +1,65 @@
+import { existsSync, statSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { Bucket } from '../../contracts/bucket.ts';
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { type ByteSource, fileSource } from '../../gpu-worker/batch/readers/byte-source.ts';
+import { s3Source } from '../../gpu-worker/batch/s3-source.ts';
+import { withoutFolders } from '../../gpu-worker/models/layout.ts';
+import { localStore } from '../../gpu-worker/models/stores/local-store.ts';
+import { isRemote, normalizeLocation } from '../../gpu-worker/models/stores/open-store.ts';
+import { clientOf, parseS3Url } from '../../gpu-worker/models/stores/s3-address.ts';
+
+export interface FoundFile {
+  /** Within the folder, or a lone file's own name. */
+  readonly path: string;
+  readonly source: ByteSource;
+}
+
+export interface FoundFiles {
+  /** An absolute path, or an `s3://` URL. */
+  readonly location: string;
+  readonly folder: boolean;
+  readonly files: readonly FoundFile[];
+}
+
+/** The file, or the files of the folder, that `flag` names. `own` is the deployment's bucket, if there is one. */
+export async function findFiles(flag: string, given: string, own?: Bucket): Promise<FoundFiles> {
+  const location = normalizeLocation(given);
+  const found = await (isRemote(location) ? findInS3(location, own) : findOnDisk(location));
+  if (found === undefined)
+    throw new TensorlaneError('not-found', `${flag} is ${quote(given, 200)}, which does not exist.`);
+  return { location, ...found };
+}
+
+type Found = Omit<FoundFiles, 'location'> | undefined;
+
+async function findOnDisk(location: string): Promise<Found> {
+  if (!existsSync(location)) return undefined;
+  if (!statSync(location).isDirectory()) {
+    return { folder: false, files: [{ path: basename(location), source: fileSource(location) }] };
+  }
+  const listed = withoutFolders(await localStore.list(location));
+  return {
+    folder: true,
+    files: listed.map(({ path }) => ({ path, source: fileSource(join(location, path)) })),
+  };
+}
+
+async function findInS3(location: string, own?: Bucket): Promise<Found> {
+  const address = parseS3Url(location);
+  const { endpoint, bucket: name, key } = address;
+  const bucket =
+    name === own?.name && endpoint === undefined ? own : new Bucket(await clientOf(address), name);
+  const head = key === '' ? undefined : await bucket.head(key);
+  if (head?.ContentLength) {
+    const source = s3Source(bucket, { key, sizeBytes: head.ContentLength, etag: head.ETag ?? '' });
+    return { folder: false, files: [{ path: basename(key), source }] };
+  }
+  const prefix = key === '' ? '' : `${key}/`;
+  const objects = (await bucket.list(prefix)).filter((object) => !object.key.endsWith('/'));
+  const files = objects.map((object) => ({
+    path: object.key.slice(prefix.length),
+    source: s3Source(bucket, object),
+  }));
+  return files.length === 0 ? undefined : { folder: true, files };
+}

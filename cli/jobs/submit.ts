@@ -1,0 +1,101 @@
+import { randomUUID } from 'node:crypto';
+import { basename, dirname, extname } from 'node:path';
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import type { JobOptions, JobRecord } from '../../contracts/jobs.ts';
+import { dataPrefix, dropKey, isPassedOver, modelPrefix } from '../../contracts/jobs-keys.ts';
+import { optionsMetadata } from '../../contracts/jobs-options.ts';
+import type { JobStore } from '../../contracts/jobs-store.ts';
+import { bufferSource } from '../../gpu-worker/batch/readers/byte-source.ts';
+import { versionNumberOf } from '../../gpu-worker/models/layout.ts';
+import type { ModelChoiceOptions } from '../model-choice.ts';
+import { uploadFiles } from '../upload-files.ts';
+import { type FoundFiles, findFiles } from './find-files.ts';
+
+export interface Submission extends ModelChoiceOptions {
+  readonly data: string;
+  readonly name?: string;
+  readonly modelName?: string;
+  readonly modelLocation?: string;
+}
+
+/** Uploads what the job needs, and last of all the object in the drop folder that starts it. */
+export async function submitJob(store: JobStore, request: Submission): Promise<JobRecord> {
+  const { bucket } = store;
+  const { modelLocation, modelVersion: version, label, signature } = request;
+  const data = await findFiles('--data', request.data, bucket);
+  const model =
+    modelLocation === undefined ? undefined : await findFiles('--model-location', modelLocation, bucket);
+  const files = data.files.filter(({ path }) => !data.folder || !isPassedOver(path));
+  const [first] = files;
+  if (first === undefined)
+    throw new TensorlaneError('invalid', `--data ${quote(request.data, 200)} holds no data files.`);
+  if (model?.files.length === 0)
+    throw new TensorlaneError('invalid', `--model-location ${quote(model.location, 200)} is empty.`);
+  const key = dropKey(
+    modelNameOf(request.modelName, model),
+    checked('--name', request.name ?? basename(data.location)),
+  );
+
+  const submission = randomUUID();
+  const privateModel = model && (model.folder ? '' : model.files[0]?.path);
+  const options: JobOptions = {
+    submission,
+    folder: data.folder || undefined,
+    privateModel,
+    version,
+    label,
+    signature,
+  };
+  const note = `This object stands for the files under ${dataPrefix(submission)}, which are one job.\n`;
+  const source = data.folder ? bufferSource(key, Buffer.from(note)) : first.source;
+  await uploadFiles(bucket, [
+    [
+      ...(model?.files ?? []).map(({ path, source }) => ({ key: modelPrefix(submission) + path, source })),
+      ...(data.folder ? files : []).map(({ path, source }) => ({
+        key: dataPrefix(submission) + path,
+        source,
+      })),
+    ],
+    [{ key, source, options: { Metadata: optionsMetadata(options) } }],
+  ]);
+
+  // A worker would record the job too, but none may be awake, and it should be listed and cancellable now.
+  const record = (await store.claim(key))?.record;
+  if (record?.options?.submission === submission) return record;
+  throw new TensorlaneError(
+    'conflict',
+    `Another upload to ${quote(key, 200)} replaced this one. Choose another --name.`,
+  );
+}
+
+function modelNameOf(given: string | undefined, model: FoundFiles | undefined): string {
+  if (given !== undefined) return checked('--model-name', given);
+  if (model === undefined) {
+    throw new TensorlaneError(
+      'invalid',
+      'Give --model-name for a deployed model, or --model-location for one of your own.',
+    );
+  }
+  let { location } = model;
+  if (!model.folder && !/^(saved_)?model\./.test(basename(location)))
+    return checked('--model-name', basename(location, extname(location)));
+  if (!model.folder) location = dirname(location);
+  if (versionNumberOf(basename(location)) !== undefined) location = dirname(location);
+  return checked('--model-name', basename(location));
+}
+
+function checked(flag: '--name' | '--model-name', name: string): string {
+  if (flag === '--model-name' && name.includes('/')) {
+    throw new TensorlaneError(
+      'invalid',
+      `--model-name is ${quote(name)}, but a name has no slash. For a path, use --model-location.`,
+    );
+  }
+  if (isPassedOver(name) || name.split('/').includes('')) {
+    throw new TensorlaneError(
+      'invalid',
+      `The drop folder passes over ${quote(name)}, as hidden or empty. Give another ${flag}.`,
+    );
+  }
+  return name;
+}

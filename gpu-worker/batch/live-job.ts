@@ -1,0 +1,117 @@
+import { randomUUID } from 'node:crypto';
+import type { Bucket } from '../../contracts/bucket.ts';
+import type { JobRecord } from '../../contracts/jobs.ts';
+import type { Announce } from '../../contracts/jobs-ending.ts';
+import type { Run } from '../../contracts/jobs-keys.ts';
+import type { JobMessage, JobStep } from '../../contracts/jobs-messages.ts';
+import { ended, isLive, type JobEnding } from '../../contracts/jobs-rules.ts';
+import type { JobStore, StoredJob } from '../../contracts/jobs-store.ts';
+import { chooseSignature } from '../scheduling/choose-signature.ts';
+import type { Servable } from '../scheduling/servable.ts';
+import type { Logger } from '../telemetry/log.ts';
+import type { Metrics } from '../telemetry/metrics.ts';
+import type { Signature } from '../tensor/signature.ts';
+import type { JobModels } from './job-models.ts';
+import type { JobSettings } from './job-settings.ts';
+import { isSmallJob } from './plan.ts';
+
+/** What every job on a worker shares. */
+export interface JobServices {
+  readonly store: JobStore;
+  readonly models: JobModels;
+  readonly settings: JobSettings;
+  readonly log: Logger;
+  readonly metrics: Metrics;
+  readonly announce: Announce;
+  readonly send: (message: JobMessage, delaySeconds?: number) => Promise<void>;
+}
+
+export interface JobModel {
+  readonly servable: Servable;
+  readonly signature: Signature;
+}
+
+/** The run has ended or been replaced, so whatever was being done for it must stop. */
+export class RunIsOver extends Error {
+  override readonly name = 'RunIsOver';
+}
+
+/** A run, as one delivery of one message sees it. Each look at its record throws `RunIsOver` if that is so. */
+export class LiveJob {
+  readonly services: JobServices;
+  readonly bucket: Bucket;
+  readonly run: Run;
+  readonly token: string;
+  /** Fires when the worker is stopping, or the run is seen to be over. */
+  readonly signal: AbortSignal;
+  private readonly over = new AbortController();
+  private stored: StoredJob;
+
+  constructor(services: JobServices, stored: StoredJob, { run, token }: JobMessage) {
+    this.services = services;
+    this.bucket = services.store.bucket;
+    this.run = run;
+    this.token = token;
+    this.signal = this.over.signal;
+    this.stored = stored;
+  }
+
+  /** As last seen. After `RunIsOver` it may be another run's. */
+  get record(): JobRecord {
+    return this.stored.record;
+  }
+
+  interrupt(): void {
+    this.over.abort(new Error('The worker is stopping.'));
+  }
+
+  async confirm(): Promise<void> {
+    this.accept(await this.services.store.read(this.run.input));
+  }
+
+  /** `fields` may be asked more than once, and returns nothing to leave the record alone. */
+  async change(fields: (record: JobRecord) => Partial<JobRecord> | undefined): Promise<void> {
+    const apply = (record: JobRecord): JobRecord => {
+      const changes = isLive(this.run, record) ? fields(record) : undefined;
+      return changes === undefined ? record : { ...record, ...changes };
+    };
+    this.accept(await this.services.store.update(this.stored, apply));
+  }
+
+  /** Does nothing if it is over already. */
+  async end(ending: JobEnding): Promise<void> {
+    await this.change((record) => ended(record, ending, new Date())).catch(unlessOver);
+  }
+
+  /** The first call pins the model's version, and every later one, on any worker, gets that version. */
+  async withModel<T>(work: (model: JobModel) => Promise<T>): Promise<T> {
+    const { models } = this.services;
+    if (this.record.modelVersion === undefined) {
+      const modelVersion = await models.use(this.record, async ({ version }) => version);
+      const startedAt = new Date().toISOString();
+      const stage = isSmallJob(this.record) ? 'scoring' : 'splitting';
+      const pin = { modelVersion, startedAt, stage, reason: undefined } as const;
+      await this.change((record) => (record.modelVersion === undefined ? pin : undefined));
+    }
+    return models.use(this.record, (servable) =>
+      work({ servable, signature: chooseSignature(servable, this.record.options?.signature) }),
+    );
+  }
+
+  send(step: JobStep): Promise<void> {
+    return this.services.send({ version: 1, ...step, run: this.run, token: randomUUID() });
+  }
+
+  private accept(stored: StoredJob | undefined): void {
+    // Answers can overtake each other, and a run that is over must not seem live again.
+    if (stored !== undefined && isLive(this.run, this.record)) this.stored = stored;
+    if (stored !== undefined && isLive(this.run, this.record)) return;
+    const error = new RunIsOver();
+    this.over.abort(error);
+    throw error;
+  }
+}
+
+export function unlessOver(error: unknown): void {
+  if (!(error instanceof RunIsOver)) throw error;
+}
