@@ -12,8 +12,8 @@ export async function readClassNames(
   if (typeof names !== 'string') return names?.map(String);
   if (!/\.json$/i.test(names)) {
     const text = await readModelText(read, key, names);
-    if (text.trim() === '' || text.includes('\0'))
-      throw misfit(`${key}: ${quote(names)} holds no UTF-8 text.`);
+    if (text.trim() === '')
+      throw misfit(`${key}: ${quote(names)} is empty.`);
     return text
       .trim()
       .split(/\r\n?|\n/)

@@ -1,4 +1,5 @@
 import { messageOf, quote } from '../../contracts/errors.ts';
+import { decodeText } from '../models/stores/open-store.ts';
 import { misfit, type ReadModelFile } from './step.ts';
 
 /** A text file that the setting `key` names, however an editor saved it. */
@@ -7,12 +8,7 @@ export async function readModelText(read: ReadModelFile, key: string, path: stri
   if (bytes === undefined) {
     throw misfit(`${key} is ${quote(path)}, which is neither in the version's folder nor beside model.yaml.`);
   }
-  const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes.toString('hex', 0, 2)] ?? 'utf-8';
-  try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
-  } catch (cause) {
-    throw misfit(`${key}: ${quote(path)} is not UTF-8 text. Save it as UTF-8.`, { cause });
-  }
+  return decodeText(bytes, `model.yaml: ${key}: ${quote(path)}`);
 }
 
 export async function readModelJson(read: ReadModelFile, key: string, path: string): Promise<unknown> {

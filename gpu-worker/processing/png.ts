@@ -4,11 +4,8 @@ import { classColor, OUTSIDE_CLASS } from './class-color.ts';
 
 const SIGNATURE = Buffer.from('89504e470d0a1a0a', 'hex');
 const CLASSES = Array.from({ length: 256 }, (_, index) => index);
-const PALETTE = chunk('PLTE', Buffer.from(CLASSES.flatMap(classColor)));
-const OPACITIES = chunk(
-  'tRNS',
-  Buffer.from(CLASSES.map((at) => (at === 0 || at === OUTSIDE_CLASS ? 0 : 255))),
-);
+const PALETTE = Buffer.from(CLASSES.flatMap(classColor));
+const OPACITIES = Buffer.from(CLASSES.map((index) => (index === 0 || index === OUTSIDE_CLASS ? 0 : 255)));
 
 /**
  * A PNG with a palette, so that a program reads class numbers where a person sees colours. sharp cannot
@@ -18,6 +15,7 @@ export async function classPng(
   width: number,
   height: number,
   fillRow: (row: Uint8Array, y: number) => void,
+  classes = CLASSES.length,
 ): Promise<Buffer> {
   const header = Buffer.alloc(13);
   header.writeUInt32BE(width, 0);
@@ -31,8 +29,8 @@ export async function classPng(
   return Buffer.concat([
     SIGNATURE,
     chunk('IHDR', header),
-    PALETTE,
-    OPACITIES,
+    chunk('PLTE', PALETTE.subarray(0, classes * 3)),
+    chunk('tRNS', OPACITIES.subarray(0, classes)),
     chunk('IDAT', pixels),
     chunk('IEND', Buffer.alloc(0)),
   ]);
@@ -40,7 +38,7 @@ export async function classPng(
 
 /** A small picture of coloured squares, for trials and examples. */
 export function samplePng(side = 8): Promise<Buffer> {
-  return classPng(side, side, (row, y) => row.fill(y < side / 2 ? 1 : 2).fill(3, side / 2));
+  return classPng(side, side, (row, y) => row.fill(y < side / 2 ? 1 : 2).fill(3, side / 2), 4);
 }
 
 function chunk(type: string, data: Buffer): Buffer {

@@ -8,7 +8,7 @@ import type { TextStep } from './settings.ts';
 import { type InputStep, misfit, type Piece, type PieceLimits, type ReadModelFile } from './step.ts';
 import { type Encoding, readTokenizer } from './tokenizer.ts';
 
-/** One text. Far more than any model reads, and it is tokenized on the event loop. */
+/** One text. Far more than any model reads. */
 export const MAX_TEXT_BYTES: number = 2 ** 20;
 /** Only equal shapes share a run, so lengths are rounded up to let callers meet. */
 const LENGTH_STEP = 8;
