@@ -72,8 +72,10 @@ export const FLEET_MEMORY_KEY = `${STATE_PREFIX}scaler.json`;
 /** Times are milliseconds since the epoch. */
 export interface InstanceMemory {
   readonly firstSeenAt: number;
-  /** When the first worker heard from on this instance had started. */
-  readonly firstStartAt?: number;
+  /** When the worker last heard from on this instance had started. */
+  readonly startedAt?: number;
+  /** How many workers have started on it since one last ran for long. */
+  readonly shortStarts: number;
   readonly lastHealthyAt?: number;
 }
 
@@ -85,7 +87,7 @@ export interface FleetMemory {
   /** The workers' worth of queued messages at the last look. */
   readonly backlogLoad: number;
   /** Set from the ending of an unhealthy instance until a new one is healthy, or the workers' revision changes. */
-  readonly backOff?: { readonly failures: number; readonly retryAt: number; readonly revision: string };
+  readonly backOff?: { readonly failures: number; readonly failedAt: number; readonly retryAt: number; readonly revision: string };
 }
 
 export const NO_MEMORY: FleetMemory = { version: 1, instances: {}, peaks: [], backlogLoad: 0 };

@@ -10,13 +10,12 @@ import {
   HEARTBEATS_PREFIX,
   MODELS_CHANGED_KEY,
   MODELS_PREFIX,
-  REQUEST_BODIES_PREFIX,
-  REQUEST_HEADS_PREFIX,
   REQUEST_RESULTS_PREFIX,
   REQUESTS_PREFIX,
   STATE_PREFIX,
   WAKE_KEY,
 } from '../contracts/bucket-keys.ts';
+import { JOB_EVENT_SOURCE } from '../contracts/jobs-ending.ts';
 import {
   JOB_DATA_PREFIX,
   JOB_INDEX_PREFIX,
@@ -49,7 +48,7 @@ const ACCESS = {
   },
   gateway: {
     read: [HEARTBEATS_PREFIX, STATE_PREFIX, REQUESTS_PREFIX, JOB_INDEX_PREFIX, BATCH_OUT_PREFIX],
-    write: [WAKE_KEY, REQUEST_HEADS_PREFIX, REQUEST_BODIES_PREFIX, JOB_RECORDS, JOB_RETRIES_PREFIX],
+    write: [WAKE_KEY, REQUESTS_PREFIX, JOB_RECORDS, JOB_RETRIES_PREFIX],
   },
   scaler: {
     read: [HEARTBEATS_PREFIX, WAKE_KEY, FLEET_MEMORY_KEY],
@@ -118,6 +117,6 @@ export function grantJobEvents(scope: Construct, grantee: IGrantable): void {
     grantee,
     actions: ['events:PutEvents'],
     resourceArns: [bus],
-    conditions: { StringEquals: { 'events:source': 'tensorlane' } },
+    conditions: { StringEquals: { 'events:source': JOB_EVENT_SOURCE } },
   });
 }

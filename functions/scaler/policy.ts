@@ -10,8 +10,10 @@ import type { QueueName } from '../../contracts/wiring.ts';
 import { scheduledMinimum } from './schedule.ts';
 
 const MINUTE = 60_000;
-/** A restarted worker counts as healthy only after this long, so that a crash loop does not pass for health. */
+/** A worker that has run for this long has proved itself. */
 const PROBATION_MS = 5 * MINUTE;
+/** More starts than this, with none outlasting its probation, are a crash loop and not health. */
+const MAX_SHORT_STARTS = 3;
 /** A worker that still has work in hand after this long is ended anyway. SIGTERM makes it give the work back. */
 const DRAIN_LIMIT_MS = 15 * MINUTE;
 /** How long a deploy waits for a second instance before the only worker is restarted in place. */
@@ -71,7 +73,7 @@ export function planFleet(fleet: Fleet, before: FleetMemory, limits: FleetLimits
   const needed = workersForLoad(fleet, Math.min(backlogLoad, before.backlogLoad), limits);
   const peaks = notePeak(before.peaks, needed, now, limits);
   const wanted = wantedWorkers(fleet, peaks[0]?.workers ?? 0, limits);
-  const backOff = nextBackOff(before, fleet, { failed: unhealthy.length > 0, started: started.length > 0 });
+  const backOff = nextBackOff(before, fleet, unhealthy.length > 0);
   const { drain, undrain, drained } = planDraining(sound, wanted, fleet);
 
   const running = sound.length - drained.length;
@@ -101,11 +103,13 @@ export function planWake(
 }
 
 function remember({ worker }: Instance, before: InstanceMemory | undefined, now: number): InstanceMemory {
-  const record = before ?? { firstSeenAt: now };
+  const record = before ?? { firstSeenAt: now, shortStarts: 0 };
   if (!worker) return record;
-  const firstStartAt = record.firstStartAt ?? worker.startedAt;
-  const healthy = worker.startedAt === firstStartAt || now - worker.startedAt >= PROBATION_MS;
-  return healthy ? { ...record, firstStartAt, lastHealthyAt: now } : record;
+  const { startedAt } = worker;
+  const restarted = startedAt !== record.startedAt;
+  const shortStarts = now - startedAt >= PROBATION_MS ? 0 : record.shortStarts + Number(restarted);
+  const lastHealthyAt = shortStarts <= MAX_SHORT_STARTS ? now : record.lastHealthyAt;
+  return { ...record, startedAt, shortStarts, lastHealthyAt };
 }
 
 /** In workers. */
@@ -156,16 +160,16 @@ function cannotSurge({ now, outdatedSince }: Fleet, { maxWorkers }: FleetLimits)
   return outdatedSince !== undefined && (maxWorkers === 1 || now - outdatedSince >= SURGE_LIMIT_MS);
 }
 
-function nextBackOff(
-  { backOff }: FleetMemory,
-  { now, revision }: Fleet,
-  { failed, started }: { failed: boolean; started: boolean },
-): FleetMemory['backOff'] {
-  const standing = started || backOff?.revision !== revision ? undefined : backOff;
+function nextBackOff({ backOff }: FleetMemory, fleet: Fleet, failed: boolean): FleetMemory['backOff'] {
+  const { now, revision, instances } = fleet;
+  const recovered = instances.some(
+    ({ worker }) => worker && worker.startedAt > (backOff?.failedAt ?? 0) && now - worker.startedAt >= PROBATION_MS,
+  );
+  const standing = recovered || backOff?.revision !== revision ? undefined : backOff;
   if (!failed) return standing;
   const failures = (standing?.failures ?? 0) + 1;
   const waitMs = Math.min(FIRST_BACK_OFF_MS * 2 ** (failures - 1), LONGEST_BACK_OFF_MS);
-  return { failures, retryAt: now + waitMs, revision };
+  return { failures, failedAt: now, retryAt: now + waitMs, revision };
 }
 
 /** Only workers that answer count, so one is never given up for an instance that is still booting. */

@@ -78,6 +78,7 @@ export class Instances extends Construct {
     // An instance leaves the cluster through its agent, which needs the route out until the end.
     this.group.node.addDependency(workerSubnets.internetConnectivityEstablished);
     acknowledge(this.group, {
+      EC26: 'The rule cannot follow a mixed instances policy. The launch template encrypts its one volume.',
       AS3: 'Instances come and go all day. The scaler logs each, and alarms on failures.',
     });
   }

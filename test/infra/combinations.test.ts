@@ -1,0 +1,127 @@
+import { spawnSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { beforeAll, expect, test } from '@jest/globals';
+import { Duration, Stack, Validations } from 'aws-cdk-lib';
+import { Certificate } from 'aws-cdk-lib/aws-certificatemanager';
+import { UserPool } from 'aws-cdk-lib/aws-cognito';
+import { InstanceType, Vpc } from 'aws-cdk-lib/aws-ec2';
+import { Key } from 'aws-cdk-lib/aws-kms';
+import { HostedZone } from 'aws-cdk-lib/aws-route53';
+import { Bucket } from 'aws-cdk-lib/aws-s3';
+import { Topic } from 'aws-cdk-lib/aws-sns';
+import { AwsSolutionsChecks } from 'cdk-nag';
+import { pythonProgram } from '../support/python.ts';
+import { newApp, newDeployment } from './stacks.ts';
+import { ACCOUNT, REGION } from './template.ts';
+
+const cfnLint = pythonProgram('aws', 'cfn-lint');
+const arn = (service, resource) => `arn:aws:${service}:${REGION}:${ACCOUNT}:${resource}`;
+const ID = '0f0f0f0f-1111-2222-3333-444444444444';
+
+function existingVpc(stack, ...kinds) {
+  const subnets = kinds.flatMap((kind, at) => [
+    [`${kind}SubnetIds`, [`subnet-0000000${at}`, `subnet-1000000${at}`]],
+    [`${kind}SubnetRouteTableIds`, [`rtb-0000000${at}`, `rtb-1000000${at}`]],
+  ]);
+  return Vpc.fromVpcAttributes(stack, 'Vpc', {
+    vpcId: 'vpc-12345678',
+    vpcCidrBlock: '10.1.0.0/16',
+    availabilityZones: [`${REGION}a`, `${REGION}b`],
+    ...Object.fromEntries(subnets),
+  });
+}
+
+/** Each group of settings that changes which resources there are, with its alternatives. */
+const CHOICES = [
+  [
+    () => ({}),
+    (stack) => ({ vpc: existingVpc(stack, 'public', 'private') }),
+    (stack) => ({ vpc: existingVpc(stack, 'public') }),
+  ],
+  [
+    () => ({}),
+    () => ({ auth: 'token' }),
+    (stack) => ({ userPool: UserPool.fromUserPoolArn(stack, 'Pool', arn('cognito-idp', `userpool/${REGION}_abc`)) }),
+  ],
+  [
+    () => ({ resultRetention: Duration.days(30), requestRetention: Duration.days(1) }),
+    (stack) => ({ bucket: Bucket.fromBucketName(stack, 'Mine', 'my-bucket') }),
+    (stack) => ({
+      bucket: Bucket.fromBucketAttributes(stack, 'Mine', {
+        bucketName: 'my-bucket',
+        encryptionKey: Key.fromKeyArn(stack, 'Key', arn('kms', `key/${ID}`)),
+      }),
+    }),
+  ],
+  [
+    () => ({}),
+    (stack) => ({
+      domainName: 'models.example.com',
+      certificate: Certificate.fromCertificateArn(stack, 'Certificate', arn('acm', `certificate/${ID}`)),
+    }),
+    (stack) => ({
+      domainName: 'models.example.com',
+      hostedZone: HostedZone.fromHostedZoneAttributes(stack, 'Zone', { hostedZoneId: 'Z1', zoneName: 'example.com' }),
+    }),
+  ],
+  [() => ({}), () => ({ allowAnonymousPredict: true })],
+  [() => ({}), () => ({ corsOrigins: ['https://app.example', 'http://localhost:3000'] })],
+  [() => ({ instanceTypes: ['g6.xlarge', 'g5.xlarge'].map((type) => new InstanceType(type)) }), () => ({ cpuOnly: true })],
+  [() => ({ maxWorkers: 1 }), () => ({ spot: true, scheduledMinimums: [{ minWorkers: 3, from: '08:00', to: '18:00' }] })],
+  [() => ({}), () => ({ internalLoadBalancer: true, minWorkers: 1 })],
+  [
+    () => ({}),
+    (stack) => ({
+      modelRepository: 's3://registry/models',
+      models: { mnist: 's3://research/runs/7/export' },
+      alarmTopic: Topic.fromTopicArn(stack, 'Topic', arn('sns', 'alarms')),
+    }),
+  ],
+];
+
+const pairsOf = (row) => row.flatMap((a, i) => row.slice(0, i).map((b, j) => `${i}=${a} ${j}=${b}`));
+
+/** A few rows, picked greedily, in which every two alternatives meet. */
+function allPairs() {
+  const every = CHOICES.reduce((rows, options) => rows.flatMap((row) => options.map((_, at) => [...row, at])), [[]]);
+  const candidates = every.map((row) => ({ row, pairs: pairsOf(row) }));
+  const unmet = new Set(candidates.flatMap(({ pairs }) => pairs));
+  const rows = [];
+  while (unmet.size > 0) {
+    const gains = candidates.map(({ pairs }) => pairs.filter((pair) => unmet.has(pair)).length);
+    const { row, pairs } = candidates[gains.indexOf(Math.max(...gains))];
+    rows.push(row);
+    for (const pair of pairs) unmet.delete(pair);
+  }
+  return rows;
+}
+
+let assembly;
+beforeAll(() => {
+  const app = newApp();
+  for (const row of allPairs()) {
+    const props = (stack) => Object.assign({}, ...row.map((choice, group) => CHOICES[group][choice](stack)));
+    newDeployment(props, new Stack(app, `Choices${row.join('')}`));
+  }
+  Validations.of(app).addPlugins(new AwsSolutionsChecks(app));
+  assembly = app.synth();
+}, 300_000);
+
+test('every two settings together pass cdk-nag, with a reason for each suppression', () => {
+  const { pluginReports } = JSON.parse(readFileSync(join(assembly.directory, 'validation-report.json'), 'utf8'));
+  const nag = pluginReports.find(({ pluginName }) => /AwsSolutions/.test(pluginName));
+  expect(nag.violations).toEqual([]);
+  expect(nag.suppressedViolations.length).toBeGreaterThan(0);
+  for (const { reason } of nag.suppressedViolations) expect(reason).toMatch(/\w+ \w+.*\.$/);
+});
+
+test('every two settings together pass cfn-lint', () => {
+  const templates = assembly.stacks.map(({ templateFullPath }) => templateFullPath);
+  // W3005 is a DependsOn that a reference already implies, which the CDK writes for every function's role.
+  const { status, stdout, stderr } = spawnSync(cfnLint, ['--ignore-checks', 'W3005', '--', ...templates], {
+    encoding: 'utf8',
+    env: { ...process.env, PYTHONDONTWRITEBYTECODE: '' },
+  });
+  expect({ status, output: stdout + stderr }).toEqual({ status: 0, output: '' });
+}, 300_000);

@@ -1,0 +1,310 @@
+import { readFileSync } from 'node:fs';
+import { describe, expect, test } from '@jest/globals';
+import { Duration, Stack } from 'aws-cdk-lib';
+import { Template } from 'aws-cdk-lib/assertions';
+import { InstanceType, Vpc } from 'aws-cdk-lib/aws-ec2';
+import { Role, ServicePrincipal } from 'aws-cdk-lib/aws-iam';
+import { Bucket } from 'aws-cdk-lib/aws-s3';
+import { Topic } from 'aws-cdk-lib/aws-sns';
+import { packagePath } from '../../contracts/installation.ts';
+import { readStackOutputs } from '../../contracts/stack-outputs.ts';
+import { CONTEXT_KEYS, readContext } from '../../infra/app/context.ts';
+import { Tensorlane } from '../../infra/index.ts';
+import { newApp, newDeployment, templateOf } from './stacks.ts';
+import { allows, dependenciesOf, physicalName, resolve, resourcesOf } from './template.ts';
+
+const plain = templateOf();
+const one = (type, template = plain) => {
+  expect(resourcesOf(template, type)).toHaveLength(1);
+  return resourcesOf(template, type)[0];
+};
+
+/** Each method as `VERB /path`, with how it is authorized. */
+function routesOf(template) {
+  const resources = new Map(resourcesOf(template, 'ApiGateway::Resource').map((each) => [physicalName(each.id), each]));
+  const pathOf = (id) => (resources.has(id) ? `${pathOf(resources.get(id).ParentId)}/${resources.get(id).PathPart}` : '');
+  return Object.fromEntries(
+    resourcesOf(template, 'ApiGateway::Method').map(({ HttpMethod, ResourceId, AuthorizationType }) => [
+      `${HttpMethod} ${pathOf(ResourceId) || '/'}`,
+      AuthorizationType,
+    ]),
+  );
+}
+
+describe('by default', () => {
+  test('nothing is billed by the hour while the fleet sleeps', () => {
+    for (const type of ['EC2::NatGateway', 'EC2::EIP', 'ElasticLoadBalancingV2::LoadBalancer']) {
+      expect(resourcesOf(plain, type)).toEqual([]);
+    }
+    expect(one('EC2::VPCEndpoint').VpcEndpointType).toBe('Gateway');
+  });
+
+  test('every route needs a signature, and is throttled', () => {
+    expect(routesOf(plain)).toEqual({ 'ANY /': 'AWS_IAM', 'ANY /{proxy+}': 'AWS_IAM' });
+    expect(one('ApiGateway::Stage').MethodSettings).toMatchObject([{ ResourcePath: '/*', ThrottlingRateLimit: 500 }]);
+  });
+
+  test('only the gateway can reach a worker', () => {
+    expect(resourcesOf(plain, 'EC2::SecurityGroup').flatMap((group) => group.SecurityGroupIngress ?? [])).toEqual([]);
+    expect(one('EC2::SecurityGroupIngress')).toMatchObject({
+      SourceSecurityGroupId: expect.stringContaining('gateway'),
+      FromPort: 8501,
+      ToPort: 8501,
+    });
+  });
+
+  test('the bucket and every queue refuse plain HTTP', () => {
+    const policies = [one('S3::BucketPolicy'), ...resourcesOf(plain, 'SQS::QueuePolicy')];
+    expect(policies).toHaveLength(1 + resourcesOf(plain, 'SQS::Queue').length);
+    for (const { PolicyDocument } of policies) {
+      expect(PolicyDocument.Statement).toContainEqual(
+        expect.objectContaining({ Effect: 'Deny', Condition: { Bool: { 'aws:SecureTransport': 'false' } } }),
+      );
+    }
+  });
+
+  test('the disks are encrypted', () => {
+    expect(one('EC2::LaunchTemplate').LaunchTemplateData.BlockDeviceMappings).toMatchObject([{ Ebs: { Encrypted: true } }]);
+  });
+
+  test('a worker gets one GPU, and refuses to run without it', () => {
+    const [container] = one('ECS::TaskDefinition').ContainerDefinitions;
+    expect(container.ResourceRequirements).toEqual([{ Type: 'GPU', Value: '1' }]);
+    expect(container.Environment).toContainEqual({ Name: 'TENSORLANE_REQUIRE_GPU', Value: '1' });
+  });
+
+  test('commands can read the outputs', () => {
+    const outputs = Object.entries(plain.Outputs).map(([OutputKey, { Value }]) => ({
+      OutputKey,
+      OutputValue: resolve(plain, Value),
+    }));
+    expect(readStackOutputs(outputs)).toMatchObject({
+      url: expect.stringMatching(/^https:\/\/\w+\.execute-api\.us-east-1\.amazonaws\.com\/api$/),
+      auth: 'iam',
+      resources: { instanceTypes: ['g4dn.xlarge'], maxWorkers: 2 },
+    });
+  });
+
+  test('what holds data keeps its logical id, or a deploy would replace it', () => {
+    expect(['S3::Bucket', 'SQS::Queue', 'ApiGateway::RestApi'].flatMap((type) => resourcesOf(plain, type).map(({ id }) => id))).toEqual([
+      'TensorlaneStorageBucketA5C7C0F3',
+      'TensorlaneQueuesDeadLetterQueueCD1E7165',
+      'TensorlaneQueuesRequestsFA5D217D',
+      'TensorlaneQueuesBatch45A065F4',
+      'TensorlaneQueuesShards85035B44',
+      'TensorlaneApiRestApiCD128669',
+    ]);
+  });
+});
+
+describe('roles', () => {
+  const object = (key) => `arn:aws:s3:::${physicalName(one('S3::Bucket').id)}/${key}`;
+
+  test.each(['TaskRole', 'GatewayRole', 'ScalerRole', 'DeadLettersRole', 'InstancesRole'])(
+    '%s cannot write or delete a model',
+    (role) => {
+      for (const key of ['models/half/1/saved_model.pb', 'models/a.job.json', 'batch/models/x/saved_model.pb']) {
+        expect(allows(plain, role, 's3:PutObject', object(key))).toBe(false);
+        expect(allows(plain, role, 's3:DeleteObject', object(key))).toBe(false);
+      }
+    },
+  );
+
+  test('a worker reads models, and the gateway does not', () => {
+    expect(allows(plain, 'TaskRole', 's3:GetObject', object('models/half/1/saved_model.pb'))).toBe(true);
+    expect(allows(plain, 'GatewayRole', 's3:GetObject', object('models/half/1/saved_model.pb'))).toBe(false);
+  });
+
+  test('models elsewhere are read-only, and their neighbours are out of reach', () => {
+    const template = templateOf({ modelRepository: 's3://registry/models/', models: { a: 's3://runs/7/a.onnx' } });
+    const may = (action, path) => allows(template, 'TaskRole', action, `arn:aws:s3:::${path}`);
+    expect([may('s3:GetObject', 'registry/models/x/1/m'), may('s3:GetObject', 'runs/7/a.onnx')]).toEqual([true, true]);
+    expect([may('s3:PutObject', 'registry/models/x'), may('s3:GetObject', 'registry/models-old/x')]).toEqual([false, false]);
+    expect(allows(template, 'GatewayRole', 's3:ListBucket', 'arn:aws:s3:::registry')).toBe(true);
+  });
+
+  test('each grant gives what it says, and not what the others do', () => {
+    const { stack, tensorlane } = newDeployment();
+    const role = (id) => new Role(stack, id, { assumedBy: new ServicePrincipal('lambda.amazonaws.com') });
+    tensorlane.grantInvoke(role('Caller'));
+    tensorlane.grantPublishModels(role('Trainer'));
+    tensorlane.grantRunJobs(role('Analyst'));
+    const template = Template.fromStack(stack).toJSON();
+    const route = `arn:aws:execute-api:us-east-1:123456789012:${physicalName(one('ApiGateway::RestApi').id)}/api/POST/v2/x`;
+    const powers = (name) => [
+      allows(template, name, 'execute-api:Invoke', route),
+      allows(template, name, 's3:PutObject', object('models/half/2/saved_model.pb')),
+      allows(template, name, 's3:PutObject', object('batch/in/half/rows.csv')),
+    ];
+    expect(['Caller', 'Trainer', 'Analyst'].map(powers)).toEqual([
+      [true, false, false],
+      [false, true, false],
+      [false, false, true],
+    ]);
+  });
+});
+
+describe('deploying and destroying', () => {
+  test('a deploy asks for no instance, so it needs no quota and leaves the size alone', () => {
+    const template = templateOf({ minWorkers: 2, maxWorkers: 3 });
+    const group = one('AutoScaling::AutoScalingGroup', template);
+    expect([group.MinSize, group.MaxSize, group.DesiredCapacity]).toEqual(['0', '3', undefined]);
+    expect(one('ECS::Service', template)).not.toHaveProperty('DesiredCount');
+  });
+
+  test('half of the workers stay up, and workers that cannot start are rolled back', () => {
+    expect(one('ECS::Service').DeploymentConfiguration).toMatchObject({
+      MinimumHealthyPercent: 50,
+      DeploymentCircuitBreaker: { Enable: true, Rollback: true },
+    });
+  });
+
+  test('nothing protects an instance from deletion, or makes it wait', () => {
+    expect(one('AutoScaling::AutoScalingGroup').NewInstancesProtectedFromScaleIn).toBeUndefined();
+    expect(['ECS::CapacityProvider', 'AutoScaling::LifecycleHook'].flatMap((type) => resourcesOf(plain, type))).toEqual([]);
+  });
+
+  test('the scaler is deleted first, then the workers, the instances, and last the cluster and the route out', () => {
+    const scaler = resourcesOf(plain, 'Lambda::Function').find(({ id }) => id.includes('Scaler'));
+    const [service, group] = [one('ECS::Service'), one('AutoScaling::AutoScalingGroup')];
+    expect(dependenciesOf(plain, scaler.id)).toContain(service.id);
+    expect(dependenciesOf(plain, service.id)).toContain(group.id);
+    expect(dependenciesOf(plain, group.id)).toContain(one('ECS::Cluster').id);
+    expect(dependenciesOf(plain, group.id)).toContain(one('EC2::VPCGatewayAttachment').id);
+  });
+
+  test("the bucket outlives the stack, and nothing of the users' expires", () => {
+    const bucket = one('S3::Bucket');
+    expect(bucket.DeletionPolicy).toBe('RetainExceptOnCreate');
+    const expiring = bucket.LifecycleConfiguration.Rules.filter((rule) => rule.ExpirationInDays);
+    for (const key of ['models/a/1/x', 'batch/in/a/x.csv', 'batch/out/a/x.csv.out', 'state/rollouts/a.json']) {
+      expect(expiring.filter(({ Prefix = '' }) => key.startsWith(Prefix))).toEqual([]);
+    }
+  });
+
+  test('a bucket and a VPC from another stack make no cycle between the stacks', () => {
+    const app = newApp();
+    const shared = new Stack(app, 'Shared');
+    const { stack } = newDeployment(
+      { bucket: new Bucket(shared, 'Data'), vpc: new Vpc(shared, 'Vpc', { natGateways: 0 }) },
+      new Stack(app, 'Serving'),
+    );
+    expect(one('Custom::S3BucketNotifications', Template.fromStack(stack).toJSON()).Managed).toBe(false);
+    expect(shared.dependencies).toEqual([]);
+  });
+});
+
+describe('the API', () => {
+  test('with a token, only the empty page and preflights are open', () => {
+    const routes = routesOf(templateOf({ auth: 'token', corsOrigins: ['https://app.example'] }));
+    expect(Object.entries(routes).filter(([route]) => !route.startsWith('OPTIONS')).sort()).toEqual([
+      ['ANY /', 'CUSTOM'],
+      ['ANY /docs', 'CUSTOM'],
+      ['ANY /docs/{proxy+}', 'CUSTOM'],
+      ['ANY /{proxy+}', 'CUSTOM'],
+      ['GET /docs', 'NONE'],
+    ]);
+    expect(routes['OPTIONS /{proxy+}']).toBe('NONE');
+  });
+
+  test('anonymous predict leaves jobs and the fleet closed', () => {
+    expect(routesOf(templateOf({ allowAnonymousPredict: true }))).toMatchObject({
+      'ANY /v1/models/{proxy+}': 'NONE',
+      'ANY /v2/{proxy+}': 'NONE',
+      'ANY /v1/{proxy+}': 'AWS_IAM',
+      'ANY /{proxy+}': 'AWS_IAM',
+    });
+  });
+
+  test.each([
+    [['https://app.example'], "'https://app.example'"],
+    [['https://app.example', 'https://other.example'], "'*'"],
+  ])("with the origins %j, API Gateway's own errors are JSON that a page can read", (corsOrigins, allowed) => {
+    const replies = resourcesOf(templateOf({ corsOrigins }), 'ApiGateway::GatewayResponse');
+    expect(replies.map(({ ResponseType }) => ResponseType)).toEqual(expect.arrayContaining(['DEFAULT_4XX', 'DEFAULT_5XX']));
+    for (const { ResponseParameters, ResponseTemplates } of replies) {
+      expect(ResponseParameters['gatewayresponse.header.Access-Control-Allow-Origin']).toBe(allowed);
+      const body = ResponseTemplates['application/json'].replace('$context.error.messageString', '"text"');
+      expect(JSON.parse(body)).toEqual({ error: expect.any(String) });
+    }
+  });
+});
+
+test('every alarm tells the topic, and links to its own part of the runbook', () => {
+  const template = templateOf((stack) => ({ alarmTopic: new Topic(stack, 'Alarms') }));
+  const dashboard = one('CloudWatch::Dashboard', template);
+  const runbook = JSON.parse(dashboard.DashboardBody).widgets.at(-1).properties.markdown;
+  const alarms = resourcesOf(template, 'CloudWatch::Alarm');
+  expect(alarms.map(({ AlarmName }) => AlarmName.replace('Tensorlane-', '### '))).toEqual(runbook.match(/^### .*/gm));
+  for (const { AlarmActions, AlarmDescription } of alarms) {
+    expect(AlarmActions).toHaveLength(1);
+    expect(AlarmDescription).toContain(`/dashboard/${dashboard.DashboardName})`);
+  }
+});
+
+describe('mistakes fail at synthesis', () => {
+  const types = (...names) => ({ instanceTypes: names.map((name) => new InstanceType(name)) });
+  const schedule = (entry) => ({ scheduledMinimums: [{ minWorkers: 1, from: '08:00', to: '18:00', ...entry }] });
+
+  test.each([
+    [{ minWorkers: 3, maxWorkers: 2 }, 'minWorkers is 3, but must be a whole number from 0 to 2'],
+    [{ maxWorkers: 0 }, 'maxWorkers is 0'],
+    [{ idleTimeout: Duration.seconds(30) }, 'idleTimeout is 30 s'],
+    [types(), 'instanceTypes is empty'],
+    [types('m5.large'), '"m5.large" has no GPU. Set cpuOnly'],
+    [{ ...types('g5.xlarge'), cpuOnly: true }, 'which cpuOnly would leave unused'],
+    [types('g5g.xlarge'), 'has an Arm processor'],
+    [{ ...types('c7gn.large'), cpuOnly: true }, 'has an Arm processor'],
+    [types('g4ad.xlarge'), 'has no whole NVIDIA GPU'],
+    [types('g5.12xlarge'), 'has several GPUs'],
+    [types('p3.2xlarge'), 'older than the Nitro system'],
+    [types('ml.g4dn.xlarge'), 'is not a virtual machine type'],
+    [{ internalLoadBalancer: true }, 'needs minWorkers of at least 1'],
+    [schedule({ from: '8am' }), 'scheduledMinimums[0].from is "8am"'],
+    [schedule({ timeZone: 'Paris' }), 'timeZone is "Paris"'],
+    [schedule({ days: ['Monday'] }), 'days is "Monday", but must be some of "mon"'],
+    [{ modelRepository: 'bucket/models' }, 'modelRepository is "bucket/models", but must be a URL'],
+    [{ models: { a: 's3://bucket/*' } }, 'with no *'],
+    [{ models: { 'a/b': 's3://bucket/a' } }, '"a/b" cannot name a model'],
+    [{ auth: 'none' }, 'set allowAnonymousPredict'],
+    [{ auth: 'cognito' }, 'needs userPool'],
+    [{ corsOrigins: ['https://app.example/'] }, 'an origin as browsers send it'],
+    [{ domainName: 'models.example.com' }, 'domainName needs certificate'],
+    [{ createS3Endpoint: false }, 'createS3Endpoint needs vpc'],
+    [{ requestRetention: Duration.hours(6) }, 'requestRetention in days is 0.25'],
+    [(stack) => ({ bucket: new Bucket(stack, 'Mine'), resultRetention: Duration.days(1) }), 'lifecycle rule'],
+  ])('%#: %p', (props, message) => {
+    expect(() => newDeployment(props)).toThrow(message);
+  });
+
+  test('two deployments in one stack', () => {
+    const { stack } = newDeployment();
+    expect(() => new Tensorlane(stack, 'Second')).toThrow('a stack of its own');
+  });
+});
+
+describe("the app's context", () => {
+  test('text from -c reads like JSON from cdk.json', () => {
+    const context = { maxWorkers: 4, spot: false, instanceTypes: ['g6.xlarge', 'g5.xlarge'], models: { a: 's3://b/c' } };
+    const typed = { maxWorkers: '4', spot: 'false', instanceTypes: 'g6.xlarge, g5.xlarge', models: '{"a":"s3://b/c"}' };
+    const cdkOwn = { 'aws:cdk:bundling-stacks': [], '@aws-cdk/core:checkSecretUsage': true, 'cli-telemetry': false };
+    expect(readContext({ ...context, ...cdkOwn })).toEqual({ ...context, stackName: 'Tensorlane' });
+    expect(readContext(typed)).toEqual(readContext(context));
+  });
+
+  test.each([
+    [{ maxworkers: 4 }, 'The nearest is maxWorkers'],
+    [{ 'max-workers': 4 }, 'The nearest is maxWorkers'],
+    [{ spot: 'yes' }, /spot: .*boolean.*"yes"/],
+    [{ maxWorkers: '' }, /maxWorkers: .*number/],
+    [{ logRetentionDays: 10 }, /logRetentionDays: .*7\|14/],
+    [{ scheduledMinimums: [{ minWorkers: 1, from: '08:00', until: '18:00' }] }, 'until'],
+  ])('%j is refused', (context, message) => {
+    expect(() => readContext(context)).toThrow(message);
+  });
+
+  test('the manual lists every setting', () => {
+    const manual = readFileSync(packagePath('docs/deploy.md'), 'utf8');
+    expect(CONTEXT_KEYS.filter((key) => !manual.includes(`\`${key}\``))).toEqual([]);
+  });
+});
