@@ -1,3 +1,4 @@
+import { TensorlaneError } from '../contracts/errors.ts';
 import { readWorkerWiring } from '../contracts/wiring.ts';
 import { type Listeners, startListeners } from './listeners.ts';
 import { openRepository } from './models/repository.ts';
@@ -5,7 +6,7 @@ import { fleetRepositorySettings } from './models/repository-settings.ts';
 import { watchModelConfigFile } from './protocols/tf-serving/model-config.ts';
 import { applyTfServingFiles } from './protocols/tf-serving/server-files.ts';
 import { insistOnGpu } from './require-gpu.ts';
-import type { Service } from './service.ts';
+import type { Service, ServiceContext } from './service.ts';
 import { enterRuntime } from './supervision/activity.ts';
 import type { Assignment } from './supervision/messages.ts';
 import type { Logger } from './telemetry/log.ts';
@@ -56,6 +57,11 @@ export async function startWorker(
     followers.push(watchModelConfigFile(modelConfigFile, modelConfigPollSeconds, repository, log));
   }
 
+  if (wiring) {
+    const context = { wiring, catalog: repository, handle: listeners.handle, log, metrics };
+    followers.push(await joinDeployment(context, ports.httpPort));
+  }
+
   void repository.settled.then(() => {
     if (state !== 'starting') return;
     state = 'ready';
@@ -72,4 +78,19 @@ export async function startWorker(
       await telemetry.stop();
     },
   };
+}
+
+/** Loaded on demand, so that a worker on its own starts without the AWS SDK and the file readers. */
+async function joinDeployment(context: ServiceContext, httpPort: number | false): Promise<Service> {
+  if (httpPort === false) {
+    throw new TensorlaneError(
+      'invalid',
+      'A worker in a fleet needs its REST port: the gateway calls it there.',
+    );
+  }
+  const [{ joinFleet }, { startBatchService }] = await Promise.all([
+    import('./fleet/join.ts'),
+    import('./batch/service.ts'),
+  ]);
+  return joinFleet(context, httpPort, [startBatchService]);
 }

@@ -45,6 +45,9 @@ class Supervisor {
 
   async run(): Promise<void> {
     process.on('SIGTERM', () => this.stop());
+    // `tensorlane dev` holds a channel open to its worker, which must not outlive it.
+    process.on('disconnect', () => this.stop());
+    process.channel?.unref();
     // A second Ctrl-C does not wait.
     process.on('SIGINT', () => (this.stopping ? this.child?.kill('SIGKILL') : this.stop()));
 
