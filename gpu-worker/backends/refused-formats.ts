@@ -34,6 +34,12 @@ export const REFUSED_FORMATS: readonly Backend[] = [
     'a PyTorch model',
     'Export it with torch.onnx.export, and serve the .onnx file.',
   ),
+  refuse(
+    'saved_model.pbtxt',
+    /^saved_model\.pbtxt$/,
+    'a SavedModel in text form',
+    "Write the binary form, in its folder: python -c \"from tensorflow.python.saved_model.loader_impl import parse_saved_model as parse; data = parse('.').SerializeToString(); open('saved_model.pb', 'wb').write(data)\"",
+  ),
   refuse('export.meta', /^export\.meta$/, 'a session bundle, the format before SavedModel', EXPORT_AGAIN),
   refuse('checkpoint', /^checkpoint$/, 'part of a training checkpoint', EXPORT_AGAIN),
 ];

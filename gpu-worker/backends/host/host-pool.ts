@@ -1,4 +1,4 @@
-import { TensorlaneError } from '../../../contracts/errors.ts';
+import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { LoadedModel } from '../backend.ts';
@@ -50,7 +50,10 @@ export class HostPool {
     let lastCrashAt = 0;
 
     const reseat = async (): Promise<void> => {
-      seat = await this.#seat(program, source);
+      seat = await this.#seat(program, source).catch((cause: unknown) => {
+        if (cause instanceof HostEnded) throw cause;
+        throw new TensorlaneError('unavailable', `The model did not load again: ${messageOf(cause)}`, { cause });
+      });
     };
 
     const run = async (inputs: NamedTensors, outputs: readonly string[]): Promise<NamedTensors> => {

@@ -53,7 +53,7 @@ export const LAYERS: Readonly<Record<string, string>> = {
   Reshape: 'reshape target_shape',
   SeparableConv2D: `separableConv2d ${CONVOLUTION} depth_multiplier`,
   SimpleRNN: `simpleRNN ${RECURRENT}`,
-  Softmax: 'softmax axis',
+  Softmax: 'softmax',
   TimeDistributed: 'timeDistributed layer',
   UpSampling2D: 'upSampling2d size',
   ZeroPadding2D: 'zeroPadding2d padding',
@@ -68,8 +68,7 @@ const IRRELEVANT =
   /_(initializer|regularizer|constraint)$|^(name|trainable|dtype|batch_input_shape|input_length|seed|momentum|renorm_momentum|synchronized|(recurrent_)?dropout|unit_forget_bias|unroll|implementation|zero_output_for_mask|use_cudnn)$/;
 
 /** Values that change nothing, besides null, false and 0. */
-const NEUTRAL: Settings = {
-  data_format: 'channels_last',
+const NEUTRAL: Settings = { axis: -1, data_format: 'channels_last',
   groups: 1,
   dilation_rate: 1,
   interpolation: 'nearest',
@@ -91,7 +90,7 @@ export function createLayer(tf: Tfjs, layer: KerasLayer, kerasMajor: number): La
   const create = (factory: string, settings: object): Layer => tf.layers[factory]?.(settings) as Layer;
   if (PASS_THROUGH.test(kind)) return create('activation', { activation: 'linear' });
   const subject = `Layer ${quote(nameOf(layer))}`;
-  if (!Object.hasOwn(LAYERS, kind)) throw new Untranslatable(`${subject} is a ${quote(kind)}`);
+  if (!Object.hasOwn(LAYERS, kind)) throw new Untranslatable(`${subject} is of the class ${quote(kind)}`);
 
   const [factory = '', ...honoured] = (LAYERS[kind] as string).split(' ');
   const settings: Record<string, unknown> = {};
@@ -102,7 +101,7 @@ export function createLayer(tf: Tfjs, layer: KerasLayer, kerasMajor: number): La
   for (const [key, value] of Object.entries(config)) {
     const translated = honoured.includes(key) ? translate(key, value) : ignore(key, value);
     if (translated === undefined) {
-      throw new Untranslatable(`${subject} is a ${kind} with ${key}=${JSON.stringify(value).slice(0, 80)}`);
+      throw new Untranslatable(`${subject} is ${kind} with ${key}=${JSON.stringify(value).slice(0, 80)}`);
     }
     Object.assign(settings, translated);
   }

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { quote, quoteAll } from '../../../contracts/errors.ts';
+import { messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { dtypeOfNumber } from '../../tensor/proto/data-types.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
@@ -130,11 +130,25 @@ async function runSignature(
   // TensorFlow refuses to fetch what it is fed.
   const fetches = wanted.filter((tensor) => !feeds.includes(tensor));
   const changesState = signature.statefulOp !== undefined;
-  const fetched = fetches.length === 0 ? [] : await session.run({ feeds, values, fetches, changesState });
+  const fetched =
+    fetches.length === 0
+      ? []
+      : await session.run({ feeds, values, fetches, changesState }).catch(explainLostVariable);
   return new Map(
     wanted.map((tensor, index) => [
       outputs[index] as string,
       (fetched[fetches.indexOf(tensor)] ?? values[feeds.indexOf(tensor)]) as Tensor,
     ]),
+  );
+}
+
+function explainLostVariable(cause: unknown): never {
+  const name = /(?:Could not find variable|uninitialized value) (\S+?)\.?(?: |$)/.exec(messageOf(cause))?.[1];
+  if (name === undefined) throw cause;
+  throw new TensorlaneError(
+    'precondition',
+    `The graph reads the variable ${quote(name)}, which was not saved with it. tf.saved_model.save can leave out ` +
+      "the weights of a Keras 3 model: export it with Keras's own model.export(path).",
+    { cause },
   );
 }

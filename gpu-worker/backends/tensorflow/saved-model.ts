@@ -3,9 +3,9 @@ import { basename, dirname, join } from 'node:path';
 import { messageOf, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Backend, LoadedModel, LoadOptions } from '../backend.ts';
 import { checked, openCApi } from './c-api.ts';
-import type { GraphPlan } from './graph/plan.ts';
 import { readPlan } from './graph/read-plan.ts';
 import { loadGraph } from './load-graph.ts';
+import type { SessionOpener } from './session.ts';
 
 const GRAPH_FILE = 'saved_model.pb';
 
@@ -23,50 +23,59 @@ async function load(path: string, options: LoadOptions): Promise<LoadedModel> {
     readPlan({ format: 'savedmodel', file, tags: options.tags }),
     openCApi(),
   ]);
+  if (plan.hasVariables && (await sizeOf(join(path, 'tfhub_module.pb'))) !== undefined) {
+    throw new TensorlaneError(
+      'unsupported',
+      'It is a TF1 Hub module, whose weights only Python can restore. Use its TF2 version, or export it again: ' +
+        'module = tensorflow_hub.load(path); tf.saved_model.save(module, new_path, signatures=module.signatures["default"])',
+    );
+  }
   const weights = (await readdir(join(path, 'variables')).catch(() => [])).map((name) => `variables/${name}`);
-  await checkWhole(path, plan, weights);
+  // TensorFlow loads a model without its weights and says nothing, and then fails every request.
+  const lostWeights = plan.hasVariables ? await missing(path, checkpointFiles(weights)) : [];
+  const lostAssets = await missing(
+    path,
+    plan.assets.map(({ filename }) => `assets/${filename}`),
+  );
+  // An asset that fills a table fails the load below. Some exports list one that nothing opens.
+  if (lostWeights.length > 0 || (lostAssets.length > 0 && plan.ops.includes('ReadFile'))) {
+    throw incomplete([...lostWeights, ...lostAssets]);
+  }
   const sizes = await Promise.all([GRAPH_FILE, ...weights].map((name) => sizeOf(join(path, name))));
   const { tags } = plan;
-  return loadGraph(
-    api,
-    {
-      format: 'savedmodel',
-      path,
-      plan,
-      bytes: sizes.reduce((sum: number, size) => sum + (size ?? 0), 0),
-      open: (graph, sessionOptions) =>
-        checked(api, (status) =>
-          api.loadSavedModel(sessionOptions, null, path, tags, tags.length, graph, null, status),
-        ).catch((cause) => {
-          throw new TensorlaneError('precondition', `TensorFlow cannot load it: ${messageOf(cause)}`, {
-            cause,
-          });
-        }),
+  const open: SessionOpener = (graph, sessionOptions) =>
+    checked(api, (status) =>
+      api.loadSavedModel(sessionOptions, null, path, tags, tags.length, graph, null, status),
+    ).catch((cause) => {
+      throw new TensorlaneError('precondition', `TensorFlow cannot load it: ${messageOf(cause)}`, { cause });
+    });
+  const bytes = sizes.reduce((sum: number, size) => sum + (size ?? 0), 0);
+  const model = await loadGraph(api, { format: 'savedmodel', path, plan, bytes, open }, options).catch(
+    (error) => {
+      throw lostAssets.some((name) => messageOf(error).includes(name)) ? incomplete(lostAssets) : error;
     },
-    options,
   );
+  if (lostAssets.length > 0) options.log.warn(`${path} lacks ${quoteAll(lostAssets)}, and loaded without`);
+  return model;
 }
 
-/** TensorFlow loads a model without its weights and says nothing, and then fails every request. */
-async function checkWhole(
-  path: string,
-  { hasVariables, assets }: GraphPlan,
-  weights: readonly string[],
-): Promise<void> {
-  const needed = assets.map(({ filename }) => `assets/${filename}`);
-  if (hasVariables) {
-    const count = weights.map((name) => /\.data-\d{5}-of-(\d{5})$/.exec(name)?.[1]).find(Boolean) ?? '00001';
-    needed.push('variables/variables.index');
-    for (let shard = 0; shard < Number(count); shard++) {
-      needed.push(`variables/variables.data-${String(shard).padStart(5, '0')}-of-${count}`);
-    }
-  }
-  const sizes = await Promise.all(needed.map((name) => sizeOf(join(path, name))));
-  const missing = needed.filter((_, index) => sizes[index] === undefined);
-  if (missing.length === 0) return;
-  throw new TensorlaneError(
+/** The index, and as many shards as the names of those that are present say there are. */
+function checkpointFiles(present: readonly string[]): string[] {
+  const count = present.map((name) => /\.data-\d{5}-of-(\d{5})$/.exec(name)?.[1]).find(Boolean) ?? '00001';
+  const shard = (_: unknown, index: number): string =>
+    `variables/variables.data-${String(index).padStart(5, '0')}-of-${count}`;
+  return ['variables/variables.index', ...Array.from({ length: Number(count) }, shard)];
+}
+
+async function missing(folder: string, names: readonly string[]): Promise<string[]> {
+  const sizes = await Promise.all(names.map((name) => sizeOf(join(folder, name))));
+  return names.filter((_, index) => sizes[index] === undefined);
+}
+
+function incomplete(names: readonly string[]): TensorlaneError {
+  return new TensorlaneError(
     'precondition',
-    `The SavedModel lacks ${quoteAll(missing)}. Copy its whole folder.`,
+    `The SavedModel lacks ${quoteAll(names)}. Copy its whole folder.`,
   );
 }
 

@@ -63,7 +63,8 @@ function chooseMetaGraph(all: readonly MetaGraphDef[], wanted: readonly string[]
   if (all.length === 0) throw new TensorlaneError('invalid', 'It holds no graph. Was its upload cut short?');
   const exact = all.find((graph) => tagsOf(graph).join() === [...(wanted ?? ['serve'])].sort().join());
   const serving = all.filter((graph) => tagsOf(graph).includes('serve'));
-  const [only, second] = serving.length > 0 ? serving : all;
+  const notTraining = all.filter((graph) => !tagsOf(graph).includes('train'));
+  const [only, second] = [serving, notTraining].find((graphs) => graphs.length > 0) ?? all;
   const chosen = exact ?? (wanted === undefined && second === undefined ? only : undefined);
   if (chosen !== undefined) return chosen;
   throw new TensorlaneError(

@@ -45,9 +45,13 @@ interface Placed {
 export function traitsOf(graph: Graph, feeds: readonly string[], fetches: readonly string[]): Traits {
   const onTheWay = [...nodesCarryingInput(graph, graph.main, feeds, fetches, new Set())];
   const parsers = onTheWay.filter(({ node }) => /^Parse(Single)?Example/.test(node.op));
+  // A product of integers is arithmetic on a sparse tensor's shape. Where all inputs are text, so is any
+  // reduction of integers: it sizes the ragged tokens.
+  const takesOnlyText = feeds.every((feed) => graph.main.producer(feed)?.attr.dtype?.type === DATA_TYPE_NUMBERS.string);
+  const isBookkeeping = ({ node }: Placed): boolean => isOnIntegers(node) && (takesOnlyText || node.op === 'Prod');
   return {
     statefulOp: findStatefulOp(graph, graph.main.upstream(fetches, feeds, 'all'), new Set()),
-    rowMixingOp: onTheWay.find(worksAcrossRows)?.node.op,
+    rowMixingOp: onTheWay.find((placed) => worksAcrossRows(placed) && !isBookkeeping(placed))?.node.op,
     parsesExamples: parsers.length > 0,
     features: parsers.flatMap(({ node, scope }) => exampleFeatures(node, scope)),
   };
@@ -106,12 +110,12 @@ function* nodesCarryingInput(
   }
 }
 
+function isOnIntegers({ attr }: NodeDef): boolean {
+  return attr.T?.type === DATA_TYPE_NUMBERS.int64 || attr.T?.type === DATA_TYPE_NUMBERS.int32;
+}
+
 function worksAcrossRows({ node, scope }: Placed): boolean {
   if (!ALONG_AXES.has(node.op)) return false;
-  // A product of integers is arithmetic on a sparse tensor's shape.
-  const type = node.attr.T?.type;
-  if (node.op === 'Prod' && (type === DATA_TYPE_NUMBERS.int64 || type === DATA_TYPE_NUMBERS.int32))
-    return false;
   // Where the rank is unknown, "all axes" is written as a range.
   const axes = dataInputs(node).at(-1);
   if (scope.producer(axes)?.op === 'Range') return true;

@@ -1,0 +1,25 @@
+/** A host whose models do what the name of the output that is asked for says. */
+import { writeSync } from 'node:fs';
+import { TensorlaneError } from '../../../../contracts/errors.ts';
+import { answerRequests } from '../../../../gpu-worker/backends/host/answer-requests.ts';
+
+function act(deed) {
+  if (deed === 'refuse') throw new TensorlaneError('invalid', 'refused');
+  if (deed === 'hang') Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+  if (deed === 'crash') {
+    writeSync(2, 'Check failed: size > 0');
+    process.exit(134);
+  }
+}
+
+answerRequests(async ({ path }) => {
+  act(path);
+  return {
+    facts: { device: 'CPU', signatures: new Map(), warnings: [] },
+    async run(_inputs, [deed]) {
+      act(deed);
+      return new Map([['pid', { dtype: 'int32', shape: [], data: Int32Array.of(process.pid) }]]);
+    },
+    close: async () => {},
+  };
+});

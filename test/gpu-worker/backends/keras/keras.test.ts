@@ -1,0 +1,85 @@
+import { execFileSync } from 'node:child_process';
+import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { beforeAll, expect, test } from '@jest/globals';
+import { LAYERS } from '../../../../gpu-worker/backends/keras/layers.ts';
+import { expectClose, failure, openServable, recorded } from '../../../support/loaded-models.ts';
+import { fixtures, pythonProgram } from '../../../support/python.ts';
+import { scratchFolder } from '../../../support/tensorlane.ts';
+
+const models = fixtures('model-formats');
+const open = (name) => openServable(join(models, name, '1'));
+
+// These stay open, so that the loads below share their processes and start none.
+const SEQUENTIALS = ['keras2-sequential-h5', 'keras3-sequential-h5', 'keras2-sequential-tfjs', 'keras3-sequential-tfjs'];
+let sequentials = [];
+beforeAll(async () => {
+  sequentials = await Promise.all(SEQUENTIALS.map(open));
+});
+
+test.each(SEQUENTIALS.map((name, index) => [name, index]))('%s gives 3.5 from one Dense layer', async (_, index) => {
+  const { signatures, call } = sequentials[index];
+  const [{ name }] = signatures.get('serving_default').inputs;
+  expect(Object.values(await call({ [name]: [[1, 1]] }))).toEqual([[[3.5]]]);
+});
+
+test.each([
+  ['keras2', 'h5'],
+  ['keras2', 'keras'],
+  ['keras3', 'h5'],
+  ['keras3', 'keras'],
+])('every layer computes what it does in %s, from a .%s file', async (keras, extension) => {
+  const { inputs, outputs } = recorded(models, `${keras}-layers`);
+  const { call } = await open(`${keras}-layers-${extension}`);
+  expectClose(await call(inputs), outputs);
+});
+
+test('that comparison leaves out no layer that is served', () => {
+  const file = readFileSync(join(models, 'keras3-layers-h5/1/model.h5'), 'latin1');
+  expect(Object.keys(LAYERS).filter((kind) => !file.includes(`"class_name": "${kind}"`))).toEqual([]);
+});
+
+test('an int64 that TF.js cannot hold is refused, not wrapped around', async () => {
+  const { inputs } = recorded(models, 'keras3-layers');
+  const { call } = await open('keras3-layers-h5');
+  await expect(call({ ...inputs, tokens: [[1], [2 ** 32 + 1]] })).rejects.toMatchObject(failure('invalid', '"tokens" holds 4294967297'));
+});
+
+test.each([
+  ['gru', 'GRU with reset_after=true'],
+  ['causal', 'padding="causal"'],
+  ['groups', 'groups=2'],
+  ['keepdims', 'keepdims=true'],
+  ['hard-sigmoid', 'activation="hard_sigmoid"'],
+  ['softmax', 'axis=1'],
+  ['threshold', 'threshold=0.5'],
+  ['training', 'called with "training"'],
+])('%s.h5, which TF.js would compute differently, is refused', async (name, reason) => {
+  await expect(openServable(join(models, 'keras-refused', `${name}.h5`))).rejects.toMatchObject(failure('unsupported', reason));
+});
+
+test('the command in a refusal runs as printed, and makes a model that is served', async () => {
+  const folder = scratchFolder();
+  const file = "unit norm's.h5";
+  copyFileSync(join(models, 'keras-refused', file), join(folder, file));
+  const { message } = await openServable(folder).catch((error) => error);
+  expect(message).toContain('Layer "unit" is of the class "UnitNormalization"');
+
+  const env = { ...process.env, PATH: `${dirname(pythonProgram('tensorflow'))}:${process.env.PATH}` };
+  execFileSync('sh', ['-c', message.slice(message.indexOf('python -c'))], { cwd: folder, env, stdio: 'pipe' });
+  const { call, signatures } = await openServable(join(folder, 'exported'));
+  const [{ name }] = signatures.get('serving_default').inputs;
+  expectClose(Object.values(await call({ [name]: [Array(3).fill([3, 4])] })), [[Array(3).fill([0.6, 0.8])]]);
+});
+
+test('weights with no architecture, or with that of another model, are refused', async () => {
+  const folder = scratchFolder();
+  copyFileSync(join(models, 'keras-refused/alone.weights.h5'), join(folder, 'model.weights.h5'));
+  await expect(openServable(folder)).rejects.toMatchObject(failure('invalid', 'weights but no architecture'));
+
+  const architecture = readFileSync(join(models, 'keras3-apart/1/model.json'), 'utf8');
+  writeFileSync(join(folder, 'model.json'), architecture.replace('"units": 1', '"units": 4'));
+  await expect(openServable(folder)).rejects.toMatchObject(
+    failure('invalid', 'Layer "y" needs weights of shape [2,4] [4], but the file has [2,1] [1]'),
+  );
+});
