@@ -34,7 +34,7 @@ type Files = readonly StoredFile[];
 
 /** Includes formats that no backend runs, so that their owners get a refusal that names the format. */
 const MODEL_FILE =
-  /^(saved_model\.pbtxt|model\.savedmodel\/.*|model[^/]*\.json|[^/]+\.(pb|graphdef|meta|onnx|ort|h5|hdf5|keras|tflite|plan|pt|pth|safetensors|tar\.gz|tgz))$/i;
+  /^(saved_model\.pbtxt|model\.savedmodel\/.*|onnx\/[^/]+\.onnx|model[^/]*\.json|[^/]+\.(pb|graphdef|meta|onnx|ort|h5|hdf5|keras|tflite|plan|pt|pth|safetensors|tar\.gz|tgz))$/i;
 
 export function isConfigFile(path: string): boolean {
   return path === TRITON_FILE || YAML_FILES.includes(path);
@@ -76,8 +76,7 @@ export function layoutOf(files: Files): Layout {
 /** For a folder that is known to be one model's: whether it holds versions, or is the only version itself. */
 export function modelLayoutOf(files: Files): 'model' | 'version' {
   if (versionFolders(files).some(([, inside]) => inside.length > 0)) return 'model';
-  // A Hugging Face snapshot keeps its model in `onnx/`.
-  return holdsModelFile(files) || holdsModelFile(foldersOf(files).get('onnx') ?? []) ? 'version' : 'model';
+  return holdsModelFile(files) ? 'version' : 'model';
 }
 
 /** One model, from the listing of its folder. With no version folders, the folder itself is version 1. */
@@ -121,6 +120,7 @@ function versionFolders(files: Files): [string, StoredFile[]][] {
   return [...foldersOf(files)].filter(([name]) => versionNumberOf(name) !== undefined);
 }
 
+/** A Hugging Face snapshot keeps its model in `onnx/`. */
 function holdsModelFile(files: Files): boolean {
   return files.some(({ path }) => MODEL_FILE.test(path));
 }

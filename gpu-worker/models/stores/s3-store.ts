@@ -26,7 +26,11 @@ const TRIES_PER_PART = 3;
 export const s3Store: Store = {
   async list(location) {
     const files = await listObjects(location);
-    const folders = new Set(files.map(({ path }) => dirname(path)));
+    const folders = new Set<string>();
+    for (const { path } of files) {
+      for (let end = path.indexOf('/'); end >= 0; end = path.indexOf('/', end + 1))
+        folders.add(path.slice(0, end));
+    }
     // Some tools mark a folder with an empty object of the same name.
     return files.filter(({ path, sizeBytes }) => sizeBytes > 0 || !folders.has(path));
   },

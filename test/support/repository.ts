@@ -1,0 +1,71 @@
+import { cpSync, mkdirSync, mkdtempSync, renameSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { afterEach } from '@jest/globals';
+import { pino } from 'pino';
+import { openRepository } from '../../gpu-worker/models/repository.ts';
+import { chooseSignature } from '../../gpu-worker/scheduling/choose-signature.ts';
+import { fixtures } from './python.ts';
+import { scratchFolder } from './tensorlane.ts';
+
+const exports = fixtures('rollouts');
+
+/** The folder of a model from `test/fixtures/rollouts.py`. */
+export const exported = (kind) => join(exports, kind);
+
+/** Fills a folder: a path that ends in `/` gets the named export, whole and at once; any other gets the text. */
+export function lay(entries, root = scratchFolder()) {
+  for (const [path, content] of Object.entries(entries)) {
+    const target = join(root, path);
+    mkdirSync(dirname(target), { recursive: true });
+    const draft = join(mkdtempSync(join(root, '.draft-')), 'entry');
+    if (path.endsWith('/')) cpSync(exported(content), draft, { recursive: true });
+    else writeFileSync(draft, content);
+    renameSync(draft, target);
+  }
+  return root;
+}
+
+/** One call with one row: the version that answered, and its answer. */
+export function ask(catalog, ref, x = 0) {
+  return catalog.use(typeof ref === 'string' ? { name: ref } : ref, async (servable) => {
+    const inputs = new Map([['x', { dtype: 'float32', shape: [1], data: Float32Array.of(x) }]]);
+    const outputs = await servable.infer({ signature: chooseSignature(servable), inputs });
+    return { version: servable.version, y: outputs.get('y').data[0] };
+  });
+}
+
+const opened = [];
+afterEach(() => Promise.all(opened.splice(0).map((repository) => repository.stop())));
+
+/** A repository that lasts for one test, with what it logs and measures. */
+export async function open(root, settings = {}, context = {}) {
+  const logs = [];
+  const measured = {};
+  const log = pino({}, { write: (line) => logs.push(JSON.parse(line).msg) });
+  const metrics = {
+    series: (metric, labels) => (value) => {
+      const key = labels?.version === undefined ? metric : `${metric}/${labels.version}`;
+      measured[key] ??= [];
+      measured[key].push(value);
+    },
+  };
+  const roots = root === undefined ? [] : [root];
+  const repository = await openRepository(
+    { roots, models: [], pollSeconds: 0.05, diskCacheFolder: scratchFolder(), ...settings },
+    { log, metrics, ...context },
+  );
+  opened.push(repository);
+  await repository.settled;
+  return {
+    repository,
+    logs,
+    measured,
+    ask: (ref, x?) => ask(repository, ref, x),
+    statusOf: (name, version) => repository.status(name)?.versions.find((each) => each.version === version),
+    inMemory: () =>
+      repository
+        .loaded()
+        .map(({ name, version }) => `${name}/${version}`)
+        .sort(),
+  };
+}
