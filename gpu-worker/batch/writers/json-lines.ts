@@ -21,7 +21,9 @@ export class JsonLinesWriter implements ResultWriter {
   }
 
   add(number: number, { carried }: InputRecord, { outputs, row }: Prediction): void {
-    this.writer.raw(`{"record":${number}${this.fileMember}${carried?.length ? carriedMembers(carried) : ''},"prediction":`);
+    this.writer.raw(
+      `{"record":${number}${this.fileMember}${carried?.length ? carriedMembers(carried) : ''},"prediction":`,
+    );
     writePrediction(this.writer, outputs, row);
     this.writer.raw('}\n');
   }

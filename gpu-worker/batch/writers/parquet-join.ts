@@ -7,7 +7,8 @@ import {
   leadingNames,
   leadingSchema,
   type ParquetLayout,
-  type RowGroup, type WriterSchema,
+  type RowGroup,
+  type WriterSchema,
 } from './parquet.ts';
 
 /** Copies the shards' column chunks as they are, and writes one footer for them all. */

@@ -1,0 +1,24 @@
+import { once } from 'node:events';
+import type { ByteSink } from '../../gpu-worker/batch/scoring/score-shard.ts';
+
+/** A sink that waits for a slow reader, and ends the program quietly when the reader, such as `head`, has gone. */
+export function sinkTo(stream: NodeJS.WriteStream): ByteSink {
+  stream.on('error', (error: NodeJS.ErrnoException) => {
+    if (error.code !== 'EPIPE') throw error;
+    process.exit();
+  });
+  return async (bytes) => {
+    if (!stream.write(bytes)) await once(stream, 'drain');
+  };
+}
+
+export interface Counts {
+  records: number;
+  failed: number;
+}
+
+/** Says how it went, and makes the program fail if any record did. */
+export function reportCounts({ records, failed }: Counts): void {
+  process.stderr.write(`${records - failed} done, ${failed} failed\n`);
+  if (failed > 0) process.exitCode = 1;
+}
