@@ -29,7 +29,10 @@ export function define(command: Command): void {
 async function inspect(location: string, options: Options): Promise<void> {
   const servable = await openModel(location, { log: createLogger({ format: 'text', level: 'warn' }) });
   const whole = await describeModel(servable).finally(servable.close);
-  const model = options.signature === undefined ? whole : { ...whole, signatures: [signatureOf(whole, options.signature)] };
+  const model =
+    options.signature === undefined
+      ? whole
+      : { ...whole, signatures: [signatureOf(whole, options.signature)] };
   process.stdout.write(`${render(model, location, options)}\n`);
 }
 
@@ -37,7 +40,10 @@ function render(model: ModelDocs, location: string, options: Options): string {
   if (options.types) return typesOf(model);
   if (options.request) return requestOf(model, options.signature);
   if (options.json) return asJson(model);
-  return reportOf(model, { word: shellWord(location), url: `http://localhost:8501${modelPath(model.name)}:predict` });
+  return reportOf(model, {
+    word: shellWord(location),
+    url: `http://localhost:8501${modelPath(model.name)}:predict`,
+  });
 }
 
 function signatureOf({ name: model, signatures }: ModelDocs, wanted: string | undefined): SignatureDocs {
@@ -45,7 +51,10 @@ function signatureOf({ name: model, signatures }: ModelDocs, wanted: string | un
   if (found) return found;
   const problem = wanted === undefined ? 'default signature' : `signature ${quote(wanted)}`;
   const names = quoteAll(signatures.map(({ name }) => name));
-  throw new TensorlaneError('invalid', `${quote(model)} has no ${problem}. Give --signature one of ${names}.`);
+  throw new TensorlaneError(
+    'invalid',
+    `${quote(model)} has no ${problem}. Give --signature one of ${names}.`,
+  );
 }
 
 function requestOf(model: ModelDocs, wanted = model.defaultSignature): string {

@@ -5,7 +5,9 @@ import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
 export function typesOf(model: ModelDocs): string {
   const taken = new Set<string>();
   const blocks = model.signatures.map((signature) => {
-    const stem = identifier(signature.name === model.defaultSignature ? model.name : `${model.name} ${signature.name}`);
+    const stem = identifier(
+      signature.name === model.defaultSignature ? model.name : `${model.name} ${signature.name}`,
+    );
     let prefix = stem;
     for (let count = 2; taken.has(prefix); count++) prefix = `${stem}${count}`;
     taken.add(prefix);
@@ -19,14 +21,21 @@ export function typesOf(model: ModelDocs): string {
   ].join('\n\n');
 }
 
-function typesOfSignature(prefix: string, { name, inputs, outputs, features, example, takes }: SignatureDocs): string {
+function typesOfSignature(
+  prefix: string,
+  { name, inputs, outputs, features, example, takes }: SignatureDocs,
+): string {
   const inRows = example?.form !== 'inputs';
   const [request, reply] = inRows ? ['Instance', 'Prediction'] : ['Inputs', 'Outputs'];
   const text = (tensor: TensorDocs, isInput: boolean): string => {
-    if (isInput) return takes === 'image' ? '{ b64: string }' : takes === 'text' ? 'string' : 'string | { b64: string }';
+    if (isInput)
+      return takes === 'image' ? '{ b64: string }' : takes === 'text' ? 'string' : 'string | { b64: string }';
     return tensor.name.endsWith('_bytes') ? '{ b64: string }' : 'string';
   };
-  const typeOf = (isInput: boolean) => (tensor: TensorDocs): string => nested(tensor, elementOf(tensor.dtype) ?? text(tensor, isInput), inRows);
+  const typeOf =
+    (isInput: boolean) =>
+    (tensor: TensorDocs): string =>
+      nested(tensor, elementOf(tensor.dtype) ?? text(tensor, isInput), inRows);
   const about = (what: string): string => `/** ${what} of signature ${literal(name)}. */`;
   return [
     about(inRows ? 'One of the `instances`' : 'The `inputs`'),
@@ -43,7 +52,8 @@ function tensorsType(tensors: readonly TensorDocs[], typeOf: (tensor: TensorDocs
   if (only === undefined) return 'Record<string, never>';
   if (another === undefined) return typeOf(only);
   const members = tensors.map(
-    (tensor) => `  /** ${tensor.dtype} ${formatShape(tensor.shape)} */\n  ${member(tensor.name, tensor.optional)}: ${typeOf(tensor)};`,
+    (tensor) =>
+      `  /** ${tensor.dtype} ${formatShape(tensor.shape)} */\n  ${member(tensor.name, tensor.optional)}: ${typeOf(tensor)};`,
   );
   return `{\n${members.join('\n')}\n}`;
 }
@@ -78,10 +88,16 @@ function member(name: string, optional: boolean | undefined): string {
 
 /** A string literal that cannot end a line or a comment either. */
 function literal(text: string): string {
-  return JSON.stringify(text).replace(/[*\u007f-\u009f\u2028\u2029]/g, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
+  return JSON.stringify(text).replace(
+    /[*\u007f-\u009f\u2028\u2029]/g,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
 }
 
 function identifier(text: string): string {
   const words = text.match(/[A-Za-z0-9]+/g) ?? [];
-  return words.map((word) => word.charAt(0).toUpperCase() + word.slice(1)).join('').replace(/^(?=\d|$)/, 'Model');
+  return words
+    .map((word) => word.charAt(0).toUpperCase() + word.slice(1))
+    .join('')
+    .replace(/^(?=\d|$)/, 'Model');
 }

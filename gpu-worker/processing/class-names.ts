@@ -12,8 +12,7 @@ export async function readClassNames(
   if (typeof names !== 'string') return names?.map(String);
   if (!/\.json$/i.test(names)) {
     const text = await readModelText(read, key, names);
-    if (text.trim() === '')
-      throw misfit(`${key}: ${quote(names)} is empty.`);
+    if (text.trim() === '') throw misfit(`${key}: ${quote(names)} is empty.`);
     return text
       .trim()
       .split(/\r\n?|\n/)

@@ -11,7 +11,7 @@ const MAX_CHARACTERS_PER_TOKEN = 128;
 
 /** The parts of `tokenizer.json` that the library leaves to its caller. */
 interface TokenizerFile {
- readonly normalizer?: unknown;
+  readonly normalizer?: unknown;
   readonly truncation?: { readonly max_length: number; readonly direction?: string } | null;
   readonly padding?: { readonly pad_id: number } | null;
 }
@@ -65,14 +65,16 @@ export async function readTokenizer(
   const cut = (tokens: string[], count: number): string[] =>
     keepsEnd ? tokens.slice(tokens.length - count) : tokens.slice(0, count);
 
-    const mend = menderFor(file);
+  const mend = menderFor(file);
   const reach = maxLength * MAX_CHARACTERS_PER_TOKEN;
   const readable = (text: string): string => mend(keepsEnd ? text.slice(-reach) : text.slice(0, reach));
 
   function encode(text: string, pair?: string): Encoding {
     // Which of two long texts is the longer decides where they are cut, so neither stops early.
     const stopsEarly = pair === undefined && !keepsEnd;
-    const first = stopsEarly ? tokenizeStart(tokenizer, readable(text), room) : tokenizer.tokenize(readable(text));
+    const first = stopsEarly
+      ? tokenizeStart(tokenizer, readable(text), room)
+      : tokenizer.tokenize(readable(text));
     const second = pair === undefined ? null : tokenizer.tokenize(readable(pair));
     const [firstCount, secondCount] = shareRoom(first.length, second?.length ?? 0, room);
     const { tokens, token_type_ids } = frame(cut(first, firstCount), second && cut(second, secondCount));
@@ -102,7 +104,12 @@ function menderFor({ normalizer }: TokenizerFile): (text: string) => string {
   return (text) => {
     // JavaScript lowers a word's last sigma to "ς", and the library misses ideographs past U+FFFF.
     const lowered = lowers ? text.replaceAll('Σ', 'σ') : text;
-    return splitsChinese ? lowered.replace(/[\u{20000}-\u{2a6df}\u{2a700}-\u{2b81f}\u{2b920}-\u{2ceaf}\u{2f800}-\u{2fa1f}]/gu, ' $& ') : lowered;
+    return splitsChinese
+      ? lowered.replace(
+          /[\u{20000}-\u{2a6df}\u{2a700}-\u{2b81f}\u{2b920}-\u{2ceaf}\u{2f800}-\u{2fa1f}]/gu,
+          ' $& ',
+        )
+      : lowered;
   };
 }
 

@@ -23,7 +23,10 @@ beforeAll(async () => {
 /** Pastes one of the commands that a report shows into a shell. */
 async function paste(command) {
   const tool = `tensorlane() { "${process.execPath}" "${packagePath('dist/tensorlane.js')}" "$@"; }`;
-  const { stdout } = await run('bash', ['-c', `${tool}\n${command.replace('http://localhost:8501', server.url)}`]);
+  const { stdout } = await run('bash', [
+    '-c',
+    `${tool}\n${command.replace('http://localhost:8501', server.url)}`,
+  ]);
   return JSON.parse(stdout);
 }
 
@@ -45,7 +48,13 @@ test('pipes a request that is too long to show', async () => {
 });
 
 test('lists the signatures when the one asked for is not there', async () => {
-  const { code, stderr } = await tensorlane(['inspect', join(repository, 'segment'), '--json', '--signature', 'x']);
+  const { code, stderr } = await tensorlane([
+    'inspect',
+    join(repository, 'segment'),
+    '--json',
+    '--signature',
+    'x',
+  ]);
   expect([code, stderr]).toEqual([1, expect.stringContaining('"serving_default", "raw"')]);
 });
 
@@ -57,7 +66,10 @@ const hostileModel = {
   tags: [hostile],
   signatures: [hostile, `${hostile}!`].map((name) => ({
     name,
-    inputs: [{ name: hostile, dtype: 'int64', shape: [-1, 2, 2] }, { name: 'flag', dtype: 'bool', optional: true }],
+    inputs: [
+      { name: hostile, dtype: 'int64', shape: [-1, 2, 2] },
+      { name: 'flag', dtype: 'bool', optional: true },
+    ],
     outputs: [{ name: 'y', dtype: 'string', shape: [-1, 3] }],
     problem: hostile,
   })),
@@ -70,7 +82,10 @@ test("a model's names cannot steer the terminal", () => {
 test('--types compiles, whatever the names, and refuses what the model would', async () => {
   const folder = scratchFolder();
   writeFileSync(join(folder, 'hostile.ts'), typesOf(hostileModel));
-  writeFileSync(join(folder, 'segment.ts'), (await tensorlane(['inspect', join(repository, 'segment'), '--types'])).stdout);
+  writeFileSync(
+    join(folder, 'segment.ts'),
+    (await tensorlane(['inspect', join(repository, 'segment'), '--types'])).stdout,
+  );
   writeFileSync(
     join(folder, 'use.ts'),
     `import type { Model3Oops2JOops2J2Instance as Odd } from './hostile';
@@ -82,7 +97,19 @@ test('--types compiles, whatever the names, and refuses what the model would', a
     const flat: SegmentRawInstance = [[0, 0, 0]];
     const odd: Odd = { ${JSON.stringify(hostile)}: [[1, 2n]] };`,
   );
-  const flags = ['--noEmit', '--strict', '--target', 'es2022', '--module', 'preserve', '--lib', 'es2022', 'use.ts'];
-  const { stdout } = await run(packagePath('node_modules/.bin/tsc'), flags, { cwd: folder }).catch((error) => error);
+  const flags = [
+    '--noEmit',
+    '--strict',
+    '--target',
+    'es2022',
+    '--module',
+    'preserve',
+    '--lib',
+    'es2022',
+    'use.ts',
+  ];
+  const { stdout } = await run(packagePath('node_modules/.bin/tsc'), flags, { cwd: folder }).catch(
+    (error) => error,
+  );
   expect(stdout).toBe('');
 });

@@ -64,7 +64,7 @@ export async function* candidatesFor(
 }
 
 function* guesses(signature: Signature, refusals: readonly string[]): Generator<Guess> {
- const { inputs, outputs, parsesExamples, statefulOp } = signature;
+  const { inputs, outputs, parsesExamples, statefulOp } = signature;
   const hasStrings = inputs.some(({ dtype }) => dtype === 'string');
   // The first guess for a signature with state is never tried, so it must not count on rows.
   if (statefulOp !== undefined && outputs.every(({ shape }) => shape?.length === 0)) yield { shape: [] };

@@ -23,9 +23,9 @@ export function writeExample(
   const perRow = [...inputs].filter(([name]) => !shared.has(name)).map(([, tensor]) => tensor);
   const rows = perRow[0]?.shape[0];
   const answersInRows = outputs
- ? [...outputs.values()].every(({ shape }) => shape[0] === rows)
- : signature.outputs.every(({ shape }) => shape === undefined || shape[0] === -1 || shape[0] === rows);
-const inRows = rows !== undefined && answersInRows && perRow.every(({ shape }) => shape[0] === rows);
+    ? [...outputs.values()].every(({ shape }) => shape[0] === rows)
+    : signature.outputs.every(({ shape }) => shape === undefined || shape[0] === -1 || shape[0] === rows);
+  const inRows = rows !== undefined && answersInRows && perRow.every(({ shape }) => shape[0] === rows);
 
   const instance = (row: number): unknown =>
     named(inputs, (tensor, name) => {

@@ -19,7 +19,11 @@ const repository = configuredModels({
   pixels: [model('pixels'), 'image:'],
   colors: [model('colors'), COLORS],
   gain: [model('gain'), 'image:'],
-  logits: [model('same'), 'classes: { names: labels.txt, top: 2, activation: softmax }', { 'labels.txt': 'a\nb\nc\nd\n' }],
+  logits: [
+    model('same'),
+    'classes: { names: labels.txt, top: 2, activation: softmax }',
+    { 'labels.txt': 'a\nb\nc\nd\n' },
+  ],
   binary: [model('same'), 'classes: { activation: sigmoid }'],
   segment: [model('segment'), 'image:\nmask:'],
   cropped: [model('segment'), 'image: { resize: crop }\nmask:'],
@@ -41,7 +45,9 @@ const predict = (name, body, headers) => server.call(`/v1/models/${name}:predict
 function readMasks(...masks) {
   const script = `import sys, io, json, base64, numpy, PIL.Image
 print(json.dumps([numpy.array(PIL.Image.open(io.BytesIO(base64.b64decode(m)))).tolist() for m in sys.argv[1:]]))`;
-  return JSON.parse(execFileSync(pythonProgram('tensorflow'), ['-c', script, ...masks], { encoding: 'utf8' }));
+  return JSON.parse(
+    execFileSync(pythonProgram('tensorflow'), ['-c', script, ...masks], { encoding: 'utf8' }),
+  );
 }
 
 describe('a picture sent to a model that takes float pixels', () => {
@@ -58,12 +64,15 @@ describe('a picture sent to a model that takes float pixels', () => {
   test.each([
     ['in JSON', { instances: [b64('orange.jpg')] }, {}],
     ['as the body', picture('orange.jpg'), { 'content-type': 'image/jpeg' }],
-  ])('%s, with no setting, gets a short 400 with the type, the shape and the setting', async (_, body, headers) => {
-    const { status, json } = await predict('plain', body, headers);
-    expect(status).toBe(400);
-    expect(json.error).toMatch(/float32.*\[-1,2,2,3\].*"image:".*model\.yaml/s);
-    expect(json.error.length).toBeLessThan(400);
-  });
+  ])(
+    '%s, with no setting, gets a short 400 with the type, the shape and the setting',
+    async (_, body, headers) => {
+      const { status, json } = await predict('plain', body, headers);
+      expect(status).toBe(400);
+      expect(json.error).toMatch(/float32.*\[-1,2,2,3\].*"image:".*model\.yaml/s);
+      expect(json.error.length).toBeLessThan(400);
+    },
+  );
 
   test('that is no picture is named by its instance', async () => {
     const { status, json } = await predict('pixels', { instances: [b64('red.png'), b64('red.png').b64] });
@@ -76,7 +85,11 @@ describe('a model with an image setting', () => {
   const black = Array(8).fill(Array(8).fill([0, 0.5, 0]));
 
   test('answers callers who send tensors as it did before', async () => {
-    for (const body of [{ instances: [black] }, { instances: [{ x: black }] }, { signature_name: 'raw', instances: [black] }]) {
+    for (const body of [
+      { instances: [black] },
+      { instances: [{ x: black }] },
+      { signature_name: 'raw', instances: [black] },
+    ]) {
       expect((await predict('colors', body)).json).toEqual({ predictions: [[0, 0.5, 0]] });
     }
   });
@@ -95,21 +108,36 @@ describe('a model with an image setting', () => {
 
   test('takes a picture or tensors by the Open Inference Protocol', async () => {
     const file = picture('green.png');
-    const input = { name: 'image', datatype: 'BYTES', shape: [1], parameters: { binary_data_size: file.length + 4 } };
+    const input = {
+      name: 'image',
+      datatype: 'BYTES',
+      shape: [1],
+      parameters: { binary_data_size: file.length + 4 },
+    };
     const head = Buffer.from(JSON.stringify({ inputs: [input], outputs: [{ name: 'classes' }] }));
     const body = Buffer.concat([head, Buffer.from(Uint32Array.of(file.length).buffer), file]);
-    const classes = await server.call('/v2/models/colors/infer', body, { 'inference-header-content-length': head.length });
+    const classes = await server.call('/v2/models/colors/infer', body, {
+      'inference-header-content-length': head.length,
+    });
     expect(classes.json.outputs).toMatchObject([{ name: 'classes', data: ['green', 'red', 'blue'] }]);
 
     const inputs = [{ name: 'x', datatype: 'FP32', shape: [1, 8, 8, 3], data: black.flat(2) }];
-    expect((await server.call('/v2/models/colors/infer', { inputs })).json.outputs).toMatchObject([{ name: 'y', data: [0, 0.5, 0] }]);
+    expect((await server.call('/v2/models/colors/infer', { inputs })).json.outputs).toMatchObject([
+      { name: 'y', data: [0, 0.5, 0] },
+    ]);
   });
 
   test('gives the same answer in tensorlane predict', async () => {
-    const { stdout } = await tensorlane(['predict', join(repository, 'colors'), join(folder, 'pictures/orange.jpg')]);
+    const { stdout } = await tensorlane([
+      'predict',
+      join(repository, 'colors'),
+      join(folder, 'pictures/orange.jpg'),
+    ]);
     const live = await predict('colors', picture('orange.jpg'), { 'content-type': 'image/jpeg' });
     expect(JSON.parse(stdout).prediction).toEqual(live.json.predictions[0]);
-    expect(live.json.predictions[0].scores).toEqual([230, 120, 20].map((level) => expect.closeTo(level / 255, 1)));
+    expect(live.json.predictions[0].scores).toEqual(
+      [230, 120, 20].map((level) => expect.closeTo(level / 255, 1)),
+    );
   });
 });
 
@@ -124,32 +152,61 @@ describe('classes', () => {
 
   test('are numbers when they have no names, and NaN comes last', async () => {
     const { text } = await predict('binary', '{"instances":[[NaN,-Infinity,0,Infinity]]}');
-    expect(text.replace(/\s/g, '')).toBe('{"predictions":[{"classes":["3","2","1","0"],"scores":[1.0,0.5,0.0,NaN]}]}');
+    expect(text.replace(/\s/g, '')).toBe(
+      '{"predictions":[{"classes":["3","2","1","0"],"scores":[1.0,0.5,0.0,NaN]}]}',
+    );
   });
 });
 
 describe('a mask', () => {
   test('holds class numbers, and lies over the picture however that was fitted', async () => {
-    const replies = await Promise.all(['segment', 'padded', 'cropped'].map((name) => predict(name, { instances: [b64('flag.png')] })));
+    const replies = await Promise.all(
+      ['segment', 'padded', 'cropped'].map((name) => predict(name, { instances: [b64('flag.png')] })),
+    );
     const [stretched, padded, cropped] = readMasks(...replies.map(({ json }) => json.predictions[0].b64));
     // The flag is 256 by 128: red on the left, and gray over blue on the right.
     const across = (mask, y) => [10, 100, 150, 245].map((x) => mask[y][x]);
     for (const mask of [stretched, padded]) {
       expect([mask.length, mask[0].length]).toEqual([128, 256]);
-      expect([across(mask, 8), across(mask, 120)]).toEqual([[1, 1, 0, 0], [1, 1, 3, 3]]);
+      expect([across(mask, 8), across(mask, 120)]).toEqual([
+        [1, 1, 0, 0],
+        [1, 1, 3, 3],
+      ]);
     }
-    expect([across(cropped, 8), across(cropped, 120)]).toEqual([[255, 1, 0, 255], [255, 1, 3, 255]]);
+    expect([across(cropped, 8), across(cropped, 120)]).toEqual([
+      [255, 1, 0, 255],
+      [255, 1, 3, 255],
+    ]);
   });
 
   test('is read from scores with the classes first, or from one score a pixel', async () => {
     const scores = await predict('channelsFirst', { instances: [[[[9, 0, 0]], [[0, 0, 9]], [[0, 9, 0]]]] });
-    const single = await predict('channelsFirst', { instances: [[[[0.2, 0.9], [0.6, 0.5]]]] });
-    expect(readMasks(scores.json.predictions[0].b64, single.json.predictions[0].b64)).toEqual([[[0, 2, 1]], [[0, 1], [1, 0]]]);
+    const single = await predict('channelsFirst', {
+      instances: [
+        [
+          [
+            [0.2, 0.9],
+            [0.6, 0.5],
+          ],
+        ],
+      ],
+    });
+    expect(readMasks(scores.json.predictions[0].b64, single.json.predictions[0].b64)).toEqual([
+      [[0, 2, 1]],
+      [
+        [0, 1],
+        [1, 0],
+      ],
+    ]);
   });
 
   test('is the whole reply when the caller accepts a PNG', async () => {
     const headers = { 'content-type': 'image/png', accept: 'image/png' };
-    const reply = await fetch(`${server.url}/v1/models/segment:predict`, { method: 'POST', headers, body: picture('flag.png') });
+    const reply = await fetch(`${server.url}/v1/models/segment:predict`, {
+      method: 'POST',
+      headers,
+      body: picture('flag.png'),
+    });
     const { json } = await predict('segment', { instances: [b64('flag.png')] });
     expect(reply.headers.get('content-type')).toBe('image/png');
     expect(Buffer.from(await reply.arrayBuffer()).toString('base64')).toBe(json.predictions[0].b64);

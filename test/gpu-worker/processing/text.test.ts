@@ -10,7 +10,11 @@ const trained = fixtures('trained-tokenizers', 'text');
 const minilm = fixtures('minilm', 'text');
 const expected = JSON.parse(readFileSync(join(trained, 'expected.json')));
 const files = { '1/tokenizer.json': readFileSync(join(trained, 'wordpiece.json')) };
-const pooled = (pooling) => [model('vectors'), `text:\nembedding: { pooling: ${pooling}, normalize: false }`, files];
+const pooled = (pooling) => [
+  model('vectors'),
+  `text:\nembedding: { pooling: ${pooling}, normalize: false }`,
+  files,
+];
 
 const repository = configuredModels({
   tokens: [model('tokens'), 'text:', files],
@@ -55,7 +59,9 @@ describe('text', () => {
     ['max', (ids) => Math.max(...ids)],
     ['last', (ids) => ids.at(-1)],
   ])('is pooled by %s, leaving out the padding', async (name, pool) => {
-    expect(await predictions(name, texts)).toEqual(wordpiece.texts.map((ids) => [expect.closeTo(pool(ids), 4), 1]));
+    expect(await predictions(name, texts)).toEqual(
+      wordpiece.texts.map((ids) => [expect.closeTo(pool(ids), 4), 1]),
+    );
   });
 
   test.each([
@@ -67,27 +73,47 @@ describe('text', () => {
   });
 
   test('with no tokenizer fails the load, which names the file', async () => {
-    expect((await predict('noTokenizer', { instances: ['a'] })).json.error).toMatch(/text\.tokenizer is "tokenizer\.json"/);
+    expect((await predict('noTokenizer', { instances: ['a'] })).json.error).toMatch(
+      /text\.tokenizer is "tokenizer\.json"/,
+    );
   });
 });
 
 describe("MiniLM, from raw text, is within 1e-4 of Python's tokenizer and runtime", () => {
   const { texts, embeddings } = JSON.parse(readFileSync(join(minilm, 'expected.json')));
-  const furthest = (vectors, wanted) => Math.max(...wanted.flatMap((vector, row) => vector.map((value, at) => Math.abs(value - vectors[row][at]))));
+  const furthest = (vectors, wanted) =>
+    Math.max(
+      ...wanted.flatMap((vector, row) => vector.map((value, at) => Math.abs(value - vectors[row][at]))),
+    );
 
   test('in one call', async () => {
     expect(furthest(await predictions('minilm', texts), embeddings)).toBeLessThan(1e-4);
   });
 
   test('as plain text bodies from many callers at once', async () => {
-    const replies = await Promise.all(texts.map((text) => predict('minilm', text, { 'content-type': 'text/plain; charset=utf-8' })));
-    expect(furthest(replies.map(({ json }) => json.predictions[0]), embeddings)).toBeLessThan(1e-4);
+    const replies = await Promise.all(
+      texts.map((text) => predict('minilm', text, { 'content-type': 'text/plain; charset=utf-8' })),
+    );
+    expect(
+      furthest(
+        replies.map(({ json }) => json.predictions[0]),
+        embeddings,
+      ),
+    ).toBeLessThan(1e-4);
   });
 
   test('in tensorlane predict', async () => {
     const file = join(scratchFolder(), 'texts.jsonl');
     writeFileSync(file, texts.map((text) => JSON.stringify({ text })).join('\n'));
     const { stdout } = await tensorlane(['predict', join(minilm, 'minilm'), file]);
-    expect(furthest(stdout.trim().split('\n').map((line) => JSON.parse(line).prediction), embeddings)).toBeLessThan(1e-4);
+    expect(
+      furthest(
+        stdout
+          .trim()
+          .split('\n')
+          .map((line) => JSON.parse(line).prediction),
+        embeddings,
+      ),
+    ).toBeLessThan(1e-4);
   });
 });

@@ -8,7 +8,11 @@ const trained = fixtures('trained-tokenizers', 'text');
 const expected = JSON.parse(readFileSync(join(trained, 'expected.json')));
 
 describe.each(['wordpiece', 'bpe', 'unigram'])('a %s tokenizer', (kind) => {
-  const open = (settings) => readTokenizer(async (path) => (path === 'tokenizer.json' ? readFileSync(join(trained, `${kind}.json`)) : undefined), settings);
+  const open = (settings) =>
+    readTokenizer(
+      async (path) => (path === 'tokenizer.json' ? readFileSync(join(trained, `${kind}.json`)) : undefined),
+      settings,
+    );
 
   test("gives Python's ids, truncation included", async () => {
     const { encode } = await open({});
@@ -20,4 +24,3 @@ describe.each(['wordpiece', 'bpe', 'unigram'])('a %s tokenizer', (kind) => {
     expect(expected.pairs.map(([first, second]) => encode(first, second))).toEqual(expected[kind].pairs);
   });
 });
-

@@ -18,7 +18,9 @@ const python = pythonProgram('openapi');
 async function refusedExamples(server, { paths }) {
   const refused = [];
   for (const [path, { post }] of Object.entries(paths)) {
-    for (const [name, { value }] of Object.entries(post?.requestBody.content['application/json'].examples ?? {})) {
+    for (const [name, { value }] of Object.entries(
+      post?.requestBody.content['application/json'].examples ?? {},
+    )) {
       const { status, text } = await server.call(path, value);
       if (status !== 200) refused.push(`${path} ${name}: ${text}`);
     }
@@ -28,13 +30,24 @@ async function refusedExamples(server, { paths }) {
 
 async function run(program, args) {
   const options = { cwd: scratchFolder(), maxBuffer: 2 ** 26 };
-  const { code = 0, stdout, stderr } = await promisify(execFile)(program, args, options).catch((error) => error);
+  const {
+    code = 0,
+    stdout,
+    stderr,
+  } = await promisify(execFile)(program, args, options).catch((error) => error);
   return { code, output: stdout + stderr };
 }
 
 async function fuzz(server, query, examples) {
   const { code, output } = await run(pythonProgram('openapi', 'schemathesis'), [
-    ...['run', `${server.url}/openapi.json${query}`, '--checks', 'not_a_server_error', '--phases', 'examples,fuzzing'],
+    ...[
+      'run',
+      `${server.url}/openapi.json${query}`,
+      '--checks',
+      'not_a_server_error',
+      '--phases',
+      'examples,fuzzing',
+    ],
     ...['--seed', '1', '--max-examples', String(examples), '--suppress-health-check', 'all', '--no-color'],
   ]);
   expect(output).toMatch(/[1-9]\d* generated, [1-9]\d* passed/);
@@ -44,12 +57,20 @@ async function fuzz(server, query, examples) {
 
 describe('/openapi.json', () => {
   const repository = configuredModels({
-    ...Object.fromEntries(['wide', 'digits', 'decoder', 'people', 'never'].map((name) => [name, [ours(name)]])),
-    ...Object.fromEntries(['scale', 'stats', 'echo64', 'rowsum', 'vocab'].map((name) => [name, [small(name)]])),
+    ...Object.fromEntries(
+      ['wide', 'digits', 'decoder', 'people', 'never'].map((name) => [name, [ours(name)]]),
+    ),
+    ...Object.fromEntries(
+      ['scale', 'stats', 'echo64', 'rowsum', 'vocab'].map((name) => [name, [small(name)]]),
+    ),
     'odd {name}?#%': [small('add')],
     colors: [ours('colors'), 'image:\nclasses:'],
     segment: [ours('segment'), 'image:\nmask:'],
-    embed: [ours('vectors'), 'text: { tokenizer: bpe.json }\nembedding:', { 'bpe.json': readFileSync(join(fixtures('trained-tokenizers', 'text'), 'bpe.json')) }],
+    embed: [
+      ours('vectors'),
+      'text: { tokenizer: bpe.json }\nembedding:',
+      { 'bpe.json': readFileSync(join(fixtures('trained-tokenizers', 'text'), 'bpe.json')) },
+    ],
     broken: [ours('colors'), 'classes: { output: nothing }'],
   });
   let server;
@@ -61,7 +82,8 @@ describe('/openapi.json', () => {
 
   test('has an example that gets a 200, even where the signature does not say what the graph accepts', async () => {
     const without = Object.entries(document.paths).filter(
-      ([path, { post }]) => path.endsWith(':predict') && !post.requestBody.content['application/json'].examples.serving_default,
+      ([path, { post }]) =>
+        path.endsWith(':predict') && !post.requestBody.content['application/json'].examples.serving_default,
     );
     expect(Object.keys(document.paths).filter((path) => path.endsWith(':predict'))).toHaveLength(14);
     expect(without.map(([path]) => path)).toEqual(['/v1/models/never:predict']);
@@ -82,11 +104,17 @@ for body in [body["content"]["application/json"] for post in posts for body in (
   });
 
   test('gives the fuzzer no 5xx', async () => {
-    await fuzz(server, THOROUGH ? '' : '?model=scale&model=people&model=colors&model=embed', THOROUGH ? 100 : 8);
+    await fuzz(
+      server,
+      THOROUGH ? '' : '?model=scale&model=people&model=colors&model=embed',
+      THOROUGH ? 100 : 8,
+    );
   }, 900_000);
 
   test('says why a model has no example, cannot be described, or is unknown', async () => {
-    expect((await server.call('/docs/models/never')).json.signatures[0].problem).toMatch(/refused every made-up input.*indices/);
+    expect((await server.call('/docs/models/never')).json.signatures[0].problem).toMatch(
+      /refused every made-up input.*indices/,
+    );
     expect(document.info.description).toMatch(/1 more not described/);
     expect((await server.call('/openapi.json?model=broken')).json.error).toMatch(/classes\.output/);
     expect((await server.call('/docs/models/nobody')).status).toBe(404);
@@ -101,19 +129,31 @@ describeShared('every third-party model that loads', () => {
     'keras/fer2013_mini_xception.h5',
     'tfx/chicago-taxi',
     ...['tf-serving', 'tfjs', 'tfjs/saved_models', 'onnx', 'face-models'],
-    ...['repository-tensorflow', 'repository-onnx', 'autocomplete-savedmodel', 'autocomplete-onnx'].map((name) => `triton/${name}`),
+    ...['repository-tensorflow', 'repository-onnx', 'autocomplete-savedmodel', 'autocomplete-onnx'].map(
+      (name) => `triton/${name}`,
+    ),
   ];
   let server;
   let document;
   let places;
   beforeAll(async () => {
-    const inside = (folder) => readdirSync(testdata(folder), { withFileTypes: true }).filter((entry) => entry.isDirectory()).map(({ name }) => `${folder}/${name}`);
-    const models = [...folders.slice(0, 3), ...folders.slice(3).flatMap(inside)].filter((path) => !folders.slice(3).includes(path));
-    places = new Map(models.filter((path) => THOROUGH || !path.includes('resnet50')).map((path) => [path.replace(/\W/g, '-'), testdata(path)]));
+    const inside = (folder) =>
+      readdirSync(testdata(folder), { withFileTypes: true })
+        .filter((entry) => entry.isDirectory())
+        .map(({ name }) => `${folder}/${name}`);
+    const models = [...folders.slice(0, 3), ...folders.slice(3).flatMap(inside)].filter(
+      (path) => !folders.slice(3).includes(path),
+    );
+    places = new Map(
+      models
+        .filter((path) => THOROUGH || !path.includes('resnet50'))
+        .map((path) => [path.replace(/\W/g, '-'), testdata(path)]),
+    );
     server = await serve([...places].flatMap(([name, place]) => ['--model', `${name}=${place}`]));
     document = (await server.call('/openapi.json')).json;
   }, 300_000);
-  const loaded = () => Object.keys(document.paths).flatMap((path) => /^\/v1\/models\/(.*):predict$/.exec(path)?.[1] ?? []);
+  const loaded = () =>
+    Object.keys(document.paths).flatMap((path) => /^\/v1\/models\/(.*):predict$/.exec(path)?.[1] ?? []);
 
   test('has an example for each signature, and each gets a 200', async () => {
     const problems = [];
@@ -128,7 +168,10 @@ describeShared('every third-party model that loads', () => {
   test("gets a 200 for inspect's request", async () => {
     for (const name of THOROUGH ? loaded() : ['tfx-chicago-taxi']) {
       const { request } = JSON.parse((await tensorlane(['inspect', places.get(name), '--json'])).stdout);
-      expect([name, (await call(`${server.url}/v1/models/${name}:predict`, request)).status]).toEqual([name, 200]);
+      expect([name, (await call(`${server.url}/v1/models/${name}:predict`, request)).status]).toEqual([
+        name,
+        200,
+      ]);
     }
   }, 900_000);
 

@@ -20,7 +20,10 @@ describeInChromium('the playground', () => {
   const tokenizer = readFileSync(join(fixtures('trained-tokenizers', 'text'), 'bpe.json'));
   const repository = configuredModels({
     [HOSTILE_MODEL]: [ours('colors'), JSON.stringify({ image: {}, classes: { names: HOSTILE_CLASSES } })],
-    segment: [ours('segment'), JSON.stringify({ image: {}, mask: { names: ['background', ...HOSTILE_CLASSES] } })],
+    segment: [
+      ours('segment'),
+      JSON.stringify({ image: {}, mask: { names: ['background', ...HOSTILE_CLASSES] } }),
+    ],
     embed: [ours('vectors'), 'text:\nembedding:', { 'tokenizer.json': tokenizer }],
     echo64: [join(fixtures('small-models'), 'echo64')],
     broken: [ours('colors'), 'classes: { output: <b>bold</b> }'],
@@ -50,29 +53,39 @@ describeInChromium('the playground', () => {
       curl: (code) => ['bash', ['-c', code]],
       Python: (code) => [python, ['-c', code]],
       TypeScript: (code) => {
-        writeFileSync(join(cwd, 'call.mjs'), transformSync(code, { jsc: { parser: { syntax: 'typescript' }, target: 'es2023' } }).code);
+        writeFileSync(
+          join(cwd, 'call.mjs'),
+          transformSync(code, { jsc: { parser: { syntax: 'typescript' }, target: 'es2023' } }).code,
+        );
         return [process.execPath, ['call.mjs']];
       },
     };
     const printed = [];
     for (const [language, program] of Object.entries(programs)) {
       await press(language);
-      printed.push((await promisify(execFile)(...program(await page.locator('.code').textContent()), { cwd })).stdout);
+      printed.push(
+        (await promisify(execFile)(...program(await page.locator('.code').textContent()), { cwd })).stdout,
+      );
     }
     return printed;
   }
 
   test('shows the classes of a dropped picture as bars, with hostile names as text', async () => {
     await pick(HOSTILE_MODEL);
-    const dataTransfer = await page.evaluateHandle((bytes) => {
-      const transfer = new DataTransfer();
-      transfer.items.add(new File([new Uint8Array(bytes)], `a 'b" <i>.jpg`, { type: 'image/jpeg' }));
-      return transfer;
-    }, [...readFileSync(picture('orange.jpg'))]);
+    const dataTransfer = await page.evaluateHandle(
+      (bytes) => {
+        const transfer = new DataTransfer();
+        transfer.items.add(new File([new Uint8Array(bytes)], `a 'b" <i>.jpg`, { type: 'image/jpeg' }));
+        return transfer;
+      },
+      [...readFileSync(picture('orange.jpg'))],
+    );
     await page.dispatchEvent('.dropzone', 'drop', { dataTransfer });
 
     expect(await textsOf('.bars bdi')).toEqual(HOSTILE_CLASSES);
-    const lengths = await page.locator('.bars .meter').evaluateAll((bars) => bars.map((bar) => bar.firstChild.offsetWidth / bar.offsetWidth));
+    const lengths = await page
+      .locator('.bars .meter')
+      .evaluateAll((bars) => bars.map((bar) => bar.firstChild.offsetWidth / bar.offsetWidth));
     expect(lengths).toEqual([230, 120, 20].map((level) => expect.closeTo(level / 255, 1)));
     expect(await result().locator('footer').textContent()).toMatch(/^[\d.]+ ms.*version 1/);
     expect(await page.title()).toBe(`${HOSTILE_MODEL} · Tensorlane`);
@@ -94,10 +107,18 @@ describeInChromium('the playground', () => {
     await pick('segment');
     await page.getByLabel('Picture', { exact: true }).setInputFiles(picture('flag.png'));
     expect(await textsOf('.key bdi')).toEqual([HOSTILE_CLASSES[0], HOSTILE_CLASSES[2]]);
-    expect((await textsOf('.key .figure')).map((text) => Math.round(Number.parseFloat(text)))).toEqual([50, 25]);
-    const [under, over] = await page.locator('.overlay img').evaluateAll((images) =>
-      images.map((image) => [image.naturalWidth, image.naturalHeight, image.getBoundingClientRect().toJSON()]),
-    );
+    expect((await textsOf('.key .figure')).map((text) => Math.round(Number.parseFloat(text)))).toEqual([
+      50, 25,
+    ]);
+    const [under, over] = await page
+      .locator('.overlay img')
+      .evaluateAll((images) =>
+        images.map((image) => [
+          image.naturalWidth,
+          image.naturalHeight,
+          image.getBoundingClientRect().toJSON(),
+        ]),
+      );
     expect(over).toEqual(under);
   });
 
@@ -114,7 +135,9 @@ describeInChromium('the playground', () => {
     await page.getByLabel('Request body').fill('{"instances": [9007199254740993]}');
     await press('Run');
     expect(await textsOf('.result pre')).toEqual([expect.stringContaining('9007199254740993')]);
-    expect(await runSnippets(scratchFolder())).toEqual(Array(3).fill(expect.stringContaining('9007199254740993')));
+    expect(await runSnippets(scratchFolder())).toEqual(
+      Array(3).fill(expect.stringContaining('9007199254740993')),
+    );
   });
 
   test("shows the server's reason for a bad request, and for a model that did not load", async () => {
@@ -122,11 +145,15 @@ describeInChromium('the playground', () => {
     await press('Run');
     expect(await result().getByRole('alert').textContent()).toContain('"<u>y</u>" is not an input');
     await page.getByRole('link', { name: 'broken' }).click();
-    expect(await page.locator('main > [role=alert]').textContent()).toContain('classes.output is "<b>bold</b>"');
+    expect(await page.locator('main > [role=alert]').textContent()).toContain(
+      'classes.output is "<b>bold</b>"',
+    );
   });
 
   test('has run no injected script, broken no policy and called no other host', async () => {
     expect(problems).toEqual([]);
-    await expect(page.evaluate(() => document.body.insertAdjacentHTML('beforeend', '<b>'))).rejects.toThrow(/TrustedHTML/);
+    await expect(page.evaluate(() => document.body.insertAdjacentHTML('beforeend', '<b>'))).rejects.toThrow(
+      /TrustedHTML/,
+    );
   });
 });
