@@ -1,6 +1,7 @@
 import { createGunzip, createInflate } from 'node:zlib';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { imageTypeOf } from '../../images/image-type.ts';
+import { isTfRecord } from '../../tensor/proto/tfrecord.ts';
 import { decompress, ZLIB_OPTIONS } from './archives/decompress.ts';
 import { isClutter, type Member } from './archives/member.ts';
 import { ByteCursor } from './byte-cursor.ts';
@@ -13,7 +14,7 @@ import { splitNpy, splitNpz } from './numpy/split.ts';
 import { soleStringInput } from './row-assembler.ts';
 import { splitText } from './split-text.ts';
 import { openText, wideEncodingOf } from './text-encoding.ts';
-import { isTfRecord, splitTfRecord } from './tfrecord.ts';
+import { splitTfRecord } from './tfrecord.ts';
 
 export interface OpenDataset extends Reading {
   /** The name that is left when wrappings are taken off. */

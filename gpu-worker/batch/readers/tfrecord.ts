@@ -1,61 +1,25 @@
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { decodeExample, type Features } from '../../tensor/proto/example.ts';
+import { dataOfTfRecord, endOfTfRecord, TFRECORD_HEADER_BYTES } from '../../tensor/proto/tfrecord.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
 import { type Column, isIdColumn, mapColumns, namesAnInput } from './columns.ts';
 import { cutFrames, HEAD_BYTES, type OpenFile, type Reading, type SplitOptions } from './cut.ts';
 import { type Framing, MORE, readFrames } from './frames.ts';
 import type { ColumnMap } from './layout.ts';
-import { FILE_LIMITS, overLimit } from './limits.ts';
 import { giveWay, isDue } from './pace.ts';
 import { type Carried, fail, type InputRecord, RawJson, type Records, type ShardReading } from './records.ts';
 import { readRequest } from './requests.ts';
 import { RowAssembler, soleInputAssembler, soleStringInput } from './row-assembler.ts';
 import { sideBySide } from './values.ts';
 
-/** A record is its length (8 bytes), a checksum of that (4), its data, and a checksum of the data (4). */
-const HEADER_BYTES = 12;
 /** Nauta wraps each `PredictRequest` in an example, under this name. */
 const REQUEST_FEATURE = 'data_pb';
 
-const CRC32C_TABLE = Int32Array.from({ length: 256 }, (_, byte) => {
-  let crc = byte;
-  for (let bit = 0; bit < 8; bit++) crc = (crc >>> 1) ^ (crc & 1 ? 0x82f63b78 : 0);
-  return crc;
-});
-
-function checksumMatches(bytes: Buffer, start: number, end: number): boolean {
-  let crc = -1;
-  for (let at = start; at < end; at++)
-    crc = (crc >>> 8) ^ (CRC32C_TABLE[(crc ^ (bytes[at] as number)) & 0xff] as number);
-  crc = ~crc;
-  return (((crc >>> 15) | (crc << 17)) + 0xa282ead8) >>> 0 === bytes.readUInt32LE(end);
-}
-
-export function isTfRecord(head: Buffer): boolean {
-  return head.length >= HEADER_BYTES && checksumMatches(head, 0, 8);
-}
-
 const recordFraming: Framing = {
-  end(buffer: Buffer, start: number, atEndOfFile: boolean): number {
-    if (start + HEADER_BYTES <= buffer.length) {
-      if (!checksumMatches(buffer, start, start + 8)) {
-        throw new TensorlaneError(
-          'invalid',
-          "The TFRecord file is damaged: a record's length fails its checksum.",
-        );
-      }
-      const length = Number(buffer.readBigUInt64LE(start));
-      if (length > FILE_LIMITS.recordBytes)
-        throw overLimit('One record of this file', FILE_LIMITS.recordBytes);
-      const end = start + HEADER_BYTES + length + 4;
-      if (end <= buffer.length) return end;
-    }
-    if (atEndOfFile) throw new TensorlaneError('invalid', 'The TFRecord file is cut short.');
-    return MORE;
-  },
-  isRecord: (): boolean => true,
-  lineBreaks: (): number => 0,
+  end: (buffer, start, atEndOfFile) => endOfTfRecord(buffer, start, atEndOfFile) ?? MORE,
+  isRecord: () => true,
+  lineBreaks: () => 0,
 };
 
 /** A model that parses examples gets them as they are. For any other, features are the columns of a table. */
@@ -63,8 +27,8 @@ export async function splitTfRecord(file: OpenFile, options: SplitOptions): Prom
   const { signature, servable } = options;
   const cuts = cutFrames(file, recordFraming, options);
   const length = Number((await file.cursor.peek(8)).readBigUInt64LE());
-  const first = await file.cursor.peek(Math.min(HEADER_BYTES + length, 64 * HEAD_BYTES));
-  const features = tryDecoding(first.subarray(HEADER_BYTES));
+  const first = await file.cursor.peek(Math.min(TFRECORD_HEADER_BYTES + length, 64 * HEAD_BYTES));
+  const features = tryDecoding(first.subarray(TFRECORD_HEADER_BYTES));
   const names = [...(features?.keys() ?? [])].sort();
   if (names.includes(REQUEST_FEATURE)) return { input: { format: 'tfrecord', holds: 'requests' }, cuts };
 
@@ -104,10 +68,7 @@ export async function* readTfRecord(
     for (const frame of frames) {
       const record: InputRecord = { row: 0 };
       try {
-        if (!checksumMatches(frame, HEADER_BYTES, frame.length - 4)) {
-          throw new TensorlaneError('invalid', 'The record is damaged: it fails its checksum.');
-        }
-        yield read(frame.subarray(HEADER_BYTES, -4), record);
+        yield read(dataOfTfRecord(frame), record);
       } catch (error) {
         fail(record, error);
         yield [record];
