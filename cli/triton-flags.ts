@@ -1,8 +1,9 @@
 import { readFileSync } from 'node:fs';
-import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type Command, Option } from 'commander';
 import { quote, TensorlaneError } from '../contracts/errors.ts';
 import type { RepositorySettings } from '../gpu-worker/models/repository-settings.ts';
 import type { GrpcSettings } from '../gpu-worker/protocols/grpc/server.ts';
+import { collect, port, wholeNumber, yesOrNo } from './arguments.ts';
 
 /** What `tritonserver`'s flags ask for. Anything that they leave open is absent. */
 export interface TritonSettings {
@@ -177,25 +178,6 @@ function host({ httpAddress, grpcAddress, metricsAddress }: Flags): string | und
   );
   if (first === undefined || second === undefined) return first;
   throw invalid(`All ports listen on one address, but the flags give ${quote(first)} and ${quote(second)}`);
-}
-
-function collect(value: string, earlier: readonly string[] = []): string[] {
-  return [...earlier, value];
-}
-
-function wholeNumber(text: string): number {
-  if (/^\d{1,9}$/.test(text)) return Number(text);
-  throw new InvalidArgumentError('It must be a whole number.');
-}
-
-function port(text: string): number {
-  if (wholeNumber(text) <= 65_535) return Number(text);
-  throw new InvalidArgumentError('It must be from 0 to 65535.');
-}
-
-function yesOrNo(text: string): boolean {
-  if (/^(?:true|on|1|false|off|0)$/i.test(text)) return /^(?:true|on|1)$/i.test(text);
-  throw new InvalidArgumentError('It must be true or false.');
 }
 
 function invalid(message: string): TensorlaneError {
