@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { parseProtos } from '../../../gpu-worker/protocols/grpc/service.ts';
 import { parseTextFormat, TEXT_FORMAT_LIMITS } from '../../../gpu-worker/text-format/parse.ts';
+import { propertyRuns } from '../../support/property.ts';
 
 const type = parseProtos(`
   syntax = "proto3";
@@ -152,7 +153,7 @@ describe('protobuf text format, on generated files', () => {
       fc.property(item, choices, (message, stream) => {
         expect(parse(print(message, stream))).toEqual(message);
       }),
-      { seed: 5, numRuns: Number(process.env.PROPERTY_RUNS ?? 300) },
+      propertyRuns(300),
     );
   });
 
@@ -169,7 +170,7 @@ describe('protobuf text format, on generated files', () => {
           expect(error.message).toMatch(/^f:\d+:\d+: /);
         }
       }),
-      { seed: 5, numRuns: Number(process.env.PROPERTY_RUNS ?? 1000) },
+      propertyRuns(1000),
     );
   });
 });

@@ -9,6 +9,7 @@ import { FrameReader, frame } from '../../../../gpu-worker/protocols/grpc/framin
 import { startGrpcServer } from '../../../../gpu-worker/protocols/grpc/server.ts';
 import { parseProtos, plain } from '../../../../gpu-worker/protocols/grpc/service.ts';
 import { createLogger } from '../../../../gpu-worker/telemetry/log.ts';
+import { propertyRuns } from '../../../support/property.ts';
 import { eventually, scratchFolder } from '../../../support/tensorlane.ts';
 
 const definition = parseProtos(`
@@ -182,6 +183,6 @@ test('messages come out of the frame reader as they went in, wherever the bytes 
       expect(received).toEqual(sent.map((message) => [...message]));
       expect(reader.midMessage).toBe(false);
     }),
-    { seed: 5 },
+    propertyRuns(100),
   );
 });

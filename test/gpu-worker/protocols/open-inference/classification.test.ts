@@ -1,6 +1,7 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { classify } from '../../../../gpu-worker/protocols/open-inference/classification.ts';
+import { propertyRuns } from '../../../support/property.ts';
 
 const classes = (dtype, shape, data, options) =>
   classify({ dtype, shape, data }, { name: 'y', count: 9, batched: false, ...options });
@@ -13,7 +14,7 @@ test('the best classes are those of a full sort, with the first of equals first'
       const { data } = classes('int32', [values.length], Int32Array.from(values), { count });
       expect(data.map(String)).toEqual(sorted.map(([index, value]) => `${value}:${index}`));
     }),
-    { seed: 5 },
+    propertyRuns(100),
   );
 });
 

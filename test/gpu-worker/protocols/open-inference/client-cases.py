@@ -115,12 +115,18 @@ def typed_contents():
 def config(model):
     whole = client.get_model_config(model, **AS_JSON)
     whole = whole.get("config", whole)
-    keys = ("name", "max_batch_size", "input", "output", "version_policy", "ensemble_scheduling")
-    return {key: whole.get(key) for key in keys}
+    keys = ("name", "max_batch_size", "input", "output", "version_policy")
+    return {"steps": whole.get("ensemble_scheduling", {}).get("step"), **{key: whole.get(key) for key in keys}}
 
 
 def metadata(model, version=""):
     return {**client.get_model_metadata(model, version, **AS_JSON), "platform": None}
+
+
+def wait_until(condition):
+    deadline = time.time() + 30
+    while not condition() and time.time() < deadline:
+        time.sleep(0.05)
 
 
 def statistics():
@@ -133,9 +139,7 @@ def statistics():
     for rows in (2, 3):
         infer("reshaped", {"x": np.zeros([rows, 6], "float32")})
     # Triton counts a request only after it has answered it.
-    deadline = time.time() + 30
-    while (counts() - before).min() < 2 and time.time() < deadline:
-        time.sleep(0.05)
+    wait_until(lambda: (counts() - before).min() >= 2)
     return (counts() - before).tolist()
 
 
@@ -166,6 +170,8 @@ def control():
     client.load_model("spare", config=json.dumps({**changed.get("config", changed), "max_batch_size": 6}))
     seen += [config("spare")["max_batch_size"], infer("spare", {"x": np.ones([6, 1], "float32")})["y"]]
     client.unload_model("spare")
+    # Triton answers before the model has gone, and is not ready until it has.
+    wait_until(client.is_server_ready)
     return [*seen, client.is_model_ready("spare")]
 
 

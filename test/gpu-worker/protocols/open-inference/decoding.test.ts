@@ -12,13 +12,13 @@ import {
 } from '../../../../gpu-worker/protocols/open-inference/infer-message.ts';
 import { inferReply } from '../../../../gpu-worker/protocols/open-inference/infer-reply.ts';
 import { NO_METRICS } from '../../../../gpu-worker/telemetry/metrics.ts';
+import { propertyRuns } from '../../../support/property.ts';
 
 const protos = ['models/config/triton/model-config', 'protocols/open-inference/inference'];
 const schema = parseProtos(
   ...protos.map((name) => readFileSync(packagePath(`gpu-worker/${name}.proto`), 'utf8')),
 );
 const requestType = schema.lookupType('ModelInferRequest');
-const runs = { seed: 5, numRuns: Number(process.env.PROPERTY_RUNS ?? 300) };
 
 const littleEndian = (ArrayType) => (values) => Buffer.from(ArrayType.from(values).buffer);
 const withLengths = (values) =>
@@ -102,7 +102,7 @@ describe('a generated request', () => {
         expectTensors(readGrpc(grpcMessage(list, false)), list);
         expectTensors(readGrpc(grpcMessage(list, true)), list);
       }),
-      runs,
+      propertyRuns(300),
     );
   });
 
@@ -127,7 +127,7 @@ describe('a generated request', () => {
           }
         }
       }),
-      { ...runs, numRuns: runs.numRuns * 3 },
+      propertyRuns(900),
     );
   });
 });
