@@ -20,6 +20,8 @@ const QUOTAS = {
   },
 } as const;
 
+export const DEFAULT_FLEET = { instanceTypes: ['g4dn.xlarge'], spot: false, maxWorkers: 2 } as const;
+
 /** US dollars, on demand, in us-east-1. */
 export const HOURLY_PRICES: Readonly<Record<string, number>> = {
   'g4dn.xlarge': 0.526,

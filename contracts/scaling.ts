@@ -87,7 +87,12 @@ export interface FleetMemory {
   /** The workers' worth of queued messages at the last look. */
   readonly backlogLoad: number;
   /** Set from the ending of an unhealthy instance until a new one is healthy, or the workers' revision changes. */
-  readonly backOff?: { readonly failures: number; readonly failedAt: number; readonly retryAt: number; readonly revision: string };
+  readonly backOff?: {
+    readonly failures: number;
+    readonly failedAt: number;
+    readonly retryAt: number;
+    readonly revision: string;
+  };
 }
 
 export const NO_MEMORY: FleetMemory = { version: 1, instances: {}, peaks: [], backlogLoad: 0 };

@@ -20,7 +20,17 @@ export const STACK_OUTPUTS = {
   resources: 'TensorlaneResources',
 } as const;
 
-export type LogSource = 'gateway' | 'worker' | 'scaler' | 'dead-letters';
+export const LOG_SOURCES = ['gateway', 'worker', 'scaler', 'dead-letters'] as const;
+
+export type LogSource = (typeof LOG_SOURCES)[number];
+
+export const WORKER_CONTAINER = 'worker';
+export const WORKER_STREAM_PREFIX = 'tensorlane';
+
+/** As ECS names it. */
+export function workerLogStream(taskId: string): string {
+  return `${WORKER_STREAM_PREFIX}/${WORKER_CONTAINER}/${taskId}`;
+}
 
 /** Where `tensorlane status` and `tensorlane logs` look. */
 export interface StackResources {

@@ -1,5 +1,6 @@
 import { Duration } from 'aws-cdk-lib';
 import { RetentionDays } from 'aws-cdk-lib/aws-logs';
+import { DEFAULT_FLEET } from '../contracts/instance-types.ts';
 import type { ModelSources } from '../contracts/model-sources.ts';
 import type { FleetLimits } from '../contracts/scaling.ts';
 import type { AuthMode } from '../contracts/stack-outputs.ts';
@@ -25,12 +26,14 @@ export function withDefaults(props: TensorlaneProps): Settings {
   const { minWorkers = 0, scheduledMinimums = [], idleTimeout = Duration.minutes(10) } = props;
   return {
     ...props,
-    instanceTypes: props.instanceTypes?.map(String) ?? [props.cpuOnly ? 'c6i.xlarge' : 'g4dn.xlarge'],
-    spot: props.spot ?? false,
+    instanceTypes:
+      props.instanceTypes?.map(String) ?? (props.cpuOnly ? ['c6i.xlarge'] : DEFAULT_FLEET.instanceTypes),
+    spot: props.spot ?? DEFAULT_FLEET.spot,
     limits: {
       minWorkers,
       maxWorkers:
-        props.maxWorkers ?? Math.max(2, minWorkers, ...scheduledMinimums.map((entry) => entry.minWorkers)),
+        props.maxWorkers ??
+        Math.max(DEFAULT_FLEET.maxWorkers, minWorkers, ...scheduledMinimums.map((entry) => entry.minWorkers)),
       scheduledMinimums,
       requestsPerWorker: props.requestsPerWorker ?? 32,
       idleSeconds: idleTimeout.toSeconds({ integral: false }),

@@ -163,7 +163,8 @@ function cannotSurge({ now, outdatedSince }: Fleet, { maxWorkers }: FleetLimits)
 function nextBackOff({ backOff }: FleetMemory, fleet: Fleet, failed: boolean): FleetMemory['backOff'] {
   const { now, revision, instances } = fleet;
   const recovered = instances.some(
-    ({ worker }) => worker && worker.startedAt > (backOff?.failedAt ?? 0) && now - worker.startedAt >= PROBATION_MS,
+    ({ worker }) =>
+      worker && worker.startedAt > (backOff?.failedAt ?? 0) && now - worker.startedAt >= PROBATION_MS,
   );
   const standing = recovered || backOff?.revision !== revision ? undefined : backOff;
   if (!failed) return standing;

@@ -15,8 +15,13 @@ ECS_ENABLE_TASK_IAM_ROLE_NETWORK_HOST=true
 ECS_ENABLE_AWSLOGS_EXECUTIONROLE_OVERRIDE=true
 END
 
-# A model is code, and shares the host's network. Keep it from the instance's own credentials.
-iptables --insert OUTPUT --destination 169.254.169.254 --match owner --uid-owner ${WORKER_UID} --jump REJECT
+# A model is code, and shares the host's network. Keep it from the instance's own credentials, at every boot.
+# If the rule cannot be set, the agent does not start, and no model runs.
+mkdir -p /etc/systemd/system/ecs.service.d
+cat > /etc/systemd/system/ecs.service.d/tensorlane.conf <<'END'
+[Service]
+ExecStartPre=/usr/bin/env iptables --wait --insert OUTPUT --destination 169.254.169.254 --match owner --uid-owner ${WORKER_UID} --jump REJECT
+END
 
 # However the instance is ended, its worker drains while Docker, the agent and the network are still up.
 cat > /etc/systemd/system/tensorlane-drain.service <<'END'
@@ -34,6 +39,7 @@ TimeoutStopSec=${STOP_SECONDS + 10}
 [Install]
 WantedBy=multi-user.target
 END
+systemctl daemon-reload
 systemctl enable --now --no-block tensorlane-drain.service
 `;
 }

@@ -2,10 +2,11 @@ import { Duration } from 'aws-cdk-lib';
 import { Peer, Port, SecurityGroup } from 'aws-cdk-lib/aws-ec2';
 import * as elb from 'aws-cdk-lib/aws-elasticloadbalancingv2';
 import { Construct } from 'constructs';
+import { WORKER_CONTAINER } from '../../contracts/stack-outputs.ts';
 import { acknowledge } from '../acknowledge.ts';
 import { GRPC_PORT, type Network, REST_PORT } from '../network.ts';
 import type { Instances } from './instances.ts';
-import { CONTAINER_NAME, type Workers } from './workers.ts';
+import type { Workers } from './workers.ts';
 
 /** REST and gRPC for callers inside the VPC, straight to the workers. */
 export class InternalLoadBalancer extends Construct {
@@ -38,7 +39,7 @@ export class InternalLoadBalancer extends Construct {
       securityGroup.connections.allowTo(network.workerGroup, Port.tcp(port), 'Load balancer to workers');
       const targets = this.loadBalancer.addListener(name, { port }).addTargets('Workers', {
         port,
-        targets: [service.loadBalancerTarget({ containerName: CONTAINER_NAME, containerPort: port })],
+        targets: [service.loadBalancerTarget({ containerName: WORKER_CONTAINER, containerPort: port })],
         deregistrationDelay: Duration.minutes(1),
         healthCheck: {
           protocol: elb.Protocol.HTTP,

@@ -7,6 +7,7 @@ import { Construct } from 'constructs';
 import { MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
 import { modelSourcesEnvironment } from '../../contracts/model-sources.ts';
 import { BACKLOG_PER_WORKER } from '../../contracts/scaling.ts';
+import { WORKER_CONTAINER, WORKER_STREAM_PREFIX } from '../../contracts/stack-outputs.ts';
 import { workerEnvironment } from '../../contracts/wiring.ts';
 import { grantBucketAccess, grantJobEvents, grantModelSources, JOB_EVENT_BUS } from '../access.ts';
 import { acknowledge } from '../acknowledge.ts';
@@ -16,8 +17,6 @@ import type { Settings } from '../settings.ts';
 import { STOP_SECONDS, WORKER_UID } from './boot-script.ts';
 import { workerImage } from './image.ts';
 import type { Instances } from './instances.ts';
-
-export const CONTAINER_NAME = 'worker';
 
 export interface WorkersProps {
   readonly instances: Instances;
@@ -40,7 +39,7 @@ export class Workers extends Construct {
       removalPolicy: RemovalPolicy.DESTROY,
     });
     const task = new ecs.Ec2TaskDefinition(this, 'Task', { networkMode: ecs.NetworkMode.HOST });
-    task.addContainer(CONTAINER_NAME, this.#container(props));
+    task.addContainer(WORKER_CONTAINER, this.#container(props));
     acknowledge(task, { ECS2: 'The variables hold names and URLs, and no secret.' });
 
     this.role = task.taskRole;
@@ -112,7 +111,7 @@ export class Workers extends Construct {
       },
       logging: ecs.LogDrivers.awsLogs({
         logGroup: this.logGroup,
-        streamPrefix: 'tensorlane',
+        streamPrefix: WORKER_STREAM_PREFIX,
         mode: ecs.AwsLogDriverMode.NON_BLOCKING,
         maxBufferSize: Size.mebibytes(25),
       }),

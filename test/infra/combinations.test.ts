@@ -10,6 +10,7 @@ import { Key } from 'aws-cdk-lib/aws-kms';
 import { HostedZone } from 'aws-cdk-lib/aws-route53';
 import { Bucket } from 'aws-cdk-lib/aws-s3';
 import { Topic } from 'aws-cdk-lib/aws-sns';
+import type { CloudAssembly } from 'aws-cdk-lib/cx-api';
 import { AwsSolutionsChecks } from 'cdk-nag';
 import { pythonProgram } from '../support/python.ts';
 import { newApp, newDeployment } from './stacks.ts';
@@ -42,7 +43,9 @@ const CHOICES = [
   [
     () => ({}),
     () => ({ auth: 'token' }),
-    (stack) => ({ userPool: UserPool.fromUserPoolArn(stack, 'Pool', arn('cognito-idp', `userpool/${REGION}_abc`)) }),
+    (stack) => ({
+      userPool: UserPool.fromUserPoolArn(stack, 'Pool', arn('cognito-idp', `userpool/${REGION}_abc`)),
+    }),
   ],
   [
     () => ({ resultRetention: Duration.days(30), requestRetention: Duration.days(1) }),
@@ -62,13 +65,22 @@ const CHOICES = [
     }),
     (stack) => ({
       domainName: 'models.example.com',
-      hostedZone: HostedZone.fromHostedZoneAttributes(stack, 'Zone', { hostedZoneId: 'Z1', zoneName: 'example.com' }),
+      hostedZone: HostedZone.fromHostedZoneAttributes(stack, 'Zone', {
+        hostedZoneId: 'Z1',
+        zoneName: 'example.com',
+      }),
     }),
   ],
   [() => ({}), () => ({ allowAnonymousPredict: true })],
   [() => ({}), () => ({ corsOrigins: ['https://app.example', 'http://localhost:3000'] })],
-  [() => ({ instanceTypes: ['g6.xlarge', 'g5.xlarge'].map((type) => new InstanceType(type)) }), () => ({ cpuOnly: true })],
-  [() => ({ maxWorkers: 1 }), () => ({ spot: true, scheduledMinimums: [{ minWorkers: 3, from: '08:00', to: '18:00' }] })],
+  [
+    () => ({ instanceTypes: ['g6.xlarge', 'g5.xlarge'].map((type) => new InstanceType(type)) }),
+    () => ({ cpuOnly: true }),
+  ],
+  [
+    () => ({ maxWorkers: 1 }),
+    () => ({ spot: true, scheduledMinimums: [{ minWorkers: 3, from: '08:00', to: '18:00' }] }),
+  ],
   [() => ({}), () => ({ internalLoadBalancer: true, minWorkers: 1 })],
   [
     () => ({}),
@@ -84,7 +96,10 @@ const pairsOf = (row) => row.flatMap((a, i) => row.slice(0, i).map((b, j) => `${
 
 /** A few rows, picked greedily, in which every two alternatives meet. */
 function allPairs() {
-  const every = CHOICES.reduce((rows, options) => rows.flatMap((row) => options.map((_, at) => [...row, at])), [[]]);
+  const every = CHOICES.reduce(
+    (rows, options) => rows.flatMap((row) => options.map((_, at) => [...row, at])),
+    [[]],
+  );
   const candidates = every.map((row) => ({ row, pairs: pairsOf(row) }));
   const unmet = new Set(candidates.flatMap(({ pairs }) => pairs));
   const rows = [];
@@ -97,7 +112,7 @@ function allPairs() {
   return rows;
 }
 
-let assembly;
+let assembly: CloudAssembly;
 beforeAll(() => {
   const app = newApp();
   for (const row of allPairs()) {
@@ -109,7 +124,9 @@ beforeAll(() => {
 }, 300_000);
 
 test('every two settings together pass cdk-nag, with a reason for each suppression', () => {
-  const { pluginReports } = JSON.parse(readFileSync(join(assembly.directory, 'validation-report.json'), 'utf8'));
+  const { pluginReports } = JSON.parse(
+    readFileSync(join(assembly.directory, 'validation-report.json'), 'utf8'),
+  );
   const nag = pluginReports.find(({ pluginName }) => /AwsSolutions/.test(pluginName));
   expect(nag.violations).toEqual([]);
   expect(nag.suppressedViolations.length).toBeGreaterThan(0);

@@ -14,7 +14,11 @@ const PSEUDO = {
 export function resourcesOf(template, type, endpoint?) {
   return Object.entries(template.Resources)
     .filter(([, { Type }]) => Type === type || Type === `AWS::${type}`)
-    .map(([id, { Properties, ...attributes }]) => ({ id, ...attributes, ...resolve(template, Properties, endpoint) }));
+    .map(([id, { Properties, ...attributes }]) => ({
+      id,
+      ...attributes,
+      ...resolve(template, Properties, endpoint),
+    }));
 }
 
 export const physicalName = (id) => id.toLowerCase().slice(0, 63);
@@ -62,7 +66,9 @@ export function allows(template, rolePart, action, resource, context = {}) {
       return new RegExp(`^${escaped.replaceAll('*', '.*').replaceAll('?', '.')}$`, 's').test(text);
     });
   const holds = (condition = {}) =>
-    Object.values(condition).every((keys) => Object.entries(keys).every(([key, value]) => context[key] === value));
+    Object.values(condition).every((keys) =>
+      Object.entries(keys).every(([key, value]) => context[key] === value),
+    );
   return resourcesOf(template, 'IAM::Policy')
     .filter(({ Roles }) => Roles.includes(physicalName(role.id)))
     .flatMap(({ PolicyDocument }) => PolicyDocument.Statement)

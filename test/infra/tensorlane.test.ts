@@ -21,8 +21,11 @@ const one = (type, template = plain) => {
 
 /** Each method as `VERB /path`, with how it is authorized. */
 function routesOf(template) {
-  const resources = new Map(resourcesOf(template, 'ApiGateway::Resource').map((each) => [physicalName(each.id), each]));
-  const pathOf = (id) => (resources.has(id) ? `${pathOf(resources.get(id).ParentId)}/${resources.get(id).PathPart}` : '');
+  const resources = new Map(
+    resourcesOf(template, 'ApiGateway::Resource').map((each) => [physicalName(each.id), each]),
+  );
+  const pathOf = (id) =>
+    resources.has(id) ? `${pathOf(resources.get(id).ParentId)}/${resources.get(id).PathPart}` : '';
   return Object.fromEntries(
     resourcesOf(template, 'ApiGateway::Method').map(({ HttpMethod, ResourceId, AuthorizationType }) => [
       `${HttpMethod} ${pathOf(ResourceId) || '/'}`,
@@ -41,11 +44,15 @@ describe('by default', () => {
 
   test('every route needs a signature, and is throttled', () => {
     expect(routesOf(plain)).toEqual({ 'ANY /': 'AWS_IAM', 'ANY /{proxy+}': 'AWS_IAM' });
-    expect(one('ApiGateway::Stage').MethodSettings).toMatchObject([{ ResourcePath: '/*', ThrottlingRateLimit: 500 }]);
+    expect(one('ApiGateway::Stage').MethodSettings).toMatchObject([
+      { ResourcePath: '/*', ThrottlingRateLimit: 500 },
+    ]);
   });
 
   test('only the gateway can reach a worker', () => {
-    expect(resourcesOf(plain, 'EC2::SecurityGroup').flatMap((group) => group.SecurityGroupIngress ?? [])).toEqual([]);
+    expect(
+      resourcesOf(plain, 'EC2::SecurityGroup').flatMap((group) => group.SecurityGroupIngress ?? []),
+    ).toEqual([]);
     expect(one('EC2::SecurityGroupIngress')).toMatchObject({
       SourceSecurityGroupId: expect.stringContaining('gateway'),
       FromPort: 8501,
@@ -64,7 +71,9 @@ describe('by default', () => {
   });
 
   test('the disks are encrypted', () => {
-    expect(one('EC2::LaunchTemplate').LaunchTemplateData.BlockDeviceMappings).toMatchObject([{ Ebs: { Encrypted: true } }]);
+    expect(one('EC2::LaunchTemplate').LaunchTemplateData.BlockDeviceMappings).toMatchObject([
+      { Ebs: { Encrypted: true } },
+    ]);
   });
 
   test('a worker gets one GPU, and refuses to run without it', () => {
@@ -86,7 +95,11 @@ describe('by default', () => {
   });
 
   test('what holds data keeps its logical id, or a deploy would replace it', () => {
-    expect(['S3::Bucket', 'SQS::Queue', 'ApiGateway::RestApi'].flatMap((type) => resourcesOf(plain, type).map(({ id }) => id))).toEqual([
+    expect(
+      ['S3::Bucket', 'SQS::Queue', 'ApiGateway::RestApi'].flatMap((type) =>
+        resourcesOf(plain, type).map(({ id }) => id),
+      ),
+    ).toEqual([
       'TensorlaneStorageBucketA5C7C0F3',
       'TensorlaneQueuesDeadLetterQueueCD1E7165',
       'TensorlaneQueuesRequestsFA5D217D',
@@ -103,7 +116,11 @@ describe('roles', () => {
   test.each(['TaskRole', 'GatewayRole', 'ScalerRole', 'DeadLettersRole', 'InstancesRole'])(
     '%s cannot write or delete a model',
     (role) => {
-      for (const key of ['models/half/1/saved_model.pb', 'models/a.job.json', 'batch/models/x/saved_model.pb']) {
+      for (const key of [
+        'models/half/1/saved_model.pb',
+        'models/a.job.json',
+        'batch/models/x/saved_model.pb',
+      ]) {
         expect(allows(plain, role, 's3:PutObject', object(key))).toBe(false);
         expect(allows(plain, role, 's3:DeleteObject', object(key))).toBe(false);
       }
@@ -116,10 +133,19 @@ describe('roles', () => {
   });
 
   test('models elsewhere are read-only, and their neighbours are out of reach', () => {
-    const template = templateOf({ modelRepository: 's3://registry/models/', models: { a: 's3://runs/7/a.onnx' } });
+    const template = templateOf({
+      modelRepository: 's3://registry/models/',
+      models: { a: 's3://runs/7/a.onnx' },
+    });
     const may = (action, path) => allows(template, 'TaskRole', action, `arn:aws:s3:::${path}`);
-    expect([may('s3:GetObject', 'registry/models/x/1/m'), may('s3:GetObject', 'runs/7/a.onnx')]).toEqual([true, true]);
-    expect([may('s3:PutObject', 'registry/models/x'), may('s3:GetObject', 'registry/models-old/x')]).toEqual([false, false]);
+    expect([may('s3:GetObject', 'registry/models/x/1/m'), may('s3:GetObject', 'runs/7/a.onnx')]).toEqual([
+      true,
+      true,
+    ]);
+    expect([may('s3:PutObject', 'registry/models/x'), may('s3:GetObject', 'registry/models-old/x')]).toEqual([
+      false,
+      false,
+    ]);
     expect(allows(template, 'GatewayRole', 's3:ListBucket', 'arn:aws:s3:::registry')).toBe(true);
   });
 
@@ -161,7 +187,9 @@ describe('deploying and destroying', () => {
 
   test('nothing protects an instance from deletion, or makes it wait', () => {
     expect(one('AutoScaling::AutoScalingGroup').NewInstancesProtectedFromScaleIn).toBeUndefined();
-    expect(['ECS::CapacityProvider', 'AutoScaling::LifecycleHook'].flatMap((type) => resourcesOf(plain, type))).toEqual([]);
+    expect(
+      ['ECS::CapacityProvider', 'AutoScaling::LifecycleHook'].flatMap((type) => resourcesOf(plain, type)),
+    ).toEqual([]);
   });
 
   test('the scaler is deleted first, then the workers, the instances, and last the cluster and the route out', () => {
@@ -177,7 +205,12 @@ describe('deploying and destroying', () => {
     const bucket = one('S3::Bucket');
     expect(bucket.DeletionPolicy).toBe('RetainExceptOnCreate');
     const expiring = bucket.LifecycleConfiguration.Rules.filter((rule) => rule.ExpirationInDays);
-    for (const key of ['models/a/1/x', 'batch/in/a/x.csv', 'batch/out/a/x.csv.out', 'state/rollouts/a.json']) {
+    for (const key of [
+      'models/a/1/x',
+      'batch/in/a/x.csv',
+      'batch/out/a/x.csv.out',
+      'state/rollouts/a.json',
+    ]) {
       expect(expiring.filter(({ Prefix = '' }) => key.startsWith(Prefix))).toEqual([]);
     }
   });
@@ -197,7 +230,11 @@ describe('deploying and destroying', () => {
 describe('the API', () => {
   test('with a token, only the empty page and preflights are open', () => {
     const routes = routesOf(templateOf({ auth: 'token', corsOrigins: ['https://app.example'] }));
-    expect(Object.entries(routes).filter(([route]) => !route.startsWith('OPTIONS')).sort()).toEqual([
+    expect(
+      Object.entries(routes)
+        .filter(([route]) => !route.startsWith('OPTIONS'))
+        .sort(),
+    ).toEqual([
       ['ANY /', 'CUSTOM'],
       ['ANY /docs', 'CUSTOM'],
       ['ANY /docs/{proxy+}', 'CUSTOM'],
@@ -219,15 +256,20 @@ describe('the API', () => {
   test.each([
     [['https://app.example'], "'https://app.example'"],
     [['https://app.example', 'https://other.example'], "'*'"],
-  ])("with the origins %j, API Gateway's own errors are JSON that a page can read", (corsOrigins, allowed) => {
-    const replies = resourcesOf(templateOf({ corsOrigins }), 'ApiGateway::GatewayResponse');
-    expect(replies.map(({ ResponseType }) => ResponseType)).toEqual(expect.arrayContaining(['DEFAULT_4XX', 'DEFAULT_5XX']));
-    for (const { ResponseParameters, ResponseTemplates } of replies) {
-      expect(ResponseParameters['gatewayresponse.header.Access-Control-Allow-Origin']).toBe(allowed);
-      const body = ResponseTemplates['application/json'].replace('$context.error.messageString', '"text"');
-      expect(JSON.parse(body)).toEqual({ error: expect.any(String) });
-    }
-  });
+  ])(
+    "with the origins %j, API Gateway's own errors are JSON that a page can read",
+    (corsOrigins, allowed) => {
+      const replies = resourcesOf(templateOf({ corsOrigins }), 'ApiGateway::GatewayResponse');
+      expect(replies.map(({ ResponseType }) => ResponseType)).toEqual(
+        expect.arrayContaining(['DEFAULT_4XX', 'DEFAULT_5XX']),
+      );
+      for (const { ResponseParameters, ResponseTemplates } of replies) {
+        expect(ResponseParameters['gatewayresponse.header.Access-Control-Allow-Origin']).toBe(allowed);
+        const body = ResponseTemplates['application/json'].replace('$context.error.messageString', '"text"');
+        expect(JSON.parse(body)).toEqual({ error: expect.any(String) });
+      }
+    },
+  );
 });
 
 test('every alarm tells the topic, and links to its own part of the runbook', () => {
@@ -235,7 +277,9 @@ test('every alarm tells the topic, and links to its own part of the runbook', ()
   const dashboard = one('CloudWatch::Dashboard', template);
   const runbook = JSON.parse(dashboard.DashboardBody).widgets.at(-1).properties.markdown;
   const alarms = resourcesOf(template, 'CloudWatch::Alarm');
-  expect(alarms.map(({ AlarmName }) => AlarmName.replace('Tensorlane-', '### '))).toEqual(runbook.match(/^### .*/gm));
+  expect(alarms.map(({ AlarmName }) => AlarmName.replace('Tensorlane-', '### '))).toEqual(
+    runbook.match(/^### .*/gm),
+  );
   for (const { AlarmActions, AlarmDescription } of alarms) {
     expect(AlarmActions).toHaveLength(1);
     expect(AlarmDescription).toContain(`/dashboard/${dashboard.DashboardName})`);
@@ -244,7 +288,9 @@ test('every alarm tells the topic, and links to its own part of the runbook', ()
 
 describe('mistakes fail at synthesis', () => {
   const types = (...names) => ({ instanceTypes: names.map((name) => new InstanceType(name)) });
-  const schedule = (entry) => ({ scheduledMinimums: [{ minWorkers: 1, from: '08:00', to: '18:00', ...entry }] });
+  const schedule = (entry) => ({
+    scheduledMinimums: [{ minWorkers: 1, from: '08:00', to: '18:00', ...entry }],
+  });
 
   test.each([
     [{ minWorkers: 3, maxWorkers: 2 }, 'minWorkers is 3, but must be a whole number from 0 to 2'],
@@ -285,9 +331,23 @@ describe('mistakes fail at synthesis', () => {
 
 describe("the app's context", () => {
   test('text from -c reads like JSON from cdk.json', () => {
-    const context = { maxWorkers: 4, spot: false, instanceTypes: ['g6.xlarge', 'g5.xlarge'], models: { a: 's3://b/c' } };
-    const typed = { maxWorkers: '4', spot: 'false', instanceTypes: 'g6.xlarge, g5.xlarge', models: '{"a":"s3://b/c"}' };
-    const cdkOwn = { 'aws:cdk:bundling-stacks': [], '@aws-cdk/core:checkSecretUsage': true, 'cli-telemetry': false };
+    const context = {
+      maxWorkers: 4,
+      spot: false,
+      instanceTypes: ['g6.xlarge', 'g5.xlarge'],
+      models: { a: 's3://b/c' },
+    };
+    const typed = {
+      maxWorkers: '4',
+      spot: 'false',
+      instanceTypes: 'g6.xlarge, g5.xlarge',
+      models: '{"a":"s3://b/c"}',
+    };
+    const cdkOwn = {
+      'aws:cdk:bundling-stacks': [],
+      '@aws-cdk/core:checkSecretUsage': true,
+      'cli-telemetry': false,
+    };
     expect(readContext({ ...context, ...cdkOwn })).toEqual({ ...context, stackName: 'Tensorlane' });
     expect(readContext(typed)).toEqual(readContext(context));
   });

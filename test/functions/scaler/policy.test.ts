@@ -215,7 +215,13 @@ test('after any history the queues empty and the fleet returns to its minimum', 
 });
 
 describe('a scheduled minimum', () => {
-  const office = { minWorkers: 2, from: '09:00', to: '17:00', days: ['mon', 'fri'], timeZone: 'America/New_York' };
+  const office = {
+    minWorkers: 2,
+    from: '09:00',
+    to: '17:00',
+    days: ['mon', 'fri'],
+    timeZone: 'America/New_York',
+  };
   const night = { minWorkers: 1, from: '22:00', to: '06:00', days: ['sun'] };
 
   test.each([

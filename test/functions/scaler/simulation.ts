@@ -122,7 +122,11 @@ export class Simulation {
 
   #scale() {
     const outdated = this.instances.some(({ revision }) => revision !== this.revision);
-    const plan = planFleet({ ...this, outdatedSince: outdated ? this.deployedAt : undefined }, this.memory, this.limits);
+    const plan = planFleet(
+      { ...this, outdatedSince: outdated ? this.deployedAt : undefined },
+      this.memory,
+      this.limits,
+    );
     for (const { id, reason } of plan.end) {
       const instance = this.#find(id);
       const crashLoop = this.memory.instances[id].shortStarts >= 3;

@@ -1,0 +1,21 @@
+import type { Command } from 'commander';
+import { type DeploymentOptions, deploymentOptions } from '../deployment.ts';
+import { chooseChecks } from '../status/checks.ts';
+import { describeFindings, runChecks } from '../status/finding.ts';
+
+export function define(command: Command): void {
+  deploymentOptions(command)
+    .description(
+      'Show what is running, and why not. Before a deploy, check what it needs. Exits with 1 on a problem.',
+    )
+    .option('--json', 'print the findings as JSON')
+    .action(run);
+}
+
+async function run(options: DeploymentOptions & { readonly json?: boolean }): Promise<void> {
+  const findings = await runChecks(await chooseChecks(options));
+  process.stdout.write(
+    options.json ? `${JSON.stringify({ findings }, undefined, 2)}\n` : describeFindings(findings),
+  );
+  if (findings.some(({ level }) => level === 'problem')) process.exitCode = 1;
+}

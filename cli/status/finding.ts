@@ -1,0 +1,52 @@
+import { messageOf } from '../../contracts/errors.ts';
+import { printable } from '../progress.ts';
+
+/** One thing that a check found out. */
+export interface Verdict {
+  /** A `problem` keeps work from being done now. `unknown` is a check that could not be made. */
+  readonly level: 'ok' | 'warning' | 'problem' | 'unknown';
+  readonly message: string;
+  /** Evidence and remedies, a line each. */
+  readonly details?: readonly string[];
+}
+
+export interface Finding extends Verdict {
+  readonly subject: string;
+}
+
+/** By subject, in the order in which a person would look. */
+export type Checks = Readonly<Record<string, () => Promise<readonly Verdict[]>>>;
+
+/** Runs them together. One that fails, as for want of a permission, hides none of the others. */
+export async function runChecks(checks: Checks): Promise<Finding[]> {
+  const results = Object.entries(checks).map(async ([subject, check]): Promise<Finding[]> => {
+    try {
+      return (await check()).map((verdict) => ({ subject, ...verdict }));
+    } catch (error) {
+      return [{ subject, level: 'unknown', message: `Not checked: ${messageOf(error)}` }];
+    }
+  });
+  return (await Promise.all(results)).flat();
+}
+
+export function describeFindings(findings: readonly Finding[]): string {
+  const line = (level: string, subject: string, text: string): string =>
+    `${level.padEnd(9)}${subject.padEnd(11)}${printable(text)}\n`;
+  return findings
+    .flatMap(({ level, subject, message, details = [] }) => [
+      line(level, subject, message),
+      ...details.map((detail) => line('', '', detail)),
+    ])
+    .join('');
+}
+
+/** What to do about the reasons that AWS gives. The first pattern that matches applies. */
+export type Remedies = readonly (readonly [RegExp, string])[];
+
+export function remedyFor(reason: string, remedies: Remedies): string | undefined {
+  return remedies.find(([pattern]) => pattern.test(reason))?.[1];
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
+}

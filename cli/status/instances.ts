@@ -1,0 +1,102 @@
+import {
+  type Activity,
+  type AutoScalingClient,
+  DescribeScalingActivitiesCommand,
+} from '@aws-sdk/client-auto-scaling';
+import type { Heartbeat } from '../../contracts/heartbeats.ts';
+import type { FleetMemory } from '../../contracts/scaling.ts';
+import type { GroupState } from '../../functions/scaler/instance-group.ts';
+import { formatDuration } from '../progress.ts';
+import { counted, type Remedies, remedyFor, type Verdict } from './finding.ts';
+
+/** A boot and an image pull fit in this. */
+const USUAL_START_MS = 10 * 60_000;
+
+const LAUNCH_REMEDIES: Remedies = [
+  [
+    /vCPU|MaxSpotInstanceCountExceeded|max spot instance count/i,
+    'Ask for the quota named under Quota. It counts every instance of that kind in the region.',
+  ],
+  [
+    /not supported in your requested Availability Zone|requested configuration is currently not supported/i,
+    'Choose other instanceTypes, or other availabilityZones.',
+  ],
+  [/capacity/i, 'EC2 has none free, and the scaler keeps asking. List more instanceTypes, or turn spot off.'],
+  [/KMS/i, "Let Auto Scaling's service-linked role use the account's default EBS key."],
+];
+
+export interface FleetView {
+  readonly now: number;
+  readonly group: GroupState;
+  readonly heartbeats: readonly Heartbeat[];
+  readonly memory: FleetMemory;
+  /** Present if the group's latest attempt at a launch failed. */
+  readonly failedLaunch?: Activity;
+}
+
+export async function failedLaunchOf(
+  client: AutoScalingClient,
+  AutoScalingGroupName: string,
+): Promise<Activity | undefined> {
+  const { Activities = [] } = await client.send(
+    new DescribeScalingActivitiesCommand({ AutoScalingGroupName, MaxRecords: 20 }),
+  );
+  const latest = Activities.find(({ Description }) => Description?.startsWith('Launching'));
+  return latest?.StatusCode === 'Failed' || latest?.StatusCode === 'Cancelled' ? latest : undefined;
+}
+
+/** Why there are fewer workers than there should be, if there are. */
+export function explainInstances(fleet: FleetView): Verdict[] {
+  const verdicts = [...launches(fleet), ...silentInstances(fleet), ...backOff(fleet)];
+  const message = `${counted(fleet.group.instanceIds.length, 'instance')} running.`;
+  return verdicts.length > 0 ? verdicts : [{ level: 'ok', message }];
+}
+
+function* launches({ now, group, failedLaunch }: FleetView): Generator<Verdict> {
+  const missing = group.capacity - group.instanceIds.length;
+  if (group.suspended.get('Launch')?.startsWith('User suspended')) {
+    const details = ['Resume its Launch process, in the console or with aws autoscaling resume-processes.'];
+    yield { level: 'problem', message: 'Someone has suspended launches in the group.', details };
+  } else if (failedLaunch) {
+    const reason = failedLaunch.StatusMessage ?? '';
+    const age = formatDuration(now - Number(failedLaunch.StartTime));
+    yield {
+      level: missing > 0 && group.instanceIds.length === 0 ? 'problem' : 'warning',
+      message: `EC2 refused the last launch, ${age} ago.`,
+      details: [reason, remedyFor(reason, LAUNCH_REMEDIES) ?? 'The scaler asks again while there is work.'],
+    };
+  } else if (missing > 0) {
+    yield { level: 'ok', message: `${counted(missing, 'instance')} asked of EC2.` };
+  }
+}
+
+function* silentInstances({ now, group, heartbeats, memory }: FleetView): Generator<Verdict> {
+  for (const id of group.instanceIds) {
+    if (heartbeats.some((heartbeat) => heartbeat.id === id)) continue;
+    const { firstSeenAt = now, lastHealthyAt } = memory.instances[id] ?? {};
+    const silentMs = now - (lastHealthyAt ?? firstSeenAt);
+    const since = formatDuration(silentMs);
+    if (lastHealthyAt !== undefined) {
+      yield { level: 'warning', message: `${id} has had no healthy worker for ${since}.` };
+    } else if (silentMs < USUAL_START_MS) {
+      yield { level: 'ok', message: `${id} is starting (${since} so far).` };
+    } else {
+      yield {
+        level: 'problem',
+        message: `${id} has run for ${since} with no worker.`,
+        details: ['If no task has failed, check that workerSubnets can reach ECS, ECR and S3.'],
+      };
+    }
+  }
+}
+
+function* backOff({ now, memory: { backOff }, heartbeats }: FleetView): Generator<Verdict> {
+  if (backOff === undefined || backOff.retryAt <= now) return;
+  yield {
+    level: heartbeats.length === 0 ? 'problem' : 'warning',
+    message:
+      `After ${counted(backOff.failures, 'instance')} with no healthy worker, ` +
+      `the next launch waits for ${formatDuration(backOff.retryAt - now)}.`,
+    details: ['See why: tensorlane logs worker --since 6h. Deploying a fix ends the wait.'],
+  };
+}
