@@ -1,7 +1,12 @@
 import type { FeatureDocs, ModelDocs, SignatureDocs, TensorDocs } from '../../contracts/model-docs.ts';
 import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
 
-/** A TypeScript module with the type of one instance and of one prediction, for each signature. */
+const BASE64 = '{ b64: string }';
+/** The client sends a `Uint8Array` as base64. */
+const BYTES = `Uint8Array | ${BASE64}`;
+const STRING_INPUTS = { image: BYTES, text: 'string', either: `string | ${BYTES}` } as const;
+
+/** A TypeScript module with what each signature takes and gives, in the form that the client is typed by. */
 export function typesOf(model: ModelDocs): string {
   const taken = new Set<string>();
   const blocks = model.signatures.map((signature) => {
@@ -11,7 +16,7 @@ export function typesOf(model: ModelDocs): string {
     let prefix = stem;
     for (let count = 2; taken.has(prefix); count++) prefix = `${stem}${count}`;
     taken.add(prefix);
-    return typesOfSignature(prefix, signature);
+    return typesOfSignature(prefix, model.name, signature);
   });
   const body = blocks.join('\n\n');
   return [
@@ -21,29 +26,32 @@ export function typesOf(model: ModelDocs): string {
   ].join('\n\n');
 }
 
-function typesOfSignature(
-  prefix: string,
-  { name, inputs, outputs, features, example, takes }: SignatureDocs,
-): string {
+function typesOfSignature(prefix: string, model: string, signature: SignatureDocs): string {
+  const { name, inputs, outputs, features, example, takes } = signature;
   const inRows = example?.form !== 'inputs';
-  const [request, reply] = inRows ? ['Instance', 'Prediction'] : ['Inputs', 'Outputs'];
-  const text = (tensor: TensorDocs, isInput: boolean): string => {
-    if (isInput)
-      return takes === 'image' ? '{ b64: string }' : takes === 'text' ? 'string' : 'string | { b64: string }';
-    return tensor.name.endsWith('_bytes') ? '{ b64: string }' : 'string';
-  };
-  const typeOf =
-    (isInput: boolean) =>
-    (tensor: TensorDocs): string =>
-      nested(tensor, elementOf(tensor.dtype) ?? text(tensor, isInput), inRows);
-  const about = (what: string): string => `/** ${what} of signature ${literal(name)}. */`;
+  const input = (tensor: TensorDocs): string =>
+    nested(tensor, elementOf(tensor.dtype) ?? STRING_INPUTS[takes ?? 'either'], inRows);
+  const output = (tensor: TensorDocs): string =>
+    nested(tensor, elementOf(tensor.dtype) ?? (tensor.name.endsWith('_bytes') ? BASE64 : 'string'), inRows);
+  const request = features && inRows ? featuresType(features) : tensorsType(inputs, input);
+  const declare = (suffix: string, what: string, type: string): string =>
+    `/** ${what} signature ${literal(name)}. */\nexport type ${prefix}${suffix} = ${type};`;
+
+  if (!inRows) {
+    return [
+      declare('Inputs', 'The `inputs` of', request),
+      declare('Outputs', 'The `outputs` of', tensorsType(outputs, output)),
+    ].join('\n\n');
+  }
   return [
-    about(inRows ? 'One of the `instances`' : 'The `inputs`'),
-    `export type ${prefix}${request} = ${features && inRows ? featuresType(features) : tensorsType(inputs, typeOf(true))};`,
-    '',
-    about(inRows ? 'One of the `predictions`' : 'The `outputs`'),
-    `export type ${prefix}${reply} = ${tensorsType(outputs, typeOf(false))};`,
-  ].join('\n');
+    declare('Instance', 'One of the `instances` of', request),
+    declare('Prediction', 'One of the `predictions` of', tensorsType(outputs, output)),
+    declare(
+      'Model',
+      'The type argument of a `TensorlaneClient` that calls',
+      `{\n  ${member(model)}: { instance: ${prefix}Instance; prediction: ${prefix}Prediction };\n}`,
+    ),
+  ].join('\n\n');
 }
 
 /** A single tensor stands bare, as it does in the JSON. */
@@ -82,7 +90,7 @@ function listOf(type: string): string {
   return type.includes('|') && !type.endsWith(']') ? `(${type})[]` : `${type}[]`;
 }
 
-function member(name: string, optional: boolean | undefined): string {
+function member(name: string, optional?: boolean): string {
   return `${/^[A-Za-z_$][\w$]*$/.test(name) ? name : literal(name)}${optional ? '?' : ''}`;
 }
 

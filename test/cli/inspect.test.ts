@@ -89,9 +89,9 @@ test('--types compiles, whatever the names, and refuses what the model would', a
   writeFileSync(
     join(folder, 'use.ts'),
     `import type { Model3Oops2JOops2J2Instance as Odd } from './hostile';
-    import type { SegmentInstance, SegmentPrediction, SegmentRawInstance } from './segment';
-    const picture: SegmentInstance = { b64: '' };
-    const mask: string = (picture as SegmentPrediction).b64;
+    import type { SegmentInstance, SegmentModel, SegmentRawInstance } from './segment';
+    const pictures: SegmentInstance[] = [{ b64: '' }, new Uint8Array()];
+    const mask = (prediction: SegmentModel['segment']['prediction']): string => prediction.b64;
     const pixels: SegmentRawInstance = [[[0, 0, 0]]];
     // @ts-expect-error: one dimension short
     const flat: SegmentRawInstance = [[0, 0, 0]];

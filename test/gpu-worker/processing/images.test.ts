@@ -69,7 +69,8 @@ describe('a picture sent to a model that takes float pixels', () => {
     async (_, body, headers) => {
       const { status, json } = await predict('plain', body, headers);
       expect(status).toBe(400);
-      expect(json.error).toMatch(/float32.*\[-1,2,2,3\].*"image:".*model\.yaml/s);
+      expect(json.error).toContain('float32 [-1,2,2,3]');
+      expect(json.error).toMatch(/"image:".*model\.yaml/);
       expect(json.error.length).toBeLessThan(400);
     },
   );

@@ -6,8 +6,8 @@ import { fixtures } from '../../support/python.ts';
 import { scratchFolder, serve, tensorlane } from '../../support/tensorlane.ts';
 
 const model = (name) => join(fixtures('processing'), 'models', name);
-const trained = fixtures('trained-tokenizers', 'text');
-const minilm = fixtures('minilm', 'text');
+const trained = fixtures('trained-tokenizers', 'pretrained');
+const minilm = fixtures('minilm', 'pretrained');
 const expected = JSON.parse(readFileSync(join(trained, 'expected.json')));
 const files = { '1/tokenizer.json': readFileSync(join(trained, 'wordpiece.json')) };
 const pooled = (pooling) => [
@@ -92,7 +92,8 @@ describe("MiniLM, from raw text, is within 1e-4 of Python's tokenizer and runtim
 
   test('as plain text bodies from many callers at once', async () => {
     const replies = await Promise.all(
-      texts.map((text) => predict('minilm', text, { 'content-type': 'text/plain; charset=utf-8' })),
+      // A body cannot be empty, and a space is no token.
+      texts.map((text) => predict('minilm', text || ' ', { 'content-type': 'text/plain; charset=utf-8' })),
     );
     expect(
       furthest(

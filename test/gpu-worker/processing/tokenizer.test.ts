@@ -4,7 +4,7 @@ import { describe, expect, test } from '@jest/globals';
 import { readTokenizer } from '../../../gpu-worker/processing/tokenizer.ts';
 import { fixtures } from '../../support/python.ts';
 
-const trained = fixtures('trained-tokenizers', 'text');
+const trained = fixtures('trained-tokenizers', 'pretrained');
 const expected = JSON.parse(readFileSync(join(trained, 'expected.json')));
 
 describe.each(['wordpiece', 'bpe', 'unigram'])('a %s tokenizer', (kind) => {

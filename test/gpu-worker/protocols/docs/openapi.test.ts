@@ -69,7 +69,7 @@ describe('/openapi.json', () => {
     embed: [
       ours('vectors'),
       'text: { tokenizer: bpe.json }\nembedding:',
-      { 'bpe.json': readFileSync(join(fixtures('trained-tokenizers', 'text'), 'bpe.json')) },
+      { 'bpe.json': readFileSync(join(fixtures('trained-tokenizers', 'pretrained'), 'bpe.json')) },
     ],
     broken: [ours('colors'), 'classes: { output: nothing }'],
   });
@@ -150,6 +150,8 @@ describeShared('every third-party model that loads', () => {
         .map((path) => [path.replace(/\W/g, '-'), testdata(path)]),
     );
     server = await serve([...places].flatMap(([name, place]) => ['--model', `${name}=${place}`]));
+    // Of so many models, each loads on first use.
+    for (const name of places.keys()) await server.call(`/docs/models/${name}`);
     document = (await server.call('/openapi.json')).json;
   }, 300_000);
   const loaded = () =>

@@ -17,7 +17,7 @@ const HOSTILE_MODEL = `<img src=x onerror=alert(1)>'"$(touch oops)#?%&`;
 const HOSTILE_CLASSES = ['<script>alert(2)</script>', '"><svg onload=alert(3)>', `\u202e${'W'.repeat(300)}`];
 
 describeInChromium('the playground', () => {
-  const tokenizer = readFileSync(join(fixtures('trained-tokenizers', 'text'), 'bpe.json'));
+  const tokenizer = readFileSync(join(fixtures('trained-tokenizers', 'pretrained'), 'bpe.json'));
   const repository = configuredModels({
     [HOSTILE_MODEL]: [ours('colors'), JSON.stringify({ image: {}, classes: { names: HOSTILE_CLASSES } })],
     segment: [

@@ -1,0 +1,3 @@
+# Both keys take their defaults: tokenizer.json, mean pooling, length 1.
+text:
+embedding:
