@@ -18,6 +18,8 @@ export const LIMITS = {
   jsonDepth: 100,
   /** Calls waiting for one model version. */
   queuedCalls: 4096,
+  /** How long a call may expect to wait for its model, going by the latest runs. */
+  queueSeconds: 10,
   /** Input bytes waiting for one model version. */
   queuedBytes: 1024 * MiB,
 } as const;

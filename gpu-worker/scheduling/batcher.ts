@@ -2,6 +2,10 @@ import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import type { Signature } from '../tensor/signature.ts';
 import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../tensor/tensor.ts';
+import { RunCosts } from './run-costs.ts';
+
+/** However slow the model, this many calls may wait for it. */
+const SHORTEST_QUEUE = 8;
 
 /** A checked call. */
 export interface Task {
@@ -21,6 +25,8 @@ export interface BatcherSettings {
   readonly concurrency: number;
   readonly maxDelayMs: number;
   readonly maxQueuedCalls: number;
+  readonly maxQueueMs: number;
+  readonly latencyTargetMs: number | undefined;
   readonly run: (
     signature: Signature,
     inputs: NamedTensors,
@@ -39,6 +45,7 @@ interface Waiter {
 
 interface Lane {
   waiters: Waiter[];
+  waitingRows: number;
   running: number;
   /** Calls accepted and not yet answered, and their input bytes. */
   calls: number;
@@ -51,28 +58,40 @@ interface Lane {
  */
 export class Batcher {
   private readonly settings: BatcherSettings;
-  private readonly live: Lane = { waiters: [], running: 0, calls: 0, bytes: 0 };
-  private readonly background: Lane = { waiters: [], running: 0, calls: 0, bytes: 0 };
+  private readonly live: Lane = { waiters: [], waitingRows: 0, running: 0, calls: 0, bytes: 0 };
+  private readonly background: Lane = { waiters: [], waitingRows: 0, running: 0, calls: 0, bytes: 0 };
+  private readonly costs: RunCosts;
   private scheduled = false;
   private delay: NodeJS.Timeout | undefined;
 
   constructor(settings: BatcherSettings) {
     this.settings = settings;
+    this.costs = new RunCosts(settings.latencyTargetMs);
   }
 
-  /** Refuses at once, as `busy`, when too much is waiting. */
-  async submit(task: Task): Promise<NamedTensors> {
-    const lane = task.live ? this.live : this.background;
+  /** Throws `busy` if too much is waiting for a call with so many bytes to join it. */
+  checkRoom(live: boolean, bytes = 0): void {
+    const { maxQueuedCalls, maxQueueMs, concurrency } = this.settings;
+    const lane = live ? this.live : this.background;
     const waiting = Math.min(lane.calls, lane.waiters.length);
+    // Nobody is waiting on the line for a job's rows, so they may take their time.
+    const waitMs = live ? this.costs.millisecondsFor(lane.waitingRows) / concurrency : 0;
     if (
-      waiting >= this.settings.maxQueuedCalls ||
-      (waiting > 0 && lane.bytes + task.bytes > LIMITS.queuedBytes)
+      waiting >= maxQueuedCalls ||
+      (waiting >= SHORTEST_QUEUE && waitMs > maxQueueMs) ||
+      (waiting > 0 && lane.bytes + bytes > LIMITS.queuedBytes)
     ) {
       throw new TensorlaneError(
         'busy',
         `The model has ${waiting} calls waiting and takes no more. Try again shortly.`,
       );
     }
+  }
+
+  /** Refuses at once, as `busy`, when too much is waiting. */
+  async submit(task: Task): Promise<NamedTensors> {
+    this.checkRoom(task.live, task.bytes);
+    const lane = task.live ? this.live : this.background;
     lane.calls++;
     lane.bytes += task.bytes;
     try {
@@ -108,6 +127,7 @@ export class Batcher {
   private enqueue(lane: Lane, task: Task): Promise<NamedTensors> {
     return new Promise((resolve, reject) => {
       lane.waiters.push({ task, since: performance.now(), resolve, reject });
+      lane.waitingRows += task.rows;
       this.schedule();
     });
   }
@@ -146,13 +166,16 @@ export class Batcher {
 
   /** Starts the oldest task, with all that may join it. */
   private start(lane: Lane): void {
-    const { key, maxRows } = (lane.waiters[0] as Waiter).task;
+    const { task: first } = lane.waiters[0] as Waiter;
+    const { key } = first;
+    const maxRows = first.live ? Math.min(first.maxRows, this.costs.rowLimit) : first.maxRows;
     const now = performance.now();
     const batch: Waiter[] = [];
     let rows = 0;
     lane.waiters = lane.waiters.filter((waiter, index) => {
       const { task } = waiter;
       if (index > 0 && (key === undefined || task.key !== key || rows + task.rows > maxRows)) return true;
+      lane.waitingRows -= task.rows;
       if (task.abandoned?.()) {
         waiter.reject(
           new TensorlaneError('cancelled', 'The caller stopped waiting before the model was free.'),
@@ -211,7 +234,9 @@ export class Batcher {
   private async run(like: Task, inputs: NamedTensors, rows: number, tasks: number): Promise<NamedTensors> {
     const start = performance.now();
     const outputs = await this.settings.run(like.signature, inputs, like.outputs);
-    this.settings.onRun(rows, tasks, performance.now() - start);
+    const elapsedMs = performance.now() - start;
+    if (like.live) this.costs.record(rows, elapsedMs);
+    this.settings.onRun(rows, tasks, elapsedMs);
     return outputs;
   }
 }

@@ -1,8 +1,12 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { DEFAULT_SIGNATURE, type Signature } from '../tensor/signature.ts';
 import type { Servable } from './servable.ts';
+import type { ServingConfig } from './serving-config.ts';
 
-type Choices = Pick<Servable, 'name' | 'version' | 'signatures' | 'config'>;
+/** As much of a servable as it takes to read a call to it. */
+export interface Choices extends Pick<Servable, 'name' | 'version' | 'signatures'> {
+  readonly config: ServingConfig;
+}
 
 /** What a call that names no signature gets: the configured one, else `serving_default`, else the only one. */
 export function defaultSignature({

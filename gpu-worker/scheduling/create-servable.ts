@@ -46,6 +46,8 @@ function assemble(parts: ServableParts, outputRowBytes: ReadonlyMap<string, numb
     concurrency: batching.concurrency ?? model.concurrency,
     maxDelayMs: batching.maxDelayMs ?? 0,
     maxQueuedCalls: batching.maxQueuedCalls ?? LIMITS.queuedCalls,
+    maxQueueMs: batching.maxQueueMs ?? LIMITS.queueSeconds * 1000,
+    latencyTargetMs: batching.latencyTargetMs,
     run: (signature, inputs, outputs) => inRuntime(id, () => model.run(signature, inputs, outputs)),
     onStart: (task, waitedMs) => recorder.started(task.live, waitedMs),
     onRun: (rows, calls, elapsedMs) => recorder.ran(rows, calls, elapsedMs),
@@ -110,6 +112,7 @@ function assemble(parts: ServableParts, outputRowBytes: ReadonlyMap<string, numb
     batched: new Set(outputRowBytes.keys()),
     statistics,
     infer,
+    checkRoom: () => batcher.checkRoom(true),
     countRefusal: (error) => recorder.failed(true, error, 0),
     close: () => {
       closing ??= new Promise<void>((resolve) => {

@@ -56,6 +56,9 @@ export interface Servable {
   /** Checks names and types, waits its turn, and runs. A call that fails, fails alone. */
   readonly infer: (call: InferenceCall) => Promise<NamedTensors>;
 
+  /** Throws `busy` if a live call would be refused now. Asked first, it saves decoding that call. */
+  readonly checkRoom: () => void;
+
   /** Counts a live request that was refused before it became a call, as one that cannot be decoded is. */
   readonly countRefusal: (error: unknown) => void;
 

@@ -7,6 +7,10 @@ export interface BatchingConfig {
   readonly maxDelayMs?: number;
   /** Calls that may wait. Past that, they are refused at once. @default LIMITS.queuedCalls */
   readonly maxQueuedCalls?: number;
+  /** A call that would wait longer than this is refused at once. @default LIMITS.queueSeconds */
+  readonly maxQueueMs?: number;
+  /** Keeps runs small enough to answer within this time, while the load allows it. @default none */
+  readonly latencyTargetMs?: number;
   /** Runs at once. @default what the backend advises */
   readonly concurrency?: number;
 }

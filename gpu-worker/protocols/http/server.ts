@@ -23,6 +23,8 @@ export interface HttpServer extends Service {
 }
 
 const USABLE_ID = /^[\w.:=+/-]{1,128}$/;
+/** A body this small is let in even when the server holds its limit, so that one model cannot shut out the rest. */
+const SMALL_BODY_BYTES = 64 * 1024;
 const NO_BODY: Buffer = Buffer.alloc(0);
 
 export async function startHttpServer(handle: HttpHandler, settings: HttpSettings): Promise<HttpServer> {
@@ -103,6 +105,7 @@ class Listener {
       chunks.push(chunk);
       length += chunk.length;
       this.bodyBytes += chunk.length;
+      if (length <= SMALL_BODY_BYTES) return;
       if (length <= LIMITS.requestBytes && this.bodyBytes <= LIMITS.heldRequestBytes) return;
       send(errorReply(length > LIMITS.requestBytes ? bodyTooLarge('body') : tooMuchHeld()));
       release();

@@ -1,6 +1,5 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { defaultSignature } from '../../scheduling/choose-signature.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import { type Choices, defaultSignature } from '../../scheduling/choose-signature.ts';
 import { JsonWriter } from '../../tensor/json/writer.ts';
 import { sampleFeatures, sampleInputs } from '../../tensor/sample.ts';
 import { formatSpecs, type Signature } from '../../tensor/signature.ts';
@@ -10,7 +9,7 @@ import { elementCount, type Tensor } from '../../tensor/tensor.ts';
 const MAX_SAMPLE_ELEMENTS = 400;
 
 /** Adds to a refusal what the model takes, and a request that it would accept. */
-export function withGuidance(cause: unknown, servable: Servable, signature: Signature): unknown {
+export function withGuidance(cause: unknown, servable: Choices, signature: Signature): unknown {
   if (!(cause instanceof TensorlaneError)) return cause;
   const { name, version } = servable;
   const sample = sampleRequest(servable, signature);
@@ -21,7 +20,7 @@ export function withGuidance(cause: unknown, servable: Servable, signature: Sign
   return new TensorlaneError(cause.kind, message, { cause });
 }
 
-function sampleRequest(servable: Servable, signature: Signature): string | undefined {
+function sampleRequest(servable: Choices, signature: Signature): string | undefined {
   const elements = signature.inputs.map(({ shape = [] }) =>
     elementCount(shape.map((size) => Math.abs(size))),
   );

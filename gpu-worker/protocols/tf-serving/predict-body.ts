@@ -1,6 +1,5 @@
 import { kindOf, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
-import { chooseSignature } from '../../scheduling/choose-signature.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import { type Choices, chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { ServingConfig } from '../../scheduling/serving-config.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
 import { JsonReader, JsonSyntaxError, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
@@ -27,7 +26,7 @@ export interface PredictBody extends Tensors {
 }
 
 /** Reads the JSON of a predict request into tensors, in one pass unless the signature is named after them. */
-export function readPredictBody(body: Buffer, servable: Servable): PredictBody {
+export function readPredictBody(body: Buffer, servable: Choices): PredictBody {
   let format: PredictBody['format'] | undefined;
   let start = 0;
   let signatureName: string | undefined;
@@ -67,7 +66,7 @@ export function readPredictBody(body: Buffer, servable: Servable): PredictBody {
 function readTensors(
   reader: JsonReader,
   format: PredictBody['format'],
-  servable: Servable,
+  servable: Choices,
   name?: string,
 ): Tensors {
   const start = reader.position;

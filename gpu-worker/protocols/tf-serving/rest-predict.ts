@@ -1,12 +1,13 @@
 import { MODEL_VERSION_HEADER } from '../../../contracts/headers.ts';
 import { imageTypeOf } from '../../images/image-type.ts';
+import { defaultSignature } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
-import { countPredictions, writeOutputs, writePrediction } from '../../tensor/json/predictions.ts';
-import { JsonWriter } from '../../tensor/json/writer.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
+import { OFFLOAD_BODY_BYTES, offload, worthOffloading } from '../../threads/offload.ts';
 import type { HttpReply, HttpRequest } from '../http/exchange.ts';
 import { type PredictBody, readPredictBody } from './predict-body.ts';
+import { writePredictJson } from './predict-json.ts';
 import { readRawBody } from './raw-body.ts';
 
 export async function predict(
@@ -14,29 +15,34 @@ export async function predict(
   servable: Servable,
   metrics: Metrics,
 ): Promise<HttpReply> {
-  const { signature, groups, format, outputFilter } = readRequest(request, servable);
+  const { abandoned } = request;
+  let body: PredictBody;
+  try {
+    servable.checkRoom();
+    const reading = readRawBody(request, servable) ?? readJsonBody(request, servable);
+    body = reading instanceof Promise ? await reading : reading;
+  } catch (error) {
+    servable.countRefusal(error);
+    throw error;
+  }
+
+  const { signature, groups, format, outputFilter: outputs } = body;
   const answers: NamedTensors[] = [];
   for (const inputs of groups) {
-    const uncounted = answers.length > 0;
     answers.push(
-      await servable.infer({
-        signature,
-        inputs,
-        outputs: outputFilter,
-        abandoned: request.abandoned,
-        uncounted,
-      }),
+      await servable.infer({ signature, inputs, outputs, abandoned, uncounted: answers.length > 0 }),
     );
   }
 
   const picture = request.headers.accept?.startsWith('image/') ? onlyPicture(answers) : undefined;
   if (picture !== undefined) return answer(servable, [picture], `image/${imageTypeOf(picture)}`);
 
-  const writer = new JsonWriter(servable.config);
-  if (format === 'instances') writePredictions(writer, answers);
-  else writeOutputs(writer.raw('{"outputs":'), answers[0] as NamedTensors);
-  if (writer.nonFinite > 0) metrics.series('NonFiniteOutputs', { model: servable.name })(writer.nonFinite);
-  return answer(servable, writer.raw('}').take());
+  const { strictJson } = servable.config;
+  const { pieces, nonFinite } = worthOffloading(answers)
+    ? await offload('writePredictJson', [format, answers, strictJson], abandoned)
+    : writePredictJson(format, answers, strictJson);
+  if (nonFinite > 0) metrics.series('NonFiniteOutputs', { model: servable.name })(nonFinite);
+  return answer(servable, pieces);
 }
 
 export function answer(
@@ -51,24 +57,25 @@ export function answer(
   };
 }
 
-function readRequest(request: HttpRequest, servable: Servable): PredictBody {
-  try {
-    return readRawBody(request, servable) ?? readPredictBody(request.body, servable);
-  } catch (error) {
-    servable.countRefusal(error);
-    throw error;
+function readJsonBody(
+  { body, abandoned }: HttpRequest,
+  servable: Servable,
+): PredictBody | Promise<PredictBody> {
+  const usual = body.length < OFFLOAD_BODY_BYTES ? undefined : defaultSignature(servable);
+  if (usual === undefined || usual.inputs.some(({ dtype }) => dtype === 'string')) {
+    return readPredictBody(body, servable);
   }
-}
 
-function writePredictions(writer: JsonWriter, answers: readonly NamedTensors[]): void {
-  let written = 0;
-  writer.raw('{"predictions":[');
-  for (const outputs of answers) {
-    const rows = countPredictions(outputs);
-    for (let row = 0; row < rows; row++)
-      writePrediction(written++ > 0 ? writer.raw(',') : writer, outputs, row);
-  }
-  writer.raw(']');
+  const { name, version, signatures } = servable;
+  const { signature, defaults, extraKeys, raggedInstances } = servable.config;
+  const choices = { name, version, signatures, config: { signature, defaults, extraKeys, raggedInstances } };
+  return offload('readPredictBody', [body, choices], abandoned).then((read) => {
+    // What comes back is a copy, and signatures are known by their identity.
+    const original = [...signatures.values()]
+      .flatMap((each) => (each.raw ? [each, each.raw] : [each]))
+      .find((each) => each.name === read.signature.name && !each.raw === !read.signature.raw);
+    return { ...read, signature: original ?? usual };
+  });
 }
 
 /** The encoded picture that is the whole answer, if one is. */

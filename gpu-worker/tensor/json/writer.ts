@@ -12,6 +12,13 @@ export interface ElementFormat {
   readonly base64?: boolean;
 }
 
+export interface WrittenJson {
+  readonly pieces: readonly Uint8Array[];
+  readonly bytes: number;
+  /** How many of its values are NaN or infinite. */
+  readonly nonFinite: number;
+}
+
 /** Writes JSON as bytes, and tensors straight from their typed memory. */
 export class JsonWriter {
   /** How many NaN and infinite values it has written. */
@@ -91,6 +98,11 @@ export class JsonWriter {
     this.full = [];
     this.fullBytes = this.at = 0;
     return pieces;
+  }
+
+  /** Hands over a whole document. */
+  finish(): WrittenJson {
+    return { bytes: this.length, nonFinite: this.nonFinite, pieces: this.take() };
   }
 
   /** Returns the index after the last element written. */

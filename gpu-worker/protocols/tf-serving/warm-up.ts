@@ -1,0 +1,74 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import type { Servable } from '../../scheduling/servable.ts';
+import type { Logger } from '../../telemetry/log.ts';
+import { decodeMessage } from '../../tensor/proto/schema.ts';
+import { tfRecordsOf } from '../../tensor/proto/tfrecord.ts';
+import {
+  type CallOptions,
+  callExamples,
+  callMultiInference,
+  callPredict,
+  type ExamplesRequest,
+  type MultiInferenceRequest,
+} from './calls.ts';
+import { invalid } from './json-body.ts';
+import { fromPredictMessage, type PredictRequestMessage } from './messages.ts';
+import { servingType } from './schema.ts';
+
+const FILE = 'assets.extra/tf_serving_warmup_requests';
+const MAX_RECORDS = 1000;
+const UNCOUNTED: CallOptions = { uncounted: true };
+
+type Logged<Request> = { readonly request: Request | null } | null;
+
+interface PredictionLog {
+  readonly predict_log: Logged<PredictRequestMessage>;
+  readonly classify_log: Logged<ExamplesRequest>;
+  readonly regress_log: Logged<ExamplesRequest>;
+  readonly multi_inference_log: Logged<MultiInferenceRequest>;
+}
+
+/** Runs the requests that a version brings for its own warm-up. One that fails must fail the load. */
+export async function replayWarmUpRecords(servable: Servable, log: Logger): Promise<void> {
+  const { name, version, directory, signatures, config } = servable;
+  const iterations = config.warmUpIterations ?? 1;
+  const file = iterations > 0 ? await readFile(join(directory, FILE)).catch(() => undefined) : undefined;
+  if (file === undefined) return;
+  if ([...signatures.values()].some((signature) => signature.statefulOp !== undefined)) {
+    log.warn(`${name} version ${version}: ${FILE} is not replayed, because the model changes state`);
+    return;
+  }
+
+  // The records hold what the graph takes, whatever the server has since been told to prepare.
+  const raw = [...signatures].map(([key, signature]) => [key, signature.raw ?? signature] as const);
+  const target: Servable = { ...servable, signatures: new Map(raw) };
+  let replayed = 0;
+  try {
+    for (const record of tfRecordsOf(file)) {
+      if (replayed === MAX_RECORDS) throw invalid(`The file may hold at most ${MAX_RECORDS}.`);
+      const entry = decodeMessage<PredictionLog>(servingType('PredictionLog'), record);
+      for (let round = 0; round < iterations; round++) await replay(target, entry);
+      replayed++;
+    }
+  } catch (cause) {
+    throw new TensorlaneError(
+      'precondition',
+      `${FILE}, record ${replayed + 1}: ${messageOf(cause)} ` +
+        'Mend the file, or set "warm_up_iterations: 0" in model.yaml.',
+      { cause },
+    );
+  }
+  log.info(`${name} version ${version}: replayed ${replayed} warm-up records`);
+}
+
+function replay(servable: Servable, entry: PredictionLog): Promise<unknown> {
+  const { predict_log, classify_log, regress_log, multi_inference_log } = entry;
+  if (predict_log?.request) return callPredict(servable, fromPredictMessage(predict_log.request), UNCOUNTED);
+  if (classify_log?.request) return callExamples(servable, 'classify', classify_log.request, UNCOUNTED);
+  if (regress_log?.request) return callExamples(servable, 'regress', regress_log.request, UNCOUNTED);
+  if (multi_inference_log?.request)
+    return callMultiInference(servable, multi_inference_log.request, UNCOUNTED);
+  throw invalid('It is no PredictionLog with a predict, classify, regress or multi-inference request.');
+}

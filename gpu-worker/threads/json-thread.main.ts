@@ -1,0 +1,24 @@
+/** A thread that reads and writes large JSON for the serving process. */
+import { type MessagePort, parentPort } from 'node:worker_threads';
+import { kindOf, messageOf } from '../../contracts/errors.ts';
+import { JOBS } from './jobs.ts';
+import { mapArrays, type Order, type Outcome } from './messages.ts';
+
+const port = parentPort as MessagePort;
+
+port.on('message', ({ job, args }: Order) => {
+  try {
+    // A Buffer arrives as a plain array.
+    const revived = args.map((arg) => (arg instanceof Uint8Array ? Buffer.from(arg.buffer) : arg));
+    const result: unknown = Reflect.apply(JOBS[job], undefined, revived);
+    const moved = new Set<ArrayBuffer>();
+    mapArrays(result, (array) => {
+      // Node's pool of small buffers cannot be given away, and is copied.
+      if (array.buffer.byteLength > 2 * Buffer.poolSize) moved.add(array.buffer as ArrayBuffer);
+      return array;
+    });
+    port.postMessage({ result } satisfies Outcome, [...moved]);
+  } catch (error) {
+    port.postMessage({ kind: kindOf(error), message: messageOf(error) } satisfies Outcome);
+  }
+});
