@@ -40,6 +40,10 @@ export function isConfigFile(path: string): boolean {
   return path === TRITON_FILE || YAML_FILES.includes(path);
 }
 
+export function isUploading({ files }: FoundVersion): boolean {
+  return files.some(({ path }) => path === UPLOADING_FILE);
+}
+
 /** Leading zeros are allowed, as in TensorFlow Serving. */
 export function versionNumberOf(folder: string): number | undefined {
   return /^\d+$/.test(folder) && Number.isSafeInteger(Number(folder)) ? Number(folder) : undefined;

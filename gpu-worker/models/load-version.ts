@@ -4,6 +4,7 @@ import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/error
 import type { LoadedModel } from '../backends/backend.ts';
 import { loadModel } from '../backends/load-model.ts';
 import { withProcessing } from '../processing/with-processing.ts';
+import { replayWarmUpRecords } from '../protocols/tf-serving/warm-up.ts';
 import { createServable } from '../scheduling/create-servable.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import type { Logger } from '../telemetry/log.ts';
@@ -29,7 +30,9 @@ export interface LoadOrder {
   readonly model: FoundModel;
   readonly version: FoundVersion;
   readonly config: ModelConfig;
-  /** Told of each file beside the versions that the load asks for, whether or not it exists. */
+  /** A folder whose files count as lying beside the versions, ahead of those that do. */
+  readonly overlay?: string;
+  /** Told of each file that the settings name, such as a list of classes, whether or not it exists. */
   readonly onRead?: (path: string) => void;
   /** Runs the part that takes CPU and memory, once the files are on this machine. */
   readonly inTurn?: (load: () => Promise<Servable>) => Promise<Servable>;
@@ -77,22 +80,24 @@ async function prepare(order: LoadOrder, directory: string, context: LoadContext
     metrics,
   });
 
-  const readBeside = (path: string): Promise<Buffer | undefined> => {
+  const readFrom = async (folders: (string | undefined)[], path: string): Promise<Buffer | undefined> => {
     order.onRead?.(normalize(path));
-    return readInside(found.location, path);
+    for (const folder of folders) {
+      const bytes = folder === undefined ? undefined : await readInside(folder, path);
+      if (bytes !== undefined) return bytes;
+    }
+    return undefined;
   };
+  const beside = [order.overlay, found.location];
+  // Where one file of a folder was named, only that file has been downloaded.
+  const own = [directory, version.filename && version.location];
   try {
+    await replayWarmUpRecords(servable, log);
     servable = await withTritonConfig(servable, {
       log,
-      readFile: async (path) => (await readBeside(path)) ?? missing(found, path),
+      readFile: async (path) => (await readFrom(beside, path)) ?? missing(found, path),
     });
-    return await withProcessing(servable, async (path) => {
-      const own = await readInside(directory, path);
-      // Where one file of a folder was named, only that file has been downloaded.
-      return (
-        own ?? (version.filename ? await readInside(version.location, path) : undefined) ?? readBeside(path)
-      );
-    });
+    return await withProcessing(servable, (path) => readFrom([...own, ...beside], path));
   } catch (error) {
     await servable.close();
     throw error;

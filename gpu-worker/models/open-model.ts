@@ -2,11 +2,10 @@ import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import type { Logger } from '../telemetry/log.ts';
 import { type Metrics, NO_METRICS } from '../telemetry/metrics.ts';
-import type { ModelConfig } from './config/model-config.ts';
 import { readModelConfig, stepsOf, versionsOf } from './config/read-config.ts';
 import { findModels } from './find-models.ts';
-import { type FoundModel, type FoundVersion, UPLOADING_FILE } from './layout.ts';
-import { loadVersion } from './load-version.ts';
+import { type FoundModel, isUploading } from './layout.ts';
+import { type LoadOrder, loadVersion } from './load-version.ts';
 import { openRepository } from './repository.ts';
 import { budgetsFrom } from './repository-settings.ts';
 import { planVersions } from './rollout/plan.ts';
@@ -27,12 +26,6 @@ export interface OpenModelOptions extends ModelChoice {
   readonly metrics?: Metrics;
 }
 
-export interface ChosenVersion {
-  readonly model: FoundModel;
-  readonly version: FoundVersion;
-  readonly config: ModelConfig;
-}
-
 let cache: DiskCache | undefined;
 
 /**
@@ -44,7 +37,7 @@ export async function openModel(location: string, options: OpenModelOptions): Pr
 }
 
 export async function openChosen(
-  chosen: ChosenVersion,
+  chosen: LoadOrder,
   { log, metrics = NO_METRICS }: OpenModelOptions,
 ): Promise<Servable> {
   cache ??= new DiskCache(budgetsFrom(process.env).diskCacheBytes);
@@ -67,14 +60,12 @@ export async function openChosen(
 }
 
 /** Finds what `openModel` would load, and reads its settings. */
-export async function chooseVersion(place: string, choice: ModelChoice): Promise<ChosenVersion> {
+async function chooseVersion(place: string, choice: ModelChoice): Promise<LoadOrder> {
   const location = normalizeLocation(place);
-  const found = chooseModel(location, await findModels({ location }), choice.name);
+  const found = await findModel(location, choice.name);
   const config = await readModelConfig(found);
   const model = { ...found, name: choice.name ?? found.name };
-  const versions = versionsOf(model, config).filter(
-    ({ files }) => !files.some(({ path }) => path === UPLOADING_FILE),
-  );
+  const versions = versionsOf(model, config).filter((version) => !isUploading(version));
   const numbers = versions.map(({ version }) => version);
   if (numbers.length === 0) throw new TensorlaneError('not-found', describeEmpty(model));
 
@@ -91,7 +82,9 @@ export async function chooseVersion(place: string, choice: ModelChoice): Promise
   throw new TensorlaneError('not-found', `${location} has no version ${wanted}. ${known}`);
 }
 
-function chooseModel(location: string, models: readonly FoundModel[], name: string | undefined): FoundModel {
+/** The only model at a location, or the one of a repository that is called `name`. */
+export async function findModel(location: string, name: string | undefined): Promise<FoundModel> {
+  const models = await findModels({ location });
   const chosen = models.length === 1 ? models[0] : models.find((model) => model.name === name);
   if (chosen !== undefined) return chosen;
   const [first] = models;

@@ -113,8 +113,7 @@ class WatchedRepository implements Repository {
       },
       settings.explicit,
     );
-    const roots = settings.roots.map((root) => {
-      const location = normalizeLocation(root);
+    const roots = [...new Set(settings.roots.map(normalizeLocation))].map((location) => {
       const own = wiring !== undefined && location === deploymentRoot(wiring.bucket);
       return new Source({ location, repository: own, announced: own, pollMs: this.pollMs });
     });

@@ -47,8 +47,9 @@ export class VersionSlot {
   fail(error: unknown, recipe: string): Failure {
     const tries = this.failure?.recipe === recipe ? this.failure.tries + 1 : 1;
     const kind = kindOf(error);
-    const { firstMs, maxMs, count } =
-      kind === 'unavailable' || kind === 'forbidden' ? RETRIES.storage : RETRIES.other;
+    // A disk can also fill up inside a backend, as while an archive is unpacked.
+    const storage = kind === 'unavailable' || kind === 'forbidden' || /ENOSPC|EDQUOT/.test(messageOf(error));
+    const { firstMs, maxMs, count } = storage ? RETRIES.storage : RETRIES.other;
     const retryAt = tries > count ? Infinity : Date.now() + Math.min(maxMs, firstMs * 2 ** (tries - 1));
     this.failure = { reason: messageOf(error), recipe, tries, retryAt };
     return this.failure;

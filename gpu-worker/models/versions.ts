@@ -4,7 +4,7 @@ import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import { type ModelConfig, withoutRollout } from './config/model-config.ts';
 import { stepsOf, versionsOf } from './config/read-config.ts';
-import { type FoundModel, type FoundVersion, UPLOADING_FILE } from './layout.ts';
+import { type FoundModel, type FoundVersion, isUploading, UPLOADING_FILE } from './layout.ts';
 import type { LoadQueue } from './load-queue.ts';
 import type { LoadContext, LoadOrder } from './load-version.ts';
 import { estimateBytes, type MemoryBudget, type Tenant } from './memory-budget.ts';
@@ -160,10 +160,11 @@ export class Versions {
     void work.then(() => this.underWay.delete(work));
   }
 
-  private barrierTo({ version, files, changing }: FoundVersion): Obstacle | undefined {
+  private barrierTo(found: FoundVersion): Obstacle | undefined {
+    const { version, changing } = found;
     const setAside = this.workshop.setAside[`${this.model.name}/${version}`];
     if (setAside !== undefined) return { state: 'failed', reason: setAside };
-    if (files.some(({ path }) => path === UPLOADING_FILE)) {
+    if (isUploading(found)) {
       return {
         state: 'loading',
         reason: `Its upload has not finished: ${UPLOADING_FILE} is still in its folder.`,
@@ -234,6 +235,14 @@ export class Versions {
         ended?.();
       }
     };
-    return queue.run(turn, () => this.owner.awaited);
+    return new Promise((resolve, reject) => {
+      // The turn lasts until waiting calls have the version. Before that, the next load could not evict it.
+      const wholeTurn = async (): Promise<void> => {
+        const ended = this.slots.get(version)?.loading;
+        await turn().then(resolve, reject);
+        await ended;
+      };
+      void queue.run(wholeTurn, () => this.owner.awaited);
+    });
   }
 }

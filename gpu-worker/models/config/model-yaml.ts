@@ -70,6 +70,14 @@ const batching = z.strictObject({
     .optional()
     .describe('How long a call may wait for others while the model is idle. Default: 0.'),
   max_queued_calls: count.optional().describe('Calls that may wait. Past that, they are refused at once.'),
+  max_queue_ms: count
+    .optional()
+    .describe('A call that would wait longer is refused at once with 429. Default: 10000.'),
+  latency_target_ms: z
+    .number()
+    .positive()
+    .optional()
+    .describe('Keeps runs small enough to answer within this time, while the load allows it. Default: none.'),
   concurrency: count.max(256).optional().describe('Runs at once. Default: what suits the runtime.'),
 });
 
@@ -167,6 +175,8 @@ export function toModelConfig(file: ModelYaml): ModelConfig {
       maxBatchSize: batching.max_batch_size,
       maxDelayMs: batching.max_delay_ms,
       maxQueuedCalls: batching.max_queued_calls,
+      maxQueueMs: batching.max_queue_ms,
+      latencyTargetMs: batching.latency_target_ms,
       concurrency: batching.concurrency,
     },
     load: load && {

@@ -30,11 +30,11 @@ export function withPromotion(
   record: RolloutRecord,
   version: number,
   existing: readonly number[],
+  reason = `version ${version} was chosen instead`,
 ): RolloutRecord {
   const rolledBack: Record<number, string> = { ...record.rolledBack };
   delete rolledBack[version];
-  for (const newer of existing)
-    if (newer > version) rolledBack[newer] ??= `version ${version} was chosen instead`;
+  for (const newer of existing) if (newer > version) rolledBack[newer] ??= reason;
   return { ...record, promoted: Math.max(version, record.promoted ?? version), rolledBack };
 }
 

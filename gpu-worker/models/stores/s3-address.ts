@@ -1,6 +1,7 @@
 import { Agent } from 'node:https';
 import type { S3Client } from '@aws-sdk/client-s3';
 import { createS3Client } from '../../../contracts/aws-clients.ts';
+import type { Bucket } from '../../../contracts/bucket.ts';
 
 export interface S3Address {
   /** Where the SDK's own settings do not decide it. */
@@ -29,7 +30,16 @@ export function parseS3Url(url: string, env: Environment = process.env): S3Addre
 
 const clients = new Map<string | undefined, Promise<S3Client>>();
 
-export function clientOf({ endpoint }: S3Address): Promise<S3Client> {
+const knownBuckets = new Map<string, S3Client>();
+
+/** For a bucket whose endpoint or credentials are not those of the environment, as a command's deployment is. */
+export function reachBucketThrough({ name, s3 }: Bucket): void {
+  knownBuckets.set(name, s3);
+}
+
+export async function clientOf({ endpoint, bucket }: S3Address): Promise<S3Client> {
+  const known = endpoint === undefined ? knownBuckets.get(bucket) : undefined;
+  if (known !== undefined) return known;
   const client = clients.get(endpoint) ?? connect(endpoint);
   clients.set(endpoint, client);
   return client;
