@@ -1,0 +1,39 @@
+import type { Command } from 'commander';
+import { TensorlaneError } from '../../contracts/errors.ts';
+import { withRollback } from '../../gpu-worker/models/rollout/record.ts';
+import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
+import { type WaitOptions, waitOptions } from '../models/await-version.ts';
+import { type DeployedModel, planOf, requireDeployedModel } from '../models/deployed-model.ts';
+import { switchVersion } from '../models/switch-version.ts';
+
+interface Options extends DeploymentOptions, WaitOptions {
+  readonly reason: string;
+}
+
+export function define(command: Command): void {
+  waitOptions(deploymentOptions(command))
+    .description('End a canary or shadow, or else go back to the version before the one that is serving.')
+    .argument('<name>', 'the model')
+    .option('--reason <text>', 'what "tensorlane models" shows beside it', 'by tensorlane rollback')
+    .action(rollback);
+}
+
+async function rollback(name: string, options: Options): Promise<void> {
+  const bucket = (await findDeployment(options)).bucket();
+  const model = await requireDeployedModel(bucket, name);
+  const version = versionToReturnTo(model);
+  if (version === undefined) {
+    const remedy = 'To choose any version, use "tensorlane promote".';
+    throw new TensorlaneError('precondition', `${name} has no earlier version to go back to. ${remedy}`);
+  }
+  await switchVersion(bucket, model, { version, reason: options.reason }, options);
+}
+
+function versionToReturnTo(model: DeployedModel): number | undefined {
+  const { stable, candidate } = planOf(model);
+  if (stable === undefined || candidate !== undefined) return stable;
+  const record = withRollback(model.record, stable, 'under consideration');
+  const earlier = planOf({ ...model, record, config: { versions: model.config.versions } }).stable;
+  // With every version rolled back, a plan falls back on those.
+  return earlier === undefined || record.rolledBack[earlier] !== undefined ? undefined : earlier;
+}

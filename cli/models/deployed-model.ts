@@ -1,0 +1,104 @@
+import pLimit from 'p-limit';
+import type { Bucket } from '../../contracts/bucket.ts';
+import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
+import type { ModelConfig } from '../../gpu-worker/models/config/model-config.ts';
+import { readModelConfig, versionsOf } from '../../gpu-worker/models/config/read-config.ts';
+import { type FoundModel, isUploading, modelIn, modelsIn } from '../../gpu-worker/models/layout.ts';
+import { deploymentRoot } from '../../gpu-worker/models/repository-settings.ts';
+import { type Plan, planVersions } from '../../gpu-worker/models/rollout/plan.ts';
+import { type RolloutRecord, readRollout } from '../../gpu-worker/models/rollout/record.ts';
+import { reachBucketThrough } from '../../gpu-worker/models/stores/s3-address.ts';
+import { s3Store } from '../../gpu-worker/models/stores/s3-store.ts';
+import { isHidden } from '../../gpu-worker/models/stores/store.ts';
+
+const MAX_NAME_BYTES = 200;
+const READS_AT_ONCE = 16;
+
+/** One model as a deployment's bucket shows it, whether or not a worker is up. */
+export interface DeployedModel {
+  /** Holds no files for a model that is new, or is served from another bucket. */
+  readonly found: FoundModel;
+  /** Highest first, without those that are still being uploaded. */
+  readonly versions: readonly number[];
+  readonly config: ModelConfig;
+  /** Why its settings cannot be read. */
+  readonly problem?: string;
+  readonly record: RolloutRecord;
+  /** The last that a worker said of it. */
+  readonly description?: ModelDescription;
+}
+
+export function checkModelName(name: string): string {
+  const fits = name !== '' && Buffer.byteLength(name) <= MAX_NAME_BYTES;
+  if (fits && !isHidden(name) && !/[/\\\p{Cc}]/u.test(name)) return name;
+  throw new TensorlaneError(
+    'invalid',
+    `${quote(name)} cannot name a model. A name is that of one visible folder: ` +
+      `up to ${MAX_NAME_BYTES} bytes, with no slash and no dot at its start.`,
+  );
+}
+
+/** A name that is not in use gives a model with no versions. */
+export async function readDeployedModel(bucket: Bucket, name: string): Promise<DeployedModel> {
+  reachBucketThrough(bucket);
+  const location = `${deploymentRoot(bucket.name)}/${checkModelName(name)}`;
+  return complete(bucket, modelIn(name, location, await s3Store.list(location)));
+}
+
+export async function requireDeployedModel(bucket: Bucket, name: string): Promise<DeployedModel> {
+  const model = await readDeployedModel(bucket, name);
+  if (model.found.versions.length + model.found.files.length > 0 || model.description) return model;
+  const known = quoteAll(await bucket.folders(MODELS_PREFIX), 20);
+  throw new TensorlaneError('not-found', `There is no model ${quote(name)}. Known models: ${known}.`);
+}
+
+export async function readDeployedModels(bucket: Bucket): Promise<DeployedModel[]> {
+  reachBucketThrough(bucket);
+  const root = deploymentRoot(bucket.name);
+  const models = new Map(modelsIn(root, await s3Store.list(root)).map((model) => [model.name, model]));
+  for (const { key } of await bucket.list(DESCRIPTIONS_PREFIX)) {
+    const name = key.slice(DESCRIPTIONS_PREFIX.length, -'.json'.length);
+    if (!models.has(name)) models.set(name, modelIn(name, `${root}/${name}`, []));
+  }
+  const sorted = [...models.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+  return pLimit(READS_AT_ONCE).map(sorted, (found) => complete(bucket, found));
+}
+
+/** What workers do with the model once they have caught up with the bucket. */
+export function planOf(model: DeployedModel): Plan {
+  const usable = (version: number): boolean => failureOf(model.description, version) === undefined;
+  return planVersions(model.versions, model.config, model.record, usable);
+}
+
+/** Why a worker could not load that version, if one has tried and failed. */
+export function failureOf(description: ModelDescription | undefined, version: number): string | undefined {
+  return description?.versions.find((each) => each.version === version && each.state === 'failed')?.reason;
+}
+
+async function complete(bucket: Bucket, found: FoundModel): Promise<DeployedModel> {
+  const [{ record }, description, { config, problem }] = await Promise.all([
+    readRollout(bucket, found.name),
+    readDescription(bucket, found.name),
+    readSettings(found),
+  ]);
+  if (description !== undefined && found.versions.length + found.files.length === 0) {
+    // Its files are in another bucket, of which only the workers know.
+    const { labels, trial } = description;
+    const versions = description.versions.map(({ version }) => version);
+    const known = { labels, trial: trial && { ...trial, maxErrorPercent: 0, minRequests: 0 } };
+    return { found, versions, config: known, problem: description.reason, record, description };
+  }
+  const whole = versionsOf(found, config).filter((version) => !isUploading(version));
+  return { found, versions: whole.map(({ version }) => version), config, problem, record, description };
+}
+
+async function readSettings(found: FoundModel): Promise<Pick<DeployedModel, 'config' | 'problem'>> {
+  try {
+    return { config: await readModelConfig(found) };
+  } catch (error) {
+    if (kindOf(error) === 'unavailable' || kindOf(error) === 'forbidden') throw error;
+    return { config: {}, problem: messageOf(error) };
+  }
+}

@@ -1,0 +1,47 @@
+import type { Bucket } from '../../contracts/bucket.ts';
+import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { changeRollout, type RolloutRecord, withPromotion } from '../../gpu-worker/models/rollout/record.ts';
+import { awaitVersion, type WaitOptions } from './await-version.ts';
+import { type DeployedModel, failureOf, planOf } from './deployed-model.ts';
+import { say } from './output.ts';
+
+/**
+ * Makes `version` the one that unlabelled calls get, and rolls back the newer ones for `reason`.
+ * If a worker then fails to load it, the choice is undone.
+ */
+export async function switchVersion(
+  bucket: Bucket,
+  model: DeployedModel,
+  { version, reason }: { readonly version: number; readonly reason?: string },
+  { wait, timeout }: WaitOptions,
+): Promise<void> {
+  const { name } = model.found;
+  const choose = (record: RolloutRecord): RolloutRecord =>
+    withPromotion(record, version, model.versions, reason);
+  const obstacle = obstacleTo(version, { ...model, record: choose(model.record) });
+  if (obstacle !== undefined) {
+    throw new TensorlaneError('precondition', `${name} cannot switch to version ${version}: ${obstacle}`);
+  }
+  await changeRollout(bucket, name, choose);
+  if (!wait) return say(`Unlabelled calls to ${name} get version ${version} once a worker has loaded it.`);
+  try {
+    say(await awaitVersion(bucket, { name, version, asDefault: true, before: model.description }, timeout));
+  } catch (cause) {
+    if (kindOf(cause) !== 'precondition') throw cause;
+    await changeRollout(bucket, name, () => model.record);
+    throw new TensorlaneError('precondition', `The choice has been undone. ${messageOf(cause)}`, { cause });
+  }
+}
+
+function obstacleTo(version: number, model: DeployedModel): string | undefined {
+  if (model.problem !== undefined)
+    return `workers change nothing while its settings are wrong. ${model.problem}`;
+  if (!model.versions.includes(version)) {
+    return `there is none. Its versions: ${model.versions.slice(0, 20).join(', ') || 'none'}.`;
+  }
+  const failure = failureOf(model.description, version);
+  if (failure !== undefined) return `it failed to load. ${failure}`;
+  return planOf(model).stable === version
+    ? undefined
+    : 'the versions that its settings list leave that one out.';
+}
