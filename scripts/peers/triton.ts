@@ -42,7 +42,11 @@ print(json.dumps({"packages": sysconfig.get_path("platlib"), "version": sysconfi
                   "libraries": sysconfig.get_config_var("LIBDIR"), "home": sys.base_prefix}))`;
 
 /** Starts the real Triton server from the `nvidia-pytriton` wheel, on loopback, and waits for its first loads. */
-export async function startTriton({ repository, environment = 'triton', flags = [] }: TritonOptions): Promise<RunningTriton> {
+export async function startTriton({
+  repository,
+  environment = 'triton',
+  flags = [],
+}: TritonOptions): Promise<RunningTriton> {
   const python = pythonProgram(environment);
   const paths: PythonPaths = JSON.parse(execFileSync(python, ['-c', PRINT_PATHS], { encoding: 'utf8' }));
   const home = join(paths.packages, 'pytriton/tritonserver');
@@ -64,7 +68,12 @@ export async function startTriton({ repository, environment = 'triton', flags = 
     PYTHONHOME: paths.home,
     PYTHONPATH: paths.packages,
   };
-  const args = [`--model-repository=${repository}`, `--backend-directory=${backends}`, ...listeners, ...flags];
+  const args = [
+    `--model-repository=${repository}`,
+    `--backend-directory=${backends}`,
+    ...listeners,
+    ...flags,
+  ];
   const startedAt = performance.now();
   const child = spawn(join(home, 'bin/tritonserver'), args, { env, stdio: ['ignore', 'pipe', 'pipe'] });
   const exited = once(child, 'exit');

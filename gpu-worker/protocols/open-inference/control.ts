@@ -2,6 +2,7 @@ import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Catalog, ModelStatus, VersionStatus } from '../../models/catalog.ts';
 import { readTritonConfigJson } from '../../models/config/triton/read-config.ts';
 import type { Repository } from '../../models/repository.ts';
+import { canServe } from './models.ts';
 import { flagParameter, type Parameters, textParameter } from './request.ts';
 
 export type ControlledCatalog = Catalog & Pick<Repository, 'load' | 'unload'>;
@@ -32,7 +33,9 @@ export function repositoryIndex(catalog: Catalog, readyOnly: boolean): IndexEntr
 function entriesOf({ name, versions, reason }: ModelStatus): IndexEntry[] {
   if (versions.length === 0)
     return [reason === undefined ? { name } : { name, state: 'UNAVAILABLE', reason }];
-  return versions.toReversed().map((each) => ({
+  // Beside a version that serves, Triton leaves out those that the policy has passed over.
+  const listed = versions.some(canServe) ? versions.filter(({ state }) => state !== 'unloaded') : versions;
+  return listed.toReversed().map((each) => ({
     name,
     version: String(each.version),
     state: STATES[each.state],
@@ -46,15 +49,26 @@ export async function loadModel(
   parameters: Parameters,
 ): Promise<void> {
   const file = [...parameters.keys()].find((key) => key.startsWith('file:'));
-  if (file !== undefined) {
-    throw new TensorlaneError(
-      'unsupported',
-      `parameter ${quote(file)} is not supported: a model is code, so only those who may write to the ` +
-        'repository can add one. Copy the files there, then load the model',
-    );
-  }
+  if (file !== undefined) throw newCode(`parameter ${quote(file)}`, 'Copy the files there');
   const json = textParameter(parameters, 'config');
-  await repository.load(name, json ? { config: readTritonConfigJson(json, { name, source: 'config' }) } : {});
+  if (!json) return repository.load(name, {});
+
+  const config = readTritonConfigJson(json, { name, source: 'config' });
+  // A client may send back the config that it was given, with the libraries that are in use.
+  const inUse = repository
+    .loaded()
+    .flatMap((servable) => servable.config.triton?.message.model_operations?.op_library_filename ?? []);
+  const library = config.load?.opLibraries?.find((path) => !inUse.includes(path));
+  if (library !== undefined) throw newCode(`the op library ${quote(library)}`, 'Name it in config.pbtxt');
+  return repository.load(name, { config });
+}
+
+function newCode(what: string, remedy: string): TensorlaneError {
+  return new TensorlaneError(
+    'unsupported',
+    `${what} is not supported in a request: it is code, which only those who may write to the repository ` +
+      `can add. ${remedy}, then load the model`,
+  );
 }
 
 /** With `unload_dependents`, an ensemble's steps go too, unless another loaded ensemble has them. */

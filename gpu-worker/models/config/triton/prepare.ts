@@ -1,13 +1,13 @@
-import { kindOf, messageOf, quote, TensorlaneError } from '../../../../contracts/errors.ts';
+import { quote, TensorlaneError } from '../../../../contracts/errors.ts';
 import { chooseSignature } from '../../../scheduling/choose-signature.ts';
 import type { Servable } from '../../../scheduling/servable.ts';
 import type { Logger } from '../../../telemetry/log.ts';
 import { formatSpecs, type Signature } from '../../../tensor/signature.ts';
 import { formatShape, type Shape } from '../../../tensor/tensor.ts';
-import { decodeText } from '../../../text-format/parse.ts';
 import { contractOf, trustedShape, writtenModelDims } from './contract.ts';
 import { fromConfigType, toConfigType } from './data-types.ts';
 import type { EnsembleModel } from './ensemble.ts';
+import { miscounted, readLabels } from './labels.ts';
 import type { ConfigMessage } from './triton-config.ts';
 import { type ReadModelFile, warmUp } from './warm-up.ts';
 
@@ -30,14 +30,15 @@ export async function withTritonConfig(
   const signature = chooseSignature(servable);
   checkAgainstModel(message, signature, contractOf(servable).batched);
 
-  const labels = {
-    ...(servable.model as Partial<EnsembleModel>).labels,
-    ...(await readLabels(message, readFile)),
-  };
+  const ownLabels = await readLabels(message, readFile);
+  const labels = { ...(servable.model as Partial<EnsembleModel>).labels, ...ownLabels };
   await warmUp(servable, message.model_warmup ?? [], readFile);
-  for (const note of [...triton.ignored, ...ignoredForModel(message, signature, servable.model.device)]) {
-    log.warn(`${servable.name}/config.pbtxt: ${note}`);
-  }
+  const notes = [
+    ...triton.ignored,
+    ...ignoredForModel(message, signature, servable.model.device),
+    ...miscounted(ownLabels, contractOf(servable)),
+  ];
+  for (const note of notes) log.warn(`${servable.name}/config.pbtxt: ${note}`);
   return { ...servable, config: { ...servable.config, triton: { ...triton, labels } } };
 }
 
@@ -75,26 +76,6 @@ function checkAgainstModel(message: ConfigMessage, signature: Signature, batched
 
 function agree(a: Shape, b: Shape): boolean {
   return a.length === b.length && a.every((size, axis) => size === -1 || b[axis] === -1 || size === b[axis]);
-}
-
-async function readLabels(
-  { output = [] }: ConfigMessage,
-  readFile: ReadModelFile,
-): Promise<Record<string, string[]>> {
-  const labels: [string, string[]][] = [];
-  for (const { name = '', label_filename: file } of output) {
-    if (!file) continue;
-    try {
-      const text = decodeText(await readFile(file));
-      if (text.includes('\ufffd')) throw new TensorlaneError('invalid', 'it is not UTF-8. Save it as UTF-8');
-      labels.push([name, text.split(/\r\n|\r|\n/)]);
-    } catch (cause) {
-      const kind = kindOf(cause) === 'not-found' ? 'invalid' : kindOf(cause);
-      const problem = `config.pbtxt: cannot read label_filename ${quote(file)}: ${messageOf(cause)}`;
-      throw new TensorlaneError(kind, problem, { cause });
-    }
-  }
-  return Object.fromEntries(labels);
 }
 
 /** The settings whose effect depends on the model and the machine. */

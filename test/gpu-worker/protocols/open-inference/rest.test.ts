@@ -44,8 +44,18 @@ add('windows', join(twins, 'scores'), {
     '\ufeffoutput {\r\n name: "y"\r\n label_filename: "names.txt"\r\n}\r\n',
     'utf16le',
   ),
-  'names.txt': '\ufeffcafé\r\ntea\r\n',
+  'names.txt': '\ufeffcafé \r\ntea\r\n\r\n',
 });
+for (const [name, labels] of Object.entries({
+  headed: 'label\na\nb\nc\nd\n',
+  counted: 'a\n\nc\nd\n\n',
+  blank: '',
+})) {
+  add(name, join(twins, 'addsub'), {
+    'config.pbtxt': 'output { name: "sum" label_filename: "l" }',
+    l: labels,
+  });
+}
 configured(
   'columns',
   'half',
@@ -193,6 +203,18 @@ describe('a config.pbtxt', () => {
     expect((await outputsOf('windows', [floats('x', [1, 2], [2, 1])], { outputs }))[0].data).toEqual([
       '2.000000:0:café',
       '1.000000:1:tea',
+    ]);
+  });
+
+  test('gets a warning when its labels are more or fewer than the classes', () => {
+    expect(
+      server
+        .log()
+        .match(/\w+\/config.pbtxt: the label file.*/g)
+        .sort(),
+    ).toEqual([
+      'blank/config.pbtxt: the label file of output "sum" is empty',
+      'headed/config.pbtxt: the label file of output "sum" has 5 lines for 4 classes. Its first line names class 0',
     ]);
   });
 

@@ -165,6 +165,13 @@ describe('plain HTTP', () => {
     expect((await askBoth(request)).map(({ status }) => status)).toEqual([ours, triton]);
   });
 
+  test('the index lists the same versions of a loaded model', async () => {
+    const replies = await askBoth(['/v2/repository/index', '']);
+    const [ours, triton] = replies.map(({ json }) => json.filter(({ name }) => name === 'addsub'));
+    expect(ours).toEqual(triton);
+    expect(ours).toHaveLength(2);
+  });
+
   test('a float32 is printed with fewer digits, which read back as the same value', async () => {
     const replies = await askBoth(scores({ data: [0.1, 2] }));
     expect(replies.map(({ json }) => json.outputs[0].data[0])).toEqual([0.1, Math.fround(0.1)]);
@@ -191,5 +198,26 @@ describe('plain HTTP', () => {
 
     const types = async (url) => (await call(url)).text.match(/^# TYPE nv_inference_.*/gm).sort();
     expect(await types(`${servers.ours.url}/metrics`)).toEqual(await types(servers.triton.metricsUrl));
+  });
+});
+
+describe('explicit control', () => {
+  const control = (model, action, parameters) =>
+    servers.ours.call(`/v2/repository/models/${model}/${action}`, { parameters });
+
+  test.each([
+    { config: '{}', 'file:1/model.onnx': '' },
+    { config: JSON.stringify({ model_operations: { op_library_filename: ['ops.so'] } }) },
+  ])('lets no request bring code: %j', async (parameters) => {
+    const { status, json } = await control('spare', 'load', parameters);
+    expect([status, json.error]).toEqual([501, expect.stringContaining('it is code')]);
+  });
+
+  test("unloads an ensemble's steps when asked, and loads them with it", async () => {
+    const stepIsReady = async () => (await servers.ours.call('/v2/models/addsub/ready')).status === 200;
+    await control('pipeline', 'unload', { unload_dependents: true });
+    expect(await stepIsReady()).toBe(false);
+    await control('pipeline', 'load');
+    expect(await stepIsReady()).toBe(true);
   });
 });
