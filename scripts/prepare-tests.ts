@@ -1,8 +1,12 @@
-/** Installs the Python environments before the tests start, so that no two test files install one at once. */
+/** Installs the runtimes and the Python environments, so that no test has to within its time limit. */
+import { execFileSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { packagePath } from '../contracts/installation.ts';
 import { pythonProgram } from './python.ts';
 
+execFileSync(process.execPath, [packagePath('dist/tensorlane.js'), 'runtimes'], {
+  stdio: ['ignore', 'ignore', 'inherit'],
+});
 for (const file of readdirSync(packagePath('test/python'))) {
   if (file.endsWith('.txt')) pythonProgram(file.replace(/\.txt$/, ''));
 }

@@ -14,13 +14,17 @@ export function readRawBody(
   servable: Servable,
 ): PredictBody | undefined {
   // The content type alone says little: `fetch` sends JSON as text/plain, and curl sends anything as a form.
-  if (body.length === 0 || body[0] === 0x7b || /^\uFEFF?\s*\{/.test(body.toString('utf8', 0, 256)))
-    return undefined;
+  if (body.length === 0 || body[0] === 0x7b) return undefined;
+  const start = body.toString('utf8', 0, 256);
+  if (/^\uFEFF?\s*\{/.test(start)) return undefined;
   const type = headers['content-type'] ?? '';
   const isImage = type.startsWith('image/') || imageTypeOf(body) !== undefined;
-  const takesText =
-    type.startsWith('text/plain') || [...servable.signatures.values()].some(({ takes }) => takes === 'text');
-  if (!isImage && !(takesText && isUtf8(body))) return undefined;
+  // A JSON list of sentences must be refused, not taken for one sentence.
+  const mayBeText = !type.includes('json') && !/^\uFEFF?\s*\[\s*["[{]/.test(start);
+  const isText =
+    mayBeText &&
+    (type.startsWith('text/plain') || [...servable.signatures.values()].some(({ takes }) => takes === 'text'));
+  if (!isImage && !(isText && isUtf8(body))) return undefined;
 
   const parameters = new URLSearchParams(query);
   const signature = chooseSignature(servable, parameters.get('signature_name') ?? undefined);

@@ -41,9 +41,10 @@ export function fromShapeMessage(message: ShapeMessage | null): Shape | undefine
 }
 
 /** Reads a decoded `TensorProto` as TensorFlow does. `name` is for messages. */
-export function fromTensorMessage(message: TensorMessage, name: string): Tensor {
+export function fromTensorMessage(message: TensorMessage | null, name: string): Tensor {
   const refuse = (problem: string): TensorlaneError =>
     new TensorlaneError('invalid', `input ${quote(name)} ${problem}.`);
+  if (message === null) throw refuse('holds no tensor');
   const dtype = dtypeOfNumber(message.dtype);
   if (dtype === undefined)
     throw refuse(`has dtype ${message.dtype}, which is no number, bool or string type`);
