@@ -4,11 +4,12 @@ import { promisify } from 'node:util';
 export interface GpuReading {
   readonly utilizationPercent: number;
   readonly memoryUsedBytes: number;
+  readonly memoryTotalBytes: number;
 }
 
 /** One reading for each GPU that the driver shows, and none where there is no driver. */
 export async function readGpus(): Promise<GpuReading[]> {
-  const query = ['--query-gpu=utilization.gpu,memory.used', '--format=csv,noheader,nounits'];
+  const query = ['--query-gpu=utilization.gpu,memory.used,memory.total', '--format=csv,noheader,nounits'];
   const { stdout } = await promisify(execFile)('nvidia-smi', query, { timeout: 30_000 }).catch(() => ({
     stdout: '',
   }));
@@ -17,7 +18,11 @@ export async function readGpus(): Promise<GpuReading[]> {
     .filter(Boolean)
     .map((line) => {
       // A figure that the card does not give is "[N/A]".
-      const [percent, mebibytes] = line.split(',').map(Number);
-      return { utilizationPercent: percent || 0, memoryUsedBytes: (mebibytes || 0) * 2 ** 20 };
+      const [percent = 0, usedMiB = 0, totalMiB = 0] = line.split(',').map((figure) => Number(figure) || 0);
+      return {
+        utilizationPercent: percent,
+        memoryUsedBytes: usedMiB * 2 ** 20,
+        memoryTotalBytes: totalMiB * 2 ** 20,
+      };
     });
 }

@@ -4,7 +4,14 @@ import { beforeAll, expect, test } from '@jest/globals';
 import { startAws } from '../support/aws.ts';
 import { fixtures } from '../support/python.ts';
 import { describeShared, testdata } from '../support/shared.ts';
-import { call, eventually, scratchFolder, serve, startTensorlane, tensorlane } from '../support/tensorlane.ts';
+import {
+  call,
+  eventually,
+  scratchFolder,
+  serve,
+  startTensorlane,
+  tensorlane,
+} from '../support/tensorlane.ts';
 
 const small = fixtures('small-models');
 const withWarmUp = fixtures('tf-serving');
@@ -24,14 +31,19 @@ test('--port is for gRPC, REST is off unless asked for, and a flag with no effec
 
 test("the image's MODEL_NAME and MODEL_BASE_PATH name the model", async () => {
   const server = await serve([], { env: { MODEL_NAME: 'add', MODEL_BASE_PATH: small } });
-  expect((await server.call('/v1/models/add:predict', { instances: [{ a: 1, b: 2 }] })).json).toEqual({ predictions: [3] });
+  expect((await server.call('/v1/models/add:predict', { instances: [{ a: 1, b: 2 }] })).json).toEqual({
+    predictions: [3],
+  });
 });
 
 test('its S3 variables reach a model and a config file in a bucket', async () => {
   const aws = await startAws();
-  await aws.uploadFolder(join(small, 'half'), 'served/half');
-  await aws.bucket.put('models.config', `model_config_list { config { name: 'h' base_path: 's3://${aws.bucket.name}/served/half' } }`);
-  const env = { S3_ENDPOINT: new URL(aws.url).host, S3_USE_HTTPS: '0', AWS_ENDPOINT_URL: '' };
+  await aws.upload(join(small, 'half'), 'served/half');
+  await aws.bucket.put(
+    'models.config',
+    `model_config_list { config { name: 'h' base_path: 's3://${aws.bucket.name}/served/half' } }`,
+  );
+  const env = { S3_ENDPOINT: new URL(aws.endpoint).host, S3_USE_HTTPS: '0' };
   const server = await serve([`--model_config_file=s3://${aws.bucket.name}/models.config`], { env });
   expect((await server.call('/v1/models/h:predict', { inputs: [2] })).json).toEqual({ outputs: [3] });
 });
@@ -47,9 +59,14 @@ test('models.config sets versions and labels, is read again, and a broken edit c
       version_labels { key: 'stable' value: ${stable} }
     } }`;
   const path = file(config(1));
-  const flags = [`--model_config_file=${path}`, '--model_config_file_poll_wait_seconds=1', '--enable_model_warmup=false'];
+  const flags = [
+    `--model_config_file=${path}`,
+    '--model_config_file_poll_wait_seconds=1',
+    '--enable_model_warmup=false',
+  ];
   const server = await serve(flags);
-  const answer = async (route) => (await server.call(`/v1/models/m${route}:predict`, { inputs: [10] })).json.outputs?.[0];
+  const answer = async (route) =>
+    (await server.call(`/v1/models/m${route}:predict`, { inputs: [10] })).json.outputs?.[0];
   expect(await Promise.all(['', '/versions/1', '/labels/stable'].map(answer))).toEqual([20, 7, 7]);
 
   writeFileSync(path, config(2));
@@ -60,17 +77,29 @@ test('models.config sets versions and labels, is read again, and a broken edit c
 });
 
 test('the batching file limits runs, and what it says of padding is reported', async () => {
-  const batching = file('max_batch_size { value: 2 }\nallowed_batch_sizes: 2\npad_variable_length_inputs: true');
-  const server = await serve([`--model_base_path=${small}/half`, '--enable_batching', `--batching_parameters_file=${batching}`]);
+  const batching = file(
+    'max_batch_size { value: 2 }\nallowed_batch_sizes: 2\npad_variable_length_inputs: true',
+  );
+  const server = await serve([
+    `--model_base_path=${small}/half`,
+    '--enable_batching',
+    `--batching_parameters_file=${batching}`,
+  ]);
   await server.call('/v1/models/default:predict', { instances: [1, 2, 3, 4] });
-  expect((await server.call('/v2/models/default/stats')).json.model_stats[0].batch_stats).toMatchObject([{ batch_size: 2 }]);
+  expect((await server.call('/v2/models/default/stats')).json.model_stats[0].batch_stats).toMatchObject([
+    { batch_size: 2 },
+  ]);
   expect(server.log()).toContain('"allowed_batch_sizes", "pad_variable_length_inputs" not honoured');
 });
 
 test.each([
   ['nothing to serve', [], /Name what to serve/],
   ['a misspelt field', [`--model_config_file=${file('model_config_list { config { nmae: "m" } }')}`], /nmae/],
-  ['a model with no path', [`--model_config_file=${file('model_config_list { config { name: "m" } }')}`], /no base_path/],
+  [
+    'a model with no path',
+    [`--model_config_file=${file('model_config_list { config { name: "m" } }')}`],
+    /no base_path/,
+  ],
   ['a missing file', ['--model_config_file=absent.config'], /absent\.config/],
 ])('%s stops the server with a reason', async (_name, flags, reason) => {
   const { code, stderr } = await tensorlane(['serve', '--port=0', ...flags]);
@@ -95,8 +124,16 @@ describeShared("TensorFlow Serving's own test files", () => {
   test.each([
     ['half_plus_two:predict', '{"instances":[1.0,2.0,5.0]}', '{"predictions":[2.5,3.0,4.5]}'],
     ['half_plus_two/versions/123:predict', '{"inputs":[2.0,3.0,4.0]}', '{"outputs":[3.0,3.5,4.0]}'],
-    ['half_plus_two:regress', '{"signature_name":"regress_x_to_y","examples":[{"x":2.0}]}', '{"results":[3.0]}'],
-    ['half_plus_two:classify', '{"signature_name":"classify_x_to_y","examples":[{"x":2.0}]}', '{"results":[[["",3.0]]]}'],
+    [
+      'half_plus_two:regress',
+      '{"signature_name":"regress_x_to_y","examples":[{"x":2.0}]}',
+      '{"results":[3.0]}',
+    ],
+    [
+      'half_plus_two:classify',
+      '{"signature_name":"classify_x_to_y","examples":[{"x":2.0}]}',
+      '{"results":[[["",3.0]]]}',
+    ],
     ['half_plus_three:predict', '{"instances":[1,2,5]}', '{"predictions":[3.5,4.0,5.5]}'],
   ])('%s gives the documented answer', async (route, body, expected) => {
     expect((await server.call(`/v1/models/${route}`, body)).text).toBe(expected);
@@ -118,7 +155,8 @@ describeShared("TensorFlow Serving's own test files", () => {
   test('a model that keeps a count is neither probed nor batched', async () => {
     const counter = await serve([upstream('saved_model_counter')]);
     const run = async (signature_name) =>
-      (await counter.call('/v1/models/saved_model_counter:predict', { signature_name, inputs: {} })).json.outputs;
+      (await counter.call('/v1/models/saved_model_counter:predict', { signature_name, inputs: {} })).json
+        .outputs;
     expect(await run('get_counter')).toBe(0);
     await run('incr_counter');
     expect(await run('get_counter')).toBe(1);

@@ -23,7 +23,8 @@ export function readRawBody(
   const mayBeText = !type.includes('json') && !/^\uFEFF?\s*\[\s*["[{]/.test(start);
   const isText =
     mayBeText &&
-    (type.startsWith('text/plain') || [...servable.signatures.values()].some(({ takes }) => takes === 'text'));
+    (type.startsWith('text/plain') ||
+      [...servable.signatures.values()].some(({ takes }) => takes === 'text'));
   if (!isImage && !(isText && isUtf8(body))) return undefined;
 
   const parameters = new URLSearchParams(query);

@@ -5,7 +5,8 @@ import { Batcher } from '../../../gpu-worker/scheduling/batcher.ts';
 beforeEach(() => void jest.useFakeTimers());
 afterEach(() => void jest.useRealTimers());
 
-const tensors = (values) => new Map([['x', { dtype: 'float32', shape: [values.length], data: Float32Array.from(values) }]]);
+const tensors = (values) =>
+  new Map([['x', { dtype: 'float32', shape: [values.length], data: Float32Array.from(values) }]]);
 const range = (length) => Array.from({ length }, (_, index) => index);
 
 /** A batcher before a model that doubles its input, in `cost(rows)` milliseconds of the fake clock. */
@@ -29,7 +30,15 @@ function setUp({ cost = () => 10, check = () => {}, ...settings } = {}) {
   });
   const submit = (values, task) =>
     batcher
-      .submit({ inputs: tensors(values), rows: values.length, bytes: 4, key: '', maxRows: 256, live: true, ...task })
+      .submit({
+        inputs: tensors(values),
+        rows: values.length,
+        bytes: 4,
+        key: '',
+        maxRows: 256,
+        live: true,
+        ...task,
+      })
       .then(
         (outputs) => [...outputs.get('x').data],
         (error) => error.kind,
@@ -60,7 +69,13 @@ test('calls that arrive during a run share the next, and each gets its own rows'
 test('only calls with one key are joined, and one with no key runs alone and whole', async () => {
   const { runs, submit } = setUp();
   const alone = { key: undefined, maxRows: 1 };
-  await settled([submit([1]), submit([2], { key: 'b' }), submit([3]), submit([4, 5], alone), submit([6], alone)]);
+  await settled([
+    submit([1]),
+    submit([2], { key: 'b' }),
+    submit([3]),
+    submit([4, 5], alone),
+    submit([6], alone),
+  ]);
   expect(runs).toEqual([[1, 3], [2], [4, 5], [6]]);
 });
 
@@ -81,7 +96,14 @@ test('a call that makes its batch fail, fails alone', async () => {
     if (values.includes(3)) throw new TensorlaneError('invalid', 'no threes');
   };
   const { submit } = setUp({ check });
-  expect(await settled(range(6).map((value) => submit([value])))).toEqual([[0], [2], [4], 'invalid', [8], [10]]);
+  expect(await settled(range(6).map((value) => submit([value])))).toEqual([
+    [0],
+    [2],
+    [4],
+    'invalid',
+    [8],
+    [10],
+  ]);
 });
 
 test('a run that is out of memory is tried again smaller', async () => {
@@ -115,7 +137,10 @@ test('with a delay, a call waits for company until the delay ends or the batch i
   await jest.advanceTimersByTimeAsync(30);
   submit([3, 4], { maxRows: 2 });
   await jest.advanceTimersByTimeAsync(1);
-  expect(runs).toEqual([[1, 2], [3, 4]]);
+  expect(runs).toEqual([
+    [1, 2],
+    [3, 4],
+  ]);
 });
 
 test('a full queue refuses at once', async () => {
@@ -131,7 +156,9 @@ test('at five times its capacity the model stays busy, and no accepted call wait
   const refusals = [];
   for (let elapsed = 0; elapsed < 2000; elapsed += 2) {
     const start = performance.now();
-    void submit([1], { key: undefined }).then((answer) => (answer === 'busy' ? refusals : waits).push(performance.now() - start));
+    void submit([1], { key: undefined }).then((answer) =>
+      (answer === 'busy' ? refusals : waits).push(performance.now() - start),
+    );
     await jest.advanceTimersByTimeAsync(2);
   }
   expect(runs.length).toBeGreaterThanOrEqual(0.9 * 200);

@@ -7,7 +7,12 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 /** Examines a model that maps a column of numbers to another. */
 async function examine(compute, traits = {}, config = {}) {
-  const signature = { name: 's', inputs: [{ name: 'x', ...COLUMN }], outputs: [{ name: 'y', ...COLUMN }], ...traits };
+  const signature = {
+    name: 's',
+    inputs: [{ name: 'x', ...COLUMN }],
+    outputs: [{ name: 'y', ...COLUMN }],
+    ...traits,
+  };
   const found = { runs: 0, log: '' };
   const run = async (_signature, inputs) => {
     found.runs++;
@@ -17,7 +22,10 @@ async function examine(compute, traits = {}, config = {}) {
   const note = (line) => {
     found.log += line;
   };
-  const batched = await examineModel('m', { signatures: new Map([['s', signature]]), run }, config, { info: note, warn: note });
+  const batched = await examineModel('m', { signatures: new Map([['s', signature]]), run }, config, {
+    info: note,
+    warn: note,
+  });
   return { ...found, batched: batched.has('s') };
 }
 
@@ -35,11 +43,17 @@ test.each([
   ['a faint trace of the neighbours', (rows) => rows.map((value) => value + sum(rows) * 1e-6)],
   ['one answer for all', (rows) => [sum(rows)]],
 ])('%s runs unbatched, and the log says so', async (_name, compute) => {
-  expect(await examine(compute)).toMatchObject({ batched: false, log: expect.stringContaining('runs unbatched') });
+  expect(await examine(compute)).toMatchObject({
+    batched: false,
+    log: expect.stringContaining('runs unbatched'),
+  });
 });
 
 test('a signature that changes state is never run', async () => {
-  expect(await examine((rows) => rows, { statefulOp: 'AssignAdd' })).toMatchObject({ batched: false, runs: 0 });
+  expect(await examine((rows) => rows, { statefulOp: 'AssignAdd' })).toMatchObject({
+    batched: false,
+    runs: 0,
+  });
 });
 
 test('the owner may overrule a suspicion from the graph, but not the probe', async () => {

@@ -2,11 +2,16 @@ import { expect, test } from '@jest/globals';
 import { blame, CLEAN_RECORD } from '../../../gpu-worker/supervision/blame.ts';
 
 const HOUR = 3600_000;
-const after = (...crashes) => crashes.reduce((record, [running, at = 0]) => blame(record, { running }, at), CLEAN_RECORD);
+const after = (...crashes) =>
+  crashes.reduce((record, [running, at = 0]) => blame(record, { running }, at), CLEAN_RECORD);
 
 test('models that ran together become suspects, and none is blamed', () => {
   const together = [['a/1', 'b/1']];
-  expect(after(together, together, together)).toEqual({ strikes: {}, suspects: ['a/1', 'b/1'], setAside: {} });
+  expect(after(together, together, together)).toEqual({
+    strikes: {},
+    suspects: ['a/1', 'b/1'],
+    setAside: {},
+  });
 });
 
 test('three crashes alone set a version aside, and clear the other suspects', () => {

@@ -5,7 +5,11 @@ import { fixtures } from '../../support/python.ts';
 import { eventually, serve, tensorlane } from '../../support/tensorlane.ts';
 
 const small = (name) => join(fixtures('small-models'), name);
-const repository = repositoryOf({ half: small('half'), slow: small('slow'), crash: join(fixtures('tf-serving'), 'crash') });
+const repository = repositoryOf({
+  half: small('half'),
+  slow: small('slow'),
+  crash: join(fixtures('tf-serving'), 'crash'),
+});
 
 const starts = (server) => server.log().match(/Ready:/g).length;
 const isRunning = async (server, model) =>
@@ -33,27 +37,40 @@ test('work that outlasts the drain time is cut off, and the exit code says so', 
 test.each([
   ['crashed', 'crash', -1e7],
   ['hung', 'slow', 60],
-])('a model that %s three times is set aside, and the others come back on the same port', async (how, model, input) => {
-  const server = await serve([repository, '--hang-seconds', how === 'hung' ? '1' : '900']);
-  for (let strike = 1; strike <= 3; strike++) {
-    await expect(server.call(`/v1/models/${model}:predict`, { instances: [input] })).rejects.toThrow();
-    await eventually(() => starts(server) === strike + 1);
-  }
+])(
+  'a model that %s three times is set aside, and the others come back on the same port',
+  async (how, model, input) => {
+    const server = await serve([repository, '--hang-seconds', how === 'hung' ? '1' : '900']);
+    for (let strike = 1; strike <= 3; strike++) {
+      await expect(server.call(`/v1/models/${model}:predict`, { instances: [input] })).rejects.toThrow();
+      await eventually(() => starts(server) === strike + 1);
+    }
 
-  const refusal = await server.call(`/v1/models/${model}:predict`, { instances: [0] });
-  expect([refusal.status, refusal.json.error]).toEqual([503, expect.stringContaining(`${how} the runtime 3 times`)]);
-  expect((await server.call('/v1/models/half:predict', { instances: [2] })).json).toEqual({ predictions: [3] });
-});
+    const refusal = await server.call(`/v1/models/${model}:predict`, { instances: [0] });
+    expect([refusal.status, refusal.json.error]).toEqual([
+      503,
+      expect.stringContaining(`${how} the runtime 3 times`),
+    ]);
+    expect((await server.call('/v1/models/half:predict', { instances: [2] })).json).toEqual({
+      predictions: [3],
+    });
+  },
+);
 
 test('a slow model blocks neither the probes nor another model', async () => {
   const server = await serve([repository, '--drain-seconds', '0']);
   let answered = false;
   for (let call = 0; call < 6; call++) {
-    void server.call('/v1/models/slow:predict', { instances: [100] }).then(() => (answered = true), () => {});
+    void server.call('/v1/models/slow:predict', { instances: [100] }).then(
+      () => (answered = true),
+      () => {},
+    );
   }
   await eventually(() => isRunning(server, 'slow'));
   expect((await server.call('/v2/health/ready')).status).toBe(200);
-  expect((await server.call('/v1/models/half:predict', { instances: [2] })).json).toEqual({ predictions: [3] });
+  expect((await server.call('/v1/models/half:predict', { instances: [2] })).json).toEqual({
+    predictions: [3],
+  });
   expect(answered).toBe(false);
   await server.stop();
 });
@@ -67,12 +84,21 @@ test('the serving process does not outlive its supervisor', async () => {
 
 test('a port that is taken is reported once, not retried', async () => {
   const { url } = await serve([small('half')]);
-  const { code, stderr } = await tensorlane(['serve', small('half'), '--port', new URL(url).port, '--grpc-port', '0']);
+  const { code, stderr } = await tensorlane([
+    'serve',
+    small('half'),
+    '--port',
+    new URL(url).port,
+    '--grpc-port',
+    '0',
+  ]);
   expect([code, stderr.match(/another program has it/g)]).toEqual([1, ['another program has it']]);
 });
 
 test('a worker that must have a GPU and sees none fails loudly', async () => {
   const env = { TENSORLANE_REQUIRE_GPU: '1', CUDA_VISIBLE_DEVICES: '' };
-  const { code, stderr } = await tensorlane(['serve', small('half'), '--port', '0', '--grpc-port', '0'], { env });
+  const { code, stderr } = await tensorlane(['serve', small('half'), '--port', '0', '--grpc-port', '0'], {
+    env,
+  });
   expect([code, stderr]).toEqual([1, expect.stringMatching(/error: .*GPU/)]);
 });

@@ -19,7 +19,11 @@ const router = (request) => ROUTES[request.path]?.(request);
 
 let server;
 beforeAll(async () => {
-  server = await startHttpServer(createHandler([router], { log: console }), { host: '127.0.0.1', port: 0, corsOrigins: [] });
+  server = await startHttpServer(createHandler([router], { log: console }), {
+    host: '127.0.0.1',
+    port: 0,
+    corsOrigins: [],
+  });
 });
 afterAll(() => server.stop());
 
@@ -40,7 +44,9 @@ test.each([
   ['deflate', deflateSync],
   ['br', brotliCompressSync],
 ])('a body in %s is decompressed', async (encoding, compress) => {
-  expect((await call(`${server.url}/echo`, compress('hello'), { 'content-encoding': encoding })).json).toBe('hello');
+  expect((await call(`${server.url}/echo`, compress('hello'), { 'content-encoding': encoding })).json).toBe(
+    'hello',
+  );
 });
 
 test('a body that is not what its Content-Encoding says gets a 400', async () => {
@@ -48,7 +54,9 @@ test('a body that is not what its Content-Encoding says gets a 400', async () =>
 });
 
 test('a body that declares too much gets a 413 before any of it is sent', async () => {
-  const socket = open(`POST /echo HTTP/1.1\r\ncontent-length: ${LIMITS.requestBytes + 1}\r\nexpect: 100-continue`);
+  const socket = open(
+    `POST /echo HTTP/1.1\r\ncontent-length: ${LIMITS.requestBytes + 1}\r\nexpect: 100-continue`,
+  );
   expect(await firstReply(socket)).toMatch(/^HTTP\/1.1 413.*limit of 256 MiB.*batch job/s);
 });
 
@@ -85,7 +93,8 @@ test('past its time limit a request gets a 504, and is abandoned', async () => {
 });
 
 test("a caller's request id is kept, unless it could forge a log line", async () => {
-  const idFor = async (id) => (await call(`${server.url}/echo`, '', { 'x-request-id': id })).headers.get('x-request-id');
+  const idFor = async (id) =>
+    (await call(`${server.url}/echo`, '', { 'x-request-id': id })).headers.get('x-request-id');
   expect(await idFor('abc-123')).toBe('abc-123');
   expect(await idFor('a" level=error')).toMatch(/^[\da-f]{8}-\d+$/);
 });

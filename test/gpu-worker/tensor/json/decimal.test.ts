@@ -13,7 +13,10 @@ function printed(print, value) {
 }
 
 const float32OfBits = (bits) => new Float32Array(Uint32Array.of(bits).buffer)[0];
-const finiteFloat32 = fc.integer({ min: 0, max: 2 ** 32 - 1 }).map(float32OfBits).filter(Number.isFinite);
+const finiteFloat32 = fc
+  .integer({ min: 0, max: 2 ** 32 - 1 })
+  .map(float32OfBits)
+  .filter(Number.isFinite);
 
 test('any decimal reads as the float32 nearest to what JSON.parse gives', () => {
   const decimal = fc.stringMatching(/^-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,40})?([eE][+-]?[0-9]{1,2})?$/);

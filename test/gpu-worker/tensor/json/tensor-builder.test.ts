@@ -27,7 +27,8 @@ const flat = (value) => [value].flat(Number.POSITIVE_INFINITY);
 
 /** The shape of parsed JSON that is a block of numbers, or nothing. */
 function shapeOf(value) {
-  if (!Array.isArray(value)) return Number.isFinite(Math.fround(typeof value === 'number' ? value : NaN)) ? [] : undefined;
+  if (!Array.isArray(value))
+    return Number.isFinite(Math.fround(typeof value === 'number' ? value : NaN)) ? [] : undefined;
   const inner = value.map(shapeOf);
   const alike = inner.every((shape) => shape && String(shape) === String(inner[0]));
   return alike ? [value.length, ...(inner[0] ?? [])] : undefined;
@@ -73,7 +74,8 @@ test.each([
 });
 
 test('strings in any script, escaped or not, read as their UTF-8', () => {
-  const escapeAll = (text) => text.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
+  const escapeAll = (text) =>
+    text.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
   fc.assert(
     fc.property(shaped(fc.string({ unit: 'binary' })), fc.boolean(), ([, value], ascii) => {
       const text = JSON.stringify(value);
