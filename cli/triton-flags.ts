@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
+import { createSecureContext } from 'node:tls';
 import { type Command, Option } from 'commander';
-import { quote, TensorlaneError } from '../contracts/errors.ts';
+import { messageOf, quote, TensorlaneError } from '../contracts/errors.ts';
 import type { RepositorySettings } from '../gpu-worker/models/repository-settings.ts';
 import type { GrpcSettings } from '../gpu-worker/protocols/grpc/server.ts';
 import { collect, port, wholeNumber, yesOrNo } from './arguments.ts';
@@ -164,12 +165,17 @@ function tls({
   if (!grpcServerCert || !grpcServerKey)
     throw invalid('--grpc-use-ssl needs --grpc-server-cert and --grpc-server-key');
   if (grpcUseSslMutual && !grpcRootCert) throw invalid('--grpc-use-ssl-mutual needs --grpc-root-cert');
-  return {
-    cert: readFileSync(grpcServerCert, 'utf8'),
-    key: readFileSync(grpcServerKey, 'utf8'),
-    ca: grpcRootCert && readFileSync(grpcRootCert, 'utf8'),
-    requestCert: grpcUseSslMutual,
-  };
+  try {
+    const pems = {
+      cert: readFileSync(grpcServerCert, 'utf8'),
+      key: readFileSync(grpcServerKey, 'utf8'),
+      ca: grpcRootCert && readFileSync(grpcRootCert, 'utf8'),
+    };
+    createSecureContext(pems);
+    return { ...pems, requestCert: grpcUseSslMutual };
+  } catch (cause) {
+    throw invalid(`--grpc-use-ssl needs a PEM certificate and its unencrypted key: ${messageOf(cause)}`);
+  }
 }
 
 function host({ httpAddress, grpcAddress, metricsAddress }: Flags): string | undefined {

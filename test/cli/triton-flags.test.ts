@@ -46,6 +46,10 @@ test.each([
   ['--http-address=0.0.0.0 --grpc-address=127.0.0.1', 'All ports listen on one address'],
   ['--http-restricted-api=model-repository:key=value', '--http-restricted-api is not supported'],
   ['--grpc-use-ssl=true', 'needs --grpc-server-cert and --grpc-server-key'],
+  [
+    '--grpc-use-ssl=1 --grpc-server-cert=package.json --grpc-server-key=package.json',
+    'needs a PEM certificate',
+  ],
 ])('refuses %s', (line, message) => {
   expect(() => read(line)).toThrow(message);
 });

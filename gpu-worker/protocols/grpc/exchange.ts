@@ -8,7 +8,8 @@ import {
 import { grpcCodeOf, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/headers.ts';
 import type { Logger } from '../../telemetry/log.ts';
-import { decompress, type Frame, FrameReader, frame } from './framing.ts';
+import { Allowance, type HeldBytes } from './allowance.ts';
+import { decompress, type Frame, FrameReader, frame, PREFIX_BYTES } from './framing.ts';
 import type { GrpcCall, GrpcMessage, GrpcMethod } from './service.ts';
 
 export interface Route {
@@ -19,6 +20,8 @@ export interface Route {
 
 export interface ExchangeSettings {
   readonly maxMessageBytes: number;
+  readonly messageMs: number;
+  readonly held: HeldBytes;
   readonly log: Logger;
 }
 
@@ -39,7 +42,10 @@ export class Exchange implements GrpcCall {
   readonly #route: Route;
   readonly #settings: ExchangeSettings;
   readonly #reader: FrameReader;
+  readonly #allowance: Allowance;
   readonly #deadline: number;
+  /** Runs while a message has begun and not ended. */
+  #unfinished: NodeJS.Timeout | undefined;
   /** Settles once every message so far has been answered. */
   #answered: Promise<void> | undefined;
   #received = 0;
@@ -59,9 +65,14 @@ export class Exchange implements GrpcCall {
     this.#route = route;
     this.#settings = settings;
     this.#reader = new FrameReader(settings.maxMessageBytes);
+    this.#allowance = new Allowance(settings.held);
     this.#deadline = deadlineOf(headers['grpc-timeout']);
     stream.on('data', (chunk: Buffer) => this.#read(chunk));
     stream.on('end', () => this.#endOfRequests());
+    stream.on('close', () => {
+      clearTimeout(this.#unfinished);
+      this.#allowance.close();
+    });
   }
 
   get id(): string {
@@ -85,7 +96,10 @@ export class Exchange implements GrpcCall {
   #read(chunk: Buffer): void {
     if (this.#readingEnded) return;
     try {
-      for (const request of this.#reader.push(chunk)) {
+      this.#allowance.take(chunk.length);
+      const requests = this.#reader.push(chunk);
+      this.#timeMessage(requests.length > 0);
+      for (const request of requests) {
         if (this.#received++ > 0 && !this.#route.streaming) return;
         this.#answered = this.#answer(request, this.#answered);
       }
@@ -93,6 +107,19 @@ export class Exchange implements GrpcCall {
     } catch (error) {
       this.interrupt(error);
     }
+  }
+
+  /** A caller that stops halfway would otherwise keep its bytes from the others for ever. */
+  #timeMessage(lastEnded: boolean): void {
+    if (lastEnded) {
+      clearTimeout(this.#unfinished);
+      this.#unfinished = undefined;
+    }
+    if (!this.#reader.midMessage) return;
+    const { messageMs } = this.#settings;
+    this.#unfinished ??= setTimeout(() => {
+      this.interrupt(new TensorlaneError('timeout', `a message took over ${messageMs / 1000} s to arrive`));
+    }, messageMs);
   }
 
   #endOfRequests(): void {
@@ -106,11 +133,15 @@ export class Exchange implements GrpcCall {
 
   async #answer({ message, compressed }: Frame, earlier: Promise<void> | undefined): Promise<void> {
     this.#unanswered++;
+    let heldBytes = PREFIX_BYTES + message.length;
     try {
-      const encoding = String(this.headers['grpc-encoding'] ?? 'identity');
-      const request = compressed
-        ? await decompress(message, encoding, this.#settings.maxMessageBytes)
-        : message;
+      let request = message;
+      if (compressed) {
+        const encoding = String(this.headers['grpc-encoding'] ?? 'identity');
+        request = await decompress(message, encoding, this.#settings.maxMessageBytes);
+        heldBytes += request.length;
+        this.#allowance.take(request.length);
+      }
       const reply = await this.#route.method(request, this);
       if (earlier !== undefined) await earlier;
       if (this.#route.streaming) await this.send(reply);
@@ -125,6 +156,7 @@ export class Exchange implements GrpcCall {
       await earlier;
       this.#end(failure(error));
     }
+    this.#allowance.giveBack(heldBytes);
     if (--this.#unanswered === MAX_UNANSWERED / 2) this.#stream.resume();
   }
 

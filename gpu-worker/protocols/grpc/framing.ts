@@ -4,7 +4,7 @@ import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts'
 import type { GrpcMessage } from './service.ts';
 
 /** A flag for compression, then the message's length. */
-const PREFIX_BYTES = 5;
+export const PREFIX_BYTES = 5;
 
 /** Pieces up to this size are cheaper to join than to write one by one. */
 const JOIN_BYTES = 16 * 1024;

@@ -36,6 +36,10 @@ export interface GrpcSettings {
   };
   /** A message, as sent and again after decompression. @default LIMITS.requestBytes */
   readonly maxMessageBytes?: number;
+  /** All the messages that are being read or answered, together. @default LIMITS.heldRequestBytes */
+  readonly maxHeldBytes?: number;
+  /** Time to send one message, from its first byte. @default LIMITS.bodySeconds */
+  readonly messageSeconds?: number;
   /** How long `stop` lets calls run before it cuts their connections. @default 25000 */
   readonly drainMs?: number;
 }
@@ -63,11 +67,16 @@ export async function startGrpcServer(
   services: readonly GrpcService[],
   settings: GrpcSettings,
 ): Promise<GrpcServer> {
-  const { host, port, log, socketPath, maxMessageBytes = LIMITS.requestBytes, drainMs = 25_000 } = settings;
+  const { host, port, log, socketPath, drainMs = 25_000 } = settings;
   let stopping = false;
   const health = healthService(services, { isReady: settings.isReady, isStopping: () => stopping });
   const routes = routesOf([...services, health, ...reflectionServices([...services, health])]);
-  const exchangeSettings = { maxMessageBytes, log };
+  const exchangeSettings = {
+    log,
+    maxMessageBytes: settings.maxMessageBytes ?? LIMITS.requestBytes,
+    messageMs: (settings.messageSeconds ?? LIMITS.bodySeconds) * 1000,
+    held: { limit: settings.maxHeldBytes ?? LIMITS.heldRequestBytes, total: 0 },
+  };
   const sessions = new Set<ServerHttp2Session>();
   const streamingCalls = new Set<Exchange>();
 

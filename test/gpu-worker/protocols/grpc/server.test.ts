@@ -1,4 +1,6 @@
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { connect } from 'node:http2';
 import { join } from 'node:path';
 import { Client, compressionAlgorithms, credentials, status } from '@grpc/grpc-js';
@@ -47,9 +49,9 @@ const start = (settings) =>
   });
 
 const clients = [];
-function clientOf(address, options) {
+function clientOf(address, options, identity = credentials.createInsecure()) {
   const settings = { 'grpc.max_receive_message_length': -1, 'grpc.enable_http_proxy': 0, ...options };
-  clients.push(new Client(address, credentials.createInsecure(), settings));
+  clients.push(new Client(address, identity, settings));
   return clients.at(-1);
 }
 const same = (bytes) => bytes;
@@ -98,16 +100,61 @@ describe('the gRPC server', () => {
     },
   );
 
-  test('a message cut short is refused', async () => {
-    const session = connect(`http://${server.address}`);
+  test.each([
+    ['end', status.INVALID_ARGUMENT],
+    ['write', status.DEADLINE_EXCEEDED],
+  ])('half a message, sent with %s, is refused', async (send, code) => {
+    const hasty = await start(send === 'write' ? { messageSeconds: 0.05 } : {});
+    const session = connect(`http://${hasty.address}`);
     const stream = session.request({
       ':method': 'POST',
       ':path': '/demo.Demo/Echo',
       'content-type': 'application/grpc',
     });
-    const [headers] = await once(stream.end(Buffer.from([0, 0, 0, 0, 9, 1])), 'response');
+    stream[send](Buffer.from([0, 0, 0, 0, 9, 1]));
+    const [headers] = await once(stream, 'response');
     session.destroy();
-    expect(headers['grpc-status']).toBe(String(status.INVALID_ARGUMENT));
+    await hasty.stop();
+    expect(headers['grpc-status']).toBe(String(code));
+  });
+
+  test('while it holds too many bytes, large calls are refused and small ones pass', async () => {
+    const small = await start({ maxHeldBytes: 2 ** 20 });
+    const sender = clientOf(small.address);
+    const large = Buffer.alloc(700_000);
+    const first = ask(sender, '/demo.Demo/Hold', large);
+    const { release } = await eventually(() => held.shift());
+    expect(await ask(sender, '/demo.Demo/Echo', large)).toMatchObject({
+      code: status.RESOURCE_EXHAUSTED,
+      details: expect.stringContaining('holds 1 MiB of requests'),
+    });
+    expect(String(await ask(sender, '/demo.Demo/Echo', 'small'))).toBe('small');
+    release();
+    await first;
+
+    // Each answer makes room, on a stream too.
+    await eventually(async () => Buffer.isBuffer(await ask(sender, '/demo.Demo/Echo', large)));
+    const stream = sender.makeBidiStreamRequest('/demo.Demo/Chat', same, same);
+    for (let count = 0; count < 5; count++) {
+      stream.write(large.subarray(0, 300_000));
+      expect((await once(stream, 'data'))[0].length).toBe(300_000);
+    }
+    await once(stream.end(), 'status');
+    await small.stop();
+  });
+
+  test('with mutual TLS, only a caller with a certificate is answered', async () => {
+    const cwd = scratchFolder();
+    const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost';
+    execFileSync('openssl', `${request} -keyout key -out cert`.split(' '), { cwd, stdio: 'pipe' });
+    const [key, cert] = ['key', 'cert'].map((name) => readFileSync(join(cwd, name)));
+    const secure = await start({ tls: { key, cert, ca: cert, requestCert: true } });
+    const named = { 'grpc.ssl_target_name_override': 'localhost' };
+    const echo = (...pems) =>
+      ask(clientOf(secure.address, named, credentials.createSsl(cert, ...pems)), '/demo.Demo/Echo', 'hello');
+    expect(String(await echo(key, cert))).toBe('hello');
+    expect(await echo()).toMatchObject({ code: status.UNAVAILABLE });
+    await secure.stop();
   });
 
   test('work learns that its caller has gone', async () => {

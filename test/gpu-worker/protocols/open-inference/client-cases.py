@@ -3,6 +3,7 @@
 Usage: client-cases.py http|grpc ADDRESS [CASE_TO_SKIP...]
 """
 
+import asyncio
 import importlib
 import json
 import queue
@@ -83,6 +84,12 @@ def at_once():
     for one, answer in zip(requests, answers):
         client.async_infer("scores", one, lambda result, error, answer=answer: answer.put(error or result))
     return [summary(answer.get(timeout=60))["y"] for answer in answers]
+
+
+async def with_asyncio():
+    async with importlib.import_module(f"tritonclient.{PROTOCOL}.aio").InferenceServerClient(ADDRESS) as other:
+        calls = [other.infer("addsub", inputs_of({"a": A + index, "b": B})) for index in range(3)]
+        return [summary(result) for result in await asyncio.gather(*calls)]
 
 
 def stream():
@@ -201,6 +208,7 @@ CASES = {
     "deflate": lambda: compressed("deflate"),
     "parameters": lambda: addsub(priority=1, timeout=10**9, parameters={"mine": "x", "n": 1, "on": True}),
     "many at once": at_once,
+    "asyncio": lambda: asyncio.run(with_asyncio()),
     "control": control,
     "unknown model": lambda: infer("absent", {"a": A}),
     "unknown version": lambda: addsub(model_version="9"),
