@@ -7,7 +7,7 @@ import { findModel } from '../../gpu-worker/models/open-model.ts';
 import { isRemote, normalizeLocation } from '../../gpu-worker/models/stores/open-store.ts';
 import { totalBytes } from '../../gpu-worker/models/stores/store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { awaitVersion, type WaitOptions, waitOptions } from '../models/await-version.ts';
+import { awaitVersion, NotServed, type WaitOptions, waitOptions } from '../models/await-version.ts';
 import { breaksBetween } from '../models/breaks.ts';
 import { checkShipment, servingDocs } from '../models/check-shipment.ts';
 import { checkModelName, type DeployedModel, planOf, readDeployedModel } from '../models/deployed-model.ts';
@@ -81,7 +81,13 @@ async function push(path: string, options: Options): Promise<void> {
   if (!options.wait) return say(uploaded);
   tell(uploaded);
   const awaited = { name, version, asDefault: stable === version, before: deployed.description };
-  say(await awaitVersion(bucket, awaited, options.timeout));
+  try {
+    say(await awaitVersion(bucket, awaited, options.timeout));
+  } catch (cause) {
+    if (!(cause instanceof NotServed)) throw cause;
+    const message = `A worker cannot serve ${name} version ${version}, so calls go where they did: ${cause.message}`;
+    throw new TensorlaneError('precondition', message, { cause });
+  }
 }
 
 /** Version folders would hide files that lie directly in the model's folder, and leave nothing to go back to. */
@@ -95,11 +101,9 @@ function refuseUnnumbered({ found: { location, versions } }: DeployedModel): voi
 
 function reportCheck({ format, signatures, defaultSignature }: ModelDocs): void {
   const usual = signatures.find(({ name }) => name === defaultSignature) ?? signatures[0];
-  if (usual?.example?.tried) tell(`Checked: this ${format} model loads, and answers a made-up request.`);
+  if (usual?.example?.tried) tell(`Checked: it loads (${format}), and answers a made-up request.`);
   else
-    tell(
-      `warning: this ${format} model loads, but was not run. ${usual?.problem ?? 'A run changes its state.'}`,
-    );
+    tell(`warning: it loads (${format}), but was not run. ${usual?.problem ?? 'A run changes its state.'}`);
 }
 
 async function compare(

@@ -12,7 +12,7 @@ interface Options extends DeploymentOptions, WaitOptions {
 
 export function define(command: Command): void {
   waitOptions(deploymentOptions(command))
-    .description('End a canary or shadow, or else go back to the version before the one that is serving.')
+    .description('Withdraw the newest version, whether it is serving, on trial or failing to load.')
     .argument('<name>', 'the model')
     .option('--reason <text>', 'what "tensorlane models" shows beside it', 'by tensorlane rollback')
     .action(rollback);
@@ -30,8 +30,12 @@ async function rollback(name: string, options: Options): Promise<void> {
 }
 
 function versionToReturnTo(model: DeployedModel): number | undefined {
-  const { stable, candidate } = planOf(model);
-  if (stable === undefined || candidate !== undefined) return stable;
+  const { stable, wanted } = planOf(model);
+  // Where a newer version is on trial or has failed to load, that is the one to withdraw.
+  const hasNewer = model.versions.some(
+    (version) => version > (stable ?? Infinity) && wanted.has(version) && !model.record.rolledBack[version],
+  );
+  if (stable === undefined || hasNewer) return stable;
   const record = withRollback(model.record, stable, 'under consideration');
   const earlier = planOf({ ...model, record, config: { versions: model.config.versions } }).stable;
   // With every version rolled back, a plan falls back on those.

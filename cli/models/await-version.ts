@@ -33,7 +33,10 @@ export interface AwaitedVersion {
   readonly before: ModelDescription | undefined;
 }
 
-/** Resolves to a sentence on how the version is served. Rejects with kind `precondition` if it cannot be. */
+/** A worker's reason for not serving a version. */
+export class NotServed extends Error {}
+
+/** Resolves to a sentence on how the version is served. Rejects with `NotServed` if it cannot be. */
 export async function awaitVersion(
   bucket: Bucket,
   awaited: AwaitedVersion,
@@ -72,11 +75,9 @@ function outcomeOf(
   const { versions, defaultVersion, trial, reason } = description;
   const status = versions.find((each) => each.version === version);
   const subject = `${name} version ${version}`;
-  const refusal = (why: string): TensorlaneError =>
-    new TensorlaneError('precondition', `${subject} is not served: ${why}`);
-  if (status?.state === 'failed') throw refusal(`${status.reason}`);
-  if (!asDefault && status?.reason?.startsWith('Rolled back')) throw refusal(status.reason);
-  if (reason !== undefined && reason !== before?.reason) throw refusal(reason);
+  if (status?.state === 'failed') throw new NotServed(status.reason);
+  if (!asDefault && status?.reason?.startsWith('Rolled back')) throw new NotServed(status.reason);
+  if (reason !== undefined && reason !== before?.reason) throw new NotServed(reason);
   if (asDefault && defaultVersion !== version) return undefined;
   if (status?.state === 'standby') return `${subject} is in place, and loads at its first call.`;
   if (status?.state !== 'available') return undefined;

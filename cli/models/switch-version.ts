@@ -1,9 +1,9 @@
 import type { Bucket } from '../../contracts/bucket.ts';
-import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { changeRollout, type RolloutRecord, withPromotion } from '../../gpu-worker/models/rollout/record.ts';
-import { awaitVersion, type WaitOptions } from './await-version.ts';
+import { awaitVersion, NotServed, type WaitOptions } from './await-version.ts';
 import { type DeployedModel, failureOf, planOf } from './deployed-model.ts';
-import { say } from './output.ts';
+import { say, tell } from './output.ts';
 
 /**
  * Makes `version` the one that unlabelled calls get, and rolls back the newer ones for `reason`.
@@ -22,14 +22,20 @@ export async function switchVersion(
   if (obstacle !== undefined) {
     throw new TensorlaneError('precondition', `${name} cannot switch to version ${version}: ${obstacle}`);
   }
-  await changeRollout(bucket, name, choose);
+  const { rolledBack } = await changeRollout(bucket, name, choose);
+  const withdrawn = model.versions.filter((each) => rolledBack[each] && !model.record.rolledBack[each]);
+  if (withdrawn.length > 0) tell(`Withdrawing ${name} version ${withdrawn.join(', ')}.`);
   if (!wait) return say(`Unlabelled calls to ${name} get version ${version} once a worker has loaded it.`);
   try {
     say(await awaitVersion(bucket, { name, version, asDefault: true, before: model.description }, timeout));
   } catch (cause) {
-    if (kindOf(cause) !== 'precondition') throw cause;
+    if (!(cause instanceof NotServed)) throw cause;
     await changeRollout(bucket, name, () => model.record);
-    throw new TensorlaneError('precondition', `The choice has been undone. ${messageOf(cause)}`, { cause });
+    throw new TensorlaneError(
+      'precondition',
+      `The choice has been undone, since ${name} version ${version} cannot be served: ${messageOf(cause)}`,
+      { cause },
+    );
   }
 }
 

@@ -53,6 +53,6 @@ export interface Catalog {
   /** The versions in memory now. */
   loaded(): readonly Servable[];
 
-  /** Calls `listener` after a model's status has changed. Returns a function that stops it. */
+  /** Calls `listener` after a model's status has changed or it was loaded again. Returns a function that stops it. */
   onChange(listener: (name: string) => void): () => void;
 }

@@ -57,6 +57,7 @@ export class ServedModel implements Owner {
   /** `new` may still be preloaded; `evicted` waits for a call. */
   private demand: 'new' | 'active' | 'evicted' = 'new';
   private waiters: Waiter[] = [];
+  private announcedLoads = 0;
   private timer: NodeJS.Timeout | undefined;
   private readonly host: ModelHost;
 
@@ -274,7 +275,9 @@ export class ServedModel implements Owner {
       trial,
       record: host.ledger.recordOf(name),
     });
-    if (isDeepStrictEqual(status, this.status)) return;
+    // A version that was loaded again has the same status, but may have other signatures.
+    if (isDeepStrictEqual(status, this.status) && this.announcedLoads === versions.loads) return;
+    this.announcedLoads = versions.loads;
     if (latest.enabled && status.reason && status.reason !== this.status.reason)
       host.log.warn(`${name}: ${status.reason}`);
     this.status = status;

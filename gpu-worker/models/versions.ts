@@ -41,6 +41,8 @@ export class Versions {
   found = new Map<number, FoundVersion>();
   config: ModelConfig = {};
   residentBytes = 0;
+  /** How many loads have succeeded. */
+  loads = 0;
   private model: FoundModel;
   /** Counts the changes of those settings that a loaded version has built in. */
   private settings = 0;
@@ -198,6 +200,7 @@ export class Versions {
       slot.resident = new Resident(servable, bytes);
       slot.loadedRecipe = slot.recipeOf(model, version, settings);
       slot.failure = undefined;
+      this.loads++;
       const seconds = ((performance.now() - startedAt) / 1000).toFixed(1);
       workshop.log.info(
         `Loaded ${label} (${servable.model.format}) on ${servable.model.device} in ${seconds} s`,

@@ -1,5 +1,5 @@
 import { cpSync, mkdirSync, mkdtempSync, renameSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import { afterEach } from '@jest/globals';
 import { pino } from 'pino';
 import { openRepository } from '../../gpu-worker/models/repository.ts';
@@ -9,8 +9,8 @@ import { scratchFolder } from './tensorlane.ts';
 
 const exports = fixtures('rollouts');
 
-/** The folder of a model from `test/fixtures/rollouts.py`. */
-export const exported = (kind) => join(exports, kind);
+/** The folder of a model from `test/fixtures/rollouts.py`. An absolute path stands for itself. */
+export const exported = (kind) => resolve(exports, kind);
 
 /** Fills a folder: a path that ends in `/` gets the named export, whole and at once; any other gets the text. */
 export function lay(entries, root = scratchFolder()) {

@@ -104,7 +104,15 @@ const load = z.strictObject({
     .max(1024)
     .optional()
     .describe('CPU threads for one run. Default: from the size of the model.'),
-  op_libraries: names.optional().describe("Shared libraries with custom ops, from the version's folder."),
+  op_libraries: z
+    .array(
+      z
+        .string()
+        .regex(/^(?!(.*\/)?\.\.(\/|$)).+$/, "must be a path inside the version's folder, or an absolute one"),
+    )
+    .min(1)
+    .optional()
+    .describe("Shared libraries with custom ops: paths from the version's folder, or absolute ones."),
   inputs: tensors.optional().describe("A frozen graph's inputs."),
   outputs: tensors.optional().describe("A frozen graph's outputs."),
 });

@@ -96,6 +96,13 @@ describe('versions', () => {
     expect(await ask('m')).toEqual({ version: 1, y: 1 });
   });
 
+  test('a repository that is named twice is one repository', async () => {
+    const root = lay({ 'm/1/': 'plus1' });
+    const { logs, inMemory } = await open(undefined, { roots: [root, `${root}/`] });
+    expect(inMemory()).toEqual(['m/1']);
+    expect(logs.join()).not.toContain('same name');
+  });
+
   test('a version that was set aside is never loaded', async () => {
     const loads = [];
     const context = { setAside: { 'm/2': 'It crashed the runtime.' }, onLoad: (id) => () => loads.push(id) };
@@ -152,7 +159,7 @@ describe('refusals', () => {
     );
     await expect(ask('typo')).rejects.toMatchObject(refusal('unavailable', 'Did you mean pinned?'));
     await expect(ask('absent')).rejects.toMatchObject(refusal('unavailable', 'settings name version 4'));
-    await expect(ask('torch')).rejects.toMatchObject(refusal('unavailable', 'ONNX'));
+    await expect(ask('torch')).rejects.toMatchObject(refusal('unavailable', 'torch.onnx.export'));
   });
 
   test('a location that does not exist is refused at the start', async () => {
@@ -206,6 +213,37 @@ describe('settings', () => {
     expect(batching()).toEqual({ maxDelayMs: 1, maxBatchSize: 2, maxQueuedCalls: 3, concurrency: 4 });
     lay({ 'm/model.yaml': 'batching: {max_batch_size: 8}' }, root);
     await eventually(() => batching().maxBatchSize === 8);
+  });
+
+  test('listeners hear of a version that was loaded again with other settings', async () => {
+    const root = lay({ 'm/1/': 'plus1' });
+    const { repository } = await open(root, { pollSeconds: 0 });
+    const heard = [];
+    repository.onChange(() => heard.push(repository.loaded()[0].config.extraKeys));
+    lay({ 'm/model.yaml': 'extra_keys: ignore' }, root);
+    await repository.refresh();
+    await eventually(() => heard.includes('ignore'));
+  });
+
+  test('no setting can name a file outside the folder of its model', async () => {
+    const root = lay({
+      'secret.txt': 'password',
+      'yaml/1/': 'plus1',
+      'yaml/model.yaml': 'classes: {names: ../secret.txt}',
+      'file/1/': 'plus1',
+      'file/model.yaml': 'load: {filename: ../../yaml/1}',
+      'library/1/': 'plus1',
+      'library/model.yaml': 'load: {op_libraries: [../../ops.so]}',
+      'triton/1/': 'plus1',
+      'triton/config.pbtxt':
+        'output { name: "y" data_type: TYPE_FP32 dims: [-1] label_filename: "../secret.txt" }',
+    });
+    const { ask } = await open(root);
+    for (const name of ['yaml', 'file', 'library', 'triton'])
+      await expect(ask(name)).rejects.toThrow(/inside the/);
+    for (const name of ['..', '../yaml', 'yaml/1', root]) {
+      await expect(ask(name)).rejects.toMatchObject({ kind: 'not-found' });
+    }
   });
 
   test('while model.yaml has a mistake in it, the model goes on as it was', async () => {

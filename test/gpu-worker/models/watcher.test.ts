@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeAll, expect, test } from '@jest/globals';
 import pLimit from 'p-limit';
@@ -7,7 +7,7 @@ import { announceModelChange } from '../../../contracts/wake.ts';
 import { changeRollout, readRollout, withPromotion } from '../../../gpu-worker/models/rollout/record.ts';
 import { AwsError, startAws, uploadFolder } from '../../support/aws.ts';
 import { exported, open } from '../../support/repository.ts';
-import { eventually } from '../../support/tensorlane.ts';
+import { eventually, scratchFolder } from '../../support/tensorlane.ts';
 
 let aws: Awaited<ReturnType<typeof startAws>>;
 beforeAll(async () => {
@@ -56,6 +56,37 @@ test('through an outage the old version serves, the fleet shows as behind, and t
 
   aws.intercept();
   await eventually(async () => (await ask('m')).y === 3 && measured.ModelsBehind.at(-1) === 0);
+});
+
+test('while S3 hangs, calls are answered, and the new version loads once it answers again', async () => {
+  await aws.upload(exported('plus1'), 'models/m/1');
+  const { ask } = await open('s3://tensorlane/models');
+  const held = [];
+  aws.intercept(({ action, request }) =>
+    action === 'PutObject' ? undefined : new Promise((resolve) => held.push({ request, resolve })),
+  );
+  await eventually(() => held.length > 0);
+  await aws.upload(exported('plus2'), 'models/m/2');
+  expect(await ask('m')).toEqual({ version: 1, y: 1 });
+
+  aws.intercept();
+  for (const { request, resolve } of held) resolve(request.socket.destroy());
+  await eventually(async () => (await ask('m')).y === 2);
+});
+
+test('while the disk takes no download the old version serves, and the new one loads once it does', async () => {
+  await aws.upload(exported('plus1'), 'models/m/1');
+  const cache = join(scratchFolder(), 'cache');
+  const { ask, statusOf } = await open('s3://tensorlane/models', { diskCacheFolder: cache });
+  // Unlike a permission, a file in the folder's place also stops root.
+  rmSync(cache, { recursive: true });
+  writeFileSync(cache, '');
+  await aws.upload(exported('plus2'), 'models/m/2');
+  await eventually(() => statusOf('m', 2)?.reason?.includes('to the model cache'));
+  expect(await ask('m')).toEqual({ version: 1, y: 1 });
+
+  rmSync(cache);
+  await eventually(async () => (await ask('m')).y === 2);
 });
 
 test('a worker that starts during an outage waits it out', async () => {

@@ -2,6 +2,7 @@ import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { planVersions } from '../../../../gpu-worker/models/rollout/plan.ts';
 import { NO_DECISIONS, withPromotion, withRollback } from '../../../../gpu-worker/models/rollout/record.ts';
+import { propertyRuns } from '../../../support/property.ts';
 
 const VERSIONS = [4, 3, 2, 1];
 const canaryFrom = (version) => ({ trial: { mode: 'canary', version } });
@@ -90,5 +91,5 @@ test('after any history of decisions, the version promoted last is the stable on
       );
     },
   );
-  fc.assert(property, { seed: 1 });
+  fc.assert(property, propertyRuns(100));
 });
