@@ -1,0 +1,149 @@
+/** The synthesized app, running: its own bundles and worker, with the settings, roles and events of its template. */
+import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Bucket } from '../../../contracts/bucket.ts';
+import { packagePath } from '../../../contracts/installation.ts';
+import { scratchFolder } from '../../support/tensorlane.ts';
+import { ACCOUNT, physicalName, resourcesOf } from '../template.ts';
+import { startApiGateway } from './api-gateway.ts';
+import { startMoto } from './moto.ts';
+import { repeat, startProcess } from './processes.ts';
+import { clientsOf, provision, queueForFunction } from './provision.ts';
+import { synthesize } from './synthesize.ts';
+
+const nameIn = (arn) => arn.split(':').at(-1);
+
+export async function deploy(context) {
+  const { template, codeOf } = await synthesize(context);
+  const { endpoint, allowed, denied } = await startMoto(template);
+  const clients = clientsOf(endpoint);
+  const all = (type) => resourcesOf(template, type, endpoint);
+  const ownerEnv = { AWS_ENDPOINT_URL: endpoint, XDG_STATE_HOME: scratchFolder() };
+  const envOf = (roleArn, variables) => ({
+    ...process.env,
+    AWS_ENDPOINT_URL: endpoint,
+    AWS_ACCESS_KEY_ID: all('IAM::Role').find(({ id }) => physicalName(id) === nameIn(roleArn)).id,
+    ...variables,
+  });
+
+  const lines = [];
+  const unsent = [];
+  const logTo = (logGroupName) => (message) => {
+    lines.push(message);
+    if (message) unsent.push({ logGroupName, message, timestamp: Date.now() });
+  };
+
+  const functions = new Map();
+  async function invoke(functionArn, event) {
+    if (!functions.has(functionArn)) {
+      const { Code, Handler, Role, Environment, LoggingConfig } = all('Lambda::Function').find(
+        ({ id }) => physicalName(id) === nameIn(functionArn),
+      );
+      const [file, name] = Handler.split('.');
+      const runtime = packagePath('test/infra/account/lambda-runtime.mjs');
+      const command = [process.execPath, runtime, join(codeOf(Code), `${file}.mjs`), name];
+      const env = envOf(Role, Environment.Variables);
+      functions.set(functionArn, startProcess(command, env, /INIT_START (\S+)/, logTo(LoggingConfig.LogGroup)));
+    }
+    const { match } = await functions.get(functionArn);
+    return fetch(match[1], { method: 'POST', body: JSON.stringify(event) });
+  }
+
+  const failures = [];
+  async function deliver(functionArn, event) {
+    const response = await invoke(functionArn, event);
+    const text = await response.text();
+    if (!response.ok) failures.push(`${nameIn(functionArn)}: ${text}`);
+  }
+
+  const url = await startApiGateway(template, invoke);
+  const { bucketName, groupName } = await provision(template, endpoint, url);
+  const queueUrl = (name) => `${endpoint}/${ACCOUNT}/${name}`;
+
+  function subscribe(queue, handle) {
+    const QueueUrl = queueUrl(queue);
+    repeat(async () => {
+      const { Messages = [] } = await clients.sqs.receiveMessage({ QueueUrl, WaitTimeSeconds: 1 });
+      for (const { Body, MessageId, ReceiptHandle } of Messages) {
+        await handle(Body, MessageId);
+        await clients.sqs.deleteMessage({ QueueUrl, ReceiptHandle });
+      }
+    });
+  }
+  const [{ NotificationConfiguration }] = all('Custom::S3BucketNotifications');
+  for (const arn of new Set(NotificationConfiguration.LambdaFunctionConfigurations.map((rule) => rule.LambdaFunctionArn))) {
+    // S3 sends its test event to queues, and not to functions.
+    subscribe(queueForFunction(arn), (body) => body.includes('s3:TestEvent') || deliver(arn, JSON.parse(body)));
+  }
+  for (const { EventSourceArn, FunctionName } of all('Lambda::EventSourceMapping')) {
+    subscribe(nameIn(EventSourceArn), (body, messageId) => deliver(FunctionName, { Records: [{ body, messageId }] }));
+  }
+
+  for (const { id } of all('Logs::LogGroup')) {
+    await clients.logs.createLogStream({ logGroupName: physicalName(id), logStreamName: 'all' });
+  }
+  repeat(async () => {
+    const events = unsent.splice(0);
+    for (const logGroupName of new Set(events.map((event) => event.logGroupName))) {
+      const logEvents = events.filter((event) => event.logGroupName === logGroupName);
+      await clients.logs.putLogEvents({ logGroupName, logStreamName: 'all', logEvents });
+    }
+    await sleep(500);
+  });
+
+  return {
+    template,
+    url,
+    clients,
+    bucket: new Bucket(clients.s3, bucketName),
+    ownerEnv,
+    allowed,
+    denied,
+    /** Errors that functions threw at events. */
+    failures,
+    /** All that the functions and the worker have printed. */
+    lines,
+    queueUrl: (idPart) => queueUrl(physicalName(all('SQS::Queue').find(({ id }) => id.includes(idPart)).id)),
+
+    async instances() {
+      const { AutoScalingGroups } = await clients.autoScaling.describeAutoScalingGroups({ AutoScalingGroupNames: [groupName] });
+      return AutoScalingGroups[0].Instances.map(({ InstanceId }) => InstanceId);
+    },
+
+    /** Fires every scheduled rule once. */
+    async tick() {
+      for (const { Arn, Input } of all('Events::Rule').flatMap(({ Targets }) => Targets)) {
+        await deliver(Arn, Input ? JSON.parse(Input) : { 'detail-type': 'Scheduled Event' });
+      }
+    },
+
+    /** Runs the task on an instance. Only its addresses, and the pace of its heartbeat, are not the template's. */
+    boot(instanceId) {
+      const [{ TaskRoleArn, ContainerDefinitions }] = all('ECS::TaskDefinition');
+      const [{ Command, Environment, LogConfiguration }] = ContainerDefinitions;
+      const bin = imageCommands();
+      const env = envOf(TaskRoleArn, {
+        ...Object.fromEntries(Environment.map(({ Name, Value }) => [Name, Value])),
+        PATH: `${bin}:${dirname(process.execPath)}:${process.env.PATH}`,
+        TENSORLANE_WORKER_ID: instanceId,
+        TENSORLANE_HEARTBEAT_SECONDS: '1',
+      });
+      const loopback = ['--host', '127.0.0.1', '--port', '0', '--grpc-port', '0'];
+      const command = [join(bin, 'tensorlane-entrypoint'), ...Command, ...loopback];
+      return startProcess(command, env, /Ready: REST/, logTo(LogConfiguration.Options['awslogs-group']));
+    },
+  };
+}
+
+/** The image's commands over this checkout, beside an `nvidia-smi` that gives the GPU metrics something to read. */
+function imageCommands() {
+  const root = scratchFolder();
+  const bin = join(root, 'bin');
+  mkdirSync(bin);
+  symlinkSync(packagePath(), join(root, 'app'));
+  const script = readFileSync(packagePath('gpu-worker/image/commands.sh'));
+  for (const name of ['tensorlane', 'tensorlane-entrypoint']) writeFileSync(join(bin, name), script, { mode: 0o755 });
+  writeFileSync(join(bin, 'nvidia-smi'), '#!/bin/sh\necho "37, 512"\n', { mode: 0o755 });
+  return bin;
+}

@@ -1,0 +1,52 @@
+import { request as httpRequest } from 'node:http';
+import { pythonProgram } from '../../support/python.ts';
+import { allows, physicalName, resourcesOf } from '../template.ts';
+import { permissionsFor, signerOf } from './permissions.ts';
+import { startProcess, startServer } from './processes.ts';
+
+const motoServer = pythonProgram('aws', 'moto_server');
+
+/**
+ * Moto, behind a server that plays IAM. A caller whose access key is a role's logical id is held to that role's
+ * policy in the template. Any other is the account's owner.
+ */
+export async function startMoto(template) {
+  const { match } = await startProcess(
+    [motoServer, '--host', '127.0.0.1', '--port', '0'],
+    { ...process.env, MOTO_EC2_LOAD_DEFAULT_AMIS: 'false' },
+    /Running on (http:\/\/[\d.:]+)/,
+  );
+  const [group] = resourcesOf(template, 'AutoScaling::AutoScalingGroup');
+  const allowed = new Set();
+  const denied = new Set();
+
+  function isAllowed(role, service, request, body) {
+    try {
+      const needed = permissionsFor(service, request, body, physicalName(group.id));
+      const refused = needed.filter(({ action, resource, context }) => !allows(template, role, action, resource, context));
+      for (const { action } of needed) allowed.add(`${role} ${action}`);
+      for (const { action, resource } of refused) denied.add(`${role} ${action} ${resource}`);
+      return refused.length === 0;
+    } catch (error) {
+      denied.add(`${role}: ${error.message}`);
+      return false;
+    }
+  }
+
+  const endpoint = await startServer((request, response, body) => {
+    const { accessKey, service } = signerOf(request);
+    if (template.Resources[accessKey] && !isAllowed(accessKey, service, request, body)) {
+      response.writeHead(403).end('<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>');
+      return;
+    }
+    const { expect: _, 'transfer-encoding': __, ...headers } = request.headers;
+    const options = { method: request.method, headers: { ...headers, 'content-length': body.length }, agent: false };
+    httpRequest(match[1] + request.url, options, (reply) => {
+      const { connection: _, ...replyHeaders } = reply.headers;
+      reply.pipe(response.writeHead(reply.statusCode, replyHeaders));
+    })
+      .on('error', (error) => response.destroy(error))
+      .end(body);
+  });
+  return { endpoint, allowed, denied };
+}

@@ -1,0 +1,112 @@
+/** One deployment's life, from an empty bucket to sleep. Each test goes on from the one before it. */
+import { beforeAll, expect, test } from '@jest/globals';
+import { packagePath } from '../../contracts/installation.ts';
+import { uploadFolder } from '../support/aws.ts';
+import { smoke } from '../support/smoke.ts';
+import { call, eventually, tensorlane } from '../support/tensorlane.ts';
+import { deploy } from './account/deploy.ts';
+import { watchedMetrics } from './template.ts';
+
+const MODEL = packagePath('scripts/smoke/model');
+const BODY = { instances: [{ x: [1, 2, 5], repeats: 1 }] };
+const ANSWER = { predictions: [[2.5, 3, 4.5]] };
+
+let aws: Awaited<ReturnType<typeof deploy>>;
+let worker: { stop(): Promise<unknown> };
+let queuedAt: string;
+beforeAll(async () => {
+  aws = await deploy({ cpuOnly: true, auth: 'token' });
+}, 300_000);
+
+const api = (path, body?, headers = {}) => call(aws.url + path, body, { authorization: 'Bearer a-token', ...headers });
+const predict = (model, body = BODY, headers = {}) => api(`/v1/models/${model}:predict`, body, headers);
+const textOf = async (key) => (await aws.bucket.get(key))?.Body.transformToString();
+const jobEnd = (name) =>
+  eventually(async () => {
+    const job = await aws.bucket.getJson(`batch/out/${name}.job.json`);
+    return job.state !== 'running' && job;
+  });
+
+test('an empty deployment answers those with the token, and starts nothing', async () => {
+  await aws.tick();
+  expect((await api('/v2/health/ready')).status).toBe(200);
+  expect((await api('/v2/health/ready', undefined, { authorization: 'Bearer guess' })).status).toBe(401);
+  expect((await predict('half')).status).toBe(404);
+  expect(await aws.instances()).toEqual([]);
+});
+
+test('a model, a request and a dropped file start exactly one instance, and wait for it', async () => {
+  await uploadFolder(aws.bucket, MODEL, 'models/half/1');
+  await eventually(async () => (await aws.instances()).length > 0);
+
+  const plain = await predict('half');
+  expect([plain.status, plain.headers.get('retry-after')]).toEqual([503, '30']);
+  const queued = await predict('half', BODY, { prefer: 'respond-async' });
+  expect(queued.status).toBe(202);
+  queuedAt = queued.headers.get('location');
+  await aws.bucket.put('batch/in/half/q1 a+b.jsonl', '{"x":[4],"repeats":2}\n{"x":"four","repeats":2}\n');
+
+  await aws.tick();
+  await aws.tick();
+  expect(await aws.instances()).toHaveLength(1);
+});
+
+test('once the instance boots, the request is answered and the file is scored', async () => {
+  worker = await aws.boot((await aws.instances())[0]);
+  await aws.tick();
+  const result = await eventually(async () => {
+    const reply = await api(queuedAt.slice(aws.url.length));
+    return reply.status !== 202 && reply;
+  });
+  expect(result.json).toEqual(ANSWER);
+  expect(await jobEnd('half/q1 a+b.jsonl')).toMatchObject({ state: 'succeeded', counts: { succeeded: 1, failed: 1 } });
+  expect(JSON.parse(await textOf('batch/out/half/q1 a+b.jsonl.out'))).toEqual({ record: 0, prediction: [4, 4] });
+});
+
+test('a request is forwarded, and an answer of 22 MB comes through the gateway', async () => {
+  await eventually(async () => (await predict('half')).status === 200);
+  const { json } = await predict('half', { instances: [{ x: [1, 5], repeats: 2_750_000 }] });
+  const [row] = json.predictions;
+  expect([row.length, row.findIndex((value, at) => value !== (at % 2 ? 4.5 : 2.5))]).toEqual([5_500_000, -1]);
+});
+
+test('the smoke test passes, given only the name of the stack', async () => {
+  const { code, stdout } = await smoke(['--stack', 'Tensorlane'], aws.ownerEnv);
+  expect(stdout).not.toContain('FAILED');
+  expect([code, stdout.match(/^ok /gm).length]).toEqual([0, 12]);
+});
+
+test('a job can be listed, and retried, through the gateway', async () => {
+  await aws.bucket.put('batch/in/half/broken.parquet', 'PAR1 and no more');
+  const { id, state } = await jobEnd('half/broken.parquet');
+  expect(state).toBe('failed');
+  expect((await api('/v1/jobs')).json.jobs.map((job) => job.id)).toContain(id);
+  expect((await api(`/v1/jobs/${id}:retry`, '')).json).toMatchObject({ attempt: 2 });
+  expect(await jobEnd('half/broken.parquet')).toMatchObject({ state: 'failed', attempt: 2 });
+});
+
+test('a request that no worker could finish gets an error as its answer', async () => {
+  const id = '0f0f0f0f-1111-2222-3333-444444444444';
+  const s3 = { bucket: { name: aws.bucket.name }, object: { key: `requests/in/${id}` } };
+  const MessageBody = JSON.stringify({ Records: [{ eventName: 'ObjectCreated:Put', s3 }] });
+  await aws.clients.sqs.sendMessage({ QueueUrl: aws.queueUrl('DeadLetter'), MessageBody });
+  expect(JSON.parse(await eventually(() => textOf(`requests/out/${id}`)))).toHaveProperty('error');
+});
+
+test('status names a model that failed to load, and logs follow one request through both parts', async () => {
+  await aws.bucket.put('models/broken/1/saved_model.pb', 'not a model');
+  await eventually(async () => (await textOf('state/descriptions/broken.json')).includes('"failed"'));
+  const status = await tensorlane(['status', '--stack', 'Tensorlane'], { env: aws.ownerEnv });
+  console.log(status.stdout);
+  expect(status.stdout).toMatch(/^ok +Workers +i-\w+ is ready/m);
+  expect(status.stdout).toMatch(/^problem +Models +"broken" cannot be served.\n +Version 1: /m);
+  expect(status.code).toBe(1);
+
+  await predict('half', BODY, { 'x-request-id': 'mine-1' });
+  await eventually(async () => {
+    const { stdout } = await tensorlane(['logs', '--stack', 'Tensorlane', '--request', 'mine-1'], { env: aws.ownerEnv });
+    console.log(stdout);
+    expect(stdout.split('\n').map((line) => line.split(' ')[1]).sort()).toEqual(['gateway', 'worker', undefined]);
+    return true;
+  });
+});
