@@ -1,8 +1,9 @@
-import { Annotations, Duration, RemovalPolicy, Stack } from 'aws-cdk-lib';
+import { Annotations, type CfnResource, Duration, RemovalPolicy, Stack } from 'aws-cdk-lib';
 import type { IFunction } from 'aws-cdk-lib/aws-lambda';
 import * as s3 from 'aws-cdk-lib/aws-s3';
 import { LambdaDestination, SqsDestination } from 'aws-cdk-lib/aws-s3-notifications';
 import type { IQueue } from 'aws-cdk-lib/aws-sqs';
+import { S3_KEEP_NOTIFICATION_IN_IMPORTED_BUCKET } from 'aws-cdk-lib/cx-api';
 import { Construct } from 'constructs';
 import { BATCH_OUT_PREFIX, REQUESTS_PREFIX, WAKE_PREFIX, WORKERS_PREFIX } from '../contracts/bucket-keys.ts';
 import { JOB_INDEX_PREFIX, JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../contracts/jobs-keys.ts';
@@ -18,6 +19,8 @@ export class Storage extends Construct {
 
   constructor(scope: Construct, id: string, settings: Settings) {
     super(scope, id);
+    // Otherwise the CDK writes over the notifications that others have added to our bucket.
+    this.node.setContext(S3_KEEP_NOTIFICATION_IN_IMPORTED_BUCKET, true);
     this.bucket = settings.bucket
       ? this.#borrowBucket(settings.bucket, settings)
       : this.#createBucket(settings);
@@ -30,6 +33,10 @@ export class Storage extends Construct {
       for (const change of changes)
         this.bucket.addEventNotification(EVENT_TYPES[change], destination, { prefix });
     }
+    // S3 validates a queue by sending it a message, which would wake a GPU. An imported bucket has no prop for this.
+    const notifications = this.bucket.node.findChild('Notifications').node.defaultChild as CfnResource;
+    notifications.addPropertyOverride('SkipDestinationValidation', true);
+
     const handlers = Stack.of(this).node.children.filter(({ node }) =>
       node.id.startsWith('BucketNotificationsHandler'),
     );

@@ -23,7 +23,7 @@ export async function runChecks(checks: Checks): Promise<Finding[]> {
     try {
       return (await check()).map((verdict) => ({ subject, ...verdict }));
     } catch (error) {
-      return [{ subject, level: 'unknown', message: `Not checked: ${messageOf(error)}` }];
+      return [{ subject, level: 'unknown', message: `Not checked: ${messageOf(error).split('\n')[0]}` }];
     }
   });
   return (await Promise.all(results)).flat();

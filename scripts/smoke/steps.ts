@@ -24,7 +24,11 @@ export interface Smoke {
 
 export type Step = (smoke: Smoke) => Promise<void>;
 
-const MODEL_FILES = ['variables/variables.data-00000-of-00001', 'variables/variables.index', 'saved_model.pb'];
+const MODEL_FILES = [
+  'variables/variables.data-00000-of-00001',
+  'variables/variables.index',
+  'saved_model.pb',
+];
 const INSTANCES = [{ x: [1, 2, 5], repeats: 1 }];
 const PREDICTIONS = [[2.5, 3, 4.5]];
 const JOB_FILE = 'rows.jsonl';
@@ -70,7 +74,10 @@ async function refusesStrangers({ deployment, signal }: Smoke): Promise<void> {
 
 async function upload({ bucket, model }: Smoke): Promise<void> {
   for (const file of MODEL_FILES) {
-    await bucket.put(`${MODELS_PREFIX}${model}/1/${file}`, readFileSync(packagePath('scripts/smoke/model', file)));
+    await bucket.put(
+      `${MODELS_PREFIX}${model}/1/${file}`,
+      readFileSync(packagePath('scripts/smoke/model', file)),
+    );
   }
 }
 
@@ -94,7 +101,10 @@ async function forwards(smoke: Smoke): Promise<void> {
 }
 
 function queues(smoke: Smoke): Promise<void> {
-  return predicts({ ...smoke, client: new TensorlaneClient({ ...smoke.deployment.connection, waitSeconds: 0 }) });
+  return predicts({
+    ...smoke,
+    client: new TensorlaneClient({ ...smoke.deployment.connection, waitSeconds: 0 }),
+  });
 }
 
 async function refusesBadInput(smoke: Smoke): Promise<void> {
@@ -104,7 +114,11 @@ async function refusesBadInput(smoke: Smoke): Promise<void> {
 
 async function sendsLarge({ client, model, signal }: Smoke, columns: number, repeats: number): Promise<void> {
   const x = { shape: [1, columns], data: Float32Array.from({ length: columns }, (_, at) => at) };
-  const { y } = await client.infer(model, { x, repeats: { shape: [], data: Int32Array.of(repeats) } }, { signal });
+  const { y } = await client.infer(
+    model,
+    { x, repeats: { shape: [], data: Int32Array.of(repeats) } },
+    { signal },
+  );
   assert.deepEqual([y?.shape, y?.data.length], [[1, columns * repeats], columns * repeats]);
   const wrong = y?.data.findIndex((value, at) => value !== half(at % columns));
   assert(wrong === -1, `Value ${wrong} of the answer is wrong.`);
@@ -114,7 +128,11 @@ async function scoresFile({ bucket, model, signal }: Smoke): Promise<void> {
   const key = dropKey(model, JOB_FILE);
   const rows = Array.from({ length: JOB_ROWS }, (_, x) => x);
   await bucket.put(key, rows.map((x) => `${JSON.stringify({ x: [x], repeats: 1 })}\n`).join(''));
-  const { state, reason, results = '' } = await until('The job did not end', signal, async () => {
+  const {
+    state,
+    reason,
+    results = '',
+  } = await until('The job did not end', signal, async () => {
     const job = await bucket.getJson<JobRecord>(recordKey(key));
     return job?.state === 'running' ? undefined : job;
   });
@@ -131,11 +149,19 @@ async function isLogged({ deployment: { aws, outputs }, model, signal }: Smoke):
   for (const source of ['gateway', 'worker'] as const) {
     const groups = { [source]: outputs?.resources.logGroups[source] };
     const query = { groups, since: Date.now() - 3_600_000, texts: [`${model}-forwarded`] };
-    await until(`The ${source}'s log lacks it`, signal, async () => (await readLogs(client, query).next()).value);
+    await until(
+      `The ${source}'s log lacks it`,
+      signal,
+      async () => (await readLogs(client, query).next()).value,
+    );
   }
 }
 
-async function until<T>(failure: string, signal: AbortSignal, check: () => Promise<T | undefined>): Promise<T> {
+async function until<T>(
+  failure: string,
+  signal: AbortSignal,
+  check: () => Promise<T | undefined>,
+): Promise<T> {
   for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(500, 0, { signal })) {
     const result = await check();
     if (result !== undefined) return result;

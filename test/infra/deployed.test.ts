@@ -1,11 +1,14 @@
 /** One deployment's life, from an empty bucket to sleep. Each test goes on from the one before it. */
 import { beforeAll, expect, test } from '@jest/globals';
+import { createS3Client } from '../../contracts/aws-clients.ts';
+import { Bucket } from '../../contracts/bucket.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { uploadFolder } from '../support/aws.ts';
 import { smoke } from '../support/smoke.ts';
 import { call, eventually, tensorlane } from '../support/tensorlane.ts';
 import { deploy } from './account/deploy.ts';
-import { watchedMetrics } from './template.ts';
+import { OTHERS_RULE } from './account/provision.ts';
+import { resourcesOf, watchedMetrics } from './template.ts';
 
 const MODEL = packagePath('scripts/smoke/model');
 const BODY = { instances: [{ x: [1, 2, 5], repeats: 1 }] };
@@ -18,7 +21,8 @@ beforeAll(async () => {
   aws = await deploy({ cpuOnly: true, auth: 'token' });
 }, 300_000);
 
-const api = (path, body?, headers = {}) => call(aws.url + path, body, { authorization: 'Bearer a-token', ...headers });
+const api = (path, body?, headers = {}) =>
+  call(aws.url + path, body, { authorization: 'Bearer a-token', ...headers });
 const predict = (model, body = BODY, headers = {}) => api(`/v1/models/${model}:predict`, body, headers);
 const textOf = async (key) => (await aws.bucket.get(key))?.Body.transformToString();
 const jobEnd = (name) =>
@@ -59,8 +63,14 @@ test('once the instance boots, the request is answered and the file is scored', 
     return reply.status !== 202 && reply;
   });
   expect(result.json).toEqual(ANSWER);
-  expect(await jobEnd('half/q1 a+b.jsonl')).toMatchObject({ state: 'succeeded', counts: { succeeded: 1, failed: 1 } });
-  expect(JSON.parse(await textOf('batch/out/half/q1 a+b.jsonl.out'))).toEqual({ record: 0, prediction: [4, 4] });
+  expect(await jobEnd('half/q1 a+b.jsonl')).toMatchObject({
+    state: 'succeeded',
+    counts: { succeeded: 1, failed: 1 },
+  });
+  expect(JSON.parse(await textOf('batch/out/half/q1 a+b.jsonl.out'))).toEqual({
+    record: 0,
+    prediction: [4, 4],
+  });
 });
 
 test('a request is forwarded, and an answer of 22 MB comes through the gateway', async () => {
@@ -97,16 +107,94 @@ test('status names a model that failed to load, and logs follow one request thro
   await aws.bucket.put('models/broken/1/saved_model.pb', 'not a model');
   await eventually(async () => (await textOf('state/descriptions/broken.json')).includes('"failed"'));
   const status = await tensorlane(['status', '--stack', 'Tensorlane'], { env: aws.ownerEnv });
-  console.log(status.stdout);
   expect(status.stdout).toMatch(/^ok +Workers +i-\w+ is ready/m);
   expect(status.stdout).toMatch(/^problem +Models +"broken" cannot be served.\n +Version 1: /m);
   expect(status.code).toBe(1);
 
   await predict('half', BODY, { 'x-request-id': 'mine-1' });
   await eventually(async () => {
-    const { stdout } = await tensorlane(['logs', '--stack', 'Tensorlane', '--request', 'mine-1'], { env: aws.ownerEnv });
-    console.log(stdout);
-    expect(stdout.split('\n').map((line) => line.split(' ')[1]).sort()).toEqual(['gateway', 'worker', undefined]);
+    const { stdout } = await tensorlane(['logs', '--stack', 'Tensorlane', '--request', 'mine-1'], {
+      env: aws.ownerEnv,
+    });
+    expect(
+      stdout
+        .split('\n')
+        .map((line) => line.split(' ')[1])
+        .sort(),
+    ).toEqual(['gateway', 'worker', undefined]);
     return true;
   });
+});
+
+test('a canary that fails is rolled back, and a full model sheds load', async () => {
+  const config =
+    'canary: {version: 2, percent: 100, min_requests: 2}\nbatching: {max_queued_calls: 1, max_delay_ms: 50}';
+  await aws.bucket.put('models/half/model.yaml', config);
+  await uploadFolder(aws.bucket, MODEL, 'models/half/2');
+  await eventually(async () => (await predict('half')).headers.get('x-model-version') === '2');
+  await eventually(async () => {
+    const replies = await Promise.all(Array.from({ length: 8 }, () => predict('half')));
+    return replies.some(({ status }) => status === 429);
+  });
+  await uploadFolder(aws.bucket, packagePath('examples/models/fashion-mnist/1'), 'models/half/3');
+  await eventually(async () => {
+    await predict('half');
+    return /as a canary it failed/.test(await textOf('state/descriptions/half.json'));
+  });
+});
+
+test('an idle worker is drained before its instance is ended, and the fleet then answers for its models', async () => {
+  aws.shortenIdleTime();
+  await eventually(async () => {
+    await aws.tick();
+    return (await aws.instances()).length === 0;
+  });
+  expect(aws.lines.join('\n')).toMatch(/is drained\.[\s\S]*Ending i-\w+, which has drained/);
+  await worker.stop();
+  expect((await api('/v2/models/half')).json.outputs).toMatchObject([{ name: 'y' }]);
+  expect(await aws.instances()).toEqual([]);
+});
+
+test("others' notifications, and EventBridge's, outlast a deploy, an update and a destroy", async () => {
+  const rules = () => aws.clients.s3.getBucketNotificationConfiguration({ Bucket: aws.bucket.name });
+  await aws.applyNotifications('Update');
+  const { QueueConfigurations } = await rules();
+  expect([QueueConfigurations.length, QueueConfigurations[0]]).toMatchObject([6, OTHERS_RULE]);
+  await aws.applyNotifications('Delete');
+  expect(await rules()).toMatchObject({ QueueConfigurations: [OTHERS_RULE], EventBridgeConfiguration: {} });
+});
+
+test("every AWS call was allowed by its role's policy", () => {
+  expect([...aws.denied, ...aws.failures]).toEqual([]);
+  const callers = new Set([...aws.allowed].map((entry) => entry.split(' ')[0]));
+  const roles = resourcesOf(aws.template, 'IAM::Role').map(({ id }) => id);
+  // These two are used only by ECS and its agent.
+  expect(roles.filter((id) => !callers.has(id))).toEqual([
+    expect.stringContaining('InstancesRole'),
+    expect.stringContaining('ExecutionRole'),
+  ]);
+});
+
+test("a call beyond its role's policy would have been refused", async () => {
+  const { id } = resourcesOf(aws.template, 'IAM::Role').find((role) => role.id.includes('TaskRole'));
+  const s3 = createS3Client({
+    endpoint: aws.ownerEnv.AWS_ENDPOINT_URL,
+    credentials: { accessKeyId: id, secretAccessKey: 'test' },
+  });
+  await expect(new Bucket(s3, aws.bucket.name).put('models/half/4/x', '')).rejects.toThrow('Access Denied');
+  expect(aws.denied.size).toBe(1);
+});
+
+test('every metric on the dashboard or in an alarm was emitted, with those dimensions', () => {
+  const emitted = aws.lines
+    .filter((line) => line.startsWith('{"_aws"'))
+    .map((line) => JSON.parse(line))
+    .filter(({ Deployment }) => Deployment === 'Tensorlane')
+    .flatMap(({ _aws }) => _aws.CloudWatchMetrics.filter(({ Namespace }) => Namespace === 'Tensorlane'))
+    .flatMap(({ Metrics, Dimensions }) =>
+      Metrics.flatMap(({ Name }) => Dimensions.map((names) => `${Name}{${names}}`)),
+    );
+  const watched = watchedMetrics(aws.template);
+  expect(watched).toEqual(expect.arrayContaining(['Latency{Deployment,Model}', 'DeadLetters{Deployment}']));
+  expect(watched.filter((metric) => !emitted.includes(metric))).toEqual([]);
 });

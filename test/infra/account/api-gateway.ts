@@ -6,14 +6,19 @@ import { startServer } from './processes.ts';
 export function startApiGateway(template, invoke) {
   const [{ StageName: stage }] = resourcesOf(template, 'ApiGateway::Stage');
   const [{ AuthorizerUri }] = resourcesOf(template, 'ApiGateway::Authorizer');
-  const { Integration } = resourcesOf(template, 'ApiGateway::Method').find(({ HttpMethod }) => HttpMethod === 'ANY');
+  const { Integration } = resourcesOf(template, 'ApiGateway::Method').find(
+    ({ HttpMethod }) => HttpMethod === 'ANY',
+  );
   const functionIn = (uri) => /functions\/(.*)\/[\w-]*invocations$/.exec(uri)[1];
 
   return startServer(async (request, response, body) => {
     const { method, headers } = request;
     const { pathname, searchParams } = new URL(request.url, 'http://host');
     const methodArn = `arn:aws:execute-api:region:account:id/${stage}/${method}${pathname}`;
-    const verdict = await invoke(functionIn(AuthorizerUri), { authorizationToken: headers.authorization ?? '', methodArn });
+    const verdict = await invoke(functionIn(AuthorizerUri), {
+      authorizationToken: headers.authorization ?? '',
+      methodArn,
+    });
     if (!verdict.ok) return response.writeHead(401).end('{"error":"Unauthorized"}');
 
     const query = [...searchParams.keys()].map((name) => [name, searchParams.getAll(name)]);

@@ -8,8 +8,9 @@ import { scratchFolder } from '../../support/tensorlane.ts';
 import { ACCOUNT, physicalName, resourcesOf } from '../template.ts';
 import { startApiGateway } from './api-gateway.ts';
 import { startMoto } from './moto.ts';
+import { applyNotifications, queueForFunction } from './notifications.ts';
 import { repeat, startProcess } from './processes.ts';
-import { clientsOf, provision, queueForFunction } from './provision.ts';
+import { clientsOf, provision } from './provision.ts';
 import { synthesize } from './synthesize.ts';
 
 const nameIn = (arn) => arn.split(':').at(-1);
@@ -35,6 +36,7 @@ export async function deploy(context) {
   };
 
   const functions = new Map();
+  let editVariables = (variables) => variables;
   async function invoke(functionArn, event) {
     if (!functions.has(functionArn)) {
       const { Code, Handler, Role, Environment, LoggingConfig } = all('Lambda::Function').find(
@@ -43,8 +45,11 @@ export async function deploy(context) {
       const [file, name] = Handler.split('.');
       const runtime = packagePath('test/infra/account/lambda-runtime.mjs');
       const command = [process.execPath, runtime, join(codeOf(Code), `${file}.mjs`), name];
-      const env = envOf(Role, Environment.Variables);
-      functions.set(functionArn, startProcess(command, env, /INIT_START (\S+)/, logTo(LoggingConfig.LogGroup)));
+      const env = envOf(Role, editVariables(Environment.Variables));
+      functions.set(
+        functionArn,
+        startProcess(command, env, /INIT_START (\S+)/, logTo(LoggingConfig.LogGroup)),
+      );
     }
     const { match } = await functions.get(functionArn);
     return fetch(match[1], { method: 'POST', body: JSON.stringify(event) });
@@ -72,12 +77,18 @@ export async function deploy(context) {
     });
   }
   const [{ NotificationConfiguration }] = all('Custom::S3BucketNotifications');
-  for (const arn of new Set(NotificationConfiguration.LambdaFunctionConfigurations.map((rule) => rule.LambdaFunctionArn))) {
-    // S3 sends its test event to queues, and not to functions.
-    subscribe(queueForFunction(arn), (body) => body.includes('s3:TestEvent') || deliver(arn, JSON.parse(body)));
+  for (const arn of new Set(
+    NotificationConfiguration.LambdaFunctionConfigurations.map((rule) => rule.LambdaFunctionArn),
+  )) {
+    subscribe(
+      queueForFunction(arn),
+      (body) => body.includes('s3:TestEvent') || deliver(arn, JSON.parse(body)),
+    );
   }
   for (const { EventSourceArn, FunctionName } of all('Lambda::EventSourceMapping')) {
-    subscribe(nameIn(EventSourceArn), (body, messageId) => deliver(FunctionName, { Records: [{ body, messageId }] }));
+    subscribe(nameIn(EventSourceArn), (body, messageId) =>
+      deliver(FunctionName, { Records: [{ body, messageId }] }),
+    );
   }
 
   for (const { id } of all('Logs::LogGroup')) {
@@ -107,8 +118,19 @@ export async function deploy(context) {
     queueUrl: (idPart) => queueUrl(physicalName(all('SQS::Queue').find(({ id }) => id.includes(idPart)).id)),
 
     async instances() {
-      const { AutoScalingGroups } = await clients.autoScaling.describeAutoScalingGroups({ AutoScalingGroupNames: [groupName] });
+      const { AutoScalingGroups } = await clients.autoScaling.describeAutoScalingGroups({
+        AutoScalingGroupNames: [groupName],
+      });
       return AutoScalingGroups[0].Instances.map(({ InstanceId }) => InstanceId);
+    },
+
+    applyNotifications: (requestType) => applyNotifications(template, endpoint, requestType),
+
+    /** From now on the fleet is idle after a second, and not after ten minutes. */
+    shortenIdleTime() {
+      editVariables = (variables) =>
+        JSON.parse(JSON.stringify(variables).replace(/(idleSeconds\\":)\d+/, (_, name) => `${name}1`));
+      functions.clear();
     },
 
     /** Fires every scheduled rule once. */
@@ -143,7 +165,8 @@ function imageCommands() {
   mkdirSync(bin);
   symlinkSync(packagePath(), join(root, 'app'));
   const script = readFileSync(packagePath('gpu-worker/image/commands.sh'));
-  for (const name of ['tensorlane', 'tensorlane-entrypoint']) writeFileSync(join(bin, name), script, { mode: 0o755 });
+  for (const name of ['tensorlane', 'tensorlane-entrypoint'])
+    writeFileSync(join(bin, name), script, { mode: 0o755 });
   writeFileSync(join(bin, 'nvidia-smi'), '#!/bin/sh\necho "37, 512"\n', { mode: 0o755 });
   return bin;
 }

@@ -23,7 +23,9 @@ export async function startMoto(template) {
   function isAllowed(role, service, request, body) {
     try {
       const needed = permissionsFor(service, request, body, physicalName(group.id));
-      const refused = needed.filter(({ action, resource, context }) => !allows(template, role, action, resource, context));
+      const refused = needed.filter(
+        ({ action, resource, context }) => !allows(template, role, action, resource, context),
+      );
       for (const { action } of needed) allowed.add(`${role} ${action}`);
       for (const { action, resource } of refused) denied.add(`${role} ${action} ${resource}`);
       return refused.length === 0;
@@ -40,7 +42,11 @@ export async function startMoto(template) {
       return;
     }
     const { expect: _, 'transfer-encoding': __, ...headers } = request.headers;
-    const options = { method: request.method, headers: { ...headers, 'content-length': body.length }, agent: false };
+    const options = {
+      method: request.method,
+      headers: { ...headers, 'content-length': body.length },
+      agent: false,
+    };
     httpRequest(match[1] + request.url, options, (reply) => {
       const { connection: _, ...replyHeaders } = reply.headers;
       reply.pipe(response.writeHead(reply.statusCode, replyHeaders));

@@ -31,7 +31,13 @@ export function permissionsFor(service, request, body, groupOfInstances) {
       );
     case 'autoscaling': {
       const group = input.AutoScalingGroupName ?? groupOfInstances;
-      return [on(name.startsWith('Describe') ? '*' : arn(service, `autoScalingGroup:id:autoScalingGroupName/${group}`))];
+      return [
+        on(
+          name.startsWith('Describe')
+            ? '*'
+            : arn(service, `autoScalingGroup:id:autoScalingGroupName/${group}`),
+        ),
+      ];
     }
     case 'ecs': {
       const resources = input.services?.map((each) => arn('ecs', `service/${input.cluster}/${each}`));
@@ -50,11 +56,15 @@ function forS3({ method, url, headers }) {
     resource: `arn:aws:s3:::${decodeURIComponent(path).replace(/^\//, '')}`,
   });
   if (/^\/[^/]+\/?$/.test(pathname)) {
-    if (method === 'HEAD' || query.has('list-type')) return [needs('ListBucket', pathname.replace(/\/$/, ''))];
+    const bucket = pathname.replace(/\/$/, '');
+    if (method === 'HEAD' || query.has('list-type')) return [needs('ListBucket', bucket)];
+    if (query.has('notification'))
+      return [needs(`${method === 'GET' ? 'Get' : 'Put'}BucketNotification`, bucket)];
     throw new Error(`${method} ${url} is not known here`);
   }
   const inParts = query.has('uploadId');
-  if (method === 'GET' || method === 'HEAD') return [needs(inParts ? 'ListMultipartUploadParts' : 'GetObject')];
+  if (method === 'GET' || method === 'HEAD')
+    return [needs(inParts ? 'ListMultipartUploadParts' : 'GetObject')];
   const source = headers['x-amz-copy-source'];
   return [
     needs(method === 'DELETE' ? (inParts ? 'AbortMultipartUpload' : 'DeleteObject') : 'PutObject'),

@@ -7,9 +7,14 @@ import { S3 } from '@aws-sdk/client-s3';
 import { SecretsManager } from '@aws-sdk/client-secrets-manager';
 import { SQS } from '@aws-sdk/client-sqs';
 import { ACCOUNT, physicalName, REGION, resolve, resourcesOf } from '../template.ts';
+import { applyNotifications, queueForFunction } from './notifications.ts';
 
-/** Moto runs functions only in Docker, so the bucket's events for one go to a queue, from which we call it. */
-export const queueForFunction = (functionArn) => `events-for-${functionArn.split(':').at(-1)}`;
+/** What the bucket announces before the stack comes, for someone else. */
+export const OTHERS_RULE = {
+  QueueArn: `arn:aws:sqs:${REGION}:${ACCOUNT}:logs`,
+  Events: ['s3:ObjectCreated:*'],
+  Filter: { Key: { FilterRules: [{ Name: 'prefix', Value: 'logs/' }] } },
+};
 
 export function clientsOf(endpoint) {
   const settings = { endpoint };
@@ -26,28 +31,40 @@ export function clientsOf(endpoint) {
 
 export async function provision(template, endpoint, apiUrl) {
   const { autoScaling, cloudFormation, ecs, logs, s3, secrets, sqs } = clientsOf(endpoint);
-  const all = (type) => resourcesOf(template, type, endpoint).map((each) => ({ ...each, name: physicalName(each.id) }));
+  const all = (type) =>
+    resourcesOf(template, type, endpoint).map((each) => ({ ...each, name: physicalName(each.id) }));
 
   for (const { name, VisibilityTimeout, RedrivePolicy } of all('SQS::Queue')) {
-    const Attributes = { VisibilityTimeout: String(VisibilityTimeout), RedrivePolicy: JSON.stringify(RedrivePolicy) };
+    const Attributes = {
+      VisibilityTimeout: String(VisibilityTimeout),
+      RedrivePolicy: JSON.stringify(RedrivePolicy),
+    };
     await sqs.createQueue({ QueueName: name, Attributes });
   }
-  const [{ BucketName: Bucket, NotificationConfiguration: events }] = all('Custom::S3BucketNotifications');
-  const QueueConfigurations = [...events.QueueConfigurations];
-  for (const { LambdaFunctionArn, ...rule } of events.LambdaFunctionConfigurations) {
-    const QueueName = queueForFunction(LambdaFunctionArn);
-    await sqs.createQueue({ QueueName });
-    QueueConfigurations.push({ ...rule, QueueArn: `arn:aws:sqs:${REGION}:${ACCOUNT}:${QueueName}` });
+  const [{ BucketName: Bucket, ...notifications }] = all('Custom::S3BucketNotifications');
+  for (const { LambdaFunctionArn } of notifications.NotificationConfiguration.LambdaFunctionConfigurations) {
+    await sqs.createQueue({ QueueName: queueForFunction(LambdaFunctionArn) });
   }
   await s3.createBucket({ Bucket });
-  await s3.putBucketNotificationConfiguration({ Bucket, NotificationConfiguration: { QueueConfigurations } });
+  const NotificationConfiguration = { QueueConfigurations: [OTHERS_RULE], EventBridgeConfiguration: {} };
+  await s3.putBucketNotificationConfiguration({ Bucket, NotificationConfiguration });
+  await applyNotifications(template, endpoint, 'Create');
+  // Moto sends its test messages even when it is told not to.
+  if (notifications.SkipDestinationValidation) {
+    for (const QueueUrl of (await sqs.listQueues()).QueueUrls) await sqs.purgeQueue({ QueueUrl });
+  }
 
   for (const { name } of all('Logs::LogGroup')) await logs.createLogGroup({ logGroupName: name });
-  for (const { name } of all('SecretsManager::Secret')) await secrets.createSecret({ Name: name, SecretString: 'a-token' });
+  for (const { name } of all('SecretsManager::Secret'))
+    await secrets.createSecret({ Name: name, SecretString: 'a-token' });
 
   const [{ name, MinSize, MaxSize, MixedInstancesPolicy }] = all('AutoScaling::AutoScalingGroup');
   const [{ InstanceType }] = MixedInstancesPolicy.LaunchTemplate.Overrides;
-  await autoScaling.createLaunchConfiguration({ LaunchConfigurationName: name, ImageId: 'ami-12345678', InstanceType });
+  await autoScaling.createLaunchConfiguration({
+    LaunchConfigurationName: name,
+    ImageId: 'ami-12345678',
+    InstanceType,
+  });
   await autoScaling.createAutoScalingGroup({
     AutoScalingGroupName: name,
     LaunchConfigurationName: name,
@@ -58,10 +75,16 @@ export async function provision(template, endpoint, apiUrl) {
 
   const [{ name: serviceName, Cluster: cluster, TaskDefinition: family }] = all('ECS::Service');
   await ecs.createCluster({ clusterName: cluster });
-  await ecs.registerTaskDefinition({ family, containerDefinitions: [{ name: 'worker', image: 'worker', memory: 1024 }] });
+  await ecs.registerTaskDefinition({
+    family,
+    containerDefinitions: [{ name: 'worker', image: 'worker', memory: 1024 }],
+  });
   await ecs.createService({ cluster, serviceName, taskDefinition: family, schedulingStrategy: 'DAEMON' });
 
   const Outputs = { ...resolve(template, template.Outputs, endpoint), TensorlaneUrl: { Value: apiUrl } };
-  await cloudFormation.createStack({ StackName: 'Tensorlane', TemplateBody: JSON.stringify({ Resources: {}, Outputs }) });
+  await cloudFormation.createStack({
+    StackName: 'Tensorlane',
+    TemplateBody: JSON.stringify({ Resources: {}, Outputs }),
+  });
   return { bucketName: Bucket, groupName: name };
 }

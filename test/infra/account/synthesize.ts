@@ -9,7 +9,13 @@ import { scratchFolder } from '../../support/tensorlane.ts';
 export async function synthesize(context, env = {}) {
   const folder = scratchFolder();
   await promisify(execFile)(process.execPath, [packagePath('dist/cdk-app.js')], {
-    env: { ...process.env, CDK_OUTDIR: folder, CDK_CONTEXT_JSON: JSON.stringify(context), CDK_VALIDATION: 'false', ...env },
+    env: {
+      ...process.env,
+      CDK_OUTDIR: folder,
+      CDK_CONTEXT_JSON: JSON.stringify(context),
+      CDK_VALIDATION: 'false',
+      ...env,
+    },
   });
   const read = (name) => JSON.parse(readFileSync(join(folder, name), 'utf8'));
   return {
