@@ -73,6 +73,11 @@ export function modelPath(name: string): string {
   return `/v1/models/${encodeURIComponent(name)}`;
 }
 
+/** Where a server gives a model's `ModelDocs`. */
+export function docsPath(name: string): string {
+  return `/docs/models/${encodeURIComponent(name)}`;
+}
+
 /** Whether a request's whole body may be one picture or text. */
 export function takesRawBody({ takes, inputs }: SignatureDocs): boolean {
   return takes !== undefined && inputs.length === 1;

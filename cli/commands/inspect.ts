@@ -1,14 +1,12 @@
 import { type Command, Option } from 'commander';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { type ModelDocs, modelPath, type SignatureDocs } from '../../contracts/model-docs.ts';
-import { openModel } from '../../gpu-worker/models/open-model.ts';
-import { describeModel } from '../../gpu-worker/protocols/docs/describe-model.ts';
-import { shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
-import { createLogger } from '../../gpu-worker/telemetry/log.ts';
-import { reportOf } from '../inspect/report.ts';
+import type { ModelDocs, SignatureDocs } from '../../contracts/model-docs.ts';
+import { type DeploymentOptions, deploymentOptions } from '../deployment.ts';
+import { findModel } from '../inspect/find-model.ts';
+import { type Place, reportOf } from '../inspect/report.ts';
 import { typesOf } from '../inspect/types.ts';
 
-interface Options {
+interface Options extends DeploymentOptions {
   readonly json?: boolean;
   readonly types?: boolean;
   readonly request?: boolean;
@@ -16,9 +14,9 @@ interface Options {
 }
 
 export function define(command: Command): void {
-  command
-    .description("Show a model's signatures, each with a request that the model has just answered.")
-    .argument('<model>', 'a folder, a file or an s3:// URL')
+  deploymentOptions(command)
+    .description("Show a model's signatures, each with a request that the model has answered.")
+    .argument('<model>', 'a folder, a file, an s3:// URL, or the name of a model that is being served')
     .option('--signature <name>', 'show only this signature')
     .addOption(new Option('--json', 'print all of it as JSON').conflicts(['types', 'request']))
     .addOption(new Option('--types', 'print TypeScript types for the client').conflicts('request'))
@@ -26,24 +24,20 @@ export function define(command: Command): void {
     .action(inspect);
 }
 
-async function inspect(location: string, options: Options): Promise<void> {
-  const servable = await openModel(location, { log: createLogger({ format: 'text', level: 'warn' }) });
-  const whole = await describeModel(servable).finally(servable.close);
+async function inspect(text: string, options: Options): Promise<void> {
+  const { model: whole, place } = await findModel(text, options);
   const model =
     options.signature === undefined
       ? whole
       : { ...whole, signatures: [signatureOf(whole, options.signature)] };
-  process.stdout.write(`${render(model, location, options)}\n`);
+  process.stdout.write(`${render(model, place, options)}\n`);
 }
 
-function render(model: ModelDocs, location: string, options: Options): string {
+function render(model: ModelDocs, place: Place, options: Options): string {
   if (options.types) return typesOf(model);
   if (options.request) return requestOf(model, options.signature);
   if (options.json) return asJson(model);
-  return reportOf(model, {
-    word: shellWord(location),
-    url: `http://localhost:8501${modelPath(model.name)}:predict`,
-  });
+  return reportOf(model, place);
 }
 
 function signatureOf({ name: model, signatures }: ModelDocs, wanted: string | undefined): SignatureDocs {

@@ -1,17 +1,22 @@
 import {
   type ModelDocs,
+  modelPath,
   type SignatureDocs,
   type TensorDocs,
   takesRawBody,
 } from '../../contracts/model-docs.ts';
 import { curlSnippet, MAX_INLINE_CHARACTERS, shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
 import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
+import { printable } from '../progress.ts';
+import { table } from '../table.ts';
 
 export interface Place {
-  /** How the command line named the model, as one shell word. */
-  readonly word: string;
-  /** Where `:predict` is, or will be once the model is served. */
-  readonly url: string;
+  /** How the command line named the model, quoted for a shell. */
+  readonly words: string;
+  /** Where the API is, or will be once the model is served. */
+  readonly baseUrl: string;
+  /** What to do next. */
+  readonly note: string;
 }
 
 /** What `tensorlane inspect` shows a person. */
@@ -21,20 +26,17 @@ export function reportOf(model: ModelDocs, place: Place): string {
     `${model.name}, version ${model.version} (${model.format}${tags})`,
     ...model.signatures.flatMap((signature) => [
       '',
-      ...linesOf(signature, signature.name === model.defaultSignature, place),
+      ...tensorsOf(signature, signature.name === model.defaultSignature),
+      ...callsOf(model, signature, place).map((line) => `  ${line}`),
     ]),
     '',
-    `Serve it with: tensorlane serve ${place.word}`,
+    place.note,
   ];
   // Names come from the model's files, and must not steer the terminal.
-  return lines
-    .map((line) =>
-      line.replace(/\p{Cc}/gu, (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, '0')}`),
-    )
-    .join('\n');
+  return lines.map(printable).join('\n');
 }
 
-function linesOf(signature: SignatureDocs, isDefault: boolean, place: Place): string[] {
+function tensorsOf(signature: SignatureDocs, isDefault: boolean): string[] {
   const { name, inputs, outputs, features = [], stateful } = signature;
   const rows = [
     ...inputs.map((input) => rowOf('input', input)),
@@ -43,14 +45,11 @@ function linesOf(signature: SignatureDocs, isDefault: boolean, place: Place): st
     ),
     ...outputs.map((output) => rowOf('output', output)),
   ];
-  const widths = rows[0]?.map((_, column) => Math.max(...rows.map((row) => row[column]?.length ?? 0))) ?? [];
   return [
     `Signature ${name}${isDefault ? ' (default)' : ''}${stateful ? ' (uses state, so its request has not been tried)' : ''}`,
-    ...rows.map((row) =>
-      `  ${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('  ')}`.trimEnd(),
-    ),
-    '',
-    ...callsOf(signature, isDefault, place).map((line) => `  ${line}`),
+    ...table(rows)
+      .split('\n')
+      .map((line) => line && `  ${line}`),
   ];
 }
 
@@ -63,10 +62,12 @@ function rowOf(role: string, { name, dtype, shape, optional, shared, misdeclared
   return [role, name, dtype, formatShape(shape), notes.filter(Boolean).join('; ')];
 }
 
-function callsOf(signature: SignatureDocs, isDefault: boolean, { word, url }: Place): string[] {
+function callsOf(model: ModelDocs, signature: SignatureDocs, { words, baseUrl }: Place): string[] {
   const { name, example, problem, takes } = signature;
+  const isDefault = name === model.defaultSignature;
+  const url = `${baseUrl}${modelPath(model.name)}:predict`;
   if (example === undefined) return [`No example. ${problem}`];
-  const request = `tensorlane inspect ${word}${isDefault ? '' : ` --signature ${shellWord(name)}`} --request`;
+  const request = `tensorlane inspect ${words}${isDefault ? '' : ` --signature ${shellWord(name)}`} --request`;
   const json =
     example.body.length > MAX_INLINE_CHARACTERS
       ? `${request} \\\n  | curl ${shellWord(url)} --data-binary @-`

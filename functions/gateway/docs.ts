@@ -1,32 +1,48 @@
+import { Readable } from 'node:stream';
+import { json } from 'node:stream/consumers';
 import { modelDocsKey } from '../../contracts/bucket-keys.ts';
 import { type DocsSource, docsReply, isDocsPath } from '../../contracts/docs/routes.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import type { ModelDocs } from '../../contracts/model-docs.ts';
-import type { GatewayReply, GatewayRequest, RouteContext } from './route.ts';
+import { docsPath, type ModelDocs } from '../../contracts/model-docs.ts';
+import type { GatewayContext, GatewayRoute } from './context.ts';
+import { discard, forward } from './forward.ts';
+import type { GatewayRequest } from './route.ts';
 
-/** The playground and the OpenAPI document, from what workers have published. No worker need be awake. */
-export function docsRoute(
-  { method, path, query, baseUrl }: GatewayRequest,
-  context: RouteContext,
-): Promise<GatewayReply> | undefined {
-  return isDocsPath(path) ? docsReply(method, path, query, publishedDocs(context, baseUrl)) : undefined;
-}
+const LOAD_SECONDS = 20;
 
-function publishedDocs({ bucket, models }: RouteContext, baseUrl: string): DocsSource {
+/** The playground and the OpenAPI document, from what workers have published. It never wakes one. */
+export const docsRoute: GatewayRoute = (request, context) => {
+  const { method, path, query } = request;
+  return isDocsPath(path) ? docsReply(method, path, query, publishedDocs(request, context)) : undefined;
+};
+
+function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSource {
+  const { bucket, models } = context;
   const peek = (name: string): Promise<ModelDocs | undefined> =>
     bucket.getJson<ModelDocs>(modelDocsKey(name));
 
   async function read(name: string): Promise<ModelDocs> {
-    if (!(await models.names()).includes(name)) {
-      throw new TensorlaneError('not-found', `There is no model ${quote(name)}. See: tensorlane models`);
-    }
-    const docs = await peek(name);
+    await models.require(name);
+    const docs = (await peek(name)) ?? (await askWorker(name, request, context));
     if (docs) return docs;
     const description = await models.describe(name);
     const reason = description?.reason ?? description?.versions.find(({ reason }) => reason)?.reason;
-    const why = reason ?? 'No worker has loaded it yet. Call it once, or run: tensorlane wake';
+    const why = reason ?? 'No worker has loaded it yet. Run "tensorlane wake", and try again.';
     throw new TensorlaneError('precondition', `Model ${quote(name)} cannot be described. ${why}`);
   }
 
-  return { gateway: true, baseUrl, names: () => models.names(), read, peek };
+  return { gateway: true, baseUrl: request.baseUrl, names: () => models.names(), read, peek };
+}
+
+/** A model that loads on first use has nothing published until then. Asking a worker is such a use. */
+async function askWorker(
+  name: string,
+  request: GatewayRequest,
+  context: GatewayContext,
+): Promise<ModelDocs | undefined> {
+  const asking = { ...request, method: 'GET', path: docsPath(name), query: new URLSearchParams() };
+  const { reply } = await forward(asking, name, LOAD_SECONDS, context);
+  if (reply?.status === 200) return (await json(Readable.from(reply.body))) as ModelDocs;
+  discard(reply);
+  return undefined;
 }

@@ -47,6 +47,17 @@ test('pipes a request that is too long to show', async () => {
   expect(predictions[0][63][63]).toEqual([40, 0, 0, 0]);
 });
 
+test('asks the server about a name that is no path', async () => {
+  const env = { TENSORLANE_URL: server.url };
+  const { stdout } = await tensorlane(['inspect', 'segment'], { env });
+  const [command] = /curl .*\n +-d .*/.exec(stdout);
+  expect(command).toContain(server.url);
+  expect((await paste(command)).predictions).toEqual([{ b64: expect.stringMatching(/^iVBOR/) }]);
+
+  const { code, stderr } = await tensorlane(['inspect', 'segmnet'], { env });
+  expect([code, stderr]).toEqual([1, expect.stringMatching(/"segmnet" is no file or folder.*"segment"/)]);
+});
+
 test('lists the signatures when the one asked for is not there', async () => {
   const { code, stderr } = await tensorlane([
     'inspect',
@@ -76,7 +87,9 @@ const hostileModel = {
 };
 
 test("a model's names cannot steer the terminal", () => {
-  expect(reportOf(hostileModel, { word: 'm', url: 'u' }).replaceAll('\n', '')).not.toMatch(/\p{Cc}/u);
+  expect(reportOf(hostileModel, { words: 'm', baseUrl: 'u', note: '' }).replaceAll('\n', '')).not.toMatch(
+    /\p{Cc}/u,
+  );
 });
 
 test('--types compiles, whatever the names, and refuses what the model would', async () => {

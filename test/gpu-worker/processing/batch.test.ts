@@ -23,7 +23,7 @@ beforeAll(async () => {
 const live = async (name, instances) =>
   (await dev.call(`/v1/models/${name}:predict`, { instances })).json.predictions;
 const base64 = (name) => ({ b64: picture(name).toString('base64') });
-const read = async (key) => (await dev.bucket.get(key)).body.toString();
+const read = async (key) => (await dev.bucket.get(key)).Body.transformToString();
 const linesOf = (text) =>
   text
     .trim()

@@ -1,5 +1,5 @@
 import { messageOf } from '../../../../contracts/errors.ts';
-import type { DocsIndex, ModelDocs } from '../../../../contracts/model-docs.ts';
+import { type DocsIndex, docsPath, type ModelDocs } from '../../../../contracts/model-docs.ts';
 import { BASE_URL, getJson, getText, hasToken, SignInNeeded, saveToken } from './api.ts';
 import { download } from './code-card.ts';
 import controls from './controls.css';
@@ -35,7 +35,7 @@ async function navigate(): Promise<void> {
     showNav(index, onJobs ? JOBS : hashOf(model ?? ''));
     document.title = `${model ?? (onJobs ? 'Batch jobs' : 'Playground')} · Tensorlane`;
     if (model !== undefined) {
-      const docs = await getJson<ModelDocs>(`/docs/models/${encodeURIComponent(model)}`, signal);
+      const docs = await getJson<ModelDocs>(docsPath(model), signal);
       fill(main, modelView(docs, signal, fail));
     } else if (!onJobs) {
       fill(

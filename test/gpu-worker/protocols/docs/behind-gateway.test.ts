@@ -92,7 +92,7 @@ describeInChromium('the playground behind a gateway that wants a token', () => {
     const b64 = readFileSync(join(fixtures('processing'), 'pictures/red.png'), 'base64');
     await dev.bucket.put(
       `batch/in/colors/${HOSTILE_FILE}`,
-      `${JSON.stringify({ image: { b64 } })}\n`.repeat(2) + '{"image":"no"}',
+      [{ b64 }, { b64 }, 'no'].map((image) => JSON.stringify({ image })).join('\n'),
     );
     const row = page.locator('.jobs .succeeded');
     expect(await row.locator('strong').textContent()).toBe(HOSTILE_FILE);
