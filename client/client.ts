@@ -11,7 +11,7 @@ import { Connection, type ConnectionOptions, type RequestOptions } from './conne
 import { deliver } from './deliver.ts';
 import { requireSuccess } from './errors.ts';
 import { parseJson, stringifyJson } from './json.ts';
-import { pause, withRetries } from './retry.ts';
+import { pause, withDeadline, withRetries } from './retry.ts';
 
 export interface ClientOptions extends ConnectionOptions {
   /** How long a call may take in all, cold start included. @default 1200 */
@@ -65,10 +65,16 @@ export interface ModelMetadata {
 export class TensorlaneClient<Models extends Record<keyof Models, ModelTypes> = Record<string, ModelTypes>> {
   private readonly connection: Connection;
   private readonly options: ClientOptions;
+  private readonly timeoutSeconds: number;
 
   constructor(options: ClientOptions) {
     this.connection = new Connection(options);
     this.options = options;
+    this.timeoutSeconds = options.timeoutSeconds ?? 1200;
+    for (const name of ['timeoutSeconds', 'waitSeconds', 'retries'] as const) {
+      const value = options[name] ?? 0;
+      if (!(value >= 0)) throw new TypeError(`${name} is ${value}, but must be 0 or more.`);
+    }
   }
 
   /** One prediction for each instance, in order. */
@@ -107,33 +113,30 @@ export class TensorlaneClient<Models extends Record<keyof Models, ModelTypes> = 
   }
 
   /** Starts a worker ahead of need, and resolves once one takes requests. Only a gateway offers this. */
-  async wake(options: Pick<CallOptions, 'signal'> = {}): Promise<FleetSummary> {
-    const signal = this.deadline(options.signal);
-    let fleet: FleetSummary = await (await this.call(WAKE_PATH, { method: 'POST', signal })).json();
-    for (let poll = 1; fleet.workers === 0; poll++) {
-      await pause(Math.min(poll * 250, 5_000), signal);
-      fleet = await (await this.call(FLEET_PATH, { signal })).json();
-    }
-    return fleet;
+  wake(options: Pick<CallOptions, 'signal'> = {}): Promise<FleetSummary> {
+    return withDeadline(this.timeoutSeconds, options.signal, async (signal) => {
+      let fleet: FleetSummary = await (await this.call(WAKE_PATH, { method: 'POST', signal })).json();
+      for (let poll = 1; fleet.workers === 0; poll++) {
+        await pause(Math.min(poll * 250, 5_000), signal);
+        fleet = await (await this.call(FLEET_PATH, { signal })).json();
+      }
+      return fleet;
+    });
   }
 
   /** Any other route, with the same patience. Like the global `fetch`, it resolves whatever the status. */
   fetch(path: string, request: RequestOptions = {}): Promise<Response> {
     const { waitSeconds = 120, retries = 5, onQueued } = this.options;
     const { method = request.body === undefined ? 'GET' : 'POST' } = request;
-    const signal = this.deadline(request.signal);
-    return method === 'POST'
-      ? deliver(this.connection, path, request, { waitSeconds, retries, onQueued, signal })
-      : withRetries(() => this.connection.fetch(path, { ...request, signal }), retries, signal);
+    return withDeadline(this.timeoutSeconds, request.signal, (signal) =>
+      method === 'POST'
+        ? deliver(this.connection, path, request, { waitSeconds, retries, onQueued, signal })
+        : withRetries(() => this.connection.fetch(path, { ...request, signal }), { retries, signal }),
+    );
   }
 
   private async call(path: string, request: RequestOptions): Promise<Response> {
     return requireSuccess(await this.fetch(path, request));
-  }
-
-  private deadline(signal: AbortSignal | undefined): AbortSignal {
-    const timeout = AbortSignal.timeout(Math.ceil((this.options.timeoutSeconds ?? 1200) * 1000));
-    return signal === undefined ? timeout : AbortSignal.any([signal, timeout]);
   }
 }
 

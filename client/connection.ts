@@ -33,7 +33,7 @@ export interface RequestOptions {
   readonly redirect?: 'follow' | 'manual';
 }
 
-/** Sends single requests, with credentials, and takes each reply as it comes. */
+/** Sends single requests, with credentials. A reply is read whole, so one that is cut short counts as none. */
 export class Connection {
   /** Without a final slash. */
   readonly url: string;
@@ -79,7 +79,9 @@ export class Connection {
   async fetchUnsigned(url: string, init: RequestInit): Promise<Response> {
     const send = this.options.fetch ?? fetch;
     try {
-      return await send(url, init);
+      const response = await send(url, init);
+      const body = await response.blob();
+      return new Response(body.size === 0 ? null : body, response);
     } catch (error) {
       init.signal?.throwIfAborted();
       const { cause, message } = error as Error & { cause?: Error & { code?: string } };
@@ -91,7 +93,7 @@ export class Connection {
   }
 }
 
-/** No reply came at all. In a browser, an origin that the deployment does not allow looks the same. */
+/** No whole reply came. In a browser, an origin that the deployment does not allow looks the same. */
 export class ConnectionError extends Error {
   override readonly name = 'ConnectionError';
 }

@@ -1,29 +1,62 @@
 import { REQUEST_STATE_HEADER } from '../contracts/headers.ts';
 import { ConnectionError } from './connection.ts';
 
+/** A full server, throttling, or a gateway that is not there yet. */
 const PASSING_STATUSES = [429, 502, 503];
+/** From a model these are its answer. From S3 or API Gateway they pass too. */
+const STORAGE_STATUSES = [...PASSING_STATUSES, 500, 504];
 const MAX_PAUSE_MS = 5_000;
+/** The longest that a timer can be set for. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+export interface RetrySettings {
+  readonly retries: number;
+  readonly signal: AbortSignal;
+  /** Whether the request only stores or fetches, and runs no model. */
+  readonly storage?: boolean;
+}
 
 /** Tries again after a lost connection, a full server or throttling. The last reply is returned as it is. */
 export async function withRetries(
   send: () => Promise<Response>,
-  retries: number,
-  signal: AbortSignal,
+  { retries, signal, storage }: RetrySettings,
 ): Promise<Response> {
+  const statuses = storage ? STORAGE_STATUSES : PASSING_STATUSES;
   for (let attempt = 0; ; attempt++) {
     let askedMs = 0;
     try {
       const response = await send();
       // A queued request's result is final, whatever its status.
-      const passing =
-        PASSING_STATUSES.includes(response.status) && !response.headers.has(REQUEST_STATE_HEADER);
+      const passing = statuses.includes(response.status) && !response.headers.has(REQUEST_STATE_HEADER);
       if (!passing || attempt >= retries) return response;
       askedMs = Number(response.headers.get('retry-after')) * 1000 || 0;
-      await response.body?.cancel();
     } catch (error) {
       if (!(error instanceof ConnectionError) || attempt >= retries) throw error;
     }
     await pause(Math.max(askedMs, backOffMs(attempt)), signal);
+  }
+}
+
+/** Gives `work` a signal that fires with the caller's own, or with a `TimeoutError` after `seconds`. */
+export async function withDeadline<T>(
+  seconds: number,
+  caller: AbortSignal | undefined,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  caller?.throwIfAborted();
+  const controller = new AbortController();
+  const message = `No answer within ${seconds} s. Raise timeoutSeconds, or see why with: tensorlane status`;
+  const timer = setTimeout(
+    () => controller.abort(new DOMException(message, 'TimeoutError')),
+    Math.min(seconds * 1000, MAX_TIMER_MS),
+  );
+  const onAbort = (): void => controller.abort(caller?.reason);
+  caller?.addEventListener('abort', onAbort);
+  try {
+    return await work(controller.signal);
+  } finally {
+    clearTimeout(timer);
+    caller?.removeEventListener('abort', onAbort);
   }
 }
 

@@ -61,6 +61,39 @@ test('throttling and a cut connection are retried, each time with a fresh token'
   ]);
 });
 
+test('an answer that is cut short is asked for again', async () => {
+  const server = await startMock((request, response) => {
+    if (server.requests.length > 1) return ANSWER;
+    response
+      .writeHead(200, { 'content-length': ANSWER.length })
+      .write('{"pre', () => request.socket.destroy());
+  });
+  expect(await new TensorlaneClient({ url: server.url }).predict('half', [2])).toEqual([3]);
+});
+
+test("a model's 500 is final, but one on the way to a queued result is not", async () => {
+  const server = await startMock(({ method, url }, response) => {
+    if (url.includes('half')) {
+      response.writeHead(202, { 'x-request-state': 'queued' }).end('{"id":"r1"}');
+    } else if (method === 'POST' || server.requests.length === 3) {
+      response.writeHead(500).end('{"message":"Internal server error"}');
+    } else return ANSWER;
+  });
+  const client = new TensorlaneClient({ url: server.url });
+  await expect(client.predict('broken', [2])).rejects.toMatchObject({ status: 500 });
+  expect(await client.predict('half', [2])).toEqual([3]);
+  expect(server.requests.map(({ method }) => method)).toEqual(['POST', 'POST', 'GET', 'GET']);
+});
+
+test('a call that outlasts its time says so', async () => {
+  const server = await startMock(() => {});
+  const call = new TensorlaneClient({ url: server.url, timeoutSeconds: 0.05 }).predict('half', [2]);
+  await expect(call).rejects.toMatchObject({
+    name: 'TimeoutError',
+    message: expect.stringContaining('No answer within 0.05 s'),
+  });
+});
+
 test("a refusal is thrown at once, in the server's words", async () => {
   const gateway = await startGateway();
   const call = new TensorlaneClient({ url: gateway.url }).predict('other', [1]);
@@ -109,6 +142,7 @@ test('a server that is not there is named', async () => {
 
 test.each([
   [{ url: 'localhost:8080' }, 'must begin with https://'],
+  [{ url: 'https://api.example', retries: -1 }, 'retries is -1'],
   [
     { url: 'https://api.example', credentials: { accessKeyId: 'a', secretAccessKey: 'b' } },
     'Give the region option',

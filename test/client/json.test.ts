@@ -1,6 +1,7 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { parseJson, stringifyJson } from '../../client/json.ts';
+import { propertyRuns } from '../support/property.ts';
 
 test('non-finite numbers and 64-bit integers are read whole, and text that looks like them stays text', () => {
   const text = String.raw`[NaN,-Infinity,-9223372036854775808,9007199254740991,0.12345678901234567,1234567890123456789.0,"a\" NaN 9007199254740993"]`;
@@ -38,6 +39,6 @@ test('ordinary JSON is written and read as JSON.stringify and JSON.parse do', ()
       const [, read] = parseJson(`[NaN,${text}]`);
       expect(JSON.stringify(read, (_, each) => (typeof each === 'bigint' ? Number(each) : each))).toBe(text);
     }),
-    { seed: 1, numRuns: 500 },
+    propertyRuns(500),
   );
 });
