@@ -1,0 +1,105 @@
+/**
+ * The gateway function's cost, after `npm run setup`. It prints a Markdown table, and the exit status says whether
+ * every figure met its target.
+ *
+ *   npx tsx scripts/bench/gateway.ts
+ */
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, readdirSync, rmSync, statSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { close, LOOPBACK, listen } from '../../cli/local/listen.ts';
+import {
+  localAwsEnvironment,
+  localAwsSettings,
+  startLocalResources,
+} from '../../cli/local/local-resources.ts';
+import { createS3Client } from '../../contracts/aws-clients.ts';
+import { Bucket } from '../../contracts/bucket.ts';
+import { heartbeatKey } from '../../contracts/bucket-keys.ts';
+import { HEARTBEAT_SECONDS, type Heartbeat } from '../../contracts/heartbeats.ts';
+import { packagePath } from '../../contracts/installation.ts';
+import { gatewayEnvironment } from '../../contracts/wiring.ts';
+import { type LabelledImage, readTestImages, toInstance } from '../fashion-mnist.ts';
+import { offlineEnvironment } from '../offline-environment.ts';
+import { withDeployment } from './batch/deployment.ts';
+import type { Timing, Trial } from './gateway/measure.ts';
+
+const MODEL = 'fashion-mnist';
+const MAX_RATIO = 1.5;
+const MAX_BUNDLE_BYTES = 1_000_000;
+
+const body = JSON.stringify({ instances: [toInstance(readTestImages()[0] as LabelledImage)] });
+
+const [real, answer] = await withDeployment(packagePath('examples/models', MODEL), async ({ predictUrl }) => {
+  const expected = await (await fetch(predictUrl, { method: 'POST', body })).text();
+  return [await compare({ url: predictUrl, body, expected }), expected] as const;
+});
+
+// With no model behind it, the function's own work is as large a share as it can be.
+const instantWorker = createServer((request, response) => {
+  request.resume().on('end', () => response.setHeader('content-type', 'application/json').end(answer));
+});
+const url = `${await listen(instantWorker, LOOPBACK, 0, '')}/v1/models/${MODEL}:predict`;
+const instant = await compare({ url, body, expected: answer }).finally(() => close(instantWorker));
+
+const folder = packagePath('dist/functions/gateway');
+const bundleBytes = readdirSync(folder).reduce((sum, name) => sum + statSync(join(folder, name)).size, 0);
+
+console.log(`### The gateway function against a bare Node proxy
+
+| One image of ${(body.length / 1000).toFixed(1)} kB a request, sent to | Bare proxy (µs) | Function (µs) | Ratio (target: at most ${MAX_RATIO}) |
+| --- | --- | --- | --- |
+${row('The worker, running the example model', real)}
+${row('A server that answers at once', instant)}
+
+The function's files take ${judged(`${Math.round(bundleBytes / 1000)} kB`, bundleBytes < MAX_BUNDLE_BYTES)} (target: under 1 MB).
+`);
+
+/** Announces the server at `trial.url` as a worker, in a bucket of its own, and times both ways to it. */
+async function compare(trial: Trial): Promise<Timing> {
+  const folder = mkdtempSync(join(tmpdir(), 'tensorlane-bench-'));
+  const { endpoint, wiring, stop } = await startLocalResources({ folder, port: 0, notifyScaler: () => {} });
+  const bucket = new Bucket(createS3Client(localAwsSettings(endpoint)), wiring.bucket);
+  const worker = { version: 1, id: 'bench', host: LOOPBACK, port: Number(new URL(trial.url).port) } as const;
+  const beat = (now: number = Date.now()): Promise<boolean> =>
+    bucket.putJson(heartbeatKey(worker.id), {
+      ...worker,
+      ...{ state: 'ready', models: [MODEL], inFlight: 0, startedAt: now, lastActiveAt: now, writtenAt: now },
+    } satisfies Heartbeat);
+  const beating = setInterval(beat, HEARTBEAT_SECONDS * 1000);
+  try {
+    await beat();
+    const child = fork(packagePath('scripts/bench/gateway/measure.ts'), [JSON.stringify(trial)], {
+      env: {
+        ...process.env,
+        ...offlineEnvironment,
+        ...localAwsEnvironment(endpoint),
+        ...gatewayEnvironment(wiring),
+      },
+      // The function writes its log line for each request, and nothing reads it.
+      stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+    });
+    const [timing] = await Promise.race([once(child, 'message'), once(child, 'close')]);
+    if (typeof timing !== 'object' || timing === null)
+      throw new Error('The measurement failed, as told above.');
+    return timing;
+  } finally {
+    clearInterval(beating);
+    await stop();
+    rmSync(folder, { recursive: true });
+  }
+}
+
+function row(name: string, { proxyMs, functionMs }: Timing): string {
+  const ratio = functionMs / proxyMs;
+  const times = [proxyMs, functionMs].map((ms) => Math.round(ms * 1000));
+  return `| ${name} | ${times.join(' | ')} | ${judged(ratio.toFixed(2), ratio <= MAX_RATIO)} |`;
+}
+
+function judged(figure: string, met: boolean): string {
+  if (!met) process.exitCode = 1;
+  return `**${figure}**${met ? '' : ' MISSED'}`;
+}
