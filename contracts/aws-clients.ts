@@ -8,6 +8,9 @@ export interface AwsSettings {
   readonly credentials?: S3ClientConfig['credentials'];
 }
 
+// The SDK is pinned, so its eight-line warning about what its later releases will need is none of a user's concern.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+
 /** A connection that dies silently must end in an error. The idle limit is above SQS's 20 s long poll. */
 const TIMEOUTS = { connectionTimeout: 5_000, socketTimeout: 60_000 } as const;
 

@@ -1,5 +1,4 @@
 import { type ChildProcess, spawn } from 'node:child_process';
-import { MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { readWorkerWiring, type WorkerWiring, workerEnvironment } from '../../contracts/wiring.ts';
 import type { Logger } from '../../gpu-worker/telemetry/log.ts';
@@ -7,12 +6,11 @@ import { localAwsEnvironment } from './local-resources.ts';
 
 const MAX_RESTART_DELAY_MS = 30_000;
 
-/** The user's own AWS settings must not lead the worker to a real account. */
-const NOT_INHERITED = /^(AWS_|ECS_|S3_|TENSORLANE_(EVENT_BUS|WORKER_|MODEL_SOURCES))/;
+/** The user's own AWS settings must not lead the worker to a real account, nor it off loopback. */
+const NOT_INHERITED = /^(AWS_|ECS_|S3_|TENSORLANE_(EVENT_BUS|HOST|WORKER_|MODEL_SOURCES))/;
 
 /** Does the fleet's part: one real worker, started when asked for, and started again if it ends. */
 export class LocalWorker {
-  private readonly args: readonly string[];
   private readonly env: NodeJS.ProcessEnv;
   private readonly log: Logger;
   private child?: ChildProcess;
@@ -24,6 +22,7 @@ export class LocalWorker {
   constructor(wiring: WorkerWiring, endpoint: string, log: Logger) {
     const inherited = Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name));
     this.env = {
+      TENSORLANE_LOG_FORMAT: 'text',
       ...Object.fromEntries(inherited),
       ...localAwsEnvironment(endpoint),
       // With a fixed id, a new worker's heartbeat replaces that of one that was killed.
@@ -31,8 +30,6 @@ export class LocalWorker {
     };
     // A bad variable of the user's is reported once, here, and not by each new worker.
     readWorkerWiring(this.env);
-    const models = `s3://${wiring.bucket}/${MODELS_PREFIX}`;
-    this.args = [packagePath('dist/tensorlane.js'), 'serve', models, '--port', '0', '--grpc-port', '0'];
     this.log = log;
   }
 
@@ -43,8 +40,9 @@ export class LocalWorker {
   wake(): void {
     if (this.stopped || this.isAwake) return;
     const startedAt = Date.now();
-    // The channel carries nothing. Its closing tells the worker that this process was killed.
-    const child = spawn(process.execPath, this.args, { env: this.env, stdio: ['ignore', 2, 2, 'ipc'] });
+    const args = [packagePath('dist/tensorlane.js'), 'serve', '--port', '0', '--grpc-port', '0'];
+    // Its stdout is metrics for CloudWatch. The channel's closing tells it that this process was killed.
+    const child = spawn(process.execPath, args, { env: this.env, stdio: ['ignore', 'ignore', 2, 'ipc'] });
     this.child = child;
     child.on('error', (error) => this.log.error(`Cannot run the worker: ${error.message}`));
     this.exited = new Promise((resolve) => {
