@@ -1,16 +1,5 @@
 /** What the gateway adds to the workers' protocols, as it and the client both see it. */
 
-const MiB = 2 ** 20;
-
-export const GATEWAY_LIMITS = {
-  /** A body sent to the gateway itself. In base64, with the rest of the event, it must fit Lambda's 6 MB. */
-  requestBytes: 4 * MiB,
-  /** A reply sent through the gateway. Lambda streams at most 200 MB. */
-  replyBytes: 190 * MiB,
-  /** Lambda slows to 2 MB/s past this much of a reply, so larger ones are better compressed or linked. */
-  fullSpeedReplyBytes: 5 * MiB,
-} as const;
-
 export const REQUESTS_PATH = '/v1/requests';
 export const FLEET_PATH = '/v1/fleet';
 export const WAKE_PATH = `${FLEET_PATH}:wake`;

@@ -4,11 +4,9 @@
  */
 import type { Bucket } from './bucket.ts';
 import { REQUEST_BODIES_PREFIX, requestResultKey } from './bucket-keys.ts';
+import { GATEWAY_LIMITS } from './limits.ts';
 
-/** A request that has waited this long ends as a 504, and is never run. */
-export const QUEUED_REQUEST_HOURS = 6;
-
-export const EXPIRED_MESSAGE = `No worker took this request within ${QUEUED_REQUEST_HOURS} hours. See why with: tensorlane status`;
+export const EXPIRED_MESSAGE = `No worker took this request within ${GATEWAY_LIMITS.queuedHours} hours. See why with: tensorlane status`;
 
 export interface RequestHead {
   readonly version: 1;
@@ -37,7 +35,7 @@ export function queuedRequestId(key: string): string | undefined {
 }
 
 export function hasExpired({ createdAt }: RequestHead, now: number = Date.now()): boolean {
-  return now - createdAt > QUEUED_REQUEST_HOURS * 3_600_000;
+  return now - createdAt > GATEWAY_LIMITS.queuedHours * 3_600_000;
 }
 
 /** Does nothing if the request already has a result. */

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import type { Context } from 'aws-lambda';
-import { GATEWAY_LIMITS } from '../../contracts/gateway-api.ts';
+import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { bodyTooLarge, type GatewayEvent } from '../../functions/gateway/event.ts';
 import type { GatewayHandler } from '../../functions/gateway/handler.ts';
 import { readBody } from './http-front.ts';

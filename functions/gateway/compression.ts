@@ -1,6 +1,6 @@
 import { pipeline, Readable } from 'node:stream';
 import { constants, createGzip } from 'node:zlib';
-import { GATEWAY_LIMITS } from '../../contracts/gateway-api.ts';
+import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import type { Middleware } from './event.ts';
 
 /** Below this, text arrives in a round trip or two anyway. */

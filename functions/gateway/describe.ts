@@ -13,7 +13,7 @@ export async function describeModel(
   path: ModelPath,
   context: GatewayContext,
 ): Promise<GatewayReply> {
-  await context.models.require(path.name);
+  await context.models.require(path);
   const { reply } = await forward(request, path.name, ANSWER_SECONDS, context);
   if (reply !== undefined && reply.status !== 404 && reply.status !== 503) return reply;
 

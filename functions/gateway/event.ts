@@ -3,8 +3,9 @@ import { randomUUID } from 'node:crypto';
 import { Readable } from 'node:stream';
 import type { MiddlewareObj } from '@middy/core';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { GATEWAY_LIMITS, REQUESTS_PATH } from '../../contracts/gateway-api.ts';
+import { REQUESTS_PATH } from '../../contracts/gateway-api.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import type { GatewayRequest } from './route.ts';
 
 /** As much of a REST API's proxy event as the gateway reads. */
@@ -56,7 +57,9 @@ const MAX_STRING_LENGTH = 16_384;
 export const streamableBody: Middleware = {
   after({ response }): void {
     if (!response || response.body instanceof Readable) return;
-    const { body } = response;
+    const { body, headers, statusCode } = response;
+    // A chunked stream with no chunk in it is reported to hang until the function times out.
+    if (statusCode !== 204) headers['content-length'] = String(Buffer.byteLength(body));
     const short = body.length <= MAX_STRING_LENGTH && (typeof body === 'string' || isUtf8(body));
     response.body = short
       ? body.toString()

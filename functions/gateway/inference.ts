@@ -1,7 +1,9 @@
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { GATEWAY_LIMITS, readPreferences } from '../../contracts/gateway-api.ts';
+import { readPreferences } from '../../contracts/gateway-api.ts';
+import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import type { GatewayContext } from './context.ts';
 import { discard, forward } from './forward.ts';
+import type { ModelPath } from './model-path.ts';
 import { enqueue } from './requests.ts';
 import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
 
@@ -14,12 +16,13 @@ const HOW_TO_QUEUE =
 /** Forwards a call to a model, or queues it, or says why it can do neither. */
 export async function infer(
   request: GatewayRequest,
-  model: string,
+  path: ModelPath,
   context: GatewayContext,
 ): Promise<GatewayReply> {
   const { fleet, models, wiring, telemetry } = context;
+  const model = path.name;
   const workers = await fleet.workers();
-  if (!workers.some((worker) => worker.models.includes(model))) await models.require(model);
+  if (!workers.some((worker) => worker.models.includes(model))) await models.require(path);
 
   const { respondAsync, waitSeconds = 0 } = readPreferences(request.headers.prefer);
   if (respondAsync && waitSeconds === 0) return enqueue(request, model, context);
@@ -27,7 +30,7 @@ export async function infer(
   const { outcome, reply } = await forward(request, model, seconds, context);
 
   const tooLarge = Number(reply?.headers['content-length']) > GATEWAY_LIMITS.replyBytes;
-  const notYetSeen = reply?.status === 404 && (await isNewModel(model, context));
+  const notYetSeen = reply?.status === 404 && (await isNewModel(path, context));
   if (outcome === 'answered' && !tooLarge && !notYetSeen) return reply;
   if (outcome === 'refused' && !respondAsync) {
     if (reply.status === 429) telemetry.count('RequestsTurnedAway');
@@ -64,7 +67,7 @@ export async function infer(
 }
 
 /** After a worker's 404: whether the model is so new that workers have yet to find it. Throws if it is gone. */
-async function isNewModel(model: string, { models }: GatewayContext): Promise<boolean> {
-  await models.require(model);
-  return (await models.describe(model)) === undefined;
+async function isNewModel(path: ModelPath, { models }: GatewayContext): Promise<boolean> {
+  await models.require(path);
+  return (await models.describe(path.name)) === undefined;
 }

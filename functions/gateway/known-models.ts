@@ -4,6 +4,7 @@ import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
 import type { ModelSources } from '../../contracts/model-sources.ts';
 import { Cached } from './cached.ts';
+import type { ModelPath } from './model-path.ts';
 import type { ModelDirectory } from './route.ts';
 
 export class KnownModels implements ModelDirectory {
@@ -32,15 +33,17 @@ export class KnownModels implements ModelDirectory {
   }
 
   /** Looks again before it refuses, so that a model can be called as soon as it is uploaded. */
-  async require(name: string): Promise<void> {
+  async require({ name, protocol }: ModelPath): Promise<void> {
     if (this.listing.peek(this.reuseMs)?.includes(name)) return;
     const names = await this.listing.refresh();
     if (names.includes(name)) return;
     const remedy = names.length > 0 ? '' : ` Copy one to s3://${this.bucket.name}/${MODELS_PREFIX}NAME/1/.`;
-    throw new TensorlaneError(
-      'not-found',
-      `There is no model ${quote(name)}. Known models: ${quoteAll(names)}.${remedy}`,
-    );
+    // Triton's clients look for Triton's own words.
+    const problem =
+      protocol === 'v2'
+        ? `Request for unknown model: '${quote(name).slice(1, -1)}' is not found`
+        : `There is no model ${quote(name)}`;
+    throw new TensorlaneError('not-found', `${problem}. Known models: ${quoteAll(names)}.${remedy}`);
   }
 
   private async namesIn(repositoryUrl: string): Promise<string[]> {

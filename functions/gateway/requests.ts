@@ -5,13 +5,13 @@ import { getSignedUrl } from '@aws-sdk/s3-request-presigner';
 import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/bucket-keys.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import {
-  GATEWAY_LIMITS,
   REQUESTS_PATH,
   type RequestState,
   type RequestTicket,
   type ResultLink,
 } from '../../contracts/gateway-api.ts';
 import { REQUEST_STATE_HEADER } from '../../contracts/headers.ts';
+import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import {
   EXPIRED_MESSAGE,
   hasExpired,
@@ -25,7 +25,6 @@ import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
 import { readUploadOrder } from './upload-order.ts';
 import { wrongMethod } from './wrong-method.ts';
 
-const LINK_SECONDS = 900;
 const POLL_SECONDS = 2;
 const ID = /^[0-9a-f-]{36}$/;
 
@@ -54,13 +53,13 @@ async function offerUpload(request: GatewayRequest, context: GatewayContext): Pr
   const { bucket, models } = context;
   const { model, sizeBytes, ...target } = readUploadOrder(request.body);
   await models.require(model);
-  const id = await storeHead({ ...request, ...target }, model, context);
+  const id = await storeHead({ ...request, ...target }, model.name, context);
   const upload = new PutObjectCommand({
     Bucket: bucket.name,
     Key: requestBodyKey(id),
     ContentLength: sizeBytes,
   });
-  const uploadUrl = await getSignedUrl(bucket.s3, upload, { expiresIn: LINK_SECONDS });
+  const uploadUrl = await getSignedUrl(bucket.s3, upload, { expiresIn: GATEWAY_LIMITS.linkSeconds });
   return { ...ticket(request, id, 'awaiting-upload', uploadUrl), status: 201 };
 }
 
@@ -94,6 +93,11 @@ async function follow(request: GatewayRequest, id: string, context: GatewayConte
     bucket.head(requestBodyKey(id)),
   ]);
   if (head === undefined) throw unknownRequest(id);
+  const { uploadMinutes } = GATEWAY_LIMITS;
+  if (body === undefined && Date.now() - head.createdAt > uploadMinutes * 60_000) {
+    const error = `The body of this request was not uploaded within ${uploadMinutes} minutes. Send it again.`;
+    return jsonReply({ error }, 410, stateHeader('done'));
+  }
   if (hasExpired(head)) return jsonReply({ error: EXPIRED_MESSAGE }, 504, stateHeader('done'));
   return ticket(request, id, body === undefined ? 'awaiting-upload' : 'queued');
 }
@@ -116,7 +120,7 @@ async function resultReply(
   }
   body.destroy();
   const download = new GetObjectCommand({ Bucket: bucket.name, Key: requestResultKey(id) });
-  const url = await getSignedUrl(bucket.s3, download, { expiresIn: LINK_SECONDS });
+  const url = await getSignedUrl(bucket.s3, download, { expiresIn: GATEWAY_LIMITS.linkSeconds });
   const link: ResultLink = { status, headers, url };
   return linkWanted
     ? jsonReply(link, 200, stateHeader('linked'))

@@ -43,7 +43,7 @@ const serverRoute: GatewayRoute = (request, context) => {
 const modelRoute: GatewayRoute = (request, context) => {
   const path = parseModelPath(request.path);
   if (path === undefined) return undefined;
-  if (path.infers) return wrongMethod(request, 'POST') ?? infer(request, path.name, context);
+  if (path.infers) return wrongMethod(request, 'POST') ?? infer(request, path, context);
   return wrongMethod(request, 'GET') ?? describeModel(request, path, context);
 };
 

@@ -1,15 +1,14 @@
 import { TensorlaneError } from '../../contracts/errors.ts';
 import type { UploadOrder } from '../../contracts/gateway-api.ts';
-import { LIMITS } from '../../contracts/limits.ts';
-import { parseModelPath } from './model-path.ts';
+import { GATEWAY_LIMITS, LIMITS } from '../../contracts/limits.ts';
+import { type ModelPath, parseModelPath } from './model-path.ts';
 import type { GatewayRequest } from './route.ts';
 
-const MAX_ORDER_BYTES = 16_384;
 const EXAMPLE =
   '{"path":"/v1/models/NAME:predict","sizeBytes":11000000,"headers":{"content-type":"application/json"}}';
 
 export interface PlannedUpload extends Pick<GatewayRequest, 'path' | 'query' | 'headers'> {
-  readonly model: string;
+  readonly model: ModelPath;
   readonly sizeBytes: number;
 }
 
@@ -37,7 +36,7 @@ export function readUploadOrder(body: Buffer): PlannedUpload {
   }
   const lowerCased = Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]);
   return {
-    model: route.name,
+    model: route,
     sizeBytes,
     path,
     query: new URLSearchParams(query),
@@ -46,7 +45,7 @@ export function readUploadOrder(body: Buffer): PlannedUpload {
 }
 
 function parse(body: Buffer): Partial<UploadOrder> {
-  if (body.length > MAX_ORDER_BYTES)
+  if (body.length > GATEWAY_LIMITS.uploadOrderBytes)
     throw invalid('This route takes a description of the request, not the request');
   try {
     return JSON.parse(body.toString()) ?? {};

@@ -7,6 +7,7 @@ import { packagePath } from '../../../contracts/installation.ts';
 import { storeResult } from '../../../contracts/queued-requests.ts';
 import { parseModelPath } from '../../../functions/gateway/model-path.ts';
 import { startGateway } from '../../support/gateway.ts';
+import { propertyRuns } from '../../support/property.ts';
 
 const MiB = 2 ** 20;
 const PREDICT = '/v1/models/half:predict';
@@ -112,6 +113,16 @@ describe('a large request', () => {
     expect((await gateway.call(`/v1/requests/${json.id}`)).json.state).toBe('awaiting-upload');
     await fetch(json.uploadUrl, { method: 'PUT', body: '{}' });
     expect((await gateway.call(`/v1/requests/${json.id}`)).json.state).toBe('queued');
+  });
+
+  test('whose upload never comes ends in a readable error', async () => {
+    const { id } = (await gateway.call('/v1/requests', { path: PREDICT, sizeBytes: 2 })).json;
+    const head = await bucket.getJson(`requests/head/${id}.json`);
+    await bucket.putJson(`requests/head/${id}.json`, { ...head, createdAt: Date.now() - 2 * 3_600_000 });
+    expect(await gateway.call(`/v1/requests/${id}`)).toMatchObject({
+      status: 410,
+      json: { error: expect.stringContaining('was not uploaded') },
+    });
   });
 
   test.each([
@@ -240,7 +251,7 @@ test('any name and label survive the path', () => {
       const path = `/v1/models/${encodeURIComponent(name)}/labels/${encodeURIComponent(label)}:predict`;
       expect(parseModelPath(path)).toMatchObject({ name, label, infers: true });
     }),
-    { seed: 1 },
+    propertyRuns(100),
   );
 });
 
