@@ -13,6 +13,7 @@ import { decodeAwsChunked } from '../../../cli/local/s3/aws-chunked.ts';
 import { createS3Client } from '../../../contracts/aws-clients.ts';
 import { objectEvents } from '../../../contracts/s3-events.ts';
 import { startAws } from '../../support/aws.ts';
+import { propertyRuns } from '../../support/property.ts';
 import { describeWith } from '../../support/shared.ts';
 import { scratchFolder } from '../../support/tensorlane.ts';
 
@@ -223,7 +224,7 @@ describe('aws-chunked framing', () => {
         expect(await decode(whole, step)).toEqual(Buffer.concat(data));
         await expect(decode(frame(data), step)).rejects.toThrow('cut short');
       }),
-      { seed: 1, numRuns: 50 },
+      propertyRuns(50),
     ));
 });
 
