@@ -3,7 +3,7 @@ export default {
   testMatch: ['**/*.test.ts'],
   extensionsToTreatAsEsm: ['.ts'],
   transform: {
-    '\\.ts$': ['@swc/jest', { jsc: { target: 'es2023' } }],
+    '\\.ts$': ['@swc/jest', { jsc: { target: 'es2023', experimental: { keepImportAttributes: true } } }],
     '\\.proto$': '<rootDir>/test/support/text-transform.cjs',
   },
   setupFiles: ['<rootDir>/test/support/offline-aws.ts'],

@@ -42,7 +42,8 @@ interface Flags {
 
 const text = (value: string): string => value;
 /** A negative number of seconds turns polling off, as 0 does. */
-const seconds = (value: string): number => (/^-\d+$/.test(value) ? 0 : wholeNumber(value));
+const seconds = (value: string): number =>
+  /^-?\d+(\.\d+)?$/.test(value) ? Math.max(0, Number(value)) : wholeNumber(value);
 
 /** Each flag's parser, and its help if it is a usual one. */
 const FLAGS: Readonly<Record<keyof Flags, readonly [(value: string) => unknown, string?]>> = {

@@ -1,22 +1,25 @@
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, isAbsolute, join } from 'node:path';
 import { cachePath, packagePath } from '../contracts/installation.ts';
 
 const UV_VERSION = '0.13.15';
 
 /**
- * The path of a program in the Python environment that `test/python/<environment>.txt` lists, which is
- * installed on first use. Python builds fixtures and runs real clients and peers; the product never needs it.
+ * The path of a program in the Python environment that `test/python/<environment>.txt` lists, or the file
+ * at that path. It is installed on first use. Python builds fixtures and runs real clients and peers.
  */
 export function pythonProgram(environment: string, program = 'python'): string {
-  const requirements = packagePath('test/python', `${environment}.txt`);
+  const requirements = isAbsolute(environment)
+    ? environment
+    : packagePath('test/python', `${environment}.txt`);
+  const name = basename(requirements, '.txt');
   const revision = createHash('sha256').update(readFileSync(requirements)).digest('hex').slice(0, 12);
-  const folder = cachePath('python', `${environment}-${revision}`);
+  const folder = cachePath('python', `${name}-${revision}`);
   const stamp = join(folder, '.installed');
   if (!existsSync(stamp)) {
-    process.stderr.write(`Installing the "${environment}" Python environment\n`);
+    process.stderr.write(`Installing the "${name}" Python environment\n`);
     run(uv(), 'venv', '--quiet', '--allow-existing', '--python', 'python3', folder);
     run(uv(), 'pip', 'install', '--quiet', '--python', folder, '--requirements', requirements);
     writeFileSync(stamp, '');

@@ -13,6 +13,7 @@ export class CallRecorder {
     rows: 0,
     pending: 0,
     lastCallAt: 0,
+    lastLiveCallAt: 0,
   };
   private readonly series: Readonly<Record<(typeof SERIES)[number], Recorder>>;
 
@@ -42,6 +43,7 @@ export class CallRecorder {
     this.statistics.lastCallAt = Date.now();
     this.series.Predictions(rows);
     if (!live) return;
+    this.statistics.lastLiveCallAt = this.statistics.lastCallAt;
     this.series.Requests(1);
     this.series.Latency(elapsedMs);
   }

@@ -34,6 +34,7 @@ export interface ServableStatistics {
   pending: number;
   /** Milliseconds since the epoch, or 0. */
   lastCallAt: number;
+  lastLiveCallAt: number;
 }
 
 /**

@@ -1,7 +1,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { availableParallelism, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TensorlaneError } from '../../contracts/errors.ts';
@@ -16,8 +16,16 @@ const MAX_UNEXPLAINED_EXITS = 5;
 const SOON_MS = 60_000;
 const RESTART_DELAY_MS = 250;
 
-/** Every run of a model holds one of libuv's threads, which files, gzip and DNS also need. */
-const THREAD_POOL_SIZE = 16;
+/** For the serving process. What the user has set is kept. */
+const ENVIRONMENT: Readonly<Record<string, string>> = {
+  // Every run of a model holds one of libuv's threads, which files, gzip and DNS also need.
+  UV_THREADPOOL_SIZE: '16',
+  // Otherwise each of those threads keeps its own store of freed tensors.
+  MALLOC_ARENA_MAX: String(Math.max(2, availableParallelism())),
+};
+
+/** The heap is small beside the buffers that pass through it, which at the default set off several full collections a second. */
+const NODE_FLAGS: readonly string[] = ['--heap-growing-percent=200'];
 
 /** Runs the serving process, and a new one after each crash. Resolves once SIGTERM or SIGINT has drained it. */
 export async function supervise(settings: WorkerSettings, log: Logger): Promise<void> {
@@ -48,6 +56,7 @@ class Supervisor {
     // `tensorlane dev` holds a channel open to its worker, which must not outlive it.
     process.on('disconnect', () => this.stop());
     process.channel?.unref();
+    if (process.send !== undefined && !process.connected) return;
     // A second Ctrl-C does not wait.
     process.on('SIGINT', () => (this.stopping ? this.child?.kill('SIGKILL') : this.stop()));
 
@@ -76,8 +85,10 @@ class Supervisor {
   /** Runs one serving process to its end, and returns how it ended. */
   private async serve(): Promise<string> {
     rmSync(this.activityFile, { force: true });
-    const env = { UV_THREADPOOL_SIZE: String(THREAD_POOL_SIZE), ...process.env };
-    const child = fork(packagePath('dist/serving.js'), { env });
+    const child = fork(packagePath('dist/serving.js'), {
+      env: { ...ENVIRONMENT, ...process.env },
+      execArgv: [...NODE_FLAGS, ...process.execArgv],
+    });
     const { suspects, setAside } = this.record;
     const assignment: Assignment = {
       settings: this.settings,

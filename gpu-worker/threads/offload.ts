@@ -66,7 +66,7 @@ function takeThread(): Worker {
   const waiting = idle.pop();
   clearTimeout(waiting?.ending);
   waiting?.thread.ref();
-  return waiting?.thread ?? new Worker(packagePath('dist/json-thread.js'));
+  return waiting?.thread ?? new Worker(packagePath('dist/json-thread.js'), { execArgv: [] });
 }
 
 function putBack(thread: Worker): void {

@@ -1,0 +1,105 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Connection, Reply } from './connection.ts';
+
+/** A request, and a check that throws unless its reply is right. */
+export interface Exchange {
+  readonly request: Buffer;
+  readonly check: (reply: Reply) => void;
+}
+
+export interface Load {
+  readonly connect: () => Promise<Connection>;
+  /** Sent in turn, round and round. */
+  readonly exchanges: readonly Exchange[];
+  readonly seconds: number;
+}
+
+export interface LoadResult {
+  /** One for each request, in rising order. */
+  readonly latenciesMs: readonly number[];
+  /** Until the last reply came. */
+  readonly seconds: number;
+}
+
+export const perSecond = ({ latenciesMs, seconds }: LoadResult): number => latenciesMs.length / seconds;
+
+export function percentile(sorted: readonly number[], percent: number): number {
+  return sorted[Math.ceil((sorted.length * percent) / 100) - 1] ?? Number.NaN;
+}
+
+/** Each connection sends its next request as soon as it has a reply. */
+export async function keepBusy(load: Load, connectionCount: number): Promise<LoadResult> {
+  const connections = await Promise.all(Array.from({ length: connectionCount }, load.connect));
+  const run = new Run(load);
+  try {
+    await Promise.all(
+      connections.map(async (connection) => {
+        while (performance.now() < run.end) await run.send(connection);
+      }),
+    );
+    return run.result();
+  } finally {
+    for (const connection of connections) connection.close();
+  }
+}
+
+/** Requests leave on a fixed schedule, whether or not earlier ones have been answered. */
+export async function sendAtRate(load: Load, rate: number, maxConnections = 512): Promise<LoadResult> {
+  const connections = await Promise.all(Array.from({ length: Math.min(16, maxConnections) }, load.connect));
+  const free = [...connections];
+  const run = new Run(load);
+  const inFlight = new Set<Promise<void>>();
+  let failure: unknown;
+
+  async function send(since: number): Promise<void> {
+    let connection = free.pop();
+    if (connection === undefined) {
+      connection = await load.connect();
+      connections.push(connection);
+    }
+    await run.send(connection, since);
+    free.push(connection);
+  }
+
+  for (let due = run.start; due < run.end && failure === undefined; due += 1000 / rate) {
+    if (due > performance.now()) await sleep(due - performance.now());
+    // Time spent waiting for a connection is the server's doing, and counts. A late timer is not.
+    const blocked = inFlight.size >= maxConnections;
+    if (blocked) await Promise.race(inFlight);
+    const sending: Promise<void> = send(blocked ? due : performance.now())
+      .catch((error: unknown) => {
+        failure ??= error;
+      })
+      .finally(() => inFlight.delete(sending));
+    inFlight.add(sending);
+  }
+  await Promise.all(inFlight);
+  for (const connection of connections) connection.close();
+  if (failure !== undefined) throw failure;
+  return run.result();
+}
+
+class Run {
+  readonly start: number = performance.now();
+  readonly end: number;
+  private readonly exchanges: readonly Exchange[];
+  private readonly latenciesMs: number[] = [];
+  private sent = 0;
+
+  constructor({ exchanges, seconds }: Load) {
+    this.exchanges = exchanges;
+    this.end = this.start + seconds * 1000;
+  }
+
+  async send(connection: Connection, since = performance.now()): Promise<void> {
+    const { request, check } = this.exchanges[this.sent++ % this.exchanges.length] as Exchange;
+    const reply = await connection.call(request);
+    this.latenciesMs.push(performance.now() - since);
+    check(reply);
+  }
+
+  result(): LoadResult {
+    const seconds = (performance.now() - this.start) / 1000;
+    return { seconds, latenciesMs: this.latenciesMs.sort((a, b) => a - b) };
+  }
+}

@@ -1,0 +1,54 @@
+/** What a process and its descendants use together, from Linux's `/proc`. */
+import { readdirSync, readFileSync } from 'node:fs';
+
+const TICKS_PER_SECOND = 100;
+
+export function cpuSeconds(pid: number): number {
+  return total(pid, (each) => {
+    const fields = read(each, 'stat').split(') ').at(-1)?.split(' ') ?? [];
+    return (Number(fields[11] ?? 0) + Number(fields[12] ?? 0)) / TICKS_PER_SECOND;
+  });
+}
+
+/** The proportional set size, in which a page that two processes share counts half for each. */
+export function pssBytes(pid: number): number {
+  return total(pid, (each) => Number(/^Pss:\s+(\d+)/m.exec(read(each, 'smaps_rollup'))?.[1] ?? 0) * 1024);
+}
+
+export function openFiles(pid: number): number {
+  return total(pid, (each) => list(each, 'fd').length);
+}
+
+/** The highest `pssBytes` seen while `work` runs. Looking takes some CPU. */
+export async function peakBytesDuring(pid: number, work: Promise<unknown>): Promise<number> {
+  let peak = pssBytes(pid);
+  const timer = setInterval(() => {
+    peak = Math.max(peak, pssBytes(pid));
+  }, 250);
+  await work.finally(() => clearInterval(timer));
+  return Math.max(peak, pssBytes(pid));
+}
+
+function total(pid: number, measure: (pid: number) => number): number {
+  const children = list(pid, 'task').flatMap(
+    (task) => read(pid, `task/${task}/children`).match(/\d+/g) ?? [],
+  );
+  return children.reduce((sum, child) => sum + total(Number(child), measure), measure(pid));
+}
+
+// A process or a thread may end at any moment.
+function read(pid: number, file: string): string {
+  try {
+    return readFileSync(`/proc/${pid}/${file}`, 'utf8');
+  } catch {
+    return '';
+  }
+}
+
+function list(pid: number, folder: string): string[] {
+  try {
+    return readdirSync(`/proc/${pid}/${folder}`);
+  } catch {
+    return [];
+  }
+}
