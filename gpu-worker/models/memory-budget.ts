@@ -1,6 +1,7 @@
 import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TensorlaneError } from '../../contracts/errors.ts';
+import { readGpus } from '../telemetry/gpu.ts';
 
 const MiB = 2 ** 20;
 /** A runtime's session, graph and buffers, beyond the weights. */
@@ -28,17 +29,30 @@ export function estimateBytes(fileBytes: number): number {
   return Math.ceil(fileBytes * 1.25) + OVERHEAD_BYTES;
 }
 
+export interface BudgetSize {
+  readonly maxBytes: number;
+  /** The default budget is a guess, and so is never a reason to refuse a model. */
+  readonly strict: boolean;
+}
+
+/** By default models get half of the machine's memory, or of its GPU's if that is less. Their runs need the rest. */
+export async function budgetSizeOf(statedBytes: number | undefined): Promise<BudgetSize> {
+  if (statedBytes !== undefined) return { maxBytes: statedBytes, strict: true };
+  const [gpu] = await readGpus();
+  const limits = [totalmem(), process.constrainedMemory(), gpu?.memoryTotalBytes];
+  return { maxBytes: Math.min(...limits.map((bytes) => bytes || Infinity)) / 2, strict: false };
+}
+
 /** Keeps loaded models within a budget by evicting the least recently used. */
 export class MemoryBudget {
   private readonly tenants: () => Iterable<Tenant>;
   private readonly maxBytes: number;
-  /** The default budget is a guess, and so is never a reason to refuse a model. */
   private readonly strict: boolean;
 
-  constructor(tenants: () => Iterable<Tenant>, maxBytes?: number) {
+  constructor(tenants: () => Iterable<Tenant>, { maxBytes, strict }: BudgetSize) {
     this.tenants = tenants;
-    this.maxBytes = maxBytes ?? Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2;
-    this.strict = maxBytes !== undefined;
+    this.maxBytes = maxBytes;
+    this.strict = strict;
   }
 
   /** Whether a model that nobody has asked for yet can be loaded with no eviction. */

@@ -10,7 +10,7 @@ import type { Catalog, ModelRef, ModelStatus } from './catalog.ts';
 import type { ModelConfig } from './config/model-config.ts';
 import { LoadQueue } from './load-queue.ts';
 import { loadVersion } from './load-version.ts';
-import { MemoryBudget } from './memory-budget.ts';
+import { type BudgetSize, budgetSizeOf, MemoryBudget } from './memory-budget.ts';
 import { ModelTable } from './model-table.ts';
 import { unknownModel } from './refusals.ts';
 import {
@@ -67,6 +67,7 @@ export async function openRepository(
     settings,
     context,
     context.wiring && (await bucketOf(context.wiring)),
+    await budgetSizeOf(settings.memoryBudgetBytes ?? budgetsFrom(process.env).memoryBudgetBytes),
   );
   await repository.start();
   return repository;
@@ -89,10 +90,17 @@ class WatchedRepository implements Repository {
   private readonly pollMs: number | undefined;
   private readonly context: RepositoryContext;
 
-  constructor(settings: RepositorySettings, context: RepositoryContext, bucket: Bucket | undefined) {
+  constructor(
+    settings: RepositorySettings,
+    context: RepositoryContext,
+    bucket: Bucket | undefined,
+    budgetSize: BudgetSize,
+  ) {
     const { log, metrics, wiring, setAside = {}, onLoad } = context;
-    const budgets = budgetsFrom(process.env);
-    const cache = new DiskCache(settings.diskCacheBytes ?? budgets.diskCacheBytes, settings.diskCacheFolder);
+    const cache = new DiskCache(
+      settings.diskCacheBytes ?? budgetsFrom(process.env).diskCacheBytes,
+      settings.diskCacheFolder,
+    );
     const ledger = new RolloutLedger(log, bucket);
     this.context = context;
     this.pollMs = settings.pollSeconds && settings.pollSeconds * 1000;
@@ -105,10 +113,7 @@ class WatchedRepository implements Repository {
         onLoad,
         load: (order) => loadVersion(order, { log, metrics, cache, catalog: this }),
         queue: new LoadQueue(),
-        budget: new MemoryBudget(
-          () => this.table.models.values(),
-          settings.memoryBudgetBytes ?? budgets.memoryBudgetBytes,
-        ),
+        budget: new MemoryBudget(() => this.table.models.values(), budgetSize),
         stagger: wiring !== undefined,
       },
       settings.explicit,

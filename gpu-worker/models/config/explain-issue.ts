@@ -22,6 +22,18 @@ const TYPE_WORDS: Readonly<Record<string, string>> = {
   boolean: 'true or false',
 };
 
+/** Where a key has several forms and its value plainly means one of them, the findings about that form. */
+export function narrowIssue(issue: z.core.$ZodIssue): z.core.$ZodIssue[] {
+  if (issue.code !== 'invalid_union') return [issue];
+  const isOtherForm = (inner: z.core.$ZodIssue): boolean =>
+    inner.path.length === 0 &&
+    (inner.code === 'invalid_type' ||
+      (inner.code === 'invalid_value' && !closest(String(inner.input), inner.values.map(String))));
+  const [meant, other] = issue.errors.filter((findings) => !findings.some(isOtherForm));
+  if (meant === undefined || other !== undefined) return [issue];
+  return meant.flatMap((inner) => narrowIssue({ ...inner, path: [...issue.path, ...inner.path] }));
+}
+
 /** One of zod's findings in `model.yaml`, as the key, its value, what is allowed and what was likely meant. */
 export function explainIssue(issue: z.core.$ZodIssue): Problem[] {
   const { path, input } = issue;

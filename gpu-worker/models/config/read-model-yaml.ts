@@ -2,7 +2,7 @@ import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, vis
 import type { z } from 'zod';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { decodeText } from '../stores/open-store.ts';
-import { explainIssue, type Problem } from './explain-issue.ts';
+import { explainIssue, narrowIssue, type Problem } from './explain-issue.ts';
 import type { ModelConfig } from './model-config.ts';
 import { modelYamlSchema, toModelConfig } from './model-yaml.ts';
 
@@ -56,9 +56,10 @@ export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
 
   let result = check();
   // Mending one value can bring the next to light, as when a lone number becomes a list and then text.
-  while (result.error?.issues.filter((issue) => mend(document, issue)).length) result = check();
+  while (result.error?.issues.flatMap(narrowIssue).filter((issue) => mend(document, issue)).length)
+    result = check();
   if (result.success) return toModelConfig(result.data);
-  const problems = result.error.issues.flatMap(explainIssue);
+  const problems = result.error.issues.flatMap(narrowIssue).flatMap(explainIssue);
   throw refusal(problems.map((problem) => ({ offset: offsetOf(document, problem), text: problem.text })));
 }
 

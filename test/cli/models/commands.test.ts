@@ -27,7 +27,14 @@ async function run(name, ...args) {
     }),
   );
   try {
-    await command.parseAsync(['--url', dev.url, ...args], { from: 'user' });
+    const patience = name === 'models' ? [] : ['--timeout', '20'];
+    await command.parseAsync(['--url', dev.url, ...patience, ...args], { from: 'user' }).catch(async (e) => {
+      if (e.kind === 'timeout')
+        e.message +=
+          dev.log() +
+          JSON.stringify({ ...(await dev.bucket.getJson('state/descriptions/i.json')), replies: 0 });
+      throw e;
+    });
     return printed;
   } finally {
     for (const spy of spies) spy.mockRestore();
@@ -102,22 +109,22 @@ describe('push', () => {
   test("an export's own settings travel with it, and are rolled back with it", async () => {
     const withClasses = (names) =>
       lay({ 'd/': SAME, 'd/model.yaml': 'classes: {names: names.txt, top: 1}', 'd/names.txt': names });
-    await run('push', join(withClasses('cat\ndog'), 'd'));
-    await run('push', join(withClasses('ant\nbee'), 'd'));
-    expect((await predict('d', [0, 1])).text).toContain('bee');
+    await run('push', join(withClasses('cat\ndog\nelk\nfox'), 'd'));
+    await run('push', join(withClasses('ant\nbee\ncod\neel'), 'd'));
+    expect((await predict('d', [0, 1, 0, 0])).text).toContain('bee');
     await run('rollback', 'd');
-    expect((await predict('d', [0, 1])).text).toContain('dog');
+    expect((await predict('d', [0, 1, 0, 0])).text).toContain('dog');
   });
 
   test('from a folder of versions it takes the highest, the settings, and only the files that they name', async () => {
     const settings = {
       'e/model.yaml': 'classes: {names: names.txt}',
-      'e/names.txt': 'cat\ndog',
+      'e/names.txt': 'cat\ndog\nelk\nfox',
       'e/notes.txt': '',
     };
     await run('push', join(lay({ 'e/3/': 'plus1', 'e/7/': SAME, ...settings }), 'e'));
     expect((await keysOf('e')).filter((key) => !key.startsWith('1/'))).toEqual(['model.yaml', 'names.txt']);
-    expect((await predict('e', [0, 1])).text).toContain('dog');
+    expect((await predict('e', [0, 1, 0, 0])).text).toContain('dog');
     // The check runs with the settings in the bucket, which a model with no scores does not fit.
     await expect(push('plus1', 'e')).rejects.toThrow(/failed its check: model.yaml: classes/);
   });

@@ -45,7 +45,7 @@ describe('a file as people save it reads like a clean one', () => {
     expect(read(text)).toEqual(MEANING);
   });
 
-  test.each(['2', '"2"', '["2"]', '[002]'])('versions: %s is that one version', (value) => {
+  test.each(['[2]', '["2"]', '[002]'])('versions: %s is that one version', (value) => {
     expect(read(`versions: ${value}`).versions).toEqual({ kind: 'specific', versions: [2] });
   });
 
@@ -66,7 +66,8 @@ test.each([
   ['load:\n  inputs: [{name: x, dtpe: float32}]', 'of load.inputs[0]. Did you mean dtype?'],
   ['versions: lastest', 'Did you mean latest?'],
   ['versions: {lates: 2}', 'Did you mean latest?'],
-  ['versions: -1', 'must be at least 0'],
+  ['versions: [-1]', 'versions[0] is -1, but must be at least 0'],
+  ['versions: 2', 'must be latest, all, a list such as [1, 3], or a count such as {latest: 2}'],
   ['zzzzzz: 1', 'The settings are versions, labels,'],
   ['canary: {version: 2, percent: 150}', 'canary.percent is 150, but must be at most 100.'],
   ['canary: {percent: 5}', 'canary.version is missing.'],
