@@ -74,7 +74,10 @@ function child(group: Group | null, name: string): Group | null {
 }
 
 function toWeight({ shape, value }: Dataset): StoredWeight {
-  return { shape: shape ?? [], values: typeof value === 'number' ? [value] : (value as Float32Array) };
+  return {
+    shape: shape ?? [],
+    values: typeof value === 'object' ? (value as Float32Array) : [Number(value)],
+  };
 }
 
 /** As Keras does it: `Conv2DTranspose` is `conv2d_transpose`, and `ReLU` is `re_lu`. */

@@ -1,5 +1,7 @@
 import { quote } from '../../../contracts/errors.ts';
-import type { Layer, Tfjs } from '../tfjs/library.ts';
+import type { Layer, LayerFactory, Tfjs } from '../tfjs/library.ts';
+import { activationName } from './activations.ts';
+import { ADDED_LAYERS } from './added-layers.ts';
 import { type KerasLayer, nameOf, type Settings, Untranslatable } from './architecture.ts';
 
 const CONVOLUTION = 'filters kernel_size strides padding dilation_rate activation use_bias';
@@ -7,7 +9,7 @@ const POOLING = 'pool_size strides padding';
 const RECURRENT = 'units activation use_bias return_sequences return_state go_backwards';
 
 /**
- * The Keras layers that TF.js computes exactly: its function for each, then the settings that it honours.
+ * The Keras layers that are served: the function for each, in `ADDED_LAYERS` or else in TF.js, then the settings that it honours.
  * TF.js passes over a setting that it does not know, so any other must be at a value that changes nothing.
  */
 export const LAYERS: Readonly<Record<string, string>> = {
@@ -31,11 +33,11 @@ export const LAYERS: Readonly<Record<string, string>> = {
   ELU: 'elu alpha',
   Embedding: 'embedding input_dim output_dim',
   Flatten: 'flatten',
-  GlobalAveragePooling1D: 'globalAveragePooling1d',
-  GlobalAveragePooling2D: 'globalAveragePooling2d',
-  GlobalMaxPooling1D: 'globalMaxPooling1d',
-  GlobalMaxPooling2D: 'globalMaxPooling2d',
-  GRU: `gru ${RECURRENT} recurrent_activation`,
+  GlobalAveragePooling1D: 'globalAveragePooling1d keepdims',
+  GlobalAveragePooling2D: 'globalAveragePooling2d keepdims',
+  GlobalMaxPooling1D: 'globalMaxPooling1d keepdims',
+  GlobalMaxPooling2D: 'globalMaxPooling2d keepdims',
+  GRU: `gru ${RECURRENT} recurrent_activation reset_after`,
   LayerNormalization: 'layerNormalization axis epsilon center scale',
   LeakyReLU: 'leakyReLU alpha negative_slope',
   LSTM: `lstm ${RECURRENT} recurrent_activation`,
@@ -45,6 +47,7 @@ export const LAYERS: Readonly<Record<string, string>> = {
   MaxPooling3D: `maxPooling3d ${POOLING}`,
   Minimum: 'minimum',
   Multiply: 'multiply',
+  Normalization: 'normalization axis mean variance invert',
   Permute: 'permute dims',
   PReLU: 'prelu shared_axes',
   ReLU: 'reLU max_value',
@@ -54,8 +57,10 @@ export const LAYERS: Readonly<Record<string, string>> = {
   SeparableConv2D: `separableConv2d ${CONVOLUTION} depth_multiplier`,
   SimpleRNN: `simpleRNN ${RECURRENT}`,
   Softmax: 'softmax',
+  Subtract: 'subtract',
   TimeDistributed: 'timeDistributed layer',
-  UpSampling2D: 'upSampling2d size',
+  UpSampling2D: 'upSampling2d size interpolation',
+  ZeroPadding1D: 'zeroPadding1d padding',
   ZeroPadding2D: 'zeroPadding2d padding',
 };
 
@@ -68,27 +73,12 @@ const IRRELEVANT =
   /_(initializer|regularizer|constraint)$|^(name|trainable|dtype|batch_input_shape|input_length|seed|momentum|renorm_momentum|synchronized|(recurrent_)?dropout|unit_forget_bias|unroll|implementation|zero_output_for_mask|use_cudnn)$/;
 
 /** Values that change nothing, besides null, false and 0. */
-const NEUTRAL: Settings = { axis: -1, data_format: 'channels_last',
-  groups: 1,
-  dilation_rate: 1,
-  interpolation: 'nearest',
-};
-
-const ACTIVATIONS: Readonly<Record<string, string>> = {
-  ...Object.fromEntries(
-    'elu gelu linear mish relu relu6 selu sigmoid softmax softplus softsign swish tanh'
-      .split(' ')
-      .map((name) => [name, name]),
-  ),
-  silu: 'swish',
-  log_softmax: 'logSoftmax',
-};
+const NEUTRAL: Settings = { axis: -1, data_format: 'channels_last', groups: 1, dilation_rate: 1 };
 
 /** The TF.js layer that computes what `layer` does in that major version of Keras. */
 export function createLayer(tf: Tfjs, layer: KerasLayer, kerasMajor: number): Layer {
   const { class_name: kind, config } = layer;
-  const create = (factory: string, settings: object): Layer => tf.layers[factory]?.(settings) as Layer;
-  if (PASS_THROUGH.test(kind)) return create('activation', { activation: 'linear' });
+  if (PASS_THROUGH.test(kind)) return tf.layers.activation({ activation: 'linear' });
   const subject = `Layer ${quote(nameOf(layer))}`;
   if (!Object.hasOwn(LAYERS, kind)) throw new Untranslatable(`${subject} is of the class ${quote(kind)}`);
 
@@ -98,36 +88,47 @@ export function createLayer(tf: Tfjs, layer: KerasLayer, kerasMajor: number): La
   for (const part of ['kernel', 'recurrent', 'embeddings']) {
     if (kind !== 'SeparableConv2D') settings[`${part}Initializer`] = 'zeros';
   }
-  for (const [key, value] of Object.entries(config)) {
+  for (const [key, value] of Object.entries(kind === 'Bidirectional' ? withBothHalves(config) : config)) {
     const translated = honoured.includes(key) ? translate(key, value) : ignore(key, value);
     if (translated === undefined) {
       throw new Untranslatable(`${subject} is ${kind} with ${key}=${JSON.stringify(value).slice(0, 80)}`);
     }
     Object.assign(settings, translated);
   }
-  return create(factory, settings);
+  return (
+    ADDED_LAYERS[factory]?.(tf, settings as never) ??
+    (Reflect.get(tf.layers, factory) as LayerFactory)(settings)
+  );
 
   function translate(key: string, value: unknown): Settings | undefined {
     const name = key.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
     switch (key) {
       case 'activation':
-      case 'recurrent_activation':
-        // Keras 3 changed its slope.
-        if (value === 'hard_sigmoid' && kerasMajor < 3) return { [name]: 'hardSigmoid' };
-        return Object.hasOwn(ACTIVATIONS, String(value)) ? { [name]: ACTIVATIONS[String(value)] } : undefined;
+      case 'recurrent_activation': {
+        const activation = activationName(tf, value, kerasMajor);
+        return activation === undefined ? undefined : { [name]: activation };
+      }
       case 'layer':
         return { layer: createLayer(tf, value as KerasLayer, kerasMajor) };
       case 'backward_layer':
-        return mirrors(config.layer as KerasLayer, value as KerasLayer) ? {} : undefined;
+        return {
+          backwardLayer: createLayer(tf, value as KerasLayer, kerasMajor),
+          returnSequences: (value as KerasLayer).config.return_sequences,
+        };
       case 'negative_slope':
         return { alpha: value };
       case 'axis':
         return { axis: Array.isArray(value) && value.length === 1 ? value[0] : value };
-      case 'padding':
-        return value === 'causal' ? undefined : { padding: value };
+      case 'interpolation':
+        return value === 'nearest' || value === 'bilinear' ? { interpolation: value } : undefined;
+      case 'mean':
+      case 'variance':
       case 'scale':
-      case 'offset':
-        return typeof value === 'object' ? undefined : { [name]: value };
+      case 'offset': {
+        // Keras wraps an array or a tensor as it does a layer.
+        const numbers = (value as Partial<KerasLayer> | null)?.config?.value ?? value;
+        return [numbers].flat().some((item) => item instanceof Object) ? undefined : { [name]: numbers };
+      }
       default:
         return { [name]: value };
     }
@@ -140,10 +141,9 @@ function ignore(key: string, value: unknown): Settings | undefined {
     : undefined;
 }
 
-/** TF.js makes the backward half of a Bidirectional itself, as a mirror of the forward one. */
-function mirrors(forward: KerasLayer, backward: KerasLayer): boolean {
-  const differs = (key: string): boolean =>
-    JSON.stringify(forward.config[key]) !== JSON.stringify(backward.config[key]);
-  const differences = Object.keys(forward.config).filter((key) => !IRRELEVANT.test(key) && differs(key));
-  return forward.class_name === backward.class_name && differences.join() === 'go_backwards';
+/** Keras 2 stores a Bidirectional's backward half only if it is not the mirror of the forward one. */
+function withBothHalves(config: Settings): Settings {
+  const forward = config.layer as KerasLayer;
+  const mirror = { ...forward, config: { ...forward.config, go_backwards: !forward.config.go_backwards } };
+  return { ...config, backward_layer: config.backward_layer ?? mirror };
 }

@@ -1,6 +1,6 @@
 import { quote } from '../../../contracts/errors.ts';
 import type { Naming } from '../tfjs/layers-model.ts';
-import type { Layer, LayersModel, SymbolicTensor, Tfjs } from '../tfjs/library.ts';
+import type { Layer, LayersModel, OpenShape, SymbolicTensor, Tfjs } from '../tfjs/library.ts';
 import { computedAs, servedAs } from '../tfjs/tensors.ts';
 import {
   type Call,
@@ -23,7 +23,16 @@ export interface Network {
   readonly layers: ReadonlyMap<KerasLayer, Layer>;
 }
 
-const MERGES = new Set(['Add', 'Average', 'Concatenate', 'Dot', 'Maximum', 'Minimum', 'Multiply']);
+const MERGES = new Set([
+  'Add',
+  'Average',
+  'Concatenate',
+  'Dot',
+  'Maximum',
+  'Minimum',
+  'Multiply',
+  'Subtract',
+]);
 
 export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Network {
   if (!isModel(root) || layersOf(root).length === 0)
@@ -37,10 +46,13 @@ export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Ne
     if (isModel(layer)) return applyFunctional(layer, inputs);
     const built = layers.get(layer) ?? createLayer(tf, layer, kerasMajor);
     layers.set(layer, built);
-    if (MERGES.has(layer.class_name)) return [built.apply(inputs)].flat();
-    if (inputs.length !== 1)
-      throw new Untranslatable(`Layer ${quote(nameOf(layer))} is called with ${inputs.length} inputs`);
-    return [built.apply(inputs[0] as SymbolicTensor)].flat();
+    // In Keras 3, `x - 1` is also stored as a Subtract, with one input.
+    const merges = MERGES.has(layer.class_name);
+    if (merges !== inputs.length > 1)
+      throw new Untranslatable(
+        `Layer ${quote(nameOf(layer))} is ${layer.class_name} with ${inputs.length} of its arguments from other layers`,
+      );
+    return [built.apply(merges ? inputs : (inputs[0] as SymbolicTensor))].flat();
   }
 
   function applyFunctional(model: KerasLayer, inputs: SymbolicTensor[]): SymbolicTensor[] {
@@ -104,7 +116,7 @@ function checkKeywords(name: string, { keywords }: Call): void {
 }
 
 interface InputSpec extends Required<Naming> {
-  readonly batchShape: readonly (number | null)[];
+  readonly batchShape: OpenShape;
 }
 
 function inputsOf(model: KerasLayer): InputSpec[] {

@@ -4,22 +4,41 @@ import type { Shape } from '../../tensor/tensor.ts';
 export type TfjsDType = 'float32' | 'int32' | 'bool' | 'string';
 export type OneOrMany<Item> = Item | Item[];
 
-export interface TfjsTensor {
+/** `null` is any size. */
+export type OpenShape = readonly (number | null)[];
+type Operand = TfjsTensor | number | readonly number[];
+
+type TensorOps = Record<'clone' | 'exp' | 'relu6' | 'toFloat', () => TfjsTensor> &
+  Record<
+    'add' | 'div' | 'leakyRelu' | 'matMul' | 'maximum' | 'mul' | 'reverse' | 'sub',
+    (operand: Operand) => TfjsTensor
+  >;
+
+export interface TfjsTensor extends TensorOps {
   readonly dtype: TfjsDType;
   readonly shape: number[];
   dataSync(): Float32Array | Int32Array | Uint8Array;
   /** The elements of a string tensor. */
   bytes(): Promise<Uint8Array[]>;
+  pad(amounts: readonly [before: number, after: number][]): TfjsTensor;
+  resizeBilinear(
+    size: readonly [number, number],
+    alignCorners: boolean,
+    halfPixelCenters: boolean,
+  ): TfjsTensor;
+  split(count: number, axis: number): TfjsTensor[];
+  unstack(axis: number): TfjsTensor[];
 }
 
 export interface SymbolicTensor {
   readonly dtype: TfjsDType;
-  readonly shape: readonly (number | null)[];
+  readonly shape: OpenShape;
   readonly sourceLayer: { readonly name: string };
 }
 
 export interface Variable {
   readonly shape: Shape;
+  read(): TfjsTensor;
   write(value: TfjsTensor): void;
 }
 
@@ -27,6 +46,39 @@ export interface Layer {
   readonly trainableWeights: Variable[];
   readonly nonTrainableWeights: Variable[];
   apply(inputs: OneOrMany<SymbolicTensor>): OneOrMany<SymbolicTensor>;
+}
+
+interface BaseLayer extends Layer {
+  addWeight(
+    name: string,
+    shape: Shape,
+    dtype: TfjsDType,
+    initializer: object,
+    regularizer: null,
+    trainable: boolean,
+  ): Variable;
+}
+
+export type LayerFactory = (settings: object) => Layer;
+
+/** Those that the code names. The rest are found through the table of Keras layers. */
+type FactoryName =
+  | 'add'
+  | 'average'
+  | 'concatenate'
+  | 'conv1d'
+  | 'gru'
+  | 'multiply'
+  | 'reshape'
+  | 'softmax'
+  | 'upSampling2d'
+  | `global${'Average' | 'Max'}Pooling${1 | 2}d`;
+
+interface Layers extends Readonly<Record<FactoryName, LayerFactory>> {
+  readonly Layer: new (settings: object) => BaseLayer;
+  activation(settings: {
+    activation: string;
+  }): Layer & { readonly activation: { apply(x: TfjsTensor): TfjsTensor } };
 }
 
 export interface LayersModel {
@@ -68,13 +120,20 @@ export interface Artifacts {
 }
 
 export interface Tfjs {
-  readonly layers: Readonly<Record<string, (settings: object) => Layer>>;
+  readonly layers: Layers;
+  readonly initializers: { zeros(): object };
+  readonly serialization: { readonly Serializable: new () => object; registerClass(kind: object): void };
   readonly io: {
     fromMemory(artifacts: Artifacts): object;
     decodeWeights(data: ArrayBuffer, specs: readonly WeightSpec[]): Record<string, TfjsTensor>;
   };
   tensor(values: ArrayLike<number> | readonly Uint8Array[], shape: Shape, dtype: TfjsDType): TfjsTensor;
-  input(settings: { batchShape: readonly (number | null)[]; dtype: TfjsDType }): SymbolicTensor;
+  zeros(shape: Shape): TfjsTensor;
+  sqrt(x: Operand): TfjsTensor;
+  stack(tensors: readonly TfjsTensor[], axis: number): TfjsTensor;
+  /** Frees the tensors that `compute` makes, but for its result. */
+  tidy<Result>(compute: () => Result): Result;
+  input(settings: { batchShape: OpenShape; dtype: TfjsDType }): SymbolicTensor;
   model(settings: { inputs: SymbolicTensor[]; outputs: SymbolicTensor[] }): LayersModel;
   loadLayersModel(source: object): Promise<LayersModel>;
   loadGraphModel(source: object): Promise<GraphModel>;

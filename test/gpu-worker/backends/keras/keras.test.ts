@@ -11,17 +11,25 @@ const models = fixtures('model-formats');
 const open = (name) => openServable(join(models, name, '1'));
 
 // These stay open, so that the loads below share their processes and start none.
-const SEQUENTIALS = ['keras2-sequential-h5', 'keras3-sequential-h5', 'keras2-sequential-tfjs', 'keras3-sequential-tfjs'];
+const SEQUENTIALS = [
+  'keras2-sequential-h5',
+  'keras3-sequential-h5',
+  'keras2-sequential-tfjs',
+  'keras3-sequential-tfjs',
+];
 let sequentials = [];
 beforeAll(async () => {
   sequentials = await Promise.all(SEQUENTIALS.map(open));
 });
 
-test.each(SEQUENTIALS.map((name, index) => [name, index]))('%s gives 3.5 from one Dense layer', async (_, index) => {
-  const { signatures, call } = sequentials[index];
-  const [{ name }] = signatures.get('serving_default').inputs;
-  expect(Object.values(await call({ [name]: [[1, 1]] }))).toEqual([[[3.5]]]);
-});
+test.each(SEQUENTIALS.map((name, index) => [name, index]))(
+  '%s gives 3.5 from one Dense layer',
+  async (_, index) => {
+    const { signatures, call } = sequentials[index];
+    const [{ name }] = signatures.get('serving_default').inputs;
+    expect(Object.values(await call({ [name]: [[1, 1]] }))).toEqual([[[3.5]]]);
+  },
+);
 
 test.each([
   ['keras2', 'h5'],
@@ -42,20 +50,25 @@ test('that comparison leaves out no layer that is served', () => {
 test('an int64 that TF.js cannot hold is refused, not wrapped around', async () => {
   const { inputs } = recorded(models, 'keras3-layers');
   const { call } = await open('keras3-layers-h5');
-  await expect(call({ ...inputs, tokens: [[1], [2 ** 32 + 1]] })).rejects.toMatchObject(failure('invalid', '"tokens" holds 4294967297'));
+  await expect(call({ ...inputs, tokens: [[1], [2 ** 32 + 1]] })).rejects.toMatchObject(
+    failure('invalid', '"tokens" holds 4294967297'),
+  );
 });
 
 test.each([
-  ['gru', 'GRU with reset_after=true'],
-  ['causal', 'padding="causal"'],
-  ['groups', 'groups=2'],
-  ['keepdims', 'keepdims=true'],
-  ['hard-sigmoid', 'activation="hard_sigmoid"'],
-  ['softmax', 'axis=1'],
-  ['threshold', 'threshold=0.5'],
-  ['training', 'called with "training"'],
-])('%s.h5, which TF.js would compute differently, is refused', async (name, reason) => {
-  await expect(openServable(join(models, 'keras-refused', `${name}.h5`))).rejects.toMatchObject(failure('unsupported', reason));
+  ['stateful.h5', 'GRU with stateful=true'],
+  ['mask.h5', 'mask_zero=true'],
+  ['groups.h5', 'groups=2'],
+  ['normalization.h5', 'axis=1'],
+  ['activation.h5', 'activation="celu"'],
+  ['arithmetic.keras', 'is Subtract with 1 of its arguments'],
+  ['softmax.h5', 'axis=1'],
+  ['threshold.h5', 'threshold=0.5'],
+  ['training.h5', 'called with "training"'],
+])('%s, which TF.js would compute differently, is refused', async (name, reason) => {
+  await expect(openServable(join(models, 'keras-refused', name))).rejects.toMatchObject(
+    failure('unsupported', reason),
+  );
 });
 
 test('the command in a refusal runs as printed, and makes a model that is served', async () => {
@@ -66,7 +79,11 @@ test('the command in a refusal runs as printed, and makes a model that is served
   expect(message).toContain('Layer "unit" is of the class "UnitNormalization"');
 
   const env = { ...process.env, PATH: `${dirname(pythonProgram('tensorflow'))}:${process.env.PATH}` };
-  execFileSync('sh', ['-c', message.slice(message.indexOf('python -c'))], { cwd: folder, env, stdio: 'pipe' });
+  execFileSync('sh', ['-c', message.slice(message.indexOf('python -c'))], {
+    cwd: folder,
+    env,
+    stdio: 'pipe',
+  });
   const { call, signatures } = await openServable(join(folder, 'exported'));
   const [{ name }] = signatures.get('serving_default').inputs;
   expectClose(Object.values(await call({ [name]: [Array(3).fill([3, 4])] })), [[Array(3).fill([0.6, 0.8])]]);
