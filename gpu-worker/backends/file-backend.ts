@@ -2,6 +2,7 @@ import { readdir, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { Backend } from './backend.ts';
+import { refuseStandIn } from './stand-in-files.ts';
 
 /**
  * The backend of a format that lives in a file whose name matches `pattern`. In a folder, that is the file
@@ -28,7 +29,8 @@ export function fileBackend(usualName: string, pattern: RegExp, load: Backend['l
 
     async load(path, options) {
       const files = await candidates(path);
-      if (files.length <= 1) return load(files[0] ?? path, options);
+      const [file = path] = files;
+      if (files.length <= 1) return refuseStandIn(file).then(() => load(file, options));
       throw new TensorlaneError(
         'invalid',
         `Any of ${quoteAll(files.map((file) => basename(file)).sort())} could be the model. Call the right one ` +

@@ -1,10 +1,11 @@
-import { open, readdir, stat } from 'node:fs/promises';
+import { readdir, stat } from 'node:fs/promises';
 import { basename, join, relative, resolve, sep } from 'node:path';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend, LoadedModel, LoadOptions } from './backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
+import { readStart, refuseStandIn } from './stand-in-files.ts';
 import { graphDefBackend } from './tensorflow/graph-def.ts';
 import { savedModelBackend } from './tensorflow/saved-model.ts';
 import { kerasBackend, tfjsBackend } from './tfjs/tfjs-backend.ts';
@@ -24,6 +25,11 @@ const BACKENDS: readonly Backend[] = [
   ...REFUSED_FORMATS,
 ];
 
+interface Found {
+  readonly backend: Backend;
+  readonly path: string;
+}
+
 const EXPECTED =
   'saved_model.pb, model.savedmodel/, model.graphdef, model.json, or a file ending in .pb, .onnx, .h5, .keras or .tar.gz';
 
@@ -35,22 +41,27 @@ export async function holdsModel(path: string): Promise<boolean> {
 /** Loads the model at `path`, a version folder or a model's own file or folder, whatever its format. */
 export async function loadModel(path: string, { filename, ...options }: LoadOptions): Promise<LoadedModel> {
   const target = filename === undefined ? resolve(path) : inside(resolve(path), filename);
-  const found = await findModel(target);
-  if (found !== undefined) return found.backend.load(found.path, options);
+  const found = (await findModel(target)) ?? (await findByContent(target, quote(filename ?? path, 300)));
+  const model = await found.backend.load(found.path, options);
+  reportUnused(model, options);
+  return model;
+}
 
-  const name = quote(filename ?? path, 300);
+/** For a path whose name says nothing. Rejects with what is there, if that is no model. */
+async function findByContent(target: string, name: string): Promise<Found> {
   const stats = await stat(target).catch(() => undefined);
   if (stats === undefined) throw new TensorlaneError('not-found', `${name} does not exist.`);
   if (stats.isDirectory()) {
     const files = quoteAll((await readdir(target)).sort(), 10);
     throw new TensorlaneError('invalid', `${name} holds no model. Expected ${EXPECTED}. Found: ${files}.`);
   }
+  await refuseStandIn(target);
   const backend = await backendByContent(target);
-  if (backend !== undefined) return backend.load(target, options);
+  if (backend !== undefined) return { backend, path: target };
   throw new TensorlaneError('invalid', `${quote(basename(target))} is not a model. Expected ${EXPECTED}.`);
 }
 
-async function findModel(path: string): Promise<{ backend: Backend; path: string } | undefined> {
+async function findModel(path: string): Promise<Found | undefined> {
   for (const backend of BACKENDS) {
     const found = await backend.find(path);
     if (found !== undefined) return { backend, path: found };
@@ -69,11 +80,16 @@ function inside(folder: string, filename: string): string {
 
 /** Triton's `default_model_filename` may be anything. The first byte tells: JSON's brace, or the tag of a proto's field 1. */
 async function backendByContent(file: string): Promise<Backend | undefined> {
-  const handle = await open(file);
-  try {
-    const { buffer } = await handle.read(Buffer.alloc(1), 0, 1, 0);
-    return { '\x08': onnxBackend, '\n': graphDefBackend, '{': tfjsBackend }[buffer.toString('latin1')];
-  } finally {
-    await handle.close();
-  }
+  return { '\x08': onnxBackend, '\n': graphDefBackend, '{': tfjsBackend }[await readStart(file, 1)];
+}
+
+function reportUnused({ format }: LoadedModel, { log, tags, opLibraries, threads }: LoadOptions): void {
+  const onTensorFlow = format === 'savedmodel' || format === 'graphdef';
+  const unused = [
+    ...(tags?.length && format !== 'savedmodel' ? ['tags'] : []),
+    ...(opLibraries?.length && !onTensorFlow ? ['op_libraries'] : []),
+    ...(threads && !onTensorFlow && format !== 'onnx' ? ['threads'] : []),
+  ];
+  if (unused.length > 0)
+    log.warn(`These settings do nothing for a model in ${format} format: ${quoteAll(unused)}`);
 }

@@ -21,13 +21,24 @@ export function recordingLog() {
 export async function openServable(directory, options = {}) {
   const log = recordingLog();
   const model = await loadModel(directory, { log, ...options });
-  const servable = await createServable({ name: 'm', version: 1, directory, config: {}, model, log, metrics: NO_METRICS });
+  const servable = await createServable({
+    name: 'm',
+    version: 1,
+    directory,
+    config: {},
+    model,
+    log,
+    metrics: NO_METRICS,
+  });
   opened.push(servable);
 
   /** Runs on nested lists or tensors, and gives nested lists. */
   async function call(values, signatureName) {
     const signature = chooseSignature(servable, signatureName);
-    const inputs = signature.inputs.map(({ name, dtype }) => [name, values[name].dtype ? values[name] : toTensor(dtype, values[name])]);
+    const inputs = signature.inputs.map(({ name, dtype }) => [
+      name,
+      values[name].dtype ? values[name] : toTensor(dtype, values[name]),
+    ]);
     const outputs = await servable.infer({ signature, inputs: new Map(inputs) });
     return Object.fromEntries([...outputs].map(([name, tensor]) => [name, toLists(tensor)]));
   }
@@ -43,8 +54,11 @@ export function toTensor(dtype, lists) {
 }
 
 export function toLists({ dtype, shape, data }) {
-  const values = Array.from(data, (value) => (dtype === 'string' ? Buffer.from(value).toString() : value)).values();
-  const take = (axis) => (axis === shape.length ? values.next().value : Array.from({ length: shape[axis] }, () => take(axis + 1)));
+  const values = Array.from(data, (value) =>
+    dtype === 'string' ? Buffer.from(value).toString() : value,
+  ).values();
+  const take = (axis) =>
+    axis === shape.length ? values.next().value : Array.from({ length: shape[axis] }, () => take(axis + 1));
   return take(0);
 }
 
@@ -59,12 +73,17 @@ export function expectClose(actual, expected) {
     // `closeTo` allows half of the given power of ten.
     if (typeof value === 'number') return expect.closeTo(value, -Math.log10(2e-4));
     if (typeof value !== 'object') return value;
-    return Array.isArray(value) ? value.map(loosen) : Object.fromEntries(Object.entries(value).map(([key, item]) => [key, loosen(item)]));
+    return Array.isArray(value)
+      ? value.map(loosen)
+      : Object.fromEntries(Object.entries(value).map(([key, item]) => [key, loosen(item)]));
   };
   expect(actual).toEqual(loosen(expected));
 }
 
 /** Matches the error that a promise rejects with. */
 export function failure(kind, message) {
-  return { kind, message: typeof message === 'string' ? expect.stringContaining(message) : expect.stringMatching(message) };
+  return {
+    kind,
+    message: typeof message === 'string' ? expect.stringContaining(message) : expect.stringMatching(message),
+  };
 }

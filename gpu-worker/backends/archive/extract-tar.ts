@@ -1,17 +1,20 @@
-import { createReadStream, createWriteStream } from 'node:fs';
-import { copyFile, mkdir, open } from 'node:fs/promises';
+import { createReadStream } from 'node:fs';
+import { copyFile, mkdir, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, posix } from 'node:path';
 import { PassThrough } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip } from 'node:zlib';
 import { extract, type Header } from 'tar-stream';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { readStart } from '../stand-in-files.ts';
 
 export interface ArchiveLimits {
   readonly entries: number;
   /** Of all files together, unpacked. */
   readonly bytes: number;
 }
+
+const GZIP_START = '\x1f\x8b';
 
 export const MODEL_ARCHIVE_LIMITS: ArchiveLimits = { entries: 100_000, bytes: 64 * 2 ** 30 };
 
@@ -29,7 +32,7 @@ export async function extractTar(
   const entries = extract();
   const reading = pipeline(
     createReadStream(file),
-    (await isGzip(file)) ? createGunzip() : new PassThrough(),
+    (await readStart(file, 2)) === GZIP_START ? createGunzip() : new PassThrough(),
     entries,
   );
   // A failure to read also fails the loop below, which reports it.
@@ -57,7 +60,8 @@ export async function extractTar(
       if (to !== undefined && (type === 'file' || type === 'contiguous-file')) {
         sizes.set(to, size);
         await mkdir(dirname(join(folder, to)), { recursive: true });
-        await pipeline(entry, createWriteStream(join(folder, to)));
+        // Not `pipeline`, which waits for ever on an entry that failed while its folder was being made.
+        await writeFile(join(folder, to), entry as AsyncIterable<Uint8Array>);
         continue;
       }
       if (to !== undefined && (type === 'link' || type === 'symlink')) {
@@ -99,14 +103,4 @@ function confined(name: string, archive: string): string {
     'invalid',
     `${archive} refers to ${quote(name)}, which is outside it. Pack it again from inside the model's folder, with "tar --dereference".`,
   );
-}
-
-async function isGzip(file: string): Promise<boolean> {
-  const handle = await open(file);
-  try {
-    const { buffer } = await handle.read(Buffer.alloc(2), 0, 2, 0);
-    return buffer.readUInt16BE() === 0x1f8b;
-  } finally {
-    await handle.close();
-  }
 }

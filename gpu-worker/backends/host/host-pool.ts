@@ -52,7 +52,9 @@ export class HostPool {
     const reseat = async (): Promise<void> => {
       seat = await this.#seat(program, source).catch((cause: unknown) => {
         if (cause instanceof HostEnded) throw cause;
-        throw new TensorlaneError('unavailable', `The model did not load again: ${messageOf(cause)}`, { cause });
+        throw new TensorlaneError('unavailable', `The model did not load again: ${messageOf(cause)}`, {
+          cause,
+        });
       });
     };
 

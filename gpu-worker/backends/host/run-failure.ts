@@ -1,7 +1,7 @@
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 
 const OUT_OF_MEMORY = /failed to allocate|allocation failed|bad_alloc|out of memory|\bOOM\b/i;
-const NO_KERNEL = /not registered for backend|Unknown op|not (yet |been )?(supported|implemented)/i;
+const NO_KERNEL = /not registered|Unknown op|not (yet |been )?(supported|implemented)/i;
 const DEVICE_FAULT = /\b(CUDA|CUDNN|CUBLAS)[ _](failure|error)/i;
 
 /**

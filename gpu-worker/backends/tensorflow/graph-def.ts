@@ -1,7 +1,7 @@
-import { readdir, readFile, stat } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { readFile, stat } from 'node:fs/promises';
 import type { TensorSpec } from '../../tensor/signature.ts';
 import type { Backend, LoadedModel, LoadOptions } from '../backend.ts';
+import { fileBackend } from '../file-backend.ts';
 import { type CApi, checked, openCApi, type Pointer } from './c-api.ts';
 import { type Endpoint, fullName } from './graph/plan.ts';
 import { readPlan } from './graph/read-plan.ts';
@@ -10,16 +10,7 @@ import { loadGraph } from './load-graph.ts';
 /** A SavedModel's own `.pb` files are not frozen graphs, even while the rest of it has not arrived. */
 const FILE_NAME = /^(?!(saved_model|keras_metadata|fingerprint)\.pb$).+\.(graphdef|pb)$/;
 
-export const graphDefBackend: Backend = { find, load };
-
-async function find(path: string): Promise<string | undefined> {
-  const stats = await stat(path).catch(() => undefined);
-  if (stats === undefined) return undefined;
-  if (stats.isFile()) return FILE_NAME.test(basename(path)) ? path : undefined;
-  const names = (await readdir(path)).filter((name) => FILE_NAME.test(name));
-  const name = names.length === 1 ? names[0] : names.find((candidate) => candidate === 'model.graphdef');
-  return name && join(path, name);
-}
+export const graphDefBackend: Backend = fileBackend('model.graphdef', FILE_NAME, load);
 
 async function load(path: string, options: LoadOptions): Promise<LoadedModel> {
   const declared = options.declared && {

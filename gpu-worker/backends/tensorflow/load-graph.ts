@@ -47,7 +47,10 @@ export async function loadGraph(
       signatures: new Map(signatures.map((signature) => [signature.name, signature])),
       signatureDefs: plan.signatureDefs,
       concurrency: threadPlan.concurrency,
-      run: (signature, inputs, outputs) => runSignature(session, signature, inputs, outputs),
+      run: (signature, inputs, outputs) =>
+        runSignature(session, signature, inputs, outputs).catch((cause) =>
+          explainLostVariable(cause, source),
+        ),
       close: () => session.close(),
     };
   } catch (error) {
@@ -130,10 +133,7 @@ async function runSignature(
   // TensorFlow refuses to fetch what it is fed.
   const fetches = wanted.filter((tensor) => !feeds.includes(tensor));
   const changesState = signature.statefulOp !== undefined;
-  const fetched =
-    fetches.length === 0
-      ? []
-      : await session.run({ feeds, values, fetches, changesState }).catch(explainLostVariable);
+  const fetched = fetches.length === 0 ? [] : await session.run({ feeds, values, fetches, changesState });
   return new Map(
     wanted.map((tensor, index) => [
       outputs[index] as string,
@@ -142,13 +142,19 @@ async function runSignature(
   );
 }
 
-function explainLostVariable(cause: unknown): never {
+const LOST_VARIABLE_REMEDIES: Readonly<Record<GraphSource['format'], string>> = {
+  savedmodel:
+    "tf.saved_model.save can leave out the weights of a Keras 3 model: export it with Keras's own model.export(path).",
+  graphdef:
+    'A GraphDef holds weights only as constants: freeze it with convert_variables_to_constants, or export a SavedModel.',
+};
+
+function explainLostVariable(cause: unknown, { format }: GraphSource): never {
   const name = /(?:Could not find variable|uninitialized value) (\S+?)\.?(?: |$)/.exec(messageOf(cause))?.[1];
   if (name === undefined) throw cause;
   throw new TensorlaneError(
     'precondition',
-    `The graph reads the variable ${quote(name)}, which was not saved with it. tf.saved_model.save can leave out ` +
-      "the weights of a Keras 3 model: export it with Keras's own model.export(path).",
+    `The graph reads the variable ${quote(name)}, which was not saved with it. ${LOST_VARIABLE_REMEDIES[format]}`,
     { cause },
   );
 }

@@ -2,6 +2,7 @@ import { readdir, stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { messageOf, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Backend, LoadedModel, LoadOptions } from '../backend.ts';
+import { refusePointer, refuseStandIn } from '../stand-in-files.ts';
 import { checked, openCApi } from './c-api.ts';
 import { readPlan } from './graph/read-plan.ts';
 import { loadGraph } from './load-graph.ts';
@@ -19,6 +20,7 @@ async function find(path: string): Promise<string | undefined> {
 
 async function load(path: string, options: LoadOptions): Promise<LoadedModel> {
   const file = join(path, GRAPH_FILE);
+  await refuseStandIn(file);
   const [plan, api] = await Promise.all([
     readPlan({ format: 'savedmodel', file, tags: options.tags }),
     openCApi(),
@@ -33,13 +35,16 @@ async function load(path: string, options: LoadOptions): Promise<LoadedModel> {
   const weights = (await readdir(join(path, 'variables')).catch(() => [])).map((name) => `variables/${name}`);
   // TensorFlow loads a model without its weights and says nothing, and then fails every request.
   const lostWeights = plan.hasVariables ? await missing(path, checkpointFiles(weights)) : [];
-  const lostAssets = await missing(
-    path,
-    plan.assets.map(({ filename }) => `assets/${filename}`),
-  );
+  const assets = plan.assets.map(({ filename }) => `assets/${filename}`);
+  const lostAssets = await missing(path, assets);
   // An asset that fills a table fails the load below. Some exports list one that nothing opens.
   if (lostWeights.length > 0 || (lostAssets.length > 0 && plan.ops.includes('ReadFile'))) {
     throw incomplete([...lostWeights, ...lostAssets]);
+  }
+  // TensorFlow would take a pointer's three lines for a vocabulary.
+  for (const name of [...weights, ...assets]) {
+    if ((await stat(join(path, name)).catch(() => undefined))?.isFile())
+      await refusePointer(join(path, name));
   }
   const sizes = await Promise.all([GRAPH_FILE, ...weights].map((name) => sizeOf(join(path, name))));
   const { tags } = plan;

@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { basename, dirname, join, normalize, sep } from 'node:path';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { elementCount } from '../../tensor/tensor.ts';
+import { refusePointer } from '../stand-in-files.ts';
 import type { Artifacts, WeightSpec } from './library.ts';
 
 interface WeightGroup {
@@ -69,6 +70,7 @@ async function readGroup(folder: string, { paths, weights }: WeightGroup): Promi
         throw new TensorlaneError('invalid', `The weight file ${quote(path)} ${reason}.`, { cause });
       }),
     );
+    await refusePointer(join(folder, path));
   }
   const bytes = Buffer.concat(shards);
   let expected = 0;

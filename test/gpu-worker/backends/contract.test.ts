@@ -12,6 +12,7 @@ const FORMATS = {
   archive: 'savedmodel',
   graphdef: 'graphdef',
   onnx: 'onnx',
+  'onnx-apart': 'onnx',
   'tfjs-graph': 'tfjs',
   'keras2-tfjs': 'tfjs',
   'keras3-tfjs': 'tfjs',
@@ -79,30 +80,36 @@ describe.each(Object.entries(FORMATS))('%s', (name, format) => {
 });
 
 test('closing a model leaves those that share its runtime working', async () => {
-  const [closed, kept] = [0, 1].map((parity) => Object.values(servables).filter((_, index) => index % 2 === parity));
+  const [closed, kept] = [0, 1].map((parity) =>
+    Object.values(servables).filter((_, index) => index % 2 === parity),
+  );
   await Promise.all(closed.map((servable) => servable.close()));
   for (const servable of kept) expect((await servable.call({ x: [[1, 1]] })).y).toEqual([[3.5]]);
   await expect(closed[0].call({ x: [[1, 1]] })).rejects.toMatchObject(failure('unavailable', 'unloaded'));
 });
 
-test.each(['savedmodel-types', 'onnx-types'])('%s carries the extremes of every type unchanged', async (name) => {
-  const values = {
-    bool: [0, 1],
-    // The bits of 1.5 and of -65504.
-    float16: [0x3e00, 0xfbff],
-    float32: [2 ** -149, Number.NaN, Number.NEGATIVE_INFINITY],
-    float64: [Number.MAX_VALUE, 0.1],
-    int8: [-128, 127],
-    int16: [-32768, 32767],
-    int32: [-(2 ** 31), 2 ** 31 - 1],
-    int64: [-(2n ** 63n), 2n ** 53n + 1n],
-    uint8: [0, 255],
-    uint16: [0, 65535],
-    uint32: [0, 2 ** 32 - 1],
-    uint64: [0n, 2n ** 64n - 1n],
-    string: ['', 'naïve 犬 🐕', 'long '.repeat(1000)],
-  };
-  const named = (prefix) => Object.fromEntries(Object.entries(values).map(([dtype, list]) => [prefix + dtype, list]));
-  const { call } = await openServable(join(models, name, '1'));
-  expect(await call(named('in_'))).toEqual(named('out_'));
-});
+test.each(['savedmodel-types', 'onnx-types'])(
+  '%s carries the extremes of every type unchanged',
+  async (name) => {
+    const values = {
+      bool: [0, 1],
+      // The bits of 1.5 and of -65504.
+      float16: [0x3e00, 0xfbff],
+      float32: [2 ** -149, Number.NaN, Number.NEGATIVE_INFINITY],
+      float64: [Number.MAX_VALUE, 0.1],
+      int8: [-128, 127],
+      int16: [-32768, 32767],
+      int32: [-(2 ** 31), 2 ** 31 - 1],
+      int64: [-(2n ** 63n), 2n ** 53n + 1n],
+      uint8: [0, 255],
+      uint16: [0, 65535],
+      uint32: [0, 2 ** 32 - 1],
+      uint64: [0n, 2n ** 64n - 1n],
+      string: ['', 'naïve 犬 🐕', 'long '.repeat(1000)],
+    };
+    const named = (prefix) =>
+      Object.fromEntries(Object.entries(values).map(([dtype, list]) => [prefix + dtype, list]));
+    const { call } = await openServable(join(models, name, '1'));
+    expect(await call(named('in_'))).toEqual(named('out_'));
+  },
+);

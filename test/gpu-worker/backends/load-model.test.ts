@@ -29,6 +29,11 @@ test.each([
   expect((await call({ x: [[1, 1]] })).y).toEqual([[3.5]]);
 });
 
+test('a setting that the format has no use for is reported', async () => {
+  const { log } = await openServable(ONNX, { tags: ['serve'], opLibraries: ['ops.so'], threads: 1 });
+  expect(log).toEqual([expect.stringMatching(/do nothing.*onnx.*: "tags", "op_libraries"$/)]);
+});
+
 test('does not guess between two model files', async () => {
   await expect(openServable(folderWith({ 'a.onnx': ONNX, 'b.onnx': ONNX }))).rejects.toMatchObject(
     failure('invalid', 'Any of "a.onnx", "b.onnx" could be the model'),
@@ -43,8 +48,12 @@ test('lists what a folder with no model holds', async () => {
 
 test('refuses a filename that is missing, or outside the version folder', async () => {
   const folder = join(models, 'onnx/1');
-  await expect(openServable(folder, { filename: 'other.onnx' })).rejects.toMatchObject(failure('not-found', '"other.onnx"'));
-  await expect(openServable(folder, { filename: '../../graphdef/1' })).rejects.toMatchObject(failure('invalid', 'must be inside'));
+  await expect(openServable(folder, { filename: 'other.onnx' })).rejects.toMatchObject(
+    failure('not-found', '"other.onnx"'),
+  );
+  await expect(openServable(folder, { filename: '../../graphdef/1' })).rejects.toMatchObject(
+    failure('invalid', 'must be inside'),
+  );
 });
 
 test.each([
@@ -77,10 +86,14 @@ test.each(FILES)('names %s when it is cut short', async (file) => {
   await expect(openServable(folder)).rejects.toMatchObject(failure('invalid', basename(file)));
 });
 
-test.each(FILES)('says so when %s is a Git LFS pointer, or empty', async (file) => {
+test.each(FILES)('says so when %s is a Git LFS pointer, a web page, or empty', async (file) => {
   const path = join(scratchFolder(), basename(file));
   writeFileSync(path, 'version https://git-lfs.github.com/spec/v1\noid sha256:0a1b\nsize 90387606\n');
   await expect(openServable(dirname(path))).rejects.toMatchObject(failure('invalid', 'git lfs pull'));
+  writeFileSync(path, '\n\n<!DOCTYPE html>\n<html lang="en">');
+  await expect(openServable(dirname(path))).rejects.toMatchObject(failure('invalid', 'a web page'));
   writeFileSync(path, '');
-  await expect(openServable(dirname(path))).rejects.toMatchObject(failure('invalid', `"${basename(file)}" is empty`));
+  await expect(openServable(dirname(path))).rejects.toMatchObject(
+    failure('invalid', `"${basename(file)}" is empty`),
+  );
 });

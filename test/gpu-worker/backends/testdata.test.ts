@@ -9,35 +9,58 @@ import { expectClose, failure, openServable, toLists, toTensor } from '../../sup
 import { describeShared, testdata } from '../../support/shared.ts';
 
 const open = (path) => openServable(testdata(path));
-const examples = (...all) => ({ dtype: 'string', shape: [all.length], data: all.map((each) => encodeExample(new Map(Object.entries(each)))) });
+const examples = (...all) => ({
+  dtype: 'string',
+  shape: [all.length],
+  data: all.map((each) => encodeExample(new Map(Object.entries(each)))),
+});
 const halfPlusTwo = (variant) => `tf-serving/saved_model_half_plus_two_${variant}/00000123`;
 const row = (value) => [Array.from({ length: 16 }, (_, index) => value(index))];
 
 function onnxTensor(path) {
-  const schema = 'message Tensor { repeated int64 dims = 1; optional int32 type = 2; repeated bytes strings = 6; optional bytes raw = 9; }';
-  const { dims, type, strings, raw } = protobuf.parse(schema).root.lookupType('Tensor').decode(readFileSync(path));
+  const schema =
+    'message Tensor { repeated int64 dims = 1; optional int32 type = 2; repeated bytes strings = 6; optional bytes raw = 9; }';
+  const { dims, type, strings, raw } = protobuf
+    .parse(schema)
+    .root.lookupType('Tensor')
+    .decode(readFileSync(path));
   const shape = dims.map(Number);
-  return type === 8 ? { dtype: 'string', shape, data: strings } : fromBytes({ 1: 'float32', 7: 'int64' }[type], shape, raw);
+  return type === 8
+    ? { dtype: 'string', shape, data: strings }
+    : fromBytes({ 1: 'float32', 7: 'int64' }[type], shape, raw);
 }
 
 describeShared("TensorFlow Serving's and TFX's models", () => {
-  test.each(['2_versions', 'cpu', 'cpu_with_saved_model_config', 'cpu_with_empty_saved_model_config', 'gpu', 'gpu_trt', 'mkl', 'mlmd', 'tf2_cpu'])(
-    'half_plus_two_%s',
-    async (variant) => {
-      const { call } = await open(halfPlusTwo(variant));
-      expect(await call({ x: [2, 3, 4] })).toEqual({ y: [3, 3.5, 4] });
-      const inputs = examples({ x: toTensor('float32', [2]) });
-      expect(await call({ inputs }, 'regress_x_to_y')).toEqual({ outputs: [[3]] });
-      expect(await call({ inputs }, 'classify_x_to_y')).toEqual({ scores: [[3]] });
-      if (variant === 'mkl') return;
-      expect(await call({ inputs }, 'regress_x_to_y2')).toEqual({ outputs: [[4]] });
-      expect(await call({ inputs: [2] }, 'regress_x2_to_y3')).toEqual({ outputs: [4] });
-    },
-  );
+  test.each([
+    '2_versions',
+    'cpu',
+    'cpu_with_saved_model_config',
+    'cpu_with_empty_saved_model_config',
+    'gpu',
+    'gpu_trt',
+    'mkl',
+    'mlmd',
+    'tf2_cpu',
+  ])('half_plus_two_%s', async (variant) => {
+    const { call } = await open(halfPlusTwo(variant));
+    expect(await call({ x: [2, 3, 4] })).toEqual({ y: [3, 3.5, 4] });
+    const inputs = examples({ x: toTensor('float32', [2]) });
+    expect(await call({ inputs }, 'regress_x_to_y')).toEqual({ outputs: [[3]] });
+    expect(await call({ inputs }, 'classify_x_to_y')).toEqual({ scores: [[3]] });
+    if (variant === 'mkl') return;
+    expect(await call({ inputs }, 'regress_x_to_y2')).toEqual({ outputs: [[4]] });
+    expect(await call({ inputs: [2] }, 'regress_x2_to_y3')).toEqual({ outputs: [4] });
+  });
 
   test('the counter starts at 0, untouched by the load', async () => {
     const { call } = await open('tf-serving/saved_model_counter/00000123');
-    const steps = [['get_counter'], ['incr_counter'], ['incr_counter_by', { delta: 5 }], ['get_counter'], ['reset_counter']];
+    const steps = [
+      ['get_counter'],
+      ['incr_counter'],
+      ['incr_counter_by', { delta: 5 }],
+      ['get_counter'],
+      ['reset_counter'],
+    ];
     const counts = [];
     for (const [signature, inputs] of steps) counts.push((await call(inputs, signature)).output);
     expect(counts).toEqual([0, 1, 6, 6, 0]);
@@ -45,8 +68,13 @@ describeShared("TensorFlow Serving's and TFX's models", () => {
 
   test('chicago-taxi gives the probabilities that TensorFlow in Python gives', async () => {
     const { call } = await open('tfx/chicago-taxi/1646034756');
-    const inputs = examples({}, { trip_miles: toTensor('float32', [12.5]), payment_type: toTensor('string', ['Credit Card']) });
-    expectClose(await call({ inputs }), { classes: Array(2).fill(['0', '1']), scores: TAXI });
+    const inputs = examples(
+      {},
+      { trip_miles: toTensor('float32', [12.5]), payment_type: toTensor('string', ['Credit Card']) },
+    );
+    // biome-ignore format: a table
+    const scores = [[0.78983444, 0.21016556], [0.70999849, 0.29000154]];
+    expectClose(await call({ inputs }), { classes: Array(2).fill(['0', '1']), scores });
   });
 
   test('fashion-mnist-model gets 8,808 of the 10,000 test images right', async () => {
@@ -54,8 +82,15 @@ describeShared("TensorFlow Serving's and TFX's models", () => {
     const images = readTestImages();
     const scores = [];
     for (let start = 0; start < images.length; start += 1000) {
-      const pixels = Float32Array.from(Buffer.concat(images.slice(start, start + 1000).map((image) => image.pixels)), (grey) => grey / 255);
-      scores.push(...(await call({ input_image: { dtype: 'float32', shape: [1000, 28, 28, 1], data: pixels } }))['Softmax/Softmax:0']);
+      const pixels = Float32Array.from(
+        Buffer.concat(images.slice(start, start + 1000).map((image) => image.pixels)),
+        (grey) => grey / 255,
+      );
+      scores.push(
+        ...(await call({ input_image: { dtype: 'float32', shape: [1000, 28, 28, 1], data: pixels } }))[
+          'Softmax/Softmax:0'
+        ],
+      );
     }
     expect(scores[0][9]).toBeCloseTo(0.873646, 5);
     expect(images.filter(({ label }, index) => bestClass(scores[index]) === label)).toHaveLength(8808);
@@ -92,13 +127,17 @@ describeShared('models with one known answer', () => {
   test('the Keras emotion classifier gives what Keras in Python gives', async () => {
     const data = Float32Array.from({ length: 64 * 64 }, (_, index) => Math.sin(index / 9));
     const { call } = await open('keras');
-    expectClose(await call({ input_1: { dtype: 'float32', shape: [1, 64, 64, 1], data } }), { predictions: EMOTIONS });
+    expectClose(await call({ input_1: { dtype: 'float32', shape: [1, 64, 64, 1], data } }), {
+      predictions: [[0.26118165, 0, 0.00122592, 0.14828938, 0.19010033, 0.00139795, 0.39780483]],
+    });
   });
 });
 
 describeShared("Triton's sum-and-difference models", () => {
   test.each([
-    ...['tensorflow', 'onnx'].flatMap((runtime) => ['simple', 'simple_int8', 'simple_string'].map((name) => `repository-${runtime}/${name}`)),
+    ...['tensorflow', 'onnx'].flatMap((runtime) =>
+      ['simple', 'simple_int8', 'simple_string'].map((name) => `repository-${runtime}/${name}`),
+    ),
     'autocomplete-onnx/no_config',
     'autocomplete-onnx/no_config_no_batch',
     ...'cpu_instance empty_config hint_for_no_batch_1 incomplete_input incomplete_output max_batch_size_set no_config'
@@ -106,7 +145,8 @@ describeShared("Triton's sum-and-difference models", () => {
       .map((name) => `autocomplete-savedmodel/${name}`),
   ])('%s', async (name) => {
     const cast = name.endsWith('string') ? String : Number;
-    const tensor = (value) => row((index) => cast(value(index))).flat(name.endsWith('onnx/no_config_no_batch') ? 1 : 0);
+    const tensor = (value) =>
+      row((index) => cast(value(index))).flat(name.endsWith('onnx/no_config_no_batch') ? 1 : 0);
     const { call } = await open(`triton/${name}/1`);
     expect(await call({ INPUT0: tensor((index) => index), INPUT1: tensor(() => 3) })).toEqual({
       OUTPUT0: tensor((index) => index + 3),
@@ -116,17 +156,28 @@ describeShared("Triton's sum-and-difference models", () => {
 });
 
 describeShared("ONNX's test models", () => {
-  test.each(['Conv2d', 'Embedding', 'Softmax', 'operator_chunk', 'single_relu_model', 'strnorm_model_monday_casesensintive_lower'])(
-    'test_%s',
-    async (name) => {
-      const { call, signatures } = await open(`onnx/test_${name}`);
-      const { inputs, outputs } = signatures.get('serving_default');
-      const stored = (side, specs, convert) =>
-        Object.fromEntries(specs.map((spec, index) => [spec.name, convert(onnxTensor(testdata(`onnx/test_${name}/test_data_set_0/${side}_${index}.pb`)))]));
-      expect(readdirSync(testdata(`onnx/test_${name}/test_data_set_0`))).toHaveLength(inputs.length + outputs.length);
-      expectClose(await call(stored('input', inputs, (tensor) => tensor)), stored('output', outputs, toLists));
-    },
-  );
+  test.each([
+    'Conv2d',
+    'Embedding',
+    'Softmax',
+    'operator_chunk',
+    'single_relu_model',
+    'strnorm_model_monday_casesensintive_lower',
+  ])('test_%s', async (name) => {
+    const { call, signatures } = await open(`onnx/test_${name}`);
+    const { inputs, outputs } = signatures.get('serving_default');
+    const stored = (side, specs, convert) =>
+      Object.fromEntries(
+        specs.map((spec, index) => [
+          spec.name,
+          convert(onnxTensor(testdata(`onnx/test_${name}/test_data_set_0/${side}_${index}.pb`))),
+        ]),
+      );
+    expect(readdirSync(testdata(`onnx/test_${name}/test_data_set_0`))).toHaveLength(
+      inputs.length + outputs.length,
+    );
+    expectClose(await call(stored('input', inputs, (tensor) => tensor)), stored('output', outputs, toLists));
+  });
 
   test.each(['light_resnet50', 'light_squeezenet'])('%s', async (name) => {
     const { call, signatures } = await open(`onnx/${name}`);

@@ -47,8 +47,11 @@ export function traitsOf(graph: Graph, feeds: readonly string[], fetches: readon
   const parsers = onTheWay.filter(({ node }) => /^Parse(Single)?Example/.test(node.op));
   // A product of integers is arithmetic on a sparse tensor's shape. Where all inputs are text, so is any
   // reduction of integers: it sizes the ragged tokens.
-  const takesOnlyText = feeds.every((feed) => graph.main.producer(feed)?.attr.dtype?.type === DATA_TYPE_NUMBERS.string);
-  const isBookkeeping = ({ node }: Placed): boolean => isOnIntegers(node) && (takesOnlyText || node.op === 'Prod');
+  const takesOnlyText = feeds.every(
+    (feed) => graph.main.producer(feed)?.attr.dtype?.type === DATA_TYPE_NUMBERS.string,
+  );
+  const isBookkeeping = ({ node }: Placed): boolean =>
+    isOnIntegers(node) && (takesOnlyText || node.op === 'Prod');
   return {
     statefulOp: findStatefulOp(graph, graph.main.upstream(fetches, feeds, 'all'), new Set()),
     rowMixingOp: onTheWay.find((placed) => worksAcrossRows(placed) && !isBookkeeping(placed))?.node.op,

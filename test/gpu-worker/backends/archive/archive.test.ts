@@ -8,6 +8,7 @@ import fc from 'fast-check';
 import { pack } from 'tar-stream';
 import { extractTar } from '../../../../gpu-worker/backends/archive/extract-tar.ts';
 import { failure, openServable } from '../../../support/loaded-models.ts';
+import { propertyRuns } from '../../../support/property.ts';
 import { fixtures } from '../../../support/python.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
 
@@ -46,23 +47,32 @@ test.each([
 });
 
 test("the last version is served, and SageMaker's own handler is reported as not run", async () => {
-  const entries = { ...filesOf('add', '9/'), ...filesOf('half', '10/'), 'code/inference.py': '', '__MACOSX/11/saved_model.pb': '' };
+  const entries = {
+    ...filesOf('add', '9/'),
+    ...filesOf('half', '10/'),
+    'code/inference.py': '',
+    '__MACOSX/11/saved_model.pb': '',
+  };
   const { call, log } = await openServable(await archiveOf(entries));
   expect(await call({ x: [2] })).toEqual({ y: [3] });
-  expect(log).toEqual([expect.stringContaining('serving "10"'), expect.stringContaining('inference.py, which is not run')]);
+  expect(log).toEqual([
+    expect.stringContaining('serving "10"'),
+    expect.stringContaining('inference.py, which is not run'),
+  ]);
 });
 
 test('an archive with two models, or none, is refused with what it holds', async () => {
-  await expect(openServable(await archiveOf({ ...filesOf('add', 'a/1/'), ...filesOf('half', 'b/1/') }))).rejects.toMatchObject(
-    failure('invalid', 'several models: "a/1", "b/1"'),
-  );
+  await expect(
+    openServable(await archiveOf({ ...filesOf('add', 'a/1/'), ...filesOf('half', 'b/1/') })),
+  ).rejects.toMatchObject(failure('invalid', 'several models: "a/1", "b/1"'));
   await expect(openServable(await archiveOf({ 'data/train.csv': '1' }))).rejects.toMatchObject(
     failure('invalid', 'holds no model. Its files are: "data/train.csv"'),
   );
 });
 
 test('what is unpacked is removed on close, and after a crash by the next load', async () => {
-  const own = () => readdirSync(tmpdir()).filter((name) => name.startsWith(`tensorlane-archive-${process.pid}-`));
+  const own = () =>
+    readdirSync(tmpdir()).filter((name) => name.startsWith(`tensorlane-archive-${process.pid}-`));
   // No process has so large an id.
   const leftover = join(tmpdir(), `tensorlane-archive-${2 ** 30}-test`);
   mkdirSync(leftover, { recursive: true });
@@ -76,12 +86,22 @@ test('what is unpacked is removed on close, and after a crash by the next load',
 
 async function extract(file, limits) {
   const outer = scratchFolder();
-  const outcome = await extractTar(file, join(outer, 'inner'), (path) => path, limits).catch((error) => error);
-  return { outcome, outside: readdirSync(outer).filter((name) => name !== 'inner'), read: (name) => readFileSync(join(outer, 'inner', name), 'utf8') };
+  const outcome = await extractTar(file, join(outer, 'inner'), (path) => path, limits).catch(
+    (error) => error,
+  );
+  return {
+    outcome,
+    outside: readdirSync(outer).filter((name) => name !== 'inner'),
+    read: (name) => readFileSync(join(outer, 'inner', name), 'utf8'),
+  };
 }
 
 test('links inside the archive become copies', async () => {
-  const links = { 'v/soft': { type: 'symlink', linkname: '../blob' }, blob: 'weights', hard: { type: 'link', linkname: 'blob' } };
+  const links = {
+    'v/soft': { type: 'symlink', linkname: '../blob' },
+    blob: 'weights',
+    hard: { type: 'link', linkname: 'blob' },
+  };
   const { read } = await extract(await archiveOf(links));
   expect([read('v/soft'), read('hard')]).toEqual(['weights', 'weights']);
 });
@@ -97,24 +117,34 @@ test.each([
   expect(outside).toEqual([]);
 });
 
-test.each([
-  [{ entries: 2, bytes: 100 }],
-  [{ entries: 100, bytes: 11 }],
-])('the limits %j hold, and count copies', async (limits) => {
-  const { outcome } = await extract(await archiveOf({ a: '123456', b: { type: 'link', linkname: 'a' } }), limits);
-  expect(outcome).toMatchObject({ kind: 'too-large' });
-});
+test.each([[{ entries: 2, bytes: 100 }], [{ entries: 100, bytes: 11 }]])(
+  'the limits %j hold, and count copies',
+  async (limits) => {
+    const { outcome } = await extract(
+      await archiveOf({ a: '123456', b: { type: 'link', linkname: 'a' } }),
+      limits,
+    );
+    expect(outcome).toMatchObject({ kind: 'too-large' });
+  },
+);
 
 test('a damaged archive gives its true content or a clean error', async () => {
   const entries = { 'a/one': 'first '.repeat(300), two: 'second' };
   const whole = gzipSync(await tarOf(entries));
   const file = join(scratchFolder(), 'model.tar.gz');
-  const damage = fc.record({ at: fc.nat(whole.length - 1), flip: fc.integer({ min: 1, max: 255 }), cut: fc.boolean() });
+  const damage = fc.record({
+    at: fc.nat(whole.length - 1),
+    flip: fc.integer({ min: 1, max: 255 }),
+    cut: fc.boolean(),
+  });
   const property = fc.asyncProperty(damage, async ({ at, flip, cut }) => {
-    writeFileSync(file, cut ? whole.subarray(0, at + 1) : whole.map((byte, index) => (index === at ? byte ^ flip : byte)));
+    writeFileSync(
+      file,
+      cut ? whole.subarray(0, at + 1) : whole.map((byte, index) => (index === at ? byte ^ flip : byte)),
+    );
     const { outcome, read } = await extract(file);
     if (outcome === undefined) expect(Object.keys(entries).map(read)).toEqual(Object.values(entries));
     else expect(outcome).toMatchObject(failure('invalid', '"model.tar.gz"'));
   });
-  await fc.assert(property, { seed: 5, numRuns: 150 });
+  await fc.assert(property, propertyRuns(150));
 });

@@ -57,7 +57,7 @@ test('a process ends with its last model', async () => {
   expect(isAlive(pid)).toBe(false);
 });
 
-test("an error keeps its kind, and costs no process", async () => {
+test('an error keeps its kind, and costs no process', async () => {
   const { run } = await load(poolOf(1));
   const pid = await run();
   await expect(run('refuse')).rejects.toMatchObject(failure('invalid', 'refused'));
@@ -69,7 +69,9 @@ test('a crash fails the run that caused it, and the runs behind it go ahead in a
   const [guilty, innocent] = [await load(pool), await load(pool)];
   const pid = await guilty.run();
   const [crashed, ...others] = await Promise.allSettled([guilty.run('crash'), innocent.run(), guilty.run()]);
-  expect(crashed.reason).toMatchObject(failure('internal', 'status 134, after printing: Check failed: size > 0'));
+  expect(crashed.reason).toMatchObject(
+    failure('internal', 'status 134, after printing: Check failed: size > 0'),
+  );
   expect(others.map(({ status }) => status)).toEqual(['fulfilled', 'fulfilled']);
   expect(others[0].value).not.toBe(pid);
 });
@@ -84,7 +86,8 @@ test('a model that crashes while loading fails alone', async () => {
 
 test('a model that keeps crashing is set aside for a while', async () => {
   const { run } = await load(poolOf(1));
-  for (let count = 0; count < HOST_LIMITS.crashes; count++) await expect(run('crash')).rejects.toMatchObject({ kind: 'internal' });
+  for (let count = 0; count < HOST_LIMITS.crashes; count++)
+    await expect(run('crash')).rejects.toMatchObject({ kind: 'internal' });
   await expect(run()).rejects.toMatchObject(failure('unavailable', 'set aside'));
   jest.useFakeTimers({ now: Date.now() + HOST_LIMITS.setAsideMs });
   expect(isAlive(await run())).toBe(true);

@@ -17,7 +17,10 @@ test('a scalar and a tensor of unknown rank are told apart', () => {
 
 test("scikit-learn's list of maps is left out with a warning, and the other outputs are served", async () => {
   expect(oddities.log).toContainEqual(expect.stringMatching(/left out: "classes".*zipmap/));
-  expect(await oddities.call({ x: [[0, 255]], k: 2, anything: [[[7]]] })).toEqual({ y: [[0, 510]], same: [[[7]]] });
+  expect(await oddities.call({ x: [[0, 255]], k: 2, anything: [[[7]]] })).toEqual({
+    y: [[0, 510]],
+    same: [[[7]]],
+  });
 });
 
 test('a model that quantizes by the range of its whole batch is never batched', () => {
@@ -25,9 +28,16 @@ test('a model that quantizes by the range of its whole batch is never batched', 
   expect(oddities.log).toContainEqual(expect.stringContaining('mixes rows (DynamicQuantizeLinear)'));
 });
 
-test.each([[[0xff, 0xfe]], [[0x61, 0, 0x62]]])('the bytes %j are refused as a string, not altered', async (bytes) => {
-  const { call, signatures } = await openServable(join(models, 'onnx-types/1'));
-  const inputs = Object.fromEntries(signatures.get('serving_default').inputs.map(({ name }) => [name, [0]]));
-  const binary = { ...toTensor('string', ['']), data: [Buffer.from(bytes)] };
-  await expect(call({ ...inputs, in_string: binary })).rejects.toMatchObject(failure('invalid', 'Element 0 of input "in_string" is binary'));
-});
+test.each([[[0xff, 0xfe]], [[0x61, 0, 0x62]]])(
+  'the bytes %j are refused as a string, not altered',
+  async (bytes) => {
+    const { call, signatures } = await openServable(join(models, 'onnx-types/1'));
+    const inputs = Object.fromEntries(
+      signatures.get('serving_default').inputs.map(({ name }) => [name, [0]]),
+    );
+    const binary = { ...toTensor('string', ['']), data: [Buffer.from(bytes)] };
+    await expect(call({ ...inputs, in_string: binary })).rejects.toMatchObject(
+      failure('invalid', 'Element 0 of input "in_string" is binary'),
+    );
+  },
+);

@@ -1,4 +1,4 @@
-import { cpSync, rmSync } from 'node:fs';
+import { cpSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
@@ -25,7 +25,9 @@ test('the only graph and the only signature are used, whatever they are called',
 });
 
 test('where there are several graphs or signatures, the error lists them', async () => {
-  await expect(open('two-graphs')).rejects.toMatchObject(failure('invalid', '["gpu", "serve"] and ["serve", "tpu"]'));
+  await expect(open('two-graphs')).rejects.toMatchObject(
+    failure('invalid', '["gpu", "serve"] and ["serve", "tpu"]'),
+  );
   const { call } = await open('two-graphs', { tags: ['serve', 'tpu'] });
   await expect(call({ x: [2] })).rejects.toMatchObject(failure('precondition', 'has "rank", "score"'));
   expect(await call({ x: [2] }, 'score')).toEqual({ y: [3] });
@@ -43,7 +45,26 @@ test.each([
 });
 
 test("a variable that was not saved fails the load, which points to Keras's export", async () => {
-  await expect(open('lost-variable')).rejects.toMatchObject(failure('precondition', /"dense\/kernel".*model\.export/));
+  await expect(open('lost-variable')).rejects.toMatchObject(
+    failure('precondition', /"dense\/kernel".*model\.export/),
+  );
+});
+
+test('a GraphDef that was never frozen fails the load, which says how to freeze it', async () => {
+  await expect(open('unfrozen')).rejects.toMatchObject(
+    failure('precondition', 'convert_variables_to_constants'),
+  );
+});
+
+test('a Git LFS pointer is not taken for a vocabulary', async () => {
+  const folder = without('vocab', 'assets/vocab.txt');
+  writeFileSync(
+    join(folder, 'assets/vocab.txt'),
+    'version https://git-lfs.github.com/spec/v1\noid sha256:0a1b\nsize 15\n',
+  );
+  await expect(openServable(folder)).rejects.toMatchObject(
+    failure('invalid', '"vocab.txt" is a Git LFS pointer'),
+  );
 });
 
 test('a table is filled from its asset', async () => {
@@ -56,11 +77,15 @@ test.each([
   ['half', 'variables/variables.data-00000-of-00001'],
   ['half', 'variables/variables.index'],
 ])('%s fails to load without %s, and names it', async (model, file) => {
-  await expect(openServable(without(model, file))).rejects.toMatchObject(failure('precondition', `lacks "${file}"`));
+  await expect(openServable(without(model, file))).rejects.toMatchObject(
+    failure('precondition', `lacks "${file}"`),
+  );
 });
 
 test('a TF1 Hub module is refused with how to export it', async () => {
-  await expect(open('hub-module')).rejects.toMatchObject(failure('unsupported', /TF1 Hub module.*tf\.saved_model\.save/));
+  await expect(open('hub-module')).rejects.toMatchObject(
+    failure('unsupported', /TF1 Hub module.*tf\.saved_model\.save/),
+  );
 });
 
 test('every missing op is named, those inside functions too, with where it comes from and how to add it', async () => {
@@ -74,7 +99,9 @@ test('an op library in the config supplies its ops, so that none is fetched', as
   const { call, log } = await open('word-count', { opLibraries });
   expect(await call({ x: ['one two three', ''] })).toEqual({ y: [3n, 0n] });
   expect(log.join()).not.toContain('tensorflow-text');
-  await expect(open('word-count', { opLibraries: [join(models, 'none.so')] })).rejects.toMatchObject(failure('precondition', 'none.so'));
+  await expect(open('word-count', { opLibraries: [join(models, 'none.so')] })).rejects.toMatchObject(
+    failure('precondition', 'none.so'),
+  );
 });
 
 test('a text encoder is batched, although its graph sizes ragged tokens over the whole batch', async () => {

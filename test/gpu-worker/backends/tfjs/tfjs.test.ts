@@ -22,7 +22,9 @@ function copyOfModel(change = (text) => text) {
 test('a weight file that is cut short or missing is named', async () => {
   const { folder, json } = copyOfModel();
   truncateSync(join(folder, SHARD), 8);
-  await expect(readModelJson(json)).rejects.toMatchObject(failure('invalid', `"${SHARD}" are 8 bytes, but the model needs 12`));
+  await expect(readModelJson(json)).rejects.toMatchObject(
+    failure('invalid', `"${SHARD}" are 8 bytes, but the model needs 12`),
+  );
   rmSync(join(folder, SHARD));
   await expect(readModelJson(json)).rejects.toMatchObject(failure('invalid', `"${SHARD}" is missing`));
 });
@@ -44,7 +46,11 @@ test('an op that TF.js lacks fails the load, and is named', async () => {
 
 test('a graph with control flow runs, and its integer output keeps its declared type', async () => {
   const folder = scratchFolder();
-  const placeholder = (name, type) => ({ name, op: 'Placeholder', attr: { dtype: { type }, shape: { shape: {} } } });
+  const placeholder = (name, type) => ({
+    name,
+    op: 'Placeholder',
+    attr: { dtype: { type }, shape: { shape: {} } },
+  });
   const node = [
     placeholder('n', 'DT_INT64'),
     placeholder('negate', 'DT_BOOL'),
@@ -57,9 +63,15 @@ test('a graph with control flow runs, and its integer output keeps its declared 
     inputs: { n: { name: 'n:0', dtype: 'DT_INT64' }, negate: { name: 'negate:0', dtype: 'DT_BOOL' } },
     outputs: { result: { name: 'merge:0', dtype: 'DT_INT64' } },
   };
-  writeFileSync(join(folder, 'model.json'), JSON.stringify({ modelTopology: { node, versions: {} }, signature }));
+  writeFileSync(
+    join(folder, 'model.json'),
+    JSON.stringify({ modelTopology: { node, versions: {} }, signature }),
+  );
   const { call } = await openServable(folder);
-  expect([await call({ n: 5, negate: 1 }), await call({ n: 5, negate: 0 })]).toEqual([{ result: -5n }, { result: 5n }]);
+  expect([await call({ n: 5, negate: 1 }), await call({ n: 5, negate: 0 })]).toEqual([
+    { result: -5n },
+    { result: 5n },
+  ]);
 });
 
 test('with no compiler, models run in plain JavaScript, and the log says so', async () => {
@@ -69,7 +81,12 @@ test('with no compiler, models run in plain JavaScript, and the log says so', as
   symlinkSync(packages, join(cache, 'runtimes', basename(packages)));
   const { env } = process;
   const missing = join(cache, 'c++');
-  process.env = { ...env, TENSORLANE_LIBTENSORFLOW: await libtensorflowPath(), TENSORLANE_CACHE_DIR: cache, CXX: missing };
+  process.env = {
+    ...env,
+    TENSORLANE_LIBTENSORFLOW: await libtensorflowPath(),
+    TENSORLANE_CACHE_DIR: cache,
+    CXX: missing,
+  };
   try {
     const { call, log } = await openServable(model);
     expect((await call({ x: [[1, 1]] })).y).toEqual([[3.5]]);
