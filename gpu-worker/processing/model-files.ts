@@ -16,6 +16,6 @@ export async function readModelJson(read: ReadModelFile, key: string, path: stri
   try {
     return JSON.parse(text);
   } catch (cause) {
-    throw misfit(`${key}: ${quote(path)} is not JSON (${messageOf(cause)}).`, { cause });
+    throw misfit(`${key}: ${quote(path)} is not JSON (${messageOf(cause).replace(/\s+/g, ' ')}).`, { cause });
   }
 }
