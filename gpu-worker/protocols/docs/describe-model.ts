@@ -3,7 +3,7 @@ import type { ProcessedSignature } from '../../processing/with-processing.ts';
 import { defaultSignature } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import { isSharedInput, type TensorSpec } from '../../tensor/signature.ts';
-import type { Tensor } from '../../tensor/tensor.ts';
+import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import { findExample } from './find-example.ts';
 
 const described = new WeakMap<Servable, Promise<ModelDocs>>();
@@ -64,7 +64,7 @@ async function describeSignature(
     gives,
     maskNames,
     features: takesExamples ? features : undefined,
-    alsoAnswers: takesExamples ? verbOf(methodName) : undefined,
+    alsoAnswers: takesExamples ? verbOf(methodName, outputs) : undefined,
     stateful: signature.statefulOp !== undefined || undefined,
     example,
     problem,
@@ -78,6 +78,9 @@ function describeTensor({ name, dtype, shape }: TensorSpec, seen: Tensor | undef
   return { name, dtype, shape, misdeclared: (shape && seen && !fits) || undefined };
 }
 
-function verbOf(methodName: string): SignatureDocs['alsoAnswers'] {
-  return (['classify', 'regress'] as const).find((verb) => methodName.endsWith(`/${verb}`));
+/** A signature may name a method whose output it does not give, so its answer to one example decides. */
+function verbOf(methodName: string, outputs: NamedTensors | undefined): SignatureDocs['alsoAnswers'] {
+  if (methodName.endsWith('/regress') && outputs?.get('outputs')?.data.length === 1) return 'regress';
+  const classes = outputs?.get('scores') ?? outputs?.get('classes');
+  return methodName.endsWith('/classify') && classes?.shape.length === 2 ? 'classify' : undefined;
 }

@@ -164,6 +164,9 @@ describeShared('every third-party model that loads', () => {
       problems.push(...signatures.flatMap(({ example, problem }) => (example ? [] : `${name}: ${problem}`)));
     }
     expect(loaded().length).toBeGreaterThanOrEqual(45);
+    expect(Object.keys(document.paths)).toEqual(
+      expect.arrayContaining(['classify', 'regress'].map((verb) => `/v1/models/tfx-chicago-taxi:${verb}`)),
+    );
     expect([...problems, ...(await refusedExamples(server, document))]).toEqual([]);
   });
 
