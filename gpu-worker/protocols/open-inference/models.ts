@@ -6,6 +6,7 @@ import { quoted } from '../../models/config/triton/call.ts';
 import { platformOf } from '../../models/config/triton/completed-config.ts';
 import { contractOf, type TensorContract } from '../../models/config/triton/contract.ts';
 import { DATATYPES } from '../../models/config/triton/data-types.ts';
+import type { EnsembleStep } from '../../models/config/triton/triton-config.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 
 const EXTENSIONS: readonly string[] = [
@@ -44,7 +45,18 @@ export function canServe({ state }: VersionStatus): boolean {
   return state === 'available' || state === 'standby';
 }
 
-export function isModelReady(catalog: Catalog, { name, version, label }: ModelRef): boolean {
+/** An ensemble is ready only while its steps are. */
+export function isModelReady(catalog: Catalog, ref: ModelRef): boolean {
+  const loaded = catalog.loaded();
+  const stepsOf = (name: string): readonly EnsembleStep[] =>
+    loaded.find((servable) => servable.name === name)?.config.triton?.steps ?? [];
+  const steps = new Set(stepsOf(ref.name));
+  for (const { model } of steps) for (const inner of stepsOf(model)) steps.add(inner);
+  const needed = [...steps].map(({ model, version }) => ({ name: model, version }));
+  return [ref, ...needed].every((each) => isServed(catalog, each));
+}
+
+function isServed(catalog: Catalog, { name, version, label }: ModelRef): boolean {
   const status = catalog.status(name);
   const wanted = label === undefined ? (version ?? status?.defaultVersion) : status?.labels[label];
   return status?.versions.some((each) => each.version === wanted && canServe(each)) ?? false;

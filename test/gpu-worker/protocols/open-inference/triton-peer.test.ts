@@ -220,4 +220,11 @@ describe('explicit control', () => {
     await control('pipeline', 'load');
     expect(await stepIsReady()).toBe(true);
   });
+
+  test('an ensemble is not ready while one of its steps is unloaded', async () => {
+    const readiness = async () => (await servers.ours.call('/v2/models/pipeline/ready')).status;
+    expect(await readiness()).toBe(200);
+    await control('addsub', 'unload');
+    expect(await readiness()).toBe(400);
+  });
 });
