@@ -8,6 +8,7 @@ const COMMANDS: Readonly<Record<string, string>> = {
   dev: 'run the whole system on this machine',
   inspect: "show a model's inputs and outputs, and a valid request",
   predict: 'score a file with no server',
+  bench: "measure a model's throughput against its latency",
   convert: 'turn a data set into PredictRequest files',
   push: 'check a model and upload it as the next version',
   models: 'list versions, labels and load errors',

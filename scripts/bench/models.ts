@@ -30,7 +30,7 @@ export interface BenchModel {
 
 /** The reference Fashion-MNIST model if it is beside the checkout, and else the example's. */
 const FASHION_MNIST_MODEL = [
-  packagePath('../shared/testdata/fashion-mnist-model'),
+  packagePath('../shared/testdata/fashion-mnist-model/1'),
   packagePath('examples/models/fashion-mnist/1'),
 ].find(existsSync) as string;
 

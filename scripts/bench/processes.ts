@@ -20,11 +20,11 @@ export function openFiles(pid: number): number {
 }
 
 /** The highest `pssBytes` seen while `work` runs. Looking takes some CPU. */
-export async function peakBytesDuring(pid: number, work: Promise<unknown>): Promise<number> {
+export async function peakBytesDuring(pid: number, work: Promise<unknown>, everyMs = 250): Promise<number> {
   let peak = pssBytes(pid);
   const timer = setInterval(() => {
     peak = Math.max(peak, pssBytes(pid));
-  }, 250);
+  }, everyMs);
   await work.finally(() => clearInterval(timer));
   return Math.max(peak, pssBytes(pid));
 }

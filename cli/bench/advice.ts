@@ -1,0 +1,36 @@
+import type { Point } from './sweep.ts';
+
+/** With no latency target, this share of the best throughput is enough. The rest costs far more in waiting. */
+const ENOUGH = 0.9;
+
+export interface Advice {
+  /** The load to plan for. */
+  readonly point: Point;
+  readonly meetsTarget: boolean;
+  readonly modelYaml: string;
+  readonly dollarsPerMillion: number;
+}
+
+/** Chooses the highest throughput whose p99 is within the target, or with none, the knee of the curve. */
+export function advise(points: readonly Point[], hourlyPrice: number, latencyTargetMs?: number): Advice {
+  const byLatency = points.toSorted((a, b) => a.p99Ms - b.p99Ms);
+  const allowed = byLatency.filter(({ p99Ms }) => p99Ms <= (latencyTargetMs ?? Number.POSITIVE_INFINITY));
+  const best = Math.max(...allowed.map((each) => each.predictionsPerSecond));
+  const wanted = latencyTargetMs === undefined ? best * ENOUGH : best;
+  const point = (allowed.find((each) => each.predictionsPerSecond >= wanted) ?? byLatency[0]) as Point;
+
+  // Batches vary round their mean, so the limit leaves room.
+  const maxBatchSize = 2 ** Math.ceil(Math.log2(point.meanBatchSize * 2));
+  const batches = points.some((each) => each.meanBatchSize > 1);
+  const lines = [
+    ...['load:', `  threads: ${point.threads}`],
+    ...(batches ? ['batching:', `  max_batch_size: ${maxBatchSize}`] : []),
+    ...(batches && latencyTargetMs !== undefined ? [`  latency_target_ms: ${latencyTargetMs}`] : []),
+  ];
+  return {
+    point,
+    meetsTarget: allowed.length > 0,
+    modelYaml: lines.join('\n'),
+    dollarsPerMillion: (hourlyPrice / 3600 / point.predictionsPerSecond) * 1e6,
+  };
+}

@@ -1,0 +1,82 @@
+import { readFile } from 'node:fs/promises';
+import { availableParallelism } from 'node:os';
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { DEFAULT_FLEET, HOURLY_PRICES } from '../../contracts/instance-types.ts';
+import { type Advice, advise } from '../bench/advice.ts';
+import { chart, figure } from '../bench/chart.ts';
+import { type Point, sweep } from '../bench/sweep.ts';
+
+interface Options {
+  readonly request?: string;
+  readonly seconds: number;
+  readonly latencyMs?: number;
+  readonly instanceType: string;
+  readonly hourlyPrice?: number;
+  readonly json?: boolean;
+}
+
+export function define(command: Command): void {
+  command
+    .description(
+      "Measure a model's throughput against its latency on this machine, and suggest its settings.",
+    )
+    .argument('<model>', 'a folder, a file or an s3:// URL')
+    .option('--request <file>', "a body for :predict, such as a real picture (default: the model's example)")
+    .option('--seconds <seconds>', 'how long each load lasts', positive, 2)
+    .option('--latency-ms <ms>', 'the p99 to stay within', positive)
+    .addOption(
+      new Option('--instance-type <type>', 'whose on-demand price to use')
+        .choices(Object.keys(HOURLY_PRICES))
+        .default(DEFAULT_FLEET.instanceTypes[0]),
+    )
+    .addOption(
+      new Option('--hourly-price <dollars>', 'what this machine costs')
+        .argParser(positive)
+        .conflicts('instanceType'),
+    )
+    .option('--json', 'print the figures as JSON')
+    .action(bench);
+}
+
+async function bench(location: string, options: Options): Promise<void> {
+  const { seconds, latencyMs } = options;
+  const body = options.request === undefined ? undefined : await readFile(options.request);
+  const onPoint = ({ threads, connections, predictionsPerSecond }: Point): void => {
+    process.stderr.write(
+      `threads ${threads}, callers ${connections}: ${figure(predictionsPerSecond)} predictions/s\n`,
+    );
+  };
+  const points: Point[] = [];
+  for (const threads of new Set([1, availableParallelism()])) {
+    points.push(...(await sweep({ location, body, threads, seconds, onPoint })));
+  }
+
+  const hourlyPrice = options.hourlyPrice ?? (HOURLY_PRICES[options.instanceType] as number);
+  const advice = advise(points, hourlyPrice, latencyMs);
+  const text = options.json
+    ? JSON.stringify({ points, hourlyPrice, ...advice }, undefined, 2)
+    : `${chart(points, advice.point)}\n\n${explain(advice, hourlyPrice, options)}`;
+  process.stdout.write(`${text}\n`);
+}
+
+function explain(
+  { point, meetsTarget, modelYaml, dollarsPerMillion }: Advice,
+  price: number,
+  options: Options,
+): string {
+  const machine =
+    options.hourlyPrice === undefined ? ` (${options.instanceType}; run this there for its true figure)` : '';
+  return [
+    ...(meetsTarget ? [] : [`No load kept p99 within ${options.latencyMs} ms. This came closest.`]),
+    `> ${figure(point.predictionsPerSecond)} predictions a second, with p99 at ${figure(point.p99Ms)} ms.`,
+    `  A million cost $${figure(dollarsPerMillion)} in machine time, at $${price} an hour${machine}.`,
+    '',
+    'For model.yaml:',
+    modelYaml.replace(/^/gm, '  '),
+  ].join('\n');
+}
+
+function positive(text: string): number {
+  if (Number(text) > 0 && Number.isFinite(Number(text))) return Number(text);
+  throw new InvalidArgumentError('It must be a number above 0.');
+}
