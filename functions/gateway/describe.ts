@@ -50,7 +50,7 @@ export async function describeRepository(
 function storedReply(path: ModelPath, description: ModelDescription): GatewayReply {
   const { name, versions, labels, defaultVersion, replies } = description;
   // TensorFlow Serving ignores a label when asked for a status.
-  const label = path.action === '' ? undefined : path.label;
+  const label = path.protocol === 'v1' && path.action === '' ? undefined : path.label;
   if (label !== undefined && !Object.hasOwn(labels, label)) {
     const known = quoteAll(Object.keys(labels));
     throw new TensorlaneError(

@@ -13,20 +13,22 @@ export interface ModelPath {
 
 /** The only model routes that reach a worker, which keeps callers from those that load or reconfigure. */
 const PATTERNS = {
-  v1: /^\/v1\/models\/(?<name>[^/:?#]+)(?:\/versions\/(?<version>\d+)|\/labels\/(?<label>[^/:?#]+))?(?<action>:\w+|\/metadata|)$/i,
-  v2: /^\/v2\/models\/(?<name>[^/?#]+)(?:\/versions\/(?<version>\d+))?(?<action>\/(?:infer|ready|config|stats)|)$/,
+  v1: /^\/v1\/models\/(?<name>[^/:?#]+?)(?:\/versions\/(?<version>\d+)|\/labels\/(?<label>[^/:?#]+?))?(?<action>(?::|%3A)(?:predict|classify|regress)|\/metadata|)$/i,
+  v2: /^\/v2\/models\/(?<name>[^/?#]+)(?:\/versions\/(?:(?<version>\d+)|(?<label>[^/?#]+)))?(?<action>\/(?:infer|ready|config|stats)|)$/,
 } as const;
 
 export function parseModelPath(path: string): ModelPath | undefined {
   const protocol = path.startsWith('/v2/') ? 'v2' : 'v1';
-  const { name, version, label, action = '' } = PATTERNS[protocol].exec(path)?.groups ?? {};
+  const { name, version, label, action: written = '' } = PATTERNS[protocol].exec(path)?.groups ?? {};
   if (name === undefined) return undefined;
+  // Some clients percent-encode the colon.
+  const action = decode(written).toLowerCase();
   return {
     protocol,
     name: decode(name),
     version: version === undefined ? undefined : Number(version),
     label: label === undefined ? undefined : decode(label),
-    action: action.toLowerCase(),
+    action,
     infers: action.startsWith(':') || action === '/infer',
   };
 }

@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../../contracts/gateway-api.ts';
 import manifest from '../../package.json' with { type: 'json' };
 import type { GatewayContext, GatewayRoute } from './context.ts';
@@ -26,6 +26,9 @@ const serverRoute: GatewayRoute = (request, context) => {
   switch (request.path) {
     case '/':
       return { status: 302, headers: { location: `${request.baseUrl}/docs` }, body: '' };
+    case '/v1/models':
+    case '/v1/models/':
+      return refuseNameless(context);
     case '/v2':
       return wrongMethod(request, 'GET') ?? jsonReply(SERVER_METADATA);
     case '/v2/health/live':
@@ -77,6 +80,12 @@ export function route(
   const forWhom = anonymous ? ' for callers without credentials' : '';
   const usual = 'Call a model at /v1/models/NAME:predict or /v2/models/NAME/infer; /docs lists them.';
   throw new TensorlaneError('not-found', `There is no route ${quote(request.path)}${forWhom}. ${usual}`);
+}
+
+/** TensorFlow Serving's answer, with the names added. */
+async function refuseNameless({ models }: GatewayContext): Promise<never> {
+  const known = quoteAll(await models.names());
+  throw new TensorlaneError('invalid', `Missing model name in request. Known models: ${known}.`);
 }
 
 async function summarize({ fleet, models }: GatewayContext): Promise<GatewayReply> {

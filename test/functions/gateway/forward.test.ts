@@ -166,6 +166,11 @@ describe('with no worker up', () => {
     expect(await readHeartbeats(gateway.aws.bucket, Date.now() + 31_000)).toEqual([]);
   });
 
+  test("an unknown model on a /v2 path is refused in the words that Triton's clients look for", async () => {
+    const { json } = await (await startGateway()).call('/v2/models/absent/infer', '{}');
+    expect(json.error).toBe(`Request for unknown model: 'absent' is not found. Known models: "half".`);
+  });
+
   test('an unknown model gets a 404 that lists the known ones, wherever they live, and wakes nothing', async () => {
     const gateway = await startGateway(
       {},

@@ -179,6 +179,8 @@ describe('closed routes', () => {
     ['/v2/models/..%2Frepository%2Fmodels%2Fhalf%2Funload%3F/infer', 404],
     ['/v1/models/../jobs', 404],
     ['/metrics', 404],
+    ['/v1/models', 400],
+    ['/v1/models/half:reload', 404],
     ['/v1/models/half/metadata', 405],
     ['/v1/models/%E0:predict', 400],
   ])('POST %s gets %i, and reaches no worker', async (path, status) => {
@@ -242,6 +244,15 @@ test.each([
   ['respond-asynchronously, await=3', false, undefined],
 ])('Prefer: %s', (header, respondAsync, waitSeconds) => {
   expect(readPreferences(header)).toEqual({ respondAsync, waitSeconds });
+});
+
+test.each([
+  ['/v1/models/half%3Apredict', { name: 'half', action: ':predict', infers: true }],
+  ['/v1/models/half/labels/stable%3aRegress', { label: 'stable', action: ':regress', infers: true }],
+  ['/v2/models/half/versions/stable/infer', { label: 'stable', version: undefined, infers: true }],
+  ['/v2/models/half/versions/2', { label: undefined, version: 2, infers: false }],
+])('%s is read as a worker reads it', (path, expected) => {
+  expect(parseModelPath(path)).toMatchObject(expected);
 });
 
 test('any name and label survive the path', () => {
