@@ -151,7 +151,9 @@ async function serveGateway(
 /** Two servers on one folder would each free the other's files. */
 function lock(dataDir: string): Undo {
   const path = join(dataDir, 'dev.pid');
-  mkdirSync(dataDir, { recursive: true });
+  const created = mkdirSync(dataDir, { recursive: true }) !== undefined;
+  // By default it lies in the user's own checkout, and it holds copies of their models.
+  if (created) writeFileSync(join(dataDir, '.gitignore'), '*\n');
   const holder = Number(readFileSync(path, { encoding: 'utf8', flag: 'a+' }));
   if (holder !== process.pid && isRunning(holder)) {
     const remedy = `Stop it, or choose another folder with --data-dir. If it is no dev server, delete ${path}.`;

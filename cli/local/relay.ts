@@ -1,5 +1,4 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
-import { pipeline } from 'node:stream/promises';
 import { TensorlaneClient } from '../../client/client.ts';
 import { RequestError } from '../../client/errors.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
@@ -56,16 +55,14 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
     const reply = await (waits
       ? client.fetch(path, outgoing)
       : deployment.fetch(path, { ...outgoing, redirect: 'manual' }));
+    // The caller has no credentials, so what names the deployment must name this port instead.
+    const localize = (text: string): string => text.replaceAll(deployment.url, () => `http://${given.host}`);
     for (const [name, value] of reply.headers) {
-      if (NOT_RETURNED.test(name)) continue;
-      response.setHeader(
-        name,
-        name === 'location' ? value.replace(deployment.url, `http://${given.host}`) : value,
-      );
+      if (!NOT_RETURNED.test(name)) response.setHeader(name, name === 'location' ? localize(value) : value);
     }
     response.statusCode = reply.status;
-    if (reply.body === null) response.end();
-    else await pipeline(reply.body, response);
+    const namesDeployment = [201, 202].includes(reply.status) || path.startsWith('/openapi.json');
+    response.end(namesDeployment ? localize(await reply.text()) : Buffer.from(await reply.arrayBuffer()));
   }
 
   return (request, response) => {

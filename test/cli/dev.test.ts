@@ -149,8 +149,16 @@ describe('the proxy', () => {
   test('gives a caller that asks for the queue a ticket on its own port', async () => {
     const ticket = await call((await proxy()) + PREDICT, { instances: [2] }, QUEUE);
     const location = `${await proxy()}/v1/requests/${ticket.json.id}`;
-    expect([ticket.status, ticket.headers.get('location')]).toEqual([202, location]);
-    expect((await resultOf({ json: { location } })).json).toEqual({ predictions: [3] });
+    expect([ticket.status, ticket.headers.get('location'), ticket.json.location]).toEqual([
+      202,
+      location,
+      location,
+    ]);
+    expect((await resultOf(ticket)).json).toEqual({ predictions: [3] });
+  });
+
+  test('names its own port in the OpenAPI document', async () => {
+    expect((await call(`${await proxy()}/openapi.json`)).json.servers).toEqual([{ url: await proxy() }]);
   });
 
   test("passes on the deployment's refusals", async () => {
