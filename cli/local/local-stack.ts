@@ -6,6 +6,7 @@ import { Bucket } from '../../contracts/bucket.ts';
 import { HEARTBEATS_PREFIX, MODELS_PREFIX, REQUESTS_PREFIX } from '../../contracts/bucket-keys.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../../contracts/jobs-keys.ts';
 import { objectEvents } from '../../contracts/s3-events.ts';
 import { announceModelChange } from '../../contracts/wake.ts';
 import { gatewayEnvironment, readGatewayWiring } from '../../contracts/wiring.ts';
@@ -26,7 +27,13 @@ import {
 import { LocalWorker } from './local-worker.ts';
 import { DEV_INFO_PATH, type DevInfo, isRunning, registerDev } from './running-dev.ts';
 
-const REQUESTS_KEPT_MS = 24 * 3_600_000;
+const DAY_MS = 24 * 3_600_000;
+/** For how many days objects are kept, by prefix. */
+const LIFECYCLE: readonly (readonly [prefix: string, days: number])[] = [
+  [HEARTBEATS_PREFIX, 0],
+  [REQUESTS_PREFIX, 1],
+  ...JOB_SCRATCH_PREFIXES.map((prefix) => [prefix, JOB_SCRATCH_DAYS] as const),
+];
 
 export interface StackSettings {
   /** An absolute path. */
@@ -166,7 +173,8 @@ function lock(dataDir: string): Undo {
 /** Does the part of the bucket's lifecycle rules, once at each start. */
 function clearLeftovers({ store }: LocalResources): void {
   for (const { key, modifiedAt } of [...store.objects(LOCAL_BUCKET).values()]) {
-    const expired = key.startsWith(REQUESTS_PREFIX) && Date.now() - modifiedAt > REQUESTS_KEPT_MS;
-    if (expired || key.startsWith(HEARTBEATS_PREFIX)) store.delete(LOCAL_BUCKET, key);
+    const ageDays = (Date.now() - modifiedAt) / DAY_MS;
+    if (LIFECYCLE.some(([prefix, days]) => key.startsWith(prefix) && ageDays >= days))
+      store.delete(LOCAL_BUCKET, key);
   }
 }

@@ -99,16 +99,16 @@ function changeVisibility(queue: Queue, input: SqsInput): object {
   return {};
 }
 
-function getAttributes(queue: Queue): object {
+function getAttributes(queue: Queue, { AttributeNames }: SqsInput): object {
   const { visible, inFlight, delayed } = queue.depth();
-  return {
-    Attributes: {
-      ApproximateNumberOfMessages: String(visible),
-      ApproximateNumberOfMessagesNotVisible: String(inFlight),
-      ApproximateNumberOfMessagesDelayed: String(delayed),
-      VisibilityTimeout: String(queue.settings.visibilitySeconds),
-    },
-  };
+  const asked: readonly unknown[] = Array.isArray(AttributeNames) ? AttributeNames : [];
+  const attributes = Object.entries({
+    ApproximateNumberOfMessages: String(visible),
+    ApproximateNumberOfMessagesNotVisible: String(inFlight),
+    ApproximateNumberOfMessagesDelayed: String(delayed),
+    VisibilityTimeout: String(queue.settings.visibilitySeconds),
+  }).filter(([name]) => asked.includes(name) || asked.includes('All'));
+  return { Attributes: Object.fromEntries(attributes) };
 }
 
 function setAttributes({ settings }: Queue, input: SqsInput): object {
