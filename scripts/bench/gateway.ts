@@ -26,10 +26,10 @@ import { type LabelledImage, readTestImages, toInstance } from '../fashion-mnist
 import { offlineEnvironment } from '../offline-environment.ts';
 import { withDeployment } from './batch/deployment.ts';
 import type { Timing, Trial } from './gateway/measure.ts';
+import { printTable, printTargets } from './report.ts';
 
 const MODEL = 'fashion-mnist';
 const MAX_RATIO = 1.5;
-const MAX_BUNDLE_BYTES = 1_000_000;
 
 const body = JSON.stringify({ instances: [toInstance(readTestImages()[0] as LabelledImage)] });
 
@@ -48,15 +48,24 @@ const instant = await compare({ url, body, expected: answer }).finally(() => clo
 const folder = packagePath('dist/functions/gateway');
 const bundleBytes = readdirSync(folder).reduce((sum, name) => sum + statSync(join(folder, name)).size, 0);
 
-console.log(`### The gateway function against a bare Node proxy
-
-| One image of ${(body.length / 1000).toFixed(1)} kB a request, sent to | Bare proxy (µs) | Function (µs) | Ratio (target: at most ${MAX_RATIO}) |
-| --- | --- | --- | --- |
-${row('The worker, running the example model', real)}
-${row('A server that answers at once', instant)}
-
-The function's files take ${judged(`${Math.round(bundleBytes / 1000)} kB`, bundleBytes < MAX_BUNDLE_BYTES)} (target: under 1 MB).
-`);
+printTable(
+  `The gateway function against a bare Node proxy, on one image of ${(body.length / 1000).toFixed(1)} kB a request`,
+  ['Sent to', 'Bare proxy (µs)', 'Function (µs)'],
+  [
+    ['The worker, running the example model', real.proxyMs * 1000, real.functionMs * 1000],
+    ['A server that answers at once', instant.proxyMs * 1000, instant.functionMs * 1000],
+  ],
+);
+printTargets("The gateway's targets", [
+  [
+    "Time of a request to the worker, over the bare proxy's",
+    real.functionMs / real.proxyMs,
+    'at most',
+    MAX_RATIO,
+  ],
+  ['The same, to a server that answers at once', instant.functionMs / instant.proxyMs, 'at most', MAX_RATIO],
+  ["The function's files, over 1 MB", bundleBytes / 1e6, 'at most', 1],
+]);
 
 /** Announces the server at `trial.url` as a worker, in a bucket of its own, and times both ways to it. */
 async function compare(trial: Trial): Promise<Timing> {
@@ -91,15 +100,4 @@ async function compare(trial: Trial): Promise<Timing> {
     await stop();
     rmSync(folder, { recursive: true });
   }
-}
-
-function row(name: string, { proxyMs, functionMs }: Timing): string {
-  const ratio = functionMs / proxyMs;
-  const times = [proxyMs, functionMs].map((ms) => Math.round(ms * 1000));
-  return `| ${name} | ${times.join(' | ')} | ${judged(ratio.toFixed(2), ratio <= MAX_RATIO)} |`;
-}
-
-function judged(figure: string, met: boolean): string {
-  if (!met) process.exitCode = 1;
-  return `**${figure}**${met ? '' : ' MISSED'}`;
 }

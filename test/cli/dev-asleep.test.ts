@@ -99,6 +99,13 @@ describe('after a restart on the same folder', () => {
     });
   });
 
+  test('a model that is deleted is no longer known or described', async () => {
+    await eventually(() => dev.bucket.head('state/descriptions/broken.json'));
+    await dev.bucket.delete('models/broken/1/saved_model.pb');
+    await eventually(async () => (await dev.bucket.head('state/descriptions/broken.json')) === undefined);
+    await eventually(async () => (await dev.call('/v1/models/broken')).status === 404);
+  });
+
   test('a request that got its 202 just before dev was killed still gets its result', async () => {
     await restart();
     const { id } = (await dev.call(PREDICT, { instances: [6] }, { prefer: 'respond-async' })).json;

@@ -5,6 +5,7 @@ import {
   SendMessageBatchCommand,
 } from '@aws-sdk/client-sqs';
 import { afterEach, beforeEach, expect, test } from '@jest/globals';
+import { readBacklog } from '../../../contracts/backlog.ts';
 import { consumeQueue } from '../../../gpu-worker/fleet/consume-queue.ts';
 import { createLogger } from '../../../gpu-worker/telemetry/log.ts';
 import { AwsError, startAws } from '../../support/aws.ts';
@@ -103,6 +104,12 @@ test('stopping waits for work that finishes, and hands back work that gives up',
   expect(await queue.receive(10, 0, new AbortController().signal)).toMatchObject([
     { body: 'gives up', receiveCount: 1 },
   ]);
+});
+
+test("the backlog is a queue's messages, and none of its other attributes", async () => {
+  queue.send('waiting');
+  queue.send('delayed', 60);
+  expect(await readBacklog(sqs, { requests: QueueUrl })).toEqual({ requests: 2 });
 });
 
 test('it heals after cut connections and errors', async () => {
