@@ -1,5 +1,6 @@
 import { fractionDone, type JobRecord, statusOf } from '../../contracts/jobs.ts';
-import { formatBytes, formatDuration, printable } from '../progress.ts';
+import { formatBytes, formatDuration } from '../progress.ts';
+import { table } from '../table.ts';
 
 const count = (value: number): string => value.toLocaleString('en-US');
 
@@ -50,19 +51,4 @@ function modelOf({ model, modelVersion }: JobRecord): string {
 function statusWithProgress(job: JobRecord): string {
   const shown = job.stage === 'scoring' && job.progress !== undefined;
   return shown ? `scoring ${Math.floor(fractionDone(job) * 100)}%` : statusOf(job);
-}
-
-function table(rows: readonly (readonly string[])[]): string {
-  const cells = rows.map((row) => row.map(printable));
-  const width = (column: number): number => Math.max(...cells.map((row) => row[column]?.length ?? 0));
-  const widths = (cells[0] ?? []).map((_, column) => width(column));
-  return cells
-    .map(
-      (row) =>
-        `${row
-          .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-          .join('  ')
-          .trimEnd()}\n`,
-    )
-    .join('');
 }

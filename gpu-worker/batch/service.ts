@@ -8,6 +8,7 @@ import type { JobMessage } from '../../contracts/jobs-messages.ts';
 import { JobStore } from '../../contracts/jobs-store.ts';
 import { consumeQueue } from '../fleet/consume-queue.ts';
 import type { Service, ServiceContext } from '../service.ts';
+import { hashOffThread } from './hash-off-thread.ts';
 import { JobModels } from './job-models.ts';
 import { jobSettings } from './job-settings.ts';
 import type { JobServices } from './live-job.ts';
@@ -22,7 +23,7 @@ const SHARDS_AT_ONCE = 2;
 export async function startBatchService(context: ServiceContext): Promise<Service> {
   const { wiring, log, metrics } = context;
   const settings = jobSettings(wiring.batch);
-  const s3 = createS3Client();
+  const s3 = hashOffThread(createS3Client());
   const sqs = createSqsClient();
   const sendEvent = eventAnnouncer(wiring);
 

@@ -41,7 +41,7 @@ if (unknown !== undefined)
   throw new Error(`There is no part "${unknown}". Choose from ${Object.keys(PARTS)}.`);
 
 const model = resolve(values.model);
-const folder = mkdtempSync(join(tmpdir(), 'tensorlane-bench-'));
+const folder = mkdtempSync(join(tmpdir(), 'tensorlane-batch-bench-'));
 const files = new ImageFiles(folder);
 const runs = new Map<number, JobRun>();
 try {
@@ -73,23 +73,31 @@ async function scale(): Promise<void> {
   ]);
 }
 
+/** Python gets the smaller file, since its pace is even, and its start and first batch are not timed. */
 async function python(): Promise<void> {
   const job = await runJob(LARGE);
   const output = join(folder, 'python.out');
   const args = [
     packagePath('scripts/bench/batch/plain_loop.py'),
     join(model, '1'),
-    files.file(LARGE),
+    files.file(SMALL),
     output,
   ];
   const seconds = Number((await promisify(execFile)(pythonProgram('tensorflow'), args)).stdout);
-  const right = await files.countRight(createReadStream(output), LARGE);
-  if (right !== job.right) throw new Error(`Python got ${right} right, and the job ${job.right}.`);
-  printTable(`A job against a plain Python loop, on ${megabytes(job.bytes)} of JSON Lines`, [
-    ['', 'Right', 'Seconds', 'Records a second'],
-    ['Python, from a local file', right, seconds.toFixed(2), Math.round(job.records / seconds)],
-    ['Tensorlane, from and to S3', job.right, job.seconds.toFixed(2), Math.round(job.records / job.seconds)],
-    ['Ratio', '', '', atLeast(seconds / job.seconds, 3)],
+  const loop = {
+    seconds,
+    records: files.images.length,
+    right: await files.countRight(createReadStream(output), SMALL),
+  };
+  if (loop.right * LARGE !== job.right)
+    throw new Error(`Python got ${loop.right} right, and the job ${job.right} in ${LARGE} copies.`);
+  const pace = (run: typeof loop): number => Math.round(run.records / run.seconds);
+  const row = (run: typeof loop): Cell[] => [run.records, run.right, run.seconds.toFixed(2), pace(run)];
+  printTable('A job against a plain Python loop', [
+    ['', 'Records', 'Right', 'Seconds', 'Records a second'],
+    ['Python, from a local file', ...row(loop)],
+    ['Tensorlane, from and to S3', ...row(job)],
+    ['Ratio', '', '', '', atLeast(pace(job) / pace(loop), 3)],
   ]);
 }
 

@@ -38,7 +38,7 @@ export interface Deployment {
 
 /** `model` is a folder of versions. */
 export async function withDeployment<T>(model: string, work: (dev: Deployment) => Promise<T>): Promise<T> {
-  const folder = mkdtempSync(join(tmpdir(), 'tensorlane-bench-'));
+  const folder = mkdtempSync(join(tmpdir(), 'tensorlane-batch-bench-'));
   const args = ['dev', '--models', model, '--port', '0', '--s3-port', '0', '--data-dir', folder];
   const child = spawn(process.execPath, [packagePath('dist/tensorlane.js'), ...args], {
     env: { ...process.env, ...offlineEnvironment, XDG_STATE_HOME: folder },

@@ -76,18 +76,18 @@ test("S3's test message, folder markers and hidden files are taken off the queue
 });
 
 test('a job that outlasts the visibility timeout runs once, whatever repeats its event; new content is a new job', async () => {
+  const start = aws.calls.length;
   const job = folder.run('slow/long.jsonl', '5\n');
-  const { input } = await folder.until('slow/long.jsonl', ({ progress }) => progress);
+  const { input } = await folder.until('slow/long.jsonl', ({ stage }) => stage === 'scoring');
   const repeat = createdEvent(input.key, { eTag: input.etag, sequencer: input.sequencer });
   aws.queues.batch.send(repeat);
   expect(await job).toMatchObject({ state: 'succeeded', counts: { records: 1 } });
   aws.queues.batch.send(repeat);
   await idle();
   expect(eventsOf('long.jsonl')).toHaveLength(1);
-  expect(
-    aws.calls.filter(({ action, queue }) => action === 'ChangeMessageVisibility' && queue === 'shards')
-      .length,
-  ).toBeGreaterThan(2);
+  const calls = aws.calls.slice(start);
+  expect(calls.filter(({ action }) => action === 'ChangeMessageVisibility').length).toBeGreaterThan(2);
+  expect(calls.filter(({ action, key }) => action === 'GetObject' && key === input.key)).toHaveLength(1);
 
   expect(await folder.run('slow/long.jsonl', '0\n')).toMatchObject({ replaces: (await job).id });
   expect(parseLines(await folder.results('slow/long.jsonl'))).toEqual([{ record: 0, prediction: 0 }]);

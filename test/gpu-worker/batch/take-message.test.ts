@@ -17,8 +17,9 @@ const small = fixtures('small-models');
 const root = scratchFolder();
 const install = (model, name = model, version = 1) =>
   cpSync(join(small, model, '1'), join(root, name, String(version)), { recursive: true });
-for (const model of ['half', 'slow']) install(model);
+install('half');
 install('half', 'moving');
+cpSync(join(fixtures('batch-files'), 'counter'), join(root, 'counter'), { recursive: true });
 
 const aws = await startAws();
 const catalog = await openRepository(
@@ -251,7 +252,7 @@ describe('a job fails, and says why,', () => {
   });
 
   test('rather than run records twice on a model that keeps state', async () => {
-    await folder.drop('slow/a.jsonl', jsonLines([0, 0]));
+    await folder.drop('counter/a.jsonl', jsonLines([1, 1]));
     await worker.step(2);
     const shard = await worker.next();
     await worker.pauseAt(shard, isWriteOf('done/0'));
@@ -259,7 +260,7 @@ describe('a job fails, and says why,', () => {
     expect(worker.announced).toMatchObject([
       { state: 'failed', reason: expect.stringContaining('not run a second time') },
     ]);
-    expect(catalog.loaded().find(({ name }) => name === 'slow').statistics.succeeded.count).toBe(2);
+    expect(catalog.loaded().find(({ name }) => name === 'counter').statistics.succeeded.count).toBe(2);
   });
 });
 
