@@ -12,6 +12,7 @@ import { hashOffThread } from './hash-off-thread.ts';
 import { JobModels } from './job-models.ts';
 import { jobSettings } from './job-settings.ts';
 import type { JobServices } from './live-job.ts';
+import { restForLiveCalls } from './readers/pace.ts';
 import { takeMessage } from './take-message.ts';
 
 /** Many, so that the rows of tiny files meet in the batcher. */
@@ -21,11 +22,12 @@ const SHARDS_AT_ONCE = 2;
 
 /** Takes this worker's share of batch jobs, from the queue of dropped files and the queue of shards. */
 export async function startBatchService(context: ServiceContext): Promise<Service> {
-  const { wiring, log, metrics } = context;
+  const { wiring, catalog, log, metrics } = context;
   const settings = jobSettings(wiring.batch);
   const s3 = hashOffThread(createS3Client());
   const sqs = createSqsClient();
   const sendEvent = eventAnnouncer(wiring);
+  restForLiveCalls(() => Math.max(...catalog.loaded().map(({ statistics }) => statistics.lastLiveCallAt)));
 
   const services: JobServices = {
     store: new JobStore(new Bucket(s3, wiring.bucket)),

@@ -10,12 +10,14 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs, promisify } from 'node:util';
+import { type Connection, connectHttp, httpRequest, type Reply } from '../../cli/bench/connection.ts';
+import { type Exchange, percentile, sendAtRate } from '../../cli/bench/load.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { bestClass, toInstance } from '../fashion-mnist.ts';
 import { pythonProgram } from '../python.ts';
 import { type Deployment, withDeployment } from './batch/deployment.ts';
 import { ImageFiles } from './batch/images.ts';
-import { type LiveCall, secondOfLoad, type Timing } from './batch/live-load.ts';
+import { type Cell, printTable, printTargets } from './report.ts';
 
 interface JobRun {
   readonly bytes: number;
@@ -27,8 +29,8 @@ interface JobRun {
 
 const [SMALL, LARGE] = [1, 10];
 const LIVE_PER_SECOND = 200;
-const LIVE_WARM_UP_SECONDS = 5;
-const LIVE_ROUNDS = 2;
+const LIVE_ROUNDS = 3;
+const LIVE_COPIES = 2;
 const SAMPLE_MS = 200;
 const PARTS: Readonly<Record<string, () => Promise<void>>> = { scale, python, live };
 
@@ -52,24 +54,14 @@ try {
 
 async function scale(): Promise<void> {
   const [small, large] = [await runJob(SMALL), await runJob(LARGE)];
-  const row = (run: JobRun): Cell[] => [
-    megabytes(run.bytes),
-    run.records,
-    run.right,
-    run.seconds.toFixed(2),
-    megabytes(run.peakBytes),
-  ];
-  printTable('A job ten times the size', [
-    ['JSON Lines', 'Records', 'Right', 'Seconds', "Worker's peak memory (PSS)"],
-    row(small),
-    row(large),
-    [
-      'Ratio',
-      '',
-      '',
-      atMost(large.seconds / small.seconds, 11),
-      atMost(large.peakBytes / small.peakBytes, 1.2),
-    ],
+  printTable(
+    'A job ten times the size',
+    ['JSON Lines (MB)', 'Records', 'Right', 'Seconds', "Worker's peak PSS (MB)"],
+    [small, large].map((run) => [run.bytes / 1e6, run.records, run.right, run.seconds, run.peakBytes / 1e6]),
+  );
+  printTargets('The large job against the small one', [
+    ['Time', large.seconds / small.seconds, 'at most', 11],
+    ['Peak memory', large.peakBytes / small.peakBytes, 'at most', 1.2],
   ]);
 }
 
@@ -91,55 +83,69 @@ async function python(): Promise<void> {
   };
   if (loop.right * LARGE !== job.right)
     throw new Error(`Python got ${loop.right} right, and the job ${job.right} in ${LARGE} copies.`);
-  const pace = (run: typeof loop): number => Math.round(run.records / run.seconds);
-  const row = (run: typeof loop): Cell[] => [run.records, run.right, run.seconds.toFixed(2), pace(run)];
-  printTable('A job against a plain Python loop', [
+  const pace = (run: typeof loop): number => run.records / run.seconds;
+  const row = (run: typeof loop): Cell[] => [run.records, run.right, run.seconds, pace(run)];
+  printTable(
+    'A job and a plain Python loop',
     ['', 'Records', 'Right', 'Seconds', 'Records a second'],
-    ['Python, from a local file', ...row(loop)],
-    ['Tensorlane, from and to S3', ...row(job)],
-    ['Ratio', '', '', '', atLeast(pace(job) / pace(loop), 3)],
-  ]);
+    [
+      ['Python, from a local file', ...row(loop)],
+      ['Tensorlane, from and to S3', ...row(job)],
+    ],
+  );
+  printTargets('The job against the loop', [['Records a second', pace(job) / pace(loop), 'at least', 3]]);
 }
 
 /** Whole jobs and as long without one take turns, so that a change in the machine's speed falls on both. */
 async function live(): Promise<void> {
   const [alone, underJob]: [number[], number[]] = [[], []];
+  let jobSeconds = 0;
   await withDeployment(model, async (dev) => {
-    const calls = await liveCalls(dev);
-    const load = (): Promise<Timing[]> => secondOfLoad(dev.predictUrl, calls);
-    await dev.run(files.file(SMALL), load);
-    for (let second = 0; second < LIVE_WARM_UP_SECONDS; second++) await load();
+    const connect = (): Promise<Connection> => connectHttp(Number(dev.predictUrl.port));
+    const load = { connect, exchanges: await liveCalls(dev.predictUrl), seconds: 1 };
+    const second = async (into: number[] = []): Promise<void> => {
+      into.push(...(await sendAtRate(load, LIVE_PER_SECOND)).latenciesMs);
+    };
+    await dev.run(files.file(SMALL), second);
     for (let round = 0; round < LIVE_ROUNDS; round++) {
-      const timings: Timing[] = [];
-      const { record, end } = await dev.run(files.file(LARGE), async () => timings.push(...(await load())));
-      underJob.push(...timings.filter(({ sentAt }) => sentAt < end).map(({ ms }) => ms));
-      while (alone.length < underJob.length) alone.push(...(await load()).map(({ ms }) => ms));
-      await files.countRight(await dev.results(record), LARGE);
+      const { record, start, end } = await dev.run(files.file(LIVE_COPIES), () => second(underJob));
+      while (alone.length < underJob.length) await second(alone);
+      await files.countRight(await dev.results(record), LIVE_COPIES);
+      jobSeconds += (end - start) / 1000;
     }
   });
+  for (const times of [alone, underJob]) times.sort((a, b) => a - b);
   const row = (times: number[]): Cell[] => [
     times.length,
-    ...[50, 90, 99].map((rank) => percentile(times, rank).toFixed(2)),
+    ...[50, 90, 99].map((rank) => percentile(times, rank)),
   ];
-  printTable(`Live calls at ${LIVE_PER_SECOND} a second`, [
-    ['', 'Calls', 'p50 (ms)', 'p90 (ms)', 'p99 (ms)'],
-    ['No job', ...row(alone)],
-    ['Under a job', ...row(underJob)],
-    ['Ratio', '', '', '', atMost(percentile(underJob, 99) / percentile(alone, 99), 3)],
+  printTable(
+    `Live calls at ${LIVE_PER_SECOND} a second`,
+    ['', 'Calls', 'p50 (ms)', 'p90 (ms)', 'p99 (ms)', "The job's records a second"],
+    [
+      ['No job', ...row(alone), ''],
+      ['Under a job', ...row(underJob), (LIVE_ROUNDS * LIVE_COPIES * files.images.length) / jobSeconds],
+    ],
+  );
+  printTargets('Under a job against no job', [
+    ['p99', percentile(underJob, 99) / percentile(alone, 99), 'at most', 3],
   ]);
 }
 
 /** Each must keep the class that it got from the idle worker. */
-async function liveCalls({ predictUrl }: Deployment): Promise<LiveCall[]> {
+async function liveCalls(url: URL): Promise<Exchange[]> {
   const classOf = (answer: string): number => bestClass(JSON.parse(answer).predictions[0]);
-  const calls: LiveCall[] = [];
+  const calls: Exchange[] = [];
   for (const image of files.images.slice(0, LIVE_PER_SECOND)) {
-    const body = Buffer.from(JSON.stringify({ instances: [toInstance(image)] }));
-    const expected = classOf(await (await fetch(predictUrl, { method: 'POST', body })).text());
-    const check = (answer: string): void => {
-      if (classOf(answer) !== expected) throw new Error(`Expected class ${expected}, and got ${answer}`);
-    };
-    calls.push({ body, check });
+    const body = JSON.stringify({ instances: [toInstance(image)] });
+    const expected = classOf(await (await fetch(url, { method: 'POST', body })).text());
+    calls.push({
+      request: httpRequest(url.pathname, Buffer.from(body)),
+      check({ status, body }: Reply): void {
+        if (status !== 200 || classOf(body.toString()) !== expected)
+          throw new Error(`Expected class ${expected}, and got ${status}: ${body}`);
+      },
+    });
   }
   return calls;
 }
@@ -160,35 +166,4 @@ async function runJob(copies: number): Promise<JobRun> {
   const run = runs.get(copies) ?? (await withDeployment(model, measure));
   runs.set(copies, run);
   return run;
-}
-
-type Cell = string | number;
-
-function printTable(title: string, [header = [], ...rows]: readonly Cell[][]): void {
-  const line = (cells: readonly Cell[]): string =>
-    `| ${cells.map((cell) => cell.toLocaleString('en-US')).join(' | ')} |`;
-  console.log(
-    [`### ${title}`, '', line(header), line(header.map(() => '---')), ...rows.map(line), ''].join('\n'),
-  );
-}
-
-function atMost(ratio: number, target: number): string {
-  return judged(ratio, ratio <= target, `at most ${target}`);
-}
-
-function atLeast(ratio: number, target: number): string {
-  return judged(ratio, ratio >= target, `at least ${target}`);
-}
-
-function judged(ratio: number, met: boolean, target: string): string {
-  if (!met) process.exitCode = 1;
-  return `**${ratio.toFixed(2)}** (${met ? 'target' : 'MISSED the target'}: ${target})`;
-}
-
-function percentile(values: readonly number[], rank: number): number {
-  return values.toSorted((a, b) => a - b)[Math.ceil((values.length * rank) / 100) - 1] as number;
-}
-
-function megabytes(bytes: number): string {
-  return `${Math.round(bytes / 1e6).toLocaleString('en-US')} MB`;
 }

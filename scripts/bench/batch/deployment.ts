@@ -16,6 +16,7 @@ import { JobStore } from '../../../contracts/jobs-store.ts';
 import { fileSource } from '../../../gpu-worker/batch/readers/byte-source.ts';
 import { uploadIf } from '../../../gpu-worker/batch/upload.ts';
 import { offlineEnvironment } from '../../offline-environment.ts';
+import { pssBytes } from '../processes.ts';
 
 const MAX_WAIT_MS = 600_000;
 
@@ -28,7 +29,7 @@ export interface FinishedJob {
 
 export interface Deployment {
   /** On the worker itself: in `dev` the gateway shares a process with the stand-in for S3. */
-  readonly predictUrl: string;
+  readonly predictUrl: URL;
   /** Uploads a file, then does `meanwhile` again and again until its job has succeeded. */
   run(file: string, meanwhile: () => Promise<unknown>): Promise<FinishedJob>;
   results(job: JobRecord): Promise<Readable>;
@@ -51,12 +52,13 @@ export async function withDeployment<T>(model: string, work: (dev: Deployment) =
     ]);
     const name = basename(model);
     const bucket = new Bucket(createS3Client(localAwsSettings(endpoint)), LOCAL_BUCKET);
+    const workerPid = Number(readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, 'utf8'));
     let jobs = 0;
     return await work({
-      predictUrl: `${workerUrl}/v1/models/${name}:predict`,
+      predictUrl: new URL(`/v1/models/${name}:predict`, workerUrl),
       run: (file, meanwhile) => runJob(bucket, dropKey(name, `${++jobs}.jsonl`), file, meanwhile),
       results: async ({ results = '' }) => (await bucket.get(results))?.Body as Readable,
-      workerBytes: () => descendants(child.pid as number).reduce((sum, pid) => sum + pssBytes(pid), 0),
+      workerBytes: () => pssBytes(workerPid),
     });
   } finally {
     child.kill();
@@ -96,13 +98,4 @@ async function runJob(
     if (record?.endedAt) return { record, start, end: Date.parse(record.endedAt) };
   }
   throw new Error(`Gave up waiting for the job after ${MAX_WAIT_MS / 1000} s.`);
-}
-
-function descendants(pid: number): number[] {
-  const children = readFileSync(`/proc/${pid}/task/${pid}/children`, 'utf8').match(/\d+/g) ?? [];
-  return children.map(Number).flatMap((child) => [child, ...descendants(child)]);
-}
-
-function pssBytes(pid: number): number {
-  return Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, 'utf8'))?.[1]) * 1024;
 }
