@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { bufferSource } from '../../gpu-worker/batch/readers/byte-source.ts';
-import { encodePredictRequest } from '../../gpu-worker/batch/readers/predict-messages.ts';
+import { encodePredictRequest } from '../../gpu-worker/protocols/tf-serving/messages.ts';
 import { openShard, readShard } from '../../gpu-worker/batch/readers/read-shard.ts';
 import type { InputRecord } from '../../gpu-worker/batch/readers/records.ts';
 import { groupRecords, joinInputs, type ReadyRecord } from '../../gpu-worker/batch/scoring/run-records.ts';
@@ -89,10 +89,10 @@ async function writeRequests(
     const first = group[0] as ReadyRecord;
     const { signature = dataset.signature } = first;
     const name = `${numbers.get(first)}.pb`;
-    const modelSpec = { name: modelName, signatureName: signature.name };
+    const spec = { name: modelName, signature: signature.name };
     await writeFile(
       join(output, name),
-      encodePredictRequest({ modelSpec, inputs: joinInputs(group, signature) }),
+      encodePredictRequest({ spec, inputs: joinInputs(group, signature) }),
     );
     for (const [row, record] of group.entries()) places.set(record, `"request":"${name}","row":${row}`);
   }

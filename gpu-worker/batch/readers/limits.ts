@@ -13,6 +13,8 @@ export const FILE_LIMITS = {
   archiveEntries: 10_000_000,
   /** Layers of gzip and archives around one file. */
   wrappings: 4,
+  /** Unpacked bytes for each packed one, past the first `recordBytes`. One layer of Deflate cannot pass 1,032. */
+  growth: 2000,
   /** A file that cannot be read in one pass, when it also cannot be read by ranges: piped or gzipped Parquet. */
   heldBytes: 1024 * MiB,
   /** A Parquet page or footer, after decompression. */

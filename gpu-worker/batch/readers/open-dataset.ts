@@ -3,6 +3,7 @@ import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { imageTypeOf } from '../../images/image-type.ts';
 import { isTfRecord } from '../../tensor/proto/tfrecord.ts';
 import { decompress, ZLIB_OPTIONS } from './archives/decompress.ts';
+import type { Growth } from './archives/growth.ts';
 import { isClutter, type Member } from './archives/member.ts';
 import { ByteCursor } from './byte-cursor.ts';
 import { bufferSource, type Chunks } from './byte-source.ts';
@@ -44,6 +45,7 @@ const REFUSED: readonly (readonly [RegExp, string])[] = [
 export async function openDataset(
   file: OpenFile,
   options: SplitOptions,
+  growth: Growth,
   wrappings = 0,
 ): Promise<OpenDataset> {
   const { name, cursor } = file;
@@ -57,14 +59,14 @@ export async function openDataset(
     );
   }
   const unwrap = (innerName: string, chunks: Chunks): Promise<OpenDataset> =>
-    openDataset({ name: innerName, cursor: new ByteCursor(chunks) }, options, wrappings + 1);
+    openDataset({ name: innerName, cursor: new ByteCursor(chunks) }, options, growth, wrappings + 1);
 
   // A TFRecord file starts with a length, which can look like anything. Its checksum cannot.
   if (isTfRecord(head)) return { name, ...(await splitTfRecord(file, options)) };
   if (start.startsWith('1f8b'))
-    return unwrap(name, decompress(cursor, createGunzip(ZLIB_OPTIONS), 'The gzip file'));
+    return unwrap(name, growth.count(decompress(cursor, createGunzip(ZLIB_OPTIONS), 'The gzip file')));
   if (/^78(01|9c|da)/.test(start) && isBinary(head))
-    return unwrap(name, decompress(cursor, createInflate(ZLIB_OPTIONS), 'The zlib file'));
+    return unwrap(name, growth.count(decompress(cursor, createInflate(ZLIB_OPTIONS), 'The zlib file')));
   if (isNumpy(head)) return { name, ...(await splitNpy(file, options)) };
   if (start.startsWith('50415231') && isBinary(head)) {
     const { splitParquet } = await import('./parquet/split.ts');
@@ -72,7 +74,8 @@ export async function openDataset(
   }
   if (/^504b(0304|0506)/.test(start)) {
     const { zipMembers } = await import('./archives/zip.ts');
-    return openArchive(zipMembers(await withRandomAccess(file, 'A zip archive')), 'zip', options, unwrap);
+    const members = zipMembers(await withRandomAccess(file, 'A zip archive'), growth);
+    return openArchive(members, 'zip', options, unwrap);
   }
   if (head.toString('latin1', 257, 262) === 'ustar' && isBinary(head)) {
     const { tarMembers } = await import('./archives/tar.ts');

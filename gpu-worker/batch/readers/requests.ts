@@ -1,12 +1,12 @@
 import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
+import { decodePredictRequest } from '../../protocols/tf-serving/messages.ts';
 import { JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { readTensor } from '../../tensor/json/tensor-builder.ts';
 import { DEFAULT_SIGNATURE, isSharedInput, type Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { SplitOptions } from './cut.ts';
 import { FILE_LIMITS } from './limits.ts';
-import { decodePredictRequest } from './predict-messages.ts';
 import { type Carried, fail, type InputRecord, type Records, type ShardReading } from './records.ts';
 
 /** Reads a file that is one request: a `PredictRequest`, or a JSON body with `inputs`. */
@@ -23,11 +23,11 @@ export async function* readRequestFile(reading: ShardReading, format: 'pb' | 're
 
 /** The job chooses the model and the version, whatever the request says. */
 export function readRequest(bytes: Uint8Array, reading: ShardReading, carried?: Carried): InputRecord[] {
-  const { modelSpec, inputs, outputFilter } = decodePredictRequest(bytes);
-  const named = namedSignature(modelSpec.signatureName, reading);
+  const { spec, inputs, outputFilter } = decodePredictRequest(bytes);
+  const named = namedSignature(spec.signature, reading);
   const isRaw = !named.inputs.some(({ name, dtype }) => inputs.get(name)?.dtype === dtype);
   const signature = (isRaw && named.raw) || named;
-  const outputs = outputFilter.length > 0 ? outputFilter : undefined;
+  const outputs = outputFilter?.length ? outputFilter : undefined;
   return toRecords({ inputs, signature, outputs, carried }, reading);
 }
 

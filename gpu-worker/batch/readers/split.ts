@@ -1,4 +1,5 @@
 import { chooseOutput } from '../writers/output-layout.ts';
+import { Growth } from './archives/growth.ts';
 import { ByteCursor } from './byte-cursor.ts';
 import { type ByteSource, type Chunks, readRange, type SizedSource } from './byte-source.ts';
 import { type SplitOptions, spooledCut } from './cut.ts';
@@ -35,7 +36,8 @@ export async function splitDataset(source: ByteSource, options: SplitOptions): P
     cursor,
     source: source.size === undefined ? undefined : (source as SizedSource),
   };
-  const dataset = await openDataset(file, { ...options, ...sizes }).catch(async (error: unknown) => {
+  const growth = new Growth(() => source.size ?? bytesRead);
+  const dataset = await openDataset(file, { ...options, ...sizes }, growth).catch(async (error: unknown) => {
     await cursor.close();
     throw error;
   });

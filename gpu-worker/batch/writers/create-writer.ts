@@ -2,7 +2,7 @@ import type { Servable } from '../../scheduling/servable.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { mapTensors, type Tensor } from '../../tensor/tensor.ts';
 import type { Layout } from '../readers/layout.ts';
-import { encodePredictResponse } from '../readers/predict-messages.ts';
+import { encodePredictResponse } from '../../protocols/tf-serving/messages.ts';
 import type { InputRecord } from '../readers/records.ts';
 import { CsvWriter } from './csv.ts';
 import { JsonLinesWriter } from './json-lines.ts';
@@ -34,8 +34,8 @@ function responseWriter({ name, version }: Servable, signature: Signature): Resu
         prediction.outputs,
         (tensor) => ({ ...tensor, shape: tensor.shape.slice(1) }) as Tensor,
       );
-      const signatureName = (record.signature ?? signature).name;
-      responses.push(encodePredictResponse({ modelSpec: { name, version, signatureName }, outputs }));
+      const spec = { name, version, signature: (record.signature ?? signature).name };
+      responses.push(encodePredictResponse(spec, outputs));
     },
     take: (): Uint8Array[] => responses.splice(0),
   };

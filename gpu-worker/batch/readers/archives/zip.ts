@@ -6,6 +6,7 @@ import { quote, TensorlaneError } from '../../../../contracts/errors.ts';
 import { Blame } from '../blame.ts';
 import { type Chunks, readBytes, type SizedSource } from '../byte-source.ts';
 import { decompress, ZLIB_OPTIONS } from './decompress.ts';
+import type { Growth } from './growth.ts';
 import type { Member } from './member.ts';
 
 const BLOCK_BYTES = 2 ** 22;
@@ -64,7 +65,7 @@ class BlockReader extends yauzl.RandomAccessReader {
 }
 
 /** Members may be read in any order, and side by side. */
-export async function* zipMembers(source: SizedSource): AsyncIterable<Member> {
+export async function* zipMembers(source: SizedSource, growth: Growth): AsyncIterable<Member> {
   const blame = new Blame('The zip archive');
   const reader = new BlockReader({ ...source, read: (start, end) => blame.watch(source.read(start, end)) });
   try {
@@ -74,6 +75,8 @@ export async function* zipMembers(source: SizedSource): AsyncIterable<Member> {
       autoClose: false,
     });
     for await (const entry of zip.eachEntry()) {
+      // Entries can share their stored bytes. None is read past the size that it states.
+      growth.add(entry.uncompressedSize);
       const name = nameOf(entry);
       yield {
         name,

@@ -2,7 +2,7 @@ import { TensorlaneError } from '../../../../contracts/errors.ts';
 import {
   type Column,
   featureSignature,
-  foldName,
+  isIdColumn,
   isLabelColumn,
   namesAnInput,
   type Table,
@@ -55,7 +55,11 @@ export function sniffTable(head: Buffer, whole: boolean, name: string, options: 
   const padded = width > 1 && top.text.split(delimiter).length === top.text.split(`${delimiter} `).length;
   const notes = doubt ? [doubt] : [];
   if (first > 0) notes.push(`Passed over ${first} row(s) above the table.`);
-  const dialect = { delimiter, padded, headerLine: named ? top.text : undefined };
+  if (width === 1 && rows.slice(first + 1).some((row, above) => row.start > (rows[first + above] as Row).end)) {
+    notes.push('Empty lines get no result and no record number. In a table of one column, write an empty cell as "".');
+  }
+  // In a column of words, one may well be the column's own name.
+  const dialect = { delimiter, padded, headerLine: named && width > 1 ? top.text : undefined };
   return { dialect, columns, named, start: named ? top.end : top.start, sample: body, notes };
 }
 
@@ -153,15 +157,11 @@ function findFirstRow(
 
   const matches = rows.slice(0, 50).map(({ cells }) => countMatches(cells, options));
   const byName = matches.indexOf(Math.max(...matches));
-  // A cell far down that happens to spell an input's name is data, if rows like it come before it.
-  const isBelowData = rows
-    .slice(0, byName)
-    .some(({ cells }) => cells.length === width && cells.filter(isValue).length * 2 > width);
-  if (matches[byName] !== 0 && !isBelowData) return { first: byName, named: true };
+  if (matches[byName] !== 0 && !isBelowData(rows, byName, width)) return { first: byName, named: true };
   if (stated) return { first: untitled, named: true };
 
   const [top = [], ...body] = rows.slice(untitled).map(({ cells }) => cells.map((cell) => cell.trim()));
-  if (top.some((cell) => foldName(cell) === 'id')) return { first: untitled, named: true };
+  if (top.some(isIdColumn)) return { first: untitled, named: true };
   const counted = top.filter((cell, column) => column > 0 || !isLabelColumn(cell));
   if (counted.length > 1 && counted.every((cell, column) => cell === String(column))) {
     // pandas names columns 0, 1, 2..., and writes every float with a point.
@@ -177,6 +177,16 @@ function findFirstRow(
   if (valued.length > 0) return { first: untitled, named };
   const doubt = 'The first row was read as data. If it is a header, set batch.header in model.yaml.';
   return { first: untitled, named: false, doubt };
+}
+
+/** A cell far down that happens to spell an input's name is data, if records come before it. */
+function isBelowData(rows: readonly Row[], index: number, width: number): boolean {
+  const kindsOf = ({ cells }: Row): string => cells.map((cell) => (cell.trim() === '' ? '' : isValue(cell))).join();
+  const row = rows[index] as Row;
+  const usual = row.cells.some(isIdColumn) ? undefined : kindsOf(rows[index + 1] ?? row);
+  return rows
+    .slice(0, index)
+    .some((above) => kindsOf(above) === usual || (above.cells.length === width && above.cells.filter(isValue).length * 2 > width));
 }
 
 function countMatches(cells: readonly string[], options: SplitOptions): number {

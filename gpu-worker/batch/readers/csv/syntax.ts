@@ -50,6 +50,8 @@ export function rowFraming(dialect: Dialect): Framing {
     },
     isRecord(frame: Buffer): boolean {
       const row = lineContent(frame);
+      // CSV libraries write the empty cell of a one-column table so, to tell it from a blank line.
+      if (row.length === 2 && row[0] === QUOTE && row[1] === QUOTE) return true;
       return (
         !row.every((byte) => byte === delimiter || byte === QUOTE || isSpace(byte)) && !header?.equals(row)
       );

@@ -18,12 +18,14 @@ import { namedSignature } from '../requests.ts';
 import { endOfValue, valueFraming } from './framing.ts';
 
 const SIGNATURE_NAME = /"signature_name"\s*:\s*("(?:[^"\\]|\\.)*")/;
+const LINES_NAME = /\.(jsonl|ndjson|jsons|jsonlines)$/i;
 const TAIL_BYTES = 4096;
 
 /** Tells JSON Lines, a list, a request body and values that follow one another apart, and cuts the file. */
 export async function splitJson(file: OpenFile, options: SplitOptions): Promise<Reading> {
   const head = await file.cursor.peek(HEAD_BYTES);
   const start = skipSpace(head, 0);
+  if (!LINES_NAME.test(file.name)) refuseDecoration(head, start);
   const end = endOfValue(head, start);
   const isAlone =
     end < 0 ? head.length === HEAD_BYTES || !isOneLine(head, start) : skipSpace(head, end) === head.length;
@@ -53,6 +55,14 @@ export async function splitJson(file: OpenFile, options: SplitOptions): Promise<
       : head.subarray(start, end).includes(LF) && isJson(head, start, end);
   if (isIndented) return { input: { format: 'json' }, cuts: cutValues(file, options), raw };
   return { input: { format: 'jsonl' }, cuts: cutLines(file, options), raw };
+}
+
+/** What follows one of these is mostly one document, whose lines must not be taken for records. */
+function refuseDecoration(head: Buffer, start: number): void {
+  const mark = /^(```|\/[/*]|#)/.exec(head.toString('latin1', start, start + 3))?.[0];
+  if (mark === undefined) return;
+  const what = mark === '```' ? 'a Markdown fence' : 'a comment';
+  throw new TensorlaneError('invalid', `The file starts with ${what} (${mark}), which is not JSON. Remove it.`);
 }
 
 /** A first line that is cut short is still a line, if another value starts the next. */
@@ -100,7 +110,7 @@ function isOneInstance(
   if (signature.raw && head[start + opening.length] === 0x22) return false;
   const depth = opening.replace(/\s/g, '').length;
   const dimensions = input?.shape?.length ? input.shape.slice(1) : undefined;
-  const isNamedLines = /\.(jsonl|ndjson|jsons|jsonlines)$/i.test(name);
+  const isNamedLines = LINES_NAME.test(name);
   if (dimensions === undefined) return isNamedLines;
   if (depth !== dimensions.length) return isNamedLines && depth !== dimensions.length + 1;
   if (end < 0 || !isJson(head, start, end)) return true;

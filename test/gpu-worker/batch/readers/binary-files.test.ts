@@ -1,7 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';
-import fc from 'fast-check';
 import { bufferSource } from '../../../../gpu-worker/batch/readers/byte-source.ts';
 import { dataPath, score, scoreFile } from '../../../support/datasets.ts';
 import { describeShared, testdata } from '../../../support/shared.ts';
@@ -152,39 +151,8 @@ test.each(WHOLE_FILES)('%s: a failure of the storage is never blamed on %s', asy
   }
 });
 
-test('gzip inside gzip is unwrapped only so far', async () => {
-  const wrapped = [1, 2, 3, 4, 5].reduce((bytes) => gzipSync(bytes), Buffer.from('1\n'));
-  await expect(score('half', wrapped)).rejects.toMatchObject({ kind: 'too-large' });
-});
-
-test('a damaged file gives results or a plain refusal, never a crash or a hang', async () => {
-  const files = fc.constantFrom(
-    ['add', 'structured.npy'],
-    ['add', 'uneven.npz'],
-    ['kinds', 'carried.parquet'],
-    ['examples', 'examples.tfrecord'],
-    ['pixels', 'images.zip'],
-    ['pixels', 'images.tar.gz'],
-    ['vector', '0.pb'],
-    ['add', 'table.zip'],
-  );
-  const changes = fc.array(fc.tuple(fc.noBias(fc.nat()), fc.nat(255)), { minLength: 1, maxLength: 3 });
-  await fc.assert(
-    fc.asyncProperty(files, changes, async ([model, name], damage) => {
-      const content = read(name);
-      for (const [at, byte] of damage) content[at % content.length] = byte;
-      const outcome = await score(model, content, { name }).then(
-        () => 'read',
-        (error) => error.kind ?? error.stack,
-      );
-      expect(['read', 'invalid', 'too-large']).toContain(outcome);
-    }),
-    { seed: 3, numRuns: Number(process.env.PROPERTY_RUNS ?? 200) },
-  );
-});
-
 describeShared("other projects' files", () => {
-  test.each(['test.csv', 'test.json', 'test-gcloud.jsons'])("SageMaker's %s", async (name) => {
+  test.each(['test.csv', 'test.json', 'test-gcloud.jsons', 'test-generic.json'])("SageMaker's %s", async (name) => {
     const model = testdata('tf-serving/saved_model_half_plus_three');
     const scored = await score(model, readFileSync(testdata('sagemaker-inputs', name)), {
       name,

@@ -4,6 +4,7 @@ import fc from 'fast-check';
 import { bufferSource } from '../../../../gpu-worker/batch/readers/byte-source.ts';
 import { splitDataset } from '../../../../gpu-worker/batch/readers/split.ts';
 import { model, score } from '../../../support/datasets.ts';
+import { propertyRuns } from '../../../support/property.ts';
 
 const ROWS = [
   [1, 2, 3],
@@ -80,6 +81,8 @@ test('records may differ in length, and in a scalar input', async () => {
 });
 
 test.each([
+  ['// by hand\n[\n[1,2,3]\n]', /starts with a comment/],
+  ['```json\n[[1,2,3]]\n```', /starts with a Markdown fence/],
   ['[[1,2,3],[4,5', /ends in the middle of a value/],
   ['{"instances":[[1,2,3],[4,5,6]', /cut short/],
   ['{"instances":[[1,2,3]]}\n{"instances":[[1,2,3]]}\n', /More follows the request body/],
@@ -158,6 +161,6 @@ test('whatever JSON.stringify writes is read back, wherever shards and chunks en
       }));
       expect((await score('rowsum', form(all), options)).lines).toEqual(JSON.parse(JSON.stringify(expected)));
     }),
-    { seed: 2, numRuns: Number(process.env.PROPERTY_RUNS ?? 100) },
+    propertyRuns(100),
   );
 });

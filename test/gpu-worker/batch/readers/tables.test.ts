@@ -3,6 +3,7 @@ import { describe, expect, test } from '@jest/globals';
 import { stringify } from 'csv-stringify/sync';
 import fc from 'fast-check';
 import { score } from '../../../support/datasets.ts';
+import { propertyRuns } from '../../../support/property.ts';
 
 const csv = (model, content, options) => score(model, content, { name: 'data.csv', ...options });
 const predict = (model, content, options) => csv(model, content, { output: 'jsonl', ...options });
@@ -99,6 +100,7 @@ describe('columns', () => {
     ['of any number, for an open shape', 'rowsum', '1,2,4\n', [7]],
     ['for a scalar input, row by row', 'scale', 'x,k\n1,3\n2,3\n2,5\n', [3, 6, 10]],
     ['as the features of an example', 'examples', 'id,a,n\nr,1,2\ns,1,\n', [3, 11]],
+    ['as whole rows, for a graph that works value by value', 'half', '2,4,6\n', [[3, 4, 5]]],
     ['of decimal commas alone', 'half', 'x\n1,5\n3\n', [2.75, 3.5]],
   ])('feed inputs %s', async (_, model, content, expected) => {
     const { predictions, errors } = await predict(model, content);
@@ -120,6 +122,10 @@ describe('columns', () => {
     await expect(csv('add', content)).rejects.toThrow(message);
   });
 
+  test('that may be an id and a value, or a decimal comma, refuse the file', async () => {
+    await expect(csv('half', '1,5\n2,5\n')).rejects.toThrow(/no header and 2 column/);
+  });
+
   test('can be chosen in the settings, and gaps take defaults', async () => {
     const options = { batch: { columns: { a: 'Unit Price' } }, config: { defaults: { b: 10 } } };
     expect((await csv('add', 'unit_price,b\n1,\n2,3\n', options)).text).toBe('record,y\n0,11\n1,5\n');
@@ -127,6 +133,28 @@ describe('columns', () => {
 
   test('with no rows under them give only a header', async () => {
     expect((await csv('add', 'id,a,b\n')).text).toBe('id,y\n');
+  });
+});
+
+describe('a table of one column', () => {
+  test('keeps the place of an empty cell', async () => {
+    const { text, errors } = await csv('half', 'x\n2\n""\n4\n');
+    expect(text).toBe('record,y\n0,3\n2,4\n');
+    expect(errors).toEqual([{ record: 1, line: 3, column: 'x', error: expect.stringContaining('missing') }]);
+  });
+
+  test('says that empty lines are no records', async () => {
+    expect((await csv('half', 'x\n2\n\n4\n')).layout.notes).toEqual([expect.stringContaining('Empty lines')]);
+    expect((await csv('half', 'x\n2\n4\n\n')).layout.notes).toEqual([]);
+  });
+
+  test("loses no word for being the input's name, or for coming before it", async () => {
+    expect((await predict('echo', 'text\nred\ntext\nblue\n')).predictions).toEqual(['red', 'text', 'blue']);
+    expect((await predict('echo', 'red\ntext\nblue\n')).predictions).toEqual(['red', 'text', 'blue']);
+  });
+
+  test('may have a title over its numbers', async () => {
+    expect((await predict('half', 'Readings\nx\n2\n')).predictions).toEqual([3]);
   });
 });
 
@@ -220,6 +248,6 @@ test('whatever a CSV library writes is read back, wherever shards and chunks end
         table.map(([id, x, note], record) => ({ record, id, extra: { note }, prediction: x / 2 + 2 })),
       );
     }),
-    { seed: 1, numRuns: Number(process.env.PROPERTY_RUNS ?? 100) },
+    propertyRuns(100),
   );
 });

@@ -1,0 +1,57 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { beforeAll, expect, test } from '@jest/globals';
+import { dataPath, readWithPython, scoreFile } from '../../../support/datasets.ts';
+import { scratchFolder } from '../../../support/tensorlane.ts';
+
+let carried;
+let joined;
+let empty;
+
+beforeAll(async () => {
+  const folder = scratchFolder();
+  const results = async (model, name, options) => {
+    writeFileSync(join(folder, name), (await scoreFile(model, name, options)).bytes);
+    return join(folder, name);
+  };
+  [carried, joined, empty] = readWithPython(
+    `parquet_against=${await results('kinds', 'carried.parquet', { shardRecords: 1 })},${dataPath('carried.parquet')}`,
+    `parquet=${await results('vector', 'lists-small-pages.parquet', { shardRecords: 130 })}`,
+    `parquet=${await results('kinds', 'empty.parquet')}`,
+  );
+});
+
+test('carried columns come back to pyarrow with their types and values', () => {
+  expect(carried.same).toEqual(['id', 'at', 'day', 'price', 'big', 'tags', 'place', 'counts', 'flag', 'blob', 'text']);
+});
+
+test('outputs keep their types, and their shapes as lists', () => {
+  const grid = 'list<element: list<element: float not null> not null>';
+  expect(carried.types).toEqual({
+    bool: 'bool',
+    float16: 'float',
+    float64: 'double',
+    int8: 'int8',
+    int64: 'int64',
+    uint8: 'uint8',
+    uint32: 'uint32',
+    text_predicted: 'string',
+    grid,
+  });
+  const numbers = ['float16', 'float64', 'int8', 'int64', 'uint8', 'uint32'].map((name) => [name, [1, 3]]);
+  expect(carried.others).toEqual({
+    ...Object.fromEntries(numbers),
+    bool: [true, true],
+    text_predicted: ['1', '3'],
+    grid: [1, 3].map((a) => [0, 2].map((row) => [a + row, a + row + 1])),
+  });
+});
+
+test('shards join into one file, in order', () => {
+  const id = Array.from({ length: 1000 }, (_, n) => n);
+  expect(joined).toEqual({ id, scores: id.map((n) => [6 * n, 6 * n + 2, 6 * n + 4]) });
+});
+
+test('a file with no rows gives one with no rows', () => {
+  expect(empty).toEqual({ record: [] });
+});
