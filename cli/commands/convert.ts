@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { bufferSource } from '../../gpu-worker/batch/readers/byte-source.ts';
-import { encodePredictRequest } from '../../gpu-worker/protocols/tf-serving/messages.ts';
 import { openShard, readShard } from '../../gpu-worker/batch/readers/read-shard.ts';
 import type { InputRecord } from '../../gpu-worker/batch/readers/records.ts';
 import { groupRecords, joinInputs, type ReadyRecord } from '../../gpu-worker/batch/scoring/run-records.ts';
 import { carriedMembers, JsonLinesWriter } from '../../gpu-worker/batch/writers/json-lines.ts';
+import { encodePredictRequest } from '../../gpu-worker/protocols/tf-serving/messages.ts';
 import { type Dataset, type DatasetOptions, datasetOptions, forEachDataset } from '../datasets/open-data.ts';
 import { type Counts, reportCounts, sinkTo } from '../datasets/terminal.ts';
 
@@ -90,10 +90,7 @@ async function writeRequests(
     const { signature = dataset.signature } = first;
     const name = `${numbers.get(first)}.pb`;
     const spec = { name: modelName, signature: signature.name };
-    await writeFile(
-      join(output, name),
-      encodePredictRequest({ spec, inputs: joinInputs(group, signature) }),
-    );
+    await writeFile(join(output, name), encodePredictRequest({ spec, inputs: joinInputs(group, signature) }));
     for (const [row, record] of group.entries()) places.set(record, `"request":"${name}","row":${row}`);
   }
 

@@ -95,7 +95,10 @@ export function mapColumns(
       );
     }
     const [spec] = signature.inputs as [TensorSpec];
-    const isPlain = feeds.length === 1 && feeds[0]?.columns.length === names.length && (names.length === 1 || instanceSize(spec) !== 1);
+    const isPlain =
+      feeds.length === 1 &&
+      feeds[0]?.columns.length === names.length &&
+      (names.length === 1 || instanceSize(spec) !== 1);
     if (!isPlain) {
       notes.push(
         `Columns were matched by position: ${feeds.map((feed) => describe(feed, names)).join(', ')}.`,
@@ -216,7 +219,9 @@ function feedsByPosition({ columns, named }: Table, inputs: readonly TensorSpec[
   // A graph that works value by value declares one, and its callers send rows. Two columns stay in doubt: they
   // may be an id and a value, or a decimal comma.
   const isRow = !named && all.length > 2 && holding(all, 'number').length === all.length;
-  return onlyInput && isRow && instanceSize(onlyInput) === 1 ? [{ input: onlyInput.name, columns: all }] : undefined;
+  return onlyInput && isRow && instanceSize(onlyInput) === 1
+    ? [{ input: onlyInput.name, columns: all }]
+    : undefined;
 }
 
 function describe({ input, columns }: Feed, names: readonly string[]): string {

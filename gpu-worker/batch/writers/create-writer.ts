@@ -1,8 +1,8 @@
+import { encodePredictResponse } from '../../protocols/tf-serving/messages.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { mapTensors, type Tensor } from '../../tensor/tensor.ts';
 import type { Layout } from '../readers/layout.ts';
-import { encodePredictResponse } from '../../protocols/tf-serving/messages.ts';
 import type { InputRecord } from '../readers/records.ts';
 import { CsvWriter } from './csv.ts';
 import { JsonLinesWriter } from './json-lines.ts';

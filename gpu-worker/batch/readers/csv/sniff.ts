@@ -55,8 +55,13 @@ export function sniffTable(head: Buffer, whole: boolean, name: string, options: 
   const padded = width > 1 && top.text.split(delimiter).length === top.text.split(`${delimiter} `).length;
   const notes = doubt ? [doubt] : [];
   if (first > 0) notes.push(`Passed over ${first} row(s) above the table.`);
-  if (width === 1 && rows.slice(first + 1).some((row, above) => row.start > (rows[first + above] as Row).end)) {
-    notes.push('Empty lines get no result and no record number. In a table of one column, write an empty cell as "".');
+  if (
+    width === 1 &&
+    rows.slice(first + 1).some((row, above) => row.start > (rows[first + above] as Row).end)
+  ) {
+    notes.push(
+      'Empty lines get no result and no record number. In a table of one column, write an empty cell as "".',
+    );
   }
   // In a column of words, one may well be the column's own name.
   const dialect = { delimiter, padded, headerLine: named && width > 1 ? top.text : undefined };
@@ -181,12 +186,17 @@ function findFirstRow(
 
 /** A cell far down that happens to spell an input's name is data, if records come before it. */
 function isBelowData(rows: readonly Row[], index: number, width: number): boolean {
-  const kindsOf = ({ cells }: Row): string => cells.map((cell) => (cell.trim() === '' ? '' : isValue(cell))).join();
+  const kindsOf = ({ cells }: Row): string =>
+    cells.map((cell) => (cell.trim() === '' ? '' : isValue(cell))).join();
   const row = rows[index] as Row;
   const usual = row.cells.some(isIdColumn) ? undefined : kindsOf(rows[index + 1] ?? row);
   return rows
     .slice(0, index)
-    .some((above) => kindsOf(above) === usual || (above.cells.length === width && above.cells.filter(isValue).length * 2 > width));
+    .some(
+      (above) =>
+        kindsOf(above) === usual ||
+        (above.cells.length === width && above.cells.filter(isValue).length * 2 > width),
+    );
 }
 
 function countMatches(cells: readonly string[], options: SplitOptions): number {

@@ -62,7 +62,10 @@ function refuseDecoration(head: Buffer, start: number): void {
   const mark = /^(```|\/[/*]|#)/.exec(head.toString('latin1', start, start + 3))?.[0];
   if (mark === undefined) return;
   const what = mark === '```' ? 'a Markdown fence' : 'a comment';
-  throw new TensorlaneError('invalid', `The file starts with ${what} (${mark}), which is not JSON. Remove it.`);
+  throw new TensorlaneError(
+    'invalid',
+    `The file starts with ${what} (${mark}), which is not JSON. Remove it.`,
+  );
 }
 
 /** A first line that is cut short is still a line, if another value starts the next. */

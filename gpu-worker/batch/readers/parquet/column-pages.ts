@@ -3,10 +3,10 @@ import { parquetHeader, readPage } from 'hyparquet/src/column.js';
 import { convert, DEFAULT_PARSERS } from 'hyparquet/src/convert.js';
 import { getMaxDefinitionLevel, isFlatColumn } from 'hyparquet/src/schema.js';
 import type { AsyncPages, ColumnDecoder, PageHeader } from 'hyparquet/src/types.js';
-import { compressors } from 'hyparquet-compressors';
 import type { ByteCursor } from '../byte-cursor.ts';
 import { FILE_LIMITS, overLimit } from '../limits.ts';
 import { giveWay, isDue } from '../pace.ts';
+import { unpackPage } from './unpack-page.ts';
 
 export const PARSERS: ParquetParsers = DEFAULT_PARSERS;
 
@@ -22,6 +22,7 @@ export class ColumnPages {
   private readonly decoder: ColumnDecoder;
   private readonly isFlat: boolean;
   private readonly maxDefinition: number;
+  private readonly valueCount: number;
   private dictionary?: DecodedArray;
   private values: DecodedArray = [];
   private definitions: Uint8Array = NO_LEVELS;
@@ -34,7 +35,7 @@ export class ColumnPages {
   /** With `physical`, values are as stored: a timestamp is its integer, and text is its bytes. */
   constructor(
     cursor: ByteCursor,
-    { type, codec, path_in_schema }: ColumnMetaData,
+    { type, codec, path_in_schema, num_values }: ColumnMetaData,
     schemaPath: SchemaTree[],
     physical: boolean,
   ) {
@@ -47,12 +48,12 @@ export class ColumnPages {
       type,
       codec,
       schemaPath,
-      compressors,
       pathInSchema: path_in_schema,
       element: isStored ? { ...element, converted_type, logical_type: undefined } : element,
       parsers: PARSERS,
       utf8: false,
     };
+    this.valueCount = Number(num_values);
     this.isFlat = isFlatColumn(schemaPath);
     this.maxDefinition = getMaxDefinitionLevel(schemaPath);
   }
@@ -126,13 +127,14 @@ export class ColumnPages {
   private async readPage(): Promise<void> {
     const { header, headerBytes } = await this.peekHeader();
     await this.cursor.take(headerBytes);
-    // Text values are views of this copy, so they never keep a larger buffer alive.
-    const bytes = new Uint8Array(await this.cursor.take(header.compressed_page_size));
+    const stored = await this.cursor.take(header.compressed_page_size);
+    if (stored.length < header.compressed_page_size) throw new Error('a page runs past its column');
     if (isDue()) await giveWay();
+    const bytes = unpackPage(stored, header, this.decoder);
     const page = readPage(
       { view: new DataView(bytes.buffer), offset: 0 },
-      header,
-      this.decoder,
+      { ...header, compressed_page_size: bytes.length },
+      { ...this.decoder, codec: 'UNCOMPRESSED' },
       this.dictionary,
       0,
     );
@@ -166,6 +168,9 @@ export class ColumnPages {
         (header.data_page_header ?? header.data_page_header_v2 ?? header.dictionary_page_header)
           ?.num_values ?? 0;
       if (!(stored >= 0 && size >= 0 && count >= 0)) throw new Error('a page has no size');
+      if (count > (header.type === 'DICTIONARY_PAGE' ? size * 8 : this.valueCount)) {
+        throw new Error('a page has more values than its column');
+      }
       if (Math.max(stored, size, count * 8) > FILE_LIMITS.parquetPageBytes)
         throw overLimit('A Parquet page', FILE_LIMITS.parquetPageBytes);
       return { header, headerBytes: reader.offset };

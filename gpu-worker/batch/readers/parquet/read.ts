@@ -104,6 +104,7 @@ async function* readRowGroup(
   const values = chunks.reduce((sum, { metadata }) => sum + Number(metadata.num_values), 1);
   const stepBytes = (FETCH_BYTES * Number(group.num_rows)) / Math.max(1, Number(group.total_byte_size));
   const step = Math.ceil(Math.min(1024, stepBytes, (STEP_VALUES * Number(group.num_rows)) / values));
+  if (!(step >= 1)) throw new Error('a row group has no size');
 
   const leaves = schema.children.map(() => new Map<string, ColumnPages>());
   for (const { metadata, from, to } of chunks) {

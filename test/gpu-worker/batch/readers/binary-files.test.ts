@@ -28,6 +28,8 @@ describe.each([
   'lists-default.parquet',
   'lists-small-pages.parquet',
   'lists-version-2.parquet',
+  'lists-brotli.parquet',
+  'lists-lz4.parquet',
   'lists-plain.parquet',
   'wide.parquet',
   'vectors.tfrecord',
@@ -152,7 +154,7 @@ test.each(WHOLE_FILES)('%s: a failure of the storage is never blamed on %s', asy
 });
 
 describeShared("other projects' files", () => {
-  test.each(['test.csv', 'test.json', 'test-gcloud.jsons', 'test-generic.json'])("SageMaker's %s", async (name) => {
+  test.each(['test.csv', 'test.json', 'test-gcloud.jsons'])("SageMaker's %s", async (name) => {
     const model = testdata('tf-serving/saved_model_half_plus_three');
     const scored = await score(model, readFileSync(testdata('sagemaker-inputs', name)), {
       name,

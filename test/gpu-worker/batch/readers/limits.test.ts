@@ -36,7 +36,9 @@ test('a line over the limit is refused in a file that is cut unread', async () =
 
 test('a quote that is never closed costs one row, however much follows', async () => {
   lower('quotedLinesBytes', 100);
-  const { lines, errors } = await score('add', `id,a,b\n"r,1,2\n${'s,1,2\n'.repeat(50)}t",3,4\n`, { output: 'jsonl' });
+  const { lines, errors } = await score('add', `id,a,b\n"r,1,2\n${'s,1,2\n'.repeat(50)}t",3,4\n`, {
+    output: 'jsonl',
+  });
   expect([errors.map(({ line }) => line), lines.length]).toEqual([[2], 51]);
 });
 
@@ -48,7 +50,9 @@ test('an array that declares more than it holds is refused before memory is set 
   expect((await score('vector', declaring('1, 3'))).predictions).toEqual([[0, 0, 0]]);
   for (const piped of [0, 99]) {
     await expect(score('vector', declaring('999999999999, 3'), { piped })).rejects.toThrow(/cut short/);
-    await expect(score('vector', declaring('1, 99999999999'), { piped })).rejects.toMatchObject(tooLarge(/One row/));
+    await expect(score('vector', declaring('1, 99999999999'), { piped })).rejects.toMatchObject(
+      tooLarge(/One row/),
+    );
   }
 });
 
@@ -79,10 +83,13 @@ test('a zip entry is held to the size that it states, and that to the size of th
   await expect(score('add', zipStating(2 ** 31))).rejects.toMatchObject(tooLarge(/unpacks to more than/));
 });
 
-test.each(['images.zip', 'images.tar.gz'])('%s is refused past the most entries, hidden ones included', async (name) => {
-  lower('archiveEntries', 5);
-  await expect(scoreFile('pixels', name)).rejects.toMatchObject(tooLarge(/more than 5 files/));
-});
+test.each(['images.zip', 'images.tar.gz'])(
+  '%s is refused past the most entries, hidden ones included',
+  async (name) => {
+    lower('archiveEntries', 5);
+    await expect(scoreFile('pixels', name)).rejects.toMatchObject(tooLarge(/more than 5 files/));
+  },
+);
 
 test('a file in an archive that is over the limit fails alone', async () => {
   lower('recordBytes', 60);
@@ -97,7 +104,17 @@ test('a file in an archive that is over the limit fails alone', async () => {
 test('what must be held whole, and a Parquet page, have limits', async () => {
   lower('heldBytes', 4096);
   const name = 'lists-default.parquet';
-  await expect(scoreFile('vector', name, { piped: 999 })).rejects.toMatchObject(tooLarge(/piped or compressed/));
+  await expect(scoreFile('vector', name, { piped: 999 })).rejects.toMatchObject(
+    tooLarge(/piped or compressed/),
+  );
   lower('parquetPageBytes', 4096);
   await expect(scoreFile('vector', name)).rejects.toMatchObject(tooLarge(/A Parquet page/));
+});
+
+test('a Parquet run that claims a billion values is refused, and not counted out', async () => {
+  const content = readFileSync(dataPath('runs.parquet'));
+  expect((await score('half', content, { output: 'jsonl' })).predictions).toEqual(Array(100).fill(5.5));
+  // The page's definition levels: 3 bytes, which say "100 times 1".
+  content.write('feffffff07', content.indexOf('03000000c80101', 0, 'hex') + 4, 'hex');
+  await expect(score('half', content)).rejects.toThrow(/damaged.*a run is longer than its page/);
 });

@@ -21,23 +21,64 @@ function outcome(model, content, options) {
   );
 }
 
-const TABLE = textOf('1', '2.5', '1,2\n', ',', ';', '"', '""', '\n', '\r\n', '\r', ' ', 'é', 'a,b\n', '\ufeff', '[');
-const JSON_TEXT = textOf('[', ']', '{', '}', '"x":', '"id":', '"', '\\', ',', '1', '[1,2]', '\n', ' ', '{"x":[3]}\n');
+const TABLE = textOf(
+  '1',
+  '2.5',
+  '1,2\n',
+  ',',
+  ';',
+  '"',
+  '""',
+  '\n',
+  '\r\n',
+  '\r',
+  ' ',
+  'é',
+  'a,b\n',
+  '\ufeff',
+  '[',
+);
+const JSON_TEXT = textOf(
+  '[',
+  ']',
+  '{',
+  '}',
+  '"x":',
+  '"id":',
+  '"',
+  '\\',
+  ',',
+  '1',
+  '[1,2]',
+  '\n',
+  ' ',
+  '{"x":[3]}\n',
+);
 
 test.each([
   ['a table', 'add', 'a.csv', fc.tuple(fc.constantFrom('', 'a,b\n', 'id;a;b\r\n'), TABLE)],
   ['a table of text', 'echo', 'a.csv', fc.tuple(fc.constantFrom('', 'text\n', 'id,text\n'), TABLE)],
   ['JSON Lines', 'rowsum', 'a.jsonl', fc.tuple(fc.constantFrom('', '[1]\n'), JSON_TEXT)],
-  ['JSON', 'rowsum', 'a.json', fc.tuple(fc.constantFrom('[', '{"instances":[', '{"inputs":'), JSON_TEXT, fc.constantFrom(']', ']}'))],
-])('any text, taken for %s, gives the same results or refusal wherever it is cut', async (_, model, name, parts) => {
-  await fc.assert(
-    fc.asyncProperty(parts, cuts, async (pieces, options) => {
-      const content = pieces.join('');
-      expect(await outcome(model, content, { name, ...options })).toEqual(await outcome(model, content, { name }));
-    }),
-    propertyRuns(100),
-  );
-});
+  [
+    'JSON',
+    'rowsum',
+    'a.json',
+    fc.tuple(fc.constantFrom('[', '{"instances":[', '{"inputs":'), JSON_TEXT, fc.constantFrom(']', ']}')),
+  ],
+])(
+  'any text, taken for %s, gives the same results or refusal wherever it is cut',
+  async (_, model, name, parts) => {
+    await fc.assert(
+      fc.asyncProperty(parts, cuts, async (pieces, options) => {
+        const content = pieces.join('');
+        expect(await outcome(model, content, { name, ...options })).toEqual(
+          await outcome(model, content, { name }),
+        );
+      }),
+      propertyRuns(100),
+    );
+  },
+);
 
 test('each line of JSON Lines gets what JSON.parse makes of it, or an error of its own', async () => {
   const line = fc.oneof(
@@ -55,10 +96,14 @@ test('each line of JSON Lines gets what JSON.parse makes of it, or an error of i
       const sum = (text) => JSON.parse(text).reduce((a, b) => a + b, 0);
       const { lines, errors } = await score('rowsum', all.join(ending), { name: 'a.jsonl', ...options });
       expect(lines).toEqual(
-        records.filter(({ text }) => !text.endsWith('x')).map(({ record, text }) => ({ record, prediction: sum(text) })),
+        records
+          .filter(({ text }) => !text.endsWith('x'))
+          .map(({ record, text }) => ({ record, prediction: sum(text) })),
       );
       expect(errors).toEqual(
-        records.filter(({ text }) => text.endsWith('x')).map(({ record, line }) => ({ record, line, error: expect.any(String) })),
+        records
+          .filter(({ text }) => text.endsWith('x'))
+          .map(({ record, line }) => ({ record, line, error: expect.any(String) })),
       );
     }),
     propertyRuns(100),
@@ -75,16 +120,35 @@ test('plain text gives its lines back, in any encoding, wherever a character or 
   );
   const endings = fc.constantFrom('\n', '\r\n', '\r');
   await fc.assert(
-    fc.asyncProperty(fc.array(line, { minLength: 1 }), endings, encode, cuts, async (all, ending, encoded, options) => {
-      expect((await score('echo', encoded(all.join(ending)), { name: 'a.txt', ...options })).predictions).toEqual(all);
-    }),
+    fc.asyncProperty(
+      fc.array(line, { minLength: 1 }),
+      endings,
+      encode,
+      cuts,
+      async (all, ending, encoded, options) => {
+        expect(
+          (await score('echo', encoded(all.join(ending)), { name: 'a.txt', ...options })).predictions,
+        ).toEqual(all);
+      },
+    ),
     propertyRuns(100),
   );
 });
 
 test('arrays, Parquet and TFRecord give every row once, in order, from shards of any size', async () => {
-  const names = ['float32.npy', 'fortran.npy', 'arrays.npz', 'lists-small-pages.parquet', 'lists-version-2.parquet', 'wide.parquet', 'vectors.tfrecord'];
-  const sizes = fc.record({ shardBytes: fc.integer({ min: 500, max: 20_000 }), shardRecords: fc.integer({ min: 30, max: 1001 }) });
+  const names = [
+    'float32.npy',
+    'fortran.npy',
+    'arrays.npz',
+    'lists-small-pages.parquet',
+    'lists-version-2.parquet',
+    'wide.parquet',
+    'vectors.tfrecord',
+  ];
+  const sizes = fc.record({
+    shardBytes: fc.integer({ min: 500, max: 20_000 }),
+    shardRecords: fc.integer({ min: 30, max: 1001 }),
+  });
   const expected = JSON.stringify(Array.from({ length: 1000 }, (_, n) => [n, [6 * n, 6 * n + 2, 6 * n + 4]]));
   await fc.assert(
     fc.asyncProperty(fc.constantFrom(...names), sizes, async (name, options) => {
@@ -101,6 +165,7 @@ test.each([
   ['add', 'uneven.npz'],
   ['kinds', 'carried.parquet'],
   ['echo', 'pictures.parquet'],
+  ['half', 'runs.parquet'],
   ['examples', 'examples.tfrecord'],
   ['pixels', 'images.zip'],
   ['pixels', 'images.tar.gz'],

@@ -1,28 +1,36 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { beforeAll, expect, test } from '@jest/globals';
+import { expect, test } from '@jest/globals';
 import { dataPath, readWithPython, scoreFile } from '../../../support/datasets.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
 
-let carried;
-let joined;
-let empty;
+const folder = scratchFolder();
 
-beforeAll(async () => {
-  const folder = scratchFolder();
-  const results = async (model, name, options) => {
-    writeFileSync(join(folder, name), (await scoreFile(model, name, options)).bytes);
-    return join(folder, name);
-  };
-  [carried, joined, empty] = readWithPython(
-    `parquet_against=${await results('kinds', 'carried.parquet', { shardRecords: 1 })},${dataPath('carried.parquet')}`,
-    `parquet=${await results('vector', 'lists-small-pages.parquet', { shardRecords: 130 })}`,
-    `parquet=${await results('kinds', 'empty.parquet')}`,
-  );
-});
+async function results(model, name, options?) {
+  writeFileSync(join(folder, name), (await scoreFile(model, name, options)).bytes);
+  return join(folder, name);
+}
+
+const [carried, joined, empty] = readWithPython(
+  `parquet_against=${await results('kinds', 'carried.parquet', { shardRecords: 1 })},${dataPath('carried.parquet')}`,
+  `parquet=${await results('vector', 'lists-small-pages.parquet', { shardRecords: 130 })}`,
+  `parquet=${await results('kinds', 'empty.parquet')}`,
+);
 
 test('carried columns come back to pyarrow with their types and values', () => {
-  expect(carried.same).toEqual(['id', 'at', 'day', 'price', 'big', 'tags', 'place', 'counts', 'flag', 'blob', 'text']);
+  expect(carried.same).toEqual([
+    'id',
+    'at',
+    'day',
+    'price',
+    'big',
+    'tags',
+    'place',
+    'counts',
+    'flag',
+    'blob',
+    'text',
+  ]);
 });
 
 test('outputs keep their types, and their shapes as lists', () => {

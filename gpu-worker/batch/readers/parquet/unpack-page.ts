@@ -1,0 +1,71 @@
+import { brotliDecompressSync, gunzipSync } from 'node:zlib';
+import type { Compressors } from 'hyparquet';
+import { decompressPage } from 'hyparquet/src/datapage.js';
+import { getMaxDefinitionLevel, getMaxRepetitionLevel } from 'hyparquet/src/schema.js';
+import { readVarInt } from 'hyparquet/src/thrift.js';
+import type { ColumnDecoder, PageHeader } from 'hyparquet/src/types.js';
+import { compressors } from 'hyparquet-compressors';
+
+/** Each of these stops at the stated size. With no entry for Snappy, the library uses its decoder that checks bounds. */
+const COMPRESSORS: Compressors = {
+  ...compressors,
+  SNAPPY: undefined,
+  GZIP: (bytes, size) => gunzipSync(bytes, { maxOutputLength: size || 1 }),
+  BROTLI: (bytes, size) => brotliDecompressSync(bytes, { maxOutputLength: size || 1 }),
+};
+
+/** Writers pad their last run of packed values. */
+const MAX_PADDING_VALUES = 4096;
+
+/**
+ * A page's bytes as they were before compression, in memory of their own. The library believes the length of each
+ * run in a page, so one damaged byte would hold the event loop for minutes. They are checked here first.
+ */
+export function unpackPage(stored: Uint8Array, header: PageHeader, column: ColumnDecoder): Uint8Array {
+  const { data_page_header_v2: v2, uncompressed_page_size: size } = header;
+  const levelBytes = v2 ? v2.repetition_levels_byte_length + v2.definition_levels_byte_length : 0;
+  const page = new Uint8Array(size);
+  const isCompressed = size > levelBytes && v2?.is_compressed !== false;
+  page.set(isCompressed ? stored.subarray(0, levelBytes) : stored.subarray(0, size));
+  if (isCompressed) {
+    page.set(
+      decompressPage(stored.subarray(levelBytes), size - levelBytes, column.codec, COMPRESSORS),
+      levelBytes,
+    );
+  }
+  if (header.type !== 'DICTIONARY_PAGE') checkPage(new DataView(page.buffer), header, column);
+  return page;
+}
+
+function checkPage(view: DataView, header: PageHeader, { schemaPath, type }: ColumnDecoder): void {
+  const v2 = header.type === 'DATA_PAGE_V2' ? header.data_page_header_v2 : undefined;
+  const { num_values: values = 0, encoding = '' } = v2 ?? header.data_page_header ?? {};
+  if (v2 && !(v2.num_nulls >= 0 && v2.num_nulls <= values))
+    throw new Error('a page has more nulls than values');
+
+  let at = 0;
+  for (const [maxLevel, statedBytes] of [
+    [getMaxRepetitionLevel(schemaPath), v2?.repetition_levels_byte_length],
+    [getMaxDefinitionLevel(schemaPath), v2?.definition_levels_byte_length],
+  ] as const) {
+    if (maxLevel === 0) continue;
+    const start = statedBytes === undefined ? at + 4 : at;
+    checkRuns(view, start, 32 - Math.clz32(maxLevel), values);
+    at = start + (statedBytes ?? view.getUint32(at, true));
+  }
+  if (!/RLE|DICTIONARY/.test(encoding) || at >= view.byteLength) return;
+  if (v2 ? encoding === 'RLE' : type === 'BOOLEAN') checkRuns(view, at + 4, 1, values);
+  else checkRuns(view, at + 1, view.getUint8(at), values);
+}
+
+/** A run is one value repeated, or groups of eight packed ones. */
+function checkRuns(view: DataView, offset: number, bitWidth: number, values: number): void {
+  const reader = { view, offset };
+  for (let seen = 0; seen < values && reader.offset < view.byteLength; ) {
+    const header = readVarInt(reader);
+    const [isPacked, length] = [header & 1, header >>> 1];
+    seen += isPacked ? length * 8 : length;
+    if (seen > values + MAX_PADDING_VALUES || bitWidth > 32) throw new Error('a run is longer than its page');
+    reader.offset += isPacked ? Math.max(1, length * bitWidth) : Math.ceil(bitWidth / 8);
+  }
+}
