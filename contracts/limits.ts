@@ -41,3 +41,31 @@ export const GATEWAY_LIMITS = {
   /** A request that has been queued for this long ends as a 504, and is never run. */
   queuedHours: 6,
 } as const;
+
+/** What the readers of data files refuse to go past. A file itself may be of any size. */
+export const FILE_LIMITS = {
+  /** One line, row, image or request: whatever could be sent live. */
+  recordBytes: LIMITS.requestBytes,
+  /** A quoted cell that holds line breaks. Past this, its opening quote is taken for a stray one. */
+  quotedLinesBytes: 4 * MiB,
+  /** Files in one archive. */
+  archiveEntries: 10_000_000,
+  /** Arrays in one `.npz` file, which are all read side by side. */
+  npzArrays: 1024,
+  /** Layers of gzip and archives around one file. */
+  wrappings: 4,
+  /** Unpacked bytes for each packed one, past the first `recordBytes`. One layer of Deflate cannot pass 1,032. */
+  growth: 2000,
+  /** A file that cannot be read in one pass, when it also cannot be read by ranges: piped or gzipped Parquet. */
+  heldBytes: 1024 * MiB,
+  /** A Parquet page or footer, after decompression. */
+  parquetPageBytes: 1024 * MiB,
+} as const;
+
+/** What is refused before a picture is decoded. */
+export const IMAGE_LIMITS = {
+  /** Above the largest photographs that phones take. */
+  pixels: 2 ** 28,
+  /** For a model that takes pictures at their own size, where each pixel becomes up to 32 bytes. */
+  unresizedPixels: 2 ** 26,
+} as const;

@@ -1,14 +1,10 @@
 import type { Sharp } from 'sharp';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { IMAGE_LIMITS } from '../../contracts/limits.ts';
 import { ARRAY_TYPES } from '../tensor/dtype.ts';
 import type { NumericTensor } from '../tensor/tensor.ts';
 import type { ImagePlan } from './image-plan.ts';
 import { imageTypeOf } from './image-type.ts';
-
-/** Above the largest photographs that phones take. */
-export const MAX_IMAGE_PIXELS: number = 2 ** 28;
-/** For a model that takes pictures at their own size, where each pixel becomes up to 32 bytes. */
-export const MAX_UNRESIZED_PIXELS: number = 2 ** 26;
 
 const KERNELS = { nearest: 'nearest', bilinear: 'linear', bicubic: 'cubic', lanczos: 'lanczos3' } as const;
 const FITS = { stretch: 'fill', crop: 'cover', pad: 'contain' } as const;
@@ -33,7 +29,7 @@ export async function fitImage(bytes: Uint8Array, plan: ImagePlan): Promise<Fitt
   // Training pipelines ignore colour profiles, so applying one would shift the values a model sees.
   const image = sharp(bytes, { autoOrient: true, ignoreIcc: true, failOn: 'error', limitInputPixels: false });
   const { width, height } = (await image.metadata().catch(refuseDamaged)).autoOrient;
-  const maxPixels = plan.size ? MAX_IMAGE_PIXELS : MAX_UNRESIZED_PIXELS;
+  const maxPixels = plan.size ? IMAGE_LIMITS.pixels : IMAGE_LIMITS.unresizedPixels;
   if (width * height > maxPixels) {
     throw new TensorlaneError(
       'invalid',

@@ -1,5 +1,5 @@
 import { asBuffer, type Chunks } from './byte-source.ts';
-import { overLimit } from './limits.ts';
+import { overLimit } from './over-limit.ts';
 
 /** Reads a stream by counts of bytes, and can look ahead. Iterating it gives whatever is left. */
 export class ByteCursor implements Chunks {

@@ -1,10 +1,11 @@
+import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { ByteCursor } from './byte-cursor.ts';
 import { bufferSource, readRange, type SizedSource } from './byte-source.ts';
 import { countLineBreaks, type Framing, LF, lineFraming, readFrames } from './frames.ts';
 import type { InputLayout, Shard } from './layout.ts';
-import { FILE_LIMITS, overLimit } from './limits.ts';
+import { overLimit } from './over-limit.ts';
 import { giveWay, isDue } from './pace.ts';
 
 export interface SplitOptions {

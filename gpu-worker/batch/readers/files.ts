@@ -1,4 +1,5 @@
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import { fitImage } from '../../images/fit-image.ts';
 import { planImage } from '../../images/image-plan.ts';
 import { imageTypeOf } from '../../images/image-type.ts';
@@ -8,7 +9,7 @@ import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { Member } from './archives/member.ts';
 import { ByteCursor } from './byte-cursor.ts';
 import { type Cut, type SplitOptions, spooledCut } from './cut.ts';
-import { FILE_LIMITS, overLimit } from './limits.ts';
+import { overLimit } from './over-limit.ts';
 import { giveWay, isDue } from './pace.ts';
 import { fail, type InputRecord, isBadData, type Records, type ShardReading } from './records.ts';
 import { readRequest } from './requests.ts';

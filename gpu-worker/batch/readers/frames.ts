@@ -1,5 +1,6 @@
+import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import type { ByteCursor } from './byte-cursor.ts';
-import { FILE_LIMITS, overLimit } from './limits.ts';
+import { overLimit } from './over-limit.ts';
 
 /** A framer's answer when the buffer ends before the frame does. */
 export const MORE = -1;

@@ -1,5 +1,6 @@
 import { createGunzip, createInflate } from 'node:zlib';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import { imageTypeOf } from '../../images/image-type.ts';
 import { isTfRecord } from '../../tensor/proto/tfrecord.ts';
 import { decompress, ZLIB_OPTIONS } from './archives/decompress.ts';
@@ -9,7 +10,6 @@ import { ByteCursor } from './byte-cursor.ts';
 import { bufferSource, type Chunks } from './byte-source.ts';
 import { cutWhole, type OpenFile, type Reading, type SplitOptions, withRandomAccess } from './cut.ts';
 import { cutFiles, DATA_SET_NAME } from './files.ts';
-import { FILE_LIMITS } from './limits.ts';
 import { isNumpy } from './numpy/header.ts';
 import { splitNpy, splitNpz } from './numpy/split.ts';
 import { soleStringInput } from './row-assembler.ts';
@@ -27,7 +27,6 @@ export interface OpenDataset extends Reading {
 const SNIFF_BYTES = 4096;
 /** The first member of an archive is held, up to this size, to see whether it is the only one. */
 const LOOK_AHEAD_BYTES = 2 ** 26;
-const MAX_NPZ_ARRAYS = 1024;
 
 /** Files that people bring and we do not read, by their first bytes. */
 const REFUSED: readonly (readonly [RegExp, string])[] = [
@@ -139,10 +138,10 @@ async function openArchive(
 
   if (kind === 'zip' && name.endsWith('.npy')) {
     for (let next = await members.next(); !next.done; next = await members.next()) {
-      if (taken.push(next.value) > MAX_NPZ_ARRAYS)
+      if (taken.push(next.value) > FILE_LIMITS.npzArrays)
         throw new TensorlaneError(
           'too-large',
-          `The archive holds more than ${MAX_NPZ_ARRAYS} arrays. Stack them into one.`,
+          `The archive holds more than ${FILE_LIMITS.npzArrays} arrays. Stack them into one.`,
         );
     }
     return { name, ...(await splitNpz(taken, options)) };

@@ -1,12 +1,11 @@
 import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
-import { LIMITS } from '../../../contracts/limits.ts';
+import { FILE_LIMITS, LIMITS } from '../../../contracts/limits.ts';
 import { decodePredictRequest } from '../../protocols/tf-serving/messages.ts';
 import { JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { readTensor } from '../../tensor/json/tensor-builder.ts';
 import { DEFAULT_SIGNATURE, isSharedInput, type Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { SplitOptions } from './cut.ts';
-import { FILE_LIMITS } from './limits.ts';
 import { type Carried, fail, type InputRecord, type Records, type ShardReading } from './records.ts';
 
 /** Reads a file that is one request: a `PredictRequest`, or a JSON body with `inputs`. */

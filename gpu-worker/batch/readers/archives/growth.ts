@@ -1,6 +1,6 @@
 import { TensorlaneError } from '../../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import type { Chunks } from '../byte-source.ts';
-import { FILE_LIMITS } from '../limits.ts';
 
 /**
  * Counts what one file unpacks to, over all its layers. Unpacked data is streamed, so memory is safe without

@@ -1,6 +1,6 @@
+import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import { CR, countLineBreaks, type Framing, isSpace, LF, lineContent, lineFraming, MORE } from '../frames.ts';
 import type { Dialect } from '../layout.ts';
-import { FILE_LIMITS } from '../limits.ts';
 
 const QUOTE = 0x22;
 const SPACE = 0x20;

@@ -1,8 +1,9 @@
 import { quote, TensorlaneError } from '../../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import { elementCount, type Shape } from '../../../tensor/tensor.ts';
 import type { ByteCursor } from '../byte-cursor.ts';
 import type { ArrayField } from '../layout.ts';
-import { FILE_LIMITS, overLimit } from '../limits.ts';
+import { overLimit } from '../over-limit.ts';
 
 export interface ArrayHeader {
   readonly rows: number;

@@ -1,4 +1,5 @@
 import { quote, TensorlaneError } from '../../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import { elementCount, formatShape, type Shape } from '../../../tensor/tensor.ts';
 import type { Member } from '../archives/member.ts';
 import { ByteCursor } from '../byte-cursor.ts';
@@ -6,7 +7,7 @@ import type { Chunks } from '../byte-source.ts';
 import { type Column, instanceSize, mapColumns } from '../columns.ts';
 import { type Cut, type OpenFile, type Reading, type SplitOptions, spooledCut } from '../cut.ts';
 import type { ArrayField } from '../layout.ts';
-import { FILE_LIMITS, overLimit } from '../limits.ts';
+import { overLimit } from '../over-limit.ts';
 import { giveWay, isDue } from '../pace.ts';
 import { type ArrayHeader, readArrayHeader } from './header.ts';
 

@@ -3,8 +3,9 @@ import { parquetHeader, readPage } from 'hyparquet/src/column.js';
 import { convert, DEFAULT_PARSERS } from 'hyparquet/src/convert.js';
 import { getMaxDefinitionLevel, isFlatColumn } from 'hyparquet/src/schema.js';
 import type { AsyncPages, ColumnDecoder, PageHeader } from 'hyparquet/src/types.js';
+import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import type { ByteCursor } from '../byte-cursor.ts';
-import { FILE_LIMITS, overLimit } from '../limits.ts';
+import { overLimit } from '../over-limit.ts';
 import { giveWay, isDue } from '../pace.ts';
 import { unpackPage } from './unpack-page.ts';
 

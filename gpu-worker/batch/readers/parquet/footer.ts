@@ -1,8 +1,9 @@
 import { type FileMetaData, parquetMetadata } from 'hyparquet';
 import { TensorlaneError } from '../../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import { Blame } from '../blame.ts';
 import { readBytes, type SizedSource } from '../byte-source.ts';
-import { FILE_LIMITS, overLimit } from '../limits.ts';
+import { overLimit } from '../over-limit.ts';
 
 /** The footer's length, and `PAR1`. */
 const TRAILER_BYTES = 8;

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { gzipSync } from 'node:zlib';
 import { afterEach, expect, jest, test } from '@jest/globals';
-import { FILE_LIMITS } from '../../../../gpu-worker/batch/readers/limits.ts';
+import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import { dataPath, score, scoreFile } from '../../../support/datasets.ts';
 
 const MiB = 2 ** 20;
