@@ -168,7 +168,14 @@ export class ColumnPages {
       const count =
         (header.data_page_header ?? header.data_page_header_v2 ?? header.dictionary_page_header)
           ?.num_values ?? 0;
-      if (!(stored >= 0 && size >= 0 && count >= 0)) throw new Error('a page has no size');
+      const v2 = header.data_page_header_v2;
+      const v2Sizes = v2
+        ? [v2.num_rows, v2.num_nulls, v2.repetition_levels_byte_length, v2.definition_levels_byte_length]
+        : [];
+      // The library never gets past an offset that is missing.
+      if (![stored, size, count, ...v2Sizes].every((each) => Number.isInteger(each) && each >= 0)) {
+        throw new Error('a page header lacks a size');
+      }
       if (count > (header.type === 'DICTIONARY_PAGE' ? size * 8 : this.valueCount)) {
         throw new Error('a page has more values than its column');
       }

@@ -22,7 +22,8 @@ const MAX_PADDING_VALUES = 4096;
  * run in a page, so one damaged byte would hold the event loop for minutes. They are checked here first.
  */
 export function unpackPage(stored: Uint8Array, header: PageHeader, column: ColumnDecoder): Uint8Array {
-  const { data_page_header_v2: v2, uncompressed_page_size: size } = header;
+  const size = header.uncompressed_page_size;
+  const v2 = header.type === 'DATA_PAGE_V2' ? header.data_page_header_v2 : undefined;
   const levelBytes = v2 ? v2.repetition_levels_byte_length + v2.definition_levels_byte_length : 0;
   const page = new Uint8Array(size);
   const isCompressed = size > levelBytes && v2?.is_compressed !== false;
@@ -33,15 +34,18 @@ export function unpackPage(stored: Uint8Array, header: PageHeader, column: Colum
       levelBytes,
     );
   }
-  if (header.type !== 'DICTIONARY_PAGE') checkPage(new DataView(page.buffer), header, column);
+  if (header.type !== 'DICTIONARY_PAGE') checkPage(new DataView(page.buffer), header, v2, column);
   return page;
 }
 
-function checkPage(view: DataView, header: PageHeader, { schemaPath, type }: ColumnDecoder): void {
-  const v2 = header.type === 'DATA_PAGE_V2' ? header.data_page_header_v2 : undefined;
+function checkPage(
+  view: DataView,
+  header: PageHeader,
+  v2: PageHeader['data_page_header_v2'],
+  { schemaPath, type }: ColumnDecoder,
+): void {
   const { num_values: values = 0, encoding = '' } = v2 ?? header.data_page_header ?? {};
-  if (v2 && !(v2.num_nulls >= 0 && v2.num_nulls <= values))
-    throw new Error('a page has more nulls than values');
+  if (v2 && v2.num_nulls > values) throw new Error('a page has more nulls than values');
 
   let at = 0;
   for (const [maxLevel, statedBytes] of [

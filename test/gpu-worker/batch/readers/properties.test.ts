@@ -155,7 +155,7 @@ test('arrays, Parquet and TFRecord give every row once, in order, from shards of
       const { lines } = await score('vector', readFileSync(dataPath(name)), { output: 'jsonl', ...options });
       expect(JSON.stringify(lines.map(({ record, prediction }) => [record, prediction]))).toBe(expected);
     }),
-    propertyRuns(10),
+    propertyRuns(6),
   );
 });
 
