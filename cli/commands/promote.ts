@@ -1,9 +1,10 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { versionNumberOf } from '../../gpu-worker/models/layout.ts';
+import { ROLLED_BACK } from '../../gpu-worker/models/status.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type WaitOptions, waitOptions } from '../models/await-version.ts';
-import { planOf, requireDeployedModel } from '../models/deployed-model.ts';
+import { type DeployedModel, planOf, requireDeployedModel } from '../models/deployed-model.ts';
 import { switchVersion } from '../models/switch-version.ts';
 
 export function define(command: Command): void {
@@ -21,7 +22,7 @@ async function promote(
 ): Promise<void> {
   const bucket = (await findDeployment(options)).bucket();
   const model = await requireDeployedModel(bucket, name);
-  const version = named ?? planOf(model).candidate;
+  const version = named ?? versionOnTrial(model);
   if (version === undefined) {
     const known = model.versions.slice(0, 20).join(', ') || 'none';
     throw new TensorlaneError(
@@ -30,6 +31,13 @@ async function promote(
     );
   }
   await switchVersion(bucket, model, { version }, options);
+}
+
+/** A worker's own rollback shows in its description a moment before it reaches the record. */
+function versionOnTrial(model: DeployedModel): number | undefined {
+  const { candidate } = planOf(model);
+  const seen = model.description?.versions.find(({ version }) => version === candidate);
+  return seen?.reason?.startsWith(ROLLED_BACK) ? undefined : candidate;
 }
 
 function parseVersion(text: string): number {

@@ -6,6 +6,8 @@ import { type WaitOptions, waitOptions } from '../models/await-version.ts';
 import { type DeployedModel, planOf, requireDeployedModel } from '../models/deployed-model.ts';
 import { switchVersion } from '../models/switch-version.ts';
 
+const DEFAULT_REASON = 'by tensorlane rollback';
+
 interface Options extends DeploymentOptions, WaitOptions {
   readonly reason: string;
 }
@@ -14,7 +16,7 @@ export function define(command: Command): void {
   waitOptions(deploymentOptions(command))
     .description('Withdraw the newest version, whether it is serving, on trial or failing to load.')
     .argument('<name>', 'the model')
-    .option('--reason <text>', 'what "tensorlane models" shows beside it', 'by tensorlane rollback')
+    .option('--reason <text>', 'what "tensorlane models" shows beside it', DEFAULT_REASON)
     .action(rollback);
 }
 
@@ -26,7 +28,7 @@ async function rollback(name: string, options: Options): Promise<void> {
     const remedy = 'To choose any version, use "tensorlane promote".';
     throw new TensorlaneError('precondition', `${name} has no earlier version to go back to. ${remedy}`);
   }
-  await switchVersion(bucket, model, { version, reason: options.reason }, options);
+  await switchVersion(bucket, model, { version, reason: options.reason || DEFAULT_REASON }, options);
 }
 
 function versionToReturnTo(model: DeployedModel): number | undefined {

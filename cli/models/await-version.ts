@@ -5,11 +5,12 @@ import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { readHeartbeats } from '../../contracts/heartbeats.ts';
 import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
 import { wakeFleet } from '../../contracts/wake.ts';
+import { readRollout } from '../../gpu-worker/models/rollout/record.ts';
 import { shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
 import { wholeNumber } from '../arguments.ts';
 import { startProgress } from '../progress.ts';
 
-const POLL_MS = 250;
+const POLL_MS = 300;
 /** Room for an instance to start from nothing and load a large model. */
 const DEFAULT_TIMEOUT_SECONDS = 1200;
 
@@ -52,9 +53,20 @@ export async function awaitVersion(
     do {
       bar.update(0, 0, note);
       await sleep(POLL_MS);
-      const description = await readDescription(bucket, name).catch((error) => {
+      const [description, rollout] = await Promise.all([
+        readDescription(bucket, name),
+        readRollout(bucket, name),
+      ]).catch((error) => {
         note = `S3 does not answer: ${messageOf(error)}`;
+        return [];
       });
+      const withdrawn = rollout?.record.rolledBack[version];
+      if (withdrawn !== undefined) {
+        throw new TensorlaneError(
+          'conflict',
+          `Meanwhile ${name} version ${version} was rolled back: ${withdrawn}`,
+        );
+      }
       const outcome = description && outcomeOf(description, awaited);
       if (outcome) return outcome;
     } while (Date.now() < deadline);
@@ -76,7 +88,6 @@ function outcomeOf(
   const status = versions.find((each) => each.version === version);
   const subject = `${name} version ${version}`;
   if (status?.state === 'failed') throw new NotServed(status.reason);
-  if (!asDefault && status?.reason?.startsWith('Rolled back')) throw new NotServed(status.reason);
   if (reason !== undefined && reason !== before?.reason) throw new NotServed(reason);
   if (asDefault && defaultVersion !== version) return undefined;
   if (status?.state === 'standby') return `${subject} is in place, and loads at its first call.`;

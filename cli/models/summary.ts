@@ -1,6 +1,6 @@
 import type { DescribedVersion } from '../../contracts/model-descriptions.ts';
 import { isUploading } from '../../gpu-worker/models/layout.ts';
-import { describeEmpty } from '../../gpu-worker/models/status.ts';
+import { describeEmpty, ROLLED_BACK } from '../../gpu-worker/models/status.ts';
 import type { IndexEntry } from '../../gpu-worker/protocols/open-inference/control.ts';
 import { table } from '../table.ts';
 import { type DeployedModel, planOf } from './deployed-model.ts';
@@ -44,7 +44,7 @@ export function summarize(model: DeployedModel, awake: boolean): ModelSummary {
     .sort((a, b) => b - a)
     .map((version): VersionSummary => {
       const seen = description?.versions.find((each) => each.version === version);
-      const rolledBack = record.rolledBack[version] && `Rolled back: ${record.rolledBack[version]}`;
+      const rolledBack = record.rolledBack[version] && ROLLED_BACK + record.rolledBack[version];
       return {
         version,
         state: uploading.includes(version) ? 'uploading' : (seen?.state ?? 'unseen'),
@@ -72,7 +72,7 @@ export function summarizeIndex(entries: readonly IndexEntry[]): ModelSummary[] {
       model.reason = reason;
       continue;
     }
-    const idle = reason === undefined || /^(unloaded$|Rolled back)/.test(reason);
+    const idle = reason === undefined || reason === 'unloaded' || reason.startsWith(ROLLED_BACK);
     model.versions.push({
       version: Number(version),
       state: states[state] ?? (idle ? 'unloaded' : 'failed'),

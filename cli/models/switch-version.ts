@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { Bucket } from '../../contracts/bucket.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { changeRollout, type RolloutRecord, withPromotion } from '../../gpu-worker/models/rollout/record.ts';
@@ -22,15 +23,18 @@ export async function switchVersion(
   if (obstacle !== undefined) {
     throw new TensorlaneError('precondition', `${name} cannot switch to version ${version}: ${obstacle}`);
   }
-  const { rolledBack } = await changeRollout(bucket, name, choose);
-  const withdrawn = model.versions.filter((each) => rolledBack[each] && !model.record.rolledBack[each]);
+  const chosen = await changeRollout(bucket, name, choose);
+  const withdrawn = model.versions.filter(
+    (each) => chosen.rolledBack[each] && !model.record.rolledBack[each],
+  );
   if (withdrawn.length > 0) tell(`Withdrawing ${name} version ${withdrawn.join(', ')}.`);
   if (!wait) return say(`Unlabelled calls to ${name} get version ${version} once a worker has loaded it.`);
   try {
     say(await awaitVersion(bucket, { name, version, asDefault: true, before: model.description }, timeout));
   } catch (cause) {
     if (!(cause instanceof NotServed)) throw cause;
-    await changeRollout(bucket, name, () => model.record);
+    // A decision that someone else has made since is theirs to keep.
+    await changeRollout(bucket, name, (now) => (isDeepStrictEqual(now, chosen) ? model.record : now));
     throw new TensorlaneError(
       'precondition',
       `The choice has been undone, since ${name} version ${version} cannot be served: ${messageOf(cause)}`,

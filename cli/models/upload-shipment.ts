@@ -44,9 +44,12 @@ export async function uploadShipment(
     if (own.files.length === 0) await bucket.put(folder, '');
     await bucket.delete(folder + UPLOADING_FILE);
   } catch (cause) {
-    const failure = s3Failure(cause, 's3:PutObject', bucket.name, folder);
+    const isLocal = (cause as NodeJS.ErrnoException).path !== undefined;
+    const failure = isLocal ? cause : s3Failure(cause, 's3:PutObject', bucket.name, folder);
     const remedy = `What arrived is never served. Push again, and delete s3://${bucket.name}/${folder} if you like.`;
-    throw new TensorlaneError(kindOf(failure), `${messageOf(failure)} ${remedy}`, { cause });
+    throw new TensorlaneError(kindOf(failure), `${messageOf(failure).replace(/\.?$/, '.')} ${remedy}`, {
+      cause,
+    });
   }
   // S3's own notification says the same, a few seconds later.
   await announceModelChange(bucket).catch(() => {});

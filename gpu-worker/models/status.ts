@@ -7,6 +7,9 @@ import type { RolloutRecord } from './rollout/record.ts';
 import type { Trial } from './rollout/trial.ts';
 import type { Versions } from './versions.ts';
 
+/** Starts the reason of a version that was rolled back. */
+export const ROLLED_BACK = 'Rolled back: ';
+
 /** All that is known of one model on this worker. */
 export interface ModelState {
   readonly found: FoundModel;
@@ -36,7 +39,7 @@ export function statusOf(state: ModelState): ModelStatus {
 function versionStatusOf(version: number, { versions, record, plan, current }: ModelState): VersionStatus {
   const { resident, loading, unloading = 0, failure } = versions.slots.get(version) ?? {};
   const obstacle = versions.obstacleTo(version);
-  const rolledBack = record.rolledBack[version] && `Rolled back: ${record.rolledBack[version]}`;
+  const rolledBack = record.rolledBack[version] && ROLLED_BACK + record.rolledBack[version];
   if (!plan.wanted.has(version) && version !== current?.servable.version) {
     if (obstacle?.state === 'failed' && !rolledBack) return { version, ...obstacle };
     return { version, state: unloading > 0 ? 'unloading' : 'unloaded', reason: rolledBack };

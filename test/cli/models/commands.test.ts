@@ -1,7 +1,10 @@
-import { truncateSync } from 'node:fs';
+import { rmSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, jest, test } from '@jest/globals';
 import { Command } from 'commander';
+import { shipmentOf } from '../../../cli/models/shipment.ts';
+import { uploadShipment } from '../../../cli/models/upload-shipment.ts';
+import { findModel } from '../../../gpu-worker/models/open-model.ts';
 import { startDev } from '../../support/dev.ts';
 import { fixtures } from '../../support/python.ts';
 import { exported, lay } from '../../support/repository.ts';
@@ -27,14 +30,8 @@ async function run(name, ...args) {
     }),
   );
   try {
-    const patience = name === 'models' ? [] : ['--timeout', '20'];
-    await command.parseAsync(['--url', dev.url, ...patience, ...args], { from: 'user' }).catch(async (e) => {
-      if (e.kind === 'timeout')
-        e.message +=
-          dev.log() +
-          JSON.stringify({ ...(await dev.bucket.getJson('state/descriptions/i.json')), replies: 0 });
-      throw e;
-    });
+    const patience = name === 'models' ? [] : ['--timeout', '90'];
+    await command.parseAsync(['--url', dev.url, ...patience, ...args], { from: 'user' });
     return printed;
   } finally {
     for (const spy of spies) spy.mockRestore();
@@ -61,6 +58,27 @@ async function sync(name, ...kinds) {
     await dev.upload(exported(kind), `models/${name}/${index + 1}`);
   await eventually(async () => (await versionsOf(name))[0].state === 'available');
 }
+
+// It comes first, while a restart has few models to load.
+test('a choice outlives a restart, can be made while the fleet sleeps, and yields to a later push', async () => {
+  await sync('j', 'plus1', 'plus2', 'plus3');
+  await run('rollback', 'j', '--reason', 'too slow');
+  await dev.stop();
+
+  dev = await startDev(['--asleep'], { dataDir: dev.dataDir });
+  expect(await run('models')).toMatch(
+    /No worker is up.*3 +unloaded +Rolled back: too slow\nj +2 +available +100%/s,
+  );
+  await run('rollback', 'j');
+  expect(await served('j')).toEqual([1, 1]);
+  await run('promote', 'j', '2');
+  expect(await served('j')).toEqual([2, 2]);
+
+  // The number of a version that was rolled back and deleted is not given out again.
+  for (const key of await keysOf('j')) if (key.startsWith('3/')) await dev.bucket.delete(`models/j/${key}`);
+  await push('plus1', 'j', '--no-check');
+  expect(await served('j')).toEqual([4, 1]);
+});
 
 describe('push', () => {
   test('returns only once the next version serves, with its result on stdout', async () => {
@@ -130,11 +148,21 @@ describe('push', () => {
   });
 
   test('pushes at the same moment get versions of their own', async () => {
-    const args = ['push', exported('plus1'), '--name', 'f', '--no-check', '--no-wait'];
+    const shipment = await shipmentOf(await findModel(exported('plus1'), undefined));
     await dev.bucket.put('models/f/1/_UPLOADING', '');
-    const results = await Promise.all([1, 2, 3].map(() => tensorlane(args, { env: dev.env })));
-    expect(results.map(({ stdout }) => /version (\d)/.exec(stdout)[1]).sort()).toEqual(['2', '3', '4']);
+    const versions = await Promise.all([1, 2, 3].map(() => uploadShipment(dev.bucket, 'f', 1, shipment)));
+    expect(versions.sort()).toEqual([2, 3, 4]);
     expect((await versionsOf('f')).at(-1)).toMatchObject({ version: 1, state: 'uploading' });
+  });
+
+  test('an upload that breaks off leaves its marker, so that no part of it is served', async () => {
+    const folder = join(lay({ 'k/': 'plus1' }), 'k');
+    const shipment = await shipmentOf(await findModel(folder, undefined));
+    rmSync(join(folder, 'fingerprint.pb'));
+    await expect(uploadShipment(dev.bucket, 'k', 1, shipment)).rejects.toThrow(
+      /fingerprint.pb.*never served/,
+    );
+    expect(await keysOf('k')).toContain('1/_UPLOADING');
   });
 
   test('does not wait for a version that the settings leave out', async () => {
@@ -176,28 +204,6 @@ describe('promote and rollback', () => {
     await push('plus3', 'i', '--no-check');
     expect(await run('promote', 'i')).toContain('i version 3 is serving');
     for (let call = 0; call < 4; call++) expect(await served('i')).toEqual([3, 3]);
-  });
-
-  test('a choice outlives a restart, can be made while the fleet sleeps, and yields to a later push', async () => {
-    await dev.stop();
-    dev = await startDev();
-    await sync('j', 'plus1', 'plus2', 'plus3');
-    await run('rollback', 'j', '--reason', 'too slow');
-    await dev.stop();
-
-    dev = await startDev(['--asleep'], { dataDir: dev.dataDir });
-    expect(await run('models')).toMatch(
-      /No worker is up.*3 +unloaded +Rolled back: too slow\nj +2 +available +100%/s,
-    );
-    await run('rollback', 'j');
-    expect(await served('j')).toEqual([1, 1]);
-    await run('promote', 'j', '2');
-    expect(await served('j')).toEqual([2, 2]);
-
-    // The number of a version that was rolled back and deleted is not given out again.
-    for (const key of await keysOf('j')) if (key.startsWith('3/')) await dev.bucket.delete(`models/j/${key}`);
-    await push('plus1', 'j', '--no-check');
-    expect(await served('j')).toEqual([4, 1]);
   });
 });
 

@@ -104,3 +104,18 @@ test('any edit of a file gives settings or a refusal that names the file', () =>
 test('model.schema.json is what "npx tsx scripts/model-schema.ts" writes', () => {
   expect(JSON.parse(packaged('model.schema.json'))).toEqual(modelYamlJsonSchema());
 });
+
+test('the manual names every key, and its examples are valid', () => {
+  const manual = packaged('docs/models.md');
+  const isNamed = (section, key) =>
+    manual.includes(`\`${section}.${key}\``) ||
+    new RegExp(`^\\| \`${section}\` .*\`${key}\``, 'm').test(manual);
+  const unnamed = Object.entries(modelYamlJsonSchema().properties).flatMap(([section, schema]) => {
+    const keys = Object.keys((schema.properties ?? schema.anyOf?.[0].properties) || {});
+    if (keys.length === 0) return manual.includes(`| \`${section}\``) ? [] : [section];
+    return keys.filter((key) => !isNamed(section, key)).map((key) => `${section}.${key}`);
+  });
+  expect(unnamed).toEqual([]);
+  const examples = [...manual.matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) => read(text));
+  expect(examples[0].trial).toMatchObject({ mode: 'canary', version: 3, maxErrorPercent: 2 });
+});
