@@ -6,6 +6,8 @@ import { readContext } from './context.ts';
 import { checkQuota } from './quota.ts';
 import { TensorlaneStack } from './stack.ts';
 
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+
 // The CDK's command line sets the account only when it has working credentials.
 const { CDK_DEFAULT_ACCOUNT: account, CDK_DEFAULT_REGION: region } = process.env;
 

@@ -47,8 +47,8 @@ export function alarmDefinitions({
     ServerErrors: {
       meaning: 'Workers are failing or shedding at least 5% of requests.',
       metric: math('100 * errors / requests', {
-        errors: metrics.metric('ServerErrors', 'Sum'),
-        requests: metrics.metric('Requests', 'Sum'),
+        errors: metrics.metric('ServerErrors', 'Sum', options),
+        requests: metrics.metric('Requests', 'Sum', options),
       }),
       threshold: 5,
       evaluationPeriods: 2,

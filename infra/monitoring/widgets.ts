@@ -97,17 +97,18 @@ export function graphRows(
 
 /** The scaler reports once a minute, so an hour's sum of `Instances` is in instance-minutes. */
 function costGraph(metrics: DeploymentMetrics, hourlyPrice: number | undefined): IWidget {
+  const period = Duration.hours(1);
   const perThousand = new MathExpression({
     expression: `1000 * minutes${hourlyPrice === undefined ? '' : ` / 60 * ${hourlyPrice}`} / predictions`,
     usingMetrics: {
-      minutes: metrics.metric('Instances', 'Sum'),
-      predictions: metrics.metric('Predictions', 'Sum'),
+      minutes: metrics.metric('Instances', 'Sum', { period }),
+      predictions: metrics.metric('Predictions', 'Sum', { period }),
     },
     label:
       hourlyPrice === undefined
         ? 'instance-minutes (set workerHourlyPrice for USD)'
         : `USD, at ${hourlyPrice} an hour`,
-    period: Duration.hours(1),
+    period,
   });
   return graph('Estimated cost of 1,000 predictions', [perThousand]);
 }

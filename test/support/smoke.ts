@@ -5,8 +5,11 @@ import { packagePath } from '../../contracts/installation.ts';
 export function smoke(args, env) {
   const options = { cwd: packagePath(), env: { ...process.env, ...env } };
   return new Promise((resolve) => {
-    execFile(process.execPath, ['--import', 'tsx', 'scripts/smoke.ts', ...args], options, (error, stdout, stderr) =>
-      resolve({ code: error?.code ?? 0, stdout, stderr }),
+    execFile(
+      process.execPath,
+      ['--import', 'tsx', 'scripts/smoke.ts', ...args],
+      options,
+      (error, stdout, stderr) => resolve({ code: error?.code ?? 0, stdout, stderr }),
     );
   });
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
+import { startServer } from '../../support/processes.ts';
 import { resourcesOf } from '../template.ts';
-import { startServer } from './processes.ts';
 
 /** Plays the template's REST API, whose routes all have one authorizer and one streaming integration. */
 export function startApiGateway(template, invoke) {

@@ -4,14 +4,14 @@ import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Bucket } from '../../../contracts/bucket.ts';
 import { packagePath } from '../../../contracts/installation.ts';
+import { repeat, startProcess } from '../../support/processes.ts';
+import { synthesize } from '../../support/synthesize.ts';
 import { scratchFolder } from '../../support/tensorlane.ts';
 import { ACCOUNT, physicalName, resourcesOf } from '../template.ts';
 import { startApiGateway } from './api-gateway.ts';
 import { startMoto } from './moto.ts';
 import { applyNotifications, queueForFunction } from './notifications.ts';
-import { repeat, startProcess } from './processes.ts';
 import { clientsOf, provision } from './provision.ts';
-import { synthesize } from './synthesize.ts';
 
 const nameIn = (arn) => arn.split(':').at(-1);
 

@@ -1,8 +1,8 @@
 import { request as httpRequest } from 'node:http';
+import { startProcess, startServer } from '../../support/processes.ts';
 import { pythonProgram } from '../../support/python.ts';
 import { allows, physicalName, resourcesOf } from '../template.ts';
 import { permissionsFor, signerOf } from './permissions.ts';
-import { startProcess, startServer } from './processes.ts';
 
 const motoServer = pythonProgram('aws', 'moto_server');
 

@@ -1,8 +1,8 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
+import { startServer } from '../../support/processes.ts';
 import { pythonProgram } from '../../support/python.ts';
 import { ACCOUNT, physicalName, REGION, resourcesOf } from '../template.ts';
-import { startServer } from './processes.ts';
 
 const python = pythonProgram('aws');
 

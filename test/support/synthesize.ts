@@ -2,8 +2,8 @@ import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { packagePath } from '../../../contracts/installation.ts';
-import { scratchFolder } from '../../support/tensorlane.ts';
+import { packagePath } from '../../contracts/installation.ts';
+import { scratchFolder } from './tensorlane.ts';
 
 /** Runs the built CDK app, as `cdk synth` does. */
 export async function synthesize(context, env = {}) {

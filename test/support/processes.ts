@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { createInterface } from 'node:readline';
 import { afterAll } from '@jest/globals';
-import { eventually } from '../../support/tensorlane.ts';
+import { eventually } from './tensorlane.ts';
 
 const stops = [];
 afterAll(async () => {

@@ -1,0 +1,253 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { beforeEach, describe, expect, test } from '@jest/globals';
+import { chooseChecks } from '../../cli/status/checks.ts';
+import { describeFindings, runChecks } from '../../cli/status/finding.ts';
+import { startAws } from '../support/aws.ts';
+import { startDev } from '../support/dev.ts';
+import { refusal, stackWith, startScriptedAws } from '../support/scripted-aws.ts';
+import { scratchFolder, tensorlane } from '../support/tensorlane.ts';
+
+const MINUTE = 60_000;
+const storage = await startAws();
+const aws = await startScriptedAws();
+const { bucket } = storage;
+Object.assign(process.env, aws.env, {
+  AWS_ENDPOINT_URL_S3: storage.endpoint,
+  AWS_ENDPOINT_URL_SQS: storage.endpoint,
+});
+
+const { requestQueueUrl: requests, batchQueueUrl: batch, shardQueueUrl: shards } = storage.wiring;
+const place = { url: aws.endpoint, bucket: bucket.name, queueUrls: { requests, batch, shards } };
+const noStack = (name) => refusal('ValidationError', `Stack with id ${name} does not exist`);
+const group = (DesiredCapacity, ...ids) => ({
+  AutoScalingGroups: [
+    { DesiredCapacity, Instances: ids.map((InstanceId) => ({ InstanceId, LifecycleState: 'InService' })) },
+  ],
+});
+const failedLaunch = (StatusMessage) => ({
+  Activities: [
+    {
+      Description: 'Launching a new EC2 instance.  Status Reason: ...',
+      StatusCode: 'Failed',
+      StatusMessage,
+      StartTime: new Date().toISOString(),
+    },
+  ],
+});
+
+function docker(script) {
+  process.env.CDK_DOCKER = join(scratchFolder(), 'docker');
+  if (script) writeFileSync(process.env.CDK_DOCKER, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+}
+
+async function status(replies = {}) {
+  Object.assign(aws.replies, replies);
+  const findings = await runChecks(await chooseChecks({ stack: 'Tensorlane' }));
+  const about = (subject) => describeFindings(findings.filter((finding) => finding.subject === subject));
+  return {
+    about,
+    problems: findings.filter(({ level }) => level === 'problem').map(({ subject }) => subject),
+    findings,
+  };
+}
+
+beforeEach(async () => {
+  docker('exit 0');
+  for (const { key } of await bucket.list('')) await bucket.delete(key);
+  aws.replies = {
+    '/v1/fleet': { workers: 0, models: [], loaded: [] },
+    DescribeStacks: { Stacks: [stackWith(place)] },
+    GetServiceQuota: { Quota: { Value: 8 } },
+    DescribeAutoScalingGroups: group(0),
+    DescribeScalingActivities: { Activities: [] },
+    ListTasks: { taskArns: [] },
+  };
+});
+
+describe('before a deploy', () => {
+  const bootstrapped = ({ StackName }) =>
+    StackName === 'CDKToolkit' ? { Stacks: [{ StackStatus: 'UPDATE_COMPLETE' }] } : noStack(StackName);
+
+  test('with everything in place, all that is missing is the stack', async () => {
+    const { about, problems } = await status({ DescribeStacks: bootstrapped });
+    expect(problems).toEqual(['Stack']);
+    expect(about('Stack')).toMatch(/no stack Tensorlane in us-east-1.\n.*npx cdk deploy/);
+  });
+
+  test('no Docker, no bootstrap and no quota are each named, with the remedy', async () => {
+    docker();
+    const { about } = await status({
+      DescribeStacks: ({ StackName }) => noStack(StackName),
+      GetServiceQuota: refusal('NoSuchResourceException', 'No applied value'),
+      GetAWSDefaultServiceQuota: { Quota: { Value: 0 } },
+    });
+    expect(about('Docker')).toMatch(/^problem.*not installed[\s\S]*CDK_DOCKER/);
+    expect(about('Bootstrap')).toMatch(/^problem[\s\S]*npx cdk bootstrap/);
+    expect(about('Quota')).toMatch(/^problem.*L-DB2E81BA\) in us-east-1 is 0 vCPUs. One g4dn.xlarge needs 4/);
+    expect(about('Quota')).toMatch(/--desired-value 8[\s\S]*cpuOnly/);
+  });
+
+  test('a Docker that is not running is told from one that is not there', async () => {
+    docker('echo "Cannot connect to the Docker daemon" >&2; exit 1');
+    const { about } = await status({ DescribeStacks: bootstrapped });
+    expect(about('Docker')).toMatch(/not running.*\n.*Cannot connect to the Docker daemon\n.*Start it/);
+  });
+
+  test('credentials that do not work are not taken for a missing stack', async () => {
+    const { about, problems } = await status({
+      DescribeStacks: refusal('ExpiredToken', 'The token is expired'),
+    });
+    expect([problems, about('AWS')]).toEqual([['AWS'], expect.stringContaining('The token is expired')]);
+  });
+
+  test("a failed deploy is explained by its first failure, and not by that one's echoes or an older deploy's", async () => {
+    const event = (LogicalResourceId, ResourceStatus, ResourceStatusReason = '') => ({
+      LogicalResourceId,
+      ResourceStatus,
+      ResourceStatusReason,
+    });
+    const { about } = await status({
+      DescribeStacks: { Stacks: [{ ...stackWith(place, 'ROLLBACK_COMPLETE'), Outputs: [] }] },
+      DescribeStackEvents: {
+        StackEvents: [
+          event('Tensorlane', 'ROLLBACK_IN_PROGRESS'),
+          event('Rule', 'CREATE_FAILED', 'A later failure'),
+          event('Service', 'CREATE_FAILED', 'ECS Deployment Circuit Breaker was triggered'),
+          event('Api', 'CREATE_FAILED', 'Resource creation cancelled'),
+          event('Tensorlane', 'CREATE_IN_PROGRESS', 'User Initiated'),
+          event('Vpc', 'CREATE_FAILED', 'An older failure'),
+        ],
+      },
+    });
+    expect(about('Stack')).toMatch(
+      /^problem.*ROLLBACK_COMPLETE.\n +Service: ECS Deployment.*\n.*logs worker/,
+    );
+  });
+});
+
+describe('a deployment', () => {
+  test('that sleeps has no problem', async () => {
+    const { findings } = await status();
+    expect(findings.filter(({ level }) => level !== 'ok')).toMatchObject([
+      { subject: 'Models', level: 'warning' },
+    ]);
+  });
+
+  test('with one check refused still gets the others', async () => {
+    const { about } = await status({ ListTasks: undefined });
+    expect(about('Tasks')).toMatch(/^unknown.*Not allowed to call ListTasks/);
+    expect(about('Instances')).toMatch(/^ok/);
+  });
+
+  test.each([
+    ['You have requested more vCPU capacity than your current vCPU limit of 0 allows', 'Ask for the quota'],
+    [
+      'We currently do not have sufficient g4dn.xlarge capacity in the Availability Zone',
+      'List more instanceTypes',
+    ],
+    [
+      'Your requested instance type (g6.xlarge) is not supported in your requested Availability Zone',
+      'other availabilityZones',
+    ],
+  ])("that EC2 gives no instance quotes EC2's reason: %s", async (reason, remedy) => {
+    const { about, problems } = await status({
+      DescribeAutoScalingGroups: group(1),
+      DescribeScalingActivities: failedLaunch(reason),
+    });
+    expect(problems).toEqual(['Instances']);
+    expect(about('Instances').split('\n').slice(1, 3)).toEqual([
+      expect.stringContaining(reason),
+      expect.stringContaining(remedy),
+    ]);
+  });
+
+  test('tells an instance that is booting from one that is stuck', async () => {
+    const seen = (minutes) => ({ firstSeenAt: Date.now() - minutes * MINUTE, shortStarts: 0 });
+    await bucket.putJson('state/scaler.json', {
+      version: 1,
+      instances: { 'i-new': seen(2), 'i-old': seen(12) },
+    });
+    const { about } = await status({ DescribeAutoScalingGroups: group(2, 'i-new', 'i-old') });
+    expect(about('Instances')).toMatch(/^ok.*i-new is starting.*\nproblem.*i-old has run for 12m/);
+  });
+
+  test('says how long the scaler will wait after unhealthy instances', async () => {
+    await bucket.putJson('state/scaler.json', {
+      version: 1,
+      backOff: { failures: 3, retryAt: Date.now() + 20.5 * MINUTE },
+    });
+    expect((await status()).about('Instances')).toMatch(/^problem.*After 3 instances.*waits for (19|20)m/);
+  });
+
+  test('whose task keeps dying gives the count, the reason and its last words, and ignores ordinary stops', async () => {
+    const task = (id, minutesAgo, stopCode, exitCode) => ({
+      taskArn: `arn:aws:ecs:us-east-1:1:task/cluster/${id}`,
+      stoppedAt: Date.now() / 1000 - minutesAgo * 60,
+      stopCode,
+      stoppedReason:
+        stopCode === 'EssentialContainerExited' ? 'Essential container in task exited' : 'Stopped',
+      containers: [{ exitCode }],
+    });
+    const tasks = [
+      task('a', 9, 'EssentialContainerExited', 137),
+      task('b', 5, 'EssentialContainerExited', 1),
+      task('c', 2, 'EssentialContainerExited', 0),
+      task('d', 1, 'SpotInterruption', 143),
+    ];
+    const { about } = await status({
+      ListTasks: { taskArns: tasks.map(({ taskArn }) => taskArn) },
+      DescribeTasks: { tasks },
+      GetLogEvents: ({ logStreamName }) => ({
+        events: [
+          { message: `error: nvidia-smi shows no GPU in ${logStreamName}\u001b[2J` },
+          { message: '{"_aws":{}}' },
+        ],
+      }),
+    });
+    expect(about('Tasks')).toMatch(/^problem +Tasks +2 tasks failed, the last 5m.*exit code 1\n/);
+    expect(about('Tasks')).toContain('> error: nvidia-smi shows no GPU in tensorlane/worker/b\\x1b[2J\n');
+  });
+
+  test('sorts its models into sound, behind, broken and unchecked', async () => {
+    const good = { version: 1, state: 'available' };
+    const bad = { version: 2, state: 'failed', reason: 'no variables' };
+    const models = { sound: [1, good], behind: [1, bad, good], broken: [undefined, bad] };
+    for (const [name, [defaultVersion, ...versions]] of Object.entries(models)) {
+      await bucket.putJson(`state/descriptions/${name}.json`, { version: 1, name, defaultVersion, versions });
+    }
+    await bucket.put('models/unchecked/1/saved_model.pb', '');
+    expect((await status()).findings.filter(({ subject }) => subject === 'Models')).toMatchObject([
+      { level: 'ok', message: 'Serving "sound".' },
+      {
+        level: 'warning',
+        message: expect.stringContaining('"behind" serves version 1'),
+        details: ['Version 2: no variables'],
+      },
+      {
+        level: 'problem',
+        message: expect.stringContaining('"broken"'),
+        details: ['Version 2: no variables'],
+      },
+      { level: 'warning', message: expect.stringContaining('"unchecked"') },
+    ]);
+  });
+
+  test('warns of work that waits with no worker up', async () => {
+    storage.queues.batch.send('{}');
+    expect((await status()).about('Queues')).toMatch(/^warning.*0 requests, 1 file and 0 shards/);
+  });
+});
+
+test('status finds a running dev, and does not wake it', async () => {
+  const env = { AWS_ENDPOINT_URL_S3: undefined, AWS_ENDPOINT_URL_SQS: undefined };
+  const dev = await startDev(['--asleep'], { env });
+  const { code, stdout } = await tensorlane(['status', '--json'], { env: { ...env, ...dev.env } });
+  expect(JSON.parse(stdout).findings.map(({ subject, level }) => `${subject} ${level}`)).toEqual([
+    'API ok',
+    'Workers ok',
+    'Queues ok',
+    'Models warning',
+  ]);
+  expect([code, dev.log().includes('Waking')]).toEqual([0, false]);
+});

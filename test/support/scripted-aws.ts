@@ -1,0 +1,56 @@
+import { startServer } from './processes.ts';
+import { scratchFolder } from './tensorlane.ts';
+
+/** The query protocol's form of a value. */
+function xml(value) {
+  if (Array.isArray(value)) return value.map((each) => `<member>${xml(each)}</member>`).join('');
+  if (typeof value !== 'object') return String(value).replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
+  return Object.entries(value)
+    .map(([name, child]) => `<${name}>${xml(child)}</${name}>`)
+    .join('');
+}
+
+export const refusal = (code, message) => ({ refusal: { code, message } });
+
+/**
+ * Answers AWS calls with what `script.replies` holds for each action: a reply, a `refusal`, or a function of the input
+ * that gives either. It stands in for states that moto cannot get into, such as a quota of 0.
+ */
+export async function startScriptedAws() {
+  const script = { replies: {}, env: {}, endpoint: '' };
+  script.endpoint = await startServer((request, response, body) => {
+    const target = request.headers['x-amz-target'];
+    const input = target ? JSON.parse(body) : Object.fromEntries(new URLSearchParams(body.toString()));
+    const action = target?.split('.').at(-1) ?? input.Action ?? request.url;
+    const entry = script.replies[action] ?? refusal('AccessDenied', `Not allowed to call ${action}`);
+    const reply = typeof entry === 'function' ? entry(input) : entry;
+    const { code, message } = reply.refusal ?? {};
+    response.statusCode = code ? 400 : 200;
+    if (!input.Action) response.end(JSON.stringify(code ? { __type: code, message } : reply));
+    else if (code) response.end(xml({ ErrorResponse: { Error: { Code: code, Message: message } } }));
+    else response.end(xml({ [`${action}Response`]: { [`${action}Result`]: reply } }));
+  });
+  script.env = { AWS_ENDPOINT_URL: script.endpoint, XDG_STATE_HOME: scratchFolder() };
+  return script;
+}
+
+/** A deployment's stack, as DescribeStacks gives it. */
+export function stackWith({ url, bucket = 'bucket', queueUrls = {} }, status = 'CREATE_COMPLETE') {
+  const resources = {
+    version: 1,
+    autoScalingGroup: 'group',
+    cluster: 'cluster',
+    service: 'service',
+    instanceTypes: ['g4dn.xlarge'],
+    spot: false,
+    maxWorkers: 2,
+    queueUrls,
+    logGroups: { gateway: 'g', worker: 'w', scaler: 's', 'dead-letters': 'd' },
+  };
+  const outputs = { Url: url, Bucket: bucket, Auth: 'iam', Resources: JSON.stringify(resources) };
+  const Outputs = Object.entries(outputs).map(([name, OutputValue]) => ({
+    OutputKey: `Tensorlane${name}`,
+    OutputValue,
+  }));
+  return { StackName: 'Tensorlane', StackStatus: status, CreationTime: new Date().toISOString(), Outputs };
+}
