@@ -1,5 +1,6 @@
 import { CfnOutput, Stack } from 'aws-cdk-lib';
 import type { Construct } from 'constructs';
+import { FLEET_PATH } from '../contracts/gateway-api.ts';
 import { STACK_OUTPUTS, type StackOutputs } from '../contracts/stack-outputs.ts';
 
 export interface Outputs extends StackOutputs {
@@ -30,7 +31,7 @@ export function addOutputs(scope: Construct, outputs: Outputs): void {
 
 /** Lists the models, which works on an empty bucket and wakes nothing. */
 function curlCommand({ url, auth, tokenSecret }: Outputs, region: string): string {
-  const target = `${url}/v1/models`;
+  const target = url + FLEET_PATH;
   if (auth === 'cognito') return `curl -H "Authorization: Bearer $ID_TOKEN" ${target}`;
   if (auth === 'token') {
     const read = `aws secretsmanager get-secret-value --region ${region} --secret-id ${tokenSecret}`;

@@ -116,6 +116,7 @@ export class Tensorlane extends Construct implements IGrantable {
 
   /** Lets `grantee` call the API: by signing its requests or, when `auth` is `token`, by reading the token. */
   grantInvoke(grantee: IGrantable): Grant {
+    this.#grantFind(grantee);
     if (this.tokenSecret) return this.tokenSecret.grantRead(grantee);
     const resourceArns = [this.restApi.arnForExecuteApi('*', '/*', STAGE_NAME)];
     return Grant.addToPrincipal({ grantee, actions: ['execute-api:Invoke'], resourceArns });
@@ -123,11 +124,13 @@ export class Tensorlane extends Construct implements IGrantable {
 
   /** Lets `grantee` upload, promote and delete models. A model is code, which runs with the workers' role. */
   grantPublishModels(grantee: IGrantable): Grant {
+    this.#grantFind(grantee);
     return grantBucketAccess(this.bucket, grantee, 'publisher');
   }
 
   /** Lets `grantee` start batch jobs, with models of its own too, and read the results of all. */
   grantRunJobs(grantee: IGrantable): Grant {
+    this.#grantFind(grantee);
     return grantBucketAccess(this.bucket, grantee, 'jobRunner');
   }
 
@@ -149,6 +152,17 @@ export class Tensorlane extends Construct implements IGrantable {
   /** Instances booting or running. It has no data while the fleet sleeps. */
   metricInstances(options?: MetricOptions): Metric {
     return this.#metrics.metric('Instances', 'Maximum', options);
+  }
+
+  /** Commands find a deployment through its stack's outputs. */
+  #grantFind(grantee: IGrantable): void {
+    const stack = Stack.of(this);
+    const arn = stack.formatArn({
+      service: 'cloudformation',
+      resource: 'stack',
+      resourceName: `${stack.stackName}/*`,
+    });
+    Grant.addToPrincipal({ grantee, actions: ['cloudformation:DescribeStacks'], resourceArns: [arn] });
   }
 
   /** Commands, metrics and outputs all know a deployment by the name of its stack. */

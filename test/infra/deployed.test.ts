@@ -1,14 +1,21 @@
 /** One deployment's life, from an empty bucket to sleep. Each test goes on from the one before it. */
+import { exec } from 'node:child_process';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
 import { beforeAll, expect, test } from '@jest/globals';
+import { Template } from 'aws-cdk-lib/assertions';
+import { AccountRootPrincipal, Role } from 'aws-cdk-lib/aws-iam';
 import { createS3Client } from '../../contracts/aws-clients.ts';
 import { Bucket } from '../../contracts/bucket.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { uploadFolder } from '../support/aws.ts';
 import { smoke } from '../support/smoke.ts';
-import { call, eventually, tensorlane } from '../support/tensorlane.ts';
+import { call, eventually, scratchFolder, tensorlane } from '../support/tensorlane.ts';
 import { deploy } from './account/deploy.ts';
 import { OTHERS_RULE } from './account/provision.ts';
-import { resourcesOf, watchedMetrics } from './template.ts';
+import { newDeployment } from './stacks.ts';
+import { resolve, resourcesOf, watchedMetrics } from './template.ts';
 
 const MODEL = packagePath('scripts/smoke/model');
 const BODY = { instances: [{ x: [1, 2, 5], repeats: 1 }] };
@@ -84,6 +91,52 @@ test('the smoke test passes, given only the name of the stack', async () => {
   const { code, stdout } = await smoke(['--stack', 'Tensorlane'], aws.ownerEnv);
   expect(stdout).not.toContain('FAILED');
   expect([code, stdout.match(/^ok /gm).length]).toEqual([0, 12]);
+});
+
+test('the curl in the outputs works', async () => {
+  const tools = scratchFolder();
+  writeFileSync(join(tools, 'aws'), '#!/bin/sh\n[ "$2" = get-secret-value ] && echo a-token\n', {
+    mode: 0o755,
+  });
+  const { TensorlaneCurl, TensorlaneUrl } = resolve(aws.template, aws.template.Outputs);
+  const { stdout } = await promisify(exec)(TensorlaneCurl.Value.replace(TensorlaneUrl.Value, aws.url), {
+    env: { PATH: `${tools}:${process.env.PATH}` },
+  });
+  expect(JSON.parse(stdout).models).toContain('half');
+});
+
+test('the grants are enough for push, and for batch with a model of its own', async () => {
+  const { stack, tensorlane: construct } = newDeployment();
+  const role = (id) => new Role(stack, id, { assumedBy: new AccountRootPrincipal() });
+  construct.grantPublishModels(role('Trainer'));
+  construct.grantRunJobs(role('Analyst'));
+  const added = Object.entries(Template.fromStack(stack).toJSON().Resources).filter(([id]) =>
+    /^(Trainer|Analyst)/.test(id),
+  );
+  Object.assign(aws.template.Resources, Object.fromEntries(added));
+  const as = (name, ...args) => {
+    const { id } = resourcesOf(aws.template, 'IAM::Role').find((each) => each.id.startsWith(name));
+    return tensorlane([...args, '--stack', 'Tensorlane'], {
+      env: { ...aws.ownerEnv, AWS_ACCESS_KEY_ID: id },
+      cwd: folder,
+    });
+  };
+  const folder = scratchFolder();
+  writeFileSync(join(folder, 'rows.jsonl'), '{"x":[2],"repeats":1}\n');
+
+  expect(await as('Trainer', 'push', MODEL, '--name', 'pushed')).toMatchObject({ code: 0 });
+  const job = await as(
+    'Analyst',
+    'batch',
+    '--model-location',
+    MODEL,
+    '--data',
+    'rows.jsonl',
+    '--wait',
+    '--output',
+    '-',
+  );
+  expect(job).toMatchObject({ code: 0, stdout: '{"record":0,"prediction":[3.0]}\n' });
 });
 
 test('a job can be listed, and retried, through the gateway', async () => {

@@ -1,4 +1,7 @@
-import { readFileSync } from 'node:fs';
+import { exec } from 'node:child_process';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
 import { describe, expect, test } from '@jest/globals';
 import { Duration, Stack } from 'aws-cdk-lib';
 import { Template } from 'aws-cdk-lib/assertions';
@@ -10,6 +13,8 @@ import { packagePath } from '../../contracts/installation.ts';
 import { readStackOutputs } from '../../contracts/stack-outputs.ts';
 import { CONTEXT_KEYS, readContext } from '../../infra/app/context.ts';
 import { Tensorlane } from '../../infra/index.ts';
+import { startServer } from '../support/processes.ts';
+import { scratchFolder } from '../support/tensorlane.ts';
 import { newApp, newDeployment, templateOf } from './stacks.ts';
 import { allows, dependenciesOf, physicalName, resolve, resourcesOf } from './template.ts';
 
@@ -93,6 +98,23 @@ describe('by default', () => {
       resources: { instanceTypes: ['g4dn.xlarge'], maxWorkers: 2 },
     });
   });
+
+  test.each(['export AWS_SESSION_TOKEN=session', ''])(
+    'the curl in the outputs signs, given %j',
+    async (session) => {
+      const tools = scratchFolder();
+      const credentials = `export AWS_ACCESS_KEY_ID=key AWS_SECRET_ACCESS_KEY=secret; ${session}`;
+      writeFileSync(join(tools, 'aws'), `#!/bin/sh\necho '${credentials}'\n`, { mode: 0o755 });
+      const url = await startServer(({ headers }, response) => response.end(JSON.stringify(headers)));
+      const { TensorlaneCurl, TensorlaneUrl } = resolve(plain, plain.Outputs);
+      const { stdout } = await promisify(exec)(TensorlaneCurl.Value.replace(TensorlaneUrl.Value, url), {
+        env: { PATH: `${tools}:${process.env.PATH}` },
+      });
+      const headers = JSON.parse(stdout);
+      expect(headers.authorization).toMatch(/Credential=key\/\d+\/us-east-1\/execute-api\//);
+      expect(headers['x-amz-security-token']).toBe(session ? 'session' : undefined);
+    },
+  );
 
   test('what holds data keeps its logical id, or a deploy would replace it', () => {
     expect(

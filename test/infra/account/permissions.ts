@@ -23,6 +23,8 @@ export function permissionsFor(service, request, body, groupOfInstances) {
   switch (service) {
     case 'sqs':
       return [on(arn('sqs', input.QueueUrl.split('/').at(-1)))];
+    case 'cloudformation':
+      return [on(arn(service, `stack/${input.StackName}/id`))];
     case 'secretsmanager':
       return [on(input.SecretId)];
     case 'events':
