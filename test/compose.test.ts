@@ -26,6 +26,7 @@ function imageCommands() {
 test('the CPU service serves a repository in S3 with only the variables that it passes on, and reports healthy', async () => {
   const aws = await startAws();
   await aws.upload(packagePath('examples/models'), 'mine');
+  aws.calls.length = 0;
   const { command, environment, healthcheck } = services.cpu;
   const passed = Object.entries(aws.env).filter(([name]) => name in environment);
   const machine = Object.entries(process.env).filter(([name]) => !name.startsWith('AWS_'));
@@ -59,6 +60,7 @@ test('the CPU service serves a repository in S3 with only the variables that it 
     worker.kill('SIGTERM');
   }
   expect(await exited).toEqual([0, null]);
+  expect(aws.calls.filter(({ action }) => !/^(List|Get|Head)/.test(action))).toEqual([]);
 });
 
 test('the GPU service is the same worker, starts only when named, and will not fall back on the CPU', () => {

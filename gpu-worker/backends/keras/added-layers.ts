@@ -10,10 +10,10 @@ type Pair = [number, number];
 export const ADDED_LAYERS: Readonly<Record<string, (tf: Tfjs, settings: never) => Layer>> = {
   bidirectional,
   conv1d,
-  globalAveragePooling1d: globalPooling('globalAveragePooling1d', [1, -1]),
-  globalAveragePooling2d: globalPooling('globalAveragePooling2d', [1, 1, -1]),
-  globalMaxPooling1d: globalPooling('globalMaxPooling1d', [1, -1]),
-  globalMaxPooling2d: globalPooling('globalMaxPooling2d', [1, 1, -1]),
+  globalAveragePooling1d: globalPooling('mean'),
+  globalAveragePooling2d: globalPooling('mean'),
+  globalMaxPooling1d: globalPooling('max'),
+  globalMaxPooling2d: globalPooling('max'),
   gru,
   normalization,
   rescaling,
@@ -36,11 +36,17 @@ function conv1d(
   );
 }
 
-function globalPooling(factory: `global${'Average' | 'Max'}Pooling${1 | 2}d`, targetShape: number[]) {
-  return (tf: Tfjs, { keepdims }: { keepdims?: boolean }): Layer =>
-    keepdims
-      ? inSequence(tf.layers[factory]({}), tf.layers.reshape({ targetShape }))
-      : tf.layers[factory]({});
+function globalPooling(reduce: 'mean' | 'max') {
+  const pooledAxes = (shape: OpenShape): number[] => [...shape.keys()].slice(1, -1);
+  return (tf: Tfjs, { keepdims = false }: { keepdims?: boolean }): Layer =>
+    customLayer(tf, {
+      outputShape: (shape) => [
+        shape[0] ?? null,
+        ...(keepdims ? pooledAxes(shape).fill(1) : []),
+        shape.at(-1) ?? null,
+      ],
+      compute: ([x]) => x[reduce](pooledAxes(x.shape), keepdims),
+    });
 }
 
 interface NormalizationSettings {
@@ -77,7 +83,7 @@ function rescaling(tf: Tfjs, { scale, offset }: { scale: Numbers; offset: Number
 }
 
 function subtract(tf: Tfjs): Layer {
-  return customLayer(tf, { compute: ([left, right]) => left.sub(right as TfjsTensor) });
+  return customLayer(tf, { compute: ([left, right]) => left.toFloat().sub(right as TfjsTensor) });
 }
 
 /** TF.js's bilinear one lines up the pixels' corners, and Keras their centres. */

@@ -57,6 +57,12 @@ export function referencesIn(value: unknown, key?: string): { reference: TensorR
     .flatMap(([name, item]) => referencesIn(item, name));
 }
 
+/** A stored number or flat list of numbers. Keras wraps an array or a tensor as it does a layer. */
+export function numbersIn(stored: unknown): number | number[] | undefined {
+  const value = (stored as Partial<KerasLayer> | null | undefined)?.config?.value ?? stored;
+  return [value].flat().every((item) => typeof item === 'number') ? (value as number | number[]) : undefined;
+}
+
 export function callsOf({ inbound_nodes = [] }: KerasLayer): Call[] {
   return inbound_nodes.map((node) => {
     const { args, kwargs } = node as { args?: unknown; kwargs?: Settings };

@@ -1,27 +1,29 @@
 import type { Shape } from '../../tensor/tensor.ts';
 import type { Layer, OneOrMany, OpenShape, Tfjs, TfjsTensor, Variable } from '../tfjs/library.ts';
 
-/** A layer as a function. The shapes that it is given are its first input's. */
+type Shapes = [OpenShape, ...OpenShape[]];
+
+/** A layer as a function. */
 export interface Recipe {
-  /** @default the input's */
-  readonly outputShape?: (input: OpenShape) => OneOrMany<OpenShape>;
+  /** @default the first input's */
+  readonly outputShape?: (...inputs: Shapes) => OneOrMany<OpenShape>;
   /** In Keras's order. */
-  readonly weightShapes?: (input: OpenShape) => Shape[];
+  readonly weightShapes?: (...inputs: Shapes) => Shape[];
   /** Decides where its weights stand among those of a nested model. */
   readonly trainable?: boolean;
   compute(inputs: [TfjsTensor, ...TfjsTensor[]], weights: TfjsTensor[]): OneOrMany<TfjsTensor>;
 }
 
 export function customLayer(tf: Tfjs, recipe: Recipe): Layer {
-  const first = (shapes: OneOrMany<OpenShape>): OpenShape =>
-    (Array.isArray(shapes[0]) ? shapes[0] : shapes) as OpenShape;
+  const listed = (shapes: OneOrMany<OpenShape>): Shapes =>
+    (Array.isArray(shapes[0]) ? shapes : [shapes]) as Shapes;
   let variables: Variable[] = [];
 
   class Custom extends tf.layers.Layer {
     static readonly className = 'Custom';
 
     build(shapes: OneOrMany<OpenShape>): void {
-      variables = (recipe.weightShapes?.(first(shapes)) ?? []).map((shape, index) =>
+      variables = (recipe.weightShapes?.(...listed(shapes)) ?? []).map((shape, index) =>
         this.addWeight(
           `w${index}`,
           shape,
@@ -34,7 +36,7 @@ export function customLayer(tf: Tfjs, recipe: Recipe): Layer {
     }
 
     computeOutputShape(shapes: OneOrMany<OpenShape>): OneOrMany<OpenShape> {
-      return recipe.outputShape?.(first(shapes)) ?? first(shapes);
+      return recipe.outputShape?.(...listed(shapes)) ?? listed(shapes)[0];
     }
 
     call(inputs: OneOrMany<TfjsTensor>): OneOrMany<TfjsTensor> {

@@ -2,7 +2,7 @@ import { quote } from '../../../contracts/errors.ts';
 import type { Layer, LayerFactory, Tfjs } from '../tfjs/library.ts';
 import { activationName } from './activations.ts';
 import { ADDED_LAYERS } from './added-layers.ts';
-import { type KerasLayer, nameOf, type Settings, Untranslatable } from './architecture.ts';
+import { type KerasLayer, nameOf, numbersIn, type Settings, Untranslatable } from './architecture.ts';
 
 const CONVOLUTION = 'filters kernel_size strides padding dilation_rate activation use_bias';
 const POOLING = 'pool_size strides padding';
@@ -80,6 +80,7 @@ export function createLayer(tf: Tfjs, layer: KerasLayer, kerasMajor: number): La
   const { class_name: kind, config } = layer;
   if (PASS_THROUGH.test(kind)) return tf.layers.activation({ activation: 'linear' });
   const subject = `Layer ${quote(nameOf(layer))}`;
+  if (kind === 'TFOpLambda') throw new Untranslatable(`${subject} calls tf.${String(config.function)}`);
   if (!Object.hasOwn(LAYERS, kind)) throw new Untranslatable(`${subject} is of the class ${quote(kind)}`);
 
   const [factory = '', ...honoured] = (LAYERS[kind] as string).split(' ');
@@ -125,9 +126,9 @@ export function createLayer(tf: Tfjs, layer: KerasLayer, kerasMajor: number): La
       case 'variance':
       case 'scale':
       case 'offset': {
-        // Keras wraps an array or a tensor as it does a layer.
-        const numbers = (value as Partial<KerasLayer> | null)?.config?.value ?? value;
-        return [numbers].flat().some((item) => item instanceof Object) ? undefined : { [name]: numbers };
+        // In a BatchNormalization, "scale" is a switch.
+        const setting = value instanceof Object ? numbersIn(value) : value;
+        return setting === undefined ? undefined : { [name]: setting };
       }
       default:
         return { [name]: value };

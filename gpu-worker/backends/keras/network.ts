@@ -13,6 +13,7 @@ import {
   type TensorReference,
   Untranslatable,
 } from './architecture.ts';
+import { arithmeticOf } from './arithmetic.ts';
 import { createLayer } from './layers.ts';
 
 /** A Keras architecture rebuilt from TF.js layers, with nested models laid flat and no weights yet. */
@@ -46,12 +47,9 @@ export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Ne
     if (isModel(layer)) return applyFunctional(layer, inputs);
     const built = layers.get(layer) ?? createLayer(tf, layer, kerasMajor);
     layers.set(layer, built);
-    // In Keras 3, `x - 1` is also stored as a Subtract, with one input.
     const merges = MERGES.has(layer.class_name);
-    if (merges !== inputs.length > 1)
-      throw new Untranslatable(
-        `Layer ${quote(nameOf(layer))} is ${layer.class_name} with ${inputs.length} of its arguments from other layers`,
-      );
+    if (!merges && inputs.length !== 1)
+      throw new Untranslatable(`Layer ${quote(nameOf(layer))} is called with ${inputs.length} inputs`);
     return [built.apply(merges ? inputs : (inputs[0] as SymbolicTensor))].flat();
   }
 
@@ -83,9 +81,10 @@ export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Ne
       const key = `${name}/${index}`;
       if (!results.has(key)) {
         const call = calls[index] as Call;
-        const feeds = call.inputs.map((reference) => resolve(reference, false));
-        results.set(key, apply(layer, feeds));
-        checkKeywords(name, call);
+        const arithmetic = arithmeticOf(tf, layer, index);
+        const feeds = (arithmetic ?? call).inputs.map((reference) => resolve(reference, false));
+        results.set(key, arithmetic ? [arithmetic.layer.apply(feeds)].flat() : apply(layer, feeds));
+        if (arithmetic === undefined) checkKeywords(name, call);
       }
       return results.get(key)?.[output] as SymbolicTensor;
     }

@@ -20,6 +20,8 @@ export interface TfjsTensor extends TensorOps {
   dataSync(): Float32Array | Int32Array | Uint8Array;
   /** The elements of a string tensor. */
   bytes(): Promise<Uint8Array[]>;
+  max(axes: readonly number[], keepDims: boolean): TfjsTensor;
+  mean(axes: readonly number[], keepDims: boolean): TfjsTensor;
   pad(amounts: readonly [before: number, after: number][]): TfjsTensor;
   resizeBilinear(
     size: readonly [number, number],
@@ -63,16 +65,7 @@ export type LayerFactory = (settings: object) => Layer;
 
 /** Those that the code names. The rest are found through the table of Keras layers. */
 type FactoryName =
-  | 'add'
-  | 'average'
-  | 'concatenate'
-  | 'conv1d'
-  | 'gru'
-  | 'multiply'
-  | 'reshape'
-  | 'softmax'
-  | 'upSampling2d'
-  | `global${'Average' | 'Max'}Pooling${1 | 2}d`;
+  'add' | 'average' | 'concatenate' | 'conv1d' | 'gru' | 'multiply' | 'softmax' | 'upSampling2d';
 
 interface Layers extends Readonly<Record<FactoryName, LayerFactory>> {
   readonly Layer: new (settings: object) => BaseLayer;
@@ -119,7 +112,8 @@ export interface Artifacts {
   readonly userDefinedMetadata?: { readonly signature?: unknown };
 }
 
-export interface Tfjs {
+export interface Tfjs
+  extends Record<'add' | 'div' | 'mul' | 'sub', (left: Operand, right: Operand) => TfjsTensor> {
   readonly layers: Layers;
   readonly initializers: { zeros(): object };
   readonly serialization: { readonly Serializable: new () => object; registerClass(kind: object): void };
