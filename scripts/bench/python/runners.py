@@ -11,6 +11,7 @@ class SavedModel:
     def __init__(self, folder, threads):
         import tensorflow as tf
 
+        tf.get_logger().setLevel("ERROR")
         if threads:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
