@@ -8,7 +8,7 @@ import {
   type NumericDType,
 } from '../dtype.ts';
 import { fromBytes, type Shape, type Tensor } from '../tensor.ts';
-import { scanFloat32, scanInteger } from './decimal.ts';
+import { scanFloat32s, scanInteger } from './decimal.ts';
 import { ElementError, readNumericElement, readStringElement } from './elements.ts';
 import { CLOSE_LIST, COMMA, type JsonReader, OPEN_LIST } from './reader.ts';
 
@@ -79,12 +79,12 @@ export class TensorBuilder {
         if (depth !== rank)
           throw this.ragged(`${reader.describeValue()}${place(depth)}, where others have a list`);
         if (this.length === this.capacity) this.grow();
-        if (!isFloat32 || !scanFloat32(reader, this.numbers as Float32Array, this.length)) {
+        if (!isFloat32 || depth === 0 || !this.readFloats(reader, shape)) {
           this.readElement(reader, depth);
+          this.length++;
+          if (depth === 0) return shape;
+          (counts[depth - 1] as number)++;
         }
-        this.length++;
-        if (depth === 0) return shape;
-        (counts[depth - 1] as number)++;
       }
 
       for (next = reader.peek(); next !== COMMA; next = reader.peek()) {
@@ -122,6 +122,24 @@ export class TensorBuilder {
       return { dtype, shape, data: strings };
     }
     return { dtype, shape, data: (length === 0 ? allocate(dtype, 0) : numbers).subarray(0, length) };
+  }
+
+  /** The quick way, which takes a stretch of the innermost lists at once. Returns whether it took anything. */
+  private readFloats(reader: JsonReader, shape: Shape): boolean {
+    const last = shape.length - 1;
+    const column = counts[last] as number;
+    // It is -1 until the first list has closed. A list that is already too long is left for `read` to refuse.
+    const rowLength = column < (shape[last] as number) ? (shape[last] as number) : -1;
+    const taken = scanFloat32s(reader, this.numbers as Float32Array, this.length, column, rowLength);
+    if (taken === 0) return false;
+
+    this.length += taken;
+    counts[last] = column + taken;
+    if (rowLength < 0) return true;
+    const rowsClosed = Math.floor((column + taken - 1) / rowLength);
+    counts[last] = column + taken - rowsClosed * rowLength;
+    (counts[last - 1] as number) += rowsClosed;
+    return true;
   }
 
   private readElement(reader: JsonReader, depth: number): void {
