@@ -22,7 +22,7 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
     bucket.getJson<ModelDocs>(modelDocsKey(name));
 
   async function read(name: string): Promise<ModelDocs> {
-    await models.require(name);
+    await models.require({ protocol: 'v1', name, action: '', infers: false });
     const docs = (await peek(name)) ?? (await askWorker(name, request, context));
     if (docs) return docs;
     const description = await models.describe(name);
