@@ -4,6 +4,7 @@ import { gzipSync } from 'node:zlib';
 import { expect, test } from '@jest/globals';
 import { dataPath, modelPath } from '../support/datasets.ts';
 import { parseLines } from '../support/jobs.ts';
+import { expectClose } from '../support/loaded-models.ts';
 import { fixtures } from '../support/python.ts';
 import { scratchFolder, serve, tensorlane } from '../support/tensorlane.ts';
 
@@ -119,6 +120,7 @@ test("an old iris classifier, with a lookup table and another tag, gives a CSV t
     const predictions = parseLines(stdout).map(({ prediction }) => prediction);
     expect(code).toBe(0);
     expect(predictions.map(({ label }) => label)).toEqual(['setosa', 'versicolor', 'virginica']);
-    expect({ predictions }).toEqual((await server.call(`/v1/models/${name}:predict`, { instances })).json);
+    // The last digit of a softmax depends on the size of its batch.
+    expectClose({ predictions }, (await server.call(`/v1/models/${name}:predict`, { instances })).json);
   }
 });

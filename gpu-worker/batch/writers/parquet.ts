@@ -178,8 +178,16 @@ export function leadingNames({ columns }: ParquetLayout): string[] {
 
 export function leadingSchema({ carriedSchema }: ParquetLayout): SchemaElement[] {
   return carriedSchema.length > 0
-    ? carriedSchema
+    ? carriedSchema.map(withOlderIntegerType)
     : [{ name: 'record', type: 'INT64', repetition_type: 'REQUIRED' }];
+}
+
+/** The library writes the newer annotation's width in a form that Arrow refuses. The older one says the same. */
+function withOlderIntegerType(element: SchemaElement): SchemaElement {
+  const { logical_type: type } = element;
+  if (type?.type !== 'INTEGER') return element;
+  const converted_type = `${type.isSigned ? '' : 'U'}INT_${type.bitWidth}` as SchemaElement['converted_type'];
+  return { ...element, converted_type, logical_type: undefined };
 }
 
 function outputSchema(name: string, spec: TensorSpec, rank: number): SchemaElement[] {

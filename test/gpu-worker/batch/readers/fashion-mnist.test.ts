@@ -1,7 +1,6 @@
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
-import { parse } from 'csv-parse/sync';
 import { bestClass, readTestImages } from '../../../../scripts/fashion-mnist.ts';
 import { fashionPath, readWithPython } from '../../../support/datasets.ts';
 import { startDev } from '../../../support/dev.ts';
@@ -16,13 +15,15 @@ describeWith(
   'in the drop folder, the Fashion-MNIST test images get 8,808 right',
   () => {
     const folder = scratchFolder();
+    let labels: number[];
     let dev: Awaited<ReturnType<typeof startDev>>;
 
     beforeAll(async () => {
+      labels = readTestImages().map(({ label }) => label);
       dev = await startDev();
       await dev.bucket.put('models/pictures/model.yaml', 'image: { range: [0, 1] }\n');
       for (const name of ['mnist', 'pictures'])
-        await dev.upload(testdata('fashion-mnist-model'), `models/${name}/`);
+        await dev.upload(testdata('fashion-mnist-model'), `models/${name}`);
     });
 
     /** Drops a file, and gives the path of a copy of its results. */
@@ -37,7 +38,6 @@ describeWith(
     }
 
     function expectKnownAnswer(rows) {
-      const labels = readTestImages().map(({ label }) => label);
       expect(rows.length).toBe(10_000);
       expect(rows[0][9]).toBeCloseTo(0.873646, 5);
       expect(rows.filter((scores, image) => bestClass(scores) === labels[image]).length).toBe(8808);
@@ -55,7 +55,10 @@ describeWith(
     });
 
     test('as CSV', async () => {
-      const rows = parse(readFileSync(await run('images.csv')), { from: 2, cast: true });
+      const [, ...lines] = readFileSync(await run('images.csv'), 'utf8')
+        .trimEnd()
+        .split('\n');
+      const rows = lines.map((line) => JSON.parse(`[${line}]`));
       expect(rows.filter(([id], image) => id !== image)).toEqual([]);
       expectKnownAnswer(rows.map((row) => row.slice(1)));
     });

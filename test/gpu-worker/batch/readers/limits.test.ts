@@ -114,7 +114,7 @@ test('what must be held whole, and a Parquet page, have limits', async () => {
 test('a Parquet run that claims a billion values is refused, and not counted out', async () => {
   const content = readFileSync(dataPath('runs.parquet'));
   expect((await score('half', content, { output: 'jsonl' })).predictions).toEqual(Array(100).fill(5.5));
-  // The page's definition levels: 3 bytes, which say "100 times 1".
-  content.write('feffffff07', content.indexOf('03000000c80101', 0, 'hex') + 4, 'hex');
+  // The page starts with its definition levels, which say "100 times 1".
+  content.write('feffffff07', content.indexOf('c8010101c801', 0, 'hex'), 'hex');
   await expect(score('half', content)).rejects.toThrow(/damaged.*a run is longer than its page/);
 });
