@@ -1,6 +1,6 @@
 import { flatten, parquetSchema, type RowGroup, type SchemaTree } from 'hyparquet';
 import { assembleColumn } from 'hyparquet/src/assemble.js';
-import { getTreePath, isFlatColumn } from 'hyparquet/src/schema.js';
+import { getTreePath, isFlatColumn, isMapLike } from 'hyparquet/src/schema.js';
 import type { AsyncPages } from 'hyparquet/src/types.js';
 import { TensorlaneError } from '../../../../contracts/errors.ts';
 import { Blame } from '../blame.ts';
@@ -12,12 +12,15 @@ import { fail, type InputRecord, type Records, type ShardReading } from '../reco
 import { RowAssembler } from '../row-assembler.ts';
 import type { Values } from '../values.ts';
 import { ColumnPages, PARSERS } from './column-pages.ts';
+import { exactDecimal } from './decimal.ts';
 import { readFooter } from './footer.ts';
 
 /** About how many values are assembled into rows at a time. */
 const STEP_VALUES = 2 ** 15;
 /** A row group up to this size is fetched in one request. A larger one is fetched in windows that total this. */
 const FETCH_BYTES = 2 ** 25;
+/** The digits of Arrow's widest decimal. */
+const MAX_DECIMAL_SCALE = 76;
 
 export async function* readParquet(reading: ShardReading, map: ColumnMap): Records {
   const { shard, source: given } = reading;
@@ -28,10 +31,12 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
     read: (start, end) => blame.watch(given.read(start, end)),
   };
   const assembler = new RowAssembler(map, reading);
-  const physical = new Set(reading.output === 'parquet' ? map.carried : []);
   try {
     const footer = await readFooter(source);
     const schema = parquetSchema(footer);
+    const keepsStored = reading.output === 'parquet';
+    const scales = new Map(keepsStored ? [] : decimalScales(schema, map.carried));
+    const physical = new Set(keepsStored ? map.carried : scales.keys());
     let groupStart = 0;
     for (const group of footer.row_groups) {
       const rows = Number(group.num_rows);
@@ -39,6 +44,9 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
       groupStart += rows;
       if (range[0] >= range[1]) continue;
       for await (const columns of readRowGroup(source, schema, group, range, physical)) {
+        for (const [column, scale] of scales) {
+          columns[column] = Array.from(columns[column] ?? [], (stored) => exactDecimal(stored, scale));
+        }
         const records: InputRecord[] = [];
         for (let row = 0; row < (columns[0]?.length ?? 0); row++) {
           records.push(toRecord((column) => columns[column]?.[row], assembler));
@@ -50,6 +58,15 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
   } catch (error) {
     throw blame.explain(error);
   }
+}
+
+function decimalScales({ children }: SchemaTree, columns: readonly number[]): [number, number][] {
+  return columns.flatMap((column) => {
+    const { converted_type, repetition_type, scale = 0 } = (children[column] as SchemaTree).element;
+    const isDecimal =
+      converted_type === 'DECIMAL' && repetition_type !== 'REPEATED' && scale <= MAX_DECIMAL_SCALE;
+    return isDecimal ? [[column, scale]] : [];
+  });
 }
 
 function toRecord(cell: (column: number) => unknown, assembler: RowAssembler): InputRecord {
@@ -125,11 +142,23 @@ async function* readRowGroup(
       const taken = new Map<string, AsyncPages>();
       for (const [path, pages] of leaves[column] ?? []) taken.set(path, await pages.take(rows));
       const flat = isFlatColumn([schema, node]) ? taken.get(node.element.name) : undefined;
-      columns.push(flat ? flatten(flat.data) : assembleColumn(node, taken, PARSERS, 0, rows));
+      columns.push(
+        flat ? flatten(flat.data) : assembleColumn(withMapsAsLists(node), taken, PARSERS, 0, rows),
+      );
       if (isDue()) await giveWay();
     }
     yield columns;
   }
+}
+
+/** The library makes a map an object, which turns every key into text. A list of entries has the same levels. */
+function withMapsAsLists(given: SchemaTree): SchemaTree {
+  const node = { ...given, children: given.children.map(withMapsAsLists) };
+  if (!isMapLike(given)) return node;
+  const entries = node.children[0] as SchemaTree;
+  const entry: SchemaTree = { ...entries, element: { name: 'entry', repetition_type: 'REQUIRED' } };
+  const element = { ...node.element, converted_type: 'LIST' } as const;
+  return { ...node, element, children: [{ ...entries, children: [entry] }] };
 }
 
 /** A wide table has hundreds of columns, which cannot each hold a connection open. */

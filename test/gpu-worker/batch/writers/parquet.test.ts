@@ -63,3 +63,17 @@ test('shards join into one file, in order', () => {
 test('a file with no rows gives one with no rows', () => {
   expect(empty).toEqual({ record: [] });
 });
+
+test('in JSON Lines, carried columns keep every digit, key and byte', async () => {
+  const { text, lines } = await scoreFile('kinds', 'carried.parquet', { output: 'jsonl' });
+  expect(text).toContain('"big":18446744073709551615');
+  expect(text).toContain('"price":12345678901234567890.12');
+  expect(text).toContain('"price":-0.01');
+  expect(lines[0].extra).toMatchObject({
+    at: '2023-11-14T22:13:20.123Z',
+    tags: ['x', null],
+    place: { x: 1, name: 'p' },
+    counts: [{ key: 'k', value: 1 }],
+    blob: { b64: '/wA=' },
+  });
+});
