@@ -26,7 +26,8 @@ export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
     throw new TensorlaneError('invalid', `${source} is over the limit of ${MAX_BYTES} bytes. ${remedy}`);
   }
   const lineCounter = new LineCounter();
-  const document = parseDocument(tidy(decodeText(bytes, source)), {
+  const content = tidy(decodeText(bytes, source));
+  const document = parseDocument(content, {
     lineCounter,
     prettyErrors: false,
     merge: true,
@@ -41,6 +42,9 @@ export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
 
   const [syntax] = [...document.errors, ...document.warnings];
   if (syntax !== undefined) {
+    const fence = content.search(/^```/m);
+    if (fence >= 0)
+      throw refusal([{ offset: fence, text: 'remove the ``` lines, which belong to Markdown.' }]);
     const text = syntax.code === 'MULTIPLE_DOCS' ? 'a second document starts here; keep one' : syntax.message;
     throw refusal([{ offset: syntax.pos[0], text: `${text.slice(0, 200)}.` }]);
   }

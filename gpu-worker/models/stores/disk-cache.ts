@@ -115,9 +115,11 @@ export class DiskCache {
   private async entries(): Promise<Entry[]> {
     const entries: Entry[] = [];
     for (const name of await readdir(this.folder).catch(() => [])) {
+      const size = /^[\da-f]{32}-(\d+)$/.exec(name)?.[1];
+      // Whatever else is in the folder is not the cache's to remove.
+      if (size === undefined && !name.startsWith(DRAFT_PREFIX)) continue;
       const stats = await stat(join(this.folder, name)).catch(() => undefined);
-      const sizeBytes = Number(/^[\da-f]{32}-(\d+)$/.exec(name)?.[1] ?? 0);
-      if (stats !== undefined) entries.push({ name, sizeBytes, usedAt: stats.mtimeMs });
+      if (stats !== undefined) entries.push({ name, sizeBytes: Number(size ?? 0), usedAt: stats.mtimeMs });
     }
     return entries;
   }

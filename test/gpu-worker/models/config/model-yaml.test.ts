@@ -78,6 +78,7 @@ test.each([
   ['signature: “score”', 'is in curly quotes'],
   ['defaults: {id: 9007199254740993}', 'would lose digits'],
   ['pinned: true\n---\npinned: false', 'a second document starts here'],
+  ['```yaml\npinned: true\n```', 'line 1: remove the ``` lines'],
   ['- pinned', 'the file is a list, but must be a section'],
   [Buffer.from('signature: caf\xe9', 'latin1'), 'is not UTF-8 text'],
   [`a: &a [${'x,'.repeat(20)}]\nb: &b [${'*a,'.repeat(20)}]\nc: [${'*b,'.repeat(20)}]`, 'alias count'],

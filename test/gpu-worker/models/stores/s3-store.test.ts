@@ -140,6 +140,13 @@ describe('the disk cache', () => {
     expect([held, spare, newest].map(({ directory }) => existsSync(directory))).toEqual([true, false, true]);
   });
 
+  test('removes nothing that it did not write', async () => {
+    const folder = scratchFolder();
+    writeFileSync(join(folder, 'notes.txt'), '');
+    await new DiskCache(1, folder).hold('large', 100, fill);
+    expect(existsSync(join(folder, 'notes.txt'))).toBe(true);
+  });
+
   test('empties itself when the disk is full, so that the next try has room', async () => {
     const cache = new DiskCache(1000, scratchFolder());
     const spare = await cache.hold('spare', 100, fill);
