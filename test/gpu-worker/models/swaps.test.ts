@@ -18,7 +18,7 @@ function startLoad(server) {
     while (!stopped) {
       const { status, headers, json } = await server.call('/v1/models/m:predict', { instances: [0] });
       answers.push({ status, version: Number(headers.get('x-model-version')), y: json.predictions?.[0] });
-      await sleep(15);
+      await sleep(40);
     }
   });
   return {
