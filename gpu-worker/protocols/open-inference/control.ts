@@ -1,5 +1,6 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Catalog, ModelStatus, VersionStatus } from '../../models/catalog.ts';
+import { stepsOf } from '../../models/config/read-config.ts';
 import { readTritonConfigJson } from '../../models/config/triton/read-config.ts';
 import type { Repository } from '../../models/repository.ts';
 import { canServe } from './models.ts';
@@ -77,15 +78,24 @@ export async function unloadModel(
   name: string,
   parameters: Parameters,
 ): Promise<void> {
-  const stepsOf = (chosen: (ensemble: string) => boolean): string[] =>
+  const ensemblesWith = (step: string): string[] =>
     repository
       .loaded()
-      .filter((servable) => chosen(servable.name))
-      .flatMap(({ config }) => config.triton?.steps?.map(({ model }) => model) ?? []);
-  const own = flagParameter(parameters, 'unload_dependents') ? stepsOf((ensemble) => ensemble === name) : [];
-  const shared = stepsOf((ensemble) => ensemble !== name);
+      .filter(({ config }) => stepsOf(config)?.includes(step))
+      .map((ensemble) => ensemble.name);
+  const [user] = ensemblesWith(name);
+  if (user !== undefined) {
+    throw new TensorlaneError(
+      'precondition',
+      `${quote(name)} is a step of the ensemble ${quote(user)}. Unload that first`,
+    );
+  }
+
+  const own = flagParameter(parameters, 'unload_dependents')
+    ? repository.loaded().flatMap((each) => (each.name === name && stepsOf(each.config)) || [])
+    : [];
   await repository.unload(name);
   for (const step of new Set(own)) {
-    if (!shared.includes(step)) await unloadModel(repository, step, parameters);
+    if (ensemblesWith(step).length === 0) await unloadModel(repository, step, parameters);
   }
 }

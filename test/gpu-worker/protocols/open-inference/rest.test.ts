@@ -1,4 +1,4 @@
-import { cpSync, mkdirSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import sharp from 'sharp';
@@ -72,6 +72,8 @@ configured(
   `instance_group { count: 1 } dynamic_batching { default_queue_policy { allow_timeout_override: true } }`,
 );
 ensemble('chain', wiring('half'));
+add('passing', join(small, 'half'));
+ensemble('bereft', wiring('passing'));
 ensemble(
   'outer',
   'model_name: "chain" input_map { key: "in" value: "in" } output_map { key: "out" value: "out" }',
@@ -177,8 +179,8 @@ describe('a model with no config.pbtxt', () => {
   });
 
   test('cannot be unloaded outside explicit control', async () => {
-    expect((await server.call('/v2/repository/models/half/unload', '')).status).toBe(503);
-    expect((await server.call('/v2/models/half/ready')).status).toBe(200);
+    expect((await server.call('/v2/repository/models/scale/unload', '')).status).toBe(503);
+    expect((await server.call('/v2/models/scale/ready')).status).toBe(200);
   });
 });
 
@@ -252,6 +254,14 @@ describe('a config.pbtxt', () => {
     expect((await server.call('/v1/models/chain:predict', { instances: [2] })).json).toEqual({
       predictions: [3],
     });
+  });
+
+  test('makes an ensemble that is ready only while its steps are', async () => {
+    const readiness = async () => (await server.call('/v2/models/bereft/ready')).status;
+    expect(await readiness()).toBe(200);
+    rmSync(join(repository, 'passing'), { recursive: true });
+    await eventually(async () => (await readiness()) === 400);
+    expect((await infer('bereft', [floats('in', [1], [2])])).status).toBe(503);
   });
 
   test.each([

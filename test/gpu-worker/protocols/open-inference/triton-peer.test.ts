@@ -221,10 +221,9 @@ describe('explicit control', () => {
     expect(await stepIsReady()).toBe(true);
   });
 
-  test('an ensemble is not ready while one of its steps is unloaded', async () => {
-    const readiness = async () => (await servers.ours.call('/v2/models/pipeline/ready')).status;
-    expect(await readiness()).toBe(200);
-    await control('addsub', 'unload');
-    expect(await readiness()).toBe(400);
+  test('refuses to unload a step of a loaded ensemble, which Triton does', async () => {
+    const [ours, triton] = await askBoth(['/v2/repository/models/addsub/unload', '']);
+    expect([ours.status, triton.status]).toEqual([400, 200]);
+    expect(ours.json.error).toContain('is a step of the ensemble "pipeline"');
   });
 });
