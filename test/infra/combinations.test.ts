@@ -1,7 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { beforeAll, expect, test } from '@jest/globals';
+import { expect, test } from '@jest/globals';
 import { Duration, Stack, Validations } from 'aws-cdk-lib';
 import { Certificate } from 'aws-cdk-lib/aws-certificatemanager';
 import { UserPool } from 'aws-cdk-lib/aws-cognito';
@@ -10,7 +8,6 @@ import { Key } from 'aws-cdk-lib/aws-kms';
 import { HostedZone } from 'aws-cdk-lib/aws-route53';
 import { Bucket } from 'aws-cdk-lib/aws-s3';
 import { Topic } from 'aws-cdk-lib/aws-sns';
-import type { CloudAssembly } from 'aws-cdk-lib/cx-api';
 import { AwsSolutionsChecks } from 'cdk-nag';
 import { pythonProgram } from '../support/python.ts';
 import { newApp, newDeployment } from './stacks.ts';
@@ -112,25 +109,28 @@ function allPairs() {
   return rows;
 }
 
-let assembly: CloudAssembly;
-beforeAll(() => {
-  const app = newApp();
-  for (const row of allPairs()) {
-    const props = (stack) => Object.assign({}, ...row.map((choice, group) => CHOICES[group][choice](stack)));
-    newDeployment(props, new Stack(app, `Choices${row.join('')}`));
-  }
-  Validations.of(app).addPlugins(new AwsSolutionsChecks(app));
-  assembly = app.synth();
-}, 300_000);
+const app = newApp();
+for (const row of allPairs()) {
+  const props = (stack) => Object.assign({}, ...row.map((choice, group) => CHOICES[group][choice](stack)));
+  newDeployment(props, new Stack(app, `Choices${row.join('')}`));
+}
+const assembly = app.synth();
 
-test('every two settings together pass cdk-nag, with a reason for each suppression', () => {
-  const { pluginReports } = JSON.parse(
-    readFileSync(join(assembly.directory, 'validation-report.json'), 'utf8'),
-  );
-  const nag = pluginReports.find(({ pluginName }) => /AwsSolutions/.test(pluginName));
-  expect(nag.violations).toEqual([]);
-  expect(nag.suppressedViolations.length).toBeGreaterThan(0);
-  for (const { reason } of nag.suppressedViolations) expect(reason).toMatch(/\w+ \w+.*\.$/);
+test('every two settings together pass cdk-nag, which does flag a bare bucket', () => {
+  expect(new AwsSolutionsChecks().validateScope(app).violations).toEqual([]);
+  const control = new Bucket(new Stack(newApp(), 'Control'), 'Bare');
+  expect(new AwsSolutionsChecks().validateScope(control).violations).not.toEqual([]);
+});
+
+test('each suppression gives its reason in a sentence', () => {
+  const reasons = app.node
+    .findAll()
+    .flatMap(({ node }) => node.metadata)
+    .filter(({ type }) => type === Validations.ACKNOWLEDGED_RULES_METADATA_KEY)
+    .flatMap(({ data }) => Object.entries(data))
+    .filter(([rule]) => rule.includes('AwsSolutions'));
+  expect(reasons.length).toBeGreaterThan(0);
+  expect(reasons.filter(([, reason]) => !/\w+ \w+.*\.$/.test(reason))).toEqual([]);
 });
 
 test('every two settings together pass cfn-lint', () => {

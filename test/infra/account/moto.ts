@@ -1,4 +1,5 @@
 import { request as httpRequest } from 'node:http';
+import { text } from 'node:stream/consumers';
 import { startProcess, startServer } from '../../support/processes.ts';
 import { pythonProgram } from '../../support/python.ts';
 import { allows, physicalName, resourcesOf } from '../template.ts';
@@ -35,19 +36,29 @@ export async function startMoto(template) {
     }
   }
 
+  // Moto keeps a bucket's EventBridge setting, but leaves it out when it is asked for the notifications.
+  let eventBridge = '';
+  const withEventBridge = (xml) => xml.replace(/<\/NotificationConfiguration>/, `${eventBridge}$&`);
+
   const endpoint = await startServer((request, response, body) => {
     const { accessKey, service } = signerOf(request);
     if (template.Resources[accessKey] && !isAllowed(accessKey, service, request, body)) {
       response.writeHead(403).end('<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>');
       return;
     }
+    const ofNotifications = /\?notification/.test(request.url);
+    if (ofNotifications && request.method === 'PUT')
+      eventBridge = body.includes('<EventBridgeConfiguration') ? '<EventBridgeConfiguration/>' : '';
+
     const { expect: _, 'transfer-encoding': __, ...headers } = request.headers;
     const options = {
       method: request.method,
       headers: { ...headers, 'content-length': body.length },
       agent: false,
     };
-    httpRequest(match[1] + request.url, options, (reply) => {
+    httpRequest(match[1] + request.url, options, async (reply) => {
+      if (ofNotifications)
+        return response.writeHead(reply.statusCode).end(withEventBridge(await text(reply)));
       const { connection: _, ...replyHeaders } = reply.headers;
       reply.pipe(response.writeHead(reply.statusCode, replyHeaders));
     })
