@@ -117,7 +117,7 @@ test.each([
   ['Failed to allocate memory for requested buffer of size 8589934592', 'busy'],
   ['OOM when allocating tensor with shape[256,64,512,512]', 'busy'],
   ['CUDA failure 700: an illegal memory access was encountered', 'internal'],
-  ["Kernel 'StringSplit' not registered for backend 'tensorflow'", 'unsupported'],
+  ["Kernel 'StringSplit' not registered for backend 'tensorflow'", 'precondition'],
   ['indices element out of data bounds, idx=99', 'invalid'],
 ])('"%s" is of the kind %s', (message, kind) => {
   expect(runFailure(new Error(message)).kind).toBe(kind);
