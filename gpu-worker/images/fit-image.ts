@@ -6,6 +6,9 @@ import type { NumericTensor } from '../tensor/tensor.ts';
 import type { ImagePlan } from './image-plan.ts';
 import { imageTypeOf } from './image-type.ts';
 
+const PNG_HEADER_BYTES = 24;
+const SMALL_PNG_BYTES = 2 ** 14;
+
 const KERNELS = { nearest: 'nearest', bilinear: 'linear', bicubic: 'cubic', lanczos: 'lanczos3' } as const;
 const FITS = { stretch: 'fill', crop: 'cover', pad: 'contain' } as const;
 
@@ -28,7 +31,7 @@ export async function fitImage(bytes: Uint8Array, plan: ImagePlan): Promise<Fitt
   const { default: sharp } = await import('sharp');
   // Training pipelines ignore colour profiles, so applying one would shift the values a model sees.
   const image = sharp(bytes, { autoOrient: true, ignoreIcc: true, failOn: 'error', limitInputPixels: false });
-  const { width, height } = (await image.metadata().catch(refuseDamaged)).autoOrient;
+  const { width, height } = plainPngSize(bytes) ?? (await image.metadata().catch(refuseDamaged)).autoOrient;
   const maxPixels = plan.size ? IMAGE_LIMITS.pixels : IMAGE_LIMITS.unresizedPixels;
   if (width * height > maxPixels) {
     throw new TensorlaneError(
@@ -46,6 +49,17 @@ export async function fitImage(bytes: Uint8Array, plan: ImagePlan): Promise<Fitt
   return { tensor, width, height, fittedWidth: info.width, fittedHeight: info.height };
 }
 
+/** Asking libvips is a third of the cost of a small picture. A PNG with no Exif, to turn it, says its size up front. */
+function plainPngSize(bytes: Uint8Array): { width: number; height: number } | undefined {
+  if (bytes.length < PNG_HEADER_BYTES || bytes.length > SMALL_PNG_BYTES || imageTypeOf(bytes) !== 'png')
+    return undefined;
+  const png = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  if (png.toString('latin1', 12, 16) !== 'IHDR' || /exif|Raw profile/i.test(png.toString('latin1')))
+    return undefined;
+  const size = { width: png.readUInt32BE(16), height: png.readUInt32BE(20) };
+  return size.width > 0 && size.height > 0 ? size : undefined;
+}
+
 function refuseDamaged(cause: unknown): never {
   const reason = messageOf(cause).split('\n')[0];
   throw new TensorlaneError('invalid', `The image is damaged or cut short (${reason}).`, { cause });
@@ -61,6 +75,7 @@ function resize(image: Sharp, width: number, height: number, plan: ImagePlan): v
     const [left, top] = [(width - keptWidth) >> 1, (height - keptHeight) >> 1];
     image.extract({ left, top, width: keptWidth, height: keptHeight });
   }
+  if (width === fittedWidth && height === fittedHeight && plan.cropFraction === 1) return;
   image.resize(fittedWidth, fittedHeight, { fit: FITS[plan.resize], kernel: KERNELS[plan.interpolation] });
 }
 

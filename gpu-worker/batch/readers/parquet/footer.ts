@@ -1,4 +1,4 @@
-import { type FileMetaData, parquetMetadata } from 'hyparquet';
+import { type FileMetaData, parquetMetadata, parquetSchema } from 'hyparquet';
 import { TensorlaneError } from '../../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import { Blame } from '../blame.ts';
@@ -17,8 +17,19 @@ export async function readFooter(source: SizedSource): Promise<FileMetaData> {
     throw overLimit('The Parquet footer', FILE_LIMITS.parquetPageBytes);
   const footer = await readBytes(source, source.size - length, source.size);
   try {
-    return parquetMetadata(new Uint8Array(footer).buffer, { geoparquet: false });
+    return checked(parquetMetadata(new Uint8Array(footer).buffer, { geoparquet: false }));
   } catch (error) {
     throw new Blame('The Parquet footer').explain(error);
   }
+}
+
+/** The library passes on whatever it finds, so what the splitter relies on may be missing. */
+function checked(footer: FileMetaData): FileMetaData {
+  const isNamed = footer.schema.every(({ name }, index) => index === 0 || typeof name === 'string');
+  if (!isNamed || parquetSchema(footer).children.length === 0) throw new Error('a column is missing');
+  const counts = footer.row_groups.map(({ num_rows }) => num_rows);
+  if (![footer.num_rows, ...counts].every((rows) => typeof rows === 'bigint' && rows >= 0n)) {
+    throw new Error('a count of rows is missing');
+  }
+  return footer;
 }
