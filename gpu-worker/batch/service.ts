@@ -12,6 +12,7 @@ import { hashOffThread } from './hash-off-thread.ts';
 import { JobModels } from './job-models.ts';
 import { jobSettings } from './job-settings.ts';
 import type { JobServices } from './live-job.ts';
+import { paceCalls } from './pace-calls.ts';
 import { restForLiveCalls } from './readers/pace.ts';
 import { takeMessage } from './take-message.ts';
 
@@ -27,6 +28,7 @@ export async function startBatchService(context: ServiceContext): Promise<Servic
   const s3 = hashOffThread(createS3Client());
   const sqs = createSqsClient();
   const sendEvent = eventAnnouncer(wiring);
+  for (const client of [s3, sqs]) paceCalls(client);
   restForLiveCalls(() => Math.max(...catalog.loaded().map(({ statistics }) => statistics.lastLiveCallAt)));
 
   const services: JobServices = {

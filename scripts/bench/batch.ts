@@ -29,8 +29,7 @@ interface JobRun {
 
 const [SMALL, LARGE] = [1, 10];
 const LIVE_PER_SECOND = 200;
-const LIVE_ROUNDS = 3;
-const LIVE_COPIES = 2;
+const IDLE_SECONDS = 15;
 const SAMPLE_MS = 200;
 const PARTS: Readonly<Record<string, () => Promise<void>>> = { scale, python, live };
 
@@ -96,23 +95,21 @@ async function python(): Promise<void> {
   printTargets('The job against the loop', [['Records a second', pace(job) / pace(loop), 'at least', 3]]);
 }
 
-/** Whole jobs and as long without one take turns, so that a change in the machine's speed falls on both. */
+/** Under the whole of the large job, against the time before and after it. The small job warms the worker up. */
 async function live(): Promise<void> {
   const [alone, underJob]: [number[], number[]] = [[], []];
-  let jobSeconds = 0;
-  await withDeployment(model, async (dev) => {
+  const jobSeconds = await withDeployment(model, async (dev) => {
     const connect = (): Promise<Connection> => connectHttp(Number(dev.predictUrl.port));
     const load = { connect, exchanges: await liveCalls(dev.predictUrl), seconds: 1 };
     const second = async (into: number[] = []): Promise<void> => {
       into.push(...(await sendAtRate(load, LIVE_PER_SECOND)).latenciesMs);
     };
     await dev.run(files.file(SMALL), second);
-    for (let round = 0; round < LIVE_ROUNDS; round++) {
-      const { record, start, end } = await dev.run(files.file(LIVE_COPIES), () => second(underJob));
-      while (alone.length < underJob.length) await second(alone);
-      await files.countRight(await dev.results(record), LIVE_COPIES);
-      jobSeconds += (end - start) / 1000;
-    }
+    for (let done = 0; done < IDLE_SECONDS; done++) await second(alone);
+    const { record, start, end } = await dev.run(files.file(LARGE), () => second(underJob));
+    for (let done = 0; done < IDLE_SECONDS; done++) await second(alone);
+    await files.countRight(await dev.results(record), LARGE);
+    return (end - start) / 1000;
   });
   for (const times of [alone, underJob]) times.sort((a, b) => a - b);
   const row = (times: number[]): Cell[] => [
@@ -124,7 +121,7 @@ async function live(): Promise<void> {
     ['', 'Calls', 'p50 (ms)', 'p90 (ms)', 'p99 (ms)', "The job's records a second"],
     [
       ['No job', ...row(alone), ''],
-      ['Under a job', ...row(underJob), (LIVE_ROUNDS * LIVE_COPIES * files.images.length) / jobSeconds],
+      ['Under a job', ...row(underJob), (LARGE * files.images.length) / jobSeconds],
     ],
   );
   printTargets('Under a job against no job', [

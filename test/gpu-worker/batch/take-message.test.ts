@@ -1,5 +1,6 @@
 import { cpSync } from 'node:fs';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { afterAll, beforeEach, describe, expect, test } from '@jest/globals';
@@ -255,8 +256,9 @@ describe('a job fails, and says why,', () => {
     await folder.drop('counter/a.jsonl', jsonLines([1, 1]));
     await worker.step(2);
     const shard = await worker.next();
-    await worker.pauseAt(shard, isWriteOf('done/0'));
+    const resume = await worker.pauseAt(shard, isWriteOf('done/0'));
     await worker.deliver(shard, { receiveCount: 2 });
+    await resume();
     expect(worker.announced).toMatchObject([
       { state: 'failed', reason: expect.stringContaining('not run a second time') },
     ]);
@@ -300,4 +302,29 @@ test("a folder's second job removes the first one's results, and nobody else's",
     counts: { records: 25 },
     files: { total: 2, failed: 1 },
   });
+});
+
+test("tiny files that arrive together share the model's runs", async () => {
+  for (const x of upTo(20)) await bucket.put(`batch/data/tiny/${x}.jsonl`, `${x}\n`);
+  await bucket.put('batch/in/half/tiny', 'tiny', {
+    Metadata: optionsMetadata({ submission: 'tiny', folder: true }),
+  });
+  const { runs } = catalog.loaded().find(({ name }) => name === 'half').statistics;
+  const countRuns = () => [...runs.values()].reduce((sum, { count }) => sum + count, 0);
+  const before = countRuns();
+  const arrived = [];
+  async function around({ name, key }, call) {
+    const answer = await call();
+    if (name !== 'GetObject' || !key.startsWith('batch/data/')) return answer;
+    const bytes = await answer.Body.transformToByteArray();
+    await new Promise((resolve) => {
+      if (arrived.push(resolve) === 20) for (const release of arrived) release();
+    });
+    return { ...answer, Body: Readable.from([Buffer.from(bytes)]) };
+  }
+  await worker.drain({ around });
+
+  expect(countRuns() - before).toBeLessThan(20);
+  for (const x of upTo(20))
+    expect(parseLines(await folder.results(`half/tiny/${x}.jsonl`))).toEqual(scored([x]));
 });
