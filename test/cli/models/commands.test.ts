@@ -187,6 +187,15 @@ describe('promote and rollback', () => {
     expect((await dev.bucket.getJson('state/rollouts/h.json')).rolledBack).toEqual({});
   });
 
+  test('they work on a model from another bucket, which only its description tells of', async () => {
+    const versions = [2, 1].map((version) => ({ version, state: version === 2 ? 'available' : 'unloaded' }));
+    const description = { version: 1, name: 'far', versions, labels: {}, defaultVersion: 2, replies: {} };
+    await dev.bucket.putJson('state/descriptions/far.json', description);
+    expect(await run('models')).toMatch(/^far +2 +available +100%$/m);
+    expect(await run('rollback', 'far', '--no-wait')).toContain('calls to far get version 1');
+    expect(Object.keys((await dev.bucket.getJson('state/rollouts/far.json')).rolledBack)).toEqual(['2']);
+  });
+
   test('a canary that errors is rolled back with no person, and no caller sees an error', async () => {
     await dev.bucket.put(
       'models/i/model.yaml',
