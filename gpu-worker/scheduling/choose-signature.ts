@@ -20,6 +20,10 @@ export function defaultSignature({
   return signatures.get(DEFAULT_SIGNATURE) ?? (choices.length === 1 ? choices[0] : undefined);
 }
 
+export function takesStrings(servable: Choices): boolean {
+  return defaultSignature(servable)?.inputs.some(({ dtype }) => dtype === 'string') ?? false;
+}
+
 /** The signature that a call names, or the default. Refuses with a list of those that exist. */
 export function chooseSignature(servable: Choices, name?: string): Signature {
   // Many clients spell the default out.

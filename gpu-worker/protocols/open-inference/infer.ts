@@ -17,13 +17,15 @@ export interface InferResult {
 /** Decodes a request, checks it as Triton would, and runs it. A refusal at any stage counts against the model. */
 export async function infer(
   servable: Servable,
-  decode: () => InferRequest,
+  decode: () => InferRequest | Promise<InferRequest>,
   abandoned: () => boolean,
 ): Promise<InferResult> {
   let submitted = false;
   let deadline = Number.POSITIVE_INFINITY;
   try {
-    const request = decode();
+    servable.checkRoom();
+    const decoding = decode();
+    const request = decoding instanceof Promise ? await decoding : decoding;
     const contract = contractOf(servable, signatureFor(servable, request));
     const counts = classCounts(request);
     const { inputs, outputs, toClient } = adaptCall(servable.name, contract, request.inputs, [

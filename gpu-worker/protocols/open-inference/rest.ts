@@ -3,9 +3,11 @@ import type { ModelRef } from '../../models/catalog.ts';
 import { completedConfig } from '../../models/config/triton/completed-config.ts';
 import { contractOf } from '../../models/config/triton/contract.ts';
 import { configType } from '../../models/config/triton/schema.ts';
+import { takesStrings } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
 import { END, JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
+import { OFFLOAD_BODY_BYTES, offload } from '../../threads/offload.ts';
 import { type HttpReply, type HttpRequest, jsonReply, type Router, textReply } from '../http/exchange.ts';
 import { type ControlledCatalog, loadModel, repositoryIndex, unloadModel } from './control.ts';
 import { infer } from './infer.ts';
@@ -32,7 +34,7 @@ export function openInferenceRouter(repository: ControlledCatalog, metrics: Metr
   function inferRoute(request: HttpRequest, ref: ModelRef): Promise<HttpReply> {
     return useModel(repository, ref, async (servable) => {
       const result = await infer(servable, () => decode(request, servable), request.abandoned);
-      return inferReply(servable, result, metrics);
+      return inferReply(servable, result, metrics, request.abandoned);
     });
   }
 
@@ -92,16 +94,23 @@ export function openInferenceRouter(repository: ControlledCatalog, metrics: Metr
   };
 }
 
-function decode({ headers, body }: HttpRequest, servable: Servable): InferRequest {
+function decode(
+  { headers, body, abandoned }: HttpRequest,
+  servable: Servable,
+): InferRequest | Promise<InferRequest> {
+  const read = (jsonBytes: number): InferRequest | Promise<InferRequest> =>
+    jsonBytes < OFFLOAD_BODY_BYTES || takesStrings(servable)
+      ? readInferBody(body, jsonBytes)
+      : offload('readInferBody', [body, jsonBytes], abandoned);
   const length = headers[JSON_LENGTH_HEADER];
   if (length === undefined) {
     return isMedia(headers['content-type'], body, servable)
       ? readRawBody(body, contractOf(servable), false)
-      : readInferBody(body, body.length);
+      : read(body.length);
   }
   const jsonBytes = /^\d+$/.test(String(length)) ? Number(length) : Number.NaN;
   if (jsonBytes === 0) return readRawBody(body, contractOf(servable), true);
-  if (jsonBytes <= body.length) return readInferBody(body, jsonBytes);
+  if (jsonBytes <= body.length) return read(jsonBytes);
   throw invalid(
     `Inference-Header-Content-Length is ${quote(String(length))}, but must be from 0 to ${body.length}`,
   );
@@ -111,7 +120,7 @@ function decode({ headers, body }: HttpRequest, servable: Servable): InferReques
 function isMedia(contentType: string | undefined, body: Buffer, servable: Servable): boolean {
   if (contentType === undefined || !/^(?:image\/|text\/plain)/i.test(contentType)) return false;
   if (new JsonReader(body).peek() === OPEN_OBJECT) return false;
-  return contractOf(servable).inputs.some(({ dtype }) => dtype === 'string');
+  return takesStrings(servable);
 }
 
 function parametersIn(body: Buffer): Parameters {

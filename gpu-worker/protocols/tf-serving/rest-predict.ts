@@ -1,6 +1,6 @@
 import { MODEL_VERSION_HEADER } from '../../../contracts/headers.ts';
 import { imageTypeOf } from '../../images/image-type.ts';
-import { defaultSignature } from '../../scheduling/choose-signature.ts';
+import { takesStrings } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
@@ -61,10 +61,7 @@ function readJsonBody(
   { body, abandoned }: HttpRequest,
   servable: Servable,
 ): PredictBody | Promise<PredictBody> {
-  const usual = body.length < OFFLOAD_BODY_BYTES ? undefined : defaultSignature(servable);
-  if (usual === undefined || usual.inputs.some(({ dtype }) => dtype === 'string')) {
-    return readPredictBody(body, servable);
-  }
+  if (body.length < OFFLOAD_BODY_BYTES || takesStrings(servable)) return readPredictBody(body, servable);
 
   const { name, version, signatures } = servable;
   const { signature, defaults, extraKeys, raggedInstances } = servable.config;
@@ -74,7 +71,7 @@ function readJsonBody(
     const original = [...signatures.values()]
       .flatMap((each) => (each.raw ? [each, each.raw] : [each]))
       .find((each) => each.name === read.signature.name && !each.raw === !read.signature.raw);
-    return { ...read, signature: original ?? usual };
+    return { ...read, signature: original ?? read.signature };
   });
 }
 

@@ -161,13 +161,13 @@ describe('limits', () => {
   });
 });
 
-test("a binary answer is the tensor's own memory, by REST and by gRPC", () => {
+test("a binary answer is the tensor's own memory, by REST and by gRPC", async () => {
   const data = new Float32Array(100_000);
   const servable = { name: 'm', version: 1, config: {} };
   const result = {
     request: { id: '', parameters: new Map([['binary_data_output', true]]), outputs: [] },
     outputs: new Map([['y', { dtype: 'float32', shape: [data.length], data }]]),
   };
-  expect(inferReply(servable, result, NO_METRICS).body.at(-1).buffer).toBe(data.buffer);
+  expect((await inferReply(servable, result, NO_METRICS)).body.at(-1).buffer).toBe(data.buffer);
   expect(writeInferMessage(servable, result, false).at(-1).buffer).toBe(data.buffer);
 });

@@ -249,6 +249,16 @@ describe('large JSON, which other threads read and write', () => {
     for (const { json } of replies) expect(JSON.stringify(json.predictions ?? json.outputs)).toBe(squares);
   });
 
+  test('gives the same answers in the Open Inference Protocol', async () => {
+    const inputs = [{ name: 'x', datatype: 'FP32', shape: [4, 30_000], data: rows }];
+    const { id, outputs } = (await server.call('/v2/models/square/infer', { id: 'r1', inputs })).json;
+    expect([id, outputs[0].shape, String(outputs[0].data)]).toEqual([
+      'r1',
+      [4, 30_000],
+      String(JSON.parse(squares)),
+    ]);
+  });
+
   test('gives the same refusals', async () => {
     const { status, json } = await predict('square', { instances: [...rows, [true]] });
     expect([status, json.error]).toEqual([
