@@ -66,28 +66,20 @@ describe('after a restart on the same folder', () => {
     expect([json.inputs.map(({ name }) => name).sort(), wakes(dev)]).toEqual([['a', 'b'], 1]);
   });
 
-  test('a plain caller gets a 503 at once, and through the proxy it just waits', async () => {
+  test('a plain caller gets a 503 at once, while the proxy and "wake" wait for the worker', async () => {
     await restart();
     const proxy = await startTensorlane(['proxy', '--port', '0'], /Ready: (\S+) leads/, { env: dev.env });
-    const [refused, answered] = await Promise.all([
-      dev.call(PREDICT, { instances: [2] }),
-      call(proxy.match[1] + PREDICT, { instances: [2] }),
-    ]);
+    const answering = call(proxy.match[1] + PREDICT, { instances: [2] });
+    const refused = await dev.call(PREDICT, { instances: [2] });
+    const woken = tensorlane(['wake'], { env: dev.env });
+    const answered = await answering;
     expect([refused.status, refused.headers.get('retry-after'), refused.json.error]).toEqual([
       503,
       '30',
       expect.stringMatching(/waking.*Prefer: respond-async/),
     ]);
     expect([answered.status, answered.text]).toEqual([200, '{"predictions":[3.0]}']);
-  });
-
-  test('"wake" returns once a worker is up', async () => {
-    await restart();
-    expect(await tensorlane(['wake'], { env: dev.env })).toMatchObject({
-      code: 0,
-      stdout: '1 worker is up.\n',
-    });
-    expect((await dev.call('/v1/fleet')).json.workers).toBe(1);
+    expect(await woken).toMatchObject({ code: 0, stdout: '1 worker is up.\n' });
   });
 
   test('a request for a model that cannot load ends in the reason', async () => {

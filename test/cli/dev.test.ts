@@ -8,7 +8,7 @@ import { describe, expect, test } from '@jest/globals';
 import { buildSync } from 'esbuild';
 import { TensorlaneClient } from '../../client/index.ts';
 import { packagePath } from '../../contracts/installation.ts';
-import { bestClass, FASHION_MNIST_DIR, readTestImages, toInstance } from '../../scripts/fashion-mnist.ts';
+import { bestClass, FASHION_MNIST_DIR, readTestImages } from '../../scripts/fashion-mnist.ts';
 import { describeInChromium, openPage } from '../support/chromium.ts';
 import { startDev } from '../support/dev.ts';
 import { startMock } from '../support/gateway.ts';
@@ -80,7 +80,6 @@ test('the client sends and reads text and 64-bit integers as binary tensors', as
 });
 
 describe('a 22 MB answer', () => {
-  // In a function of its own, where `Number` and the like are not looked up through Jest's slow globals.
   function wrongElements(values) {
     let wrong = 0;
     for (let index = 0; index < MASK_ELEMENTS; index++) {
@@ -102,7 +101,9 @@ describe('a 22 MB answer', () => {
     const response = await client.fetch('/v1/models/segment:predict', { body: '{"instances":[1]}' });
     const text = await response.text();
     expect([response.headers.get('content-encoding'), text.length > 50e6]).toEqual(['gzip', true]);
-    expect(wrongElements(JSON.parse(text).predictions.flat(3))).toBe(0);
+    expect(
+      wrongElements(JSON.parse(`[${text.slice('{"predictions":'.length, -1).replace(/[[\]]/g, '')}]`)),
+    ).toBe(0);
   });
 });
 
@@ -217,9 +218,17 @@ describeWith([testdata(), FASHION_MNIST_DIR], 'a Fashion-MNIST model copied into
   test('gets 8,808 of the 10,000 test images right through the gateway, as Python TensorFlow does', async () => {
     await dev.upload(testdata('fashion-mnist-model'), 'models/mnist');
     const images = readTestImages();
+    // Printing 7.8 million numbers would take longer than serving them.
+    const greys = Array.from({ length: 256 }, (_, grey) => `${grey / 255}`);
+    const imageText = ({ pixels }) => {
+      let text = '';
+      for (let at = 0; at < 784; at++)
+        text += (at === 0 ? '[[[' : at % 28 === 0 ? ']],[[' : '],[') + greys[pixels[at]];
+      return `${text}]]]`;
+    };
     const scores = [];
     for (let start = 0; start < images.length; start += 200) {
-      const body = JSON.stringify({ instances: images.slice(start, start + 200).map(toInstance) });
+      const body = `{"instances":[${images.slice(start, start + 200).map(imageText)}]}`;
       scores.push(...(await (await client.fetch('/v1/models/mnist:predict', { body })).json()).predictions);
     }
     expect(images.filter(({ label }, index) => bestClass(scores[index]) === label)).toHaveLength(8808);
