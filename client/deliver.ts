@@ -8,7 +8,7 @@ import { REQUEST_ID_HEADER, REQUEST_STATE_HEADER } from '../contracts/headers.ts
 import { GATEWAY_LIMITS } from '../contracts/limits.ts';
 import type { Connection, RequestOptions } from './connection.ts';
 import { requireSuccess } from './errors.ts';
-import { backOffMs, pause, type RetrySettings, withRetries } from './retry.ts';
+import { backOffMs, pause, type RetrySettings, spread, withRetries } from './retry.ts';
 
 /** Giving up on a poll loses work that is already paid for, so polls outlast about a minute of trouble. */
 const POLL_RETRIES = 20;
@@ -25,6 +25,7 @@ export interface DeliverySettings {
 interface Ticket extends RequestTicket {
   /** Sent with each poll, so that one id finds the whole call in the logs. */
   readonly idHeader: Readonly<Record<string, string>>;
+  readonly firstPauseMs: number;
 }
 
 /** POSTs a call to a model and resolves to the model's own reply, by whichever way the call has to go. */
@@ -60,7 +61,17 @@ export async function deliver(
 }
 
 async function ticketOf(response: Response): Promise<Ticket> {
-  return { ...(await response.json()), idHeader: idHeaderIn(response.headers) };
+  return {
+    ...(await response.json()),
+    idHeader: idHeaderIn(response.headers),
+    firstPauseMs: askedPauseMs(response),
+  };
+}
+
+/** One second is the least that the header can say, and means that the result may come at any moment. */
+function askedPauseMs({ headers }: Response): number {
+  const seconds = Number(headers.get('retry-after'));
+  return seconds > 1 ? spread(seconds * 1000) : 0;
 }
 
 function idHeaderIn(headers: HeadersInit | undefined): Record<string, string> {
@@ -99,15 +110,15 @@ async function upload(
 
 async function collect(
   connection: Connection,
-  { id, idHeader }: Ticket,
+  { id, idHeader, firstPauseMs }: Ticket,
   { signal, onQueued }: DeliverySettings,
 ): Promise<Response> {
   const path = `${REQUESTS_PATH}/${id}`;
   const patiently: RetrySettings = { retries: POLL_RETRIES, signal, storage: true };
   onQueued?.(id);
   try {
-    for (let poll = 0; ; poll++) {
-      await pause(backOffMs(poll), signal);
+    for (let poll = 0, askedMs = firstPauseMs; ; poll++) {
+      await pause(Math.max(askedMs, backOffMs(poll)), signal);
       const response = await withRetries(
         () => connection.fetch(`${path}?link=true`, { headers: idHeader, signal }),
         patiently,
@@ -121,6 +132,7 @@ async function collect(
         });
       }
       if (response.status !== 202) return response;
+      askedMs = askedPauseMs(response);
     }
   } catch (error) {
     // Nobody will read the result, so spare the fleet the work.

@@ -60,9 +60,13 @@ export async function withDeadline<T>(
   }
 }
 
-/** Grows with each attempt, and is spread so that callers who began together do not stay together. */
 export function backOffMs(attempt: number): number {
-  return Math.min(200 * 1.6 ** attempt, MAX_PAUSE_MS) * (0.5 + Math.random() / 2);
+  return spread(Math.min(200 * 1.6 ** attempt, MAX_PAUSE_MS));
+}
+
+/** From half of `ms` to all of it, so that callers who began together do not stay together. */
+export function spread(ms: number): number {
+  return ms * (0.5 + Math.random() / 2);
 }
 
 export function pause(ms: number, signal: AbortSignal): Promise<void> {

@@ -25,7 +25,8 @@ import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
 import { readUploadOrder } from './upload-order.ts';
 import { wrongMethod } from './wrong-method.ts';
 
-const POLL_SECONDS = 2;
+/** Each poll costs calls to S3, and none can succeed before a worker is up. */
+const POLL_SECONDS = { awake: 1, asleep: 5 } as const;
 const ID = /^[0-9a-f-]{36}$/;
 
 export const requestsRoute: GatewayRoute = (request, context) => {
@@ -45,7 +46,7 @@ export async function enqueue(
 ): Promise<GatewayReply> {
   const id = await storeHead(request, model, context);
   await context.bucket.put(requestBodyKey(id), request.body);
-  const reply = ticket(request, id, 'queued');
+  const reply = await ticket(request, id, 'queued', context);
   return { ...reply, headers: { ...reply.headers, 'preference-applied': 'respond-async' } };
 }
 
@@ -60,7 +61,7 @@ async function offerUpload(request: GatewayRequest, context: GatewayContext): Pr
     ContentLength: sizeBytes,
   });
   const uploadUrl = await getSignedUrl(bucket.s3, upload, { expiresIn: GATEWAY_LIMITS.linkSeconds });
-  return { ...ticket(request, id, 'awaiting-upload', uploadUrl), status: 201 };
+  return { ...(await ticket(request, id, 'awaiting-upload', context, uploadUrl)), status: 201 };
 }
 
 async function storeHead(request: GatewayRequest, model: string, context: GatewayContext): Promise<string> {
@@ -99,7 +100,7 @@ async function follow(request: GatewayRequest, id: string, context: GatewayConte
     return jsonReply({ error }, 410, stateHeader('done'));
   }
   if (hasExpired(head)) return jsonReply({ error: EXPIRED_MESSAGE }, 504, stateHeader('done'));
-  return ticket(request, id, body === undefined ? 'awaiting-upload' : 'queued');
+  return ticket(request, id, body === undefined ? 'awaiting-upload' : 'queued', context);
 }
 
 async function resultReply(
@@ -133,14 +134,16 @@ async function cancel(id: string, { bucket }: GatewayContext): Promise<GatewayRe
   return { status: 204, headers: {}, body: '' };
 }
 
-function ticket(
+async function ticket(
   { baseUrl }: GatewayRequest,
   id: string,
   state: RequestState,
+  { awake }: GatewayContext,
   uploadUrl?: string,
-): GatewayReply {
+): Promise<GatewayReply> {
   const location = `${baseUrl}${REQUESTS_PATH}/${id}`;
-  const headers = { location, 'retry-after': String(POLL_SECONDS), ...stateHeader(state) };
+  const seconds = (await awake()) ? POLL_SECONDS.awake : POLL_SECONDS.asleep;
+  const headers = { location, 'retry-after': String(seconds), ...stateHeader(state) };
   return jsonReply({ id, state, location, uploadUrl } satisfies RequestTicket, 202, headers);
 }
 

@@ -61,6 +61,15 @@ describe('a queued request', () => {
     });
   });
 
+  test('is to be polled less often while no worker is up', async () => {
+    const fleet = await startGateway();
+    const retryAfter = async () =>
+      (await fleet.call(PREDICT, '{}', { prefer: 'respond-async' })).headers.get('retry-after');
+    expect(await retryAfter()).toBe('5');
+    await fleet.addWorker(() => '{}');
+    expect(await retryAfter()).toBe('1');
+  });
+
   test('can be cancelled', async () => {
     const { id, location } = await queue();
     expect((await fetch(location, { method: 'DELETE' })).status).toBe(204);
