@@ -35,7 +35,7 @@ const body = JSON.stringify({ instances: [toInstance(readTestImages()[0] as Labe
 
 const [real, answer] = await withDeployment(packagePath('examples/models', MODEL), async ({ predictUrl }) => {
   const expected = await (await fetch(predictUrl, { method: 'POST', body })).text();
-  return [await compare({ url: predictUrl, body, expected }), expected] as const;
+  return [await compare({ url: predictUrl.href, body, expected }), expected] as const;
 });
 
 // With no model behind it, the function's own work is as large a share as it can be.
