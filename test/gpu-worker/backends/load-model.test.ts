@@ -97,3 +97,9 @@ test.each(FILES)('says so when %s is a Git LFS pointer, a web page, or empty', a
     failure('invalid', `"${basename(file)}" is empty`),
   );
 });
+
+test('names a damaged graph that is large enough to be read on another thread', async () => {
+  const folder = scratchFolder();
+  writeFileSync(join(folder, 'saved_model.pb'), Buffer.alloc(2 ** 20, 0xff));
+  await expect(openServable(folder)).rejects.toMatchObject(failure('invalid', 'Cannot use saved_model.pb'));
+});
