@@ -1,30 +1,9 @@
 /** What the stack tells the scaler, and what the scaler remembers, which `tensorlane status` also reads. */
+
 import type { Bucket } from './bucket.ts';
 import { STATE_PREFIX } from './bucket-keys.ts';
+import type { ScheduledMinimum } from './schedule.ts';
 import type { Environment, QueueName } from './wiring.ts';
-
-export const WEEKDAYS = ['mon', 'tue', 'wed', 'thu', 'fri', 'sat', 'sun'] as const;
-
-export type Weekday = (typeof WEEKDAYS)[number];
-
-/** Workers kept awake during part of each day. */
-export interface ScheduledMinimum {
-  readonly minWorkers: number;
-  /** The time of day at which it begins, such as `08:00`. */
-  readonly from: string;
-  /** The time of day at which it ends. A time before `from` is on the next day. */
-  readonly to: string;
-  /**
-   * The days on which it begins.
-   * @default every day
-   */
-  readonly days?: readonly Weekday[];
-  /**
-   * An IANA name, such as `Europe/Paris`.
-   * @default 'UTC'
-   */
-  readonly timeZone?: string;
-}
 
 /** Queued messages that call for one worker. A request or a dropped file is small; a shard is many records. */
 export const BACKLOG_PER_WORKER: Readonly<Record<QueueName, number>> = {

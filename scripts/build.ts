@@ -6,9 +6,11 @@
  * - `functions/NAME/lambda.ts` is a Lambda function, `dist/functions/NAME/index.mjs`;
  * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`.
  */
-import { cpSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { type BuildOptions, build } from 'esbuild';
 import { packagePath } from '../contracts/installation.ts';
+import { licenceNotices } from './build/licences.ts';
+import { syncFolder } from './build/sync-folder.ts';
 
 type Dependencies = Record<string, string> | undefined;
 const manifest: Record<string, Dependencies> = JSON.parse(readFileSync(packagePath('package.json'), 'utf8'));
@@ -33,22 +35,24 @@ const everyBundle: BuildOptions = {
   format: 'esm',
   loader: { '.proto': 'text', '.css': 'text', '.html': 'text' },
   logLevel: 'warning',
+  write: false,
+  metafile: true,
 };
 
 const forNode: BuildOptions = {
   ...everyBundle,
   platform: 'node',
+  mainFields: ['module', 'main'],
   // Bundled CommonJS packages still call `require` for Node's own modules.
   banner: {
     js: "import { createRequire as __createRequire } from 'node:module'; const require = __createRequire(import.meta.url);",
   },
 };
 
-// What users install stays outside the bundles; development dependencies that the source imports go in.
+// Users install only the native packages and the CDK. Every other package is a development dependency, and goes in.
 const installed = Object.keys({ ...manifest.dependencies, ...manifest.peerDependencies });
 
-rmSync(packagePath('dist'), { recursive: true, force: true });
-await Promise.all([
+const results = await Promise.all([
   build({
     ...forNode,
     entryPoints: [...entries(/^.*\/([^/]+)\.main\.ts$/), ...entries(/^(infra)\/index\.ts$/)],
@@ -61,7 +65,6 @@ await Promise.all([
     ...forNode,
     entryPoints: entries(/^(functions\/[^/]+)\/lambda\.ts$/, '$1/index'),
     target: 'node24',
-    mainFields: ['module', 'main'],
     outExtension: { '.js': '.mjs' },
     minify: true,
     keepNames: true,
@@ -70,7 +73,7 @@ await Promise.all([
     ...everyBundle,
     entryPoints: entries(/^(client)\/index\.ts$/),
     platform: 'neutral',
-    external: installed,
+    mainFields: ['module', 'main'],
   }),
   build({
     ...everyBundle,
@@ -80,7 +83,16 @@ await Promise.all([
   }),
 ]);
 
+const files = new Map<string, Uint8Array>(
+  results.flatMap(({ outputFiles = [] }) =>
+    outputFiles.map(({ path, contents }) => [path, contents] as const),
+  ),
+);
+const dist = (path: string): string => packagePath('dist', path);
 // npm never packs the top lock file, and the container image installs from it.
-cpSync(packagePath('package-lock.json'), packagePath('dist/image-lock.json'));
+files.set(dist('image-lock.json'), readFileSync(packagePath('package-lock.json')));
 // The gateway serves the playground's script from beside its own.
-cpSync(packagePath('dist/playground.js'), packagePath('dist/functions/gateway/playground.js'));
+files.set(dist('functions/gateway/playground.js'), files.get(dist('playground.js')) as Uint8Array);
+const inputs = results.flatMap(({ metafile }) => Object.keys(metafile?.inputs ?? {}));
+files.set(dist('THIRD-PARTY-LICENSES.txt'), Buffer.from(licenceNotices(inputs)));
+syncFolder(packagePath('dist'), files);

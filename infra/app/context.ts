@@ -3,7 +3,7 @@ import { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { closest, distance } from 'fastest-levenshtein';
 import { z } from 'zod';
 import { quote } from '../../contracts/errors.ts';
-import { WEEKDAYS } from '../../contracts/scaling.ts';
+import { WEEKDAYS } from '../../contracts/schedule.ts';
 import { DEFAULT_STACK_NAME } from '../../contracts/stack-outputs.ts';
 import { EXTRA_RUNTIMES } from '../props.ts';
 
