@@ -8,6 +8,7 @@ import { modelsSettled, welcome } from '../local/welcome.ts';
 
 interface DevOptions extends ServerOptions {
   readonly models?: string;
+  readonly example: boolean;
   readonly s3Port: number;
   readonly dataDir: string;
   readonly asleep?: boolean;
@@ -17,6 +18,7 @@ export function define(command: Command): void {
   serverOptions(command, 8080)
     .description('Run the gateway, a worker, and an S3 and SQS server on this machine.')
     .option('--models <folder>', 'a repository of models, or one model, to copy into the bucket')
+    .option('--no-example', 'without --models, leave an empty bucket without the example model')
     .option('--s3-port <port>', 'the port of S3 and SQS, which listen on loopback only', parsePort, 9000)
     .option('--data-dir <folder>', 'where the bucket and the queues are kept', '.tensorlane')
     .option('--asleep', 'start the worker only when a request, a model or a job asks for it, as on AWS')

@@ -6,6 +6,7 @@ import { Bucket } from '../../contracts/bucket.ts';
 import { HEARTBEATS_PREFIX, MODELS_PREFIX, REQUESTS_PREFIX } from '../../contracts/bucket-keys.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { packagePath } from '../../contracts/installation.ts';
 import { JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../../contracts/jobs-keys.ts';
 import { objectEvents } from '../../contracts/s3-events.ts';
 import { announceModelChange } from '../../contracts/wake.ts';
@@ -39,6 +40,8 @@ export interface StackSettings {
   /** An absolute path. */
   readonly dataDir: string;
   readonly models?: string;
+  /** Whether an empty bucket gets the example model, when no others are named. */
+  readonly example: boolean;
   readonly host: string;
   readonly port: number;
   readonly s3Port: number;
@@ -84,8 +87,13 @@ async function start(settings: StackSettings, undos: Undo[]): Promise<Omit<Local
   undos.push(resources.stop);
   const { endpoint } = resources;
   const bucket = new Bucket(createS3Client(localAwsSettings(endpoint)), LOCAL_BUCKET);
+  let { models } = settings;
+  if (models === undefined && settings.example && resources.store.objects(LOCAL_BUCKET).size === 0) {
+    log.info('The bucket is empty, so it gets the example model. --no-example leaves it empty.');
+    models = packagePath('examples/models');
+  }
   clearLeftovers(resources);
-  if (settings.models !== undefined) await copyModels(settings.models, resources.store, LOCAL_BUCKET);
+  if (models !== undefined) await copyModels(models, resources.store, LOCAL_BUCKET);
 
   const deadLetters = consumeQueue({
     sqs: createSqsClient(localAwsSettings(endpoint)),

@@ -11,7 +11,7 @@ import { call, scratchFolder, startTensorlane } from './tensorlane.ts';
 export async function startDev(args = [], { env = {}, dataDir = scratchFolder() } = {}) {
   const state = { XDG_STATE_HOME: scratchFolder() };
   const running = await startTensorlane(
-    ['dev', '--port', '0', '--s3-port', '0', '--data-dir', dataDir, ...args],
+    ['dev', '--no-example', '--port', '0', '--s3-port', '0', '--data-dir', dataDir, ...args],
     /Ready: API on (http:\S+), S3 and SQS on (http:[\d./:]+)/,
     { env: { ...state, ...env } },
   );
