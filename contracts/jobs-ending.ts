@@ -36,7 +36,7 @@ export function isWrittenBy(run: Run, metadata: Readonly<Record<string, string>>
 /** Whether `token` is the first to ask for `key`. It is told so again each time it asks. */
 export async function claimStep(bucket: Bucket, key: string, token: string): Promise<boolean> {
   if (await bucket.putJson(key, { version: 1, token }, { IfNoneMatch: '*' })) return true;
-  return (await bucket.getJson<{ token?: string }>(key))?.token === token;
+  return (await bucket.getRecord<{ token?: string }>(key))?.token === token;
 }
 
 export const endMarkerKey = (run: Run): string => `${workPrefix(run)}ended`;

@@ -15,6 +15,7 @@ import {
   runOf,
 } from './jobs-rules.ts';
 import type { ObjectEvent } from './s3-events.ts';
+import { refuseLater } from './stored-format.ts';
 
 /** A record, and the ETag under which it may be changed. */
 export interface StoredJob {
@@ -153,7 +154,7 @@ export class JobStore {
   }
 
   private async latestUnderNameOf(id: string): Promise<StoredJob | undefined> {
-    const entry = isJobId(id) ? await this.bucket.getJson<{ input: string }>(indexKey(id)) : undefined;
+    const entry = isJobId(id) ? await this.bucket.getRecord<{ input: string }>(indexKey(id)) : undefined;
     return entry && this.read(entry.input);
   }
 
@@ -161,13 +162,15 @@ export class JobStore {
   private async readSlot(inputKey: string): Promise<Partial<StoredJob>> {
     const object = await this.bucket.get(recordKey(inputKey));
     const text = await object?.Body?.transformToString();
+    let record: JobRecord | undefined;
     try {
-      const record: JobRecord = JSON.parse(text ?? '');
-      if (record.input.key === inputKey) return { record, etag: object?.ETag };
+      record = JSON.parse(text ?? '');
     } catch {
       // Not a record.
     }
-    return { etag: object?.ETag };
+    // A later release's record must not be replaced as a stray file is, whatever its other fields.
+    refuseLater({ schemaVersion: record?.schemaVersion }, `s3://${this.bucket.name}/${recordKey(inputKey)}`);
+    return { record: record?.input?.key === inputKey ? record : undefined, etag: object?.ETag };
   }
 
   /** Returns nothing if another write came first. `Bucket.put` would not give the new ETag. */

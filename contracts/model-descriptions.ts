@@ -1,5 +1,7 @@
 import type { Bucket } from './bucket.ts';
-import { descriptionKey } from './bucket-keys.ts';
+import { descriptionKey, modelDocsKey } from './bucket-keys.ts';
+import type { ModelDocs } from './model-docs.ts';
+import { ignoreLater } from './stored-format.ts';
 
 export interface StoredReply {
   readonly status: number;
@@ -46,7 +48,11 @@ export interface ModelDescription {
 }
 
 export function readDescription(bucket: Bucket, name: string): Promise<ModelDescription | undefined> {
-  return bucket.getJson<ModelDescription>(descriptionKey(name));
+  return bucket.getJson<ModelDescription>(descriptionKey(name)).then(ignoreLater);
+}
+
+export function readModelDocs(bucket: Bucket, name: string): Promise<ModelDocs | undefined> {
+  return bucket.getJson<ModelDocs>(modelDocsKey(name)).then(ignoreLater);
 }
 
 /** The paths whose replies describe a model, or one version of it. Only `metadata` needs the model in memory. */

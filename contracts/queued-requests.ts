@@ -2,9 +2,11 @@
  * A queued request is three objects. Its head is written first. Its body, written by the gateway or through a
  * presigned URL, puts it on the queue by an S3 event. Its result is written once, by whoever finishes first.
  */
+
 import type { Bucket } from './bucket.ts';
 import { REQUEST_BODIES_PREFIX, requestResultKey } from './bucket-keys.ts';
 import { GATEWAY_LIMITS } from './limits.ts';
+import { refuseLater } from './stored-format.ts';
 
 export const EXPIRED_MESSAGE = `No worker took this request within ${GATEWAY_LIMITS.queuedHours} hours. See why with: tensorlane status`;
 
@@ -60,5 +62,6 @@ export function storeFailure(bucket: Bucket, id: string, status: number, error: 
 }
 
 export function resultHeadOf(metadata: Readonly<Record<string, string>> | undefined): ResultHead {
-  return JSON.parse(Buffer.from(metadata?.reply ?? '', 'base64url').toString());
+  const head: ResultHead = JSON.parse(Buffer.from(metadata?.reply ?? '', 'base64url').toString());
+  return refuseLater(head, "This request's result");
 }

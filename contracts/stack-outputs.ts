@@ -1,3 +1,4 @@
+import { refuseLater } from './stored-format.ts';
 import type { QueueName } from './wiring.ts';
 
 /** The stack that the app in `cdk.json` makes, and that commands look for. */
@@ -69,6 +70,6 @@ export function readStackOutputs(
     dashboard: value('dashboard') ?? '',
     auth: value('auth') as AuthMode,
     tokenSecret: value('tokenSecret'),
-    resources: JSON.parse(resources),
+    resources: refuseLater(JSON.parse(resources), "The stack's list of resources"),
   };
 }

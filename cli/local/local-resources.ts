@@ -25,12 +25,20 @@ export interface LocalResources extends EmbeddedAws {
 export async function startLocalResources(settings: LocalResourceSettings): Promise<LocalResources> {
   const aws = await startEmbeddedAws({ ...settings, onChange });
   aws.store.createBucket(LOCAL_BUCKET);
-  const deadLetters = aws.createQueue('dead-letters', { visibilitySeconds: 60 });
-  const queues = {
-    requests: createQueue('requests'),
-    batch: createQueue('batch'),
-    shards: createQueue('shards'),
-  };
+  let deadLetters: Queue;
+  let queues: LocalResources['queues'];
+  try {
+    deadLetters = aws.createQueue('dead-letters', { visibilitySeconds: 60 });
+    queues = {
+      requests: createQueue('requests'),
+      batch: createQueue('batch'),
+      shards: createQueue('shards'),
+    };
+  } catch (error) {
+    // A stored message could not be read, and the open port would keep the process from ending.
+    await aws.stop();
+    throw error;
+  }
 
   function createQueue(name: QueueName): Queue {
     const { visibilitySeconds, maxReceives } = QUEUES[name];

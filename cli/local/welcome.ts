@@ -4,8 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { MODELS_PREFIX, modelDocsKey } from '../../contracts/bucket-keys.ts';
 import type { FleetSummary } from '../../contracts/gateway-api.ts';
 import { FLEET_PATH } from '../../contracts/gateway-api.ts';
-import { readDescription } from '../../contracts/model-descriptions.ts';
-import { type ModelDocs, modelPath } from '../../contracts/model-docs.ts';
+import { readDescription, readModelDocs } from '../../contracts/model-descriptions.ts';
+import { modelPath } from '../../contracts/model-docs.ts';
 import { shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
 import { localAwsEnvironment } from './local-resources.ts';
 import type { LocalStack } from './local-stack.ts';
@@ -60,7 +60,7 @@ export async function welcome(stack: LocalStack, asleep: boolean): Promise<strin
 
 async function exampleCall({ info, bucket }: LocalStack, asleep: boolean): Promise<string | undefined> {
   for (const name of await bucket.folders(MODELS_PREFIX)) {
-    const docs = await bucket.getJson<ModelDocs>(modelDocsKey(name));
+    const docs = await readModelDocs(bucket, name);
     const body = docs?.signatures[0]?.example?.body;
     if (body === undefined) continue;
     const call = `curl ${shellWord(`${info.url}${modelPath(name)}:predict`)}${asleep ? " -H 'Prefer: respond-async'" : ''}`;

@@ -1,6 +1,6 @@
 import type { Bucket } from '../../contracts/bucket.ts';
-import { modelDocsKey } from '../../contracts/bucket-keys.ts';
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { readModelDocs } from '../../contracts/model-descriptions.ts';
 import type { ModelDocs } from '../../contracts/model-docs.ts';
 import type { LoadOrder } from '../../gpu-worker/models/load-version.ts';
 import { openChosen } from '../../gpu-worker/models/open-model.ts';
@@ -30,7 +30,7 @@ export async function checkShipment(
 export async function servingDocs(bucket: Bucket, deployed: DeployedModel): Promise<ModelDocs | undefined> {
   const { found: model, config } = deployed;
   const { stable } = planOf(deployed);
-  const published = await bucket.getJson<ModelDocs>(modelDocsKey(model.name));
+  const published = await readModelDocs(bucket, model.name);
   if (published !== undefined && published.version === stable) return published;
   const version = model.versions.find((each) => each.version === stable);
   return version && loadAndDescribe({ model, version, config });

@@ -1,8 +1,8 @@
 import { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
-import { modelDocsKey } from '../../contracts/bucket-keys.ts';
 import { type DocsSource, docsReply, isDocsPath } from '../../contracts/docs/routes.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { readModelDocs } from '../../contracts/model-descriptions.ts';
 import { docsPath, type ModelDocs } from '../../contracts/model-docs.ts';
 import type { GatewayContext, GatewayRoute } from './context.ts';
 import { discard, forward } from './forward.ts';
@@ -18,8 +18,7 @@ export const docsRoute: GatewayRoute = (request, context) => {
 
 function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSource {
   const { bucket, models } = context;
-  const peek = (name: string): Promise<ModelDocs | undefined> =>
-    bucket.getJson<ModelDocs>(modelDocsKey(name));
+  const peek = (name: string): Promise<ModelDocs | undefined> => readModelDocs(bucket, name);
 
   async function read(name: string): Promise<ModelDocs> {
     await models.require({ protocol: 'v1', name, action: '', infers: false });

@@ -16,6 +16,7 @@ import {
   EXPIRED_MESSAGE,
   hasExpired,
   type RequestHead,
+  type ResultHead,
   resultHeadOf,
   storeFailure,
 } from '../../contracts/queued-requests.ts';
@@ -90,7 +91,7 @@ async function follow(request: GatewayRequest, id: string, context: GatewayConte
   if (result !== undefined) return resultReply(request, id, result, context);
 
   const [head, body] = await Promise.all([
-    bucket.getJson<RequestHead>(requestHeadKey(id)),
+    bucket.getRecord<RequestHead>(requestHeadKey(id)),
     bucket.head(requestBodyKey(id)),
   ]);
   if (head === undefined) throw unknownRequest(id);
@@ -110,7 +111,14 @@ async function resultReply(
   { bucket }: GatewayContext,
 ): Promise<GatewayReply> {
   const body = Body as Readable;
-  const { status, headers } = resultHeadOf(Metadata);
+  let head: ResultHead;
+  try {
+    head = resultHeadOf(Metadata);
+  } catch (error) {
+    body.destroy();
+    throw error;
+  }
+  const { status, headers } = head;
   const linkWanted = query.get('link') === 'true';
   if (ContentLength <= (linkWanted ? GATEWAY_LIMITS.fullSpeedReplyBytes : GATEWAY_LIMITS.replyBytes)) {
     return {

@@ -1,4 +1,5 @@
 /** A finished shard is one object, its results and then its errors. The first to write it is the one that counts. */
+import { refuseLater } from '../../contracts/stored-format.ts';
 import type { LiveJob } from './live-job.ts';
 import { doneKey } from './plan.ts';
 import type { Replayable, ScoredShard } from './publish.ts';
@@ -71,5 +72,6 @@ export async function readShardResult(job: LiveJob, shard: number): Promise<Shar
 }
 
 function labelOf(metadata: Readonly<Record<string, string>> | undefined): Label {
-  return JSON.parse(Buffer.from(metadata?.[LABEL_NAME] ?? '', 'base64url').toString());
+  const label: Label = JSON.parse(Buffer.from(metadata?.[LABEL_NAME] ?? '', 'base64url').toString());
+  return refuseLater(label, "A shard's result");
 }

@@ -44,7 +44,7 @@ export async function splitJob(job: LiveJob): Promise<void> {
 }
 
 export async function readWork<T>({ bucket }: LiveJob, key: string): Promise<T> {
-  const work = await bucket.getJson<T>(key);
+  const work = await bucket.getRecord<T>(key);
   if (work === undefined) throw workIsGone(key);
   return work;
 }

@@ -50,7 +50,7 @@ export async function startRequestService({
   async function settle(id: string, sizeBytes: number, stopping: AbortSignal): Promise<boolean> {
     stopping.throwIfAborted();
     const [head, result] = await Promise.all([
-      bucket.getJson<RequestHead>(requestHeadKey(id)),
+      bucket.getRecord<RequestHead>(requestHeadKey(id)),
       bucket.head(requestResultKey(id)),
     ]);
     if (head === undefined || result !== undefined) return true;

@@ -13,6 +13,7 @@ import {
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import { refuseLater } from '../../../contracts/stored-format.ts';
 import { AwsError } from '../aws-error.ts';
 
 /** Bytes on disk, which never change. */
@@ -60,7 +61,8 @@ export class ObjectStore {
       for (const entry of readdirSync(join(this.indexFolder, bucket)).filter((name) =>
         name.endsWith('.json'),
       )) {
-        const object: StoredObject = JSON.parse(readFileSync(join(this.indexFolder, bucket, entry), 'utf8'));
+        const path = join(this.indexFolder, bucket, entry);
+        const object = refuseLater<StoredObject>(JSON.parse(readFileSync(path, 'utf8')), path);
         objects.set(object.key, object);
         unused.delete(object.file);
       }
