@@ -21,7 +21,7 @@ export async function startWorker(aws, name, batch, env = {}) {
 /** The name of the worker that made an intercepted call. */
 export const callerOf = ({ request }) => /Credential=([^/]+)/.exec(request.headers.authorization ?? '')?.[1];
 
-function processTree(root) {
+export function processTree(root) {
   const rows = execFileSync('ps', ['-A', '-o', 'pid=,ppid='], { encoding: 'utf8' })
     .trim()
     .split('\n')

@@ -1,0 +1,93 @@
+/**
+ * `npm run record-release` writes `releases/<the package's version>/`. Run it once for each release. It runs under
+ * Jest for the sake of the tests' support code.
+ */
+import { execFileSync } from 'node:child_process';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from '@jest/globals';
+import { parquetWriteBuffer } from 'hyparquet-writer';
+import { orderDrain } from '../../contracts/heartbeats.ts';
+import { packagePath } from '../../contracts/installation.ts';
+import { startDev } from '../support/dev.ts';
+import { processTree } from '../support/job-workers.ts';
+import { dropFolder, upTo } from '../support/jobs.ts';
+import { fixtures } from '../support/python.ts';
+import { eventually, scratchFolder, tensorlane } from '../support/tensorlane.ts';
+import { capture } from './support/data-folder.ts';
+import { INTERFACE } from './support/interface.ts';
+import { readRelease, releasePath } from './support/releases.ts';
+
+const { version } = JSON.parse(readFileSync(packagePath('package.json'), 'utf8'));
+const models = fixtures('rollouts');
+const SHARDS = 12;
+const xs = upTo(SHARDS * 2);
+const csv = `id,x\n${xs.map((x) => `row${x},${x}\n`).join('')}`;
+
+function save(name, document) {
+  const file = releasePath(version, `${name}.json`);
+  mkdirSync(releasePath(version), { recursive: true });
+  writeFileSync(file, JSON.stringify(document, undefined, 2));
+  execFileSync(packagePath('node_modules/.bin/biome'), ['format', '--write', file], { cwd: packagePath() });
+}
+
+test('a deployment is recorded in the middle of its work', async () => {
+  const dev = await startDev([], { env: { TENSORLANE_BATCH: '{"shardRecords": 2, "lanes": 1}' } });
+  const run = async (...args) => expect(await tensorlane(args, { env: dev.env })).toMatchObject({ code: 0 });
+  const enqueue = async (x) =>
+    (await dev.call('/v1/models/plus:predict', { instances: [x] }, { prefer: 'respond-async' })).json.id;
+  const folder = dropFolder(dev.bucket);
+
+  // Version N adds N to its input.
+  await dev.bucket.put('models/plus/model.yaml', 'labels:\n  stable: 1\n');
+  await run('push', join(models, 'plus1'), '--name', 'plus');
+  await run('push', join(models, 'plus2'), '--name', 'plus');
+  await run('push', join(models, 'plus3'), '--name', 'plus');
+  await run('rollback', 'plus', '--reason', 'it adds too much');
+  await folder.run('plus/finished.csv', 'id,x\na,1\nb,oops\n');
+  const answeredRequest = await enqueue(10);
+  await eventually(async () => (await dev.call(`/v1/requests/${answeredRequest}`)).status === 200);
+
+  const parquet = parquetWriteBuffer({
+    columnData: [{ name: 'x', data: xs, type: 'FLOAT' }],
+    rowGroupSize: 2,
+  });
+  await Promise.all([
+    folder.drop('plus/half.csv', csv),
+    folder.drop('plus/half.parquet', Buffer.from(parquet)),
+  ]);
+  const shardsDone = () => {
+    const keys = capture(dev.dataDir).objects.map(({ key }) => key);
+    return keys.flatMap((key) => /^batch\/work\/(.*)\/done\//.exec(key)?.[1] ?? []);
+  };
+  const [, ...worker] = processTree(dev.child.pid);
+  await eventually(() => new Set(shardsDone()).size === 2);
+  for (const pid of worker) process.kill(pid, 'SIGSTOP');
+  try {
+    const queuedRequest = await enqueue(20);
+    const data = join(scratchFolder(), 'folder');
+    mkdirSync(data);
+    writeFileSync(join(data, 'one.jsonl'), '{"x": 5}\n');
+    await run('batch', '--model-name', 'plus', '--data', data);
+    await dev.call('/v1/fleet:wake', {});
+    await orderDrain(dev.bucket, 'another');
+    for (const name of ['csv', 'parquet']) {
+      expect(await folder.record(`plus/half.${name}`)).toMatchObject({
+        stage: 'scoring',
+        progress: { shards: SHARDS },
+      });
+    }
+    save('deployment', { answeredRequest, queuedRequest, ...capture(dev.dataDir) });
+  } finally {
+    for (const pid of worker) process.kill(pid, 'SIGCONT');
+  }
+}, 300_000);
+
+test('the interface is recorded', async () => {
+  const parts = {};
+  for (const [name, list] of Object.entries(INTERFACE)) {
+    parts[name] = [...new Set(await list(readRelease(version, 'deployment')))].sort();
+  }
+  expect(parts.routes.filter((statement) => / gives [345]\d\d$/.test(statement))).toEqual([]);
+  save('interface', parts);
+}, 300_000);
