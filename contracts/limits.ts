@@ -1,3 +1,5 @@
+/** Every limit on what users bring. Each has a row in docs/reliability.md, which a test holds to this file. */
+
 const MiB = 2 ** 20;
 
 /** What the worker refuses to go past when it serves a request. */
@@ -16,6 +18,14 @@ export const LIMITS = {
   stringElements: 2 ** 22,
   /** Lists and objects inside one another in a JSON body. */
   jsonDepth: 100,
+  /** Inputs, outputs or parameters in one list of an Open Inference request. */
+  listEntries: 10_000,
+  /** Dimensions of one tensor in such a request. */
+  rank: 64,
+  /** Changes of shape among the instances of one request. Each costs a run of the model. */
+  raggedGroups: 1024,
+  /** One text to be tokenized. Far more than any model reads. */
+  textBytes: MiB,
   /** Calls waiting for one model version. */
   queuedCalls: 4096,
   /** How long a call may expect to wait for its model, going by the latest runs. */
@@ -50,6 +60,10 @@ export const FILE_LIMITS = {
   quotedLinesBytes: 4 * MiB,
   /** Files in one archive. */
   archiveEntries: 10_000_000,
+  /** Files in a folder that is scored as one job. */
+  folderFiles: 1_000_000,
+  /** The header of a `.npy` array. */
+  npyHeaderBytes: MiB,
   /** Arrays in one `.npz` file, which are all read side by side. */
   npzArrays: 1024,
   /** Layers of gzip and archives around one file. */
@@ -62,10 +76,36 @@ export const FILE_LIMITS = {
   parquetPageBytes: 1024 * MiB,
 } as const;
 
-/** What is refused before a picture is decoded. */
+/** What is refused before a picture is decoded or drawn. */
 export const IMAGE_LIMITS = {
   /** Above the largest photographs that phones take. */
   pixels: 2 ** 28,
   /** For a model that takes pictures at their own size, where each pixel becomes up to 32 bytes. */
   unresizedPixels: 2 ** 26,
+  /** A mask is as large as the caller's picture, and takes a byte a pixel until it is compressed. */
+  maskPixels: 2 ** 26,
+} as const;
+
+/** What is refused in a model, its settings and the place where it is kept. */
+export const MODEL_LIMITS = {
+  /** A model's name in a command that changes a deployment. */
+  nameBytes: 200,
+  /** Room for a list of 20,000 class names in `model.yaml`. */
+  yamlBytes: MiB,
+  /** A config file of TensorFlow Serving or Triton. */
+  configBytes: 16 * MiB,
+  /** Messages inside one another in such a file. */
+  configDepth: 100,
+  /** Any file that is read whole, such as a tokenizer or a list of class names. */
+  settingsFileBytes: 256 * MiB,
+  ensembleSteps: 1000,
+  warmUpRecords: 1000,
+  /** Files under one location of models. */
+  locationFiles: 500_000,
+  /** Folders inside one another under a local location. Deeper ones are not looked at. */
+  folderDepth: 12,
+  /** Entries in a model's tar or `.keras` archive. */
+  archiveEntries: 100_000,
+  /** All the files of such an archive, unpacked. */
+  archiveBytes: 64 * 1024 * MiB,
 } as const;

@@ -2,6 +2,7 @@ import pLimit from 'p-limit';
 import type { Bucket } from '../../contracts/bucket.ts';
 import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../contracts/limits.ts';
 import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
 import type { ModelConfig } from '../../gpu-worker/models/config/model-config.ts';
 import { readModelConfig, versionsOf } from '../../gpu-worker/models/config/read-config.ts';
@@ -13,7 +14,6 @@ import { reachBucketThrough } from '../../gpu-worker/models/stores/s3-address.ts
 import { s3Store } from '../../gpu-worker/models/stores/s3-store.ts';
 import { isHidden } from '../../gpu-worker/models/stores/store.ts';
 
-const MAX_NAME_BYTES = 200;
 const READS_AT_ONCE = 16;
 
 /** One model as a deployment's bucket shows it, whether or not a worker is up. */
@@ -31,12 +31,12 @@ export interface DeployedModel {
 }
 
 export function checkModelName(name: string): string {
-  const fits = name !== '' && Buffer.byteLength(name) <= MAX_NAME_BYTES;
+  const fits = name !== '' && Buffer.byteLength(name) <= MODEL_LIMITS.nameBytes;
   if (fits && !isHidden(name) && !/[/\\\p{Cc}]/u.test(name)) return name;
   throw new TensorlaneError(
     'invalid',
     `${quote(name)} cannot name a model. A name is that of one visible folder: ` +
-      `up to ${MAX_NAME_BYTES} bytes, with no slash and no dot at its start.`,
+      `up to ${MODEL_LIMITS.nameBytes} bytes, with no slash and no dot at its start.`,
   );
 }
 

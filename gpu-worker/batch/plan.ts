@@ -1,6 +1,8 @@
 /** How a job is cut into shards, and the order in which workers take them. Nothing here touches the network. */
+
 import type { JobRecord } from '../../contracts/jobs.ts';
 import { type Run, workPrefix } from '../../contracts/jobs-keys.ts';
+import { FILE_LIMITS } from '../../contracts/limits.ts';
 import type { Layout, Shard } from './readers/layout.ts';
 import type { ObjectVersion } from './s3-source.ts';
 
@@ -48,7 +50,7 @@ export const donePrefix = (run: Run): string => `${workPrefix(run)}done/`;
 export const doneKey = (run: Run, shard: number): string => donePrefix(run) + shard;
 export const stepClaimKey = (run: Run, step: string): string => `${workPrefix(run)}claims/${step}`;
 
-export const MAX_FOLDER_FILES = 1_000_000;
+export const MAX_FOLDER_FILES: number = FILE_LIMITS.folderFiles;
 /** A file up to this size is fetched in one piece, and needs no plan unless it holds several shards. */
 export const SMALL_FILE_BYTES = 2 * 2 ** 20;
 const BUNDLE_FILES = 128;

@@ -1,4 +1,5 @@
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { IMAGE_LIMITS } from '../../contracts/limits.ts';
 import { isFloat, type NumberArray } from '../tensor/dtype.ts';
 import { numbersOf } from '../tensor/half.ts';
 import type { Signature, TensorSpec } from '../tensor/signature.ts';
@@ -7,9 +8,6 @@ import { OUTSIDE_CLASS } from './class-color.ts';
 import { classPng } from './png.ts';
 import type { MaskStep } from './settings.ts';
 import { chooseOutput, misfit, type OutputStep, type Piece, type Placement } from './step.ts';
-
-/** A mask is as large as the caller's picture, and takes a byte a pixel until it is compressed. */
-export const MAX_MASK_PIXELS: number = 2 ** 26;
 
 /** How one row of the output is laid out. */
 interface Grid {
@@ -94,10 +92,10 @@ function singleClasses(values: NumberArray, areScores: boolean, threshold: numbe
 }
 
 function draw(classes: Uint8Array, grid: Grid, { width, height, spanX, spanY }: Placement): Promise<Buffer> {
-  if (width * height > MAX_MASK_PIXELS) {
+  if (width * height > IMAGE_LIMITS.maskPixels) {
     throw new TensorlaneError(
       'invalid',
-      `A mask of ${width}x${height} is over the limit of ${MAX_MASK_PIXELS} pixels. Send a smaller image.`,
+      `A mask of ${width}x${height} is over the limit of ${IMAGE_LIMITS.maskPixels} pixels. Send a smaller image.`,
     );
   }
   const columns = cellsUnder(width, spanX, grid.width);

@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { setImmediate as breathe } from 'node:timers/promises';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { LIMITS } from '../../contracts/limits.ts';
 import { ARRAY_TYPES, type NumericDType } from '../tensor/dtype.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
 import type { NumericTensor } from '../tensor/tensor.ts';
@@ -8,8 +9,6 @@ import type { TextStep } from './settings.ts';
 import { type InputStep, misfit, type Piece, type PieceLimits, type ReadModelFile } from './step.ts';
 import { type Encoding, readTokenizer } from './tokenizer.ts';
 
-/** One text. Far more than any model reads. */
-export const MAX_TEXT_BYTES: number = 2 ** 20;
 /** Only equal shapes share a run, so lengths are rounded up to let callers meet. */
 const LENGTH_STEP = 8;
 /** Padding tokens that cost less than another run of the model would. */
@@ -117,8 +116,8 @@ export async function textInput(
 
 function textOf(bytes: Uint8Array = new Uint8Array(), input: string, row: number): string {
   const where = `Input "${input}", instance ${row},`;
-  if (bytes.length > MAX_TEXT_BYTES) {
-    const message = `${where} has ${bytes.length} bytes, over the limit of ${MAX_TEXT_BYTES}. Split it into passages.`;
+  if (bytes.length > LIMITS.textBytes) {
+    const message = `${where} has ${bytes.length} bytes, over the limit of ${LIMITS.textBytes}. Split it into passages.`;
     throw new TensorlaneError('invalid', message);
   }
   if (!isUtf8(bytes)) throw new TensorlaneError('invalid', `${where} is not UTF-8 text.`);

@@ -1,14 +1,9 @@
 import { closest, distance } from 'fastest-levenshtein';
 import protobuf, { type Enum, type Type } from 'protobufjs';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../contracts/limits.ts';
 import { readEnum, readScalar } from './scalars.ts';
 import { Scanner, type Token } from './scanner.ts';
-
-export const TEXT_FORMAT_LIMITS = {
-  fileBytes: 16 * 2 ** 20,
-  /** Messages inside one another. */
-  depth: 100,
-} as const;
 
 type Fields = Record<string, unknown>;
 
@@ -39,8 +34,8 @@ const CLOSING: Readonly<Record<string, string>> = { '{': '}', '<': '>' };
  * the fields it does not know, and lists their names in `$unknown`.
  */
 export function parseTextFormat<T>(type: Type, file: string | Uint8Array, source: string): T {
-  if (file.length > TEXT_FORMAT_LIMITS.fileBytes) {
-    const limit = `${TEXT_FORMAT_LIMITS.fileBytes / 2 ** 20} MiB`;
+  if (file.length > MODEL_LIMITS.configBytes) {
+    const limit = `${MODEL_LIMITS.configBytes / 2 ** 20} MiB`;
     throw new TensorlaneError('too-large', `${source} is over the limit of ${limit} for a config file`);
   }
   type.root.resolveAll();
@@ -117,8 +112,8 @@ function readField(scanner: Scanner, field: Field, name: Token, fields: Fields, 
 function readMessage(scanner: Scanner, type: Schema | undefined, name: string, depth: number): Fields {
   const opening = scanner.take();
   if (!Object.hasOwn(CLOSING, opening.text)) scanner.expected(`"{" after ${name}`, opening);
-  if (depth >= TEXT_FORMAT_LIMITS.depth) {
-    scanner.fail(opening.offset, `messages are nested more than ${TEXT_FORMAT_LIMITS.depth} deep`);
+  if (depth >= MODEL_LIMITS.configDepth) {
+    scanner.fail(opening.offset, `messages are nested more than ${MODEL_LIMITS.configDepth} deep`);
   }
   return readFields(scanner, type, opening, depth + 1);
 }

@@ -6,6 +6,7 @@ import { pipeline } from 'node:stream/promises';
 import { createGunzip } from 'node:zlib';
 import { extract, type Header } from 'tar-stream';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import { readStart } from '../stand-in-files.ts';
 
 export interface ArchiveLimits {
@@ -16,8 +17,6 @@ export interface ArchiveLimits {
 
 const GZIP_START = '\x1f\x8b';
 
-export const MODEL_ARCHIVE_LIMITS: ArchiveLimits = { entries: 100_000, bytes: 64 * 2 ** 30 };
-
 /**
  * Unpacks a tar file, gzipped or not, into `folder`. `place` gives each entry's path there, or leaves it out.
  * No link is ever created, so nothing can be written or later read outside `folder`.
@@ -26,7 +25,7 @@ export async function extractTar(
   file: string,
   folder: string,
   place: (path: string) => string | undefined,
-  limits: ArchiveLimits = MODEL_ARCHIVE_LIMITS,
+  limits: ArchiveLimits = { entries: MODEL_LIMITS.archiveEntries, bytes: MODEL_LIMITS.archiveBytes },
 ): Promise<void> {
   const archive = quote(basename(file));
   const entries = extract();

@@ -1,13 +1,12 @@
 import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, visit } from 'yaml';
 import type { z } from 'zod';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import { decodeText } from '../stores/open-store.ts';
 import { explainIssue, narrowIssue, type Problem } from './explain-issue.ts';
 import type { ModelConfig } from './model-config.ts';
 import { modelYamlSchema, toModelConfig } from './model-yaml.ts';
 
-/** Room for a list of 20,000 class names. */
-const MAX_BYTES = 2 ** 20;
 const MAX_PROBLEMS_SHOWN = 5;
 
 const BOOLEANS: Readonly<Record<string, boolean>> = {
@@ -21,9 +20,12 @@ const BOOLEANS: Readonly<Record<string, boolean>> = {
 
 /** Throws an `invalid` error that gives each mistake's line and its remedy. `source` names the file in it. */
 export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
-  if (bytes.length > MAX_BYTES) {
+  if (bytes.length > MODEL_LIMITS.yamlBytes) {
     const remedy = 'Keep long lists of class names in a file of their own.';
-    throw new TensorlaneError('invalid', `${source} is over the limit of ${MAX_BYTES} bytes. ${remedy}`);
+    throw new TensorlaneError(
+      'invalid',
+      `${source} is over the limit of ${MODEL_LIMITS.yamlBytes} bytes. ${remedy}`,
+    );
   }
   const lineCounter = new LineCounter();
   const content = tidy(decodeText(bytes, source));

@@ -2,15 +2,8 @@ import type { Stats } from 'node:fs';
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
-import {
-  byPath,
-  checkFileCount,
-  checkReadSize,
-  isHidden,
-  STORE_LIMITS,
-  type Store,
-  type StoredFile,
-} from './store.ts';
+import { MODEL_LIMITS } from '../../../contracts/limits.ts';
+import { byPath, checkFileCount, checkReadSize, isHidden, type Store, type StoredFile } from './store.ts';
 
 /** Folders on this machine. Links are followed, as Kubernetes volumes and the Hugging Face cache need. */
 export const localStore: Store = {
@@ -43,7 +36,11 @@ async function walk(root: string, prefix: string, ancestors: string[], files: St
   for (const [name, stats] of entries) {
     const identity = identityOf(stats);
     if (stats.isFile()) files.push(stored(prefix + name, stats));
-    else if (stats.isDirectory() && ancestors.length <= STORE_LIMITS.depth && !ancestors.includes(identity)) {
+    else if (
+      stats.isDirectory() &&
+      ancestors.length <= MODEL_LIMITS.folderDepth &&
+      !ancestors.includes(identity)
+    ) {
       await walk(root, `${prefix}${name}/`, [...ancestors, identity], files).catch(unlessForbidden);
     }
   }

@@ -1,14 +1,6 @@
 import { TensorlaneError } from '../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { DiskCache } from './disk-cache.ts';
-
-export const STORE_LIMITS = {
-  /** Files under one location. */
-  files: 500_000,
-  /** Folders inside one another under a local location. Deeper ones are not looked at. */
-  depth: 12,
-  /** A file that is read whole, such as a config file, a tokenizer or a list of class names. */
-  readBytes: 256 * 2 ** 20,
-} as const;
 
 export interface StoredFile {
   /** From the listed location, with `/` between its parts. An empty folder is a path that ends in `/`. */
@@ -58,17 +50,17 @@ export function revisionOf(files: readonly StoredFile[]): string {
 }
 
 export function checkFileCount(location: string, count: number): void {
-  if (count <= STORE_LIMITS.files) return;
+  if (count <= MODEL_LIMITS.locationFiles) return;
   throw new TensorlaneError(
     'too-large',
-    `${location} holds over ${STORE_LIMITS.files} files. Name a folder that holds only models.`,
+    `${location} holds over ${MODEL_LIMITS.locationFiles} files. Name a folder that holds only models.`,
   );
 }
 
 export function checkReadSize(location: string, sizeBytes: number): void {
-  if (sizeBytes <= STORE_LIMITS.readBytes) return;
+  if (sizeBytes <= MODEL_LIMITS.settingsFileBytes) return;
   throw new TensorlaneError(
     'too-large',
-    `${location} is ${sizeBytes} bytes, but a file of settings may be at most ${STORE_LIMITS.readBytes}.`,
+    `${location} is ${sizeBytes} bytes, but a file of settings may be at most ${MODEL_LIMITS.settingsFileBytes}.`,
   );
 }

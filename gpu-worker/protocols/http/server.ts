@@ -15,6 +15,10 @@ export interface HttpSettings {
   /** 0 takes a free one. */
   readonly port: number;
   readonly corsOrigins: readonly string[];
+  /** @default LIMITS.headerSeconds */
+  readonly headerSeconds?: number;
+  /** @default LIMITS.bodySeconds */
+  readonly bodySeconds?: number;
 }
 
 export interface HttpServer extends Service {
@@ -28,7 +32,7 @@ const SMALL_BODY_BYTES = 64 * 1024;
 const NO_BODY: Buffer = Buffer.alloc(0);
 
 export async function startHttpServer(handle: HttpHandler, settings: HttpSettings): Promise<HttpServer> {
-  const listener = new Listener(handle, settings.corsOrigins);
+  const listener = new Listener(handle, settings);
   const { server } = listener;
   const { host } = settings;
   try {
@@ -55,14 +59,14 @@ class Listener {
   private bodyBytes = 0;
   private stopping = false;
 
-  constructor(handle: HttpHandler, corsOrigins: readonly string[]) {
+  constructor(handle: HttpHandler, { corsOrigins, headerSeconds, bodySeconds }: HttpSettings) {
     this.handle = handle;
     this.corsOrigins = corsOrigins;
     const timeouts = {
       // Longer than any proxy in front keeps a connection idle, so that it never reuses one as it closes.
       keepAliveTimeout: 75_000,
-      headersTimeout: LIMITS.headerSeconds * 1000,
-      requestTimeout: LIMITS.bodySeconds * 1000,
+      headersTimeout: (headerSeconds ?? LIMITS.headerSeconds) * 1000,
+      requestTimeout: (bodySeconds ?? LIMITS.bodySeconds) * 1000,
       connectionsCheckingInterval: 1000,
     };
     this.server = createServer(timeouts, (request, response) => this.receive(request, response));

@@ -1,14 +1,8 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { LIMITS } from '../../../contracts/limits.ts';
 import { DATATYPES, fromDatatype } from '../../models/config/triton/data-types.ts';
 import type { DType } from '../../tensor/dtype.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
-
-export const REQUEST_LIMITS = {
-  /** Inputs, outputs or parameters in one list. */
-  entries: 10_000,
-  /** Dimensions of one tensor. */
-  rank: 64,
-} as const;
 
 /** `null` stands for any value of another type. */
 export type Parameters = ReadonlyMap<string, string | number | boolean | null>;
@@ -44,7 +38,7 @@ export function addInput(inputs: Map<string, Tensor>, name: string, tensor: Tens
 
 /** Call this before adding to a list that has `length` items. */
 export function checkRoom(length: number, what: 'inputs' | 'outputs' | 'parameters' | 'dimensions'): void {
-  const limit = what === 'dimensions' ? REQUEST_LIMITS.rank : REQUEST_LIMITS.entries;
+  const limit = what === 'dimensions' ? LIMITS.rank : LIMITS.listEntries;
   if (length >= limit)
     throw new TensorlaneError('too-large', `the request has more than ${limit} ${what} in one list`);
 }

@@ -1,4 +1,5 @@
 import { kindOf, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
+import { LIMITS } from '../../../contracts/limits.ts';
 import { type Choices, chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { ServingConfig } from '../../scheduling/serving-config.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
@@ -11,8 +12,6 @@ import { inItem, invalid, readBody, readSignatureName } from './json-body.ts';
 
 const EXPECTED = '{"instances": [...]} or {"inputs": ...}';
 const SIGNATURE_KEY = Buffer.from('"signature_name"');
-/** Each is a run of the model. */
-const MAX_GROUPS = 1024;
 
 interface Tensors {
   readonly signature: Signature;
@@ -106,9 +105,9 @@ function readRows(reader: JsonReader, signature: Signature, config: ServingConfi
       const mismatch = decoder.add(reader);
       if (mismatch === undefined) return;
       if (config.raggedInstances !== 'group') throw invalid(mismatch);
-      if (groups.push(decoder.take()) === MAX_GROUPS) {
+      if (groups.push(decoder.take()) === LIMITS.raggedGroups) {
         throw invalid(
-          `the shape has changed ${MAX_GROUPS} times. Sort the instances by shape, or send fewer.`,
+          `the shape has changed ${LIMITS.raggedGroups} times. Sort the instances by shape, or send fewer.`,
         );
       }
       decoder.add(reader);

@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import { decodeMessage } from '../../tensor/proto/schema.ts';
@@ -18,7 +19,6 @@ import { fromPredictMessage, type PredictRequestMessage } from './messages.ts';
 import { servingType } from './schema.ts';
 
 const FILE = 'assets.extra/tf_serving_warmup_requests';
-const MAX_RECORDS = 1000;
 const UNCOUNTED: CallOptions = { uncounted: true };
 
 type Logged<Request> = { readonly request: Request | null } | null;
@@ -47,7 +47,8 @@ export async function replayWarmUpRecords(servable: Servable, log: Logger): Prom
   let replayed = 0;
   try {
     for (const record of tfRecordsOf(file)) {
-      if (replayed === MAX_RECORDS) throw invalid(`The file may hold at most ${MAX_RECORDS}.`);
+      if (replayed === MODEL_LIMITS.warmUpRecords)
+        throw invalid(`The file may hold at most ${MODEL_LIMITS.warmUpRecords}.`);
       const entry = decodeMessage<PredictionLog>(servingType('PredictionLog'), record);
       for (let round = 0; round < iterations; round++) await replay(target, entry);
       replayed++;

@@ -1,8 +1,9 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { TensorlaneError } from '../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import { parseProtos } from '../../../gpu-worker/protocols/grpc/service.ts';
-import { parseTextFormat, TEXT_FORMAT_LIMITS } from '../../../gpu-worker/text-format/parse.ts';
+import { parseTextFormat } from '../../../gpu-worker/text-format/parse.ts';
 import { propertyRuns } from '../../support/property.ts';
 
 const type = parseProtos(`
@@ -103,7 +104,7 @@ describe('protobuf text format', () => {
   test('depth and size are bounded', () => {
     expect(() => parse('left {'.repeat(100_000))).toThrow('nested more than 100 deep');
     expect(() => parse(`loose {${'a {'.repeat(100_000)}`)).toThrow('nested more than 100 deep');
-    expect(() => parse(Buffer.alloc(TEXT_FORMAT_LIMITS.fileBytes + 1))).toThrow('limit of 16 MiB');
+    expect(() => parse(Buffer.alloc(MODEL_LIMITS.configBytes + 1))).toThrow('limit of 16 MiB');
   });
 });
 

@@ -14,7 +14,6 @@ export interface ArrayHeader {
   readonly fortranShape?: Shape;
 }
 
-const MAX_HEADER_BYTES = 2 ** 20;
 const TYPE = /^[<>|=](?:f[248]|[iu][1248]|b1|[SUV]\d{1,8}|[Mm]8(?:\[\w+\])?)$/;
 
 export function isNumpy(head: Buffer): boolean {
@@ -37,7 +36,8 @@ export async function readArrayHeader(cursor: ByteCursor, name: string): Promise
   if (start.length < 12 || !isNumpy(start)) throw refuse('is not in .npy format');
   const lengthBytes = start[6] === 1 ? 2 : 4;
   const length = start.readUIntLE(8, lengthBytes);
-  if (length > MAX_HEADER_BYTES) throw overLimit(`The header of ${quote(name)}`, MAX_HEADER_BYTES);
+  if (length > FILE_LIMITS.npyHeaderBytes)
+    throw overLimit(`The header of ${quote(name)}`, FILE_LIMITS.npyHeaderBytes);
   const text = (await cursor.take(8 + lengthBytes + length)).toString(
     start[6] === 3 ? 'utf8' : 'latin1',
     8 + lengthBytes,

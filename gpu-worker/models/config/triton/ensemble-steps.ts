@@ -1,13 +1,14 @@
 import { quote, quoteAll, TensorlaneError } from '../../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../../contracts/limits.ts';
 import type { ConfigMessage, EnsembleStep, StepMessage } from './triton-config.ts';
-
-const MAX_STEPS = 1000;
 
 /** An ensemble's steps, each after those whose outputs it takes. Refuses wiring that could never finish. */
 export function orderSteps(message: ConfigMessage, ensemble: string): EnsembleStep[] {
   const written = message.ensemble_scheduling?.step ?? [];
-  if (written.length === 0 || written.length > MAX_STEPS) {
-    throw invalid(`an ensemble has from 1 to ${MAX_STEPS} steps, but this one has ${written.length}`);
+  if (written.length === 0 || written.length > MODEL_LIMITS.ensembleSteps) {
+    throw invalid(
+      `an ensemble has from 1 to ${MODEL_LIMITS.ensembleSteps} steps, but this one has ${written.length}`,
+    );
   }
   const waiting = new Set(written.map((step) => readStep(step, ensemble)));
   const known = new Set(message.input?.map(({ name }) => name as string));

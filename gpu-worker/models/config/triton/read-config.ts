@@ -1,9 +1,10 @@
 import { kindOf, messageOf, quote, TensorlaneError } from '../../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../../contracts/limits.ts';
 import type { LoadOptions } from '../../../backends/backend.ts';
 import type { BatchingConfig } from '../../../scheduling/serving-config.ts';
 import type { TensorSpec } from '../../../tensor/signature.ts';
 import { fromJsonForm } from '../../../text-format/json-form.ts';
-import { parseTextFormat, TEXT_FORMAT_LIMITS } from '../../../text-format/parse.ts';
+import { parseTextFormat } from '../../../text-format/parse.ts';
 import type { ModelConfig, VersionPolicy } from '../model-config.ts';
 import { checkMessage, checkSupported } from './check-message.ts';
 import { fromConfigType } from './data-types.ts';
@@ -26,8 +27,8 @@ export function readTritonConfig(file: string | Uint8Array, origin: ConfigOrigin
 
 /** Reads the same settings as JSON, which is how a request to load a model carries them. */
 export function readTritonConfigJson(text: string, origin: ConfigOrigin): ModelConfig {
-  if (text.length > TEXT_FORMAT_LIMITS.fileBytes) {
-    throw new TensorlaneError('too-large', `${origin.source} is over ${TEXT_FORMAT_LIMITS.fileBytes} bytes`);
+  if (text.length > MODEL_LIMITS.configBytes) {
+    throw new TensorlaneError('too-large', `${origin.source} is over ${MODEL_LIMITS.configBytes} bytes`);
   }
   let json: unknown;
   try {

@@ -166,6 +166,23 @@ describe('the gRPC server', () => {
     release();
   });
 
+  test('work learns that its deadline has passed, though its caller is still there', async () => {
+    const session = connect(`http://${server.address}`);
+    const stream = session.request({
+      ':method': 'POST',
+      ':path': '/demo.Demo/Hold',
+      'content-type': 'application/grpc',
+      'grpc-timeout': '50m',
+    });
+    stream.end(Buffer.from([0, 0, 0, 0, 1, 1]));
+    const { call, release } = await eventually(() => held.shift());
+    await eventually(call.abandoned);
+    expect(stream.closed).toBe(false);
+    release();
+    await once(stream, 'response');
+    session.destroy();
+  });
+
   test('a stream is answered in order, however many messages wait', async () => {
     const sent = ['hold', ...Array.from({ length: 2000 }, (_, index) => String(index))];
     const stream = client.makeBidiStreamRequest('/demo.Demo/Chat', same, same);

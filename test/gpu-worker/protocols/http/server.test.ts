@@ -72,6 +72,23 @@ test('a small body that decompresses past the limit gets a 413', async () => {
   expect((await call(`${server.url}/echo`, bomb, { 'content-encoding': 'gzip' })).status).toBe(413);
 });
 
+test.each([
+  ['headers', { headerSeconds: 0.05 }, 'POST /echo HTTP/1.1\r\nhost: te'],
+  [
+    'body',
+    { headerSeconds: 0.05, bodySeconds: 0.05 },
+    'POST /echo HTTP/1.1\r\nhost: test\r\ncontent-length: 9\r\n\r\nhalf',
+  ],
+])('a sender that stalls in its %s gets a 408, and is cut off', async (_, limits, sent) => {
+  const settings = { host: '127.0.0.1', port: 0, corsOrigins: [], ...limits };
+  const hasty = await startHttpServer(createHandler([router], { log: console }), settings);
+  const socket = connect(hasty.port, '127.0.0.1');
+  socket.write(sent);
+  const received = Buffer.concat(await socket.toArray());
+  await hasty.stop();
+  expect(String(received)).toMatch(/^HTTP\/1.1 408/);
+});
+
 test('a refusal for load says when to come back', async () => {
   const { status, headers } = await call(`${server.url}/busy`);
   expect([status, headers.get('retry-after')]).toEqual([429, '1']);
