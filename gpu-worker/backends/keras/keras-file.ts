@@ -5,6 +5,7 @@ import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import yauzl from 'yauzl';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import { readJson } from '../tfjs/model-json.ts';
 import type { KerasLayer } from './architecture.ts';
 import { readWeights, textAttribute, withHdf5 } from './hdf5.ts';
@@ -44,7 +45,12 @@ export async function withKerasFile<Result>(
 
   const folder = await mkdtemp(join(tmpdir(), 'tensorlane-keras-'));
   try {
+    let entries = 0;
+    let bytes = 0;
     for await (const entry of zip.eachEntry()) {
+      // The library holds an entry to the size that it states.
+      bytes += entry.uncompressedSize;
+      checkArchiveSize(name, ++entries, bytes);
       if (!ZIP_MEMBERS.some((member) => member === entry.fileName)) continue;
       await pipeline(await zip.openReadStreamPromise(entry), createWriteStream(join(folder, entry.fileName)));
     }
@@ -63,6 +69,15 @@ export async function withKerasFile<Result>(
   } finally {
     await rm(folder, { recursive: true });
   }
+}
+
+function checkArchiveSize(name: string, entries: number, bytes: number): void {
+  const { archiveEntries, archiveBytes } = MODEL_LIMITS;
+  if (entries <= archiveEntries && bytes <= archiveBytes) return;
+  throw new TensorlaneError(
+    'too-large',
+    `${quote(name)} holds more than ${archiveEntries} entries or ${archiveBytes} bytes. Export it with model.export(), and serve the folder.`,
+  );
 }
 
 /** What `model.to_json()` wrote, for a file from `model.save_weights()`. */
