@@ -1,17 +1,24 @@
 import { brotliDecompressSync, gunzipSync } from 'node:zlib';
 import type { Compressors } from 'hyparquet';
 import { decompressPage } from 'hyparquet/src/datapage.js';
+import { readRleBitPackedHybrid } from 'hyparquet/src/encoding.js';
 import { getMaxDefinitionLevel, getMaxRepetitionLevel } from 'hyparquet/src/schema.js';
 import { readVarInt } from 'hyparquet/src/thrift.js';
 import type { ColumnDecoder, PageHeader } from 'hyparquet/src/types.js';
-import { compressors } from 'hyparquet-compressors';
+import { compressors, decompressZstd } from 'hyparquet-compressors';
+import { checkDeltas } from './check-deltas.ts';
+import { checkZstd } from './check-zstd.ts';
 
-/** Each of these stops at the stated size. With no entry for Snappy, the library uses its decoder that checks bounds. */
+/** None of these may unpack without bound. With no entry for Snappy, the library uses its decoder that checks bounds. */
 const COMPRESSORS: Compressors = {
   ...compressors,
   SNAPPY: undefined,
   GZIP: (bytes, size) => gunzipSync(bytes, { maxOutputLength: size || 1 }),
   BROTLI: (bytes, size) => brotliDecompressSync(bytes, { maxOutputLength: size || 1 }),
+  ZSTD: (bytes, size) => {
+    checkZstd(bytes, size);
+    return decompressZstd(bytes);
+  },
 };
 
 /** Writers pad their last run of packed values. */
@@ -47,19 +54,35 @@ function checkPage(
   const { num_values: values = 0, encoding = '' } = v2 ?? header.data_page_header ?? {};
   if (v2 && v2.num_nulls > values) throw new Error('a page has more nulls than values');
 
+  const maxDefinition = getMaxDefinitionLevel(schemaPath);
   let at = 0;
+  /** Definition levels come after repetition levels. */
+  let lastLevels = 0;
   for (const [maxLevel, statedBytes] of [
     [getMaxRepetitionLevel(schemaPath), v2?.repetition_levels_byte_length],
-    [getMaxDefinitionLevel(schemaPath), v2?.definition_levels_byte_length],
+    [maxDefinition, v2?.definition_levels_byte_length],
   ] as const) {
     if (maxLevel === 0) continue;
+    lastLevels = at;
     const start = statedBytes === undefined ? at + 4 : at;
     checkRuns(view, start, 32 - Math.clz32(maxLevel), values);
     at = start + (statedBytes ?? view.getUint32(at, true));
   }
+  if (encoding.startsWith('DELTA')) {
+    const count = v2 ? values - v2.num_nulls : countDefined(view, lastLevels, maxDefinition, values);
+    checkDeltas({ view, offset: at }, encoding, count);
+  }
   if (!/RLE|DICTIONARY/.test(encoding) || at >= view.byteLength) return;
   if (v2 ? encoding === 'RLE' : type === 'BOOLEAN') checkRuns(view, at + 4, 1, values);
   else checkRuns(view, at + 1, view.getUint8(at), values);
+}
+
+/** A page of version 1 says how many of its values are not null only in its definition levels. */
+function countDefined(view: DataView, offset: number, maxLevel: number, values: number): number {
+  if (maxLevel === 0) return values;
+  const levels = new Uint8Array(values);
+  readRleBitPackedHybrid({ view, offset }, 32 - Math.clz32(maxLevel), levels);
+  return levels.reduce((count, level) => count + Number(level === maxLevel), 0);
 }
 
 /** A run is one value repeated, or groups of eight packed ones. */

@@ -166,6 +166,7 @@ test.each([
   ['kinds', 'carried.parquet'],
   ['echo', 'pictures.parquet'],
   ['half', 'runs.parquet'],
+  ['half', 'delta_byte_array-1.parquet'],
   ['examples', 'examples.tfrecord'],
   ['pixels', 'images.zip'],
   ['pixels', 'images.tar.gz'],
