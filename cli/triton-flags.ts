@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { createSecureContext } from 'node:tls';
 import { type Command, Option } from 'commander';
-import { messageOf, quote, TensorlaneError } from '../contracts/errors.ts';
+import { invalid, messageOf, quote } from '../contracts/errors.ts';
 import type { RepositorySettings } from '../gpu-worker/models/repository-settings.ts';
 import type { GrpcSettings } from '../gpu-worker/protocols/grpc/server.ts';
 import { collect, port, wholeNumber, yesOrNo } from './arguments.ts';
@@ -184,8 +184,4 @@ function host({ httpAddress, grpcAddress, metricsAddress }: Flags): string | und
   );
   if (first === undefined || second === undefined) return first;
   throw invalid(`All ports listen on one address, but the flags give ${quote(first)} and ${quote(second)}`);
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError('invalid', message);
 }

@@ -6,7 +6,7 @@ export const BATCH_OUT_PREFIX = 'batch/out/';
 /** What outlives the workers: rollout choices and model descriptions. */
 export const STATE_PREFIX = 'state/';
 export const DESCRIPTIONS_PREFIX = `${STATE_PREFIX}descriptions/`;
-export const MODEL_DOCS_PREFIX = `${STATE_PREFIX}docs/`;
+const MODEL_DOCS_PREFIX = `${STATE_PREFIX}docs/`;
 /** Rewritten after any change under `models/`, so that workers watch one object instead of listing. */
 export const MODELS_CHANGED_KEY = `${STATE_PREFIX}models-changed`;
 
@@ -20,7 +20,7 @@ export const WAKE_KEY = `${WAKE_PREFIX}now`;
 
 /** Everything here expires when the deployment stops keeping requests. */
 export const REQUESTS_PREFIX = 'requests/';
-export const REQUEST_HEADS_PREFIX = `${REQUESTS_PREFIX}head/`;
+const REQUEST_HEADS_PREFIX = `${REQUESTS_PREFIX}head/`;
 export const REQUEST_BODIES_PREFIX = `${REQUESTS_PREFIX}in/`;
 export const REQUEST_RESULTS_PREFIX = `${REQUESTS_PREFIX}out/`;
 

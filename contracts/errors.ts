@@ -35,6 +35,10 @@ export class TensorlaneError extends Error {
   }
 }
 
+export function invalid(message: string): TensorlaneError {
+  return new TensorlaneError('invalid', message);
+}
+
 export function kindOf(error: unknown): ErrorKind {
   return error instanceof TensorlaneError ? error.kind : 'internal';
 }

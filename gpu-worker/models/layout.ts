@@ -50,7 +50,7 @@ export function versionNumberOf(folder: string): number | undefined {
 }
 
 /** Each folder's files, by its name, with paths from that folder. */
-export function foldersOf(files: Files): Map<string, StoredFile[]> {
+function foldersOf(files: Files): Map<string, StoredFile[]> {
   const folders = new Map<string, StoredFile[]>();
   for (const file of files) {
     const slash = file.path.indexOf('/');

@@ -1,5 +1,5 @@
 import { messageOf, quote } from '../../contracts/errors.ts';
-import { decodeText } from '../models/stores/open-store.ts';
+import { decodeText } from '../models/decode-text.ts';
 import { misfit, type ReadModelFile } from './step.ts';
 
 /** A text file that the setting `key` names, however an editor saved it. */

@@ -13,7 +13,7 @@ const SHA256: Readonly<Record<string, string>> = {
 };
 
 /** The ops that each library of the wheel registers. */
-export const TEXT_OPS: Readonly<Record<string, readonly string[]>> = {
+const TEXT_OPS: Readonly<Record<string, readonly string[]>> = {
   _boise_offset_converter: ['TFText>OffsetsToBoiseTags', 'TFText>BoiseTagsToOffsets'],
   _byte_splitter: ['TFText>ByteSplitWithOffsets', 'TFText>ByteSplitByOffsets'],
   _constrained_sequence_op: ['ConstrainedSequence'],

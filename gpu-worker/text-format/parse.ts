@@ -39,12 +39,15 @@ export function parseTextFormat<T>(type: Type, file: string | Uint8Array, source
     throw new TensorlaneError('too-large', `${source} is over the limit of ${limit} for a config file`);
   }
   type.root.resolveAll();
-  const scanner = new Scanner(typeof file === 'string' ? file : decodeText(file), source);
+  const scanner = new Scanner(typeof file === 'string' ? file : decodeLeniently(file), source);
   return readFields(scanner, type, undefined, 0) as T;
 }
 
-/** UTF-8, or the UTF-16 that Windows tools write. These files start with ASCII, so a zero byte tells. */
-export function decodeText(bytes: Uint8Array): string {
+/**
+ * UTF-8, or the UTF-16 that Windows tools write. These files start with ASCII, so a zero byte tells.
+ * Other bytes become U+FFFD, because they do no harm in a comment.
+ */
+export function decodeLeniently(bytes: Uint8Array): string {
   const [first, second] = bytes;
   if ((first === 0xff && second === 0xfe) || second === 0) return new TextDecoder('utf-16le').decode(bytes);
   if ((first === 0xfe && second === 0xff) || first === 0) return new TextDecoder('utf-16be').decode(bytes);

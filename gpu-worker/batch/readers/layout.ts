@@ -42,8 +42,6 @@ export type InputLayout =
   | { readonly format: 'parquet'; readonly columns: ColumnMap; readonly carriedSchema: SchemaElement[] }
   | { readonly format: 'numpy'; readonly fields: readonly ArrayField[]; readonly columns: ColumnMap };
 
-export type InputFormat = InputLayout['format'];
-
 /** How CSV results are written, which follows how the input was. */
 export interface CsvStyle {
   readonly delimiter: string;

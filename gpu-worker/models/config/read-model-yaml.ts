@@ -2,7 +2,7 @@ import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, vis
 import type { z } from 'zod';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
-import { decodeText } from '../stores/open-store.ts';
+import { decodeText } from '../decode-text.ts';
 import { explainIssue, narrowIssue, type Problem } from './explain-issue.ts';
 import type { ModelConfig } from './model-config.ts';
 import { modelYamlSchema, toModelConfig } from './model-yaml.ts';

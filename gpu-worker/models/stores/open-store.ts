@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { decodeText } from '../decode-text.ts';
 import { localStore } from './local-store.ts';
 import type { Store } from './store.ts';
 
@@ -31,17 +32,4 @@ export async function readText(location: string): Promise<string> {
   const bytes = await (await storeOf(normal)).read(normal);
   if (bytes === undefined) throw new TensorlaneError('not-found', `${normal} does not exist.`);
   return decodeText(bytes, normal);
-}
-
-/** Text as editors save it: UTF-8 with or without a byte-order mark, or UTF-16 with one. */
-export function decodeText(bytes: Uint8Array, source: string): string {
-  const mark = Buffer.from(bytes.subarray(0, 2)).toString('hex');
-  const encoding = mark === 'fffe' ? 'utf-16le' : mark === 'feff' ? 'utf-16be' : 'utf-8';
-  try {
-    const text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
-    if (!text.includes('\0')) return text;
-  } catch {
-    // Reported below, with the remedy.
-  }
-  throw new TensorlaneError('invalid', `${source} is not UTF-8 text. Save it again as UTF-8.`);
 }

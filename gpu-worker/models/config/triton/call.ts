@@ -1,4 +1,4 @@
-import { quote, quoteAll, TensorlaneError } from '../../../../contracts/errors.ts';
+import { invalid, quote, quoteAll, TensorlaneError } from '../../../../contracts/errors.ts';
 import type { InferenceCall, Servable } from '../../../scheduling/servable.ts';
 import { formatShape, type NamedTensors, type Shape, type Tensor } from '../../../tensor/tensor.ts';
 import { type Contract, fits, type TensorContract } from './contract.ts';
@@ -158,8 +158,4 @@ function describe(tensors: readonly TensorContract[]): string {
 /** A caller's text in Triton's single quotes, escaped and cut short. */
 export function quoted(text: string): string {
   return `'${quote(text).slice(1, -1)}'`;
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError('invalid', message);
 }

@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../../contracts/errors.ts';
 import { elementCount, type Shape, sameShape } from '../../../tensor/tensor.ts';
 import { fromConfigType } from './data-types.ts';
 import type { ConfigMessage, TensorMessage } from './triton-config.ts';
@@ -97,10 +97,6 @@ function checkPath(field: string, path: string | undefined): void {
   if (path && (/^[/\\]/.test(path) || path.split(/[/\\]/).includes('..'))) {
     throw invalid(`${field} is ${quote(path)}, but must be a path inside the model's folder`);
   }
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError('invalid', message);
 }
 
 function unsupported(setting: string, remedy: string): TensorlaneError {

@@ -1,4 +1,4 @@
-import { quote, quoteAll, TensorlaneError } from '../../../../contracts/errors.ts';
+import { invalid, quote, quoteAll } from '../../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../../contracts/limits.ts';
 import type { ConfigMessage, EnsembleStep, StepMessage } from './triton-config.ts';
 
@@ -49,8 +49,4 @@ function readStep(step: StepMessage, ensemble: string): EnsembleStep {
   if (!model) throw invalid("a step must specify 'model_name'");
   if (model === ensemble) throw invalid('an ensemble cannot be one of its own steps');
   return { model, ...(version === -1 ? {} : { version }), inputs, outputs };
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError('invalid', message);
 }

@@ -1,6 +1,6 @@
 import { kindOf, messageOf, quote, TensorlaneError } from '../../../../contracts/errors.ts';
 import { elementCount } from '../../../tensor/tensor.ts';
-import { decodeText } from '../../../text-format/parse.ts';
+import { decodeLeniently } from '../../../text-format/parse.ts';
 import type { Contract } from './contract.ts';
 import type { ConfigMessage } from './triton-config.ts';
 import type { ReadModelFile } from './warm-up.ts';
@@ -13,7 +13,7 @@ export async function readLabels({ output = [] }: ConfigMessage, readFile: ReadM
   for (const { name = '', label_filename: file } of output) {
     if (!file) continue;
     try {
-      const text = decodeText(await readFile(file)).trimEnd();
+      const text = decodeLeniently(await readFile(file)).trimEnd();
       if (text.includes('\ufffd')) throw new TensorlaneError('invalid', 'it is not UTF-8. Save it as UTF-8');
       labels.push([name, text ? text.split(/\r\n|\r|\n/).map((line) => line.trim()) : []]);
     } catch (cause) {
