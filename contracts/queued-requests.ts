@@ -36,7 +36,7 @@ export function queuedRequestId(key: string): string | undefined {
   return key.startsWith(REQUEST_BODIES_PREFIX) ? key.slice(REQUEST_BODIES_PREFIX.length) : undefined;
 }
 
-export function hasExpired({ createdAt }: RequestHead, now: number = Date.now()): boolean {
+export function hasExpired({ createdAt }: Pick<RequestHead, 'createdAt'>, now: number = Date.now()): boolean {
   return now - createdAt > GATEWAY_LIMITS.queuedHours * 3_600_000;
 }
 

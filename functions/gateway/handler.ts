@@ -19,6 +19,7 @@ import { Fleet } from './fleet.ts';
 import { KnownModels } from './known-models.ts';
 import { type GatewayReply, jsonReply } from './route.ts';
 import { route } from './routes.ts';
+import { SeenQueued } from './seen-queued.ts';
 import type { Telemetry } from './telemetry.ts';
 
 const DEFAULT_DISCOVERY_SECONDS = 3;
@@ -82,6 +83,7 @@ function createContext({ wiring, sources, bucket, telemetry }: GatewaySettings):
     telemetry,
     fleet,
     models: new KnownModels(bucket, sources, reuseMs),
+    seenQueued: new SeenQueued(),
     awake,
     wake: async (reason) => ((await awake()) ? undefined : fleet.wake(reason)),
   };

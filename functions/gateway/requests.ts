@@ -86,9 +86,10 @@ async function storeHead(request: GatewayRequest, model: string, context: Gatewa
 }
 
 async function follow(request: GatewayRequest, id: string, context: GatewayContext): Promise<GatewayReply> {
-  const { bucket } = context;
+  const { bucket, seenQueued } = context;
   const result = await bucket.get(requestResultKey(id));
   if (result !== undefined) return resultReply(request, id, result, context);
+  if (seenQueued.has(id)) return ticket(request, id, 'queued', context);
 
   const [head, body] = await Promise.all([
     bucket.getRecord<RequestHead>(requestHeadKey(id)),
@@ -101,6 +102,7 @@ async function follow(request: GatewayRequest, id: string, context: GatewayConte
     return jsonReply({ error }, 410, stateHeader('done'));
   }
   if (hasExpired(head)) return jsonReply({ error: EXPIRED_MESSAGE }, 504, stateHeader('done'));
+  if (body !== undefined) seenQueued.add(id, head.createdAt);
   return ticket(request, id, body === undefined ? 'awaiting-upload' : 'queued', context);
 }
 

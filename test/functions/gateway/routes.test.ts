@@ -1,9 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { statSync } from 'node:fs';
-import { describe, expect, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import fc from 'fast-check';
 import { readPreferences } from '../../../contracts/gateway-api.ts';
 import { packagePath } from '../../../contracts/installation.ts';
+import { GATEWAY_LIMITS } from '../../../contracts/limits.ts';
 import { storeResult } from '../../../contracts/queued-requests.ts';
 import { parseModelPath } from '../../../functions/gateway/model-path.ts';
 import { startGateway } from '../../support/gateway.ts';
@@ -59,6 +60,20 @@ describe('a queued request', () => {
       status: 504,
       json: { error: expect.stringContaining('within 6 hours') },
     });
+  });
+
+  test('costs one call to S3 for each poll after the first, and still expires', async () => {
+    const { id } = await queue();
+    const poll = async () => (await gateway.call(`/v1/requests/${id}`)).status;
+    await poll();
+    const before = gateway.aws.calls.length;
+    expect(await poll()).toBe(202);
+    const keys = gateway.aws.calls.slice(before).map(({ key }) => key);
+    expect(keys.filter((key) => key?.includes(id))).toEqual([`requests/out/${id}`]);
+
+    const limit = jest.replaceProperty(GATEWAY_LIMITS, 'queuedHours', 0);
+    const status = await poll().finally(() => limit.restore());
+    expect(status).toBe(504);
   });
 
   test('is to be polled less often while no worker is up', async () => {
