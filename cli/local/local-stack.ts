@@ -3,11 +3,10 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { createS3Client, createSqsClient } from '../../contracts/aws-clients.ts';
 import { Bucket } from '../../contracts/bucket.ts';
-import { HEARTBEATS_PREFIX, MODELS_PREFIX, REQUESTS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { packagePath } from '../../contracts/installation.ts';
-import { JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../../contracts/jobs-keys.ts';
 import { objectEvents } from '../../contracts/s3-events.ts';
 import { announceModelChange } from '../../contracts/wake.ts';
 import { gatewayEnvironment, readGatewayWiring } from '../../contracts/wiring.ts';
@@ -18,6 +17,7 @@ import type { Logger } from '../../gpu-worker/telemetry/log.ts';
 import { invokeGateway } from './api-gateway.ts';
 import { copyModels } from './copy-models.ts';
 import { sendError } from './http-front.ts';
+import { clearLeftovers } from './lifecycle.ts';
 import { close, foreignPageReason, listen } from './listen.ts';
 import {
   LOCAL_BUCKET,
@@ -27,14 +27,6 @@ import {
 } from './local-resources.ts';
 import { LocalWorker } from './local-worker.ts';
 import { DEV_INFO_PATH, type DevInfo, isRunning, registerDev } from './running-dev.ts';
-
-const DAY_MS = 24 * 3_600_000;
-/** For how many days objects are kept, by prefix. */
-const LIFECYCLE: readonly (readonly [prefix: string, days: number])[] = [
-  [HEARTBEATS_PREFIX, 0],
-  [REQUESTS_PREFIX, 1],
-  ...JOB_SCRATCH_PREFIXES.map((prefix) => [prefix, JOB_SCRATCH_DAYS] as const),
-];
 
 export interface StackSettings {
   /** An absolute path. */
@@ -176,13 +168,4 @@ function lock(dataDir: string): Undo {
   }
   writeFileSync(path, String(process.pid));
   return () => rmSync(path, { force: true });
-}
-
-/** Does the part of the bucket's lifecycle rules, once at each start. */
-function clearLeftovers({ store }: LocalResources): void {
-  for (const { key, modifiedAt } of [...store.objects(LOCAL_BUCKET).values()]) {
-    const ageDays = (Date.now() - modifiedAt) / DAY_MS;
-    if (LIFECYCLE.some(([prefix, days]) => key.startsWith(prefix) && ageDays >= days))
-      store.delete(LOCAL_BUCKET, key);
-  }
 }
