@@ -1,3 +1,5 @@
+import { formatDuration, printable } from './terminal-text.ts';
+
 /** A progress bar on stderr. Where that is no terminal, it prints a plain line now and then. */
 export interface ProgressBar {
   /** `note` follows the bar until the next update. With a `total` of 0, only the note shows. */
@@ -52,28 +54,4 @@ export function startProgress(
       if (summary !== undefined) output.write(`${printable(summary)}\n`);
     },
   };
-}
-
-/** `42s`, `3m 05s`, `2h 10m`. */
-export function formatDuration(ms: number): string {
-  const seconds = Math.ceil(ms / 1000);
-  const minutes = Math.floor(seconds / 60);
-  const twoDigits = (value: number): string => String(value).padStart(2, '0');
-  if (minutes === 0) return `${seconds}s`;
-  if (minutes < 60) return `${minutes}m ${twoDigits(seconds % 60)}s`;
-  return `${Math.floor(minutes / 60)}h ${twoDigits(minutes % 60)}m`;
-}
-
-/** `512 B`, `1.5 MB`. */
-export function formatBytes(bytes: number): string {
-  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
-  return power === 0 ? `${bytes} B` : `${(bytes / 1000 ** power).toFixed(1)} ${'kMGT'[power - 1]}B`;
-}
-
-/** Users' text, with its control characters spelled out so that it cannot steer the terminal. */
-export function printable(text: string): string {
-  return text.replace(
-    /\p{Cc}/gu,
-    (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`,
-  );
 }

@@ -1,4 +1,4 @@
-import { printable } from './progress.ts';
+import { printable } from './terminal-text.ts';
 
 /** Rows of users' text in aligned columns, each row ending in a line break. */
 export function table(rows: readonly (readonly string[])[]): string {

@@ -3,7 +3,8 @@ import type { Bucket, PutOptions } from '../contracts/bucket.ts';
 import { quote } from '../contracts/errors.ts';
 import type { ByteSource, Chunks } from '../gpu-worker/batch/readers/byte-source.ts';
 import { uploadIf } from '../gpu-worker/batch/upload.ts';
-import { formatBytes, startProgress } from './progress.ts';
+import { startProgress } from './progress.ts';
+import { formatBytes } from './terminal-text.ts';
 
 export interface Transfer {
   readonly key: string;

@@ -17,7 +17,7 @@ import { hasPredecessor, isRecordOf, runOf } from './jobs-rules.ts';
 import { isLostRace, type JobStore } from './jobs-store.ts';
 
 export const JOB_EVENT_SOURCE = 'tensorlane';
-export const JOB_EVENT_TYPE = 'Batch Job Ended';
+const JOB_EVENT_TYPE = 'Batch Job Ended';
 
 /** Tells the world of a job that has ended. */
 export type Announce = (record: JobRecord) => Promise<void>;

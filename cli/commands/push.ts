@@ -14,7 +14,7 @@ import { checkModelName, type DeployedModel, planOf, readDeployedModel } from '.
 import { say, tell } from '../models/output.ts';
 import { configAfter, shipmentOf } from '../models/shipment.ts';
 import { nextVersion, uploadShipment } from '../models/upload-shipment.ts';
-import { formatBytes } from '../progress.ts';
+import { formatBytes } from '../terminal-text.ts';
 
 interface Options extends DeploymentOptions, WaitOptions {
   readonly name?: string;

@@ -12,7 +12,7 @@ import { createLogger } from '../../gpu-worker/telemetry/log.ts';
 import type { Signature } from '../../gpu-worker/tensor/signature.ts';
 import { findFiles } from '../jobs/find-files.ts';
 import { type ModelChoiceOptions, modelChoiceOptions } from '../model-choice.ts';
-import { printable } from '../progress.ts';
+import { printable } from '../terminal-text.ts';
 
 export interface DatasetOptions
   extends ModelChoiceOptions,

@@ -7,8 +7,8 @@ import {
 } from '../../contracts/model-docs.ts';
 import { curlSnippet, MAX_INLINE_CHARACTERS, shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
 import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
-import { printable } from '../progress.ts';
 import { table } from '../table.ts';
+import { printable } from '../terminal-text.ts';
 
 export interface Place {
   /** How the command line named the model, quoted for a shell. */

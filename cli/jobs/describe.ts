@@ -1,6 +1,6 @@
 import { fractionDone, type JobRecord, statusOf } from '../../contracts/jobs.ts';
-import { formatBytes, formatDuration } from '../progress.ts';
 import { table } from '../table.ts';
+import { formatBytes, formatDuration } from '../terminal-text.ts';
 
 const count = (value: number): string => value.toLocaleString('en-US');
 

@@ -10,7 +10,8 @@ import type { JobRecord } from '../../contracts/jobs.ts';
 import { isWrittenBy } from '../../contracts/jobs-ending.ts';
 import { ERRORS_SUFFIX, RESULTS_SUFFIX } from '../../contracts/jobs-keys.ts';
 import { runOf } from '../../contracts/jobs-rules.ts';
-import { printable, startProgress } from '../progress.ts';
+import { startProgress } from '../progress.ts';
+import { printable } from '../terminal-text.ts';
 
 const FILES_AT_ONCE = 16;
 

@@ -1,5 +1,5 @@
 import type { LogSource } from '../../contracts/stack-outputs.ts';
-import { printable } from '../progress.ts';
+import { printable } from '../terminal-text.ts';
 
 export interface Entry {
   readonly level: string;

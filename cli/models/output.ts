@@ -1,4 +1,4 @@
-import { printable } from '../progress.ts';
+import { printable } from '../terminal-text.ts';
 
 /** A command's result, on stdout. */
 export function say(sentence: string): void {

@@ -1,5 +1,5 @@
 import { messageOf } from '../../contracts/errors.ts';
-import { printable } from '../progress.ts';
+import { printable } from '../terminal-text.ts';
 
 /** One thing that a check found out. */
 export interface Verdict {

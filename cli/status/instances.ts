@@ -6,7 +6,7 @@ import {
 import type { Heartbeat } from '../../contracts/heartbeats.ts';
 import type { FleetMemory } from '../../contracts/scaling.ts';
 import type { GroupState } from '../../functions/scaler/instance-group.ts';
-import { formatDuration } from '../progress.ts';
+import { formatDuration } from '../terminal-text.ts';
 import { counted, type Remedies, remedyFor, type Verdict } from './finding.ts';
 
 /** A boot and an image pull fit in this. */

@@ -5,7 +5,7 @@ import {
   type Stack,
   type StackEvent,
 } from '@aws-sdk/client-cloudformation';
-import { formatDuration } from '../progress.ts';
+import { formatDuration } from '../terminal-text.ts';
 import { type Remedies, remedyFor, type Verdict } from './finding.ts';
 
 const REMEDIES: Remedies = [

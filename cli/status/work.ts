@@ -9,7 +9,7 @@ import type { Heartbeat } from '../../contracts/heartbeats.ts';
 import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
 import type { QueueName } from '../../contracts/wiring.ts';
 import type { Deployment } from '../deployment.ts';
-import { formatDuration } from '../progress.ts';
+import { formatDuration } from '../terminal-text.ts';
 import { counted, type Verdict } from './finding.ts';
 
 const API_TIMEOUT_MS = 30_000;

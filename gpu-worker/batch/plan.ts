@@ -2,7 +2,6 @@
 
 import type { JobRecord } from '../../contracts/jobs.ts';
 import { type Run, workPrefix } from '../../contracts/jobs-keys.ts';
-import { FILE_LIMITS } from '../../contracts/limits.ts';
 import type { Layout, Shard } from './readers/layout.ts';
 import type { ObjectVersion } from './s3-source.ts';
 
@@ -50,7 +49,6 @@ export const donePrefix = (run: Run): string => `${workPrefix(run)}done/`;
 export const doneKey = (run: Run, shard: number): string => donePrefix(run) + shard;
 export const stepClaimKey = (run: Run, step: string): string => `${workPrefix(run)}claims/${step}`;
 
-export const MAX_FOLDER_FILES: number = FILE_LIMITS.folderFiles;
 /** A file up to this size is fetched in one piece, and needs no plan unless it holds several shards. */
 export const SMALL_FILE_BYTES = 2 * 2 ** 20;
 const BUNDLE_FILES = 128;

@@ -4,12 +4,12 @@ import pLimit from 'p-limit';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { claimStep } from '../../contracts/jobs-ending.ts';
 import { dataPrefix, isPassedOver } from '../../contracts/jobs-keys.ts';
+import { FILE_LIMITS } from '../../contracts/limits.ts';
 import type { JobModel, LiveJob } from './live-job.ts';
 import {
   bundle,
   type DataFile,
   firstShards,
-  MAX_FOLDER_FILES,
   type Plan,
   planKey,
   type ShardWork,
@@ -129,10 +129,10 @@ async function listFolder({ bucket, record }: LiveJob): Promise<DataFile[]> {
       `There are no files under ${prefix}. Uploads expire: run "tensorlane batch" again.`,
     );
   }
-  if (files.length > MAX_FOLDER_FILES) {
+  if (files.length > FILE_LIMITS.folderFiles) {
     throw new TensorlaneError(
       'too-large',
-      `The folder has ${files.length} files, and a job takes ${MAX_FOLDER_FILES}. Pack them into tar or zip archives.`,
+      `The folder has ${files.length} files, and a job takes ${FILE_LIMITS.folderFiles}. Pack them into tar or zip archives.`,
     );
   }
   return files;

@@ -1,5 +1,6 @@
 import { expect, test } from '@jest/globals';
-import { formatBytes, formatDuration, startProgress } from '../../cli/progress.ts';
+import { startProgress } from '../../cli/progress.ts';
+import { formatBytes, formatDuration } from '../../cli/terminal-text.ts';
 
 function watch(terminal) {
   const written = [];

@@ -65,6 +65,7 @@ export function withoutRollout(config: ModelConfig): ModelConfig {
   return rest;
 }
 
-function defined<T extends object>(settings: T): T {
+/** Leaves out what is not set, so that it hides nothing when this config is laid over another. */
+export function defined<T extends object>(settings: T): T {
   return Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== undefined)) as T;
 }

@@ -15,10 +15,10 @@ export function agreementPercent(expected: NamedTensors, actual: NamedTensors): 
     const b = actual.get(name);
     if (b === undefined || b.dtype !== a.dtype || !sameShape(a.shape, b.shape)) return 0;
     if (a.shape[0] !== rows) {
-      if (!sameValues(a, b)) return 0;
+      if (!valuesAgree(a, b)) return 0;
       continue;
     }
-    const same = holdsScores(a) ? sameWinner : sameValues;
+    const same = holdsScores(a) ? sameWinner : valuesAgree;
     for (let row = 0; row < rows; row++)
       agrees[row] &&= same(sliceRows(a, row, row + 1), sliceRows(b, row, row + 1));
   }
@@ -43,7 +43,7 @@ function winnerOf(scores: Float32Array): number {
   return scores.indexOf(scores.reduce((best, score) => Math.max(best, score)));
 }
 
-function sameValues(a: Tensor, b: Tensor): boolean {
+function valuesAgree(a: Tensor, b: Tensor): boolean {
   if (a.dtype === 'string')
     return a.data.every((bytes, i) => Buffer.compare(bytes, b.data[i] as Uint8Array) === 0);
   const [left, right] = [a.data as Float32Array, b.data as Float32Array];

@@ -5,7 +5,7 @@ import type { BatchingConfig } from '../../../scheduling/serving-config.ts';
 import type { TensorSpec } from '../../../tensor/signature.ts';
 import { fromJsonForm } from '../../../text-format/json-form.ts';
 import { parseTextFormat } from '../../../text-format/parse.ts';
-import type { ModelConfig, VersionPolicy } from '../model-config.ts';
+import { defined, type ModelConfig, type VersionPolicy } from '../model-config.ts';
 import { checkMessage, checkSupported } from './check-message.ts';
 import { fromConfigType } from './data-types.ts';
 import { orderSteps } from './ensemble-steps.ts';
@@ -118,9 +118,4 @@ export function declaredTensors(message: ConfigMessage): LoadOptions['declared']
 
 function parameter({ parameters }: ConfigMessage, key: string): string | undefined {
   return parameters?.[key]?.string_value || undefined;
-}
-
-/** Leaves out what is not set, so that it hides nothing when this config is laid over another. */
-function defined<T extends object>(settings: T): T {
-  return Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== undefined)) as T;
 }
