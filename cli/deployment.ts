@@ -44,7 +44,7 @@ export function deploymentOptions(command: Command): Command {
         `the deployment's stack (default: a running dev, or else ${DEFAULT_STACK_NAME})`,
       ).conflicts('url'),
     )
-    .option('--url <url>', "the deployment's URL")
+    .option('--url <url>', "the deployment's URL; commands that use the bucket need --stack, or a dev")
     .option('--region <region>', "the deployment's region (default: as for the AWS CLI)");
 }
 

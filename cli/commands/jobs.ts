@@ -10,6 +10,7 @@ interface Options extends DeploymentOptions {
 }
 
 export function define(command: Command): void {
+  command.description('List, show, cancel, retry or wait for batch jobs. With no command, it lists them.');
   const subcommand = (name: string, description: string, isDefault = false): Command => {
     const added = command.command(name, { isDefault }).description(description);
     deploymentOptions(added);

@@ -10,7 +10,7 @@ export function define(command: Command): void {
   deploymentOptions(serverOptions(command, 8501))
     .description(
       'Open a local port that behaves like a model server that is always up: it adds your credentials, ' +
-        'waits out cold starts, and carries requests and answers of any size.',
+        'waits out cold starts, and carries bodies that are too large for the gateway.',
     )
     .action(run);
 }

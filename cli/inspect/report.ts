@@ -5,10 +5,13 @@ import {
   type TensorDocs,
   takesRawBody,
 } from '../../contracts/model-docs.ts';
-import { curlSnippet, MAX_INLINE_CHARACTERS, shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
+import { curlSnippet, shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
 import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
 import { table } from '../table.ts';
 import { printable } from '../terminal-text.ts';
+
+/** A longer request would fill the terminal, so a command that pipes it is shown instead. */
+const MAX_PRINTED_CHARACTERS = 400;
 
 export interface Place {
   /** How the command line named the model, quoted for a shell. */
@@ -69,7 +72,7 @@ function callsOf(model: ModelDocs, signature: SignatureDocs, { words, baseUrl }:
   if (example === undefined) return [`No example. ${problem}`];
   const request = `tensorlane inspect ${words}${isDefault ? '' : ` --signature ${shellWord(name)}`} --request`;
   const json =
-    example.body.length > MAX_INLINE_CHARACTERS
+    example.body.length > MAX_PRINTED_CHARACTERS
       ? `${request} \\\n  | curl ${shellWord(url)} --data-binary @-`
       : curlSnippet({ url, body: { json: example.body } });
   const picture = isDefault && takes === 'image' && takesRawBody(signature);
