@@ -12,6 +12,10 @@ export const LIMITS = {
   headerSeconds: 30,
   /** Time to send a whole request. */
   bodySeconds: 300,
+  /** Calls at once on one gRPC connection. */
+  connectionCalls: 1024,
+  /** Messages of one gRPC stream that may await their answers. Past that, the stream is not read. */
+  unansweredMessages: 256,
   /** Elements in one input tensor. */
   tensorElements: 2 ** 28,
   /** Elements in one string tensor, where each costs far more than its text. */
@@ -42,6 +46,8 @@ export const GATEWAY_LIMITS = {
   replyBytes: 190 * MiB,
   /** Lambda slows to 2 MB/s past this much of a reply, so larger ones are better compressed or linked. */
   fullSpeedReplyBytes: 5 * MiB,
+  /** The longest wait for a worker's answer. */
+  answerSeconds: 120,
   /** The description of a request whose body follows by presigned URL. */
   uploadOrderBytes: 16_384,
   /** Time for that body to arrive. Its upload need only begin while the URL is good. */
@@ -98,6 +104,8 @@ export const MODEL_LIMITS = {
   configDepth: 100,
   /** Any file that is read whole, such as a tokenizer or a list of class names. */
   settingsFileBytes: 256 * MiB,
+  /** One load or run in a process of ONNX Runtime or TF.js. */
+  hostedRunSeconds: 600,
   ensembleSteps: 1000,
   warmUpRecords: 1000,
   /** Files under one location of models. */

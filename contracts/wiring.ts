@@ -61,7 +61,7 @@ export interface WorkerWiring extends SharedWiring {
 export interface GatewayWiring extends SharedWiring {
   /** Origins whose pages may call the API. `*` is any. */
   readonly corsOrigins?: readonly string[];
-  /** The longest wait for a worker's answer. The function's own timeout must leave time to send it. @default 120 */
+  /** The longest wait for a worker's answer. The function's own timeout must leave time to send it. @default GATEWAY_LIMITS.answerSeconds */
   readonly answerTimeoutSeconds?: number;
   /** Whether callers with no identity get this far. They may call and describe models, and no more. */
   readonly anonymous?: boolean;

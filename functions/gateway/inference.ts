@@ -7,7 +7,6 @@ import type { ModelPath } from './model-path.ts';
 import { enqueue } from './requests.ts';
 import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
 
-const DEFAULT_ANSWER_SECONDS = 120;
 const WAKING_RETRY_SECONDS = 30;
 const HOW_TO_QUEUE =
   'To have the request queued instead, send the header "Prefer: respond-async" and fetch the result from ' +
@@ -26,7 +25,10 @@ export async function infer(
 
   const { respondAsync, waitSeconds = 0 } = readPreferences(request.headers.prefer);
   if (respondAsync && waitSeconds === 0) return enqueue(request, model, context);
-  const seconds = Math.min(waitSeconds || Infinity, wiring.answerTimeoutSeconds ?? DEFAULT_ANSWER_SECONDS);
+  const seconds = Math.min(
+    waitSeconds || Infinity,
+    wiring.answerTimeoutSeconds ?? GATEWAY_LIMITS.answerSeconds,
+  );
   const { outcome, reply } = await forward(request, model, seconds, context);
 
   const tooLarge = Number(reply?.headers['content-length']) > GATEWAY_LIMITS.replyBytes;

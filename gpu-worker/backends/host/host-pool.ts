@@ -1,4 +1,5 @@
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { LoadedModel } from '../backend.ts';
@@ -15,7 +16,12 @@ export interface HostLimits {
   readonly setAsideMs: number;
 }
 
-export const HOST_LIMITS: HostLimits = { processes: 4, hangMs: 600_000, crashes: 3, setAsideMs: 60_000 };
+export const HOST_LIMITS: HostLimits = {
+  processes: 4,
+  hangMs: MODEL_LIMITS.hostedRunSeconds * 1000,
+  crashes: 3,
+  setAsideMs: 60_000,
+};
 
 /** A model, loaded in a process. */
 interface Seat {

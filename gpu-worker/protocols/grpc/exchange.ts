@@ -7,6 +7,7 @@ import {
 } from 'node:http2';
 import { grpcCodeOf, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/headers.ts';
+import { LIMITS } from '../../../contracts/limits.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import { Allowance, type HeldBytes } from './allowance.ts';
 import { decompress, type Frame, FrameReader, frame, PREFIX_BYTES } from './framing.ts';
@@ -25,8 +26,6 @@ export interface ExchangeSettings {
   readonly log: Logger;
 }
 
-/** Messages of one stream that may await their answers. Past that, the stream is not read. */
-const MAX_UNANSWERED = 256;
 /** Clients drop a call whose trailers are large, and the error with it. */
 const MAX_ERROR_CHARACTERS = 1024;
 
@@ -103,7 +102,7 @@ export class Exchange implements GrpcCall {
         if (this.#received++ > 0 && !this.#route.streaming) return;
         this.#answered = this.#answer(request, this.#answered);
       }
-      if (this.#unanswered >= MAX_UNANSWERED) this.#stream.pause();
+      if (this.#unanswered >= LIMITS.unansweredMessages) this.#stream.pause();
     } catch (error) {
       this.interrupt(error);
     }
@@ -157,7 +156,7 @@ export class Exchange implements GrpcCall {
       this.#end(failure(error));
     }
     this.#allowance.giveBack(heldBytes);
-    if (--this.#unanswered === MAX_UNANSWERED / 2) this.#stream.resume();
+    if (--this.#unanswered === LIMITS.unansweredMessages / 2) this.#stream.resume();
   }
 
   /** Resolves once the message has left, so that a caller who does not read is not read either. */

@@ -54,7 +54,7 @@ const MiB = 2 ** 20;
 // HTTP/2's default window of 64 KiB would make a large tensor wait for an acknowledgement that often.
 const CONNECTION_WINDOW_BYTES = 16 * MiB;
 const HTTP2_OPTIONS: ServerOptions = {
-  settings: { initialWindowSize: 4 * MiB, maxFrameSize: MiB, maxConcurrentStreams: 1024 },
+  settings: { initialWindowSize: 4 * MiB, maxFrameSize: MiB, maxConcurrentStreams: LIMITS.connectionCalls },
   // In MB. Answers that wait to be sent count, and past it Node refuses the connection's new calls.
   maxSessionMemory: 4096,
 };
