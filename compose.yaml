@@ -7,7 +7,8 @@
 name: tensorlane
 
 x-worker: &worker
-  command: [serve, '${MODEL_REPOSITORY:?Set it to the folder that holds your models, as in s3://my-bucket/models}']
+  command:
+    [serve, "${MODEL_REPOSITORY:?Set it to the folder that holds your models, as in s3://my-bucket/models}"]
   # The worker asks callers for no credentials, so only this machine reaches it unless LISTEN_ADDRESS says otherwise.
   ports:
     - ${LISTEN_ADDRESS:-127.0.0.1}:${REST_PORT:-8501}:8501
@@ -47,7 +48,7 @@ services:
         VARIANT: gpu
     environment:
       <<: *environment
-      TENSORLANE_REQUIRE_GPU: '1'
+      TENSORLANE_REQUIRE_GPU: "1"
     deploy:
       resources:
         reservations:

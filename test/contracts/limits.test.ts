@@ -10,7 +10,7 @@ test('the table of limits states every limit at its value, and no other', () => 
   const section = page.split(/^## /m).find((text) => text.startsWith('Limits'));
   const stated = {};
   let group = {};
-  for (const [, limit, name] of section.matchAll(/^\|[^|]+\|([^|]+)\|[^|]+\| `(\w+)` \|$/gm)) {
+  for (const [, limit, name] of section.matchAll(/^\|[^|]+\|([^|]+)\|[^|]+\| `(\w+)` +\|$/gm)) {
     const [figure, unit] = limit.trim().split(' ');
     if (figure === '') group = stated[name] = {};
     else group[name] = Number(figure.replaceAll(',', '')) * (UNIT_BYTES[unit] ?? 1);
