@@ -71,7 +71,9 @@ function buildModels(): string {
     throw new Error(
       `${images} is missing. Install Debian's dataset-fashion-mnist, or set FASHION_MNIST_DIR.`,
     );
-  execFileSync(python, [script, draft, FASHION_MNIST_MODEL, images], { stdio: ['ignore', 'ignore', 'inherit'] });
+  execFileSync(python, [script, draft, FASHION_MNIST_MODEL, images], {
+    stdio: ['ignore', 'ignore', 'inherit'],
+  });
   renameSync(draft, folder);
   return folder;
 }

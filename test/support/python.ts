@@ -20,7 +20,11 @@ export function fixtures(name, environment = 'tensorflow') {
   mkdirSync(cachePath('fixtures'), { recursive: true });
   const draft = mkdtempSync(join(cachePath('fixtures'), '.draft-'));
   try {
-    execFileSync(pythonProgram(environment), [script, draft], { env: process.env, stdio: 'pipe', maxBuffer: 2 ** 26 });
+    execFileSync(pythonProgram(environment), [script, draft], {
+      env: process.env,
+      stdio: 'pipe',
+      maxBuffer: 2 ** 26,
+    });
     // Another test process may have built the same folder meanwhile.
     if (!existsSync(folder)) renameSync(draft, folder);
   } finally {
