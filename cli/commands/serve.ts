@@ -43,7 +43,7 @@ export function define(command: Command): void {
       // The last two are Triton's names for text.
       option(
         '--log-format <format>',
-        '(default: text, and json in a fleet)',
+        'text or json (default: text, and json in a fleet)',
         'TENSORLANE_LOG_FORMAT',
       ).choices(['text', 'json', 'default', 'ISO8601']),
     )
@@ -57,6 +57,7 @@ export function define(command: Command): void {
         .argParser(wholeNumber)
         .default(900),
     )
+    .addHelpText('after', '\nThe other flags of tensorflow_model_server and tritonserver are accepted too.')
     .action(serve);
   addTfServingFlags(command);
   addTritonFlags(command);

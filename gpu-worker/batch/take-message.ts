@@ -65,6 +65,8 @@ async function takeStep(
     }
     record = job.record;
     if (isLive(message.run, record)) return;
+    // The run that replaced this one may have ended since it was seen, and before this one's last write landed.
+    if (record.state === 'running') record = (await services.store.read(message.run.input))?.record;
   }
   await settleRun(services.store, message, record, services.announce);
   if (message.step !== 'start') await removeWork(services, message.run);

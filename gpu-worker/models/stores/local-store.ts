@@ -8,10 +8,11 @@ import { byPath, checkFileCount, checkReadSize, isHidden, type Store, type Store
 /** Folders on this machine. Links are followed, as Kubernetes volumes and the Hugging Face cache need. */
 export const localStore: Store = {
   async list(location) {
-    const stats = await unlessGone(location, stat(location));
-    if (stats === undefined) throw new TensorlaneError('not-found', `${location} does not exist.`);
+    const stats = await statOf(location);
     const files: StoredFile[] = [];
     if (stats.isDirectory()) await walk(location, '', [identityOf(stats)], files);
+    // A folder that vanished halfway must not pass for one whose models were deleted.
+    await statOf(location);
     return files.sort(byPath);
   },
 
@@ -29,6 +30,12 @@ export const localStore: Store = {
 
   checkOut: async (location) => ({ directory: location, release: () => {} }),
 };
+
+async function statOf(location: string): Promise<Stats> {
+  const stats = await unlessGone(location, stat(location));
+  if (stats === undefined) throw new TensorlaneError('not-found', `${location} does not exist.`);
+  return stats;
+}
 
 async function walk(root: string, prefix: string, ancestors: string[], files: StoredFile[]): Promise<void> {
   const entries = await entriesOf(join(root, prefix), (name) => !isHidden(name));

@@ -1,4 +1,4 @@
-import { quote } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { checkedCount, fromRaw, type TensorHead } from '../../models/config/triton/raw-tensor.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { readTensor } from '../../tensor/json/tensor-builder.ts';
@@ -9,7 +9,6 @@ import {
   countParameter,
   dtypeOf,
   type InferRequest,
-  invalid,
   NO_PARAMETERS,
   type Parameters,
   refuseSharedMemory,

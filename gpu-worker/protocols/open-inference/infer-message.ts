@@ -3,7 +3,7 @@
  * and are never copied into one on the way out. The field numbers are those of `inference.proto`.
  */
 import protobuf, { type Reader } from 'protobufjs';
-import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { DATATYPES } from '../../models/config/triton/data-types.ts';
 import { fromRaw, toRaw } from '../../models/config/triton/raw-tensor.ts';
 import type { Servable } from '../../scheduling/servable.ts';
@@ -15,7 +15,6 @@ import {
   checkRoom,
   dtypeOf,
   type InferRequest,
-  invalid,
   NO_PARAMETERS,
   type Parameters,
   refuseSharedMemory,

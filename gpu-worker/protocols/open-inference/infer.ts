@@ -1,4 +1,4 @@
-import { kindOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, kindOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { adaptCall, checkRows } from '../../models/config/triton/call.ts';
 import { contractOf } from '../../models/config/triton/contract.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
@@ -6,7 +6,7 @@ import type { Servable } from '../../scheduling/servable.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import { classify } from './classification.ts';
-import { countParameter, type InferRequest, invalid, refuseSharedMemory, textParameter } from './request.ts';
+import { countParameter, type InferRequest, refuseSharedMemory, textParameter } from './request.ts';
 
 export interface InferResult {
   readonly request: InferRequest;

@@ -1,10 +1,10 @@
-import { quote } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import type { Contract, TensorContract } from '../../models/config/triton/contract.ts';
 import { DATATYPES } from '../../models/config/triton/data-types.ts';
 import { fromRaw } from '../../models/config/triton/raw-tensor.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
 import { elementCount, formatShape, type Tensor } from '../../tensor/tensor.ts';
-import { type InferRequest, invalid } from './request.ts';
+import type { InferRequest } from './request.ts';
 
 /** Reads a body with no JSON at all, which is one row of the model's only input. */
 export function readRawBody(

@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { DATATYPES, fromDatatype } from '../../models/config/triton/data-types.ts';
 import type { DType } from '../../tensor/dtype.ts';
@@ -73,8 +73,4 @@ export function textParameter(parameters: Parameters, key: string): string | und
 function wrongType(key: string, value: unknown, expected: string): TensorlaneError {
   const came = value === null ? '' : `, but is ${typeof value === 'string' ? quote(value) : value}`;
   return invalid(`parameter "${key}" must be ${expected}${came}`);
-}
-
-export function invalid(message: string): TensorlaneError {
-  return new TensorlaneError('invalid', message);
 }

@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { ModelRef } from '../../models/catalog.ts';
 import { completedConfig } from '../../models/config/triton/completed-config.ts';
 import { contractOf } from '../../models/config/triton/contract.ts';
@@ -15,7 +15,7 @@ import { JSON_LENGTH_HEADER, readInferBody, readParameters } from './infer-body.
 import { inferReply } from './infer-reply.ts';
 import { isModelReady, modelMetadata, modelRef, serverMetadata, useModel } from './models.ts';
 import { readRawBody } from './raw-body.ts';
-import { flagParameter, type InferRequest, invalid, NO_PARAMETERS, type Parameters } from './request.ts';
+import { flagParameter, type InferRequest, NO_PARAMETERS, type Parameters } from './request.ts';
 import { modelStatistics } from './statistics.ts';
 
 type Answer = (request: HttpRequest, ref: ModelRef) => Promise<HttpReply> | HttpReply;

@@ -1,9 +1,8 @@
 /** The gRPC API's inference calls, from decoded messages. Warm-up records hold the same messages. */
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
 import { classify, type ExampleCall, exampleSignature, type Method, regress } from './examples.ts';
-import { invalid } from './json-body.ts';
 import {
   encodePredictResponse,
   fromSpecMessage,

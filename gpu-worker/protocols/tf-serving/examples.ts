@@ -1,5 +1,5 @@
 /** Classify and regress: the two calls whose input is a list of `tf.Example`. */
-import { quote, quoteAll } from '../../../contracts/errors.ts';
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { defaultSignature } from '../../scheduling/choose-signature.ts';
 import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
 import { DEFAULT_SIGNATURE, formatSpecs, type Signature } from '../../tensor/signature.ts';
@@ -9,7 +9,6 @@ import {
   type NumericTensor,
   type StringTensor,
 } from '../../tensor/tensor.ts';
-import { invalid } from './json-body.ts';
 
 export type Method = 'classify' | 'regress';
 

@@ -1,4 +1,4 @@
-import { quoteAll } from '../../../contracts/errors.ts';
+import { invalid, quoteAll } from '../../../contracts/errors.ts';
 import type { Repository } from '../../models/repository.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import { decodeMessage } from '../../tensor/proto/schema.ts';
@@ -12,7 +12,6 @@ import {
   specOfTasks,
 } from './calls.ts';
 import type { Method } from './examples.ts';
-import { invalid } from './json-body.ts';
 import {
   decodePredictRequest,
   fromSpecMessage,

@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { END, JsonReader, OPEN_OBJECT, QUOTE } from '../../tensor/json/reader.ts';
 
 /** Calls `readMember` for each key of a request body. `expected` shows such a body, for messages. */
@@ -29,10 +29,6 @@ export function readSignatureName(reader: JsonReader): string | undefined {
 export function inItem(list: string, index: number, cause: unknown): unknown {
   if (!(cause instanceof TensorlaneError)) return cause;
   return new TensorlaneError(cause.kind, `${list}[${index}]: ${cause.message}`, { cause });
-}
-
-export function invalid(message: string): TensorlaneError {
-  return new TensorlaneError('invalid', message);
 }
 
 function describeStart(reader: JsonReader): string {

@@ -1,5 +1,5 @@
 /** `models.config`, which the reload call also carries. */
-import { messageOf, quote } from '../../../contracts/errors.ts';
+import { invalid, messageOf, quote } from '../../../contracts/errors.ts';
 import type { VersionPolicy } from '../../models/config/model-config.ts';
 import type { Repository } from '../../models/repository.ts';
 import type { NamedModel } from '../../models/repository-settings.ts';
@@ -7,7 +7,6 @@ import { readText } from '../../models/stores/open-store.ts';
 import type { Service } from '../../service.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import { parseTextFormat } from '../../text-format/parse.ts';
-import { invalid } from './json-body.ts';
 import { servingType } from './schema.ts';
 
 interface PolicyMessage {

@@ -1,4 +1,4 @@
-import { kindOf, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
+import { invalid, kindOf, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { type Choices, chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { ServingConfig } from '../../scheduling/serving-config.ts';
@@ -8,7 +8,7 @@ import { readTensor } from '../../tensor/json/tensor-builder.ts';
 import { isSharedInput, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import { concatRows, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
 import { withGuidance } from './guidance.ts';
-import { inItem, invalid, readBody, readSignatureName } from './json-body.ts';
+import { inItem, readBody, readSignatureName } from './json-body.ts';
 
 const EXPECTED = '{"instances": [...]} or {"inputs": ...}';
 const SIGNATURE_KEY = Buffer.from('"signature_name"');

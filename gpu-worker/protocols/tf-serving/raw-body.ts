@@ -1,11 +1,11 @@
 import { isUtf8 } from 'node:buffer';
+import { invalid } from '../../../contracts/errors.ts';
 import { imageTypeOf } from '../../images/image-type.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import { PICTURE_REMEDY, TEXT_REMEDY } from '../../tensor/json/tensor-builder.ts';
 import { formatSpecs } from '../../tensor/signature.ts';
 import type { HttpRequest } from '../http/exchange.ts';
-import { invalid } from './json-body.ts';
 import type { PredictBody } from './predict-body.ts';
 
 /** Reads a picture or a text that is the whole body as one instance. Returns nothing for JSON. */

@@ -1,3 +1,4 @@
+import { invalid } from '../../../contracts/errors.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import { readFeatures } from '../../tensor/json/features.ts';
 import { JsonReader, OPEN_LIST } from '../../tensor/json/reader.ts';
@@ -12,7 +13,7 @@ import {
   type Method,
   regress,
 } from './examples.ts';
-import { inItem, invalid, readBody, readSignatureName } from './json-body.ts';
+import { inItem, readBody, readSignatureName } from './json-body.ts';
 import { answer } from './rest-predict.ts';
 
 export async function answerExamples(

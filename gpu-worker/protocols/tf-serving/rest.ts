@@ -1,8 +1,7 @@
-import { quote, quoteAll } from '../../../contracts/errors.ts';
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import type { Catalog, ModelRef } from '../../models/catalog.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
 import { jsonReply, type Router } from '../http/exchange.ts';
-import { invalid } from './json-body.ts';
 import { metadataJson, settledRef } from './metadata.ts';
 import type { Use } from './monitor.ts';
 import { answerExamples } from './rest-examples.ts';

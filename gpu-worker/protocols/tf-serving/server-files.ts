@@ -1,11 +1,10 @@
-import { quoteAll } from '../../../contracts/errors.ts';
+import { invalid, quoteAll } from '../../../contracts/errors.ts';
 import { readText } from '../../models/stores/open-store.ts';
 import type { BatchingConfig } from '../../scheduling/serving-config.ts';
 import type { WorkerSettings } from '../../settings.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import { parseTextFormat } from '../../text-format/parse.ts';
 import type { GrpcSettings } from '../grpc/server.ts';
-import { invalid } from './json-body.ts';
 import { readModelConfigFile } from './model-config.ts';
 import { servingType } from './schema.ts';
 

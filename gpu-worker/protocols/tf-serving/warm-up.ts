@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Logger } from '../../telemetry/log.ts';
@@ -14,7 +14,6 @@ import {
   type ExamplesRequest,
   type MultiInferenceRequest,
 } from './calls.ts';
-import { invalid } from './json-body.ts';
 import { fromPredictMessage, type PredictRequestMessage } from './messages.ts';
 import { servingType } from './schema.ts';
 

@@ -1,4 +1,4 @@
-import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { encodeExample } from '../proto/example.ts';
 import { isSharedInput, type Signature, type TensorSpec } from '../signature.ts';
 import { formatShape, type NamedTensors, type Shape, sameShape, sameValues, type Tensor } from '../tensor.ts';
@@ -192,8 +192,4 @@ function hasKey(reader: JsonReader, name: string): boolean {
   });
   reader.position = start;
   return found;
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError('invalid', message);
 }

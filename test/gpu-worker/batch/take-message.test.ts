@@ -124,6 +124,21 @@ describe.each([
   );
 });
 
+test('a stalled job that last saw its successor still running removes what it then writes', async () => {
+  const path = 'half/overtaken.jsonl';
+  await folder.drop(path, jsonLines(['bad', 1]));
+  const resumeOld = await worker.pauseAt(await worker.next(), isWriteOf('.errors.jsonl'));
+  await folder.drop(path, jsonLines([7]));
+  const resumeNew = await worker.pauseAt(await worker.next(), isWriteOf('.out'));
+  // Each of the two looks at the record once a second.
+  const looks = () => aws.calls.filter(({ key }) => key?.endsWith('overtaken.jsonl.job.json')).length;
+  const before = looks();
+  await eventually(() => looks() >= before + 4);
+  await resumeNew();
+  await resumeOld();
+  await expectResultsOf([7], path);
+});
+
 test('a job never has more shards in the queue than it has lanes, and a double does not follow its lane', async () => {
   await folder.drop('half/lanes.jsonl', jsonLines(upTo(100)));
   await worker.step(2);
