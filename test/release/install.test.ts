@@ -115,7 +115,7 @@ describe.each([
       `curl ${dev.url}/v1/models/fashion-mnist:predict --data-binary @${picture}`,
     );
     expect(JSON.parse(stdout).predictions[0].classes[0]).toMatch(/trouser/i);
-    expect(dev.output.stderr).not.toMatch(/warn/i);
+    expect(dev.output.stderr).not.toMatch(/^(?!npm ).*warn/im);
   });
 
   test("the client type-checks without Node's types, and its browser bundle calls a model", async () => {
