@@ -28,7 +28,7 @@ export function isRecordOf(run: Run, record: JobRecord | undefined): record is J
 }
 
 /** Work is done for a run only while this holds. Once it is false, it stays false. */
-export function isLive(run: Run, record: JobRecord | undefined): record is JobRecord {
+export function isLive(run: Run, record: JobRecord | undefined): boolean {
   return isRecordOf(run, record) && record.state === 'running';
 }
 

@@ -63,10 +63,10 @@ async function takeStep(
       if (stopping.aborted && !isPermanent(error)) throw error;
       if (!(error instanceof RunIsOver)) await recover(job, message, error).catch(unlessOver);
     }
-    record = job.record;
-    if (isLive(message.run, record)) return;
+    if (isLive(message.run, job.record)) return;
     // The run that replaced this one may have ended since it was seen, and before this one's last write landed.
-    if (record.state === 'running') record = (await services.store.read(message.run.input))?.record;
+    const seen = job.record;
+    record = seen.state === 'running' ? (await services.store.read(message.run.input))?.record : seen;
   }
   await settleRun(services.store, message, record, services.announce);
   if (message.step !== 'start') await removeWork(services, message.run);

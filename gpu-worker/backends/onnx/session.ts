@@ -6,7 +6,7 @@ import type * as ort from 'onnxruntime-common';
 import { messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { ARRAY_TYPES, type DType, type NumericArray, type NumericDType } from '../../tensor/dtype.ts';
 import { DEFAULT_SIGNATURE, type Signature, type TensorSpec } from '../../tensor/signature.ts';
-import { fromBytes, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
+import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { ResidentModel } from '../host/answer-requests.ts';
 import type { ModelSource } from '../host/messages.ts';
 import { runFailure } from '../host/run-failure.ts';
@@ -131,7 +131,5 @@ function toRuntime(runtime: OnnxRuntime, name: string, { dtype, shape, data }: T
 function fromRuntime({ type, dims, data }: ort.Tensor): Tensor {
   if (type === 'string')
     return { dtype: 'string', shape: dims, data: (data as string[]).map((text) => Buffer.from(text)) };
-  // By way of the bytes, since half precision comes as a Float16Array where Node has one.
-  const { buffer, byteOffset, byteLength } = data as NumericArray;
-  return fromBytes(type as NumericDType, dims, new Uint8Array(buffer, byteOffset, byteLength));
+  return { dtype: type as NumericDType, shape: dims, data: data as NumericArray };
 }
