@@ -9,8 +9,8 @@ import type { TextStep } from './settings.ts';
 import { type InputStep, misfit, type Piece, type PieceLimits, type ReadModelFile } from './step.ts';
 import { type Encoding, readTokenizer } from './tokenizer.ts';
 
-/** Only equal shapes share a run, so lengths are rounded up to let callers meet. */
-const LENGTH_STEP = 8;
+/** Only equal shapes share a run, so lengths are rounded up to let callers meet. A CPU pays in full for padding. */
+const LENGTH_STEPS = { cpu: 2, gpu: 8 } as const;
 /** Padding tokens that cost less than another run of the model would. */
 const SPARE_TOKENS = 64;
 /** Texts are tokenized, and sorted by length, this many at a time. */
@@ -46,7 +46,9 @@ export async function textInput(
   signature: Signature,
   settings: TextStep,
   read: ReadModelFile,
+  onGpu: boolean,
 ): Promise<InputStep> {
+  const step = LENGTH_STEPS[onGpu ? 'gpu' : 'cpu'];
   const ids = findTokenInput(signature, 'ids', settings) as TensorSpec;
   const mask = findTokenInput(signature, 'mask', settings);
   const types = findTokenInput(signature, 'types', settings);
@@ -56,7 +58,7 @@ export async function textInput(
 
   /** With no mask, the model would read padding as text. */
   const paddedLength = (length: number): number =>
-    fixedLength ?? (mask ? Math.min(maxLength, Math.ceil(length / LENGTH_STEP) * LENGTH_STEP) : length);
+    fixedLength ?? (mask ? Math.min(maxLength, Math.ceil(length / step) * step) : length);
 
   function pieceOf(rows: readonly Row[], length: number): Piece {
     const inputs = new Map([[ids.name, tokenTensor(ids, rows, length, (row, at) => row.ids[at] ?? padId)]]);

@@ -34,7 +34,7 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
 
   const own = chooseSignature(servable);
   const maskNames = await readClassNames(read, 'mask.names', config.mask?.names);
-  const before = await inputStepOf(own, config, read);
+  const before = await inputStepOf(own, config, read, servable.model.device.startsWith('GPU'));
   const after = await outputStepsOf(own, config, read, maskNames);
 
   const raw: Signature = { ...own, name: servable.signatures.has('raw') ? `raw_${own.name}` : 'raw' };
@@ -106,10 +106,11 @@ async function inputStepOf(
   own: Signature,
   { image, text }: ProcessingConfig,
   read: ReadModelFile,
+  onGpu: boolean,
 ): Promise<InputStep | undefined> {
   if (image !== undefined && text !== undefined) throw misfit('image and text are both set. Keep one.');
   if (image !== undefined) return imageInput(own, image ?? {});
-  return text === undefined ? undefined : textInput(own, text ?? {}, read);
+  return text === undefined ? undefined : textInput(own, text ?? {}, read, onGpu);
 }
 
 async function outputStepsOf(

@@ -24,7 +24,7 @@ const { inputs, outputs } = metadata.signature_def.signature_def.serving_default
 const tensorNames = [inputs[model.input.name].name, outputs[model.output.name].name];
 const plain = await startScript('plain-node.ts', join(model.folder, '1'), ...tensorNames);
 const plainLoad = loadOn(plain, model, 'instances', SECONDS);
-await keepBusy(plainLoad, CONNECTIONS);
+for (const load of [plainLoad, workerLoad, plainLoad, workerLoad]) await keepBusy(load, CONNECTIONS);
 
 const [ours, theirs, parsing] = (await inRounds<Pick<Figures, 'cpuMicros'>>([
   () => measure(worker, () => keepBusy(workerLoad, CONNECTIONS)),

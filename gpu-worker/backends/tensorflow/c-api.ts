@@ -1,4 +1,5 @@
 /** The part of TensorFlow's C API that serving needs. */
+import { totalmem } from 'node:os';
 import { promisify } from 'node:util';
 import koffi from 'koffi';
 import { type ErrorKind, TensorlaneError } from '../../../contracts/errors.ts';
@@ -13,6 +14,10 @@ const ENVIRONMENT: Readonly<Record<string, string>> = {
   TF_CPP_MIN_LOG_LEVEL: '3',
   // Lets each model have its own number of threads. Otherwise the first to load decides for all.
   TF_OVERRIDE_GLOBAL_THREADPOOL: 'true',
+  // Reuses the memory of large tensors. From malloc each is fresh pages, and the heap fragments without bound.
+  TF_CPU_ALLOCATOR_USE_BFC: 'true',
+  // That allocator would stop at 64 GiB.
+  TF_CPU_BFC_MEM_LIMIT_IN_MB: String(Math.floor(totalmem() / 2 ** 20)),
 };
 
 /** TensorFlow's status codes. Any other is `internal`. */
@@ -43,6 +48,7 @@ export interface CApi {
   tensorType(tensor: Pointer): number;
   tensorRank(tensor: Pointer): number;
   tensorSize(tensor: Pointer, axis: number): number;
+  tensorBytes(tensor: Pointer): number;
   tensorData(tensor: Pointer): Pointer;
   initString(string: Pointer): void;
   setString(string: Pointer, bytes: Uint8Array, length: number): void;
@@ -122,6 +128,7 @@ const DECLARATIONS: Readonly<Record<keyof CApi, string>> = {
   tensorType: 'int TF_TensorType(void *)',
   tensorRank: 'int TF_NumDims(void *)',
   tensorSize: 'int64_t TF_Dim(void *, int)',
+  tensorBytes: 'size_t TF_TensorByteSize(void *)',
   tensorData: 'void *TF_TensorData(void *)',
   initString: 'void TF_StringInit(void *)',
   setString: 'void TF_StringCopy(void *, void *, size_t)',
@@ -174,6 +181,11 @@ export function openCApi(): Promise<CApi> {
     throw error;
   });
   return opening;
+}
+
+/** Native memory as it is, with no copy. It is good for as long as its owner is. */
+export function viewOf(memory: Pointer, length: number): ArrayBuffer {
+  return koffi.view(memory, length);
 }
 
 /** Calls `call` with a new status, and throws what the status then holds. */

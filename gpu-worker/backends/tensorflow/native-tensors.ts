@@ -1,11 +1,15 @@
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
 import { DATA_TYPE_NUMBERS, dtypeOfNumber } from '../../tensor/proto/data-types.ts';
-import { elementCount, formatShape, fromBytes, type Tensor } from '../../tensor/tensor.ts';
-import type { CApi, Pointer } from './c-api.ts';
+import { elementCount, formatShape, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
+import { type CApi, type Pointer, viewOf } from './c-api.ts';
 
 /** The size of a `TF_TString`, which holds a short string itself and points to a longer one. */
 const STRING_BYTES = 24;
+
+/** An output this large stays where TensorFlow put it, since a copy would hold up the event loop. */
+const LEND_BYTES = 2 ** 20;
+const lent = new FinalizationRegistry<() => void>((free) => free());
 
 /** Copies a tensor into TensorFlow's memory, which is aligned as its kernels need. */
 export function toNative(api: CApi, tensor: Tensor): Pointer {
@@ -38,12 +42,25 @@ export function freeNative(api: CApi, native: Pointer, tensor: Tensor, mayBeKept
   api.deleteTensor(native);
 }
 
+/**
+ * Takes over a large numeric output with no copy, and frees it once nothing refers to its memory. For any other
+ * it returns nothing.
+ */
+export function adoptNative(api: CApi, native: Pointer): Tensor | undefined {
+  const bytes = api.tensorBytes(native);
+  const dtype = bytes < LEND_BYTES ? undefined : dtypeOfNumber(api.tensorType(native));
+  if (dtype === undefined || dtype === 'string') return undefined;
+  const memory = viewOf(api.tensorData(native), bytes);
+  lent.register(memory, api.deleteTensor.bind(api, native));
+  return fromBytes(dtype, shapeOf(api, native), new Uint8Array(memory));
+}
+
 /** Copies a tensor out of TensorFlow's memory. */
 export function fromNative(api: CApi, native: Pointer): Tensor {
   const dtype = dtypeOfNumber(api.tensorType(native));
   if (dtype === undefined)
     throw new TensorlaneError('unsupported', 'An output is no number, bool or string.');
-  const shape = Array.from({ length: api.tensorRank(native) }, (_, axis) => api.tensorSize(native, axis));
+  const shape = shapeOf(api, native);
   const count = elementCount(shape);
   if (dtype !== 'string')
     return fromBytes(dtype, shape, copyOut(api, api.tensorData(native), count * elementBytes(dtype)));
@@ -53,6 +70,10 @@ export function fromNative(api: CApi, native: Pointer): Tensor {
     data.push(copyOut(api, api.stringData(string), api.stringLength(string))),
   );
   return { dtype, shape, data };
+}
+
+function shapeOf(api: CApi, native: Pointer): Shape {
+  return Array.from({ length: api.tensorRank(native) }, (_, axis) => api.tensorSize(native, axis));
 }
 
 function eachString(

@@ -1,7 +1,7 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Shape, Tensor } from '../../tensor/tensor.ts';
 import { type CApi, checked, type Output, type Pointer } from './c-api.ts';
-import { freeNative, fromNative, toNative } from './native-tensors.ts';
+import { adoptNative, freeNative, fromNative, toNative } from './native-tensors.ts';
 
 export interface RunRequest {
   /** Tensors are named `node:index`. */
@@ -90,7 +90,12 @@ export class Session {
           status,
         ),
       );
-      return Array.from(fetched, (native) => fromNative(api, native));
+      return Array.from(fetched, (native, index) => {
+        // A variable's memory may change while the answer is being sent.
+        const adopted = changesState ? undefined : adoptNative(api, native);
+        if (adopted !== undefined) fetched[index] = 0n;
+        return adopted ?? fromNative(api, native);
+      });
     } finally {
       // Outputs go first, since one may be an input's own memory.
       for (const native of fetched) if (native !== 0n) api.deleteTensor(native);

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+# The worker's own setting, which makes large tensors cheaper.
+os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
+
 
 class SavedModel:
     def __init__(self, folder, threads):
