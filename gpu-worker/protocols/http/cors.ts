@@ -1,9 +1,9 @@
-import type { IncomingMessage } from 'node:http';
 import { CORS_REPLY_HEADERS, CORS_REQUEST_HEADERS } from '../../../contracts/headers.ts';
+import type { RequestHead } from './plain-head.ts';
 
 /** What lets a page read the reply. Nothing, unless the request comes from one of `origins`, where `*` is any. */
 export function corsHeaders(
-  { method, headers: { origin } }: IncomingMessage,
+  { method, headers: { origin } }: RequestHead,
   origins: readonly string[],
 ): Record<string, string> | undefined {
   const allowed = origins.find((each) => each === '*' || each === origin);

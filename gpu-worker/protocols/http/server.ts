@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
-import { type AddressInfo, isIPv6 } from 'node:net';
+import { type AddressInfo, isIPv6, type Socket } from 'node:net';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/headers.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
@@ -9,6 +9,8 @@ import type { Service } from '../../service.ts';
 import { corsHeaders } from './cors.ts';
 import { errorReply, type HttpHandler, type HttpReply } from './exchange.ts';
 import { bodyTooLarge } from './handler.ts';
+import type { RequestHead } from './plain-head.ts';
+import { type ConnectionOwner, QuickConnection, type WireReply } from './quick-connection.ts';
 
 export interface HttpSettings {
   readonly host: string;
@@ -29,6 +31,9 @@ export interface HttpServer extends Service {
 const USABLE_ID = /^[\w.:=+/-]{1,128}$/;
 /** A body this small is let in even when the server holds its limit, so that one model cannot shut out the rest. */
 const SMALL_BODY_BYTES = 64 * 1024;
+/** Longer than any proxy in front keeps a connection idle, so that it never reuses one as it closes. */
+const IDLE_MS = 75_000;
+const SWEEP_MS = 1000;
 const NO_BODY: Buffer = Buffer.alloc(0);
 
 export async function startHttpServer(handle: HttpHandler, settings: HttpSettings): Promise<HttpServer> {
@@ -49,13 +54,17 @@ export async function startHttpServer(handle: HttpHandler, settings: HttpSetting
   return { port, url: `http://${isIPv6(host) ? `[${host}]` : host}:${port}`, stop: () => listener.stop() };
 }
 
-class Listener {
+class Listener implements ConnectionOwner {
   readonly server: Server;
+  readonly handOver: (socket: Socket) => void;
   private readonly handle: HttpHandler;
   private readonly corsOrigins: readonly string[];
+  private readonly quickConnections = new Set<QuickConnection>();
   private readonly idPrefix = randomUUID().slice(0, 8);
+  private readonly sweep: NodeJS.Timeout;
+  private date = new Date().toUTCString();
   private requests = 0;
-  /** Of the requests that have not been answered. */
+  /** Of the streamed requests that have not been answered. */
   private bodyBytes = 0;
   private stopping = false;
 
@@ -63,35 +72,72 @@ class Listener {
     this.handle = handle;
     this.corsOrigins = corsOrigins;
     const timeouts = {
-      // Longer than any proxy in front keeps a connection idle, so that it never reuses one as it closes.
-      keepAliveTimeout: 75_000,
+      keepAliveTimeout: IDLE_MS,
       headersTimeout: (headerSeconds ?? LIMITS.headerSeconds) * 1000,
       requestTimeout: (bodySeconds ?? LIMITS.bodySeconds) * 1000,
-      connectionsCheckingInterval: 1000,
+      connectionsCheckingInterval: SWEEP_MS,
     };
-    this.server = createServer(timeouts, (request, response) => this.receive(request, response));
-    this.server.on('checkContinue', (request, response) => {
+    const server = createServer(timeouts, (request, response) => this.receive(request, response));
+    server.on('checkContinue', (request, response) => {
       if (!declaresTooMuch(request)) response.writeContinue();
       this.receive(request, response);
     });
+    this.server = server;
+
+    // Every connection starts as a quick one.
+    const [serveWithNode] = server.listeners('connection') as [(socket: Socket) => void];
+    this.handOver = serveWithNode.bind(server);
+    server.off('connection', serveWithNode);
+    server.on('connection', (socket) => this.quickConnections.add(new QuickConnection(socket, this)));
+    this.sweep = setInterval(() => {
+      this.date = new Date().toUTCString();
+      for (const connection of this.quickConnections) connection.check(IDLE_MS);
+    }, SWEEP_MS).unref();
   }
 
   /** Takes no new connection, and closes each open one after its answer. */
   async stop(): Promise<void> {
     this.stopping = true;
-    const sweep = setInterval(() => this.server.closeIdleConnections(), 100);
+    clearInterval(this.sweep);
+    const closeIdle = setInterval(() => {
+      this.server.closeIdleConnections();
+      for (const connection of this.quickConnections) connection.check(0);
+    }, 100);
     await once(this.server.close(), 'close');
-    clearInterval(sweep);
+    clearInterval(closeIdle);
   }
 
+  forget(connection: QuickConnection): void {
+    this.quickConnections.delete(connection);
+  }
+
+  answer(head: RequestHead, body: Buffer, abandoned: () => boolean, send: (reply: WireReply) => void): void {
+    const { url, method, headers } = head;
+    const id = this.idOf(head);
+    const mark = url.indexOf('?');
+    void this.handle({
+      id,
+      method: method === 'HEAD' ? 'GET' : method,
+      path: mark < 0 ? url : url.slice(0, mark),
+      query: mark < 0 ? '' : url.slice(mark + 1),
+      headers,
+      body,
+      abandoned,
+    }).then((reply) => send(this.toWire(head, id, reply)));
+  }
+
+  /** A request that comes through `node:http`. */
   private receive(request: IncomingMessage, response: ServerResponse): void {
     const { url = '/', method = 'GET', headers } = request;
-    const given = headers[REQUEST_ID_HEADER];
-    const id =
-      typeof given === 'string' && USABLE_ID.test(given) ? given : `${this.idPrefix}-${++this.requests}`;
-    const send = (reply: HttpReply): void => this.send(request, response, id, reply);
+    const head: RequestHead = { url, method, headers };
+    const send = ({ status, fields, body }: WireReply): void => {
+      response.writeHead(status, fields as string[]);
+      for (let index = 0; index < body.length - 1; index++) response.write(body[index]);
+      response.end(body.at(-1));
+    };
+    const sendAtOnce = (reply: HttpReply): void => send(this.toWire(head, this.idOf(head), reply));
     if (method === 'OPTIONS' || declaresTooMuch(request)) {
-      send(method === 'OPTIONS' ? this.preflight(request) : errorReply(bodyTooLarge('body')));
+      sendAtOnce(method === 'OPTIONS' ? this.preflight(head) : errorReply(bodyTooLarge('body')));
       return;
     }
 
@@ -111,33 +157,27 @@ class Listener {
       this.bodyBytes += chunk.length;
       if (length <= SMALL_BODY_BYTES) return;
       if (length <= LIMITS.requestBytes && this.bodyBytes <= LIMITS.heldRequestBytes) return;
-      send(errorReply(length > LIMITS.requestBytes ? bodyTooLarge('body') : tooMuchHeld()));
+      sendAtOnce(errorReply(length > LIMITS.requestBytes ? bodyTooLarge('body') : tooMuchHeld()));
       release();
     });
     request.on('end', () => {
       if (chunks === undefined) return;
       const body = chunks.length > 1 ? Buffer.concat(chunks, length) : (chunks[0] ?? NO_BODY);
       chunks = undefined;
-      const mark = url.indexOf('?');
-      const path = mark < 0 ? url : url.slice(0, mark);
-      const query = mark < 0 ? '' : url.slice(mark + 1);
-      const abandoned = (): boolean => request.socket.destroyed;
-      void this.handle({
-        id,
-        method: method === 'HEAD' ? 'GET' : method,
-        path,
-        query,
-        headers,
-        body,
-        abandoned,
-      }).then(send);
+      this.answer(head, body, () => request.socket.destroyed, send);
     });
   }
 
-  private preflight(request: IncomingMessage): HttpReply {
-    if (corsHeaders(request, this.corsOrigins)?.['access-control-allow-origin'])
+  private idOf({ headers }: RequestHead): string {
+    const given = headers[REQUEST_ID_HEADER];
+    return typeof given === 'string' && USABLE_ID.test(given) ? given : `${this.idPrefix}-${++this.requests}`;
+  }
+
+  private preflight(head: RequestHead): HttpReply {
+    if (corsHeaders(head, this.corsOrigins)?.['access-control-allow-origin']) {
       return { status: 204, headers: {}, body: [] };
-    const origin = quote(request.headers.origin ?? '');
+    }
+    const origin = quote(head.headers.origin ?? '');
     return errorReply(
       new TensorlaneError(
         'forbidden',
@@ -146,24 +186,16 @@ class Listener {
     );
   }
 
-  private send(
-    request: IncomingMessage,
-    response: ServerResponse,
-    id: string,
-    { status, headers, body }: HttpReply,
-  ): void {
+  private toWire(head: RequestHead, id: string, { status, headers, body }: HttpReply): WireReply {
     let length = 0;
     for (const piece of body) length += piece.length;
-    const head: string[] = [REQUEST_ID_HEADER, id];
-    if (status !== 204) head.push('content-length', String(length));
-    for (const name in headers) head.push(name, headers[name] as string);
+    const fields: string[] = ['date', this.date, REQUEST_ID_HEADER, id];
+    if (status !== 204) fields.push('content-length', String(length));
+    for (const name in headers) fields.push(name, headers[name] as string);
     if (this.corsOrigins.length > 0)
-      head.push(...Object.entries(corsHeaders(request, this.corsOrigins) ?? {}).flat());
-    if (this.stopping) head.push('connection', 'close');
-
-    response.writeHead(status, head);
-    for (let index = 0; index < body.length - 1; index++) response.write(body[index]);
-    response.end(body.at(-1));
+      fields.push(...Object.entries(corsHeaders(head, this.corsOrigins) ?? {}).flat());
+    if (this.stopping) fields.push('connection', 'close');
+    return { status, fields, body };
   }
 }
 

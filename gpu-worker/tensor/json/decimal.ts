@@ -44,7 +44,11 @@ export function scanFloat32s(
     if (negative) at++;
     const start = at;
     let digits = 0;
-    while (at < end && digitAt(bytes, at) < 10) digits = digits * 10 + digitAt(bytes, at++);
+    for (; at < end; at++) {
+      const digit = (bytes[at] as number) ^ 0x30;
+      if (digit > 9) break;
+      digits = digits * 10 + digit;
+    }
     if (at === start || (at - start > 1 && bytes[start] === ZERO)) break;
 
     let exponent = 0;
@@ -57,7 +61,11 @@ export function scanFloat32s(
         const pairs = (Math.imul(word, 10) + (word >> 8)) & 0x00ff00ff;
         digits = digits * 10000 + ((pairs & 0xff) * 100 + (pairs >> 16));
       }
-      while (at < end && digitAt(bytes, at) < 10) digits = digits * 10 + digitAt(bytes, at++);
+      for (; at < end; at++) {
+        const digit = (bytes[at] as number) ^ 0x30;
+        if (digit > 9) break;
+        digits = digits * 10 + digit;
+      }
       if (at === fraction) break;
       exponent = fraction - at;
     }

@@ -1,12 +1,14 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib';
-import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
+import fc from 'fast-check';
 import { TensorlaneError } from '../../../../contracts/errors.ts';
 import { LIMITS } from '../../../../contracts/limits.ts';
 import { jsonReply } from '../../../../gpu-worker/protocols/http/exchange.ts';
 import { createHandler } from '../../../../gpu-worker/protocols/http/handler.ts';
 import { startHttpServer } from '../../../../gpu-worker/protocols/http/server.ts';
+import { propertyRuns } from '../../../support/property.ts';
 import { call, eventually } from '../../../support/tensorlane.ts';
 
 const held = [];
@@ -87,6 +89,67 @@ test.each([
   const received = Buffer.concat(await socket.toArray());
   await hasty.stop();
   expect(String(received)).toMatch(/^HTTP\/1.1 408/);
+});
+
+describe('one connection', () => {
+  const post = (body, more = '') =>
+    `POST /echo HTTP/1.1\r\nHost: test\r\n${more}Content-Length: ${body.length}\r\n\r\n${body}`;
+  const FORMS = {
+    plain: (body) => post(body),
+    repeated: (body) => post(body, 'accept: a\r\naccept: b\r\n'),
+    inherited: (body) => post(body, '__proto__: a\r\n'),
+    chunked: (body) =>
+      `POST /echo HTTP/1.1\r\nhost: test\r\ntransfer-encoding: chunked\r\n\r\n${body.length.toString(16)}\r\n${body}\r\n0\r\n\r\n`,
+  };
+
+  async function send(pieces) {
+    const socket = connect({ port: server.port, host: '127.0.0.1', noDelay: true });
+    const received = socket.toArray();
+    for (const piece of pieces)
+      await new Promise((resolve) => socket.write(piece, () => setImmediate(resolve)));
+    return String(Buffer.concat(await received));
+  }
+
+  test('answers each request once and in order, however they are written and cut', async () => {
+    const body = fc.constantFrom(
+      'a',
+      'GET /busy HTTP/1.1\r\nhost: test\r\n\r\n',
+      'b'.repeat(9000),
+      'c'.repeat(70_000),
+    );
+    const form = fc.constantFrom('plain', 'plain', 'plain', ...Object.keys(FORMS));
+    const cuts = fc.array(fc.oneof(fc.nat(200), fc.nat(100_000)), { maxLength: 5 });
+    await fc.assert(
+      fc.asyncProperty(fc.array(fc.tuple(form, body), { maxLength: 5 }), cuts, async (requests, places) => {
+        const text =
+          requests.map(([name, each]) => FORMS[name](each)).join('') + post('end', 'Connection: close\r\n');
+        const edges = [0, ...places.sort((a, b) => a - b), text.length];
+        const replies = await send(
+          edges
+            .slice(1)
+            .map((edge, index) => text.slice(edges[index], edge))
+            .filter(Boolean),
+        );
+        const answers = replies
+          .split(/HTTP\/1\.1 200 OK\r\n.*?\r\n\r\n/s)
+          .slice(1)
+          .map((each) => JSON.parse(each));
+        expect(answers).toEqual([...requests.map(([, each]) => each), 'end']);
+      }),
+      propertyRuns(100),
+    );
+  });
+
+  test.each([
+    ['two lengths', post('ab', 'Content-Length: 1\r\n')],
+    ['a length and chunks', post('0\r\n\r\n', 'Transfer-Encoding: chunked\r\n')],
+    ['a length with a sign', post('a').replace('Length: 1', 'Length: +1')],
+    ['a space before a colon', post('a').replace('Length:', 'Length :')],
+    ['a bare line feed', post('a', 'x: 1\nContent-Length: 0\r\n')],
+    ['no host', 'GET /echo HTTP/1.1\r\naccept: a\r\n\r\n'],
+  ])('refuses a request with %s, which two readers could take differently', async (_name, request) => {
+    expect(await send([request])).toMatch(/^HTTP\/1.1 400/);
+  });
 });
 
 test('a refusal for load says when to come back', async () => {

@@ -1,0 +1,127 @@
+/**
+ * Answers small, plain requests straight from the socket. `node:http` builds two streams for every request, which
+ * costs twice what a small model does. At the first request that is large, slow or in any way unusual, the
+ * connection is handed to `node:http` for good, with every byte that has not been answered.
+ */
+import { STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
+import { type RequestHead, readPlainHead } from './plain-head.ts';
+
+const MAX_HEAD_BYTES = 8 * 1024;
+const MAX_BODY_BYTES = 64 * 1024;
+/** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
+const ARRIVAL_MS = 1000;
+const HEAD_END = Buffer.from('\r\n\r\n');
+const NOTHING: Buffer = Buffer.alloc(0);
+
+export interface WireReply {
+  readonly status: number;
+  /** Names and values in turn. */
+  readonly fields: readonly string[];
+  readonly body: readonly Uint8Array[];
+}
+
+export interface ConnectionOwner {
+  answer(head: RequestHead, body: Buffer, abandoned: () => boolean, send: (reply: WireReply) => void): void;
+  handOver(socket: Socket): void;
+  /** The connection has closed, or has been handed over. */
+  forget(connection: QuickConnection): void;
+}
+
+export class QuickConnection {
+  private readonly socket: Socket;
+  private readonly owner: ConnectionOwner;
+  private unread: Buffer = NOTHING;
+  private answering = false;
+  /** When the last answer left, or else when the next request began to arrive. */
+  private since = Date.now();
+
+  constructor(socket: Socket, owner: ConnectionOwner) {
+    this.socket = socket;
+    this.owner = owner;
+    socket.on('data', this.onData).on('end', this.onEnd).on('error', this.onEnd).on('close', this.onClose);
+  }
+
+  /** Call this now and then. It closes the connection if it has been idle for so long. */
+  check(idleMs: number): void {
+    if (this.answering) return;
+    const waitedMs = Date.now() - this.since;
+    if (this.unread.length === 0 && waitedMs >= idleMs) this.socket.destroySoon();
+    else if (this.unread.length > 0 && waitedMs >= ARRIVAL_MS) this.handOver();
+  }
+
+  private readonly onData = (chunk: Buffer): void => {
+    if (this.unread.length === 0) this.since = Date.now();
+    this.unread = this.unread.length === 0 ? chunk : Buffer.concat([this.unread, chunk]);
+    if (!this.answering) this.readRequest();
+    else if (this.unread.length > MAX_BODY_BYTES) this.socket.pause();
+  };
+
+  /** As with `node:http`, a caller that stops sending has gone. */
+  private readonly onEnd = (): void => this.socket.destroySoon();
+  private readonly onClose = (): void => this.owner.forget(this);
+  private readonly abandoned = (): boolean => !this.socket.writable;
+
+  private readRequest(): void {
+    const { unread } = this;
+    const headBytes = unread.indexOf(HEAD_END);
+    if (headBytes < 0 && unread.length <= MAX_HEAD_BYTES) return;
+    const isSmall = headBytes >= 0 && headBytes <= MAX_HEAD_BYTES;
+    const head = isSmall ? readPlainHead(unread.toString('latin1', 0, headBytes)) : undefined;
+    const bodyBytes = Number(head?.headers['content-length'] ?? 0);
+    if (head === undefined || bodyBytes > MAX_BODY_BYTES) {
+      this.handOver();
+      return;
+    }
+
+    const end = headBytes + HEAD_END.length + bodyBytes;
+    if (unread.length < end) return;
+    this.unread = unread.length === end ? NOTHING : unread.subarray(end);
+    this.answering = true;
+    this.owner.answer(head, unread.subarray(end - bodyBytes, end), this.abandoned, this.send);
+  }
+
+  private readonly send = ({ status, fields, body }: WireReply): void => {
+    const { socket } = this;
+    if (!socket.writable) return;
+    let head = `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n`;
+    for (let index = 0; index < fields.length; index += 2)
+      head += `${fields[index]}: ${fields[index + 1]}\r\n`;
+
+    const [only, more] = body;
+    if (more === undefined && only !== undefined && only.length <= MAX_BODY_BYTES) {
+      const whole = Buffer.allocUnsafe(head.length + 2 + only.length);
+      whole.set(only, whole.write(`${head}\r\n`, 'latin1'));
+      socket.write(whole);
+    } else {
+      socket.cork();
+      socket.write(`${head}\r\n`, 'latin1');
+      for (const piece of body) socket.write(piece);
+      socket.uncork();
+    }
+    // A caller that does not read its answers is not read either.
+    if (socket.writableNeedDrain) socket.once('drain', this.readNext);
+    else this.readNext();
+  };
+
+  private readonly readNext = (): void => {
+    this.answering = false;
+    this.since = Date.now();
+    if (this.unread.length === 0) return;
+    this.socket.resume();
+    this.readRequest();
+  };
+
+  private handOver(): void {
+    const { socket } = this;
+    socket
+      .off('data', this.onData)
+      .off('end', this.onEnd)
+      .off('error', this.onEnd)
+      .off('close', this.onClose);
+    this.owner.forget(this);
+    socket.pause().unshift(this.unread);
+    this.owner.handOver(socket);
+    socket.resume();
+  }
+}
