@@ -8,6 +8,7 @@ export default {
   },
   setupFiles: ['<rootDir>/test/support/offline-aws.ts'],
   testTimeout: 120_000,
-  maxWorkers: 2,
+  // Tests spend much of their time waiting for the servers that they start.
+  maxWorkers: 3,
   workerIdleMemoryLimit: '1500MB',
 };

@@ -6,4 +6,6 @@ cd "$(dirname "$0")/.."
 export TF_CPP_MIN_LOG_LEVEL=3
 # Python environments are installed uncompiled, and would compile their imports at every start.
 unset PYTHONDONTWRITEBYTECODE
+# The tests start the command line some hundreds of times.
+export NODE_COMPILE_CACHE=$PWD/node_modules/.cache/node
 exec node --experimental-vm-modules --no-warnings node_modules/jest/bin/jest.js "$@"

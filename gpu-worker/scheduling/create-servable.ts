@@ -17,6 +17,8 @@ import type { InferenceCall, Servable } from './servable.ts';
 const DEFAULT_MAX_BATCH_SIZE = 256;
 /** Past this, joining and splitting cost more than a larger run saves. */
 const DEFAULT_MAX_BATCH_BYTES = 32 * 2 ** 20;
+/** On a CPU, a run of over a second gains no speed from more rows, and takes memory for each. */
+const CPU_LATENCY_TARGET_MS = 2000;
 
 export interface ServableParts extends Pick<Servable, 'name' | 'version' | 'directory'> {
   readonly config: ModelConfig;
@@ -47,7 +49,7 @@ function assemble(parts: ServableParts, outputRowBytes: ReadonlyMap<string, numb
     maxDelayMs: batching.maxDelayMs ?? 0,
     maxQueuedCalls: batching.maxQueuedCalls ?? LIMITS.queuedCalls,
     maxQueueMs: batching.maxQueueMs ?? LIMITS.queueSeconds * 1000,
-    latencyTargetMs: batching.latencyTargetMs,
+    latencyTargetMs: batching.latencyTargetMs ?? (model.device === 'CPU' ? CPU_LATENCY_TARGET_MS : undefined),
     run: (signature, inputs, outputs) => inRuntime(id, () => model.run(signature, inputs, outputs)),
     onStart: (task, waitedMs) => recorder.started(task.live, waitedMs),
     onRun: (rows, calls, elapsedMs) => recorder.ran(rows, calls, elapsedMs),

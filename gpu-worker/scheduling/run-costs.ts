@@ -1,11 +1,10 @@
 /** How much of an average the latest run makes up. */
 const WEIGHT = 0.2;
-const GROWTH = 1.25;
 
 /** What a model's recent runs took, and what follows from that. */
 export class RunCosts {
-  /** The most rows to join into a run that should meet the latency target. */
-  rowLimit: number;
+  /** The most rows to join into a run that should end in time. The first run shows how many. */
+  rowLimit: number = Number.POSITIVE_INFINITY;
   private readonly budgetMs: number;
   private meanMs = 0;
   private meanRows = 0;
@@ -13,17 +12,15 @@ export class RunCosts {
   constructor(latencyTargetMs = Number.POSITIVE_INFINITY) {
     // A call waits for one run to end, and then takes part in another.
     this.budgetMs = latencyTargetMs / 2;
-    this.rowLimit = Number.isFinite(latencyTargetMs) ? 1 : Number.POSITIVE_INFINITY;
   }
 
   record(rows: number, elapsedMs: number): void {
+    // Time grows no faster than rows do, so this many would have been quick enough.
+    const affordable = Math.max(1, Math.floor((rows * this.budgetMs) / elapsedMs) || 1);
+    const shrinks = elapsedMs > this.budgetMs || this.meanRows === 0;
+    this.rowLimit = shrinks ? Math.min(this.rowLimit, affordable) : Math.max(this.rowLimit, affordable);
     this.meanMs += WEIGHT * (elapsedMs - this.meanMs);
     this.meanRows += WEIGHT * (rows - this.meanRows);
-    // Time grows no faster than rows do, so this many would have been quick enough.
-    const affordable = Math.max(1, Math.floor((rows * this.budgetMs) / elapsedMs));
-    if (elapsedMs > this.budgetMs) this.rowLimit = Math.min(this.rowLimit, affordable);
-    else if (rows > 0)
-      this.rowLimit = Math.max(this.rowLimit, Math.min(affordable, Math.ceil(rows * GROWTH)));
   }
 
   /** How long so many rows would keep one runner busy. */

@@ -9,7 +9,7 @@ export interface BatchingConfig {
   readonly maxQueuedCalls?: number;
   /** A call that would wait longer than this is refused at once. @default LIMITS.queueSeconds */
   readonly maxQueueMs?: number;
-  /** Keeps runs small enough to answer within this time, while the load allows it. @default none */
+  /** Keeps runs small enough to answer within this time, while the load allows it. @default 2000 on a CPU */
   readonly latencyTargetMs?: number;
   /** Runs at once. @default what the backend advises */
   readonly concurrency?: number;

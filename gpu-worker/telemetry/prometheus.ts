@@ -20,6 +20,11 @@ const UNITS: Readonly<Record<MetricUnit, { suffix: string; scale: number; bucket
 
 /** `QueueLatency` becomes `tensorlane_queue_latency_seconds`. */
 export function prometheusMetrics(registry: Registry): Metrics {
+  // The library checks a counter's labels at every step, so counts reach it only when they are read.
+  const flushes: (() => void)[] = [];
+  const collect = (): void => {
+    for (const flush of flushes) flush();
+  };
   return {
     series(metric: WorkerMetric, { model = '', version = 0 }: MetricLabels = {}): Recorder {
       const { type, unit, scope, help }: MetricDefinition = WORKER_METRICS[metric];
@@ -29,9 +34,15 @@ export function prometheusMetrics(registry: Registry): Metrics {
       const values = [model, String(version)].slice(0, LABELS[scope].length);
       const known = registry.getSingleMetric(name);
       if (type === 'counter') {
-        const counter = ((known as Counter) ?? new Counter(options)).labels(...values);
-        counter.inc(0);
-        return (value) => counter.inc(value * scale);
+        const counter = ((known as Counter) ?? new Counter({ ...options, collect })).labels(...values);
+        let pending = 0;
+        flushes.push(() => {
+          counter.inc(pending * scale);
+          pending = 0;
+        });
+        return (value) => {
+          pending += value;
+        };
       }
       if (type === 'gauge') {
         const gauge = ((known as Gauge) ?? new Gauge(options)).labels(...values);

@@ -77,7 +77,9 @@ const batching = z.strictObject({
     .number()
     .positive()
     .optional()
-    .describe('Keeps runs small enough to answer within this time, while the load allows it. Default: none.'),
+    .describe(
+      'Keeps runs small enough to answer within this time, while the load allows it. Default: 2000 on a CPU.',
+    ),
   concurrency: count.max(256).optional().describe('Runs at once. Default: what suits the runtime.'),
 });
 

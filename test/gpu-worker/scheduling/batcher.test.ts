@@ -168,6 +168,7 @@ test('at five times its capacity the model stays busy, and no accepted call wait
 
 test('with a latency target, batches grow to what fits in half of it', async () => {
   const { runs, submit } = setUp({ latencyTargetMs: 100, cost: (rows) => 10 + 2 * rows });
+  await settled([submit([0])]);
   await settled(range(500).map((value) => submit([value])));
   // 10 + 2 * 20 = 50.
   expect(Math.max(...runs.map((run) => run.length))).toBeLessThanOrEqual(20);
