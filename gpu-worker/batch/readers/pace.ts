@@ -4,7 +4,7 @@ import { setImmediate, setTimeout } from 'node:timers/promises';
 const SLICE_MS = 0.5;
 /**
  * A call needs several turns of the loop, and a free core for its model. So while calls are coming, slices are
- * shorter and have a rest between them, which leaves data files about a fifth of the time.
+ * shorter and have a rest between them.
  */
 const BESIDE_LIVE = { sliceMs: 0.25, restMs: 1, lastsMs: 50 } as const;
 
