@@ -62,7 +62,8 @@ export async function sendAtRate(load: Load, rate: number, maxConnections = 512)
   }
 
   for (let due = run.start; due < run.end && failure === undefined; due += 1000 / rate) {
-    if (due > performance.now()) await sleep(due - performance.now());
+    const earlyMs = due - performance.now();
+    if (earlyMs > 0) await sleep(earlyMs);
     // Time spent waiting for a connection is the server's doing, and counts. A late timer is not.
     const blocked = inFlight.size >= maxConnections;
     if (blocked) await Promise.race(inFlight);
