@@ -6,6 +6,7 @@ import type { DType } from '../../tensor/dtype.ts';
 import { isHalf, numbersOf } from '../../tensor/half.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
 import { type Shape, sliceRows, type Tensor } from '../../tensor/tensor.ts';
+import { Blame } from '../readers/blame.ts';
 import type { Layout } from '../readers/layout.ts';
 import type { InputRecord } from '../readers/records.ts';
 import { distinctName } from './output-layout.ts';
@@ -131,7 +132,12 @@ export class ParquetResultWriter implements ResultWriter {
       encoding: 'PLAIN' as const,
       offsetIndex: false,
     }));
-    writer.write({ columnData, rowGroupSize: rows });
+    try {
+      writer.write({ columnData, rowGroupSize: rows });
+    } catch (error) {
+      // Carried values are written under the input's own schema, so they fail only if they contradict it.
+      throw new Blame('A column of the Parquet file').explain(error);
+    }
 
     for (const [leaf, { meta_data }] of (writer.row_groups[0] as RowGroup).columns.entries()) {
       const { type, codec, encodings, path_in_schema, ...sizes } = meta_data as ColumnMetaData;

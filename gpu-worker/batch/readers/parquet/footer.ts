@@ -27,9 +27,17 @@ export async function readFooter(source: SizedSource): Promise<FileMetaData> {
 function checked(footer: FileMetaData): FileMetaData {
   const isNamed = footer.schema.every(({ name }, index) => index === 0 || typeof name === 'string');
   if (!isNamed || parquetSchema(footer).children.length === 0) throw new Error('a column is missing');
+  // A job's plan keeps the schema as JSON, and no field of a sound one has 64 bits.
+  if (holdsBigInt(footer.schema)) throw new Error("a column's description is malformed");
   const counts = footer.row_groups.map(({ num_rows }) => num_rows);
   if (![footer.num_rows, ...counts].every((rows) => typeof rows === 'bigint' && rows >= 0n)) {
     throw new Error('a count of rows is missing');
   }
   return footer;
+}
+
+function holdsBigInt(value: unknown): boolean {
+  return typeof value === 'object' && value !== null
+    ? Object.values(value).some(holdsBigInt)
+    : typeof value === 'bigint';
 }

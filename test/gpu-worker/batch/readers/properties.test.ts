@@ -183,3 +183,10 @@ test.each([
     propertyRuns(25),
   );
 });
+
+test('a Parquet column described with a 64-bit number is refused as damaged', async () => {
+  const content = readFileSync(dataPath('carried.parquet'));
+  content[628_797_383 % content.length] = 54;
+  content[9_067_136 % content.length] = 0;
+  expect((await outcome('kinds', content, { name: 'carried.parquet' })).refusal).toContain('malformed');
+});
