@@ -21,10 +21,7 @@ const UNITS: Readonly<Record<MetricUnit, { suffix: string; scale: number; bucket
 /** `QueueLatency` becomes `tensorlane_queue_latency_seconds`. */
 export function prometheusMetrics(registry: Registry): Metrics {
   // The library checks a counter's labels at every step, so counts reach it only when they are read.
-  const flushes: (() => void)[] = [];
-  const collect = (): void => {
-    for (const flush of flushes) flush();
-  };
+  const flushesOf = new Map<WorkerMetric, (() => void)[]>();
   return {
     series(metric: WorkerMetric, { model = '', version = 0 }: MetricLabels = {}): Recorder {
       const { type, unit, scope, help }: MetricDefinition = WORKER_METRICS[metric];
@@ -34,6 +31,11 @@ export function prometheusMetrics(registry: Registry): Metrics {
       const values = [model, String(version)].slice(0, LABELS[scope].length);
       const known = registry.getSingleMetric(name);
       if (type === 'counter') {
+        const flushes = flushesOf.get(metric) ?? [];
+        flushesOf.set(metric, flushes);
+        const collect = (): void => {
+          for (const flush of flushes) flush();
+        };
         const counter = ((known as Counter) ?? new Counter({ ...options, collect })).labels(...values);
         let pending = 0;
         flushes.push(() => {

@@ -1,7 +1,5 @@
 import { TensorlaneError } from '../../../contracts/errors.ts';
-
-/** A call this small is always let in, so that health checks pass while large requests are refused. */
-const SMALL_CALL_BYTES = 64 * 1024;
+import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 
 /** The request bytes that all of a server's calls hold together. */
 export interface HeldBytes {
@@ -22,7 +20,7 @@ export class Allowance {
   /** Throws if the server now holds too much. The bytes count until they are given back, either way. */
   take(bytes: number): void {
     this.#add(bytes);
-    if (this.#own <= SMALL_CALL_BYTES || this.#held.total <= this.#held.limit) return;
+    if (this.#own <= SMALL_REQUEST_BYTES || this.#held.total <= this.#held.limit) return;
     const limit = this.#held.limit / 2 ** 20;
     throw new TensorlaneError('busy', `the server holds ${limit} MiB of requests already. Try again shortly`);
   }

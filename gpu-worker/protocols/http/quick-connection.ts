@@ -5,12 +5,14 @@
  */
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
+import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { type RequestHead, readPlainHead } from './plain-head.ts';
 
 const MAX_HEAD_BYTES = 8 * 1024;
-const MAX_BODY_BYTES = 64 * 1024;
 /** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
 const ARRIVAL_MS = 1000;
+/** A reply up to this size is copied behind its head, and leaves in one write. */
+const JOIN_BYTES = 64 * 1024;
 const HEAD_END = Buffer.from('\r\n\r\n');
 const NOTHING: Buffer = Buffer.alloc(0);
 
@@ -54,7 +56,7 @@ export class QuickConnection {
     if (this.unread.length === 0) this.since = Date.now();
     this.unread = this.unread.length === 0 ? chunk : Buffer.concat([this.unread, chunk]);
     if (!this.answering) this.readRequest();
-    else if (this.unread.length > MAX_BODY_BYTES) this.socket.pause();
+    else if (this.unread.length > SMALL_REQUEST_BYTES) this.socket.pause();
   };
 
   /** As with `node:http`, a caller that stops sending has gone. */
@@ -69,7 +71,7 @@ export class QuickConnection {
     const isSmall = headBytes >= 0 && headBytes <= MAX_HEAD_BYTES;
     const head = isSmall ? readPlainHead(unread.toString('latin1', 0, headBytes)) : undefined;
     const bodyBytes = Number(head?.headers['content-length'] ?? 0);
-    if (head === undefined || bodyBytes > MAX_BODY_BYTES) {
+    if (head === undefined || bodyBytes > SMALL_REQUEST_BYTES) {
       this.handOver();
       return;
     }
@@ -89,7 +91,7 @@ export class QuickConnection {
       head += `${fields[index]}: ${fields[index + 1]}\r\n`;
 
     const [only, more] = body;
-    if (more === undefined && only !== undefined && only.length <= MAX_BODY_BYTES) {
+    if (more === undefined && only !== undefined && only.length <= JOIN_BYTES) {
       const whole = Buffer.allocUnsafe(head.length + 2 + only.length);
       whole.set(only, whole.write(`${head}\r\n`, 'latin1'));
       socket.write(whole);

@@ -6,6 +6,7 @@ import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts'
 import { REQUEST_ID_HEADER } from '../../../contracts/headers.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { Service } from '../../service.ts';
+import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { corsHeaders } from './cors.ts';
 import { errorReply, type HttpHandler, type HttpReply } from './exchange.ts';
 import { bodyTooLarge } from './handler.ts';
@@ -29,8 +30,6 @@ export interface HttpServer extends Service {
 }
 
 const USABLE_ID = /^[\w.:=+/-]{1,128}$/;
-/** A body this small is let in even when the server holds its limit, so that one model cannot shut out the rest. */
-const SMALL_BODY_BYTES = 64 * 1024;
 /** Longer than any proxy in front keeps a connection idle, so that it never reuses one as it closes. */
 const IDLE_MS = 75_000;
 const SWEEP_MS = 1000;
@@ -155,7 +154,7 @@ class Listener implements ConnectionOwner {
       chunks.push(chunk);
       length += chunk.length;
       this.bodyBytes += chunk.length;
-      if (length <= SMALL_BODY_BYTES) return;
+      if (length <= SMALL_REQUEST_BYTES) return;
       if (length <= LIMITS.requestBytes && this.bodyBytes <= LIMITS.heldRequestBytes) return;
       sendAtOnce(errorReply(length > LIMITS.requestBytes ? bodyTooLarge('body') : tooMuchHeld()));
       release();

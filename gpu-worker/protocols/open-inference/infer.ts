@@ -24,8 +24,7 @@ export async function infer(
   let deadline = Number.POSITIVE_INFINITY;
   try {
     servable.checkRoom();
-    const decoding = decode();
-    const request = decoding instanceof Promise ? await decoding : decoding;
+    const request = await decode();
     const contract = contractOf(servable, signatureFor(servable, request));
     const counts = classCounts(request);
     const { inputs, outputs, toClient } = adaptCall(servable.name, contract, request.inputs, [

@@ -19,8 +19,7 @@ export async function predict(
   let body: PredictBody;
   try {
     servable.checkRoom();
-    const reading = readRawBody(request, servable) ?? readJsonBody(request, servable);
-    body = reading instanceof Promise ? await reading : reading;
+    body = readRawBody(request, servable) ?? (await readJsonBody(request, servable));
   } catch (error) {
     servable.countRefusal(error);
     throw error;
