@@ -14,6 +14,8 @@ export const LIMITS = {
   bodySeconds: 300,
   /** Calls at once on one gRPC connection. */
   connectionCalls: 1024,
+  /** One gRPC call's metadata, compressed or not. */
+  metadataBytes: 64 * 1024,
   /** Messages of one gRPC stream that may await their answers. Past that, the stream is not read. */
   unansweredMessages: 256,
   /** Elements in one input tensor. */

@@ -1,14 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import {
-  constants,
-  type IncomingHttpHeaders,
-  type OutgoingHttpHeaders,
-  type ServerHttp2Stream,
-} from 'node:http2';
 import { grpcCodeOf, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/headers.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { Logger } from '../../telemetry/log.ts';
+import { encodeHeaders, type HeaderFields } from '../http2/hpack.ts';
+import type { Stream, StreamListener } from '../http2/stream.ts';
 import { Allowance, type HeldBytes } from './allowance.ts';
 import { decompress, type Frame, FrameReader, frame, PREFIX_BYTES } from './framing.ts';
 import type { GrpcCall, GrpcMessage, GrpcMethod } from './service.ts';
@@ -24,25 +20,29 @@ export interface ExchangeSettings {
   readonly messageMs: number;
   readonly held: HeldBytes;
   readonly log: Logger;
+  /** Those that are open now. */
+  readonly streamingCalls: Set<Exchange>;
 }
 
 /** Clients drop a call whose trailers are large, and the error with it. */
 const MAX_ERROR_CHARACTERS = 1024;
 
-const HEADERS = { ':status': 200, 'content-type': 'application/grpc' };
-const OK = { 'grpc-status': '0' };
-const WITH_TRAILERS = { waitForTrailers: true };
+const HEADERS = { ':status': '200', 'content-type': 'application/grpc' };
+const RESPONSE = encodeHeaders(HEADERS);
+const OK = encodeHeaders({ 'grpc-status': '0' });
 const UNIT_MS: Readonly<Record<string, number>> = { H: 3.6e6, M: 6e4, S: 1e3, m: 1, u: 1e-3, n: 1e-6 };
 
 /** One call, from its headers to its status. */
-export class Exchange implements GrpcCall {
-  readonly headers: IncomingHttpHeaders;
-  readonly #stream: ServerHttp2Stream;
+export class Exchange implements GrpcCall, StreamListener {
+  readonly #stream: Stream;
+  readonly #headers: HeaderFields;
   readonly #route: Route;
   readonly #settings: ExchangeSettings;
   readonly #reader: FrameReader;
   readonly #allowance: Allowance;
   readonly #deadline: number;
+  /** What has come while too many messages await their answers. */
+  readonly #unread: Buffer[] = [];
   /** Runs while a message has begun and not ended. */
   #unfinished: NodeJS.Timeout | undefined;
   /** Settles once every message so far has been answered. */
@@ -50,59 +50,71 @@ export class Exchange implements GrpcCall {
   #received = 0;
   #unanswered = 0;
   #readingEnded = false;
+  #responded = false;
   #ended = false;
   #id: string | undefined;
 
-  constructor(
-    stream: ServerHttp2Stream,
-    headers: IncomingHttpHeaders,
-    route: Route,
-    settings: ExchangeSettings,
-  ) {
-    this.headers = headers;
+  constructor(stream: Stream, headers: HeaderFields, route: Route, settings: ExchangeSettings) {
     this.#stream = stream;
+    this.#headers = headers;
     this.#route = route;
     this.#settings = settings;
     this.#reader = new FrameReader(settings.maxMessageBytes);
     this.#allowance = new Allowance(settings.held);
-    this.#deadline = deadlineOf(headers['grpc-timeout']);
-    stream.on('data', (chunk: Buffer) => this.#read(chunk));
-    stream.on('end', () => this.#endOfRequests());
-    stream.on('close', () => {
-      clearTimeout(this.#unfinished);
-      this.#allowance.close();
-    });
+    this.#deadline = deadlineOf(headers.get('grpc-timeout'));
+    if (route.streaming) settings.streamingCalls.add(this);
   }
 
   get id(): string {
-    this.#id ??= String(this.headers[REQUEST_ID_HEADER] ?? randomUUID()).slice(0, 128);
+    this.#id ??= (this.#headers.get(REQUEST_ID_HEADER) ?? randomUUID()).slice(0, 128);
     return this.#id;
   }
 
-  readonly abandoned = (): boolean => this.#gone || performance.now() > this.#deadline;
+  readonly abandoned = (): boolean => this.#ended || performance.now() > this.#deadline;
+
+  onData(chunk: Buffer): void {
+    if (this.#readingEnded) return;
+    this.#unread.push(chunk);
+    this.#read(chunk.length);
+  }
+
+  onEnd(): void {
+    this.#read(0);
+  }
+
+  onClose(): Promise<void> | undefined {
+    const working = !this.#ended && this.#unanswered > 0;
+    this.#ended = this.#readingEnded = true;
+    clearTimeout(this.#unfinished);
+    if (this.#route.streaming) this.#settings.streamingCalls.delete(this);
+    if (working) return this.#answered?.then(() => this.#allowance.close());
+    this.#allowance.close();
+    return undefined;
+  }
 
   /** Reads no more, answers what has been read, and then ends the call with `error`. */
   interrupt(error: unknown): void {
     if (this.#readingEnded) return;
     this.#readingEnded = true;
-    void (this.#answered ?? Promise.resolve()).then(() => this.#end(failure(error)));
+    void (this.#answered ?? Promise.resolve()).then(() => this.#fail(error));
   }
 
-  get #gone(): boolean {
-    return this.#ended || this.#stream.closed || this.#stream.destroyed;
-  }
-
-  #read(chunk: Buffer): void {
+  #read(newBytes: number): void {
     if (this.#readingEnded) return;
     try {
-      this.#allowance.take(chunk.length);
-      const requests = this.#reader.push(chunk);
-      this.#timeMessage(requests.length > 0);
-      for (const request of requests) {
-        if (this.#received++ > 0 && !this.#route.streaming) return;
-        this.#answered = this.#answer(request, this.#answered);
+      if (newBytes > 0) this.#allowance.take(newBytes);
+      while (this.#unread.length > 0 && this.#unanswered < LIMITS.unansweredMessages) {
+        const chunk = this.#unread.shift() as Buffer;
+        this.#stream.consumed(chunk.length);
+        const requests = this.#reader.push(chunk);
+        this.#timeMessage(requests.length > 0);
+        for (const request of requests) {
+          if (this.#received++ > 0 && !this.#route.streaming) return;
+          this.#answered = this.#answer(request, this.#answered);
+          if (this.#readingEnded) return;
+        }
       }
-      if (this.#unanswered >= LIMITS.unansweredMessages) this.#stream.pause();
+      if (this.#unread.length === 0 && this.#stream.received) this.#endOfRequests();
     } catch (error) {
       this.interrupt(error);
     }
@@ -126,7 +138,7 @@ export class Exchange implements GrpcCall {
       this.interrupt(new TensorlaneError('invalid', 'the call ended before its message was whole'));
     } else if (this.#route.streaming && !this.#readingEnded) {
       this.#readingEnded = true;
-      void (this.#answered ?? Promise.resolve()).then(() => this.#end(OK));
+      void (this.#answered ?? Promise.resolve()).then(() => this.#succeed());
     }
   }
 
@@ -136,7 +148,7 @@ export class Exchange implements GrpcCall {
     try {
       let request = message;
       if (compressed) {
-        const encoding = String(this.headers['grpc-encoding'] ?? 'identity');
+        const encoding = this.#headers.get('grpc-encoding') ?? 'identity';
         request = await decompress(message, encoding, this.#settings.maxMessageBytes);
         heldBytes += request.length;
         this.#allowance.take(request.length);
@@ -144,71 +156,57 @@ export class Exchange implements GrpcCall {
       const reply = await this.#route.method(request, this);
       if (earlier !== undefined) await earlier;
       if (this.#route.streaming) await this.send(reply);
-      else this.#end(OK, reply);
+      else this.#succeed(reply);
     } catch (error) {
       if (kindOf(error) === 'internal') {
         this.#settings.log.error(
           { requestId: this.id, err: error },
-          `${this.headers[':path']}: ${messageOf(error)}`,
+          `${this.#headers.get(':path')}: ${messageOf(error)}`,
         );
       }
       await earlier;
-      this.#end(failure(error));
+      this.#fail(error);
     }
     this.#allowance.giveBack(heldBytes);
-    if (--this.#unanswered === LIMITS.unansweredMessages / 2) this.#stream.resume();
+    if (--this.#unanswered === LIMITS.unansweredMessages / 2) this.#read(0);
   }
 
   /** Resolves once the message has left, so that a caller who does not read is not read either. */
   async send(message: GrpcMessage): Promise<void> {
-    if (this.#gone) return;
-    const stream = this.#stream;
-    if (!stream.headersSent) stream.respond(HEADERS, WITH_TRAILERS);
-    const pieces = frame(message);
-    const last = pieces.pop();
-    for (const piece of pieces) stream.write(piece);
-    await new Promise((resolve) => stream.write(last, resolve));
+    if (this.#ended) return;
+    this.#respond();
+    await new Promise<void>((resolve) => this.#stream.write(frame(message), resolve));
   }
 
-  #end(status: OutgoingHttpHeaders, message?: GrpcMessage): void {
-    if (this.#gone) return;
-    this.#ended = true;
-    this.#readingEnded = true;
-    const stream = this.#stream;
-    if (!stream.headersSent) {
-      if (message === undefined) {
-        endWithStatus(stream, status);
-        return;
-      }
-      stream.respond(HEADERS, WITH_TRAILERS);
-    }
-    stream.on('wantTrailers', () => {
-      stream.sendTrailers(status);
-      // Trailers leave on the next turn of the loop. The caller of a stream may still be sending then.
-      if (!stream.readableEnded) setImmediate(stopCaller, stream);
-    });
-    const pieces = message === undefined ? [] : frame(message);
-    const last = pieces.pop();
-    for (const piece of pieces) stream.write(piece);
-    stream.end(last);
+  #respond(): void {
+    if (!this.#responded) this.#stream.respond(RESPONSE);
+    this.#responded = true;
+  }
+
+  #succeed(message?: GrpcMessage): void {
+    if (this.#ended) return;
+    this.#ended = this.#readingEnded = true;
+    this.#respond();
+    if (message !== undefined) this.#stream.write(frame(message));
+    this.#stream.end(OK);
+  }
+
+  #fail(error: unknown): void {
+    if (this.#ended) return;
+    this.#ended = this.#readingEnded = true;
+    if (this.#responded) this.#stream.end(encodeHeaders(statusOf(error)));
+    else refuse(this.#stream, error);
   }
 }
 
 /** Ends a call that has had no answer. */
-export function endWithStatus(stream: ServerHttp2Stream, status: OutgoingHttpHeaders): void {
-  if (stream.closed || stream.destroyed) return;
-  stream.respond(
-    { ...HEADERS, 'grpc-accept-encoding': 'identity,gzip,deflate', ...status },
-    { endStream: true },
+export function refuse(stream: Stream, error: unknown): void {
+  stream.end(
+    encodeHeaders({ ...HEADERS, 'grpc-accept-encoding': 'identity,gzip,deflate', ...statusOf(error) }),
   );
-  if (!stream.readableEnded) setImmediate(stopCaller, stream);
 }
 
-function stopCaller(stream: ServerHttp2Stream): void {
-  stream.resume().close(constants.NGHTTP2_NO_ERROR);
-}
-
-export function failure(error: unknown): OutgoingHttpHeaders {
+function statusOf(error: unknown): Record<string, string> {
   // Going through bytes mends a character that the cut has split.
   const text = Buffer.from(messageOf(error).slice(0, MAX_ERROR_CHARACTERS)).toString();
   return {
@@ -217,8 +215,8 @@ export function failure(error: unknown): OutgoingHttpHeaders {
   };
 }
 
-function deadlineOf(timeout: string | string[] | undefined): number {
-  if (typeof timeout !== 'string') return Number.POSITIVE_INFINITY;
+function deadlineOf(timeout: string | undefined): number {
+  if (timeout === undefined) return Number.POSITIVE_INFINITY;
   // A malformed timeout gives NaN, which no time is past.
   return performance.now() + Number.parseInt(timeout, 10) * Number(UNIT_MS[timeout.slice(-1)]);
 }

@@ -1,19 +1,14 @@
 import { once } from 'node:events';
-import {
-  createSecureServer,
-  createServer,
-  type Http2Server,
-  type IncomingHttpHeaders,
-  type ServerHttp2Session,
-  type ServerHttp2Stream,
-  type ServerOptions,
-} from 'node:http2';
-import type { AddressInfo, ListenOptions } from 'node:net';
+import { type AddressInfo, createServer, type ListenOptions, type Server, type Socket } from 'node:net';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { Service } from '../../service.ts';
 import type { Logger } from '../../telemetry/log.ts';
-import { Exchange, endWithStatus, failure, type Route } from './exchange.ts';
+import { Http2Connection } from '../http2/connection.ts';
+import { ConnectionError } from '../http2/frames.ts';
+import { encodeHeaders, type HeaderFields } from '../http2/hpack.ts';
+import type { Stream } from '../http2/stream.ts';
+import { Exchange, type Route, refuse } from './exchange.ts';
 import { healthService } from './health.ts';
 import { reflectionServices } from './reflection.ts';
 import type { GrpcService } from './service.ts';
@@ -50,18 +45,11 @@ export interface GrpcServer extends Service {
   readonly port: number;
 }
 
-const MiB = 2 ** 20;
-// HTTP/2's default window of 64 KiB would make a large tensor wait for an acknowledgement that often.
-const CONNECTION_WINDOW_BYTES = 16 * MiB;
-const HTTP2_OPTIONS: ServerOptions = {
-  settings: { initialWindowSize: 4 * MiB, maxFrameSize: MiB, maxConcurrentStreams: LIMITS.connectionCalls },
-  // In MB. Answers that wait to be sent count, and past it Node refuses the connection's new calls.
-  maxSessionMemory: 4096,
-};
+const NOT_GRPC = encodeHeaders({ ':status': '415' });
 
 /**
- * Serves `services`, with the standard health and reflection services beside them. It speaks gRPC over
- * `node:http2` itself: grpc-js takes and gives each message as one new buffer, which copies every tensor twice.
+ * Serves `services`, with the standard health and reflection services beside them. It speaks gRPC itself: grpc-js
+ * takes and gives each message as one new buffer, which copies every tensor twice.
  */
 export async function startGrpcServer(
   services: readonly GrpcService[],
@@ -76,53 +64,48 @@ export async function startGrpcServer(
     maxMessageBytes: settings.maxMessageBytes ?? LIMITS.requestBytes,
     messageMs: (settings.messageSeconds ?? LIMITS.bodySeconds) * 1000,
     held: { limit: settings.maxHeldBytes ?? LIMITS.heldRequestBytes, total: 0 },
+    streamingCalls: new Set<Exchange>(),
   };
-  const sessions = new Set<ServerHttp2Session>();
-  const streamingCalls = new Set<Exchange>();
+  const connections = new Map<Socket, Http2Connection>();
 
-  function onCall(stream: ServerHttp2Stream, headers: IncomingHttpHeaders): void {
-    stream.on('error', ignore);
-    const path = headers[':path'] ?? '';
+  function onStream(stream: Stream, headers: HeaderFields): Exchange | undefined {
+    const path = headers.get(':path') ?? '';
     const route = routes.get(path);
-    if (!headers['content-type']?.startsWith('application/grpc')) {
-      stream.resume().respond({ ':status': 415 }, { endStream: true });
-    } else if (route === undefined) {
-      endWithStatus(
-        stream,
-        failure(new TensorlaneError('unsupported', `there is no method ${quote(path, 200)}`)),
-      );
-    } else {
-      const exchange = new Exchange(stream, headers, route, exchangeSettings);
-      if (!route.streaming) return;
-      streamingCalls.add(exchange);
-      stream.on('close', () => streamingCalls.delete(exchange));
-    }
+    if (!headers.get('content-type')?.startsWith('application/grpc')) stream.end(NOT_GRPC);
+    else if (route !== undefined) return new Exchange(stream, headers, route, exchangeSettings);
+    else refuse(stream, new TensorlaneError('unsupported', `there is no method ${quote(path, 200)}`));
+    return undefined;
   }
 
-  function onSession(session: ServerHttp2Session): void {
-    sessions.add(session);
-    session.on('close', () => sessions.delete(session)).on('stream', onCall);
-    session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
+  function onError(error: unknown): void {
+    const level = error instanceof ConnectionError ? 'debug' : 'error';
+    log[level]({ err: error }, `A gRPC connection failed: ${messageOf(error)}`);
   }
 
-  const servers = [await listen({ host, port }, settings, onSession)];
+  function onSocket(socket: Socket): void {
+    connections.set(socket, new Http2Connection(socket, { onStream, onError }));
+    socket.on('close', () => connections.delete(socket));
+    if (stopping) connections.get(socket)?.drain();
+  }
+
+  const servers = [await listen({ host, port }, settings, onSocket)];
   const bound = servers[0]?.address() as AddressInfo;
 
   async function stop(): Promise<void> {
     stopping = true;
     const closed = servers.map((server) => new Promise((resolve) => server.close(resolve)));
-    for (const session of sessions) session.close();
-    for (const call of streamingCalls)
+    for (const connection of connections.values()) connection.drain();
+    for (const call of exchangeSettings.streamingCalls)
       call.interrupt(new TensorlaneError('unavailable', 'the server is stopping'));
     const cutOff = setTimeout(() => {
-      for (const session of sessions) session.destroy();
+      for (const socket of connections.keys()) socket.destroy();
     }, drainMs);
     await Promise.all(closed);
     clearTimeout(cutOff);
   }
 
   try {
-    if (socketPath !== undefined) servers.push(await listen({ path: socketPath }, settings, onSession));
+    if (socketPath !== undefined) servers.push(await listen({ path: socketPath }, settings, onSocket));
   } catch (error) {
     await stop();
     throw error;
@@ -134,15 +117,15 @@ export async function startGrpcServer(
 async function listen(
   where: ListenOptions,
   { tls, log }: GrpcSettings,
-  onSession: (session: ServerHttp2Session) => void,
-): Promise<Http2Server> {
-  const server = (
-    tls ? createSecureServer({ ...HTTP2_OPTIONS, ...tls }) : createServer(HTTP2_OPTIONS)
-  ) as Http2Server;
-  server.on('session', onSession);
-  server.on('sessionError', (error) => log.debug(`A gRPC connection failed: ${messageOf(error)}`));
+  onSocket: (socket: Socket) => void,
+): Promise<Server> {
+  const server = tls
+    ? (await import('node:tls'))
+        .createServer({ ...tls, noDelay: true, ALPNProtocols: ['h2'] }, onSocket)
+        .on('tlsClientError', (error) => log.debug(`A gRPC connection failed: ${messageOf(error)}`))
+    : createServer({ noDelay: true }, onSocket);
   try {
-    await once(server.listen(where), 'listening');
+    await once(server.listen({ ...where, backlog: 4096 }), 'listening');
   } catch (cause) {
     const place = where.path ?? `${where.host}:${where.port}`;
     const inUse = (cause as NodeJS.ErrnoException).code === 'EADDRINUSE';
@@ -164,6 +147,3 @@ function routesOf(services: readonly GrpcService[]): Map<string, Route> {
   }
   return routes;
 }
-
-/** A caller that hangs up is no fault of ours, and `abandoned` tells the work that it has gone. */
-function ignore(): void {}

@@ -1,11 +1,8 @@
-import type { IncomingHttpHeaders } from 'node:http2';
 import protobuf, { type Root, type Service, type Type } from 'protobufjs';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 
 export interface GrpcCall {
   readonly id: string;
-  /** The caller's metadata. */
-  readonly headers: IncomingHttpHeaders;
   /** Whether the caller has gone, or its deadline has passed. */
   readonly abandoned: () => boolean;
   /** On a stream, sends a message ahead of the method's own answer. */
