@@ -3,6 +3,7 @@
  *
  * - `NAME.main.ts` is a Node program, `dist/NAME.js`;
  * - `NAME.browser.ts` is a script for a page, `dist/NAME.js`;
+ * - `NAME.wasm.ts` is AssemblyScript, `dist/NAME.wasm`;
  * - `functions/NAME/lambda.ts` is a Lambda function, `dist/functions/NAME/index.mjs`;
  * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`.
  */
@@ -11,6 +12,7 @@ import { type BuildOptions, build } from 'esbuild';
 import { packagePath } from '../contracts/installation.ts';
 import { licenceNotices } from './build/licences.ts';
 import { syncFolder } from './build/sync-folder.ts';
+import { compileWebAssembly } from './build/webassembly.ts';
 
 type Dependencies = Record<string, string> | undefined;
 const manifest: Record<string, Dependencies> = JSON.parse(readFileSync(packagePath('package.json'), 'utf8'));
@@ -89,6 +91,8 @@ const files = new Map<string, Uint8Array>(
   ),
 );
 const dist = (path: string): string => packagePath('dist', path);
+for (const { in: source, out } of entries(/^.*\/([^/]+\.wasm)\.ts$/))
+  files.set(dist(out), await compileWebAssembly(source));
 // npm never packs the top lock file, and the container image installs from it.
 files.set(dist('image-lock.json'), readFileSync(packagePath('package-lock.json')));
 // The gateway serves the playground's script from beside its own.

@@ -1,13 +1,9 @@
-/**
- * Decimal text to and from binary numbers, with no string in between. This is the hottest code in the server:
- * an image sent as JSON costs more to read than to classify.
- */
+/** Decimal text to and from binary numbers, with no string in between. */
 import type { NumberArray } from '../dtype.ts';
-import { CLOSE_LIST, COMMA, isTokenByte, type JsonReader, OPEN_LIST } from './reader.ts';
+import { isTokenByte, type JsonReader } from './reader.ts';
 
 const ZERO = 0x30;
 const MINUS = 0x2d;
-const SPACE = 0x20;
 const POINT = 0x2e;
 
 const MAX_POWER = 80;
@@ -18,87 +14,6 @@ const POWERS = Float64Array.from({ length: 2 * MAX_POWER + 1 }, (_, index) =>
 // Our arithmetic in doubles is off by less than this share. A float32 is certain if both ends round to it.
 const BELOW = 1 - 1e-14;
 const ABOVE = 1 + 1e-14;
-
-/**
- * Reads the numbers that follow into `target` from index `from`, each as the float32 nearest to what `JSON.parse`
- * gives, and returns how many it read. It goes on into the next list whenever one has `rowLength` items, of which
- * the present one has `column` so far. At anything rare or wrong it stops, which leaves that to the general path.
- *
- * It is one function because a call for each number would double its time.
- */
-export function scanFloat32s(
-  reader: JsonReader,
-  target: Float32Array,
-  from: number,
-  column: number,
-  rowLength: number,
-): number {
-  const { bytes, view, end } = reader;
-  let index = from;
-  let rowEnd = from - column + rowLength;
-  let at = reader.position;
-  let taken = at;
-
-  while (index < target.length && at < end) {
-    const negative = bytes[at] === MINUS;
-    if (negative) at++;
-    const start = at;
-    let digits = 0;
-    for (; at < end; at++) {
-      const digit = (bytes[at] as number) ^ 0x30;
-      if (digit > 9) break;
-      digits = digits * 10 + digit;
-    }
-    if (at === start || (at - start > 1 && bytes[start] === ZERO)) break;
-
-    let exponent = 0;
-    if (at < end && bytes[at] === POINT) {
-      const fraction = ++at;
-      for (; at + 4 <= end; at += 4) {
-        // Four digits at once: each byte is 0x30 to 0x39 if neither it nor it plus 6 leaves the 0x30s.
-        const word = view.getInt32(at, true) ^ 0x30303030;
-        if ((word | (word + 0x06060606)) & 0xf0f0f0f0) break;
-        const pairs = (Math.imul(word, 10) + (word >> 8)) & 0x00ff00ff;
-        digits = digits * 10000 + ((pairs & 0xff) * 100 + (pairs >> 16));
-      }
-      for (; at < end; at++) {
-        const digit = (bytes[at] as number) ^ 0x30;
-        if (digit > 9) break;
-        digits = digits * 10 + digit;
-      }
-      if (at === fraction) break;
-      exponent = fraction - at;
-    }
-    if (at - start > 30) break;
-
-    if (at < end && ((bytes[at] as number) | 0x20) === 0x65) {
-      const sign = bytes[++at];
-      if (sign === MINUS || sign === 0x2b) at++;
-      const first = at;
-      let power = 0;
-      while (at < end && power < 39 && digitAt(bytes, at) < 10) power = power * 10 + digitAt(bytes, at++);
-      if (at === first || power > 38) break;
-      exponent += sign === MINUS ? -power : power;
-    }
-
-    const value = digits * (POWERS[MAX_POWER + exponent] as number);
-    const nearest = Math.fround(value * BELOW);
-    if (nearest !== Math.fround(value * ABOVE) || nearest === Number.POSITIVE_INFINITY) break;
-    target[index++] = negative ? -nearest : nearest;
-    taken = at;
-
-    // Between two numbers comes "," or "],[", with the one space that Python adds.
-    if (at + 4 > end) break;
-    const endsRow = index === rowEnd;
-    if (endsRow && bytes[at++] !== CLOSE_LIST) break;
-    if (bytes[at++] !== COMMA) break;
-    if (bytes[at] === SPACE) at++;
-    if (endsRow && bytes[at++] !== OPEN_LIST) break;
-    if (endsRow) rowEnd += rowLength;
-  }
-  reader.position = taken;
-  return index - from;
-}
 
 /** Reads a plain integer of up to nine digits that the target can hold exactly, or takes nothing and returns false. */
 export function scanInteger(reader: JsonReader, target: NumberArray, index: number): boolean {

@@ -11,6 +11,7 @@ export const OPEN_OBJECT = 0x7b;
 const CLOSE_OBJECT = 0x7d;
 const COLON = 0x3a;
 const BACKSLASH = 0x5c;
+const SHORT_BYTES = 14;
 
 const NUMBER = /^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?$/;
 const WORDS: ReadonlyMap<string, unknown> = new Map<string, unknown>([
@@ -30,17 +31,19 @@ export class JsonSyntaxError extends TensorlaneError {
   }
 }
 
+let readers = 0;
+
 /** A cursor over JSON bytes. Its caller says what comes next, so that no tree of values is ever built. */
 export class JsonReader {
+  /** Tells readers apart, without keeping their bytes alive. Those must not change. */
+  readonly id: number = ++readers;
   readonly bytes: Buffer;
-  readonly view: DataView;
   position: number;
   /** Where the text stops. Move both to read a buffer line by line. */
   end: number;
 
   constructor(bytes: Uint8Array, position = 0, end = bytes.length) {
     this.bytes = Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
     this.position = position;
     this.end = end;
   }
@@ -87,6 +90,21 @@ export class JsonReader {
   }
 
   readString(): string {
+    // Keys and names are short and plain, and cheaper to spell out than to hand to the decoder.
+    if (this.peek() === QUOTE) {
+      const { bytes } = this;
+      const last = Math.min(this.end, this.position + SHORT_BYTES);
+      let text = '';
+      for (let at = this.position + 1; at < last; at++) {
+        const byte = bytes[at] as number;
+        if (byte < 0x20 || byte > 0x7e || byte === BACKSLASH) break;
+        if (byte === QUOTE) {
+          this.position = at + 1;
+          return text;
+        }
+        text += String.fromCharCode(byte);
+      }
+    }
     return this.readStringBytes().toString();
   }
 

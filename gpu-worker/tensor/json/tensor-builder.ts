@@ -8,8 +8,9 @@ import {
   type NumericDType,
 } from '../dtype.ts';
 import { fromBytes, type Shape, type Tensor } from '../tensor.ts';
-import { scanFloat32s, scanInteger } from './decimal.ts';
+import { scanInteger } from './decimal.ts';
 import { ElementError, readNumericElement, readStringElement } from './elements.ts';
+import { counts, scanFloat32s, sizes } from './float-scanner.ts';
 import { CLOSE_LIST, COMMA, type JsonReader, OPEN_LIST } from './reader.ts';
 
 export const PICTURE_REMEDY = `To send pictures, add "image:" to the model's model.yaml.`;
@@ -29,8 +30,6 @@ const HOLDS_INTEGERS: ReadonlySet<DType> = new Set<DType>([
   'float64',
 ]);
 
-// Items so far in each open list. Reading is synchronous, so one array serves every builder.
-const counts = new Int32Array(LIMITS.jsonDepth + 1);
 const smallInteger = new Int32Array(1);
 
 /** Reads one nested JSON value as a tensor, whose shape is that of the nesting. `name` is for messages. */
@@ -59,7 +58,6 @@ export class TensorBuilder {
   /** Appends the elements of the value that comes next, and returns its shape. */
   read(reader: JsonReader): Shape {
     const isFloat32 = this.dtype === 'float32';
-    const shape: number[] = [];
     let rank = -1;
     let depth = 0;
     for (;;) {
@@ -68,7 +66,7 @@ export class TensorBuilder {
         if (depth === rank) throw this.ragged(`a list${place(depth)}, where others have a single value`);
         if (rank < 0) {
           reader.checkDepth(depth + 1);
-          shape.push(-1);
+          sizes[depth] = -1;
         }
         counts[depth++] = 0;
         reader.position++;
@@ -79,10 +77,13 @@ export class TensorBuilder {
         if (depth !== rank)
           throw this.ragged(`${reader.describeValue()}${place(depth)}, where others have a list`);
         if (this.length === this.capacity) this.grow();
-        if (!isFloat32 || depth === 0 || !this.readFloats(reader, shape)) {
+        const scanned =
+          isFloat32 && rank > 0 ? scanFloat32s(reader, rank, this.numbers as Float32Array, this.length) : 0;
+        this.length += scanned;
+        if (scanned === 0) {
           this.readElement(reader, depth);
           this.length++;
-          if (depth === 0) return shape;
+          if (depth === 0) return shapeOf(rank);
           (counts[depth - 1] as number)++;
         }
       }
@@ -91,12 +92,12 @@ export class TensorBuilder {
         if (next !== CLOSE_LIST) throw reader.unexpected('"," or "]"');
         reader.position++;
         const count = counts[--depth] as number;
-        if (shape[depth] !== count) {
-          if (shape[depth] !== -1)
-            throw this.ragged(`${count} items${place(depth)}, where others have ${shape[depth]}`);
-          shape[depth] = count;
+        if (sizes[depth] !== count) {
+          if (sizes[depth] !== -1)
+            throw this.ragged(`${count} items${place(depth)}, where others have ${sizes[depth]}`);
+          sizes[depth] = count;
         }
-        if (depth === 0) return shape;
+        if (depth === 0) return shapeOf(rank);
         (counts[depth - 1] as number)++;
       }
       reader.position++;
@@ -122,24 +123,6 @@ export class TensorBuilder {
       return { dtype, shape, data: strings };
     }
     return { dtype, shape, data: (length === 0 ? allocate(dtype, 0) : numbers).subarray(0, length) };
-  }
-
-  /** The quick way, which takes a stretch of the innermost lists at once. Returns whether it took anything. */
-  private readFloats(reader: JsonReader, shape: Shape): boolean {
-    const last = shape.length - 1;
-    const column = counts[last] as number;
-    // It is -1 until the first list has closed. A list that is already too long is left for `read` to refuse.
-    const rowLength = column < (shape[last] as number) ? (shape[last] as number) : -1;
-    const taken = scanFloat32s(reader, this.numbers as Float32Array, this.length, column, rowLength);
-    if (taken === 0) return false;
-
-    this.length += taken;
-    counts[last] = column + taken;
-    if (rowLength < 0) return true;
-    const rowsClosed = Math.floor((column + taken - 1) / rowLength);
-    counts[last] = column + taken - rowsClosed * rowLength;
-    (counts[last - 1] as number) += rowsClosed;
-    return true;
   }
 
   private readElement(reader: JsonReader, depth: number): void {
@@ -189,6 +172,12 @@ export class TensorBuilder {
 function remedyFor(came: string): string {
   if (came.startsWith('base64')) return ` ${PICTURE_REMEDY}`;
   return /^the string "[^\d.-]/.test(came) ? ` ${TEXT_REMEDY}` : '';
+}
+
+function shapeOf(rank: number): Shape {
+  const shape: number[] = [];
+  for (let axis = 0; axis < rank; axis++) shape.push(sizes[axis] as number);
+  return shape;
 }
 
 /** Where the reader stands in the `depth` lists that are open. */

@@ -1,0 +1,158 @@
+/**
+ * Reads nested JSON lists of numbers as float32. This is the hottest code in the server: a picture sent as JSON
+ * would cost more to read than to classify. It is AssemblyScript, and `float-scanner.ts` is its only caller.
+ */
+
+export const TEXT_BYTES: i32 = 32 * 1024;
+const MAX_DEPTH: i32 = 128;
+
+/** The text ends in a zero byte. Vectors are loaded from up to there. */
+export const TEXT: usize = memory.data(TEXT_BYTES + 64);
+export const FLOATS: usize = memory.data(TEXT_BYTES * 2 + 16);
+/** For each open list, the outermost first: its items so far, and the size of the lists beside it, or -1. */
+export const COUNTS: usize = memory.data(MAX_DEPTH * 4);
+export const SIZES: usize = memory.data(MAX_DEPTH * 4);
+/** Where in the text the last number that was read ends. */
+export const STOP: usize = memory.data(4);
+
+// The arithmetic in doubles is off by less than this share. A float32 is certain if both ends round to it.
+const BELOW: f64 = 1 - 1e-14;
+const ABOVE: f64 = 1 + 1e-14;
+
+const MAX_POWER: u32 = 45;
+
+const ZERO: u32 = 0x30;
+const PLUS: u32 = 0x2b;
+const COMMA: u32 = 0x2c;
+const MINUS: u32 = 0x2d;
+const POINT: u32 = 0x2e;
+const OPEN_LIST: u32 = 0x5b;
+const CLOSE_LIST: u32 = 0x5d;
+
+/** Sixteen bytes from `16 - n` keep the first `n` lanes of a vector. */
+const KEEP: usize = memory.data<i32>([-1, -1, -1, -1, 0, 0, 0, 0]);
+/** V8 builds a vector literal anew at each use. Those that are loaded stay in registers. */
+const VECTORS: usize = memory.data<i32>([0x30303030, 0x76767676, 0x0a010a01, 0x00010064, 0x00012710]);
+
+/**
+ * Reads up to `room` numbers that end before `end`, each as the float32 nearest to what `JSON.parse` gives, and
+ * returns how many. `start` is at an item of the innermost of `rank` open lists. At anything rare or wrong it stops,
+ * with all as it was after the last number, and leaves that to the caller.
+ */
+export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
+  const zeros = v128.load32_splat(VECTORS);
+  /** Added to a byte, it sets the top bit of any that is over 9. */
+  const overNine = v128.load32_splat(VECTORS + 4);
+  const tens = v128.load32_splat(VECTORS + 8);
+  const hundreds = v128.load32_splat(VECTORS + 12);
+  const myriads = v128.load32_splat(VECTORS + 16);
+  const innermost: usize = (rank - 1) * 4;
+  let at = TEXT + start;
+  let stop = at;
+  let closed: usize = 0;
+  let read = 0;
+
+  while (read < room) {
+    let sign: u32 = 0;
+    if (byteAt(at) === MINUS) {
+      sign = 1 << 31;
+      at++;
+    }
+    let whole = digitAt(at++);
+    if (whole > 9) break;
+    if (digitAt(at) < 10) {
+      if (whole === 0) break;
+      do whole = whole * 10 + digitAt(at++);
+      while (digitAt(at) < 10 && whole < 100_000_000);
+      if (digitAt(at) < 10) break;
+    }
+    let low = f64(i32(whole));
+    let high = low;
+
+    if (byteAt(at) === POINT) {
+      const first = v128.xor(v128.load(++at), zeros);
+      const second = v128.xor(v128.load(at + 16), zeros);
+      const count = ctz(topBits(i8x16.add_sat_u(first, overNine), i8x16.add_sat_u(second, overNine)));
+      if (count % 32 === 0) break;
+      at += count;
+      // The first sixteen digits are joined into twos, fours and eights. Any more add less than one in the last place.
+      const digits = v128.and(first, v128.load(KEEP + 16 - min(count, 16)));
+      const fours = i32x4.dot_i16x8_s(i16x8.shr_u(i16x8.mul(digits, tens), 8), hundreds);
+      const eights = i32x4.dot_i16x8_s(i16x8.narrow_i32x4_s(fours, fours), myriads);
+      low += f64(i32x4.extract_lane(eights, 0)) * 1e-8 + f64(i32x4.extract_lane(eights, 1)) * 1e-16;
+      const dropped = ~(i8x16.bitmask(i8x16.eq(second, i8x16.splat(0))) << 16) & ((1 << count) - 1);
+      high = low + f64(i32(dropped >> 16 !== 0)) * 1e-16;
+    }
+
+    if ((byteAt(at) | 0x20) === 0x65) {
+      const direction = byteAt(++at);
+      if (direction === MINUS || direction === PLUS) at++;
+      if (digitAt(at) > 9) break;
+      let power: u32 = 0;
+      for (; digitAt(at) < 10 && power <= MAX_POWER; at++) power = power * 10 + digitAt(at);
+      if (power > MAX_POWER) break;
+      let scale: f64 = 1;
+      for (; power > 0; power--) scale *= 10;
+      if (direction === MINUS) scale = 1 / scale;
+      low *= scale;
+      high *= scale;
+      if (high > f32.MAX_VALUE) break;
+    }
+
+    const bits = reinterpret<u32>(f32(low * BELOW));
+    if (bits !== reinterpret<u32>(f32(high * ABOVE))) break;
+    if (at >= TEXT + end) break;
+    store<u32>(FLOATS + read++ * 4, bits | sign);
+    stop = at;
+    for (let list = innermost; list > innermost - closed; list -= 4) {
+      store<i32>(SIZES + list, load<i32>(COUNTS + list));
+      store<i32>(COUNTS + list, 0);
+      countItem(list - 4);
+    }
+    countItem(innermost);
+
+    // Between two numbers, as many lists open as have closed. The outermost is the caller's to close.
+    closed = 0;
+    if (byteAt(at) !== COMMA) {
+      for (at = skipSpace(at); byteAt(at) === CLOSE_LIST; at = skipSpace(at + 1)) {
+        if (closed === innermost) break;
+        const size = load<i32>(SIZES + innermost - closed);
+        if (size !== load<i32>(COUNTS + innermost - closed) + i32(closed > 0) && size !== -1) break;
+        closed += 4;
+      }
+      if (byteAt(at) !== COMMA) break;
+    }
+    let opened: usize = 0;
+    for (at = skipSpace(at + 1); byteAt(at) === OPEN_LIST; at = skipSpace(at + 1)) opened += 4;
+    if (opened !== closed) break;
+  }
+  store<i32>(STOP, i32(stop - TEXT));
+  return read;
+}
+
+function countItem(list: usize): void {
+  store<i32>(COUNTS + list, load<i32>(COUNTS + list) + 1);
+}
+
+function byteAt(at: usize): u32 {
+  return load<u8>(at);
+}
+
+/** Above 9 for a byte that is no digit. */
+function digitAt(at: usize): u32 {
+  return byteAt(at) ^ ZERO;
+}
+
+function skipSpace(from: usize): usize {
+  let at = from;
+  for (; byteAt(at) <= 0x20; at++) {
+    const byte = byteAt(at);
+    if (byte !== 0x20 && byte !== 0x0a && byte !== 0x0d && byte !== 0x09) break;
+  }
+  return at;
+}
+
+/** One bit for each of 32 bytes. */
+function topBits(first: v128, second: v128): i32 {
+  return i8x16.bitmask(first) | (i8x16.bitmask(second) << 16);
+}
