@@ -1,6 +1,5 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
 import { allowsOrigin } from '../../contracts/cors.ts';
 import { messageOf } from '../../contracts/errors.ts';
 import { AwsError } from './aws-error.ts';
@@ -97,7 +96,7 @@ export async function startEmbeddedAws(settings: EmbeddedAwsSettings): Promise<E
     if (allowsOrigin(corsOrigins, origin)) response.setHeader('access-control-allow-origin', origin);
     response.statusCode = reply.status ?? 200;
     for (const [name, value = ''] of Object.entries(reply.headers ?? {})) response.setHeader(name, value);
-    if (typeof reply.body === 'object') await pipeline(reply.body, response);
+    if (typeof reply.body === 'function') await reply.body(response);
     else response.end(reply.body);
   }
 

@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from 'node:http';
-import type { Readable } from 'node:stream';
+import type { Writable } from 'node:stream';
 import { AwsError } from '../aws-error.ts';
 import { decodeAwsChunked } from './aws-chunked.ts';
 import { type XmlFields, xmlDocument } from './xml.ts';
@@ -22,7 +22,7 @@ export interface S3Call {
 export interface AwsReply {
   readonly status?: number;
   readonly headers?: OutgoingHttpHeaders;
-  readonly body?: string | Readable;
+  readonly body?: string | ((response: Writable) => Promise<void>);
 }
 
 export function readS3Call(request: IncomingMessage): S3Call {

@@ -11,10 +11,11 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { join } from 'node:path';
-import { Readable } from 'node:stream';
+import { Readable, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { refuseLater } from '../../../contracts/stored-format.ts';
 import { AwsError } from '../aws-error.ts';
+import { sendFile } from './send-file.ts';
 
 /** Bytes on disk, which never change. */
 export interface Content {
@@ -131,6 +132,12 @@ export class ObjectStore {
     if (size === 0) return Readable.from([]);
     const path = join(this.contentFolder, file);
     return createReadStream(path, { fd: openSync(path, 'r'), start, end, highWaterMark: 2 ** 18 });
+  }
+
+  /** As `read`, for bytes that go straight to a caller. */
+  sender({ file }: Content, start: number, end: number): (target: Writable) => Promise<void> {
+    const fd = openSync(join(this.contentFolder, file), 'r');
+    return (target) => sendFile(fd, start, end, target);
   }
 
   discard({ file }: Pick<Content, 'file'>): void {

@@ -41,7 +41,7 @@ export function getObject(store: ObjectStore, { method, bucket, key, headers }: 
       'last-modified': new Date(modifiedAt).toUTCString(),
       etag,
     },
-    body: method === 'HEAD' ? undefined : store.read(object, start, end),
+    body: method === 'HEAD' ? undefined : store.sender(object, start, end),
   };
 }
 
