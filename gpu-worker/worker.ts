@@ -80,7 +80,7 @@ export async function startWorker(
   };
 }
 
-/** Loaded on demand, so that a worker on its own starts without the AWS SDK and the file readers. */
+/** Loaded on demand, so that a worker on its own starts without the AWS SDK. */
 async function joinDeployment(context: ServiceContext, httpPort: number | false): Promise<Service> {
   if (httpPort === false) {
     throw new TensorlaneError(
@@ -88,9 +88,9 @@ async function joinDeployment(context: ServiceContext, httpPort: number | false)
       'A worker in a fleet needs its REST port: the gateway calls it there.',
     );
   }
-  const [{ joinFleet }, { startBatchService }] = await Promise.all([
+  const [{ joinFleet }, { startJobThread }] = await Promise.all([
     import('./fleet/join.ts'),
-    import('./batch/service.ts'),
+    import('./batch/thread/start-thread.ts'),
   ]);
-  return joinFleet(context, httpPort, [startBatchService]);
+  return joinFleet(context, httpPort, [startJobThread]);
 }

@@ -7,18 +7,22 @@ import type { JobMessage, JobStep } from '../../contracts/jobs-messages.ts';
 import { ended, isLive, type JobEnding } from '../../contracts/jobs-rules.ts';
 import type { JobStore, StoredJob } from '../../contracts/jobs-store.ts';
 import { chooseSignature } from '../scheduling/choose-signature.ts';
-import type { Servable } from '../scheduling/servable.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { Metrics } from '../telemetry/metrics.ts';
 import type { Signature } from '../tensor/signature.ts';
-import type { JobModels } from './job-models.ts';
 import type { JobSettings } from './job-settings.ts';
 import { isSmallJob } from './plan.ts';
+import type { ScoringModel } from './scoring/scoring-model.ts';
+
+export interface ModelSource {
+  /** As `JobModels.use`. Once `signal` has fired, calls that have not begun may be dropped. */
+  use<T>(job: JobRecord, work: (model: ScoringModel) => Promise<T>, signal: AbortSignal): Promise<T>;
+}
 
 /** What every job on a worker shares. */
 export interface JobServices {
   readonly store: JobStore;
-  readonly models: JobModels;
+  readonly models: ModelSource;
   readonly settings: JobSettings;
   readonly log: Logger;
   readonly metrics: Metrics;
@@ -27,7 +31,7 @@ export interface JobServices {
 }
 
 export interface JobModel {
-  readonly servable: Servable;
+  readonly servable: ScoringModel;
   readonly signature: Signature;
 }
 
@@ -87,14 +91,16 @@ export class LiveJob {
   async withModel<T>(work: (model: JobModel) => Promise<T>): Promise<T> {
     const { models } = this.services;
     if (this.record.modelVersion === undefined) {
-      const modelVersion = await models.use(this.record, async ({ version }) => version);
+      const modelVersion = await models.use(this.record, async ({ version }) => version, this.signal);
       const startedAt = new Date().toISOString();
       const stage = isSmallJob(this.record) ? 'scoring' : 'splitting';
       const pin = { modelVersion, startedAt, stage, reason: undefined } as const;
       await this.change((record) => (record.modelVersion === undefined ? pin : undefined));
     }
-    return models.use(this.record, (servable) =>
-      work({ servable, signature: chooseSignature(servable, this.record.options?.signature) }),
+    return models.use(
+      this.record,
+      (servable) => work({ servable, signature: chooseSignature(servable, this.record.options?.signature) }),
+      this.signal,
     );
   }
 

@@ -6,14 +6,11 @@ import { type JobRecord, statusOf } from '../../contracts/jobs.ts';
 import { eventAnnouncer } from '../../contracts/jobs-ending.ts';
 import type { JobMessage } from '../../contracts/jobs-messages.ts';
 import { JobStore } from '../../contracts/jobs-store.ts';
+import type { WorkerWiring } from '../../contracts/wiring.ts';
 import { consumeQueue } from '../fleet/consume-queue.ts';
-import type { Service, ServiceContext } from '../service.ts';
-import { hashOffThread } from './hash-off-thread.ts';
-import { JobModels } from './job-models.ts';
+import type { Service } from '../service.ts';
 import { jobSettings } from './job-settings.ts';
 import type { JobServices } from './live-job.ts';
-import { paceCalls } from './pace-calls.ts';
-import { restForLiveCalls } from './readers/pace.ts';
 import { takeMessage } from './take-message.ts';
 
 /** Many, so that the rows of tiny files meet in the batcher. */
@@ -21,19 +18,20 @@ const DROPS_AT_ONCE = 32;
 /** One is read while the other is scored. More would keep shards from workers that are idle. */
 const SHARDS_AT_ONCE = 2;
 
+interface BatchContext extends Pick<JobServices, 'models' | 'log' | 'metrics'> {
+  readonly wiring: WorkerWiring;
+}
+
 /** Takes this worker's share of batch jobs, from the queue of dropped files and the queue of shards. */
-export async function startBatchService(context: ServiceContext): Promise<Service> {
-  const { wiring, catalog, log, metrics } = context;
+export function startBatchService({ wiring, models, log, metrics }: BatchContext): Service {
   const settings = jobSettings(wiring.batch);
-  const s3 = hashOffThread(createS3Client());
+  const s3 = createS3Client();
   const sqs = createSqsClient();
   const sendEvent = eventAnnouncer(wiring);
-  for (const client of [s3, sqs]) paceCalls(client);
-  restForLiveCalls(() => Math.max(...catalog.loaded().map(({ statistics }) => statistics.lastLiveCallAt)));
 
   const services: JobServices = {
     store: new JobStore(new Bucket(s3, wiring.bucket)),
-    models: new JobModels(context),
+    models,
     settings,
     log,
     metrics,
@@ -67,7 +65,6 @@ export async function startBatchService(context: ServiceContext): Promise<Servic
   return {
     async stop(): Promise<void> {
       await Promise.all(consumers.map((consumer) => consumer.stop()));
-      await services.models.close();
       s3.destroy();
       sqs.destroy();
     },

@@ -2,6 +2,9 @@ import { httpStatusOf, kindOf } from '../../contracts/errors.ts';
 import type { Metrics, Recorder } from '../telemetry/metrics.ts';
 import type { Duration, ServableStatistics } from './servable.ts';
 
+/** When any model last answered a live call, in milliseconds since the epoch. Other threads can watch it. */
+export const lastLiveCallAt: Float64Array = new Float64Array(new SharedArrayBuffer(8));
+
 /** Keeps one version's own totals, and feeds its model's metrics. */
 export class CallRecorder {
   readonly statistics: ServableStatistics = {
@@ -13,7 +16,6 @@ export class CallRecorder {
     rows: 0,
     pending: 0,
     lastCallAt: 0,
-    lastLiveCallAt: 0,
   };
   private readonly series: Readonly<Record<(typeof SERIES)[number], Recorder>>;
 
@@ -43,7 +45,7 @@ export class CallRecorder {
     this.statistics.lastCallAt = Date.now();
     this.series.Predictions(rows);
     if (!live) return;
-    this.statistics.lastLiveCallAt = this.statistics.lastCallAt;
+    lastLiveCallAt[0] = this.statistics.lastCallAt;
     this.series.Requests(1);
     this.series.Latency(elapsedMs);
   }

@@ -34,7 +34,6 @@ export interface ServableStatistics {
   pending: number;
   /** Milliseconds since the epoch, or 0. */
   lastCallAt: number;
-  lastLiveCallAt: number;
 }
 
 /**

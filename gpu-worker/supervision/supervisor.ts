@@ -24,8 +24,12 @@ const ENVIRONMENT: Readonly<Record<string, string>> = {
   MALLOC_ARENA_MAX: String(Math.max(2, availableParallelism())),
 };
 
-/** The heap is small beside the buffers that pass through it, which at the default set off several full collections a second. */
-const NODE_FLAGS: readonly string[] = ['--heap-growing-percent=200'];
+const NODE_FLAGS: readonly string[] = [
+  // The heap is small beside the buffers that pass through it, which would set off several full collections a second.
+  '--heap-growing-percent=200',
+  // A collection on any thread would otherwise take every core, for little gain on a heap so small.
+  '--single-threaded-gc',
+];
 
 /** Runs the serving process, and a new one after each crash. Resolves once SIGTERM or SIGINT has drained it. */
 export async function supervise(settings: WorkerSettings, log: Logger): Promise<void> {

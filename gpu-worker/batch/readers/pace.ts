@@ -1,25 +1,22 @@
-/** Shares the event loop between data files and live calls. */
+/** Has a thread that reads data files stop now and then: for its other work, and to leave the cores to live calls. */
 import { setImmediate, setTimeout } from 'node:timers/promises';
 
-const SLICE_MS = 0.5;
-/**
- * A call needs several turns of the loop, and a free core for its model. So while calls are coming, slices are
- * shorter and have a rest between them.
- */
-const BESIDE_LIVE = { sliceMs: 0.25, restMs: 1, lastsMs: 50 } as const;
+const SLICE_MS = 5;
+/** A call wakes several threads in turn, and each waits a tick of the kernel if it finds no core free. */
+const BESIDE_LIVE = { sliceMs: 1, restMs: 1, lastsMs: 50 } as const;
 
 let sliceEnd = 0;
 let turn: Promise<void> | undefined;
 let lastLiveCallAt = (): number => 0;
 
-/** `latest` gives the time of this process's latest live call, in milliseconds since the epoch. */
+/** `latest` gives the time of the worker's latest live call, in milliseconds since the epoch. */
 export function restForLiveCalls(latest: () => number): void {
   lastLiveCallAt = latest;
 }
 
 /**
- * Whether data files have had the event loop for long enough. Live requests share it, so a loop over records
- * asks this at every step: `if (isDue()) await giveWay()`.
+ * Whether data files have had the event loop for long enough. A loop over records asks this at every step:
+ * `if (isDue()) await giveWay()`.
  */
 export function isDue(): boolean {
   return performance.now() > sliceEnd;

@@ -1,15 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { kindOf } from '../../../contracts/errors.ts';
 import { rowLayout } from '../../scheduling/row-layout.ts';
-import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
+import type { InferenceCall } from '../../scheduling/servable.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../../tensor/tensor.ts';
 import { fail, type InputRecord, isBadData } from '../readers/records.ts';
 import { wantedOutputs } from '../writers/output-layout.ts';
 import type { Prediction } from '../writers/result-writer.ts';
+import type { ScoringModel } from './scoring-model.ts';
 
 export interface Runner {
-  readonly servable: Servable;
+  readonly servable: ScoringModel;
   readonly signature: Signature;
   readonly signal?: AbortSignal;
 }

@@ -1,4 +1,3 @@
-import type { Servable } from '../../scheduling/servable.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { byteLength, type NamedTensors } from '../../tensor/tensor.ts';
 import type { ByteSource } from '../readers/byte-source.ts';
@@ -10,12 +9,13 @@ import { createWriter } from '../writers/create-writer.ts';
 import { JsonLinesWriter } from '../writers/json-lines.ts';
 import type { ResultWriter } from '../writers/result-writer.ts';
 import { type Predictions, runRecords } from './run-records.ts';
+import type { ScoringModel } from './scoring-model.ts';
 
 /** Is awaited, and may keep the bytes. */
 export type ByteSink = (bytes: Uint8Array) => Promise<void> | void;
 
 export interface ShardScoring {
-  readonly servable: Servable;
+  readonly servable: ScoringModel;
   readonly signature: Signature;
   readonly layout: Layout;
   readonly shard: Shard;

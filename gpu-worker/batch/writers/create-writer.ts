@@ -1,9 +1,9 @@
 import { encodePredictResponse } from '../../protocols/tf-serving/messages.ts';
-import type { Servable } from '../../scheduling/servable.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { mapTensors, type Tensor } from '../../tensor/tensor.ts';
 import type { Layout } from '../readers/layout.ts';
 import type { InputRecord } from '../readers/records.ts';
+import type { ScoringModel } from '../scoring/scoring-model.ts';
 import { CsvWriter } from './csv.ts';
 import { JsonLinesWriter } from './json-lines.ts';
 import { wantedOutputs } from './output-layout.ts';
@@ -11,7 +11,7 @@ import type { Prediction, ResultWriter } from './result-writer.ts';
 
 export async function createWriter(
   layout: Layout,
-  servable: Servable,
+  servable: ScoringModel,
   signature: Signature,
   file?: string,
 ): Promise<ResultWriter> {
@@ -25,7 +25,7 @@ export async function createWriter(
 }
 
 /** A request is one record, whose one row is the whole of each output. */
-function responseWriter({ name, version }: Servable, signature: Signature): ResultWriter {
+function responseWriter({ name, version }: ScoringModel, signature: Signature): ResultWriter {
   const responses: Uint8Array[] = [];
   return {
     length: 0,

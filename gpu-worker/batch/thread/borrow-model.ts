@@ -1,0 +1,48 @@
+import { once } from 'node:events';
+import { MessageChannel, type MessagePort } from 'node:worker_threads';
+import { TensorlaneError } from '../../../contracts/errors.ts';
+import type { JobRecord } from '../../../contracts/jobs.ts';
+import type { InferenceCall } from '../../scheduling/servable.ts';
+import { packTensors } from '../../tensor/pack.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
+import type { ScoringModel } from '../scoring/scoring-model.ts';
+import type { Answer, Failure, Offer, Report, Request } from './messages.ts';
+
+/** The job thread's end of a loan: runs `work` on a stand-in for the model that the serving thread holds. */
+export async function borrowModel<T>(
+  servingThread: MessagePort,
+  job: JobRecord,
+  work: (model: ScoringModel) => Promise<T>,
+  signal: AbortSignal,
+): Promise<T> {
+  const { port1: port, port2: theirs } = new MessageChannel();
+  const waiting = new Map<number, (outcome: Answer['outcome']) => void>();
+  let calls = 0;
+  const abandon = (): void => port.postMessage('abandon' satisfies Request);
+
+  async function infer({ signature, inputs: given, outputs }: InferenceCall): Promise<NamedTensors> {
+    const id = ++calls;
+    const inputs = packTensors(given);
+    port.postMessage({ id, signature: signature.name, inputs, outputs } satisfies Request, [inputs.memory]);
+    const outcome = await new Promise<Answer['outcome']>((resolve) => waiting.set(id, resolve));
+    waiting.delete(id);
+    if ('kind' in outcome) throw errorOf(outcome);
+    return outcome.tensors;
+  }
+
+  signal.addEventListener('abort', abandon);
+  try {
+    servingThread.postMessage({ type: 'borrow', job, port: theirs } satisfies Report, [theirs]);
+    const [offer] = (await once(port, 'message')) as [Offer];
+    if ('failure' in offer) throw errorOf(offer.failure);
+    port.on('message', ({ id, outcome }: Answer) => waiting.get(id)?.(outcome));
+    return await work({ ...offer.model, infer });
+  } finally {
+    signal.removeEventListener('abort', abandon);
+    port.close();
+  }
+}
+
+function errorOf({ kind, message }: Failure): TensorlaneError {
+  return new TensorlaneError(kind, message);
+}

@@ -1,0 +1,54 @@
+import { once } from 'node:events';
+import type { MessagePort } from 'node:worker_threads';
+import { kindOf, messageOf } from '../../../contracts/errors.ts';
+import type { JobRecord } from '../../../contracts/jobs.ts';
+import { chooseSignature } from '../../scheduling/choose-signature.ts';
+import type { Servable } from '../../scheduling/servable.ts';
+import { packTensors } from '../../tensor/pack.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
+import type { JobModels } from '../job-models.ts';
+import type { Answer, Call, Failure, Offer, Request } from './messages.ts';
+
+/** The serving thread's end of a loan: holds the job's model, and runs the port's calls on it, until the port closes. */
+export async function lendModel(models: JobModels, job: JobRecord, port: MessagePort): Promise<void> {
+  let abandoned = false;
+  const closed = once(port, 'close').then(() => {
+    abandoned = true;
+  });
+
+  async function run(servable: Servable, { signature, inputs, outputs }: Call): Promise<NamedTensors> {
+    return servable.infer({
+      signature: chooseSignature(servable, signature),
+      inputs: inputs.tensors,
+      outputs,
+      priority: 'background',
+      abandoned: () => abandoned,
+    });
+  }
+
+  async function answer(servable: Servable, call: Call): Promise<void> {
+    const { id, inputs } = call;
+    const outcome = await run(servable, call).then(packTensors).catch(failureOf);
+    // The inputs' memory goes back too. Left here, it would hurry this thread's collector.
+    const moved = 'memory' in outcome ? [inputs.memory, outcome.memory] : [inputs.memory];
+    port.postMessage({ id, outcome } satisfies Answer, moved);
+  }
+
+  try {
+    await models.use(job, async (servable) => {
+      port.on('message', (request: Request) => {
+        if (request === 'abandon') abandoned = true;
+        else void answer(servable, request);
+      });
+      const { name, version, config, signatures, batched } = servable;
+      port.postMessage({ model: { name, version, config, signatures, batched } } satisfies Offer);
+      await closed;
+    });
+  } catch (error) {
+    port.postMessage({ failure: failureOf(error) } satisfies Offer);
+  }
+}
+
+function failureOf(error: unknown): Failure {
+  return { kind: kindOf(error), message: messageOf(error) };
+}

@@ -1,0 +1,31 @@
+import { byteLength, bytesOf, fromBytes, mapTensors, type NamedTensors, type Tensor } from './tensor.ts';
+
+/** Tensors that lie in one piece of memory and have it to themselves, so that it can be moved to another thread. */
+export interface PackedTensors {
+  readonly tensors: NamedTensors;
+  readonly memory: ArrayBuffer;
+}
+
+const ALIGNMENT = 8;
+
+/** Makes a copy. Posted as it is, a view would take along all the memory that it is a view of. */
+export function packTensors(tensors: NamedTensors): PackedTensors {
+  let bytes = 0;
+  for (const tensor of tensors.values()) bytes += byteLength(tensor) + ALIGNMENT;
+  const memory = Buffer.allocUnsafeSlow(bytes).buffer;
+  let at = 0;
+
+  function place(source: Uint8Array): Uint8Array {
+    const copy = new Uint8Array(memory, at, source.length);
+    copy.set(source);
+    at += source.length;
+    return copy;
+  }
+
+  const packed = mapTensors(tensors, (tensor): Tensor => {
+    if (tensor.dtype === 'string') return { ...tensor, data: tensor.data.map(place) };
+    at = Math.ceil(at / ALIGNMENT) * ALIGNMENT;
+    return fromBytes(tensor.dtype, tensor.shape, place(bytesOf(tensor)));
+  });
+  return { tensors: packed, memory };
+}
