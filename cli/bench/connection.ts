@@ -63,7 +63,8 @@ export async function connectHttp(port: number): Promise<Connection> {
     call: (request) =>
       new Promise((resolve, reject) => {
         waiter = { resolve, reject };
-        socket.write(request, (error) => error && reject(error));
+        if (socket.destroyed) reject(new Error('The server closed the connection.'));
+        else socket.write(request);
       }),
     close: () => socket.destroy(),
   };

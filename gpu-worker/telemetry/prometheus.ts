@@ -1,10 +1,11 @@
-import { Counter, exponentialBuckets, Gauge, Histogram, type Registry } from 'prom-client';
+import { Counter, exponentialBuckets, Gauge, type Metric, type Registry } from 'prom-client';
 import {
   type MetricDefinition,
   type MetricUnit,
   WORKER_METRICS,
   type WorkerMetric,
 } from '../../contracts/metrics.ts';
+import { QuickHistogram } from './histogram.ts';
 import type { MetricLabels, Metrics, Recorder } from './metrics.ts';
 
 const LABELS = { deployment: [], model: ['model'], version: ['model', 'version'] } as const;
@@ -22,6 +23,7 @@ const UNITS: Readonly<Record<MetricUnit, { suffix: string; scale: number; bucket
 export function prometheusMetrics(registry: Registry): Metrics {
   // The library checks a counter's labels at every step, so counts reach it only when they are read.
   const flushesOf = new Map<WorkerMetric, (() => void)[]>();
+  const histograms = new Map<WorkerMetric, QuickHistogram>();
   return {
     series(metric: WorkerMetric, { model = '', version = 0 }: MetricLabels = {}): Recorder {
       const { type, unit, scope, help }: MetricDefinition = WORKER_METRICS[metric];
@@ -50,8 +52,13 @@ export function prometheusMetrics(registry: Registry): Metrics {
         const gauge = ((known as Gauge) ?? new Gauge(options)).labels(...values);
         return (value) => gauge.set(value * scale);
       }
-      const histogram = ((known as Histogram) ?? new Histogram({ ...options, buckets })).labels(...values);
-      return (value) => histogram.observe(value * scale);
+      const histogram = histograms.get(metric) ?? new QuickHistogram(name, help, buckets);
+      histograms.set(metric, histogram);
+      registry.registerMetric(histogram as unknown as Metric);
+      return histogram.series(
+        Object.fromEntries(LABELS[scope].map((label, at) => [label, values[at] as string])),
+        scale,
+      );
     },
   };
 }

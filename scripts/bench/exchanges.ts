@@ -14,6 +14,8 @@ const JSON_TYPE = { 'content-type': 'application/json' };
 const LENGTH_HEADER = 'inference-header-content-length';
 /** Of a longer answer, this many values are compared, evenly spread. */
 const CHECKED_VALUES = 1024;
+/** The right answers that are kept for each request. Their last digits vary with the size of the batch. */
+const KNOWN = { count: 8, bytes: 16_384 } as const;
 
 const { root } = protobuf.parse(`
   syntax = "proto3";
@@ -72,15 +74,21 @@ interface GrpcResponse {
 
 export function exchangesFor(model: BenchModel, format: Format): Exchange[] {
   const codec = CODECS[format];
-  return model.cases.map(({ bytes, answer }) => ({
-    request: codec.request(model, bytes),
-    check(reply: Reply): void {
-      if (reply.status === 200 && matches(codec.answer(reply), answer)) return;
-      throw new Error(
-        `A wrong answer from ${model.name}: ${reply.head} ${reply.body.toString('latin1', 0, 500)}`,
-      );
-    },
-  }));
+  return model.cases.map(({ bytes, answer }) => {
+    // Reading an answer costs a third as much as serving it, so a body that has been found right is known again.
+    const right: Buffer[] = [];
+    return {
+      request: codec.request(model, bytes),
+      check(reply: Reply): void {
+        const { status, head, body } = reply;
+        if (status === 200 && right.some((known) => known.equals(body))) return;
+        if (status !== 200 || !matches(codec.answer(reply), answer)) {
+          throw new Error(`A wrong answer from ${model.name}: ${head} ${body.toString('latin1', 0, 500)}`);
+        }
+        if (body.length <= KNOWN.bytes && right.length < KNOWN.count) right.push(Buffer.from(body));
+      },
+    };
+  });
 }
 
 /** One picture, nested as its shape says. */

@@ -6,7 +6,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import { SMALL_REQUEST_BYTES } from '../small-request.ts';
-import { type RequestHead, readPlainHead } from './plain-head.ts';
+import { HeadReader, type RequestHead } from './plain-head.ts';
 
 const MAX_HEAD_BYTES = 8 * 1024;
 /** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
@@ -33,6 +33,7 @@ export interface ConnectionOwner {
 export class QuickConnection {
   private readonly socket: Socket;
   private readonly owner: ConnectionOwner;
+  private readonly heads = new HeadReader();
   private unread: Buffer = NOTHING;
   private answering = false;
   /** When the last answer left, or else when the next request began to arrive. */
@@ -69,8 +70,8 @@ export class QuickConnection {
     const headBytes = unread.indexOf(HEAD_END);
     if (headBytes < 0 && unread.length <= MAX_HEAD_BYTES) return;
     const isSmall = headBytes >= 0 && headBytes <= MAX_HEAD_BYTES;
-    const head = isSmall ? readPlainHead(unread.toString('latin1', 0, headBytes)) : undefined;
-    const bodyBytes = Number(head?.headers['content-length'] ?? 0);
+    const head = isSmall ? this.heads.read(unread.toString('latin1', 0, headBytes)) : undefined;
+    const { bodyBytes } = this.heads;
     if (head === undefined || bodyBytes > SMALL_REQUEST_BYTES) {
       this.handOver();
       return;

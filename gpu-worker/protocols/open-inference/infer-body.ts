@@ -1,5 +1,6 @@
 import { invalid, quote } from '../../../contracts/errors.ts';
 import { checkedCount, fromRaw, type TensorHead } from '../../models/config/triton/raw-tensor.ts';
+import { scanInteger } from '../../tensor/json/decimal.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { readTensor } from '../../tensor/json/tensor-builder.ts';
 import { formatShape, type Tensor } from '../../tensor/tensor.ts';
@@ -17,6 +18,8 @@ import {
 
 /** How many bytes of the body are JSON. Binary tensors follow them. */
 export const JSON_LENGTH_HEADER = 'inference-header-content-length';
+
+const plainSize = new Int32Array(1);
 
 /** An element of `inputs`, whose keys may come in any order. */
 interface InputEntry {
@@ -128,7 +131,8 @@ function readShape(reader: JsonReader): number[] {
   const shape: number[] = [];
   reader.eachItem((axis) => {
     checkRoom(axis, 'dimensions');
-    const size = readSimple(reader);
+    reader.peek();
+    const size = scanInteger(reader, plainSize, 0) ? plainSize[0] : readSimple(reader);
     if (typeof size !== 'number')
       throw invalid(`"shape" must be a list of whole numbers, but item ${axis} is not one`);
     shape.push(size);

@@ -27,7 +27,7 @@ export function writeInferJson(head: ReplyHead, inline: NamedTensors): WrittenJs
   text += `"model_name":${JSON.stringify(head.model)},"model_version":"${head.version}","outputs":[`;
   let comma = '';
   for (const { name, dtype, shape, binaryBytes } of head.outputs) {
-    text += `${comma}{"name":${JSON.stringify(name)},"datatype":"${DATATYPES[dtype]}","shape":[${shape}],`;
+    text += `${comma}{"name":${JSON.stringify(name)},"datatype":"${DATATYPES[dtype]}","shape":${JSON.stringify(shape)},`;
     comma = ',';
     const tensor = inline.get(name);
     if (tensor === undefined) {

@@ -42,7 +42,14 @@ export class JsonWriter {
   /** Writes text that is JSON already. */
   raw(text: string): this {
     this.reserve(text.length < 256 ? text.length * 3 : Buffer.byteLength(text));
-    this.at += this.chunk.write(text, this.at);
+    const { chunk, at } = this;
+    let copied = 0;
+    // A short text is cheaper to copy here than to hand to the encoder.
+    if (text.length < 16) {
+      for (; copied < text.length && text.charCodeAt(copied) < 0x80; copied++)
+        chunk[at + copied] = text.charCodeAt(copied);
+    }
+    this.at += copied === text.length ? copied : chunk.write(text, at);
     return this;
   }
 
