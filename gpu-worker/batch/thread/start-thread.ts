@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type ResourceLimits, Worker } from 'node:worker_threads';
+import { Worker } from 'node:worker_threads';
 import type { Level } from 'pino';
 import { messageOf } from '../../../contracts/errors.ts';
 import { packagePath } from '../../../contracts/installation.ts';
@@ -11,8 +11,6 @@ import { lendModel } from './lend-model.ts';
 import type { Report, ThreadData } from './messages.ts';
 
 const RESTART_DELAY_MS = 1000;
-/** Frequent small collections free the buffers of a download before their size sets off a full one. */
-const HEAP: ResourceLimits = { maxYoungGenerationSizeMb: 6 };
 
 /**
  * Takes this worker's share of batch jobs on a thread of their own. Reading files and calling S3 there, with a heap
@@ -27,11 +25,7 @@ export async function startJobThread(context: ServiceContext): Promise<Service> 
   /** Resolves when the thread has stopped, and rejects if it fails. */
   function runThread(onStarted?: () => void): Promise<unknown> {
     const workerData: ThreadData = { wiring, logLevel: log.level, lastLiveCallAt };
-    thread = new Worker(packagePath('dist/job-thread.js'), {
-      workerData,
-      execArgv: [],
-      resourceLimits: HEAP,
-    });
+    thread = new Worker(packagePath('dist/job-thread.js'), { workerData, execArgv: [] });
     thread.on('message', (report: Report) => {
       if (report.type === 'started') onStarted?.();
       else if (report.type === 'borrow') void lendModel(models, report.job, report.port);

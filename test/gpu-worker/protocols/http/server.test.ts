@@ -147,8 +147,10 @@ describe('one connection', () => {
     ['a space before a colon', post('a').replace('Length:', 'Length :')],
     ['a bare line feed', post('a', 'x: 1\nContent-Length: 0\r\n')],
     ['no host', 'GET /echo HTTP/1.1\r\naccept: a\r\n\r\n'],
+    ['a second length behind the first', post('a').replace('Length: 1', 'Length: 1\r\nContent-Length: 1')],
   ])('refuses a request with %s, which two readers could take differently', async (_name, request) => {
     expect(await send([request])).toMatch(/^HTTP\/1.1 400/);
+    expect(await send([post('a'), request])).toMatch(/^HTTP\/1.1 200.*"a"HTTP\/1.1 400/s);
   });
 });
 

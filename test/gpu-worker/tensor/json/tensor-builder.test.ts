@@ -110,6 +110,47 @@ test('damaged text gives what JSON.parse gives, or a clean refusal where that is
   );
 });
 
+test('float32 lists far longer than the scanner holds read as JSON.parse does, wherever they are cut', () => {
+  const digits = (max) => fc.stringMatching(new RegExp(`^[0-9]{1,${max}}$`));
+  const number = fc
+    .tuple(
+      fc.constantFrom('', '-'),
+      fc.oneof(fc.constant(0), fc.nat(300), fc.maxSafeNat()),
+      fc.oneof(
+        fc.constant(''),
+        digits(40).map((text) => `.${text}`),
+        fc.nat(34).map((n) => `.${'0'.repeat(n)}7`),
+      ),
+      fc.oneof(
+        fc.constant(''),
+        fc.integer({ min: -60, max: 20 }).map((power) => `e${power}`),
+      ),
+    )
+    .map((parts) => parts.join(''));
+  const layout = fc.tuple(fc.constantFrom(',', ', ', ' ,\n  '), fc.nat(40));
+  fc.assert(
+    fc.property(fc.array(number, { minLength: 60, maxLength: 60 }), layout, (numbers, [comma, indent]) => {
+      const row = (at) => `[${[0, 1, 2].map((step) => `[${numbers[(at + step * 7) % 60]}]`).join(comma)}]`;
+      const text = `${' '.repeat(indent)}[${Array.from({ length: 2500 }, (_, at) => row(at)).join(comma)}]`;
+      const { shape, data } = read(text, 'float32');
+      expect(shape).toEqual([2500, 3, 1]);
+      const expected = Float32Array.from(flat(JSON.parse(text)));
+      expect(expected.findIndex((value, at) => !Object.is(value, data[at]))).toBe(-1);
+    }),
+    propertyRuns(60),
+  );
+});
+
+test('a reader takes no digit from past its end, or from another reader', () => {
+  const bytes = Buffer.from('[1.5,2.25]\n[3,4]');
+  expect(() => readTensor(new JsonReader(bytes, 0, 8), 'float32', 'x')).toThrow('the end of the text');
+  const lines = new JsonReader(bytes, 0, 10);
+  expect([...readTensor(lines, 'float32', 'x').data]).toEqual([1.5, 2.25]);
+  expect([...read('[9,9,9,9,9,9,9,9,9]', 'float32').data]).toHaveLength(9);
+  lines.end = bytes.length;
+  expect([...readTensor(lines, 'float32', 'x').data]).toEqual([3, 4]);
+});
+
 test.each([
   ['[1,300]', 'uint8', 'takes uint8, but got 300, which is outside 0 to 255, at [1]'],
   ['[1.5]', 'int32', 'not an exact whole number'],
