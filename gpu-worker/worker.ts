@@ -1,5 +1,6 @@
 import { TensorlaneError } from '../contracts/errors.ts';
 import { readWorkerWiring } from '../contracts/wiring.ts';
+import { collectAll } from './garbage.ts';
 import { type Listeners, startListeners } from './listeners.ts';
 import { openRepository } from './models/repository.ts';
 import { fleetRepositorySettings } from './models/repository-settings.ts';
@@ -64,6 +65,7 @@ export async function startWorker(
 
   void repository.settled.then(() => {
     if (state !== 'starting') return;
+    collectAll();
     state = 'ready';
     log.info(`Ready: ${listeners.description}`);
   });

@@ -35,7 +35,7 @@ export function embeddingOutput(
         if (attended?.[at] !== 0) vectors.push(values.subarray(at * size, (at + 1) * size));
       }
       const pooled = pool(vectors, size, pooling);
-      const length = normalize ? Math.sqrt(pooled.reduce((sum, value) => sum + value * value, 0)) || 1 : 1;
+      const length = normalize ? lengthOf(pooled) || 1 : 1;
       for (let at = 0; at < size; at++) data[row * size + at] = (pooled[at] as number) / length;
     }
     return new Map([['embedding', { dtype: 'float32', shape: [rows, size], data }]]);
@@ -49,11 +49,22 @@ function pool(vectors: NumberArray[], size: number, pooling: EmbeddingStep['pool
   const pooled = new Float64Array(size);
   pooled.set(vectors.at(pooling === 'last' ? -1 : 0) ?? []);
   if (pooling === 'cls' || pooling === 'last') return pooled;
-  for (const vector of vectors.slice(1)) {
-    for (let at = 0; at < size; at++) {
-      const [sofar, value] = [pooled[at] as number, vector[at] as number];
-      pooled[at] = pooling === 'max' ? Math.max(sofar, value) : sofar + value;
-    }
-  }
-  return pooling === 'max' ? pooled : pooled.map((sum) => sum / (vectors.length || 1));
+  for (const vector of vectors.slice(1)) (pooling === 'max' ? keepGreater : addTo)(pooled, vector);
+  if (pooling !== 'max') for (let at = 0; at < size; at++) (pooled[at] as number) /= vectors.length || 1;
+  return pooled;
+}
+
+function addTo(sums: Float64Array, vector: NumberArray): void {
+  for (let at = 0; at < sums.length; at++) (sums[at] as number) += vector[at] as number;
+}
+
+function keepGreater(greatest: Float64Array, vector: NumberArray): void {
+  for (let at = 0; at < greatest.length; at++)
+    greatest[at] = Math.max(greatest[at] as number, vector[at] as number);
+}
+
+function lengthOf(vector: Float64Array): number {
+  let squares = 0;
+  for (const value of vector) squares += value * value;
+  return Math.sqrt(squares);
 }

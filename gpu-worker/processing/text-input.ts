@@ -10,7 +10,7 @@ import { type InputStep, misfit, type Piece, type PieceLimits, type ReadModelFil
 import { type Encoding, readTokenizer } from './tokenizer.ts';
 
 /** Only equal shapes share a run, so lengths are rounded up to let callers meet. A CPU pays in full for padding. */
-const LENGTH_STEPS = { cpu: 2, gpu: 8 } as const;
+const LENGTH_STEPS = { cpu: 4, gpu: 8 } as const;
 /** Padding tokens that cost less than another run of the model would. */
 const SPARE_TOKENS = 64;
 /** Texts are tokenized, and sorted by length, this many at a time. */

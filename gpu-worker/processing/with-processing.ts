@@ -1,6 +1,7 @@
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { chooseSignature } from '../scheduling/choose-signature.ts';
 import type { InferenceCall, Servable } from '../scheduling/servable.ts';
+import { repaymentOf } from '../tensor/loans.ts';
 import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
 import type { NamedTensors, NumericTensor, Tensor } from '../tensor/tensor.ts';
@@ -62,6 +63,7 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
     const finished = await Promise.all(
       steps.map((step) => step.finish(computed.get(step.reads) as NumericTensor, piece)),
     );
+    repaymentOf(computed)?.();
     return new Map(finished.flatMap((outputs) => [...outputs]).filter(([name]) => names.includes(name)));
   }
 

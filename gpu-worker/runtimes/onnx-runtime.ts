@@ -1,3 +1,4 @@
+import { readdirSync } from 'node:fs';
 import { readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { usesCuda } from './cuda.ts';
@@ -8,19 +9,14 @@ import { fromWheels } from './wheels.ts';
 
 const VERSION = '1.31.1';
 const BINARIES = `bin/napi-v6/${process.platform}/${process.arch}`;
+const LIBRARIES = `node_modules/onnxruntime-node/${BINARIES}`;
 
 const fillForCpu = fromNpm([
   {
     name: 'onnxruntime-node',
     version: VERSION,
     sha512: 'ijnSghbDHVWaQ2nDPmVccPlCHI8kH1Mx1aJ4a/qzRP16bBcVs4E3EqZQKZCkhWnbqN1tuQWxagimFtDpbPYYQw==',
-    wanted: new RegExp(String.raw`^(package\.json|dist/\w+\.js|${BINARIES}/.*)$`),
-  },
-  {
-    name: 'onnxruntime-common',
-    version: VERSION,
-    sha512: 'F+nnYNiQtmNJ95V6R/isBJqiVpdANCrsMEg1OaF+Bkbl3GAtzWLR7Ng17Ld0QtYtYJyotOHPJzOQn1Y6PLZjpg==',
-    wanted: /^(package\.json|dist\/cjs\/.*\.js(on)?)$/,
+    wanted: new RegExp(`^${BINARIES}/libonnxruntime`),
   },
 ]);
 
@@ -41,16 +37,21 @@ async function fillForCuda(folder: string, scratch: string): Promise<void> {
   const unpacked = join(folder, 'onnxruntime/capi');
   for (const file of await readdir(unpacked)) {
     const soname = file.replace(`.so.${VERSION}`, '.so.1');
-    await rename(join(unpacked, file), join(folder, 'node_modules/onnxruntime-node', BINARIES, soname));
+    await rename(join(unpacked, file), join(folder, LIBRARIES, soname));
   }
 }
 
-/** The folder whose `node_modules/` holds onnxruntime-node, fetched on first use. */
+/** The folder that holds the runtime's libraries, fetched on first use. */
 export async function onnxRuntimeFolder(): Promise<string> {
   const cudaBuild = `onnxruntime-cuda-${VERSION}`;
   return usesCuda(cudaBuild)
     ? installOnce(cudaBuild, fillForCuda)
     : installOnce(`onnxruntime-${VERSION}`, fillForCpu);
+}
+
+export function onnxLibraryIn(folder: string): string {
+  const name = readdirSync(join(folder, LIBRARIES)).find((file) => file.startsWith('libonnxruntime.'));
+  return join(folder, LIBRARIES, name ?? 'libonnxruntime.so.1');
 }
 
 /** Where the CUDA build in `folder` keeps NVIDIA's libraries. The provider has no search path of its own. */

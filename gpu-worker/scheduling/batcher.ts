@@ -1,5 +1,6 @@
 import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
+import { shareLoans } from '../tensor/loans.ts';
 import type { Signature } from '../tensor/signature.ts';
 import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../tensor/tensor.ts';
 import { RunCosts } from './run-costs.ts';
@@ -206,6 +207,7 @@ export class Batcher {
       const rows = tasks.reduce((sum, task) => sum + task.rows, 0);
       const outputs = await this.run(first.task, join(tasks.map((task) => task.inputs)), rows, batch.length);
       if ([...outputs.values()].some(({ shape }) => shape[0] !== rows)) throw new Error('Rows were lost.');
+      shareLoans(outputs, batch.length);
       let start = 0;
       for (const { task, resolve } of batch) {
         resolve(mapTensors(outputs, (tensor) => sliceRows(tensor, start, start + task.rows)));

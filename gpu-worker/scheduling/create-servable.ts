@@ -5,13 +5,13 @@ import type { ModelConfig } from '../models/config/model-config.ts';
 import { inRuntime } from '../supervision/activity.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { Metrics } from '../telemetry/metrics.ts';
-import type { NamedTensors } from '../tensor/tensor.ts';
+import { type NamedTensors, totalBytes } from '../tensor/tensor.ts';
 import { Batcher, type Task } from './batcher.ts';
 import { CallRecorder } from './call-recorder.ts';
 import { checkInputs, checkOutputs, describeMisfit } from './check-call.ts';
 import { defaultSignature } from './choose-signature.ts';
 import { examineModel } from './examine.ts';
-import { inputBytes, rowLayout } from './row-layout.ts';
+import { rowLayout } from './row-layout.ts';
 import type { InferenceCall, Servable } from './servable.ts';
 
 const DEFAULT_MAX_BATCH_SIZE = 256;
@@ -64,7 +64,7 @@ function assemble(parts: ServableParts, outputRowBytes: ReadonlyMap<string, numb
     const inputs = checkInputs(signature, call.inputs);
     const chosen = call.outputs?.length ? checkOutputs(signature, call.outputs) : undefined;
     const outputs = chosen ?? usualOutputs.get(signature.name) ?? signature.outputs.map((spec) => spec.name);
-    const bytes = inputBytes(inputs);
+    const bytes = totalBytes(inputs);
     const outputBytes = outputRowBytes.get(signature.name);
     const layout = outputBytes === undefined ? undefined : rowLayout(signature, inputs);
     const rows = layout?.rows ?? inputs.values().next().value?.shape[0] ?? 1;

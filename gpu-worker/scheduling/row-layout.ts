@@ -1,5 +1,5 @@
 import { isSharedInput, type Signature } from '../tensor/signature.ts';
-import { byteLength, bytesOf, type NamedTensors, type Tensor } from '../tensor/tensor.ts';
+import { bytesOf, type NamedTensors, type Tensor } from '../tensor/tensor.ts';
 
 /** How a call's inputs divide into rows. */
 export interface RowLayout {
@@ -33,10 +33,4 @@ export function rowLayout(signature: Signature, inputs: NamedTensors): RowLayout
     }
   }
   return rows > 0 ? { rows, key } : undefined;
-}
-
-export function inputBytes(inputs: NamedTensors): number {
-  let bytes = 0;
-  for (const tensor of inputs.values()) bytes += byteLength(tensor);
-  return bytes;
 }

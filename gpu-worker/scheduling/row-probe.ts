@@ -1,10 +1,11 @@
 import { kindOf, messageOf, quote } from '../../contracts/errors.ts';
 import { isFloat } from '../tensor/dtype.ts';
 import { numbersOf } from '../tensor/half.ts';
+import { repaymentOf } from '../tensor/loans.ts';
+import { packTensors } from '../tensor/pack.ts';
 import { type SampleOptions, sampleInputs } from '../tensor/sample.ts';
 import { isSharedInput, type Signature } from '../tensor/signature.ts';
 import {
-  byteLength,
   concatRows,
   mapTensors,
   type NamedTensors,
@@ -12,6 +13,7 @@ import {
   sameValues,
   sliceRows,
   type Tensor,
+  totalBytes,
 } from '../tensor/tensor.ts';
 
 export type Run = (inputs: NamedTensors) => Promise<NamedTensors>;
@@ -68,17 +70,22 @@ export async function probeRows(
   }
   if (trial === undefined) return dependent('it refuses made-up inputs, so its rows could not be checked');
 
-  const between = (before: SampleOptions, after: SampleOptions): Promise<NamedTensors> => {
+  /** For each output that has a row for each row of input, a copy of the middle one. */
+  const between = async (before: SampleOptions, after: SampleOptions): Promise<NamedTensors> => {
     const [first, last] = [before, after].map((options) =>
       sampleInputs(signature, 1, { ...trial.options, ...options }),
     );
-    return run(
+    const outputs = await run(
       mapTensors(trial.inputs, (row, name) =>
         row.shape.length === 0
           ? row
           : concatRows([first?.get(name) as Tensor, row, last?.get(name) as Tensor]),
       ),
     );
+    const rowed = new Map([...outputs].filter(([, { shape }]) => shape[0] === 3));
+    const middles = packTensors(mapTensors(rowed, (tensor) => sliceRows(tensor, 1, 2))).tensors;
+    repaymentOf(outputs)?.();
+    return middles;
   };
   let calm: NamedTensors;
   let wild: NamedTensors;
@@ -92,19 +99,16 @@ export async function probeRows(
     return dependent(`it takes one row but not three (${messageOf(error).slice(0, 200)})`);
   }
 
-  let outputRowBytes = 0;
   for (const [name, alone] of trial.outputs) {
-    const together = [calm, wild].map((outputs) => outputs.get(name) as Tensor);
-    if (alone.shape[0] !== 1 || together.some(({ shape }) => shape[0] !== 3)) {
+    const [amongCalm, amongWild] = [calm.get(name), wild.get(name)];
+    if (alone.shape[0] !== 1 || amongCalm === undefined || amongWild === undefined) {
       return dependent(`output ${quote(name)} does not have one row for each row of input`);
     }
-    const [amongCalm, amongWild] = together.map((tensor) => sliceRows(tensor, 1, 2)) as [Tensor, Tensor];
     if (!agree(alone, amongCalm, TOLERANCE_ALONE) || !agree(amongCalm, amongWild, TOLERANCE_AMONG_OTHERS)) {
       return dependent(`a row of output ${quote(name)} changes with the rows beside it`);
     }
-    outputRowBytes += byteLength(alone);
   }
-  return { independent: true, outputRowBytes };
+  return { independent: true, outputRowBytes: totalBytes(trial.outputs) };
 }
 
 /** Floats may differ by this share of the largest of them. */

@@ -53,7 +53,7 @@ export interface Servable {
   readonly batched: ReadonlySet<string>;
   readonly statistics: ServableStatistics;
 
-  /** Checks names and types, waits its turn, and runs. A call that fails, fails alone. */
+  /** Checks names and types, waits its turn, and runs. A call that fails, fails alone. Large outputs are loans. */
   readonly infer: (call: InferenceCall) => Promise<NamedTensors>;
 
   /** Throws `busy` if a live call would be refused now. Asked first, it saves decoding that call. */

@@ -1,4 +1,4 @@
-import { byteLength, bytesOf, fromBytes, mapTensors, type NamedTensors, type Tensor } from './tensor.ts';
+import { bytesOf, fromBytes, mapTensors, type NamedTensors, type Tensor, totalBytes } from './tensor.ts';
 
 /** Tensors that lie in one piece of memory and have it to themselves, so that it can be moved to another thread. */
 export interface PackedTensors {
@@ -10,9 +10,7 @@ const ALIGNMENT = 8;
 
 /** Makes a copy. Posted as it is, a view would take along all the memory that it is a view of. */
 export function packTensors(tensors: NamedTensors): PackedTensors {
-  let bytes = 0;
-  for (const tensor of tensors.values()) bytes += byteLength(tensor) + ALIGNMENT;
-  const memory = Buffer.allocUnsafeSlow(bytes).buffer;
+  const memory = Buffer.allocUnsafeSlow(totalBytes(tensors) + tensors.size * ALIGNMENT).buffer;
   let at = 0;
 
   function place(source: Uint8Array): Uint8Array {

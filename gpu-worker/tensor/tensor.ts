@@ -78,6 +78,12 @@ export function byteLength(tensor: Tensor): number {
   return tensor.data.reduce((sum, element) => sum + element.length, 0);
 }
 
+export function totalBytes(tensors: NamedTensors): number {
+  let bytes = 0;
+  for (const tensor of tensors.values()) bytes += byteLength(tensor);
+  return bytes;
+}
+
 /** Rows `start` up to `end` of the first dimension, sharing the tensor's memory. */
 export function sliceRows(tensor: Tensor, start: number, end: number): Tensor {
   const shape = tensor.shape.with(0, end - start);

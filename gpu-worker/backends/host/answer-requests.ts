@@ -1,8 +1,9 @@
 import { kindOf, messageOf } from '../../../contracts/errors.ts';
-import type { NamedTensors } from '../../tensor/tensor.ts';
-import type { HostReply, HostRequest, HostResults, ModelFacts, ModelSource } from './messages.ts';
+import { collectAll, noteGarbage } from '../../garbage.ts';
+import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
+import type { HostReply, HostRequest, HostResults, ModelFacts, ModelSource, Numbered } from './messages.ts';
 
-/** A model inside a host process. Its methods may block, and are never called two at a time. */
+/** A model inside a host process. Its methods may block. Only runs overlap, and no more than its `concurrency`. */
 export interface ResidentModel {
   readonly facts: ModelFacts;
   run(inputs: NamedTensors, outputs: readonly string[]): Promise<NamedTensors>;
@@ -18,28 +19,26 @@ export function answerRequests(load: (source: ModelSource) => Promise<ResidentMo
       const loaded = await load(request.source);
       models.set(request.model, loaded);
       // The model's file was read into buffers that an idle process would never collect.
-      globalThis.gc?.();
+      collectAll();
       return loaded.facts;
     }
     const model = models.get(request.model) as ResidentModel;
-    if (request.action === 'run') return model.run(request.inputs, request.outputs);
+    if (request.action === 'run') {
+      const outputs = await model.run(request.inputs, request.outputs);
+      noteGarbage(totalBytes(request.inputs) + totalBytes(outputs));
+      return outputs;
+    }
     models.delete(request.model);
     await model.close();
     return undefined;
   }
 
-  async function answer(request: HostRequest): Promise<void> {
+  process.on('message', async (request: Numbered<HostRequest>) => {
     const reply: HostReply = await perform(request).then(
       (result) => ({ result }),
       (error: unknown) => ({ kind: kindOf(error), message: messageOf(error) }),
     );
-    // The next request blocks this thread, so the reply has to be out first.
-    await new Promise((resolve) => process.send?.(reply, resolve));
-  }
-
-  let turn = Promise.resolve();
-  process.on('message', (request: HostRequest) => {
-    turn = turn.then(() => answer(request));
+    process.send?.({ ...reply, number: request.number } satisfies Numbered<HostReply>, () => {});
   });
 
   // Ctrl-C and service managers signal every process of the server, which needs this one while it drains.

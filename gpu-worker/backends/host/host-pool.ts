@@ -1,7 +1,8 @@
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
+import { noteGarbage } from '../../garbage.ts';
 import type { Logger } from '../../telemetry/log.ts';
-import type { NamedTensors } from '../../tensor/tensor.ts';
+import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
 import type { LoadedModel } from '../backend.ts';
 import { HostEnded, HostProcess, type HostProgram } from './host-process.ts';
 import type { ModelFacts, ModelSource } from './messages.ts';
@@ -64,7 +65,11 @@ export class HostPool {
       });
     };
 
-    const run = async (inputs: NamedTensors, outputs: readonly string[]): Promise<NamedTensors> => {
+    const run = async (
+      inputs: NamedTensors,
+      outputs: readonly string[],
+      atOnce: number,
+    ): Promise<NamedTensors> => {
       if (crashes >= this.#limits.crashes && Date.now() - lastCrashAt < this.#limits.setAsideMs) {
         throw new TensorlaneError(
           'unavailable',
@@ -78,12 +83,14 @@ export class HostPool {
           });
           await reseating;
         }
-        const results = await seat.host.request({ action: 'run', model: seat.id, inputs, outputs });
+        const results = await seat.host.request({ action: 'run', model: seat.id, inputs, outputs, atOnce });
         crashes = 0;
+        noteGarbage(totalBytes(inputs) + totalBytes(results));
         return results;
       } catch (error) {
         if (!(error instanceof HostEnded)) throw error;
-        if (!error.wasRunning) return run(inputs, outputs);
+        // Suspects run again one at a time, so that the next crash has a single culprit.
+        if (error.blame !== 'guilty') return run(inputs, outputs, error.blame === 'suspect' ? 1 : atOnce);
         crashes++;
         lastCrashAt = Date.now();
         const failure = this.#failure(error, 'Running');
@@ -97,8 +104,8 @@ export class HostPool {
       device: seat.facts.device,
       tags: [],
       signatures: seat.facts.signatures,
-      concurrency: 1,
-      run: (_signature, inputs, outputs) => run(inputs, outputs),
+      concurrency: seat.facts.concurrency,
+      run: (_signature, inputs, outputs) => run(inputs, outputs, seat.facts.concurrency),
       close: async () => {
         if (await this.#leave(seat.host)) return;
         await seat.host.request({ action: 'close', model: seat.id }).catch((error: unknown) => {
@@ -115,7 +122,7 @@ export class HostPool {
       return { host, id, facts: await host.request({ action: 'load', model: id, source }) };
     } catch (error) {
       await this.#leave(host);
-      if (error instanceof HostEnded && !error.wasRunning) return this.#seat(program, source);
+      if (error instanceof HostEnded && error.blame === 'innocent') return this.#seat(program, source);
       throw error;
     }
   }

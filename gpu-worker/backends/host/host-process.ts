@@ -1,7 +1,9 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import type { Socket } from 'node:net';
 import { TensorlaneError } from '../../../contracts/errors.ts';
-import type { HostReply, HostRequest, HostResults } from './messages.ts';
+import { lend } from '../../tensor/loans.ts';
+import { mapTensors, type Tensor } from '../../tensor/tensor.ts';
+import type { HostReply, HostRequest, HostResults, Numbered } from './messages.ts';
 
 export interface HostProgram {
   /** A script that calls `answerRequests`. */
@@ -12,27 +14,37 @@ export interface HostProgram {
 
 /** Why a request got no answer. */
 export class HostEnded extends Error {
-  /** Whether the process ended on this very request, and not on one ahead of it. */
-  readonly wasRunning: boolean;
+  /** Whether the process ended on this very request. With several in hand, each is a suspect. */
+  readonly blame: 'guilty' | 'suspect' | 'innocent';
 
-  constructor(message: string, wasRunning: boolean) {
+  constructor(message: string, blame: HostEnded['blame']) {
     super(message);
-    this.wasRunning = wasRunning;
+    this.blame = blame;
   }
 }
 
+const LEND_BYTES = 16 * 1024;
+
 interface Waiter {
+  readonly request: HostRequest;
   resolve(result: unknown): void;
   reject(error: Error): void;
 }
 
-/** One child process that holds a blocking runtime. It keeps this process alive only while it owes a reply. */
+/**
+ * One child process that holds a runtime. It is given one request at a time, or several runs of one model. It keeps
+ * this process alive only while it owes a reply.
+ */
 export class HostProcess {
   readonly #child: ChildProcess;
   readonly #hangMs: number;
   readonly #waiting: Waiter[] = [];
+  /** By their numbers, the oldest first. */
+  readonly #running = new Map<number, Waiter>();
   readonly #closed: Promise<void>;
   #hangTimer: NodeJS.Timeout | undefined;
+  #requests = 0;
+  #hung = false;
   #lastOutput = '';
   #ending: string | undefined;
   #ended = false;
@@ -49,7 +61,7 @@ export class HostProcess {
     this.#child.stderr?.setEncoding('utf8').on('data', (text: string) => {
       this.#lastOutput = (this.#lastOutput + text).slice(-600);
     });
-    this.#child.on('message', (reply: HostReply) => this.#settle(reply));
+    this.#child.on('message', (reply: Numbered<HostReply>) => this.#settle(reply));
     this.#child.on('error', (error) => {
       this.#ending ??= `could not run (${error.message})`;
     });
@@ -69,11 +81,9 @@ export class HostProcess {
   /** Rejects with the host's own error, or with `HostEnded`. */
   request<Request extends HostRequest>(request: Request): Promise<HostResults[Request['action']]> {
     return new Promise((resolve, reject) => {
-      if (this.#ended) throw new HostEnded('had ended', false);
-      // A send fails only when the process has died, which `close` reports.
-      this.#child.send?.(request, () => {});
-      this.#waiting.push({ resolve, reject });
-      if (this.#waiting.length === 1) this.#watch();
+      if (this.#ended) throw new HostEnded('had ended', 'innocent');
+      this.#waiting.push({ request, resolve, reject });
+      this.#sendNext();
     });
   }
 
@@ -85,21 +95,46 @@ export class HostProcess {
     return this.#closed;
   }
 
-  #settle(reply: HostReply): void {
-    const waiter = this.#waiting.shift();
-    this.#lastOutput = '';
-    this.#watch();
-    if ('kind' in reply) waiter?.reject(new TensorlaneError(reply.kind, reply.message));
-    else waiter?.resolve(reply.result);
+  #sendNext(): void {
+    for (
+      let [next] = this.#waiting;
+      next !== undefined && this.#hasRoomFor(next.request);
+      [next] = this.#waiting
+    ) {
+      const number = ++this.#requests;
+      this.#running.set(number, this.#waiting.shift() as Waiter);
+      // A send fails only when the process has died, which `close` reports.
+      this.#child.send?.({ ...next.request, number } satisfies Numbered<HostRequest>, () => {});
+      if (this.#running.size === 1) this.#watch();
+    }
   }
 
-  /** Starts the clock on the request that the process is working on now, if any. */
+  #hasRoomFor(next: HostRequest): boolean {
+    const together = [next, ...[...this.#running.values()].map(({ request }) => request)];
+    const fits = (each: HostRequest): boolean =>
+      each.action === 'run' && each.model === next.model && each.atOnce >= together.length;
+    return together.length === 1 || together.every(fits);
+  }
+
+  #settle(reply: Numbered<HostReply>): void {
+    const [oldest] = this.#running.keys();
+    const waiter = this.#running.get(reply.number);
+    this.#running.delete(reply.number);
+    this.#lastOutput = '';
+    if (reply.number === oldest) this.#watch();
+    this.#sendNext();
+    if ('kind' in reply) waiter?.reject(new TensorlaneError(reply.kind, reply.message));
+    else waiter?.resolve(reply.result instanceof Map ? mapTensors(reply.result, lendCopy) : reply.result);
+  }
+
+  /** Starts the clock on the oldest request that the process has in hand, if any. */
   #watch(): void {
     clearTimeout(this.#hangTimer);
-    const busy = this.#waiting.length > 0;
+    const busy = this.#running.size > 0;
     this.#hold(busy || this.#ended ? 'ref' : 'unref');
     if (!busy) return;
     this.#hangTimer = setTimeout(() => {
+      this.#hung = true;
       this.#ending = `gave no answer in ${this.#hangMs / 1000} s and was stopped`;
       void this.stop();
     }, this.#hangMs);
@@ -116,12 +151,24 @@ export class HostProcess {
     clearTimeout(this.#hangTimer);
     const lastWords = this.#lastOutput.trim();
     const message = lastWords === '' ? ending : `${ending}, after printing: ${lastWords}`;
-    for (const [place, { reject }] of this.#waiting.splice(0).entries())
-      reject(new HostEnded(message, place === 0));
+    const running = [...this.#running.values()];
+    const atFault = this.#hung ? running.slice(0, 1) : running;
+    const blame = atFault.length > 1 ? 'suspect' : 'guilty';
+    for (const waiter of [...running, ...this.#waiting.splice(0)])
+      waiter.reject(new HostEnded(message, atFault.includes(waiter) ? blame : 'innocent'));
+    this.#running.clear();
   }
 }
 
 function describeExit(code: number | null, signal: NodeJS.Signals | null): string {
   if (signal === 'SIGKILL') return 'was killed, as happens when the machine runs out of memory';
   return signal === null ? `exited with status ${code}` : `crashed with ${signal}`;
+}
+
+/** An output arrives as a view of its message. A call that waited long would keep that until a full collection. */
+function lendCopy(tensor: Tensor): Tensor {
+  if (tensor.dtype === 'string' || tensor.data.byteLength < LEND_BYTES) return tensor;
+  const data = tensor.data.slice();
+  lend(data.buffer);
+  return { ...tensor, data };
 }

@@ -7,12 +7,12 @@ export interface ModelSource extends Pick<LoadOptions, 'threads'> {
   readonly path: string;
 }
 
-export interface ModelFacts extends Pick<LoadedModel, 'device' | 'signatures'> {
+export interface ModelFacts extends Pick<LoadedModel, 'device' | 'signatures' | 'concurrency'> {
   /** What the load assumed or left out. */
   readonly warnings: readonly string[];
 }
 
-/** What a host process is asked. It answers one request at a time, in order. */
+/** What a host process is asked. */
 export type HostRequest =
   | { readonly action: 'load'; readonly model: number; readonly source: ModelSource }
   | {
@@ -20,6 +20,8 @@ export type HostRequest =
       readonly model: number;
       readonly inputs: NamedTensors;
       readonly outputs: readonly string[];
+      /** How many runs of this model the process may have in hand, this one among them. */
+      readonly atOnce: number;
     }
   | { readonly action: 'close'; readonly model: number };
 
@@ -28,6 +30,9 @@ export interface HostResults {
   readonly run: NamedTensors;
   readonly close: undefined;
 }
+
+/** Requests and replies travel with a number, since runs may end in any order. */
+export type Numbered<Message> = Message & { readonly number: number };
 
 export type HostReply =
   | { readonly result: HostResults[HostRequest['action']] }

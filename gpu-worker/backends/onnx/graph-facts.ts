@@ -29,9 +29,9 @@ interface Model {
   readonly functions: readonly Body[];
 }
 
-/** What a model's file says and the runtime's binding does not. */
+/** What a model's file says and the runtime's C API does not. */
 export interface GraphFacts {
-  /** Inputs and outputs that declare a shape. The binding reports the others as scalars. */
+  /** Inputs and outputs that declare a shape. The runtime reports the others as scalars. */
   readonly ranked: ReadonlySet<string>;
   readonly rowMixingOp: string | undefined;
 }

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { delimiter } from 'node:path';
 import { packagePath } from '../../../contracts/installation.ts';
 import { hasNvidiaDriver } from '../../runtimes/cuda.ts';
-import { onnxCudaLibraryFolders, onnxRuntimeFolder } from '../../runtimes/onnx-runtime.ts';
+import { onnxCudaLibraryFolders, onnxLibraryIn, onnxRuntimeFolder } from '../../runtimes/onnx-runtime.ts';
 import type { Backend } from '../backend.ts';
 import { fileBackend } from '../file-backend.ts';
 import { HostPool } from '../host/host-pool.ts';
@@ -14,7 +14,7 @@ export const onnxBackend: Backend = fileBackend('model.onnx', /\.onnx$/i, async 
   const cudaFolders = onnxCudaLibraryFolders(runtime).filter((folder) => existsSync(folder));
   const program = {
     script: packagePath('dist/onnx-host.js'),
-    args: [runtime, cudaFolders.length > 0 && hasNvidiaDriver() ? 'cuda' : 'cpu'],
+    args: [onnxLibraryIn(runtime), cudaFolders.length > 0 && hasNvidiaDriver() ? 'cuda' : 'cpu'],
     env: {
       LD_LIBRARY_PATH: [...cudaFolders, process.env.LD_LIBRARY_PATH].filter(Boolean).join(delimiter),
       // The makers' builds report usage to Microsoft unless told not to.

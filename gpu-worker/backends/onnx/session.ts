@@ -1,41 +1,31 @@
-import { isUtf8 } from 'node:buffer';
 import { readFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { basename } from 'node:path';
-import type * as ort from 'onnxruntime-common';
-import { messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
-import { ARRAY_TYPES, type DType, type NumericArray, type NumericDType } from '../../tensor/dtype.ts';
-import { DEFAULT_SIGNATURE, type Signature, type TensorSpec } from '../../tensor/signature.ts';
-import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { ResidentModel } from '../host/answer-requests.ts';
 import type { ModelSource } from '../host/messages.ts';
 import { runFailure } from '../host/run-failure.ts';
+import { runsAtOnce } from '../runs-at-once.ts';
+import { type OnnxRuntime, type Pointer, resultOf } from './c-api.ts';
+import { describeSession } from './describe-session.ts';
 import { withEnglishLocale } from './english-locale.ts';
-import { type GraphFacts, readGraphFacts } from './graph-facts.ts';
-
-export type OnnxRuntime = Pick<typeof ort, 'InferenceSession' | 'Tensor'>;
-type ValueMetadata = ort.InferenceSession.ValueMetadata;
+import { readGraphFacts } from './graph-facts.ts';
+import { fromNative, toNative } from './native-tensors.ts';
 
 export async function loadSession(
   runtime: OnnxRuntime,
-  { path, threads }: ModelSource,
+  { path, threads: wanted }: ModelSource,
   cuda: boolean,
 ): Promise<ResidentModel> {
-  const create = (executionProviders: string[]): Promise<ort.InferenceSession> =>
-    withEnglishLocale(() =>
-      runtime.InferenceSession.create(path, {
-        executionProviders,
-        // Left to itself the runtime counts the machine's cores, not the container's, and pins threads to them.
-        intraOpNumThreads: threads ?? availableParallelism(),
-        logSeverityLevel: 3,
-        // Threads that spin between runs would take the CPU from the process that decodes the next batch.
-        extra: { session: { force_spinning_stop: '1' } },
-      }),
-    );
+  // Two runs on half the cores each get more done than one on all of them, whose threads wait for each other.
+  const threads = wanted || Math.ceil(availableParallelism() / 2);
+  const create = (onGpu: boolean): Promise<Pointer> =>
+    withEnglishLocale(async () => createSession(runtime, path, threads, onGpu));
 
   const warnings: string[] = [];
   const onGpu = cuda
-    ? await create(['cuda', 'cpu']).catch((error: unknown) => {
+    ? await create(true).catch((error: unknown) => {
         warnings.push(
           `ONNX Runtime could not use the GPU, so the model runs on the CPU: ${messageOf(error)}`,
         );
@@ -43,35 +33,63 @@ export async function loadSession(
     : undefined;
   const session =
     onGpu ??
-    (await create(['cpu']).catch((error: unknown) => {
+    (await create(false).catch((error: unknown) => {
       throw loadFailure(path, error);
     }));
 
-  const signature = describe(session, readGraphFacts(await readFile(path)));
-  const leftOut = session.outputMetadata.filter((value) => !isServable(value)).map(({ name }) => name);
-  if (leftOut.length > 0) {
-    warnings.push(
-      `These outputs are not plain tensors, and are left out: ${quoteAll(leftOut)}. For a scikit-learn classifier, export it with options={"zipmap": False}.`,
-    );
-  }
-
+  const graphFacts = readGraphFacts(await readFile(path));
+  const signature = describeSession(runtime, session, graphFacts, (warning) => warnings.push(warning));
   return {
     facts: {
       device: onGpu ? 'GPU (CUDA)' : 'CPU',
       signatures: new Map([[signature.name, signature]]),
+      concurrency: runsAtOnce(threads),
       warnings,
     },
-    async run(inputs: NamedTensors, outputs: readonly string[]): Promise<NamedTensors> {
-      const feeds = Object.fromEntries(
-        [...inputs].map(([name, tensor]) => [name, toRuntime(runtime, name, tensor)]),
-      );
-      const results = await session.run(feeds, outputs).catch((error: unknown) => {
-        throw runFailure(error);
-      });
-      return new Map(outputs.map((name) => [name, fromRuntime(results[name] as ort.Tensor)]));
-    },
-    close: () => session.release(),
+    run: (inputs, outputs) => runSession(runtime, session, inputs, outputs),
+    close: async () => runtime.api.releaseSession(session),
   };
+}
+
+function createSession({ api, env }: OnnxRuntime, path: string, threads: number, onGpu: boolean): Pointer {
+  const options = resultOf(api.createOptions);
+  let cuda: Pointer | undefined;
+  try {
+    // Left to itself the runtime counts the machine's cores, not the container's, and pins threads to them.
+    api.setThreads(options, threads);
+    // Threads that spin between runs would take the CPU from the process that decodes the next batch.
+    api.setOption(options, 'session.force_spinning_stop', '1');
+    // A plan of memory is made and kept for each shape of input, and batches and texts come in many.
+    api.disableMemoryPattern(options);
+    if (onGpu) {
+      cuda = resultOf(api.createCudaOptions);
+      api.useCuda(options, cuda);
+    }
+    return resultOf((out) => api.createSession(env, path, options, out));
+  } finally {
+    if (cuda !== undefined) api.releaseCudaOptions(cuda);
+    api.releaseOptions(options);
+  }
+}
+
+async function runSession(
+  runtime: OnnxRuntime,
+  session: Pointer,
+  inputs: NamedTensors,
+  outputs: readonly string[],
+): Promise<NamedTensors> {
+  const { api } = runtime;
+  const fed = new BigUint64Array(inputs.size);
+  const fetched = new BigUint64Array(outputs.length);
+  try {
+    for (const [index, [name, tensor]] of [...inputs].entries()) fed[index] = toNative(runtime, name, tensor);
+    await api.run(session, null, [...inputs.keys()], fed, fed.length, outputs, outputs.length, fetched);
+    return new Map(outputs.map((name, index) => [name, fromNative(api, fetched[index] as Pointer)]));
+  } catch (error) {
+    throw kindOf(error) === 'invalid' ? error : runFailure(error);
+  } finally {
+    for (const value of [...fetched, ...fed]) if (value !== 0n) api.releaseValue(value);
+  }
 }
 
 function loadFailure(path: string, cause: unknown): TensorlaneError {
@@ -84,52 +102,4 @@ function loadFailure(path: string, cause: unknown): TensorlaneError {
     `ONNX Runtime cannot load ${quote(basename(path))}: ${reason.replace(/\.?$/, '.')}${remedy}`,
     { cause },
   );
-}
-
-function isServable(value: ValueMetadata): value is ort.InferenceSession.TensorValueMetadata {
-  return value.isTensor && (value.type === 'string' || value.type in ARRAY_TYPES);
-}
-
-function describe(
-  { inputMetadata, outputMetadata }: ort.InferenceSession,
-  { ranked, rowMixingOp }: GraphFacts,
-): Signature {
-  const specs = (values: readonly ValueMetadata[]): TensorSpec[] =>
-    values.filter(isServable).map(({ name, type, shape }) => ({
-      name,
-      dtype: type as DType,
-      ...(shape.length > 0 || ranked.has(name)
-        ? { shape: shape.map((size) => (typeof size === 'number' ? size : -1)) }
-        : {}),
-    }));
-  const outputs = specs(outputMetadata);
-  const obstacle =
-    inputMetadata.find((value) => !isServable(value)) ??
-    (outputs.length === 0 ? outputMetadata[0] : undefined);
-  return {
-    name: DEFAULT_SIGNATURE,
-    inputs: specs(inputMetadata),
-    outputs,
-    rowMixingOp,
-    unsupported: obstacle && `${quote(obstacle.name)} is not a plain tensor`,
-  };
-}
-
-function toRuntime(runtime: OnnxRuntime, name: string, { dtype, shape, data }: Tensor): ort.Tensor {
-  if (dtype !== 'string') return new runtime.Tensor(dtype as 'float32', data as Float32Array, shape);
-  const texts = data.map((bytes, index) => {
-    // The binding takes JavaScript strings, and ends each at its first NUL.
-    if (isUtf8(bytes) && !bytes.includes(0)) return Buffer.from(bytes).toString();
-    throw new TensorlaneError(
-      'invalid',
-      `Element ${index} of input ${quote(name)} is binary, but ONNX strings are UTF-8 text with no NUL.`,
-    );
-  });
-  return new runtime.Tensor('string', texts, shape);
-}
-
-function fromRuntime({ type, dims, data }: ort.Tensor): Tensor {
-  if (type === 'string')
-    return { dtype: 'string', shape: dims, data: (data as string[]).map((text) => Buffer.from(text)) };
-  return { dtype: type as NumericDType, shape: dims, data: data as NumericArray };
 }

@@ -1,5 +1,6 @@
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
+import { lend } from '../../tensor/loans.ts';
 import { DATA_TYPE_NUMBERS, dtypeOfNumber } from '../../tensor/proto/data-types.ts';
 import { elementCount, formatShape, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
 import { type CApi, type Pointer, viewOf } from './c-api.ts';
@@ -9,7 +10,6 @@ const STRING_BYTES = 24;
 
 /** An output this large stays where TensorFlow put it, since a copy would hold up the event loop. */
 const LEND_BYTES = 2 ** 20;
-const lent = new FinalizationRegistry<() => void>((free) => free());
 
 /** Copies a tensor into TensorFlow's memory, which is aligned as its kernels need. */
 export function toNative(api: CApi, tensor: Tensor): Pointer {
@@ -42,16 +42,13 @@ export function freeNative(api: CApi, native: Pointer, tensor: Tensor, mayBeKept
   api.deleteTensor(native);
 }
 
-/**
- * Takes over a large numeric output with no copy, and frees it once nothing refers to its memory. For any other
- * it returns nothing.
- */
+/** Takes over a large numeric output with no copy, as a loan. For any other it returns nothing. */
 export function adoptNative(api: CApi, native: Pointer): Tensor | undefined {
   const bytes = api.tensorBytes(native);
   const dtype = bytes < LEND_BYTES ? undefined : dtypeOfNumber(api.tensorType(native));
   if (dtype === undefined || dtype === 'string') return undefined;
   const memory = viewOf(api.tensorData(native), bytes);
-  lent.register(memory, api.deleteTensor.bind(api, native));
+  lend(memory, api.deleteTensor.bind(api, native));
   return fromBytes(dtype, shapeOf(api, native), new Uint8Array(memory));
 }
 

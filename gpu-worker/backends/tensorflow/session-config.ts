@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import { tensorflowSchema } from '../../tensor/proto/schema.ts';
+import { runsAtOnce } from '../runs-at-once.ts';
 
 const CONFIG = tensorflowSchema(`
   syntax = "proto3";
@@ -29,8 +30,7 @@ export interface ThreadPlan {
 
 export function planThreads(modelBytes: number, wanted?: number, cores = availableParallelism()): ThreadPlan {
   const threads = wanted || (modelBytes < SMALL_MODEL_BYTES ? 1 : cores);
-  // With two, the device has its next batch while the last one's answers are being sent.
-  return { threads, concurrency: Math.min(8, Math.max(2, Math.floor(cores / threads))) };
+  return { threads, concurrency: runsAtOnce(threads, cores) };
 }
 
 /** A serialized `ConfigProto`. */

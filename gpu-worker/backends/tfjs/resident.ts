@@ -30,7 +30,7 @@ export async function makeResident(
   const { signature } = model;
 
   return {
-    facts: { device, signatures: new Map([[signature.name, signature]]), warnings: [] },
+    facts: { device, signatures: new Map([[signature.name, signature]]), concurrency: 1, warnings: [] },
     async run(inputs: NamedTensors, names: readonly string[]): Promise<NamedTensors> {
       const outputs = signature.outputs.filter(({ name }) => names.includes(name));
       tf.engine().startScope();

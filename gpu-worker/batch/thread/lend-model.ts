@@ -4,8 +4,8 @@ import { kindOf, messageOf } from '../../../contracts/errors.ts';
 import type { JobRecord } from '../../../contracts/jobs.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
-import { packTensors } from '../../tensor/pack.ts';
-import type { NamedTensors } from '../../tensor/tensor.ts';
+import { repaymentOf } from '../../tensor/loans.ts';
+import { type PackedTensors, packTensors } from '../../tensor/pack.ts';
 import type { JobModels } from '../job-models.ts';
 import type { Answer, Call, Failure, Offer, Request } from './messages.ts';
 
@@ -16,19 +16,22 @@ export async function lendModel(models: JobModels, job: JobRecord, port: Message
     abandoned = true;
   });
 
-  async function run(servable: Servable, { signature, inputs, outputs }: Call): Promise<NamedTensors> {
-    return servable.infer({
+  async function run(servable: Servable, { signature, inputs, outputs }: Call): Promise<PackedTensors> {
+    const computed = await servable.infer({
       signature: chooseSignature(servable, signature),
       inputs: inputs.tensors,
       outputs,
       priority: 'background',
       abandoned: () => abandoned,
     });
+    const packed = packTensors(computed);
+    repaymentOf(computed)?.();
+    return packed;
   }
 
   async function answer(servable: Servable, call: Call): Promise<void> {
     const { id, inputs } = call;
-    const outcome = await run(servable, call).then(packTensors).catch(failureOf);
+    const outcome = await run(servable, call).catch(failureOf);
     // The inputs' memory goes back too. Left here, it would hurry this thread's collector.
     const moved = 'memory' in outcome ? [inputs.memory, outcome.memory] : [inputs.memory];
     port.postMessage({ id, outcome } satisfies Answer, moved);

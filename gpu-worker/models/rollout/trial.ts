@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
 import type { Metrics, Recorder } from '../../telemetry/metrics.ts';
+import { keepLoans } from '../../tensor/loans.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { TrialConfig } from '../config/model-config.ts';
 import type { Resident, Work } from '../resident.ts';
@@ -100,6 +101,7 @@ export class Trial {
 
   private async inferOnCanary(call: InferenceCall): Promise<NamedTensors> {
     const outputs = await timed(this.candidate, call);
+    keepLoans(outputs);
     this.judge();
     this.copy(this.stable, call)?.then(
       (expected) => this.agreement(agreementPercent(expected, outputs)),
@@ -115,6 +117,7 @@ export class Trial {
       throw error;
     });
     if (this.config.mode === 'shadow' && this.picks()) {
+      keepLoans(outputs);
       this.copy(this.candidate, call)?.then(
         (actual) => {
           this.judge();

@@ -176,6 +176,7 @@ export class Exchange implements GrpcCall, StreamListener {
     if (this.#ended) return;
     this.#respond();
     await new Promise<void>((resolve) => this.#stream.write(frame(message), resolve));
+    message.onSent?.();
   }
 
   #respond(): void {
@@ -187,7 +188,7 @@ export class Exchange implements GrpcCall, StreamListener {
     if (this.#ended) return;
     this.#ended = this.#readingEnded = true;
     this.#respond();
-    if (message !== undefined) this.#stream.write(frame(message));
+    if (message !== undefined) this.#stream.write(frame(message), message.onSent);
     this.#stream.end(OK);
   }
 

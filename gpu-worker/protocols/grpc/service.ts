@@ -1,5 +1,6 @@
 import protobuf, { type Root, type Service, type Type } from 'protobufjs';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import type { Pieces } from '../pieces.ts';
 
 export interface GrpcCall {
   readonly id: string;
@@ -9,8 +10,8 @@ export interface GrpcCall {
   send(message: GrpcMessage): Promise<void>;
 }
 
-/** One encoded message, in pieces that are sent one after another, so that large tensors need no joining. */
-export type GrpcMessage = readonly Uint8Array[];
+/** One encoded message. */
+export type GrpcMessage = Pieces;
 
 /**
  * Answers one message, or throws a `TensorlaneError`, which ends the call with the matching status.

@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { httpStatusOf, kindOf, messageOf } from '../../../contracts/errors.ts';
+import type { Pieces } from '../pieces.ts';
 
 /** A whole request, whether it came over a socket or from the queue. */
 export interface HttpRequest {
@@ -19,8 +20,7 @@ export interface HttpRequest {
 export interface HttpReply {
   readonly status: number;
   readonly headers: Readonly<Record<string, string>>;
-  /** Sent one after another, so that large tensors need no joining. */
-  readonly body: readonly Uint8Array[];
+  readonly body: Pieces;
 }
 
 /** Answers the requests that are its own, and returns nothing for others. It may throw a `TensorlaneError`. */

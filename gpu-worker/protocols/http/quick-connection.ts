@@ -5,6 +5,7 @@
  */
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
+import type { Pieces } from '../pieces.ts';
 import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { HeadReader, type RequestHead } from './plain-head.ts';
 
@@ -20,7 +21,7 @@ export interface WireReply {
   readonly status: number;
   /** Names and values in turn. */
   readonly fields: readonly string[];
-  readonly body: readonly Uint8Array[];
+  readonly body: Pieces;
 }
 
 export interface ConnectionOwner {
@@ -95,11 +96,12 @@ export class QuickConnection {
     if (more === undefined && only !== undefined && only.length <= JOIN_BYTES) {
       const whole = Buffer.allocUnsafe(head.length + 2 + only.length);
       whole.set(only, whole.write(`${head}\r\n`, 'latin1'));
-      socket.write(whole);
+      socket.write(whole, body.onSent);
     } else {
       socket.cork();
       socket.write(`${head}\r\n`, 'latin1');
       for (const piece of body) socket.write(piece);
+      if (body.onSent) socket.write(NOTHING, body.onSent);
       socket.uncork();
     }
     // A caller that does not read its answers is not read either.

@@ -5,6 +5,7 @@ import { type AddressInfo, isIPv6, type Socket } from 'node:net';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/headers.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
+import { noteGarbage } from '../../garbage.ts';
 import type { Service } from '../../service.ts';
 import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { corsHeaders } from './cors.ts';
@@ -132,7 +133,7 @@ class Listener implements ConnectionOwner {
     const send = ({ status, fields, body }: WireReply): void => {
       response.writeHead(status, fields as string[]);
       for (let index = 0; index < body.length - 1; index++) response.write(body[index]);
-      response.end(body.at(-1));
+      response.end(body.at(-1), body.onSent);
     };
     const sendAtOnce = (reply: HttpReply): void => send(this.toWire(head, this.idOf(head), reply));
     if (method === 'OPTIONS' || declaresTooMuch(request)) {
@@ -163,6 +164,7 @@ class Listener implements ConnectionOwner {
       if (chunks === undefined) return;
       const body = chunks.length > 1 ? Buffer.concat(chunks, length) : (chunks[0] ?? NO_BODY);
       chunks = undefined;
+      noteGarbage(body.length);
       this.answer(head, body, () => request.socket.destroyed, send);
     });
   }

@@ -9,6 +9,7 @@ import { fromRaw, toRaw } from '../../models/config/triton/raw-tensor.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
 import type { GrpcMessage } from '../grpc/service.ts';
+import { piecesThen } from '../pieces.ts';
 import type { InferResult } from './infer.ts';
 import {
   addInput,
@@ -77,7 +78,7 @@ export function readInferMessage({ id, parameters, inputs: encoded, outputs, raw
 
 export function writeInferMessage(
   { name, version }: Servable,
-  { request, outputs }: InferResult,
+  { request, outputs, repay }: InferResult,
   streamed: boolean,
 ): GrpcMessage {
   const writer = protobuf.Writer.create()
@@ -107,14 +108,11 @@ export function writeInferMessage(
     contents.push(delimitedPrefix(6, bytes.length), bytes);
   }
   const response = [writer.finish(), ...contents];
-  if (!streamed) return response;
-  return [
-    delimitedPrefix(
-      2,
-      response.reduce((sum, piece) => sum + piece.length, 0),
-    ),
-    ...response,
-  ];
+  if (streamed) {
+    const length = response.reduce((sum, piece) => sum + piece.length, 0);
+    response.unshift(delimitedPrefix(2, length));
+  }
+  return piecesThen(response, repay);
 }
 
 /** On a stream, a request that fails gets a message of its own, and the stream goes on. */

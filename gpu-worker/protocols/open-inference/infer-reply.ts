@@ -5,6 +5,7 @@ import type { Metrics } from '../../telemetry/metrics.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
 import { offload, worthOffloading } from '../../threads/offload.ts';
 import type { HttpReply } from '../http/exchange.ts';
+import { piecesThen } from '../pieces.ts';
 import type { InferResult } from './infer.ts';
 import { JSON_LENGTH_HEADER } from './infer-body.ts';
 import { type OutputHead, type ReplyHead, writeInferJson } from './infer-json.ts';
@@ -13,7 +14,7 @@ import { flagParameter, NO_PARAMETERS } from './request.ts';
 /** The JSON, and after it a view of each output that was asked for in binary. */
 export async function inferReply(
   { name: model, version, config }: Servable,
-  { request, outputs }: InferResult,
+  { request, outputs, repay }: InferResult,
   metrics: Metrics,
   abandoned: () => boolean,
 ): Promise<HttpReply> {
@@ -40,5 +41,5 @@ export async function inferReply(
     [MODEL_VERSION_HEADER]: String(version),
   };
   if (binary.length > 0) headers[JSON_LENGTH_HEADER] = String(json.bytes);
-  return { status: 200, headers, body: [...json.pieces, ...binary] };
+  return { status: 200, headers, body: piecesThen([...json.pieces, ...binary], repay) };
 }

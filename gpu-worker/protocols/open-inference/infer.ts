@@ -3,6 +3,7 @@ import { adaptCall, checkRows } from '../../models/config/triton/call.ts';
 import { contractOf } from '../../models/config/triton/contract.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
+import { repaymentOf } from '../../tensor/loans.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import { classify } from './classification.ts';
@@ -12,6 +13,8 @@ export interface InferResult {
   readonly request: InferRequest;
   /** In the order in which they were asked for. */
   readonly outputs: NamedTensors;
+  /** For when the outputs have been sent. */
+  readonly repay: (() => void) | undefined;
 }
 
 /** Decodes a request, checks it as Triton would, and runs it. A refusal at any stage counts against the model. */
@@ -50,7 +53,7 @@ export async function infer(
         count ? classify(tensor, { name, count, batched: contract.batched, labels }) : tensor,
       );
     }
-    return { request, outputs: answers };
+    return { request, outputs: answers, repay: repaymentOf(computed) };
   } catch (error) {
     if (!submitted) servable.countRefusal(error);
     if (kindOf(error) !== 'cancelled' || performance.now() < deadline) throw error;

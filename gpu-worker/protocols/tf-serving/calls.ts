@@ -2,6 +2,7 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
+import { repaymentOf } from '../../tensor/loans.ts';
 import { classify, type ExampleCall, exampleSignature, type Method, regress } from './examples.ts';
 import {
   encodePredictResponse,
@@ -48,7 +49,9 @@ export async function callPredict(
   const signature = chooseSignature(servable, spec.signature);
   const { abandoned, uncounted, asContent } = options;
   const outputs = await servable.infer({ signature, inputs, outputs: outputFilter, abandoned, uncounted });
-  return encodePredictResponse(answeredBy(servable, signature.name), outputs, asContent);
+  const response = encodePredictResponse(answeredBy(servable, signature.name), outputs, asContent);
+  repaymentOf(outputs)?.();
+  return response;
 }
 
 /** Returns a `ClassificationResponse` or a `RegressionResponse`. */

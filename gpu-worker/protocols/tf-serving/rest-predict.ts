@@ -3,6 +3,7 @@ import { imageTypeOf } from '../../images/image-type.ts';
 import { takesStrings } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
+import { repaymentOf } from '../../tensor/loans.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { OFFLOAD_BODY_BYTES, offload, worthOffloading } from '../../threads/offload.ts';
 import type { HttpReply, HttpRequest } from '../http/exchange.ts';
@@ -40,6 +41,7 @@ export async function predict(
   const { pieces, nonFinite } = worthOffloading(answers)
     ? await offload('writePredictJson', [format, answers, strictJson], abandoned)
     : writePredictJson(format, answers, strictJson);
+  for (const outputs of answers) repaymentOf(outputs)?.();
   if (nonFinite > 0) metrics.series('NonFiniteOutputs', { model: servable.name })(nonFinite);
   return answer(servable, pieces);
 }

@@ -2,6 +2,7 @@ import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../..
 import type { LoadedModel } from '../../../backends/backend.ts';
 import type { Servable } from '../../../scheduling/servable.ts';
 import type { DType } from '../../../tensor/dtype.ts';
+import { keepLoans } from '../../../tensor/loans.ts';
 import { DEFAULT_SIGNATURE, type Signature } from '../../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../../tensor/tensor.ts';
 import type { Catalog } from '../../catalog.ts';
@@ -66,7 +67,10 @@ export async function loadEnsemble(
 
     async function runStep(step: EnsembleStep): Promise<NamedTensors> {
       const call = { inputs: await gather(Object.entries(step.inputs)), outputs: Object.keys(step.outputs) };
-      return use(step, (servable) => callByContract(servable, contractOf(servable), call));
+      const computed = await use(step, (servable) => callByContract(servable, contractOf(servable), call));
+      // One tensor may go to several steps, and to the caller too.
+      keepLoans(computed);
+      return computed;
     }
 
     async function tensorCalled(tensor: string): Promise<Tensor> {

@@ -13,7 +13,9 @@ buildSync({
   outfile: script,
   bundle: true,
   platform: 'node',
+  external: ['koffi'],
 });
+const program = { script, env: { NODE_PATH: packagePath('node_modules') } };
 
 const loaded = [];
 afterEach(async () => {
@@ -24,7 +26,7 @@ afterEach(async () => {
 const poolOf = (processes) => new HostPool('The runtime', { ...HOST_LIMITS, processes });
 
 async function load(pool, path = 'fine') {
-  const model = await pool.load({ script }, { format: 'onnx', path }, recordingLog());
+  const model = await pool.load(program, { format: 'onnx', path }, recordingLog());
   loaded.push(model);
   const run = async (deed = 'answer') => (await model.run(undefined, new Map(), [deed])).get('pid').data[0];
   const close = () => loaded.splice(loaded.indexOf(model), 1)[0].close();
@@ -74,6 +76,19 @@ test('a crash fails the run that caused it, and the runs behind it go ahead in a
   );
   expect(others.map(({ status }) => status)).toEqual(['fulfilled', 'fulfilled']);
   expect(others[0].value).not.toBe(pid);
+});
+
+test('runs of one model overlap as far as it allows, and may end in any order', async () => {
+  const { run } = await load(poolOf(1), 'wide');
+  const [first, second] = [run('wait'), run('wait')];
+  await run('release');
+  expect(await first).toBe(await second);
+});
+
+test('a crash among runs that overlap fails only the one that caused it', async () => {
+  const { run } = await load(poolOf(1), 'wide');
+  const outcomes = await Promise.allSettled([run('dawdle'), run('crash'), run('dawdle')]);
+  expect(outcomes.map(({ status }) => status)).toEqual(['fulfilled', 'rejected', 'fulfilled']);
 });
 
 test('a model that crashes while loading fails alone', async () => {

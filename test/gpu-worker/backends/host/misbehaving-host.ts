@@ -1,7 +1,10 @@
 /** A host whose models do what the name of the output that is asked for says. */
 import { writeSync } from 'node:fs';
+import { setTimeout } from 'node:timers/promises';
 import { TensorlaneError } from '../../../../contracts/errors.ts';
 import { answerRequests } from '../../../../gpu-worker/backends/host/answer-requests.ts';
+
+const waiting = [];
 
 function act(deed) {
   if (deed === 'refuse') throw new TensorlaneError('invalid', 'refused');
@@ -15,9 +18,12 @@ function act(deed) {
 answerRequests(async ({ path }) => {
   act(path);
   return {
-    facts: { device: 'CPU', signatures: new Map(), warnings: [] },
+    facts: { device: 'CPU', signatures: new Map(), concurrency: path === 'wide' ? 3 : 1, warnings: [] },
     async run(_inputs, [deed]) {
       act(deed);
+      if (deed === 'dawdle') await setTimeout(200);
+      if (deed === 'wait') await new Promise((resolve) => waiting.push(resolve));
+      if (deed === 'release') for (const resolve of waiting.splice(0)) resolve();
       return new Map([['pid', { dtype: 'int32', shape: [], data: Int32Array.of(process.pid) }]]);
     },
     close: async () => {},
