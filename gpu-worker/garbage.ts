@@ -2,11 +2,16 @@
  * V8 frees a buffer only in a collection, and starts one by the size of its own heap, or after some 64 MiB of
  * buffers, when it makes it a full one. A small collection in time is far cheaper, and keeps memory low and warm.
  */
+import { executionAsyncResource } from 'node:async_hooks';
 import koffi from 'koffi';
 
 const COLLECT_BYTES = 2 * 2 ** 20;
 
 let uncollected = 0;
+
+// If a full collection finds no tick alive, V8 forgets their shape, and `process.nextTick` is slow ever after.
+const keptTicks: object[] = [];
+process.nextTick(() => keptTicks.push(executionAsyncResource()));
 
 /** Says that so many bytes of short-lived buffers have been used. It does nothing without `--expose-gc`. */
 export function noteGarbage(bytes: number): void {

@@ -29,6 +29,9 @@ export interface Comparison {
   readonly races: readonly Race[];
 }
 
+/** A JIT compiler takes some seconds of load to finish, where it shares the cores. */
+const WARM_UP_SECONDS = 5;
+
 export async function compare(model: BenchModel): Promise<Comparison> {
   const plan = PLANS[model.name];
   progress(`${model.name}: tuning`);
@@ -59,7 +62,7 @@ async function race(
       const server = servers[index] as Server;
       return { server, load: loadOn(server, model, formatFor(workload), seconds) };
     });
-    for (const { load } of lanes) await keepBusy(load, connections);
+    for (const { load } of lanes) await keepBusy({ ...load, seconds: WARM_UP_SECONDS }, connections);
 
     const [bare, ...flatOut] = (await inRounds<Pick<Figures, 'perSecond'>>([
       async () => ({ perSecond: await limit.rowsPerSecond(seconds) }),

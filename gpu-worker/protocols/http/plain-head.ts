@@ -8,32 +8,62 @@ export interface RequestHead {
 
 const PLAIN_HEAD = /^(GET|POST) (\/[!-~]*) HTTP\/1\.1(?:\r\n[\w-]+:[\t -~]*)+$/;
 const LENGTH = /^\d{1,9}$/;
-const LENGTH_FIELD = /^(.*\r\ncontent-length: *)\d+(.*)$/is;
+const LENGTH_FIELD = /^(.*\r\ncontent-length: *)(\d+)/is;
+const MAX_HEAD_BYTES = 8 * 1024;
+const HEAD_END = Buffer.from('\r\n\r\n');
 
-/** Reads the heads of one connection's requests. Most differ from the one before only in their length. */
+/** A head, and its bytes on either side of its length. */
+interface Pattern {
+  readonly head: RequestHead;
+  readonly before: Uint8Array;
+  readonly after: Uint8Array;
+}
+
+/** Reads the heads of one connection's requests. Most differ from the first only in their length. */
 export class HeadReader {
-  /** Of the body that follows the latest head. Go by this, and not by the head's own field. */
+  /** Of the latest head, with its blank line. */
+  headBytes = 0;
+  /** Of the body that follows it. Go by this, and not by the head's own field. */
   bodyBytes = 0;
-  private last: { readonly head: RequestHead; readonly before: string; readonly after: string } | undefined;
+  private first: Pattern | undefined;
 
-  /** As `readPlainHead`. */
-  read(text: string): RequestHead | undefined {
-    const { last } = this;
-    if (last !== undefined) {
-      const { before, after } = last;
-      const end = text.length - after.length;
-      const length = text.slice(before.length, end);
-      if (text.slice(0, before.length) === before && text.slice(end) === after && LENGTH.test(length)) {
-        this.bodyBytes = Number(length);
-        return last.head;
-      }
-    }
+  /** Reads the head that `bytes` start with. It is `unusual` if it is large, or not as `readPlainHead` takes it. */
+  read(bytes: Buffer): RequestHead | 'unfinished' | 'unusual' {
+    if (this.first !== undefined && this.repeats(this.first, bytes)) return this.first.head;
+    const end = bytes.indexOf(HEAD_END);
+    if (end < 0 || end > MAX_HEAD_BYTES) return bytes.length > MAX_HEAD_BYTES ? 'unusual' : 'unfinished';
+    const text = bytes.toString('latin1', 0, end);
     const head = readPlainHead(text);
-    const [, before, after = ''] = LENGTH_FIELD.exec(text) ?? [];
-    this.last = head === undefined || before === undefined ? undefined : { head, before, after };
-    this.bodyBytes = Number(head?.headers['content-length'] ?? 0);
+    if (head === undefined) return 'unusual';
+
+    this.headBytes = end + HEAD_END.length;
+    this.bodyBytes = Number(head.headers['content-length'] ?? 0);
+    // Heads that each carry an id of their own never repeat, so it would not pay to keep each.
+    const [field, before = ''] = (this.first === undefined && LENGTH_FIELD.exec(text)) || [];
+    if (field !== undefined) {
+      const copy = new Uint8Array(bytes.subarray(0, this.headBytes));
+      this.first = { head, before: copy.subarray(0, before.length), after: copy.subarray(field.length) };
+    }
     return head;
   }
+
+  private repeats({ before, after }: Pattern, bytes: Buffer): boolean {
+    if (!holdsAt(bytes, 0, before)) return false;
+    let at = before.length;
+    let length = 0;
+    for (const last = Math.min(bytes.length, at + 9); at < last && ((bytes[at] as number) ^ 0x30) < 10; at++)
+      length = length * 10 + ((bytes[at] as number) ^ 0x30);
+    if (at === before.length || !holdsAt(bytes, at, after)) return false;
+    this.headBytes = at + after.length;
+    this.bodyBytes = length;
+    return true;
+  }
+}
+
+function holdsAt(bytes: Uint8Array, start: number, expected: Uint8Array): boolean {
+  if (start + expected.length > bytes.length) return false;
+  for (let at = 0; at < expected.length; at++) if (bytes[start + at] !== expected[at]) return false;
+  return true;
 }
 
 /**

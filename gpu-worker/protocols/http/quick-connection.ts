@@ -9,12 +9,10 @@ import type { Pieces } from '../pieces.ts';
 import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { HeadReader, type RequestHead } from './plain-head.ts';
 
-const MAX_HEAD_BYTES = 8 * 1024;
 /** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
 const ARRIVAL_MS = 1000;
 /** A reply up to this size is copied behind its head, and leaves in one write. */
 const JOIN_BYTES = 64 * 1024;
-const HEAD_END = Buffer.from('\r\n\r\n');
 const NOTHING: Buffer = Buffer.alloc(0);
 
 export interface WireReply {
@@ -68,17 +66,15 @@ export class QuickConnection {
 
   private readRequest(): void {
     const { unread } = this;
-    const headBytes = unread.indexOf(HEAD_END);
-    if (headBytes < 0 && unread.length <= MAX_HEAD_BYTES) return;
-    const isSmall = headBytes >= 0 && headBytes <= MAX_HEAD_BYTES;
-    const head = isSmall ? this.heads.read(unread.toString('latin1', 0, headBytes)) : undefined;
-    const { bodyBytes } = this.heads;
-    if (head === undefined || bodyBytes > SMALL_REQUEST_BYTES) {
+    const head = this.heads.read(unread);
+    if (head === 'unfinished') return;
+    const { headBytes, bodyBytes } = this.heads;
+    if (head === 'unusual' || bodyBytes > SMALL_REQUEST_BYTES) {
       this.handOver();
       return;
     }
 
-    const end = headBytes + HEAD_END.length + bodyBytes;
+    const end = headBytes + bodyBytes;
     if (unread.length < end) return;
     this.unread = unread.length === end ? NOTHING : unread.subarray(end);
     this.answering = true;

@@ -28,6 +28,9 @@ const MINUS: u32 = 0x2d;
 const POINT: u32 = 0x2e;
 const OPEN_LIST: u32 = 0x5b;
 const CLOSE_LIST: u32 = 0x5d;
+/** `,0` and `],[0` as little-endian words. Without its low bits, the zero stands for any digit. */
+const COMMA_DIGIT: u32 = 0x302c;
+const NEXT_LIST_DIGIT: u32 = 0x305b2c5d;
 
 /** Sixteen bytes from `16 - n` keep the first `n` lanes of a vector. */
 const KEEP: usize = memory.data<i32>([-1, -1, -1, -1, 0, 0, 0, 0]);
@@ -51,6 +54,9 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
   let stop = at;
   let closed: usize = 0;
   let read = 0;
+  let items = load<i32>(COUNTS + innermost);
+  // It is -1 for the outermost list, which has not closed.
+  let size = load<i32>(SIZES + innermost);
 
   while (read < room) {
     let sign: u32 = 0;
@@ -104,34 +110,47 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
     if (at >= TEXT + end) break;
     store<u32>(FLOATS + read++ * 4, bits | sign);
     stop = at;
-    for (let list = innermost; list > innermost - closed; list -= 4) {
-      store<i32>(SIZES + list, load<i32>(COUNTS + list));
-      store<i32>(COUNTS + list, 0);
-      countItem(list - 4);
-    }
-    countItem(innermost);
-
-    // Between two numbers, as many lists open as have closed. The outermost is the caller's to close.
-    closed = 0;
-    if (byteAt(at) !== COMMA) {
-      for (at = skipSpace(at); byteAt(at) === CLOSE_LIST; at = skipSpace(at + 1)) {
-        if (closed === innermost) break;
-        const size = load<i32>(SIZES + innermost - closed);
-        if (size !== load<i32>(COUNTS + innermost - closed) + i32(closed > 0) && size !== -1) break;
-        closed += 4;
+    if (closed !== 0) {
+      // The number began a list, which shows that the ones before it were whole.
+      size = items;
+      store<i32>(SIZES + innermost, size);
+      items = 0;
+      for (let list = innermost - 4; list > innermost - closed; list -= 4) {
+        store<i32>(SIZES + list, load<i32>(COUNTS + list) + 1);
+        store<i32>(COUNTS + list, 0);
       }
-      if (byteAt(at) !== COMMA) break;
+      store<i32>(COUNTS + innermost - closed, load<i32>(COUNTS + innermost - closed) + 1);
     }
+    items++;
+
+    // Between two numbers, as many lists open as have closed. The usual ways to write that come first.
+    const next = load<u32>(at);
+    closed = 0;
+    if ((next & 0xf0ff) === COMMA_DIGIT) {
+      at++;
+      continue;
+    }
+    if ((next & 0xf0ffffff) === NEXT_LIST_DIGIT && items === size) {
+      closed = 4;
+      at += 3;
+      continue;
+    }
+    // The outermost list is the caller's to close.
+    for (at = skipSpace(at); byteAt(at) === CLOSE_LIST; at = skipSpace(at + 1)) {
+      if (closed === innermost) break;
+      const expected = load<i32>(SIZES + innermost - closed);
+      const found = closed === 0 ? items : load<i32>(COUNTS + innermost - closed) + 1;
+      if (found !== expected && expected !== -1) break;
+      closed += 4;
+    }
+    if (byteAt(at) !== COMMA) break;
     let opened: usize = 0;
     for (at = skipSpace(at + 1); byteAt(at) === OPEN_LIST; at = skipSpace(at + 1)) opened += 4;
     if (opened !== closed) break;
   }
+  store<i32>(COUNTS + innermost, items);
   store<i32>(STOP, i32(stop - TEXT));
   return read;
-}
-
-function countItem(list: usize): void {
-  store<i32>(COUNTS + list, load<i32>(COUNTS + list) + 1);
 }
 
 function byteAt(at: usize): u32 {
