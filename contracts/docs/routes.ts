@@ -1,5 +1,6 @@
 import { quote, TensorlaneError } from '../errors.ts';
 import type { DocsIndex, ModelDocs } from '../model-docs.ts';
+import { decodeSegment } from '../path-segment.ts';
 import { openApiDocument } from './openapi.ts';
 import { type DocsReply, playgroundPage } from './page.ts';
 
@@ -37,7 +38,7 @@ export async function docsReply(
   if (path === '/openapi.json') return json(await describeApi(source, query.getAll('model')));
   const [, , models, name] = path.split('/');
   if (!models) return playgroundPage();
-  if (name !== undefined) return json(await source.read(decodeName(name)));
+  if (name !== undefined) return json(await source.read(decodeSegment(name)));
   return json({ models: await source.names(), gateway: source.gateway } satisfies DocsIndex);
 }
 
@@ -56,16 +57,6 @@ async function describeApi(source: DocsSource, asked: readonly string[]): Promis
     }
   }
   return openApiDocument(models, { ...source, undescribed: names.length - models.length });
-}
-
-function decodeName(name: string): string {
-  try {
-    return decodeURIComponent(name);
-  } catch (cause) {
-    throw new TensorlaneError('invalid', `The model name ${quote(name)} is not percent-encoded UTF-8.`, {
-      cause,
-    });
-  }
 }
 
 function json(value: unknown): DocsReply {

@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { decodeSegment } from '../../contracts/path-segment.ts';
 
 export interface ModelPath {
   readonly protocol: 'v1' | 'v2';
@@ -22,21 +22,13 @@ export function parseModelPath(path: string): ModelPath | undefined {
   const { name, version, label, action: written = '' } = PATTERNS[protocol].exec(path)?.groups ?? {};
   if (name === undefined) return undefined;
   // Some clients percent-encode the colon.
-  const action = decode(written).toLowerCase();
+  const action = decodeSegment(written).toLowerCase();
   return {
     protocol,
-    name: decode(name),
+    name: decodeSegment(name),
     version: version === undefined ? undefined : Number(version),
-    label: label === undefined ? undefined : decode(label),
+    label: label === undefined ? undefined : decodeSegment(label),
     action,
     infers: action.startsWith(':') || action === '/infer',
   };
-}
-
-function decode(segment: string): string {
-  try {
-    return decodeURIComponent(segment);
-  } catch {
-    throw new TensorlaneError('invalid', `${quote(segment)} in the path is not percent-encoded UTF-8.`);
-  }
 }

@@ -1,4 +1,5 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { decodeSegment } from '../../../contracts/path-segment.ts';
 import type { ModelRef } from '../../models/catalog.ts';
 import { completedConfig } from '../../models/config/triton/completed-config.ts';
 import { contractOf } from '../../models/config/triton/contract.ts';
@@ -83,7 +84,7 @@ export function openInferenceRouter(repository: ControlledCatalog, metrics: Metr
         throw new TensorlaneError('wrong-method', `Method Not Allowed: ${quote(path, 200)} takes ${method}`);
       }
       const [, name = '', version = ''] = match;
-      return answer(request, modelRef(unescaped(name), unescaped(version)));
+      return answer(request, modelRef(decodeSegment(name), decodeSegment(version)));
     }
     if (!NOT_SUPPORTED.test(path)) return undefined;
     const absent = "Triton's shared memory, trace, logging and generate extensions";
@@ -146,12 +147,4 @@ function configReply(servable: Servable): HttpReply {
     JSON.stringify(config, (_, value) => value ?? undefined),
     'application/json',
   );
-}
-
-function unescaped(segment: string): string {
-  try {
-    return segment.includes('%') ? decodeURIComponent(segment) : segment;
-  } catch {
-    throw invalid(`${quote(segment)} in the path is not valid percent-encoding`);
-  }
 }

@@ -23,6 +23,7 @@ export async function answerExamples(
 ): Promise<HttpReply> {
   let call: ExampleCall;
   try {
+    servable.checkRoom();
     call = { ...readExamplesBody(request.body, servable, method), abandoned: request.abandoned };
   } catch (error) {
     servable.countRefusal(error);

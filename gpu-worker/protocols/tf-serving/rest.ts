@@ -1,4 +1,5 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
+import { decodeSegment } from '../../../contracts/path-segment.ts';
 import type { Catalog, ModelRef } from '../../models/catalog.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
 import { jsonReply, type Router } from '../http/exchange.ts';
@@ -28,9 +29,9 @@ export function tfServingRouter(catalog: Catalog, use: Use, metrics: Metrics): R
     }
 
     const ref: ModelRef = {
-      name: decode(name),
+      name: decodeSegment(name),
       version: version === undefined ? undefined : Number(version),
-      label: label && decode(label),
+      label: label && decodeSegment(label),
     };
     switch ((verb ?? metadata)?.toLowerCase()) {
       case 'predict':
@@ -45,12 +46,4 @@ export function tfServingRouter(catalog: Catalog, use: Use, metrics: Metrics): R
         return jsonReply(modelStatus(catalog, ref));
     }
   };
-}
-
-function decode(segment: string): string {
-  try {
-    return segment.includes('%') ? decodeURIComponent(segment) : segment;
-  } catch {
-    throw invalid(`The path holds ${quote(segment)}, which is not percent-encoded UTF-8.`);
-  }
 }
