@@ -8,7 +8,7 @@ export interface LoadOptions {
   readonly log: Logger;
   /** Chooses among a SavedModel's graphs. */
   readonly tags?: readonly string[];
-  /** Threads that one run may use on the CPU. By default the backend chooses from the model's size. */
+  /** Threads that one run may use on the CPU. By default the backend chooses. */
   readonly threads?: number;
   /** Shared libraries that hold custom ops. */
   readonly opLibraries?: readonly string[];

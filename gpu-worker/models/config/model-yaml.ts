@@ -105,7 +105,7 @@ const load = z.strictObject({
   threads: count
     .max(1024)
     .optional()
-    .describe('CPU threads for one run. Default: from the size of the model.'),
+    .describe('CPU threads for one run. Default: what suits the model and its runtime.'),
   op_libraries: z
     .array(
       z
