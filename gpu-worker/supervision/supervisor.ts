@@ -29,7 +29,7 @@ const NODE_FLAGS: readonly string[] = [
   '--heap-growing-percent=200',
   // A collection on any thread would otherwise take every core, for little gain on a heap so small.
   '--single-threaded-gc',
-  // Frequent small collections free buffers before their size sets off a full one. It also saves up to 60 MB.
+  // Frequent small collections free buffers before their size sets off a full one. It also saves some 50 MB.
   '--max-semi-space-size=4',
   // For garbage.ts.
   '--expose-gc',

@@ -96,13 +96,10 @@ export class HostProcess {
   }
 
   #sendNext(): void {
-    for (
-      let [next] = this.#waiting;
-      next !== undefined && this.#hasRoomFor(next.request);
-      [next] = this.#waiting
-    ) {
+    while (this.#waiting[0] !== undefined && this.#hasRoomFor(this.#waiting[0].request)) {
+      const next = this.#waiting.shift() as Waiter;
       const number = ++this.#requests;
-      this.#running.set(number, this.#waiting.shift() as Waiter);
+      this.#running.set(number, next);
       // A send fails only when the process has died, which `close` reports.
       this.#child.send?.({ ...next.request, number } satisfies Numbered<HostRequest>, () => {});
       if (this.#running.size === 1) this.#watch();
