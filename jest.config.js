@@ -7,6 +7,7 @@ export default {
     '\\.proto$': '<rootDir>/test/support/text-transform.cjs',
   },
   setupFiles: ['<rootDir>/test/support/offline-aws.ts'],
+  testSequencer: '<rootDir>/test/support/slowest-first.js',
   testTimeout: 120_000,
   // Tests spend much of their time waiting for the servers that they start.
   maxWorkers: 3,

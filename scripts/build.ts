@@ -92,7 +92,7 @@ const files = new Map<string, Uint8Array>(
 );
 const dist = (path: string): string => packagePath('dist', path);
 for (const { in: source, out } of entries(/^.*\/([^/]+\.wasm)\.ts$/))
-  files.set(dist(out), await compileWebAssembly(source));
+  files.set(dist(out), compileWebAssembly(source));
 // npm never packs the top lock file, and the container image installs from it.
 files.set(dist('image-lock.json'), readFileSync(packagePath('package-lock.json')));
 // The gateway serves the playground's script from beside its own.

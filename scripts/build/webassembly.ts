@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync, renameSync } from 'node:fs';
 import { dirname } from 'node:path';
@@ -15,7 +16,7 @@ const FLAGS: readonly string[] = [
 ];
 
 /** Compiles one file of AssemblyScript, which also checks its types. That takes seconds, so the result is kept. */
-export async function compileWebAssembly(source: string): Promise<Uint8Array> {
+export function compileWebAssembly(source: string): Uint8Array {
   const compiler = readFileSync(packagePath('node_modules/assemblyscript/package.json'));
   const hash = createHash('sha256')
     .update(compiler)
@@ -23,11 +24,17 @@ export async function compileWebAssembly(source: string): Promise<Uint8Array> {
     .update(readFileSync(packagePath(source)));
   const kept = packagePath('node_modules/.cache/webassembly', `${hash.digest('hex')}.wasm`);
   if (!existsSync(kept)) {
-    const { main } = await import('assemblyscript/asc');
     const draft = `${kept}.${process.pid}`;
     mkdirSync(dirname(kept), { recursive: true });
-    const { error, stderr } = await main([source, '--baseDir', packagePath(), '--outFile', draft, ...FLAGS]);
-    if (error) throw new Error(`${source} does not compile:\n${stderr}`, { cause: error });
+    // Imported here, the compiler would go through tsx, which takes five times as long.
+    const command = [
+      packagePath('node_modules/assemblyscript/bin/asc.js'),
+      source,
+      '--outFile',
+      draft,
+      ...FLAGS,
+    ];
+    execFileSync(process.execPath, command, { cwd: packagePath(), stdio: ['ignore', 2, 2] });
     renameSync(draft, kept);
   }
   return readFileSync(kept);
