@@ -1,4 +1,5 @@
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import type { InferenceCall } from '../scheduling/servable.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors, NumericTensor } from '../tensor/tensor.ts';
 
@@ -14,7 +15,7 @@ export interface Placement {
 }
 
 /** Some rows of a call, ready for one run of the model. */
-export interface Piece {
+export interface Piece extends Pick<InferenceCall, 'usefulRows'> {
   /** Where each stood in the call. */
   readonly rows: readonly number[];
   readonly inputs: NamedTensors;

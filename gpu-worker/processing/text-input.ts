@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import { availableParallelism } from 'node:os';
 import { setImmediate as breathe } from 'node:timers/promises';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
@@ -13,6 +14,8 @@ import { type Encoding, readTokenizer } from './tokenizer.ts';
 const LENGTH_STEPS = { cpu: 4, gpu: 8 } as const;
 /** Padding tokens that cost less than another run of the model would. */
 const SPARE_TOKENS = 64;
+/** A larger run outgrows the CPU's caches, and is slower for each token. */
+const CPU_RUN_TOKENS = 128 * availableParallelism();
 /** Texts are tokenized, and sorted by length, this many at a time. */
 const WINDOW_ROWS = 1024;
 
@@ -72,7 +75,8 @@ export async function textInput(
         types.name,
         tokenTensor(types, rows, length, (row, at) => row.types[at] ?? 0),
       );
-    return { rows: rows.map(({ at }) => at), inputs };
+    const usefulRows = onGpu ? undefined : Math.floor(CPU_RUN_TOKENS / length);
+    return { rows: rows.map(({ at }) => at), inputs, usefulRows };
   }
 
   async function* prepare(

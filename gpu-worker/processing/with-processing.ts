@@ -52,7 +52,7 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
 
   /** Runs the model on inputs that are ready for it, and then the steps whose outputs are wanted. */
   async function run(call: InferenceCall, piece: Omit<Piece, 'rows'>): Promise<NamedTensors> {
-    const ready = { ...call, signature: own, inputs: piece.inputs };
+    const ready = { ...call, signature: own, inputs: piece.inputs, usefulRows: piece.usefulRows };
     if (after.length === 0) return servable.infer(ready);
     const names = outputNamesOf(call, signature, raw);
     const steps = after.filter(({ outputs }) => outputs.some(({ name }) => names.includes(name)));

@@ -76,7 +76,9 @@ function assemble(parts: ServableParts, outputRowBytes: ReadonlyMap<string, numb
       rows,
       bytes,
       key: layout && `${layout.key} ${signature.name}${chosen ? JSON.stringify(chosen) : ''}`,
-      maxRows: batching.maxBatchSize ?? Math.max(1, Math.min(DEFAULT_MAX_BATCH_SIZE, rowsThatFit)),
+      maxRows:
+        batching.maxBatchSize ??
+        Math.max(1, Math.min(DEFAULT_MAX_BATCH_SIZE, rowsThatFit, call.usefulRows ?? Infinity)),
       live: call.priority !== 'background',
       abandoned,
     };

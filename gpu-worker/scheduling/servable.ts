@@ -10,6 +10,8 @@ export interface InferenceCall {
   readonly outputs?: readonly string[];
   /** `live` calls go ahead of `background` ones (jobs, shadow traffic), and only they count as requests. */
   readonly priority?: 'live' | 'background';
+  /** Past so many rows like these, a run gains nothing. The model's own `maxBatchSize` comes first. */
+  readonly usefulRows?: number;
   /** Keeps a trial, or a further piece of a call that is counted already, out of the counts of requests. */
   readonly uncounted?: boolean;
   /** Asked just before the call would run. If it says yes, the call is dropped. */
