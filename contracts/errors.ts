@@ -49,6 +49,20 @@ export function messageOf(error: unknown): string {
     : String(error);
 }
 
+/** An error as plain data, which can cross to another thread or process. */
+export interface Failure {
+  readonly kind: ErrorKind;
+  readonly message: string;
+}
+
+export function failureOf(error: unknown): Failure {
+  return { kind: kindOf(error), message: messageOf(error) };
+}
+
+export function errorOf({ kind, message }: Failure): TensorlaneError {
+  return new TensorlaneError(kind, message);
+}
+
 export function httpStatusOf(error: unknown): number {
   return CODES[kindOf(error)].http;
 }

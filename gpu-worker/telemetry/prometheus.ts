@@ -23,7 +23,6 @@ const UNITS: Readonly<Record<MetricUnit, { suffix: string; scale: number; bucket
 export function prometheusMetrics(registry: Registry): Metrics {
   // The library checks a counter's labels at every step, so counts reach it only when they are read.
   const flushesOf = new Map<WorkerMetric, (() => void)[]>();
-  const histograms = new Map<WorkerMetric, QuickHistogram>();
   return {
     series(metric: WorkerMetric, { model = '', version = 0 }: MetricLabels = {}): Recorder {
       const { type, unit, scope, help }: MetricDefinition = WORKER_METRICS[metric];
@@ -52,8 +51,7 @@ export function prometheusMetrics(registry: Registry): Metrics {
         const gauge = ((known as Gauge) ?? new Gauge(options)).labels(...values);
         return (value) => gauge.set(value * scale);
       }
-      const histogram = histograms.get(metric) ?? new QuickHistogram(name, help, buckets);
-      histograms.set(metric, histogram);
+      const histogram = known instanceof QuickHistogram ? known : new QuickHistogram(name, help, buckets);
       registry.registerMetric(histogram as unknown as Metric);
       return histogram.series(
         Object.fromEntries(LABELS[scope].map((label, at) => [label, values[at] as string])),

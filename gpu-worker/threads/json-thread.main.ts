@@ -1,6 +1,6 @@
 /** A thread that reads and writes large JSON for the serving process. */
 import { type MessagePort, parentPort } from 'node:worker_threads';
-import { kindOf, messageOf } from '../../contracts/errors.ts';
+import { failureOf } from '../../contracts/errors.ts';
 import { JOBS } from './jobs.ts';
 import { mapArrays, type Order, type Outcome } from './messages.ts';
 
@@ -19,6 +19,6 @@ port.on('message', ({ job, args }: Order) => {
     });
     port.postMessage({ result } satisfies Outcome, [...moved]);
   } catch (error) {
-    port.postMessage({ kind: kindOf(error), message: messageOf(error) } satisfies Outcome);
+    port.postMessage(failureOf(error) satisfies Outcome);
   }
 });

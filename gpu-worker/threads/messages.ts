@@ -1,4 +1,4 @@
-import type { ErrorKind } from '../../contracts/errors.ts';
+import type { Failure } from '../../contracts/errors.ts';
 import type { JOBS } from './jobs.ts';
 
 export type Jobs = typeof JOBS;
@@ -8,7 +8,7 @@ export interface Order {
   readonly args: readonly unknown[];
 }
 
-export type Outcome = { readonly result: unknown } | { readonly kind: ErrorKind; readonly message: string };
+export type Outcome = { readonly result: unknown } | Failure;
 
 /** A copy of plain data, with each typed array in it replaced. */
 export function mapArrays<T>(value: T, replace: (array: Uint8Array) => Uint8Array): T {

@@ -6,7 +6,7 @@ import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import pLimit from 'p-limit';
-import { TensorlaneError } from '../../contracts/errors.ts';
+import { errorOf, TensorlaneError } from '../../contracts/errors.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
 import { type Jobs, mapArrays, type Order, type Outcome } from './messages.ts';
@@ -57,7 +57,7 @@ export function offload<Job extends keyof Jobs>(
     // A thread that fails has ended, and is not put back.
     const [outcome] = (await once(thread, 'message')) as [Outcome];
     putBack(thread);
-    if ('kind' in outcome) throw new TensorlaneError(outcome.kind, outcome.message);
+    if ('kind' in outcome) throw errorOf(outcome);
     return outcome.result as ReturnType<Jobs[Job]>;
   });
 }

@@ -1,4 +1,4 @@
-import { kindOf, messageOf } from '../../../contracts/errors.ts';
+import { failureOf } from '../../../contracts/errors.ts';
 import { collectAll, noteGarbage } from '../../garbage.ts';
 import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
 import type { HostReply, HostRequest, HostResults, ModelFacts, ModelSource, Numbered } from './messages.ts';
@@ -34,10 +34,7 @@ export function answerRequests(load: (source: ModelSource) => Promise<ResidentMo
   }
 
   process.on('message', async (request: Numbered<HostRequest>) => {
-    const reply: HostReply = await perform(request).then(
-      (result) => ({ result }),
-      (error: unknown) => ({ kind: kindOf(error), message: messageOf(error) }),
-    );
+    const reply: HostReply = await perform(request).then((result) => ({ result }), failureOf);
     process.send?.({ ...reply, number: request.number } satisfies Numbered<HostReply>, () => {});
   });
 

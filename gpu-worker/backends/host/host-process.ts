@@ -1,6 +1,6 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import type { Socket } from 'node:net';
-import { TensorlaneError } from '../../../contracts/errors.ts';
+import { errorOf } from '../../../contracts/errors.ts';
 import { lend } from '../../tensor/loans.ts';
 import { mapTensors, type Tensor } from '../../tensor/tensor.ts';
 import type { HostReply, HostRequest, HostResults, Numbered } from './messages.ts';
@@ -120,7 +120,7 @@ export class HostProcess {
     this.#lastOutput = '';
     if (reply.number === oldest) this.#watch();
     this.#sendNext();
-    if ('kind' in reply) waiter?.reject(new TensorlaneError(reply.kind, reply.message));
+    if ('kind' in reply) waiter?.reject(errorOf(reply));
     else waiter?.resolve(reply.result instanceof Map ? mapTensors(reply.result, lendCopy) : reply.result);
   }
 

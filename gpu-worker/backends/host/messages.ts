@@ -1,4 +1,4 @@
-import type { ErrorKind } from '../../../contracts/errors.ts';
+import type { Failure } from '../../../contracts/errors.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { LoadedModel, LoadOptions } from '../backend.ts';
 
@@ -34,6 +34,4 @@ export interface HostResults {
 /** Requests and replies travel with a number, since runs may end in any order. */
 export type Numbered<Message> = Message & { readonly number: number };
 
-export type HostReply =
-  | { readonly result: HostResults[HostRequest['action']] }
-  | { readonly kind: ErrorKind; readonly message: string };
+export type HostReply = { readonly result: HostResults[HostRequest['action']] } | Failure;

@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
-import { TensorlaneError } from '../../../contracts/errors.ts';
+import { errorOf } from '../../../contracts/errors.ts';
 import type { JobRecord } from '../../../contracts/jobs.ts';
 import type { InferenceCall } from '../../scheduling/servable.ts';
 import { packTensors } from '../../tensor/pack.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { ScoringModel } from '../scoring/scoring-model.ts';
-import type { Answer, Failure, Offer, Report, Request } from './messages.ts';
+import type { Answer, Offer, Report, Request } from './messages.ts';
 
 /** The job thread's end of a loan: runs `work` on a stand-in for the model that the serving thread holds. */
 export async function borrowModel<T>(
@@ -41,8 +41,4 @@ export async function borrowModel<T>(
     signal.removeEventListener('abort', abandon);
     port.close();
   }
-}
-
-function errorOf({ kind, message }: Failure): TensorlaneError {
-  return new TensorlaneError(kind, message);
 }

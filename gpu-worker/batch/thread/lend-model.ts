@@ -1,13 +1,13 @@
 import { once } from 'node:events';
 import type { MessagePort } from 'node:worker_threads';
-import { kindOf, messageOf } from '../../../contracts/errors.ts';
+import { failureOf } from '../../../contracts/errors.ts';
 import type { JobRecord } from '../../../contracts/jobs.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import { type PackedTensors, packTensors } from '../../tensor/pack.ts';
 import type { JobModels } from '../job-models.ts';
-import type { Answer, Call, Failure, Offer, Request } from './messages.ts';
+import type { Answer, Call, Offer, Request } from './messages.ts';
 
 /** The serving thread's end of a loan: holds the job's model, and runs the port's calls on it, until the port closes. */
 export async function lendModel(models: JobModels, job: JobRecord, port: MessagePort): Promise<void> {
@@ -50,8 +50,4 @@ export async function lendModel(models: JobModels, job: JobRecord, port: Message
   } catch (error) {
     port.postMessage({ failure: failureOf(error) } satisfies Offer);
   }
-}
-
-function failureOf(error: unknown): Failure {
-  return { kind: kindOf(error), message: messageOf(error) };
 }

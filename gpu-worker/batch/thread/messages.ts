@@ -1,6 +1,6 @@
 /** What the job thread and the serving thread say to each other. */
 import type { MessagePort } from 'node:worker_threads';
-import type { ErrorKind } from '../../../contracts/errors.ts';
+import type { Failure } from '../../../contracts/errors.ts';
 import type { JobRecord } from '../../../contracts/jobs.ts';
 import type { WorkerMetric } from '../../../contracts/metrics.ts';
 import type { WorkerWiring } from '../../../contracts/wiring.ts';
@@ -26,11 +26,6 @@ export type Report =
     }
   /** Asks for a job's model, which stays loaded until the port closes. */
   | { readonly type: 'borrow'; readonly job: JobRecord; readonly port: MessagePort };
-
-export interface Failure {
-  readonly kind: ErrorKind;
-  readonly message: string;
-}
 
 /** The first message on a loan's port. */
 export type Offer = { readonly model: Omit<ScoringModel, 'infer'> } | { readonly failure: Failure };
