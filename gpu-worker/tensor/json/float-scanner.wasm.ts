@@ -15,9 +15,12 @@ export const SIZES: usize = memory.data(MAX_DEPTH * 4);
 /** Where in the text the last number that was read ends. */
 export const STOP: usize = memory.data(4);
 
-// The arithmetic in doubles is off by less than this share. A float32 is certain if both ends round to it.
-const BELOW: f64 = 1 - 1e-14;
-const ABOVE: f64 = 1 + 1e-14;
+/** A double has 29 more bits than a float32. These are they, halfway from one float32 to the next. */
+const HALFWAY: u32 = 1 << 28;
+/** Our double is off by less than this in its last place, so it rounds rightly if it is no nearer to halfway. */
+const DOUBT: u32 = 1 << 14;
+/** From here up, the digits past the sixteenth decimal stay within that. */
+const LEAST_LONG_NUMBER: f64 = 1e-4;
 
 const MAX_POWER: u32 = 45;
 
@@ -32,10 +35,11 @@ const CLOSE_LIST: u32 = 0x5d;
 const COMMA_DIGIT: u32 = 0x302c;
 const NEXT_LIST_DIGIT: u32 = 0x305b2c5d;
 
-/** Sixteen bytes from `16 - n` keep the first `n` lanes of a vector. */
-const KEEP: usize = memory.data<i32>([-1, -1, -1, -1, 0, 0, 0, 0]);
+/** Sixteen bytes from `32 - n` keep the first `n` lanes of a vector. */
+const KEEP: usize = memory.data<i64>([-1, -1, -1, -1, 0, 0]);
 /** V8 builds a vector literal anew at each use. Those that are loaded stay in registers. */
 const VECTORS: usize = memory.data<i32>([0x30303030, 0x76767676, 0x0a010a01, 0x00010064, 0x00012710]);
+const PLACES: usize = memory.data<f64>([1e-8, 1e-16]);
 
 /**
  * Reads up to `room` numbers that end before `end`, each as the float32 nearest to what `JSON.parse` gives, and
@@ -49,6 +53,7 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
   const tens = v128.load32_splat(VECTORS + 8);
   const hundreds = v128.load32_splat(VECTORS + 12);
   const myriads = v128.load32_splat(VECTORS + 16);
+  const places = v128.load(PLACES);
   const innermost: usize = (rank - 1) * 4;
   let at = TEXT + start;
   let stop = at;
@@ -59,6 +64,7 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
   let size = load<i32>(SIZES + innermost);
 
   while (read < room) {
+    const first = at;
     let sign: u32 = 0;
     if (byteAt(at) === MINUS) {
       sign = 1 << 31;
@@ -72,22 +78,21 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
       while (digitAt(at) < 10 && whole < 100_000_000);
       if (digitAt(at) < 10) break;
     }
-    let low = f64(i32(whole));
-    let high = low;
+    let value = f64(i32(whole));
 
     if (byteAt(at) === POINT) {
-      const first = v128.xor(v128.load(++at), zeros);
-      const second = v128.xor(v128.load(at + 16), zeros);
-      const count = ctz(topBits(i8x16.add_sat_u(first, overNine), i8x16.add_sat_u(second, overNine)));
+      const near = v128.xor(v128.load(++at), zeros);
+      const far = v128.xor(v128.load(at, 16), zeros);
+      const count = ctz(topBits(i8x16.add_sat_u(near, overNine), i8x16.add_sat_u(far, overNine)));
       if (count % 32 === 0) break;
       at += count;
-      // The first sixteen digits are joined into twos, fours and eights. Any more add less than one in the last place.
-      const digits = v128.and(first, v128.load(KEEP + 16 - min(count, 16)));
+      // The first sixteen digits are joined into twos, fours and eights.
+      const digits = v128.and(near, v128.load(32 - count, KEEP));
       const fours = i32x4.dot_i16x8_s(i16x8.shr_u(i16x8.mul(digits, tens), 8), hundreds);
       const eights = i32x4.dot_i16x8_s(i16x8.narrow_i32x4_s(fours, fours), myriads);
-      low += f64(i32x4.extract_lane(eights, 0)) * 1e-8 + f64(i32x4.extract_lane(eights, 1)) * 1e-16;
-      const dropped = ~(i8x16.bitmask(i8x16.eq(second, i8x16.splat(0))) << 16) & ((1 << count) - 1);
-      high = low + f64(i32(dropped >> 16 !== 0)) * 1e-16;
+      const parts = f64x2.mul(f64x2.convert_low_i32x4_s(eights), places);
+      value += f64x2.extract_lane(parts, 0) + f64x2.extract_lane(parts, 1);
+      if (count > 16 && value < LEAST_LONG_NUMBER) break;
     }
 
     if ((byteAt(at) | 0x20) === 0x65) {
@@ -99,16 +104,14 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
       if (power > MAX_POWER) break;
       let scale: f64 = 1;
       for (; power > 0; power--) scale *= 10;
-      if (direction === MINUS) scale = 1 / scale;
-      low *= scale;
-      high *= scale;
-      if (high > f32.MAX_VALUE) break;
+      value = direction === MINUS ? value / scale : value * scale;
+      if (value > f32.MAX_VALUE || (value > 0 && value < f32.MIN_NORMAL_VALUE)) break;
     }
 
-    const bits = reinterpret<u32>(f32(low * BELOW));
-    if (bits !== reinterpret<u32>(f32(high * ABOVE))) break;
+    if ((u32(reinterpret<u64>(value)) - (HALFWAY - DOUBT)) % (2 * HALFWAY) < 2 * DOUBT) break;
+    const bits = reinterpret<u32>(f32(value)) | sign;
     if (at >= TEXT + end) break;
-    store<u32>(FLOATS + read++ * 4, bits | sign);
+    store<u32>(read++ * 4, bits, FLOATS);
     stop = at;
     if (closed !== 0) {
       // The number began a list, which shows that the ones before it were whole.
@@ -126,27 +129,41 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
     // Between two numbers, as many lists open as have closed. The usual ways to write that come first.
     const next = load<u32>(at);
     closed = 0;
-    if ((next & 0xf0ff) === COMMA_DIGIT) {
-      at++;
-      continue;
-    }
-    if ((next & 0xf0ffffff) === NEXT_LIST_DIGIT && items === size) {
+    if ((next & 0xf0ff) === COMMA_DIGIT) at++;
+    else if ((next & 0xf0ffffff) === NEXT_LIST_DIGIT && items === size) {
       closed = 4;
       at += 3;
-      continue;
+    } else {
+      // The outermost list is the caller's to close.
+      for (at = skipSpace(at); byteAt(at) === CLOSE_LIST; at = skipSpace(at + 1)) {
+        if (closed === innermost) break;
+        const expected = load<i32>(SIZES + innermost - closed);
+        const found = closed === 0 ? items : load<i32>(COUNTS + innermost - closed) + 1;
+        if (found !== expected && expected !== -1) break;
+        closed += 4;
+      }
+      if (byteAt(at) !== COMMA) break;
+      let opened: usize = 0;
+      for (at = skipSpace(at + 1); byteAt(at) === OPEN_LIST; at = skipSpace(at + 1)) opened += 4;
+      if (opened !== closed) break;
     }
-    // The outermost list is the caller's to close.
-    for (at = skipSpace(at); byteAt(at) === CLOSE_LIST; at = skipSpace(at + 1)) {
-      if (closed === innermost) break;
-      const expected = load<i32>(SIZES + innermost - closed);
-      const found = closed === 0 ? items : load<i32>(COUNTS + innermost - closed) + 1;
-      if (found !== expected && expected !== -1) break;
-      closed += 4;
+
+    // Padding and backgrounds repeat one short number, such as `0,` or `0.0], [`, which need not be read again.
+    const period = i32(at - first);
+    if (period > 8) continue;
+    if (closed !== 0 && (closed !== 4 || size !== 1)) continue;
+    const pattern = load<u64>(first);
+    const beyond = u64(64 - period * 8);
+    const before = read;
+    while ((load<u64>(at) ^ pattern) << beyond === 0) {
+      if (read === room) break;
+      if (at + period >= TEXT + end) break;
+      store<u32>(read++ * 4, bits, FLOATS);
+      at += period;
     }
-    if (byteAt(at) !== COMMA) break;
-    let opened: usize = 0;
-    for (at = skipSpace(at + 1); byteAt(at) === OPEN_LIST; at = skipSpace(at + 1)) opened += 4;
-    if (opened !== closed) break;
+    stop += (read - before) * period;
+    if (closed === 0) items += read - before;
+    else store<i32>(COUNTS + innermost - 4, load<i32>(COUNTS + innermost - 4) + read - before);
   }
   store<i32>(COUNTS + innermost, items);
   store<i32>(STOP, i32(stop - TEXT));

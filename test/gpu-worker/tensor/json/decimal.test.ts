@@ -5,7 +5,8 @@ import { JsonReader } from '../../../../gpu-worker/tensor/json/reader.ts';
 import { readTensor } from '../../../../gpu-worker/tensor/json/tensor-builder.ts';
 import { propertyRuns } from '../../../support/property.ts';
 
-const read = (text) => readTensor(new JsonReader(Buffer.from(text)), 'float32', 'x').data[0];
+/** Only a number in a list gets to the scanner. */
+const read = (text) => readTensor(new JsonReader(Buffer.from(`[${text}]`)), 'float32', 'x').data[0];
 
 function printed(print, value) {
   const bytes = Buffer.alloc(MAX_NUMBER_BYTES);

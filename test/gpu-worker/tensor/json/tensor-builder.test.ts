@@ -141,6 +141,35 @@ test('float32 lists far longer than the scanner holds read as JSON.parse does, w
   );
 });
 
+test('runs of one short number read as JSON.parse does, in any nesting, whole or damaged', () => {
+  const run = fc.tuple(fc.constantFrom('0', '0.0', '-1', '255', '1e2', '0.5'), fc.nat(500));
+  const layout = fc.tuple(fc.constantFrom([], [1], [2], [3, 1], [1, 1]), fc.constantFrom(',', ', '));
+  const damage = fc.option(fc.tuple(fc.nat(), fc.constantFrom('', ',0', ']', '[', '0')), { freq: 2 });
+  fc.assert(
+    fc.property(fc.array(run, { maxLength: 12 }), layout, damage, (runs, [inner, comma], cut) => {
+      const numbers = runs.flatMap(([number, count]) => Array(count * 6).fill(number));
+      const group = (items, size) =>
+        Array.from({ length: items.length / size }, (_, at) => items.slice(at * size, (at + 1) * size)).map(
+          (list) => `[${list.join(comma)}]`,
+        );
+      const whole = `[${inner.reduceRight(group, numbers).join(comma)}]`;
+      const at = cut ? cut[0] % whole.length : 0;
+      const text = cut ? whole.slice(0, at) + cut[1] + whole.slice(at + 1) : whole;
+      let parsed;
+      try {
+        parsed = JSON.parse(text);
+      } catch {}
+
+      const shape = shapeOf(parsed);
+      if (shape === undefined) return void expect(() => read(text, 'float32')).toThrow(TensorlaneError);
+      const tensor = read(text, 'float32');
+      expect(tensor.shape).toEqual(shape);
+      expect(flat(parsed).findIndex((value, index) => value !== tensor.data[index])).toBe(-1);
+    }),
+    propertyRuns(40),
+  );
+});
+
 test('a reader takes no digit from past its end, or from another reader', () => {
   const bytes = Buffer.from('[1.5,2.25]\n[3,4]');
   expect(() => readTensor(new JsonReader(bytes, 0, 8), 'float32', 'x')).toThrow('the end of the text');
