@@ -4,6 +4,7 @@ import { messageOf } from '../contracts/errors.ts';
 import { trackActivity } from './supervision/activity.ts';
 import type { Assignment, Report } from './supervision/messages.ts';
 import { createLogger } from './telemetry/log.ts';
+import { favourEventLoop } from './thread-priority.ts';
 import { startWorker } from './worker.ts';
 
 // Small tensors and replies are cut from this pool. At the default 8 KiB, an image's worth gets its own malloc.
@@ -16,6 +17,7 @@ const stopRequested = new Promise((resolve) => process.on('SIGTERM', resolve).on
 const [assignment] = (await once(process, 'message')) as [Assignment];
 const log = createLogger(assignment.settings.log);
 trackActivity(assignment);
+await favourEventLoop();
 
 function refuse(error: unknown): void {
   const report: Report = { type: 'refused', message: messageOf(error) };

@@ -7,6 +7,8 @@ import { RunCosts } from './run-costs.ts';
 
 /** However slow the model, this many calls may wait for it. */
 const SHORTEST_QUEUE = 8;
+/** A model with room starts on so many calls, and runs while the event loop reads the rest of a burst. */
+const EARLY_START_CALLS = 16;
 
 /** A checked call. */
 export interface Task {
@@ -129,6 +131,7 @@ export class Batcher {
     return new Promise((resolve, reject) => {
       lane.waiters.push({ task, since: performance.now(), resolve, reject });
       lane.waitingRows += task.rows;
+      if (task.live && lane.waiters.length === EARLY_START_CALLS) this.dispatch();
       this.schedule();
     });
   }

@@ -14,10 +14,12 @@ export function defaultSignature({
   config,
 }: Omit<Choices, 'name' | 'version'>): Signature | undefined {
   if (config.signature !== undefined) return signatures.get(config.signature);
+  const usual = signatures.get(DEFAULT_SIGNATURE);
+  if (usual !== undefined) return usual;
   // A model's own signature is not a second choice beside the one that prepares its inputs.
   const all = [...signatures.values()];
   const choices = all.filter((signature) => !all.some((other) => other.raw?.name === signature.name));
-  return signatures.get(DEFAULT_SIGNATURE) ?? (choices.length === 1 ? choices[0] : undefined);
+  return choices.length === 1 ? choices[0] : undefined;
 }
 
 export function takesStrings(servable: Choices): boolean {

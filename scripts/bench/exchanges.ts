@@ -80,10 +80,12 @@ export function exchangesFor(model: BenchModel, format: Format): Exchange[] {
     return {
       request: codec.request(model, bytes),
       check(reply: Reply): void {
-        const { status, head, body } = reply;
+        const { status, body } = reply;
         if (status === 200 && right.some((known) => known.equals(body))) return;
         if (status !== 200 || !matches(codec.answer(reply), answer)) {
-          throw new Error(`A wrong answer from ${model.name}: ${head} ${body.toString('latin1', 0, 500)}`);
+          throw new Error(
+            `A wrong answer from ${model.name}: ${reply.head} ${body.toString('latin1', 0, 500)}`,
+          );
         }
         if (body.length <= KNOWN.bytes && right.length < KNOWN.count) right.push(Buffer.from(body));
       },

@@ -15,7 +15,7 @@ const LEND_BYTES = 2 ** 20;
 export function toNative(api: CApi, tensor: Tensor): Pointer {
   const { dtype, shape, data } = tensor;
   const bytes = dtype === 'string' ? data.length * STRING_BYTES : data.byteLength;
-  const dims = BigInt64Array.from(shape, BigInt);
+  const dims = new BigInt64Array(shape.map(BigInt));
   const native = api.allocateTensor(DATA_TYPE_NUMBERS[dtype], dims, shape.length, bytes);
   if (native === null)
     throw new TensorlaneError('busy', `No memory for a ${dtype} ${formatShape(shape)} tensor.`);
@@ -70,7 +70,10 @@ export function fromNative(api: CApi, native: Pointer): Tensor {
 }
 
 function shapeOf(api: CApi, native: Pointer): Shape {
-  return Array.from({ length: api.tensorRank(native) }, (_, axis) => api.tensorSize(native, axis));
+  const shape: number[] = [];
+  for (const rank = api.tensorRank(native); shape.length < rank; )
+    shape.push(api.tensorSize(native, shape.length));
+  return shape;
 }
 
 function eachString(

@@ -90,7 +90,8 @@ export class Session {
           status,
         ),
       );
-      return Array.from(fetched, (native, index) => {
+      return fetches.map((_, index) => {
+        const native = fetched[index] as Pointer;
         // A variable's memory may change while the answer is being sent.
         const adopted = changesState ? undefined : adoptNative(api, native);
         if (adopted !== undefined) fetched[index] = 0n;

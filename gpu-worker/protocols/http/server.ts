@@ -12,6 +12,7 @@ import { corsHeaders } from './cors.ts';
 import { errorReply, type HttpHandler, type HttpReply } from './exchange.ts';
 import { bodyTooLarge } from './handler.ts';
 import type { RequestHead } from './plain-head.ts';
+import { withPooledReads } from './pooled-reads.ts';
 import { type ConnectionOwner, QuickConnection, type WireReply } from './quick-connection.ts';
 
 export interface HttpSettings {
@@ -88,7 +89,9 @@ class Listener implements ConnectionOwner {
     const [serveWithNode] = server.listeners('connection') as [(socket: Socket) => void];
     this.handOver = serveWithNode.bind(server);
     server.off('connection', serveWithNode);
-    server.on('connection', (socket) => this.quickConnections.add(new QuickConnection(socket, this)));
+    server.on('connection', (socket) =>
+      this.quickConnections.add(new QuickConnection(withPooledReads(socket), this)),
+    );
     this.sweep = setInterval(() => {
       this.date = new Date().toUTCString();
       for (const connection of this.quickConnections) connection.check(IDLE_MS);

@@ -1,7 +1,7 @@
 import { DATATYPES } from '../../models/config/triton/data-types.ts';
 import type { DType } from '../../tensor/dtype.ts';
 import { JsonWriter, type WrittenJson } from '../../tensor/json/writer.ts';
-import type { NamedTensors, Shape } from '../../tensor/tensor.ts';
+import { type NamedTensors, type Shape, sameShape } from '../../tensor/tensor.ts';
 
 export interface ReplyHead {
   readonly id: string;
@@ -19,23 +19,38 @@ export interface OutputHead {
   readonly binaryBytes: number | undefined;
 }
 
-/** The JSON of an infer reply. `inline` holds the outputs whose data goes in it. */
+/** One reply's JSON is most often that of the last, but for its id and its data. */
+let latest: { readonly head: ReplyHead; readonly frame: readonly Uint8Array[] } | undefined;
+
+/** The JSON of an infer reply. `inline` holds the outputs whose data goes in it, in the order of the head's. */
 export function writeInferJson(head: ReplyHead, inline: NamedTensors): WrittenJson {
-  const writer = new JsonWriter(head);
-  // Text is gathered, and handed to the writer only where data interrupts it.
-  let text = `{${head.id ? `"id":${JSON.stringify(head.id)},` : ''}`;
-  text += `"model_name":${JSON.stringify(head.model)},"model_version":"${head.version}","outputs":[`;
-  let comma = '';
-  for (const { name, dtype, shape, binaryBytes } of head.outputs) {
-    text += `${comma}{"name":${JSON.stringify(name)},"datatype":"${DATATYPES[dtype]}","shape":${JSON.stringify(shape)},`;
-    comma = ',';
-    const tensor = inline.get(name);
-    if (tensor === undefined) {
-      text += `"parameters":{"binary_data_size":${binaryBytes}}}`;
-    } else {
-      writer.raw(`${text}"data":`).flat(tensor);
-      text = '}';
-    }
-  }
-  return writer.raw(`${text}]}`).finish();
+  if (latest === undefined || !areAlike(latest.head, head)) latest = { head, frame: frameOf(head) };
+  const { frame } = latest;
+  const writer = new JsonWriter(head).raw(head.id ? `{"id":${JSON.stringify(head.id)},` : '{');
+  let part = 0;
+  for (const tensor of inline.values()) writer.bytes(frame[part++] as Uint8Array).flat(tensor);
+  return writer.bytes(frame[part] as Uint8Array).finish();
+}
+
+/** What stands before, between and after the lists of data. */
+function frameOf({ model, version, outputs }: ReplyHead): Uint8Array[] {
+  const described = outputs.map(({ name, dtype, shape, binaryBytes }) => {
+    const rest = binaryBytes === undefined ? '"data":\n' : `"parameters":{"binary_data_size":${binaryBytes}}`;
+    return `{"name":${JSON.stringify(name)},"datatype":"${DATATYPES[dtype]}","shape":[${shape}],${rest}}`;
+  });
+  const text = `"model_name":${JSON.stringify(model)},"model_version":"${version}","outputs":[${described}]}`;
+  return text.split('\n').map((part) => Buffer.from(part));
+}
+
+function areAlike(a: ReplyHead, b: ReplyHead): boolean {
+  if (a.model !== b.model || a.version !== b.version || a.outputs.length !== b.outputs.length) return false;
+  return a.outputs.every(({ name, dtype, shape, binaryBytes }, index) => {
+    const other = b.outputs[index] as OutputHead;
+    return (
+      name === other.name &&
+      dtype === other.dtype &&
+      binaryBytes === other.binaryBytes &&
+      sameShape(shape, other.shape)
+    );
+  });
 }

@@ -2,6 +2,7 @@ import { MODEL_VERSION_HEADER } from '../../../contracts/headers.ts';
 import { toRaw } from '../../models/config/triton/raw-tensor.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
+import type { WrittenJson } from '../../tensor/json/writer.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
 import { offload, worthOffloading } from '../../threads/offload.ts';
 import type { HttpReply } from '../http/exchange.ts';
@@ -12,12 +13,12 @@ import { type OutputHead, type ReplyHead, writeInferJson } from './infer-json.ts
 import { flagParameter, NO_PARAMETERS } from './request.ts';
 
 /** The JSON, and after it a view of each output that was asked for in binary. */
-export async function inferReply(
+export function inferReply(
   { name: model, version, config }: Servable,
   { request, outputs, repay }: InferResult,
   metrics: Metrics,
   abandoned: () => boolean,
-): Promise<HttpReply> {
+): HttpReply | Promise<HttpReply> {
   const allBinary = flagParameter(request.parameters, 'binary_data_output') ?? false;
   const heads: OutputHead[] = [];
   const inline = new Map<string, Tensor>();
@@ -30,16 +31,18 @@ export async function inferReply(
     heads.push({ name, dtype: tensor.dtype, shape: tensor.shape, binaryBytes: bytes?.length });
   }
 
-  const head: ReplyHead = { id: request.id, model, version, outputs: heads, strictJson: config.strictJson };
-  const json = worthOffloading([inline])
-    ? await offload('writeInferJson', [head, inline], abandoned)
-    : writeInferJson(head, inline);
-  if (json.nonFinite > 0) metrics.series('NonFiniteOutputs', { model })(json.nonFinite);
+  function replyWith({ pieces, bytes, nonFinite }: WrittenJson): HttpReply {
+    if (nonFinite > 0) metrics.series('NonFiniteOutputs', { model })(nonFinite);
+    const headers: Record<string, string> = {
+      'content-type': binary.length > 0 ? 'application/octet-stream' : 'application/json',
+      [MODEL_VERSION_HEADER]: String(version),
+    };
+    if (binary.length > 0) headers[JSON_LENGTH_HEADER] = String(bytes);
+    return { status: 200, headers, body: piecesThen([...pieces, ...binary], repay) };
+  }
 
-  const headers: Record<string, string> = {
-    'content-type': binary.length > 0 ? 'application/octet-stream' : 'application/json',
-    [MODEL_VERSION_HEADER]: String(version),
-  };
-  if (binary.length > 0) headers[JSON_LENGTH_HEADER] = String(json.bytes);
-  return { status: 200, headers, body: piecesThen([...json.pieces, ...binary], repay) };
+  const head: ReplyHead = { id: request.id, model, version, outputs: heads, strictJson: config.strictJson };
+  return worthOffloading([inline])
+    ? offload('writeInferJson', [head, inline], abandoned).then(replyWith)
+    : replyWith(writeInferJson(head, inline));
 }

@@ -27,7 +27,8 @@ export async function infer(
   let deadline = Number.POSITIVE_INFINITY;
   try {
     servable.checkRoom();
-    const request = await decode();
+    const decoded = decode();
+    const request = decoded instanceof Promise ? await decoded : decoded;
     const contract = contractOf(servable, signatureFor(servable, request));
     const counts = classCounts(request);
     const { inputs, outputs, toClient } = adaptCall(servable.name, contract, request.inputs, [

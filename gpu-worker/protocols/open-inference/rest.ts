@@ -74,8 +74,12 @@ export function openInferenceRouter(repository: ControlledCatalog, metrics: Metr
     route('POST', '/v2/repository/models/([^/]+)/unload', controlRoute(unloadModel)),
   ];
 
+  /** The next request most often goes where the last did. */
+  let latest: (Pick<HttpRequest, 'method' | 'path'> & { answer: Answer; ref: ModelRef }) | undefined;
+
   return (request: HttpRequest): Promise<HttpReply> | HttpReply | undefined => {
     const { path } = request;
+    if (path === latest?.path && request.method === latest.method) return latest.answer(request, latest.ref);
     if (!path.startsWith('/v2')) return undefined;
     for (const [method, pattern, answer] of routes) {
       const match = pattern.exec(path);
@@ -84,7 +88,8 @@ export function openInferenceRouter(repository: ControlledCatalog, metrics: Metr
         throw new TensorlaneError('wrong-method', `Method Not Allowed: ${quote(path, 200)} takes ${method}`);
       }
       const [, name = '', version = ''] = match;
-      return answer(request, modelRef(decodeSegment(name), decodeSegment(version)));
+      latest = { method, path, answer, ref: modelRef(decodeSegment(name), decodeSegment(version)) };
+      return answer(request, latest.ref);
     }
     if (!NOT_SUPPORTED.test(path)) return undefined;
     const absent = "Triton's shared memory, trace, logging and generate extensions";

@@ -20,7 +20,8 @@ export async function predict(
   let body: PredictBody;
   try {
     servable.checkRoom();
-    body = readRawBody(request, servable) ?? (await readJsonBody(request, servable));
+    const read = readRawBody(request, servable) ?? readJsonBody(request, servable);
+    body = read instanceof Promise ? await read : read;
   } catch (error) {
     servable.countRefusal(error);
     throw error;

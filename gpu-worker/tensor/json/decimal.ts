@@ -54,7 +54,7 @@ export function printFloat32(target: Uint8Array, position: number, value: number
   let digits = 0;
   let scale = -1;
   if (size > 0) {
-    scale = Math.floor(Math.log10(size)) - 5;
+    scale = magnitudeOf(size) - 5;
     for (const finest = scale - 3; ; scale--) {
       digits = Math.floor(size * (POWERS[MAX_POWER - scale] as number) + 0.5) | 0;
       const decimal = digits * (POWERS[MAX_POWER + scale] as number);
@@ -76,6 +76,17 @@ export function printFloat32(target: Uint8Array, position: number, value: number
   target[at++] = POINT;
   target[at++] = ZERO;
   return at;
+}
+
+const single = new Float32Array(1);
+const singleBits = new Int32Array(single.buffer);
+
+/** The floor of `Math.log10`, for a float32 above zero, at a fraction of its cost. */
+function magnitudeOf(size: number): number {
+  single[0] = size;
+  let power = Math.floor((((singleBits[0] as number) >> 23) - 126) * Math.LOG10E * Math.LN2);
+  while (size < (POWERS[MAX_POWER + power] as number)) power--;
+  return power;
 }
 
 /** Writes an integer of up to 32 bits. Returns the position after it. */

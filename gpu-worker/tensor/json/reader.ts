@@ -11,7 +11,8 @@ export const OPEN_OBJECT = 0x7b;
 const CLOSE_OBJECT = 0x7d;
 const COLON = 0x3a;
 const BACKSLASH = 0x5c;
-const SHORT_BYTES = 14;
+const NAME_BYTES = 32;
+const NAME_SLOTS = 1024;
 
 const NUMBER = /^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?$/;
 const WORDS: ReadonlyMap<string, unknown> = new Map<string, unknown>([
@@ -32,6 +33,17 @@ export class JsonSyntaxError extends TensorlaneError {
 }
 
 let readers = 0;
+
+/** Short strings that were read lately. Each request has the keys of the last, which are cheaper to find than to make. */
+const names: string[] = new Array(NAME_SLOTS).fill('');
+
+function nameAt(bytes: Buffer, start: number, end: number, hash: number): string {
+  const known = names[hash] as string;
+  let same = known.length === end - start;
+  for (let at = start; same && at < end; at++) same = known.charCodeAt(at - start) === bytes[at];
+  if (!same) names[hash] = bytes.toString('latin1', start, end);
+  return names[hash] as string;
+}
 
 /** A cursor over JSON bytes. Its caller says what comes next, so that no tree of values is ever built. */
 export class JsonReader {
@@ -90,19 +102,19 @@ export class JsonReader {
   }
 
   readString(): string {
-    // Keys and names are short and plain, and cheaper to spell out than to hand to the decoder.
     if (this.peek() === QUOTE) {
       const { bytes } = this;
-      const last = Math.min(this.end, this.position + SHORT_BYTES);
-      let text = '';
-      for (let at = this.position + 1; at < last; at++) {
+      const start = this.position + 1;
+      const last = Math.min(this.end, start + NAME_BYTES);
+      let hash = 0;
+      for (let at = start; at < last; at++) {
         const byte = bytes[at] as number;
         if (byte < 0x20 || byte > 0x7e || byte === BACKSLASH) break;
         if (byte === QUOTE) {
           this.position = at + 1;
-          return text;
+          return nameAt(bytes, start, at, hash);
         }
-        text += String.fromCharCode(byte);
+        hash = (hash * 31 + byte) & (NAME_SLOTS - 1);
       }
     }
     return this.readStringBytes().toString();

@@ -53,6 +53,14 @@ export class JsonWriter {
     return this;
   }
 
+  /** Writes UTF-8 that is JSON already. */
+  bytes(text: Uint8Array): this {
+    this.reserve(text.length);
+    this.chunk.set(text, this.at);
+    this.at += text.length;
+    return this;
+  }
+
   /** Writes a small value, as `JSON.stringify` does. */
   value(value: unknown): this {
     return this.raw(JSON.stringify(value));
