@@ -1,5 +1,6 @@
 import { invalid, quoteAll } from '../../../contracts/errors.ts';
 import type { Repository } from '../../models/repository.ts';
+import { admit } from '../../scheduling/admit.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import { decodeMessage } from '../../tensor/proto/schema.ts';
 import { type GrpcMethod, type GrpcService, plain } from '../grpc/service.ts';
@@ -17,6 +18,7 @@ import {
   fromSpecMessage,
   type ModelSpec,
   type ModelSpecMessage,
+  type PredictRequest,
   toSpecMessage,
 } from './messages.ts';
 import { metadataMessage, settledRef } from './metadata.ts';
@@ -45,20 +47,19 @@ function predictionService(repository: Repository, { use, asContent }: TfServing
   const definition = servingSchema.lookupService('PredictionService');
   const withExamples = (method: Method, api: string, message: string): GrpcMethod => {
     return async (bytes, { abandoned }) => {
-      const request = decodeMessage<ExamplesRequest>(servingType(`${message}Request`), bytes);
-      const ref = named(fromSpecMessage(request.model_spec));
-      const response = await use('GRPC', api, ref, (servable) =>
-        callExamples(servable, method, request, { abandoned }),
+      const decode = (): ExamplesRequest => decodeMessage(servingType(`${message}Request`), bytes);
+      const response = await use('GRPC', api, specIn(bytes), async (servable) =>
+        callExamples(servable, method, admit(servable, decode), { abandoned }),
       );
       return [servingType(`${message}Response`).encode(response).finish()];
     };
   };
   const methods: Record<string, GrpcMethod> = {
     Predict: async (bytes, { abandoned }) => {
-      const request = decodePredictRequest(bytes);
+      const decode = (): PredictRequest => decodePredictRequest(bytes);
       return [
-        await use('GRPC', 'Predict', named(request.spec), (servable) =>
-          callPredict(servable, request, { abandoned, asContent }),
+        await use('GRPC', 'Predict', specIn(bytes), async (servable) =>
+          callPredict(servable, admit(servable, decode), { abandoned, asContent }),
         ),
       ];
     },
@@ -109,6 +110,13 @@ function modelService(repository: Repository, log: Logger): GrpcService {
     ),
   };
   return { definition, methods };
+}
+
+/** Reads a request's first field alone, which is all that a request for a model's status has. */
+function specIn(bytes: Uint8Array): ModelSpec {
+  return named(
+    fromSpecMessage(decodeMessage<AboutModel>(servingType('GetModelStatusRequest'), bytes).model_spec),
+  );
 }
 
 function named(spec: ModelSpec): ModelSpec {

@@ -1,4 +1,5 @@
 import { invalid } from '../../../contracts/errors.ts';
+import { admit } from '../../scheduling/admit.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import { readFeatures } from '../../tensor/json/features.ts';
 import { JsonReader, OPEN_LIST } from '../../tensor/json/reader.ts';
@@ -21,14 +22,8 @@ export async function answerExamples(
   servable: Servable,
   method: Method,
 ): Promise<HttpReply> {
-  let call: ExampleCall;
-  try {
-    servable.checkRoom();
-    call = { ...readExamplesBody(request.body, servable, method), abandoned: request.abandoned };
-  } catch (error) {
-    servable.countRefusal(error);
-    throw error;
-  }
+  const { body, abandoned } = request;
+  const call: ExampleCall = { ...admit(servable, () => readExamplesBody(body, servable, method)), abandoned };
   const writer = new JsonWriter(servable.config).raw('{"results":');
   if (method === 'regress') writer.flat(await regress(servable, call));
   else writeClassification(writer, await classify(servable, call), call.examples.length);
