@@ -1,24 +1,42 @@
 /**
  * V8 frees a buffer only in a collection, and starts one by the size of its own heap, or after some 64 MiB of
  * buffers, when it makes it a full one. A small collection in time is far cheaper, and keeps memory low and warm.
+ * All this is for the worker's own processes, which have `--expose-gc`.
  */
 import { executionAsyncResource } from 'node:async_hooks';
+import { setFlagsFromString } from 'node:v8';
 import koffi from 'koffi';
 
 const COLLECT_BYTES = 2 * 2 ** 20;
 
+/** How far the heap and its buffers may grow between full collections: at first, for each MiB, and at most. */
+const GROWTH_PERCENT = { least: 50, perMiB: 50, most: 400 } as const;
+
 let uncollected = 0;
+let growthPercent = 0;
 
 // If a full collection finds no tick alive, V8 forgets their shape, and `process.nextTick` is slow ever after.
 const keptTicks: object[] = [];
 process.nextTick(() => keptTicks.push(executionAsyncResource()));
 
-/** Says that so many bytes of short-lived buffers have been used. It does nothing without `--expose-gc`. */
+/** Says that so many bytes of short-lived buffers have been used. */
 export function noteGarbage(bytes: number): void {
   const before = uncollected;
   uncollected += bytes;
   // By then the caller has let go of them too.
   if (before < COLLECT_BYTES && uncollected >= COLLECT_BYTES) setImmediate(collect);
+}
+
+/**
+ * Says that buffers of this size pass through the process. V8 measures garbage against the heap, which is small, so a
+ * fixed share would either keep too much of it, or start a full collection for every large tensor.
+ */
+export function makeRoomFor(bytes: number): void {
+  const { least, perMiB, most } = GROWTH_PERCENT;
+  const percent = Math.min(most, least + Math.round(bytes / 2 ** 20) * perMiB);
+  if (percent <= growthPercent || globalThis.gc === undefined) return;
+  growthPercent = percent;
+  setFlagsFromString(`--heap-growing-percent=${percent}`);
 }
 
 function collect(): void {

@@ -1,6 +1,7 @@
 /** The process that holds the listeners and TensorFlow. The supervisor starts it. */
 import { once } from 'node:events';
 import { messageOf } from '../contracts/errors.ts';
+import { makeRoomFor } from './garbage.ts';
 import { trackActivity } from './supervision/activity.ts';
 import type { Assignment, Report } from './supervision/messages.ts';
 import { createLogger } from './telemetry/log.ts';
@@ -9,6 +10,7 @@ import { startWorker } from './worker.ts';
 
 // Small tensors and replies are cut from this pool. At the default 8 KiB, an image's worth gets its own malloc.
 Buffer.poolSize = 128 * 1024;
+makeRoomFor(Buffer.poolSize);
 
 // Nothing may outlive its supervisor. An orderly exit would wait for the models that are running.
 process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));

@@ -8,7 +8,7 @@
  * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`.
  */
 import { readdirSync, readFileSync } from 'node:fs';
-import { type BuildOptions, build } from 'esbuild';
+import { type BuildOptions, build, type Plugin } from 'esbuild';
 import { packagePath } from '../contracts/installation.ts';
 import { licenceNotices } from './build/licences.ts';
 import { syncFolder } from './build/sync-folder.ts';
@@ -41,6 +41,19 @@ const everyBundle: BuildOptions = {
   metafile: true,
 };
 
+/** To `import` it, Node evaluates all that it exports, and so loads a WebSocket client: 0.1 s and some megabytes. */
+const requireHttp: Plugin = {
+  name: 'require-http',
+  setup(bundler) {
+    bundler.onResolve({ filter: /^node:http$/ }, ({ kind, path }) =>
+      kind === 'import-statement' ? { path, namespace: 'required' } : undefined,
+    );
+    bundler.onLoad({ filter: /./, namespace: 'required' }, ({ path }) => ({
+      contents: `module.exports = require('${path}');`,
+    }));
+  },
+};
+
 const forNode: BuildOptions = {
   ...everyBundle,
   platform: 'node',
@@ -60,6 +73,7 @@ const results = await Promise.all([
     entryPoints: [...entries(/^.*\/([^/]+)\.main\.ts$/), ...entries(/^(infra)\/index\.ts$/)],
     target: 'node20.19',
     external: installed,
+    plugins: [requireHttp],
     splitting: true,
     chunkNames: 'chunks/[name]-[hash]',
   }),

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** A path that stays inside the folder it is read from. */
 const file = z

@@ -11,6 +11,7 @@ const MAX_CHARACTERS_PER_TOKEN = 128;
 
 /** The parts of `tokenizer.json` that the library leaves to its caller. */
 interface TokenizerFile {
+  readonly model?: object;
   readonly normalizer?: unknown;
   readonly truncation?: { readonly max_length: number; readonly direction?: string } | null;
   readonly padding?: { readonly pad_id: number } | null;
@@ -46,6 +47,8 @@ export async function readTokenizer(
     (await read(configPath)) && (await readModelJson(read, KEY, configPath)),
   );
   const tokenizer = await createTokenizer(file, path);
+  // The library has made its own tables of these, and would keep them too: megabytes for each model.
+  Object.assign(file.model ?? {}, { vocab: undefined, merges: undefined });
 
   // Transformers writes 1e30 for "no limit".
   const modelLimit = Number.isSafeInteger(config.model_max_length) ? config.model_max_length : undefined;

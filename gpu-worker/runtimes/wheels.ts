@@ -4,7 +4,6 @@ import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
-import yauzl from 'yauzl';
 import { type Fill, PLATFORM, runTool } from './install.ts';
 
 /** One file on the Python package index, which is where TensorFlow and NVIDIA publish their libraries. */
@@ -63,6 +62,7 @@ async function requirePip(): Promise<void> {
 }
 
 async function unpack(wheel: string, wanted: readonly RegExp[], folder: string): Promise<void> {
+  const { default: yauzl } = await import('yauzl');
   const zip = await yauzl.openPromise(wheel);
   for await (const entry of zip.eachEntry()) {
     if (entry.fileName.endsWith('/') || !wanted.some((pattern) => pattern.test(entry.fileName))) continue;

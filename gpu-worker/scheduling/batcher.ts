@@ -1,8 +1,16 @@
 import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
+import { makeRoomFor } from '../garbage.ts';
 import { shareLoans } from '../tensor/loans.ts';
 import type { Signature } from '../tensor/signature.ts';
-import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../tensor/tensor.ts';
+import {
+  concatRows,
+  mapTensors,
+  type NamedTensors,
+  sliceRows,
+  type Tensor,
+  totalBytes,
+} from '../tensor/tensor.ts';
 import { RunCosts } from './run-costs.ts';
 
 /** However slow the model, this many calls may wait for it. */
@@ -240,6 +248,7 @@ export class Batcher {
     const start = performance.now();
     const outputs = await this.settings.run(like.signature, inputs, like.outputs);
     const elapsedMs = performance.now() - start;
+    makeRoomFor(totalBytes(inputs) + totalBytes(outputs));
     if (like.live) this.costs.record(rows, elapsedMs);
     this.settings.onRun(rows, tasks, elapsedMs);
     return outputs;

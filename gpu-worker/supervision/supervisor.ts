@@ -25,8 +25,6 @@ const ENVIRONMENT: Readonly<Record<string, string>> = {
 };
 
 const NODE_FLAGS: readonly string[] = [
-  // The heap is small beside the buffers that pass through it, which would set off several full collections a second.
-  '--heap-growing-percent=200',
   // A collection on any thread would otherwise take every core, for little gain on a heap so small.
   '--single-threaded-gc',
   // Frequent small collections free buffers before their size sets off a full one. It also saves some 50 MB.

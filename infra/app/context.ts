@@ -1,7 +1,8 @@
 /** The app's settings: the `context` of `cdk.json`, and `-c name=value`, which gives every value as text. */
 import { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { closest, distance } from 'fastest-levenshtein';
-import { z } from 'zod';
+import * as z from 'zod';
+import { toDotPath } from 'zod/v4/core';
 import { quote } from '../../contracts/errors.ts';
 import { WEEKDAYS } from '../../contracts/schedule.ts';
 import { DEFAULT_STACK_NAME } from '../../contracts/stack-outputs.ts';
@@ -83,7 +84,7 @@ export function readContext(context: Readonly<Record<string, unknown>>): AppCont
     ...Object.keys(context).flatMap(misspelling),
     ...(error?.issues ?? []).map(({ path, message }) => {
       const [key = ''] = path;
-      return `${z.core.toDotPath(path)}: ${message} (${String(key)} is ${JSON.stringify(context[String(key)])})`;
+      return `${toDotPath(path)}: ${message} (${String(key)} is ${JSON.stringify(context[String(key)])})`;
     }),
   ];
   if (mistakes.length > 0)

@@ -1,7 +1,10 @@
+import { Socket } from 'node:net';
 import { failureOf } from '../../../contracts/errors.ts';
 import { collectAll, noteGarbage } from '../../garbage.ts';
+import { repaymentOf } from '../../tensor/loans.ts';
 import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
-import type { HostReply, HostRequest, HostResults, ModelFacts, ModelSource, Numbered } from './messages.ts';
+import { CHANNEL_FD, receive, send } from './channel.ts';
+import type { HostReply, HostRequest, ModelFacts, ModelSource, Numbered } from './messages.ts';
 
 /** A model inside a host process. Its methods may block. Only runs overlap, and no more than its `concurrency`. */
 export interface ResidentModel {
@@ -14,31 +17,34 @@ export interface ResidentModel {
 export function answerRequests(load: (source: ModelSource) => Promise<ResidentModel>): void {
   const models = new Map<number, ResidentModel>();
 
-  async function perform(request: HostRequest): Promise<HostResults[HostRequest['action']]> {
+  async function perform(request: HostRequest, inputs: NamedTensors): Promise<[HostReply, NamedTensors?]> {
     if (request.action === 'load') {
       const loaded = await load(request.source);
       models.set(request.model, loaded);
       // The model's file was read into buffers that an idle process would never collect.
       collectAll();
-      return loaded.facts;
+      return [{ facts: loaded.facts }];
     }
     const model = models.get(request.model) as ResidentModel;
-    if (request.action === 'run') {
-      const outputs = await model.run(request.inputs, request.outputs);
-      noteGarbage(totalBytes(request.inputs) + totalBytes(outputs));
-      return outputs;
-    }
+    if (request.action === 'run') return [{}, await model.run(inputs, request.outputs)];
     models.delete(request.model);
     await model.close();
-    return undefined;
+    return [{}];
   }
 
-  process.on('message', async (request: Numbered<HostRequest>) => {
-    const reply: HostReply = await perform(request).then((result) => ({ result }), failureOf);
-    process.send?.({ ...reply, number: request.number } satisfies Numbered<HostReply>, () => {});
+  const channel = new Socket({ fd: CHANNEL_FD });
+  receive<Numbered<HostRequest>>(channel, async (request, inputs) => {
+    const [reply, outputs = new Map()] = await perform(request, inputs).catch((error): [HostReply] => [
+      failureOf(error),
+    ]);
+    send<Numbered<HostReply>>(channel, { ...reply, number: request.number }, outputs, () => {
+      noteGarbage(totalBytes(outputs));
+      // An output may be an input's own memory.
+      for (const tensors of [inputs, outputs]) repaymentOf(tensors)?.();
+    });
   });
 
   // Ctrl-C and service managers signal every process of the server, which needs this one while it drains.
   for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => {});
-  process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
+  channel.on('error', () => {}).on('close', () => process.kill(process.pid, 'SIGKILL'));
 }

@@ -83,10 +83,10 @@ export class HostPool {
           });
           await reseating;
         }
-        const results = await seat.host.request({ action: 'run', model: seat.id, inputs, outputs, atOnce });
+        const answer = await seat.host.request({ action: 'run', model: seat.id, outputs, atOnce }, inputs);
         crashes = 0;
-        noteGarbage(totalBytes(inputs) + totalBytes(results));
-        return results;
+        noteGarbage(totalBytes(inputs));
+        return answer.outputs;
       } catch (error) {
         if (!(error instanceof HostEnded)) throw error;
         // Suspects run again one at a time, so that the next crash has a single culprit.
@@ -119,7 +119,8 @@ export class HostPool {
     const host = this.#join(program);
     const id = ++this.#lastId;
     try {
-      return { host, id, facts: await host.request({ action: 'load', model: id, source }) };
+      const { facts } = await host.request({ action: 'load', model: id, source });
+      return { host, id, facts: facts as ModelFacts };
     } catch (error) {
       await this.#leave(host);
       if (error instanceof HostEnded && error.blame === 'innocent') return this.#seat(program, source);

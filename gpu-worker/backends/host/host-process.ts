@@ -1,14 +1,16 @@
-import { type ChildProcess, fork } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import type { Socket } from 'node:net';
 import { errorOf } from '../../../contracts/errors.ts';
-import { lend } from '../../tensor/loans.ts';
-import { mapTensors, type Tensor } from '../../tensor/tensor.ts';
-import type { HostReply, HostRequest, HostResults, Numbered } from './messages.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
+import { CHANNEL_FD, receive, send } from './channel.ts';
+import type { HostReply, HostRequest, ModelFacts, Numbered } from './messages.ts';
 
 export interface HostProgram {
   /** A script that calls `answerRequests`. */
   readonly script: string;
   readonly args?: readonly string[];
+  /** For Node. */
+  readonly flags?: readonly string[];
   readonly env?: Readonly<Record<string, string>>;
 }
 
@@ -23,11 +25,15 @@ export class HostEnded extends Error {
   }
 }
 
-const LEND_BYTES = 16 * 1024;
+export interface HostAnswer {
+  readonly facts?: ModelFacts;
+  readonly outputs: NamedTensors;
+}
 
 interface Waiter {
   readonly request: HostRequest;
-  resolve(result: unknown): void;
+  readonly inputs: NamedTensors;
+  resolve(answer: HostAnswer): void;
   reject(error: Error): void;
 }
 
@@ -37,6 +43,7 @@ interface Waiter {
  */
 export class HostProcess {
   readonly #child: ChildProcess;
+  readonly #channel: Socket;
   readonly #hangMs: number;
   readonly #waiting: Waiter[] = [];
   /** By their numbers, the oldest first. */
@@ -49,19 +56,19 @@ export class HostProcess {
   #ending: string | undefined;
   #ended = false;
 
-  constructor({ script, args, env }: HostProgram, hangMs: number) {
+  constructor({ script, args = [], flags = [], env }: HostProgram, hangMs: number) {
     this.#hangMs = hangMs;
-    this.#child = fork(script, args, {
+    this.#child = spawn(process.execPath, ['--expose-gc', '--no-deprecation', ...flags, script, ...args], {
       env: { ...process.env, ...env },
-      execArgv: ['--expose-gc', '--no-deprecation'],
-      serialization: 'advanced',
-      stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
+      stdio: ['ignore', 'ignore', 'pipe', 'pipe'],
     });
     // Native runtimes are noisy, and what they print matters only as the last words of a crash.
     this.#child.stderr?.setEncoding('utf8').on('data', (text: string) => {
       this.#lastOutput = (this.#lastOutput + text).slice(-600);
     });
-    this.#child.on('message', (reply: Numbered<HostReply>) => this.#settle(reply));
+    // The channel fails only when the process has died, which `close` reports.
+    this.#channel = (this.#child.stdio[CHANNEL_FD] as Socket).on('error', () => {});
+    receive<Numbered<HostReply>>(this.#channel, (reply, outputs) => this.#settle(reply, outputs));
     this.#child.on('error', (error) => {
       this.#ending ??= `could not run (${error.message})`;
     });
@@ -79,10 +86,10 @@ export class HostProcess {
   }
 
   /** Rejects with the host's own error, or with `HostEnded`. */
-  request<Request extends HostRequest>(request: Request): Promise<HostResults[Request['action']]> {
+  request(request: HostRequest, inputs: NamedTensors = new Map()): Promise<HostAnswer> {
     return new Promise((resolve, reject) => {
       if (this.#ended) throw new HostEnded('had ended', 'innocent');
-      this.#waiting.push({ request, resolve, reject });
+      this.#waiting.push({ request, inputs, resolve, reject });
       this.#sendNext();
     });
   }
@@ -100,8 +107,7 @@ export class HostProcess {
       const next = this.#waiting.shift() as Waiter;
       const number = ++this.#requests;
       this.#running.set(number, next);
-      // A send fails only when the process has died, which `close` reports.
-      this.#child.send?.({ ...next.request, number } satisfies Numbered<HostRequest>, () => {});
+      send<Numbered<HostRequest>>(this.#channel, { ...next.request, number }, next.inputs);
       if (this.#running.size === 1) this.#watch();
     }
   }
@@ -113,7 +119,7 @@ export class HostProcess {
     return together.length === 1 || together.every(fits);
   }
 
-  #settle(reply: Numbered<HostReply>): void {
+  #settle(reply: Numbered<HostReply>, outputs: NamedTensors): void {
     const [oldest] = this.#running.keys();
     const waiter = this.#running.get(reply.number);
     this.#running.delete(reply.number);
@@ -121,7 +127,7 @@ export class HostProcess {
     if (reply.number === oldest) this.#watch();
     this.#sendNext();
     if ('kind' in reply) waiter?.reject(errorOf(reply));
-    else waiter?.resolve(reply.result instanceof Map ? mapTensors(reply.result, lendCopy) : reply.result);
+    else waiter?.resolve({ facts: reply.facts, outputs });
   }
 
   /** Starts the clock on the oldest request that the process has in hand, if any. */
@@ -139,7 +145,7 @@ export class HostProcess {
 
   #hold(method: 'ref' | 'unref'): void {
     this.#child[method]();
-    this.#child.channel?.[method]();
+    this.#channel[method]();
     (this.#child.stderr as Socket | undefined)?.[method]();
   }
 
@@ -160,12 +166,4 @@ export class HostProcess {
 function describeExit(code: number | null, signal: NodeJS.Signals | null): string {
   if (signal === 'SIGKILL') return 'was killed, as happens when the machine runs out of memory';
   return signal === null ? `exited with status ${code}` : `crashed with ${signal}`;
-}
-
-/** An output arrives as a view of its message. A call that waited long would keep that until a full collection. */
-function lendCopy(tensor: Tensor): Tensor {
-  if (tensor.dtype === 'string' || tensor.data.byteLength < LEND_BYTES) return tensor;
-  const data = tensor.data.slice();
-  lend(data.buffer);
-  return { ...tensor, data };
 }

@@ -1,5 +1,4 @@
 import type { Failure } from '../../../contracts/errors.ts';
-import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { LoadedModel, LoadOptions } from '../backend.ts';
 
 export interface ModelSource extends Pick<LoadOptions, 'threads'> {
@@ -12,26 +11,20 @@ export interface ModelFacts extends Pick<LoadedModel, 'device' | 'signatures' | 
   readonly warnings: readonly string[];
 }
 
-/** What a host process is asked. */
+/** What a host process is asked. A run's inputs and outputs travel beside its messages. */
 export type HostRequest =
   | { readonly action: 'load'; readonly model: number; readonly source: ModelSource }
   | {
       readonly action: 'run';
       readonly model: number;
-      readonly inputs: NamedTensors;
       readonly outputs: readonly string[];
       /** How many runs of this model the process may have in hand, this one among them. */
       readonly atOnce: number;
     }
   | { readonly action: 'close'; readonly model: number };
 
-export interface HostResults {
-  readonly load: ModelFacts;
-  readonly run: NamedTensors;
-  readonly close: undefined;
-}
-
 /** Requests and replies travel with a number, since runs may end in any order. */
 export type Numbered<Message> = Message & { readonly number: number };
 
-export type HostReply = { readonly result: HostResults[HostRequest['action']] } | Failure;
+/** Only a load has facts. */
+export type HostReply = { readonly facts?: ModelFacts } | Failure;

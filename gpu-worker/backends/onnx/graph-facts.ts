@@ -1,6 +1,7 @@
 import protobuf from 'protobufjs';
+import { readWithoutWeights } from './without-weights.ts';
 
-/** The few fields of onnx.proto that are read here. The weights are skipped as unknown fields. */
+/** The few fields of onnx.proto that are read here. */
 const SCHEMA = `syntax = "proto3";
   message Model { Graph graph = 7; repeated Function functions = 25; }
   message Function { repeated Node nodes = 7; }
@@ -36,11 +37,11 @@ export interface GraphFacts {
   readonly rowMixingOp: string | undefined;
 }
 
-export function readGraphFacts(bytes: Uint8Array): GraphFacts {
+export function readGraphFacts(path: string): GraphFacts {
   const { graph, functions } = protobuf
     .parse(SCHEMA)
     .root.lookupType('Model')
-    .decode(bytes) as unknown as Model;
+    .decode(readWithoutWeights(path)) as unknown as Model;
   const values = [...(graph?.inputs ?? []), ...(graph?.outputs ?? [])];
   return {
     ranked: new Set(values.filter(({ type }) => type?.tensor?.shape).map(({ name }) => name)),

@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import koffi from 'koffi';
 import { invalid, quote } from '../../../contracts/errors.ts';
 import { type DType, elementBytes } from '../../tensor/dtype.ts';
+import { lend } from '../../tensor/loans.ts';
 import { bytesOf, elementCount, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
 import { type CApi, type OnnxRuntime, type Pointer, resultOf } from './c-api.ts';
 
@@ -48,14 +49,17 @@ export function toNative({ api, allocator }: OnnxRuntime, name: string, tensor: 
   return value;
 }
 
-/** Copies a tensor out of a value. */
+/** Copies a tensor out of a value. A numeric one is a loan. */
 export function fromNative(api: CApi, value: Pointer): Tensor {
   const layout = resultOf((out) => api.layoutOfValue(value, out));
   const { dtype, shape } = readLayout(api, layout) as Layout & { dtype: DType };
   api.releaseLayout(layout);
   const count = elementCount(shape);
-  if (dtype !== 'string')
-    return fromBytes(dtype, shape, memoryOf(api, value, count * elementBytes(dtype)).slice());
+  if (dtype !== 'string') {
+    const copy = memoryOf(api, value, count * elementBytes(dtype)).slice();
+    lend(copy.buffer);
+    return fromBytes(dtype, shape, copy);
+  }
 
   const bytes = Buffer.alloc(Number(resultOf((out) => api.stringBytes(value, out))));
   const starts = new BigUint64Array(count);

@@ -15,6 +15,8 @@ export const onnxBackend: Backend = fileBackend('model.onnx', /\.onnx$/i, async 
   const program = {
     script: packagePath('dist/onnx-host.js'),
     args: [onnxLibraryIn(runtime), cudaFolders.length > 0 && hasNvidiaDriver() ? 'cuda' : 'cpu'],
+    // It makes few objects of its own, and needs little room for them.
+    flags: ['--max-semi-space-size=1'],
     env: {
       LD_LIBRARY_PATH: [...cudaFolders, process.env.LD_LIBRARY_PATH].filter(Boolean).join(delimiter),
       // The makers' builds report usage to Microsoft unless told not to.

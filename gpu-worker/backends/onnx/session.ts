@@ -1,4 +1,3 @@
-import { readFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { basename } from 'node:path';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
@@ -37,7 +36,7 @@ export async function loadSession(
       throw loadFailure(path, error);
     }));
 
-  const graphFacts = readGraphFacts(await readFile(path));
+  const graphFacts = readGraphFacts(path);
   const signature = describeSession(runtime, session, graphFacts, (warning) => warnings.push(warning));
   return {
     facts: {

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** The `batch` section of `model.yaml`: what to do where a file alone does not say. */
 export const batchSettingsSchema = z.strictObject({

@@ -4,6 +4,7 @@ import { Worker } from 'node:worker_threads';
 import type { Level } from 'pino';
 import { messageOf } from '../../../contracts/errors.ts';
 import { packagePath } from '../../../contracts/installation.ts';
+import { makeRoomFor } from '../../garbage.ts';
 import { lastLiveCallAt } from '../../scheduling/call-recorder.ts';
 import type { Service, ServiceContext } from '../../service.ts';
 import { JobModels } from '../job-models.ts';
@@ -11,6 +12,8 @@ import { lendModel } from './lend-model.ts';
 import type { Report, ThreadData } from './messages.ts';
 
 const RESTART_DELAY_MS = 1000;
+/** About as much of a file as a job has in hand. */
+const READ_BYTES = 3 * 2 ** 20;
 
 /**
  * Takes this worker's share of batch jobs on a thread of their own. Reading files and calling S3 there, with a heap
@@ -18,6 +21,7 @@ const RESTART_DELAY_MS = 1000;
  */
 export async function startJobThread(context: ServiceContext): Promise<Service> {
   const { wiring, log, metrics } = context;
+  makeRoomFor(READ_BYTES);
   const models = new JobModels(context);
   let thread: Worker | undefined;
   let stopping = false;

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { batchSettingsSchema } from '../../batch/readers/settings.ts';
 import { processingShape } from '../../processing/settings.ts';
 import { ARRAY_TYPES, type DType } from '../../tensor/dtype.ts';

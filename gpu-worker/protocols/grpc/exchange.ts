@@ -2,9 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { grpcCodeOf, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/headers.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
+import { noteGarbage } from '../../garbage.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import { encodeHeaders, type HeaderFields } from '../http2/hpack.ts';
 import type { Stream, StreamListener } from '../http2/stream.ts';
+import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { Allowance, type HeldBytes } from './allowance.ts';
 import { decompress, type Frame, FrameReader, frame, PREFIX_BYTES } from './framing.ts';
 import type { GrpcCall, GrpcMessage, GrpcMethod } from './service.ts';
@@ -168,6 +170,7 @@ export class Exchange implements GrpcCall, StreamListener {
       this.#fail(error);
     }
     this.#allowance.giveBack(heldBytes);
+    if (heldBytes > SMALL_REQUEST_BYTES) noteGarbage(heldBytes);
     if (--this.#unanswered === LIMITS.unansweredMessages / 2) this.#read(0);
   }
 

@@ -9,8 +9,13 @@ interface Handled {
   _handle: { readonly useUserBuffer?: unknown } | null;
 }
 
+const POOL_BYTES = 128 * 1024;
+
 /** Reading is synchronous, so this serves every socket. */
 const landing = Buffer.allocUnsafeSlow(64 * 1024);
+/** In Node's own pool, a request that waits would keep the replies around it until a full collection. */
+let pool: Buffer = Buffer.alloc(0);
+let used = 0;
 
 /** Gives a socket to use in place of one that was just accepted, or that same one where Node is not as expected. */
 export function withPooledReads(accepted: Socket): Socket {
@@ -18,7 +23,9 @@ export function withPooledReads(accepted: Socket): Socket {
   if (typeof handle?.useUserBuffer !== 'function') return accepted;
 
   function onRead(count: number): boolean {
-    const chunk = Buffer.allocUnsafe(count);
+    if (used + count > pool.length) [pool, used] = [Buffer.allocUnsafeSlow(POOL_BYTES), 0];
+    const chunk = pool.subarray(used, used + count);
+    used += Math.ceil(count / 8) * 8;
     chunk.set(new Uint8Array(landing.buffer, 0, count));
     return socket.push(chunk);
   }

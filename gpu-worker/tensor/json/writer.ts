@@ -6,6 +6,8 @@ import { CLOSE_LIST, COMMA, OPEN_LIST } from './reader.ts';
 
 const FIRST_CHUNK_BYTES = 512;
 const LARGEST_CHUNK_BYTES = 2 ** 20;
+/** With its sign and its comma. */
+const USUAL_FLOAT_BYTES = 14;
 
 export interface ElementFormat {
   /** Writes every string as `{"b64": ...}`. Bytes that are not UTF-8 are written so in any case. */
@@ -130,6 +132,7 @@ export class JsonWriter {
     const floats =
       axis === shape.length - 1 && tensor.dtype === 'float32' ? (tensor.data as Float32Array) : undefined;
     let index = start;
+    if (floats !== undefined) this.reserve(Math.min(LARGEST_CHUNK_BYTES, size * USUAL_FLOAT_BYTES));
     this.byte(OPEN_LIST);
     for (let item = 0; item < size; item++) {
       if (item > 0) this.byte(COMMA);

@@ -66,6 +66,17 @@ test('calls that arrive during a run share the next, and each gets its own rows'
   expect(runs).toEqual([[1], [2, 3, 4]]);
 });
 
+test('the first calls of a burst run while the rest are read, but not those of a job', async () => {
+  for (const [live, sizes] of [
+    [true, [16, 24]],
+    [false, [40]],
+  ]) {
+    const { runs, submit } = setUp();
+    await settled(range(40).map((value) => submit([value], { live })));
+    expect(runs.map((run) => run.length)).toEqual(sizes);
+  }
+});
+
 test('only calls with one key are joined, and one with no key runs alone and whole', async () => {
   const { runs, submit } = setUp();
   const alone = { key: undefined, maxRows: 1 };

@@ -1,3 +1,4 @@
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { repositoryOf } from '../../support/models.ts';
@@ -26,6 +27,21 @@ test('on SIGTERM the worker stops being ready, finishes its request and exits wi
   expect((await answer).json).toEqual({ predictions: [2] });
   expect(await exited).toBe(0);
 });
+
+(process.platform === 'linux' ? test : test.skip)(
+  'no thread that runs models may interrupt the event loop',
+  async () => {
+    const { child } = await serve([repository]);
+    const pid = readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, 'utf8').trim();
+    // The 41st field of `stat`. 0 is SCHED_OTHER and 3 is SCHED_BATCH.
+    const policyOf = (thread) =>
+      readFileSync(`/proc/${pid}/task/${thread}/stat`, 'utf8').split(') ')[1].split(' ')[38];
+    expect(policyOf(pid)).toBe('0');
+    expect(
+      readdirSync(`/proc/${pid}/task`).filter((thread) => policyOf(thread) === '3').length,
+    ).toBeGreaterThan(16);
+  },
+);
 
 test('work that outlasts the drain time is cut off, and the exit code says so', async () => {
   const server = await serve([repository, '--drain-seconds', '1']);

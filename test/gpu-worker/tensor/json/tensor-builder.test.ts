@@ -170,6 +170,12 @@ test('runs of one short number read as JSON.parse does, in any nesting, whole or
   );
 });
 
+test('each of many short strings is read as itself, again and again', () => {
+  const names = Array.from({ length: 5000 }, (_, at) => at.toString(36).repeat(1 + (at % 12)));
+  const text = JSON.stringify([...names, '', ...names]);
+  expect(new JsonReader(Buffer.from(text)).readValue()).toEqual(JSON.parse(text));
+});
+
 test('a reader takes no digit from past its end, or from another reader', () => {
   const bytes = Buffer.from('[1.5,2.25]\n[3,4]');
   expect(() => readTensor(new JsonReader(bytes, 0, 8), 'float32', 'x')).toThrow('the end of the text');
