@@ -30,7 +30,11 @@ export class TensorlaneError extends Error {
   readonly kind: ErrorKind;
 
   constructor(kind: ErrorKind, message: string, options?: ErrorOptions) {
+    const { stackTraceLimit } = Error;
+    // An overloaded server makes these by the thousand, and a trace would be the dearest part of each refusal.
+    if (kind === 'busy') Error.stackTraceLimit = 0;
     super(message, options);
+    if (kind === 'busy') Error.stackTraceLimit = stackTraceLimit;
     this.kind = kind;
   }
 }

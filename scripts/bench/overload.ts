@@ -46,21 +46,24 @@ async function overload(name: ModelName): Promise<void> {
   const worker = await startPrivateWorker([model.folder, bystander.folder]);
   const load = loadOn(worker, model, format, PERIOD_SECONDS / 2);
   await keepBusy(load, connections);
-  const best = perSecond(await keepBusy(load, connections));
+  const before = perSecond(await keepBusy(load, connections));
 
   const answers: Answer[] = [];
   const seconds = 3 * PERIOD_SECONDS;
   const start = performance.now();
   const gentle = loadOn(worker, bystander, 'json', seconds);
   const [, others, health, memory] = await Promise.all([
-    sendAtRate({ ...recorded(load, answers), seconds }, best * TIMES_CAPACITY, 2 * LIMITS.queuedCalls),
+    sendAtRate({ ...recorded(load, answers), seconds }, before * TIMES_CAPACITY, 2 * LIMITS.queuedCalls),
     sendAtRate(gentle, BYSTANDER_RATE),
     sendAtRate(
       { ...gentle, exchanges: [{ request: httpRequest('/v2/health/ready'), check: expect200 }] },
       BYSTANDER_RATE,
     ),
     peaksByPeriod(worker.pid),
-  ]).finally(worker.stop);
+  ]);
+  // The machine's speed drifts, so the best is taken on both sides.
+  const best = (before + perSecond(await keepBusy(load, connections))) / 2;
+  await worker.stop();
 
   const steady = answers.filter(
     ({ at }) => at > start + PERIOD_SECONDS * 1000 && at <= start + seconds * 1000,
