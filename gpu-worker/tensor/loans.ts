@@ -12,13 +12,14 @@ interface Loan {
 
 /** Empties a buffer, so that a stray view of it cannot read freed memory. Node 20 lacks it, and repays nothing early. */
 const { transfer } = ArrayBuffer.prototype as { transfer?: (this: ArrayBuffer, length: 0) => ArrayBuffer };
+export const FREES_EARLY: boolean = transfer !== undefined;
 const loans = new WeakMap<ArrayBufferLike, Loan>();
 const forgotten = new FinalizationRegistry<() => void>((free) => free());
 
 /** Makes a loan of memory that holds one run's output and nothing else. `free` is for memory that is a runtime's. */
 export function lend(memory: ArrayBuffer, free?: () => void): void {
   const loan: Loan = { memory, free, holders: 1 };
-  if (transfer !== undefined) loans.set(memory, loan);
+  if (FREES_EARLY) loans.set(memory, loan);
   if (free !== undefined) forgotten.register(memory, free, loan);
 }
 

@@ -35,6 +35,7 @@ printTable(
     'Health p99 ms',
     'Other model p99 ms',
     'Peak MB',
+    "Sender's cores",
   ],
   rows,
 );
@@ -51,6 +52,7 @@ async function overload(name: ModelName): Promise<void> {
   const answers: Answer[] = [];
   const seconds = 3 * PERIOD_SECONDS;
   const start = performance.now();
+  const senderBefore = process.cpuUsage();
   const gentle = loadOn(worker, bystander, 'json', seconds);
   const [, others, health, memory] = await Promise.all([
     sendAtRate({ ...recorded(load, answers), seconds }, before * TIMES_CAPACITY, 2 * LIMITS.queuedCalls),
@@ -61,6 +63,8 @@ async function overload(name: ModelName): Promise<void> {
     ),
     peaksByPeriod(worker.pid),
   ]);
+  const { user, system } = process.cpuUsage(senderBefore);
+  const senderCores = (user + system) / 1000 / (performance.now() - start);
   // The machine's speed drifts, so the best is taken on both sides.
   const best = (before + perSecond(await keepBusy(load, connections))) / 2;
   await worker.stop();
@@ -77,6 +81,7 @@ async function overload(name: ModelName): Promise<void> {
     ...[name, best, answered, refusalsMs.length / (2 * PERIOD_SECONDS)],
     ...[refusalsMs, health.latenciesMs, others.latenciesMs].map((sorted) => percentile(sorted, 99)),
     last / 1e6,
+    senderCores.toFixed(2),
   ]);
   targets.push(
     [`${name}: throughput, to its best`, answered / best, 'at least', 0.9],

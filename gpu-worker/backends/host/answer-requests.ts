@@ -13,11 +13,13 @@ export interface ResidentModel {
   close(): Promise<void>;
 }
 
+type Outcome = [reply: HostReply, outputs?: NamedTensors];
+
 /** The main loop of a host process. */
 export function answerRequests(load: (source: ModelSource) => Promise<ResidentModel>): void {
   const models = new Map<number, ResidentModel>();
 
-  async function perform(request: HostRequest, inputs: NamedTensors): Promise<[HostReply, NamedTensors?]> {
+  async function perform(request: HostRequest, inputs: NamedTensors): Promise<Outcome> {
     if (request.action === 'load') {
       const loaded = await load(request.source);
       models.set(request.model, loaded);
@@ -32,19 +34,19 @@ export function answerRequests(load: (source: ModelSource) => Promise<ResidentMo
     return [{}];
   }
 
-  const channel = new Socket({ fd: CHANNEL_FD });
-  receive<Numbered<HostRequest>>(channel, async (request, inputs) => {
-    const [reply, outputs = new Map()] = await perform(request, inputs).catch((error): [HostReply] => [
-      failureOf(error),
-    ]);
+  async function answer(request: Numbered<HostRequest>, inputs: NamedTensors): Promise<void> {
+    const [reply, outputs = new Map()] = await perform(request, inputs).catch(
+      (error): Outcome => [failureOf(error)],
+    );
     send<Numbered<HostReply>>(channel, { ...reply, number: request.number }, outputs, () => {
       noteGarbage(totalBytes(outputs));
-      // An output may be an input's own memory.
+      // No sooner, since an output may be an input's own memory.
       for (const tensors of [inputs, outputs]) repaymentOf(tensors)?.();
     });
-  });
+  }
 
+  const channel: Socket = receive(new Socket({ fd: CHANNEL_FD }), answer);
   // Ctrl-C and service managers signal every process of the server, which needs this one while it drains.
   for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => {});
-  channel.on('error', () => {}).on('close', () => process.kill(process.pid, 'SIGKILL'));
+  channel.on('close', () => process.kill(process.pid, 'SIGKILL'));
 }

@@ -2,10 +2,11 @@
  * Carries messages between the server and a host. Node's own channel copies a tensor four times on its way, and leaves
  * the copies to the collector. Here a large one is written from where it lies, and is read into memory of its own.
  */
-import type { Duplex } from 'node:stream';
+import type { Socket } from 'node:net';
 import { deserialize, serialize } from 'node:v8';
 import { noteGarbage } from '../../garbage.ts';
-import { lend } from '../../tensor/loans.ts';
+import { readInPlace } from '../../in-place-reads.ts';
+import { FREES_EARLY, lend } from '../../tensor/loans.ts';
 import {
   bytesOf,
   fromBytes,
@@ -32,7 +33,7 @@ interface Envelope<Message> {
 
 /** Calls `onSent` once the tensors have left, or never will. */
 export function send<Message>(
-  socket: Duplex,
+  socket: Socket,
   message: Message,
   tensors: NamedTensors,
   onSent?: () => void,
@@ -54,25 +55,30 @@ export function send<Message>(
   socket.uncork();
 }
 
-/** The large tensors that `onMessage` gets are loans. */
+/** Gives the socket to use from here on. The large tensors that `onMessage` gets are loans. */
 export function receive<Message>(
-  socket: Duplex,
+  socket: Socket,
   onMessage: (message: Message, tensors: NamedTensors) => void,
-): void {
+): Socket {
   const spaces = spacesFor(onMessage);
   let space: Buffer = spaces.next().value;
   let filled = 0;
-  socket.on('data', (chunk: Buffer) => {
-    for (let at = 0; at < chunk.length; ) {
-      const copied = chunk.copy(space, filled, at);
-      at += copied;
-      filled += copied;
+
+  function onRead(bytes: Uint8Array): true {
+    for (let at = 0; at < bytes.length; ) {
+      const part = bytes.subarray(at, at + space.length - filled);
+      space.set(part, filled);
+      at += part.length;
+      filled += part.length;
       if (filled < space.length) continue;
       filled = 0;
       space = spaces.next().value;
     }
-    noteGarbage(chunk.length);
-  });
+    return true;
+  }
+
+  // It fails only when the other process has died, which closes it too.
+  return (readInPlace(socket, onRead) ?? socket.on('data', onRead)).on('error', () => {});
 }
 
 /** Yields the memory that the next bytes belong in, and goes on when that is full. */
@@ -100,8 +106,10 @@ function* oneMessage<Message>(
       const bytes = Buffer.allocUnsafeSlow(tensor.bytes);
       yield bytes;
       lend(bytes.buffer);
+      if (!FREES_EARLY) noteGarbage(bytes.length);
       tensors.set(name, fromBytes(tensor.dtype, tensor.shape, bytes));
     }
   }
+  noteGarbage(length);
   onMessage(message, tensors);
 }

@@ -1,5 +1,5 @@
 import { type ChildProcess, spawn } from 'node:child_process';
-import type { Socket } from 'node:net';
+import { Socket } from 'node:net';
 import { errorOf } from '../../../contracts/errors.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { CHANNEL_FD, receive, send } from './channel.ts';
@@ -66,9 +66,9 @@ export class HostProcess {
     this.#child.stderr?.setEncoding('utf8').on('data', (text: string) => {
       this.#lastOutput = (this.#lastOutput + text).slice(-600);
     });
-    // The channel fails only when the process has died, which `close` reports.
-    this.#channel = (this.#child.stdio[CHANNEL_FD] as Socket).on('error', () => {});
-    receive<Numbered<HostReply>>(this.#channel, (reply, outputs) => this.#settle(reply, outputs));
+    // With no file descriptors left, a process has no streams, and reports an error.
+    const channel = (this.#child.stdio?.[CHANNEL_FD] as Socket | undefined) ?? new Socket();
+    this.#channel = receive<Numbered<HostReply>>(channel, (reply, outputs) => this.#settle(reply, outputs));
     this.#child.on('error', (error) => {
       this.#ending ??= `could not run (${error.message})`;
     });
