@@ -1,11 +1,11 @@
-/** Starts each server alone, to time its start, to see its memory, and to find a peer's best settings. */
+/** Starts each server, to time its start, to see its memory, and to find a peer's best settings. */
 import { mkdtempSync, rmSync } from 'node:fs';
 import { availableParallelism, tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { keepBusy, perSecond } from '../../cli/bench/load.ts';
+import { keepBusy, type Load, perSecond } from '../../cli/bench/load.ts';
 import { startPrivateWorker } from '../../cli/bench/private-worker.ts';
 import type { Format } from './exchanges.ts';
-import { loadOn } from './measure.ts';
+import { inRounds, loadOn } from './measure.ts';
 import type { BenchModel } from './models.ts';
 import { peakBytesDuring } from './processes.ts';
 import { progress } from './report.ts';
@@ -19,6 +19,7 @@ export interface Contender {
   readonly settings: string;
   /** The least of any tuning. */
   readonly startSeconds: number;
+  /** With one copy of the model. */
   readonly peakBytes: number;
   /** With one connection, there is nobody to wait for. */
   start(workload: Workload): Promise<Server>;
@@ -34,6 +35,15 @@ interface Entry {
   /** What it is sent in place of binary tensors over HTTP, which it lacks. */
   readonly binaryAs?: Format;
 }
+
+interface Trial {
+  readonly tuning: Tuning;
+  readonly load: Load;
+  readonly startSeconds: number;
+}
+
+/** Long enough for garbage to build up. */
+const MEMORY_SECONDS = 12;
 
 const ENTRIES: readonly Entry[] = [
   { name: 'Tensorlane', serve: (model) => startPrivateWorker([model.folder]) },
@@ -58,33 +68,51 @@ async function tryOut(
   const start = (tuning: Tuning, { connections }: Workload): Promise<Server> =>
     inScratchFolder((folder) => serve(model, connections > 1 ? tuning : { ...tuning, delayMs: 0 }, folder));
 
-  const trials = [];
-  for (const tuning of tuningsOf(plan, delaysMs)) {
-    const before = performance.now();
-    const server = await start(tuning, main);
-    try {
-      const load = loadOn(server, { ...model, cases: model.cases.slice(0, 1) }, formatFor(main), 0.001);
-      await keepBusy(load, 1);
+  const servers: Server[] = [];
+  const trials: Trial[] = [];
+  let peakBytes: number | undefined;
+  try {
+    for (const tuning of tuningsOf(plan, delaysMs)) {
+      const before = performance.now();
+      const server = await start(tuning, main);
+      servers.push(server);
+      await keepBusy(loadOn(server, { ...model, cases: model.cases.slice(0, 1) }, formatFor(main), 0.001), 1);
       const startSeconds = (performance.now() - before) / 1000;
-      const full = loadOn(server, model, formatFor(main), plan.seconds);
-      const peakBytes = await peakBytesDuring(server.pid, keepBusy(full, main.connections));
-      const rate = perSecond(await keepBusy(full, main.connections));
-      const settings = delaysMs ? describe(tuning) : 'defaults';
-      progress(`  ${name}, ${settings}: ${rate.toFixed(1)}/s`);
-      trials.push({ tuning, settings, startSeconds, peakBytes, rate });
-    } finally {
-      await server.stop();
+      const load = loadOn(server, model, formatFor(main), plan.seconds);
+      trials.push({ tuning, load, startSeconds });
+      // The first has one copy of the model, and shares its libraries' pages with no other server.
+      if (peakBytes !== undefined) await keepBusy(load, main.connections);
+      else
+        peakBytes = await peakBytesDuring(
+          server.pid,
+          keepBusy({ ...load, seconds: MEMORY_SECONDS }, main.connections),
+        );
     }
+    const { tuning } = await quickestOf(trials, main);
+    return {
+      name,
+      settings: delaysMs ? describe(tuning) : 'defaults',
+      startSeconds: Math.min(...trials.map((trial) => trial.startSeconds)),
+      peakBytes: peakBytes as number,
+      start: (workload) => start(tuning, workload),
+      formatFor,
+    };
+  } finally {
+    await Promise.all(servers.map((server) => server.stop()));
   }
-  const best = trials.reduce((a, b) => (b.rate > a.rate ? b : a));
-  return {
-    name,
-    settings: best.settings,
-    startSeconds: Math.min(...trials.map((trial) => trial.startSeconds)),
-    peakBytes: Math.min(...trials.map((trial) => trial.peakBytes)),
-    start: (workload) => start(best.tuning, workload),
-    formatFor,
-  };
+}
+
+async function quickestOf(trials: readonly Trial[], { connections }: Workload): Promise<Trial> {
+  if (trials.length === 1) return trials[0] as Trial;
+  const results = await inRounds(
+    trials.map(({ load }) => async () => ({
+      rate: perSecond(await keepBusy({ ...load, seconds: load.seconds / 2 }, connections)),
+    })),
+  );
+  const rates = results.map(({ rate }) => rate);
+  for (const [at, { tuning }] of trials.entries())
+    progress(`  ${describe(tuning)}: ${rates[at]?.toFixed(1)}/s`);
+  return trials[rates.indexOf(Math.max(...rates))] as Trial;
 }
 
 function tuningsOf({ maxBatchSize }: Plan, delaysMs: readonly number[] | undefined): Tuning[] {

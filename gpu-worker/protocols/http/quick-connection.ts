@@ -1,13 +1,15 @@
 /**
- * Answers small, plain requests straight from the socket. `node:http` builds two streams for every request, which
- * costs twice what a small model does. At the first request that is large, slow or in any way unusual, the
- * connection is handed to `node:http` for good, with every byte that has not been answered.
+ * Answers plain requests straight from the socket. `node:http` builds two streams for every request, which costs twice
+ * what a small model does, and copies a body once more. At the first request that is huge, slow or in any way unusual,
+ * the connection is handed to `node:http` for good, with every byte that has not been answered.
  */
 import type { Socket } from 'node:net';
+import { readInPlace } from '../../in-place-reads.ts';
 import type { Pieces } from '../pieces.ts';
 import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { HeadReader, type RequestHead } from './plain-head.ts';
 import { withHead } from './reply-head.ts';
+import { UnreadBytes } from './unread-bytes.ts';
 
 /** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
 const ARRIVAL_MS = 1000;
@@ -24,6 +26,9 @@ export interface WireReply {
 
 export interface ConnectionOwner {
   answer(head: RequestHead, body: Buffer, abandoned: () => boolean, send: (reply: WireReply) => void): void;
+  /** Asks to hold a body that is not small. It is told with `release` when it no longer does. */
+  hold(bytes: number): boolean;
+  release(bytes: number): void;
   handOver(socket: Socket): void;
   /** The connection has closed, or has been handed over. */
   forget(connection: QuickConnection): void;
@@ -33,56 +38,79 @@ export class QuickConnection {
   private readonly socket: Socket;
   private readonly owner: ConnectionOwner;
   private readonly heads = new HeadReader();
-  private unread: Buffer = NOTHING;
+  private readonly unread = new UnreadBytes();
+  /** Of the body that is being read or answered. */
+  private heldBytes = 0;
   private answering = false;
+  private handedOver = false;
   /** When the last answer left, or else when the next request began to arrive. */
   private since = Date.now();
 
-  constructor(socket: Socket, owner: ConnectionOwner) {
-    this.socket = socket;
+  constructor(accepted: Socket, owner: ConnectionOwner) {
+    this.socket = readInPlace(accepted, this.onRead) ?? accepted.on('data', this.onRead);
     this.owner = owner;
-    socket.on('data', this.onData).on('end', this.onEnd).on('error', this.onEnd).on('close', this.onClose);
+    this.socket.on('end', this.onEnd).on('error', this.onEnd).on('close', this.onClose);
   }
 
   /** Call this now and then. It closes the connection if it has been idle for so long. */
   check(idleMs: number): void {
     if (this.answering) return;
     const waitedMs = Date.now() - this.since;
-    if (this.unread.length === 0 && waitedMs >= idleMs) this.socket.destroySoon();
-    else if (this.unread.length > 0 && waitedMs >= ARRIVAL_MS) this.handOver();
+    const { length } = this.unread.bytes;
+    if (length === 0 && waitedMs >= idleMs) this.socket.destroySoon();
+    else if (length > 0 && waitedMs >= ARRIVAL_MS) this.handOver();
   }
 
-  private readonly onData = (chunk: Buffer): void => {
-    if (this.unread.length === 0) this.since = Date.now();
-    this.unread = this.unread.length === 0 ? chunk : Buffer.concat([this.unread, chunk]);
+  private readonly onRead = (bytes: Uint8Array): boolean => {
+    if (this.handedOver) return this.socket.push(Buffer.from(bytes));
+    const { unread } = this;
+    if (unread.bytes.length === 0) this.since = Date.now();
+    unread.add(bytes);
     if (!this.answering) this.readRequest();
-    else if (this.unread.length > SMALL_REQUEST_BYTES) this.socket.pause();
+    else if (unread.bytes.length > SMALL_REQUEST_BYTES) this.socket.pause();
+    return true;
   };
 
   /** As with `node:http`, a caller that stops sending has gone. */
   private readonly onEnd = (): void => this.socket.destroySoon();
-  private readonly onClose = (): void => this.owner.forget(this);
   private readonly abandoned = (): boolean => !this.socket.writable;
+
+  private readonly onClose = (): void => {
+    if (!this.answering) this.release();
+    this.owner.forget(this);
+  };
 
   private readRequest(): void {
     const { unread } = this;
-    const head = this.heads.read(unread);
+    const head = this.heads.read(unread.bytes);
     if (head === 'unfinished') return;
     const { headBytes, bodyBytes } = this.heads;
-    if (head === 'unusual' || bodyBytes > SMALL_REQUEST_BYTES) {
+    if (head === 'unusual' || !this.hold(bodyBytes)) {
       this.handOver();
       return;
     }
 
     const end = headBytes + bodyBytes;
-    if (unread.length < end) return;
-    this.unread = unread.length === end ? NOTHING : unread.subarray(end);
+    unread.expect(end);
+    if (unread.bytes.length < end) return;
     this.answering = true;
-    this.owner.answer(head, unread.subarray(end - bodyBytes, end), this.abandoned, this.send);
+    this.owner.answer(head, unread.take(headBytes, end), this.abandoned, this.send);
+  }
+
+  private hold(bytes: number): boolean {
+    if (bytes <= SMALL_REQUEST_BYTES || this.heldBytes > 0) return true;
+    if (this.owner.hold(bytes)) this.heldBytes = bytes;
+    return this.heldBytes > 0;
+  }
+
+  private release(): void {
+    if (this.heldBytes > 0) this.owner.release(this.heldBytes);
+    this.heldBytes = 0;
   }
 
   private readonly send = ({ status, fields, body }: WireReply): void => {
     const { socket } = this;
+    this.release();
     if (!socket.writable) return;
     const [only, more] = body;
     if (more === undefined && only !== undefined && only.length <= JOIN_BYTES) {
@@ -102,7 +130,7 @@ export class QuickConnection {
   private readonly readNext = (): void => {
     this.answering = false;
     this.since = Date.now();
-    if (this.unread.length === 0) return;
+    if (this.unread.bytes.length === 0) return;
     this.socket.resume();
     this.readRequest();
   };
@@ -110,12 +138,14 @@ export class QuickConnection {
   private handOver(): void {
     const { socket } = this;
     socket
-      .off('data', this.onData)
+      .off('data', this.onRead)
       .off('end', this.onEnd)
       .off('error', this.onEnd)
       .off('close', this.onClose);
+    this.handedOver = true;
+    this.release();
     this.owner.forget(this);
-    socket.pause().unshift(this.unread);
+    socket.pause().unshift(this.unread.take(0, this.unread.bytes.length));
     this.owner.handOver(socket);
     socket.resume();
   }

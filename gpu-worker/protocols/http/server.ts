@@ -12,7 +12,6 @@ import { corsHeaders } from './cors.ts';
 import { errorReply, type HttpHandler, type HttpReply } from './exchange.ts';
 import { bodyTooLarge } from './handler.ts';
 import type { RequestHead } from './plain-head.ts';
-import { withPooledReads } from './pooled-reads.ts';
 import { type ConnectionOwner, QuickConnection, type WireReply } from './quick-connection.ts';
 
 export interface HttpSettings {
@@ -34,6 +33,8 @@ export interface HttpServer extends Service {
 const USABLE_ID = /^[\w.:=+/-]{1,128}$/;
 /** Longer than any proxy in front keeps a connection idle, so that it never reuses one as it closes. */
 const IDLE_MS = 75_000;
+/** A quick connection holds a body's whole length before it has come. So it gets a share of the limit, no more. */
+const QUICK_BYTES = { each: 16 * 2 ** 20, all: LIMITS.heldRequestBytes / 4 } as const;
 const SWEEP_MS = 1000;
 const NO_BODY: Buffer = Buffer.alloc(0);
 
@@ -65,7 +66,7 @@ class Listener implements ConnectionOwner {
   private readonly sweep: NodeJS.Timeout;
   private date = new Date().toUTCString();
   private requests = 0;
-  /** Of the streamed requests that have not been answered. */
+  /** Of the requests that have not been answered, but for small ones on quick connections. */
   private bodyBytes = 0;
   private stopping = false;
 
@@ -89,9 +90,7 @@ class Listener implements ConnectionOwner {
     const [serveWithNode] = server.listeners('connection') as [(socket: Socket) => void];
     this.handOver = serveWithNode.bind(server);
     server.off('connection', serveWithNode);
-    server.on('connection', (socket) =>
-      this.quickConnections.add(new QuickConnection(withPooledReads(socket), this)),
-    );
+    server.on('connection', (socket) => this.quickConnections.add(new QuickConnection(socket, this)));
     this.sweep = setInterval(() => {
       this.date = new Date().toUTCString();
       for (const connection of this.quickConnections) connection.check(IDLE_MS);
@@ -112,6 +111,17 @@ class Listener implements ConnectionOwner {
 
   forget(connection: QuickConnection): void {
     this.quickConnections.delete(connection);
+  }
+
+  hold(bytes: number): boolean {
+    const fits = bytes <= QUICK_BYTES.each && this.bodyBytes + bytes <= QUICK_BYTES.all;
+    if (fits) this.bodyBytes += bytes;
+    return fits;
+  }
+
+  release(bytes: number): void {
+    this.bodyBytes -= bytes;
+    noteGarbage(bytes);
   }
 
   answer(head: RequestHead, body: Buffer, abandoned: () => boolean, send: (reply: WireReply) => void): void {

@@ -116,6 +116,7 @@ describe('one connection', () => {
       'GET /busy HTTP/1.1\r\nhost: test\r\n\r\n',
       'b'.repeat(9000),
       'c'.repeat(70_000),
+      '0123456'.repeat(30_000),
     );
     const form = fc.constantFrom('plain', 'plain', 'plain', ...Object.keys(FORMS));
     const cuts = fc.array(fc.oneof(fc.nat(200), fc.nat(100_000)), { maxLength: 5 });
