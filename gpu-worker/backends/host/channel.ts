@@ -1,5 +1,5 @@
 /**
- * Carries messages between the server and a host. Node's own channel copies a tensor four times on its way, and leaves
+ * Carries messages between the server and a host. Node's own channel copies a tensor several times on its way, and leaves
  * the copies to the collector. Here a large one is written from where it lies, and is read into memory of its own.
  */
 import type { Socket } from 'node:net';

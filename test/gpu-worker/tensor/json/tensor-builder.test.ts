@@ -34,6 +34,20 @@ function shapeOf(value) {
   return alike ? [value.length, ...(inner[0] ?? [])] : undefined;
 }
 
+/** Text that is no block of numbers must get a clean refusal. */
+function expectToReadAsJsonParse(text) {
+  let parsed;
+  try {
+    parsed = JSON.parse(text);
+  } catch {}
+
+  const shape = shapeOf(parsed);
+  if (shape === undefined) return void expect(() => read(text, 'float32')).toThrow(TensorlaneError);
+  const { shape: found, data } = read(text, 'float32');
+  expect(found).toEqual(shape);
+  expect(flat(parsed).findIndex((value, at) => !Object.is(Math.fround(value), data[at]))).toBe(-1);
+}
+
 describe.each([
   ['float32', fc.double({ min: -1e38, max: 1e38, noNaN: true })],
   ['float64', fc.double({ noNaN: true, noDefaultInfinity: true })],
@@ -96,15 +110,7 @@ test('damaged text gives what JSON.parse gives, or a clean refusal where that is
         const at = place % (whole.length + 1);
         return whole.slice(0, at) + added + whole.slice(at + length);
       }, JSON.stringify(value));
-      let parsed;
-      try {
-        parsed = JSON.parse(text);
-      } catch {}
-
-      const shape = shapeOf(parsed);
-      if (shape === undefined) return void expect(() => read(text, 'float32')).toThrow(TensorlaneError);
-      const tensor = read(text, 'float32');
-      expect([tensor.shape, [...tensor.data]]).toEqual([shape, flat(parsed).map(Math.fround)]);
+      expectToReadAsJsonParse(text);
     }),
     propertyRuns(3000),
   );
@@ -155,16 +161,7 @@ test('runs of one short number read as JSON.parse does, in any nesting, whole or
       const whole = `[${inner.reduceRight(group, numbers).join(comma)}]`;
       const at = cut ? cut[0] % whole.length : 0;
       const text = cut ? whole.slice(0, at) + cut[1] + whole.slice(at + 1) : whole;
-      let parsed;
-      try {
-        parsed = JSON.parse(text);
-      } catch {}
-
-      const shape = shapeOf(parsed);
-      if (shape === undefined) return void expect(() => read(text, 'float32')).toThrow(TensorlaneError);
-      const tensor = read(text, 'float32');
-      expect(tensor.shape).toEqual(shape);
-      expect(flat(parsed).findIndex((value, index) => value !== tensor.data[index])).toBe(-1);
+      expectToReadAsJsonParse(text);
     }),
     propertyRuns(40),
   );
