@@ -10,7 +10,8 @@ import { startWorker } from './worker.ts';
 
 // Small tensors and replies are cut from this pool. At the default 8 KiB, an image's worth gets its own malloc.
 Buffer.poolSize = 128 * 1024;
-makeRoomFor(Buffer.poolSize);
+// Little garbage is allowed until large tensors come.
+makeRoomFor(0);
 
 // Nothing may outlive its supervisor. An orderly exit would wait for the models that are running.
 process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));

@@ -4,7 +4,7 @@ import { type Connection, httpRequest, type Reply } from '../../cli/bench/connec
 import { keepBusy, type Load, percentile, perSecond, sendAtRate } from '../../cli/bench/load.ts';
 import { startPrivateWorker } from '../../cli/bench/private-worker.ts';
 import { LIMITS } from '../../contracts/limits.ts';
-import { loadOn } from './measure.ts';
+import { loadOn, measure } from './measure.ts';
 import { benchModel, type ModelName } from './models.ts';
 import { peakBytesDuring } from './processes.ts';
 import { type Cell, printTable, printTargets, type Target } from './report.ts';
@@ -52,10 +52,11 @@ async function overload(name: ModelName): Promise<void> {
   const answers: Answer[] = [];
   const seconds = 3 * PERIOD_SECONDS;
   const start = performance.now();
-  const senderBefore = process.cpuUsage();
   const gentle = loadOn(worker, bystander, 'json', seconds);
-  const [, others, health, memory] = await Promise.all([
-    sendAtRate({ ...recorded(load, answers), seconds }, before * TIMES_CAPACITY, 2 * LIMITS.queuedCalls),
+  const [{ senderCores }, others, health, memory] = await Promise.all([
+    measure(worker, () =>
+      sendAtRate({ ...recorded(load, answers), seconds }, before * TIMES_CAPACITY, 2 * LIMITS.queuedCalls),
+    ),
     sendAtRate(gentle, BYSTANDER_RATE),
     sendAtRate(
       { ...gentle, exchanges: [{ request: httpRequest('/v2/health/ready'), check: expect200 }] },
@@ -63,8 +64,6 @@ async function overload(name: ModelName): Promise<void> {
     ),
     peaksByPeriod(worker.pid),
   ]);
-  const { user, system } = process.cpuUsage(senderBefore);
-  const senderCores = (user + system) / 1000 / (performance.now() - start);
   // The machine's speed drifts, so the best is taken on both sides.
   const best = (before + perSecond(await keepBusy(load, connections))) / 2;
   await worker.stop();

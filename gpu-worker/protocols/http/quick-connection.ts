@@ -3,12 +3,12 @@
  * what a small model does, and copies a body once more. At the first request that is huge, slow or in any way unusual,
  * the connection is handed to `node:http` for good, with every byte that has not been answered.
  */
+import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import { readInPlace } from '../../in-place-reads.ts';
 import type { Pieces } from '../pieces.ts';
 import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { HeadReader, type RequestHead } from './plain-head.ts';
-import { withHead } from './reply-head.ts';
 import { UnreadBytes } from './unread-bytes.ts';
 
 /** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
@@ -112,12 +112,18 @@ export class QuickConnection {
     const { socket } = this;
     this.release();
     if (!socket.writable) return;
+    let head = `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n`;
+    for (let index = 0; index < fields.length; index += 2)
+      head += `${fields[index]}: ${fields[index + 1]}\r\n`;
+
     const [only, more] = body;
     if (more === undefined && only !== undefined && only.length <= JOIN_BYTES) {
-      socket.write(withHead(status, fields, only), body.onSent);
+      const whole = Buffer.allocUnsafe(head.length + 2 + only.length);
+      whole.set(only, whole.write(`${head}\r\n`, 'latin1'));
+      socket.write(whole, body.onSent);
     } else {
       socket.cork();
-      socket.write(withHead(status, fields, NOTHING));
+      socket.write(`${head}\r\n`, 'latin1');
       for (const piece of body) socket.write(piece);
       if (body.onSent) socket.write(NOTHING, body.onSent);
       socket.uncork();

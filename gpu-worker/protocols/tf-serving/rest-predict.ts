@@ -1,5 +1,6 @@
 import { MODEL_VERSION_HEADER } from '../../../contracts/headers.ts';
 import { imageTypeOf } from '../../images/image-type.ts';
+import { admit } from '../../scheduling/admit.ts';
 import { takesStrings } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
@@ -17,17 +18,8 @@ export async function predict(
   metrics: Metrics,
 ): Promise<HttpReply> {
   const { abandoned } = request;
-  let body: PredictBody;
-  try {
-    servable.checkRoom();
-    const read = readRawBody(request, servable) ?? readJsonBody(request, servable);
-    body = read instanceof Promise ? await read : read;
-  } catch (error) {
-    servable.countRefusal(error);
-    throw error;
-  }
-
-  const { signature, groups, format, outputFilter: outputs } = body;
+  const body = admit(servable, () => readRawBody(request, servable) ?? readJsonBody(request, servable));
+  const { signature, groups, format, outputFilter: outputs } = body instanceof Promise ? await body : body;
   const answers: NamedTensors[] = [];
   for (const inputs of groups) {
     answers.push(
