@@ -48,7 +48,7 @@ function predictionService(repository: Repository, { use, asContent }: TfServing
   const withExamples = (method: Method, api: string, message: string): GrpcMethod => {
     return async (bytes, { abandoned }) => {
       const decode = (): ExamplesRequest => decodeMessage(servingType(`${message}Request`), bytes);
-      const response = await use('GRPC', api, specIn(bytes), async (servable) =>
+      const response = await use('GRPC', api, specIn(bytes, `${message}Request`), async (servable) =>
         callExamples(servable, method, admit(servable, decode), { abandoned }),
       );
       return [servingType(`${message}Response`).encode(response).finish()];
@@ -58,7 +58,7 @@ function predictionService(repository: Repository, { use, asContent }: TfServing
     Predict: async (bytes, { abandoned }) => {
       const decode = (): PredictRequest => decodePredictRequest(bytes);
       return [
-        await use('GRPC', 'Predict', specIn(bytes), async (servable) =>
+        await use('GRPC', 'Predict', specIn(bytes, 'PredictRequest'), async (servable) =>
           callPredict(servable, admit(servable, decode), { abandoned, asContent }),
         ),
       ];
@@ -113,9 +113,9 @@ function modelService(repository: Repository, log: Logger): GrpcService {
 }
 
 /** Reads a request's first field alone, which is all that a request for a model's status has. */
-function specIn(bytes: Uint8Array): ModelSpec {
+function specIn(bytes: Uint8Array, name: string): ModelSpec {
   return named(
-    fromSpecMessage(decodeMessage<AboutModel>(servingType('GetModelStatusRequest'), bytes).model_spec),
+    fromSpecMessage(decodeMessage<AboutModel>(servingType('GetModelStatusRequest'), bytes, name).model_spec),
   );
 }
 

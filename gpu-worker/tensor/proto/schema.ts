@@ -12,12 +12,12 @@ export function tensorflowSchema(...texts: readonly string[]): protobuf.Root {
   return root;
 }
 
-/** Decodes a message. `T` is the caller's word for what the `.proto` text says. */
-export function decodeMessage<T>(type: protobuf.Type, bytes: Uint8Array): T {
+/** Decodes a message. `T` is the caller's word for what the `.proto` text says. `name` is for the error. */
+export function decodeMessage<T>(type: protobuf.Type, bytes: Uint8Array, name: string = type.name): T {
   try {
     return type.decode(bytes) as T;
   } catch (cause) {
-    throw new TensorlaneError('invalid', `Not a valid ${type.name} message (${messageOf(cause)}).`, {
+    throw new TensorlaneError('invalid', `Not a valid ${name} message (${messageOf(cause)}).`, {
       cause,
     });
   }

@@ -34,6 +34,17 @@ async function verdicts() {
   return [...replies.map((reply) => reply.status), await codeOf('Predict'), await codeOf('Classify')];
 }
 
+test.each([
+  ['Predict', 'PredictRequest'],
+  ['Regress', 'RegressionRequest'],
+])('bytes that are no message at all are refused by %s as no %s', async (method, name) => {
+  const path = `/tensorflow.serving.PredictionService/${method}`;
+  const error = await new Promise((resolve) =>
+    grpc.makeUnaryRequest(path, Buffer.from, Buffer.from, [0xff], resolve),
+  );
+  expect(error.details).toContain(`Not a valid ${name} message`);
+});
+
 test('a model with a full queue refuses a request before it is read, in every protocol', async () => {
   expect(await verdicts()).toEqual([400, 400, 400, status.INVALID_ARGUMENT, status.INVALID_ARGUMENT]);
   server.call('/v1/models/half:predict', { instances: [1] }).catch(() => {});
