@@ -25,15 +25,18 @@ export const CUDA_12_WHEELS: readonly Wheel[] = wheels(`
   nvidia-nvjitlink-cu12 12.9.86 e3f1171dbdc83c5932a45f0f4c99180a70de9bd2718c1ab77d14104f6d7147f9
 `);
 
-/** ONNX Runtime's `cuda` and `cudnn` extras. */
+/**
+ * ONNX Runtime's `cuda` and `cudnn` extras, as CUDA Toolkit 13.0.3 has them. ONNX Runtime is built with 13.0, and the
+ * fleet's driver is of 13.0 too, so it could not compile the PTX of a later release.
+ */
 export const CUDA_13_WHEELS: readonly Wheel[] = wheels(`
-  nvidia-cublas 13.11.0.59 f174229685d908a1c98313d1ac6c9acb7e5072d6c8c3830c237deb8ea3789ad8
-  nvidia-cuda-nvrtc 13.5.79 6aa9dc4ff34175ec50027965859672e10adeab03aecf8b1cf67ca37b2764b313
-  nvidia-cuda-runtime 13.5.76 9b23c3a1cfd00e47ab730c5f74c5ae75521feb803bf4e65b7870e8b6bbff5f13
+  nvidia-cublas 13.1.1.3 37936a16db8fe4ac1f065c2139360608a543a09275cb1a1af612e08cfa065436
+  nvidia-cuda-nvrtc 13.0.88 ad9b6d2ead2435f11cbb6868809d2adeeee302e9bb94bcf0539c7a40d80e8575
+  nvidia-cuda-runtime 13.0.96 7f82250d7782aa23b6cfe765ecc7db554bd3c2870c43f3d1821f1d18aebf0548
   nvidia-cudnn-cu13 9.29.0.40 281e8733cf5fa4b43c062d39b4286a053567ac21f786de87a7c1794bd5e92c82
-  nvidia-cufft 12.5.0.65 f56d38bf5c3bd3cb31328384f4070700fd145cce6e62efc3e39f587855cae4bc
-  nvidia-curand 10.4.5.76 7a1dc0a6779b2a2f16822b420f36b2c6b1e67efb9f498af913cd21a8acfda16b
-  nvidia-nvjitlink 13.5.79 a5921ccc7a3b110952e60bfac6b4886d296f526d51c07beeef7e51113651dcf0
+  nvidia-cufft 12.0.0.61 6c44f692dce8fd5ffd3e3df134b6cdb9c2f72d99cf40b62c32dde45eea9ddad3
+  nvidia-curand 10.4.0.35 1aee33a5da6e1db083fe2b90082def8915f30f3248d5896bcec36a579d941bfc
+  nvidia-nvjitlink 13.0.88 13a74f429e23b921c1109976abefacc69835f2f433ebd323d3946e11d804e47b
 `);
 
 /** What those wheels hold that is used at run time: shared libraries, XLA's compiler, and licences. */
