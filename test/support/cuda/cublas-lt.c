@@ -1,0 +1,11 @@
+// libcublasLt. Both runtimes make a handle, but by default multiply float32 and float16 with cuBLAS.
+#include "skip.h"
+
+int skipped_status(void) {
+  return SUCCESS;
+}
+
+int cublasLtCreate(void **handle) {
+  *handle = card_new_handle();
+  return SUCCESS;
+}
