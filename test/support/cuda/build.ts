@@ -21,7 +21,7 @@ export const CUDA_CACHE = cachePath('cuda');
 const RUNTIMES = join(CUDA_CACHE, 'runtimes');
 
 /** The libraries of NVIDIA's wheels that are stood in for, and what gcc makes each from. The rest stay real. */
-const REPLACED = {
+const REPLACED: Readonly<Record<string, string[]>> = {
   'libcudart.so.12': ['runtime.c', '-DCUDA_MAJOR=12'],
   'libcudart.so.13': ['runtime.c', '-DCUDA_MAJOR=13'],
   'libcublas.so.12': ['cublas.c'],
@@ -34,13 +34,12 @@ const REPLACED = {
 /** The driver also holds what the libraries of one process share. */
 const DRIVER = ['driver.c', 'card.c', 'kernels.c', 'arithmetic.c', '-l:libstdc++.so.6'];
 
-export function installCudaRuntimes() {
-  const install = (args, env) =>
-    execFileSync(process.execPath, [packagePath('dist/tensorlane.js'), 'runtimes', ...args], {
-      env: { ...process.env, ...env },
-      stdio: ['ignore', 'ignore', 'inherit'],
-    });
-  install(['tensorflow', 'onnx', 'tfjs', '--cuda'], { TENSORLANE_CACHE_DIR: CUDA_CACHE });
+export function installCudaRuntimes(): void {
+  const args = [packagePath('dist/tensorlane.js'), 'runtimes', 'tensorflow', 'onnx', 'tfjs', '--cuda'];
+  execFileSync(process.execPath, args, {
+    env: { ...process.env, TENSORLANE_CACHE_DIR: CUDA_CACHE },
+    stdio: ['ignore', 'ignore', 'inherit'],
+  });
 }
 
 /**
@@ -49,7 +48,7 @@ export function installCudaRuntimes() {
  * - `runtimes/`, with links to the files of the CUDA runtimes, and each stand-in where its original would be.
  *   So a stand-in is found only if the real library would have been.
  */
-export function buildStandIn() {
+export function buildStandIn(): string {
   const files = runtimeFiles();
   const hash = createHash('sha256').update(files.join());
   for (const source of readdirSync(SOURCES)) hash.update(readFileSync(join(SOURCES, source)));
@@ -77,7 +76,7 @@ export function buildStandIn() {
 }
 
 /** Every file of the CUDA builds, and the other runtimes as whole folders. */
-function runtimeFiles() {
+function runtimeFiles(): string[] {
   return readdirSync(RUNTIMES)
     .filter((name) => !name.startsWith('.'))
     .flatMap((name) =>
@@ -90,10 +89,11 @@ function runtimeFiles() {
     .sort();
 }
 
-function buildDriver(folder, files) {
+/** Returns the path of libcuda. */
+function buildDriver(folder: string, files: string[]): string {
   // No wheel holds the driver, but TensorFlow has a forwarder for each of its functions.
-  const names = functionsOf(files.find((file) => basename(file) === 'libtensorflow_framework.so.2'));
-  const named = (pattern) => names.filter((name) => pattern.test(name));
+  const names = files.filter((file) => file.endsWith('/libtensorflow_framework.so.2')).flatMap(functionsOf);
+  const named = (pattern: RegExp) => names.filter((name) => pattern.test(name));
   const libcuda = join(folder, 'libcuda.so.1');
   mkdirSync(folder);
   compileLibrary(libcuda, DRIVER, named(/^cu[A-Z]/));
@@ -102,13 +102,13 @@ function buildDriver(folder, files) {
   return libcuda;
 }
 
-function functionsOf(library) {
+function functionsOf(library: string): string[] {
   const table = execFileSync('nm', ['--dynamic', '--defined-only', library], { maxBuffer: 2 ** 28 });
-  return Array.from(table.toString().matchAll(/ T (\w+)/g), ([, name]) => name);
+  return Array.from(table.toString().matchAll(/ T (\w+)/g), ([, name = '']) => name);
 }
 
 /** Those of `functions` that the sources do not define do nothing. */
-function compileLibrary(path, sources, functions) {
+function compileLibrary(path: string, sources: string[], functions: string[]): void {
   const skips = ['#include "skip.h"', ...functions.map((name) => `SKIP(${name})`)].join('\n');
   // Callers ask for symbols in a version named after the library. And TensorFlow's forwarders have the names
   // of the library's own functions, so calls within it are bound at once.
@@ -119,7 +119,7 @@ function compileLibrary(path, sources, functions) {
   rmSync(object);
 }
 
-function gcc(args, input) {
+function gcc(args: string[], input?: string): void {
   execFileSync('gcc', ['-std=gnu11', '-O2', '-g', '-Wall', '-Wextra', '-Werror', '-I.', ...args], {
     cwd: SOURCES,
     env: process.env,
