@@ -24,8 +24,8 @@ const RUNTIMES = join(CUDA_CACHE, 'runtimes');
 const REPLACED: Readonly<Record<string, string[]>> = {
   'libcudart.so.12': ['runtime.c', '-DCUDA_MAJOR=12'],
   'libcudart.so.13': ['runtime.c', '-DCUDA_MAJOR=13'],
-  'libcublas.so.12': ['cublas.c'],
-  'libcublas.so.13': ['cublas.c'],
+  'libcublas.so.12': ['cublas.c', '-DCUDA_MAJOR=12'],
+  'libcublas.so.13': ['cublas.c', '-DCUDA_MAJOR=13'],
   'libcublasLt.so.12': ['cublas-lt.c'],
   'libcublasLt.so.13': ['cublas-lt.c'],
   'libcudnn.so.9': ['cudnn.c', 'descriptor.c', '-lm'],

@@ -3,7 +3,7 @@
 #include "skip.h"
 
 enum { BLAS_NOT_INITIALIZED = 1, BLAS_EXECUTION_FAILED = 13 };
-// The one cublasComputeType_t whose alpha and beta are float16, and the cudaDataType that may stand for it.
+// The values of cublasComputeType_t with which alpha and beta are float16. Callers may also pass FLOAT16.
 enum { COMPUTE_FLOAT16 = 64, COMPUTE_FLOAT16_PEDANTIC = 65 };
 
 int skipped_status(void) {
@@ -14,6 +14,11 @@ int cublasCreate_v2(void **handle) {
   if (card_open_context() ?: card_status()) return BLAS_NOT_INITIALIZED;
   *handle = card_new_handle();
   card_count("blasHandles");
+  return SUCCESS;
+}
+
+int cublasGetVersion_v2(void *handle UNUSED, int *version) {
+  *version = CUDA_MAJOR * 10000;
   return SUCCESS;
 }
 
@@ -93,11 +98,4 @@ int cublasSgemmStridedBatched(void *handle, int transpose_a, int transpose_b, in
   return cublasGemmStridedBatchedEx(handle, transpose_a, transpose_b, m, n, k, alpha, a, FLOAT32, a_lead, a_stride,
                                     b, FLOAT32, b_lead, b_stride, beta, c, FLOAT32, c_lead, c_stride, count,
                                     FLOAT32);
-}
-
-// ONNX Runtime's Gemm starts from a copy of its bias, when that is one number.
-int cublasScopy_v2(void *handle UNUSED, int count, const float *x, int x_stride, float *y, int y_stride) {
-  if (card_status() != SUCCESS) return BLAS_EXECUTION_FAILED;
-  for (int64_t i = 0; i < count; i++) y[i * y_stride] = x[i * x_stride];
-  return SUCCESS;
 }

@@ -260,6 +260,14 @@ int cudnnBackendExecute(void *handle UNUSED, const struct descriptor *plan, cons
 
 // The older API, with which ONNX Runtime adds a convolution's bias
 
+// Reductions do nothing, but their callers allocate as much as they are told to.
+int cudnnGetReductionWorkspaceSize(void *handle UNUSED, void *reduction UNUSED, void *x UNUSED, void *y UNUSED,
+                                   size_t *bytes) {
+  *bytes = 0;
+  return SUCCESS;
+}
+SAME_AS(cudnnGetReductionWorkspaceSize, cudnnGetReductionIndicesSize);
+
 int cudnnCreateTensorDescriptor(struct tensor **tensor) {
   *tensor = calloc(1, sizeof **tensor);
   return SUCCESS;

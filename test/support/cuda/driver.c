@@ -119,6 +119,17 @@ int cuMemGetAddressRange_v2(void **start, size_t *bytes, const void *address) {
   return card_status() ?: card_find_allocation(address, start, bytes) ? SUCCESS : NOT_FOUND;
 }
 
+int cuPointerGetAttribute(void *value, int attribute, const void *address) {
+  enum { CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_MEMORY = 2 };
+  void *start;
+  size_t bytes;
+  if (!card_find_allocation(address, &start, &bytes)) return INVALID_VALUE;
+  if (attribute == CONTEXT) *(void **)value = &primary_context;
+  else if (attribute == MEMORY_TYPE) *(unsigned *)value = DEVICE_MEMORY;
+  else return NOT_SUPPORTED;
+  return card_status();
+}
+
 int cuMemHostAlloc(void **memory, size_t bytes) {
   return card_status() ?: posix_memalign(memory, 4096, bytes) == 0 ? SUCCESS : OUT_OF_MEMORY;
 }
@@ -160,6 +171,11 @@ int cuStreamCreate(void **stream) {
 }
 SAME_AS(cuStreamCreate, cuStreamCreateWithPriority);
 
+int cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+  *least = *greatest = 0;
+  return card_status();
+}
+
 int cuStreamIsCapturing(void *stream UNUSED, int *capturing) {
   *capturing = false;
   return card_status();
@@ -194,6 +210,12 @@ SAME_AS(cuModuleLoadData, cuModuleLoadDataEx, cuModuleLoadFatBinary);
 int cuModuleGetFunction(struct kernel **kernel, void *module UNUSED, const char *name) {
   *kernel = kernel_new(name);
   return card_status();
+}
+
+// XLA copies a module's constants into its globals. Only the module knows their sizes, so each gets ample room.
+int cuModuleGetGlobal_v2(void **memory, size_t *bytes) {
+  *bytes = 256 * MIB;
+  return cuMemHostAlloc(memory, *bytes);
 }
 
 int cuFuncGetAttribute(int *value) {

@@ -27,8 +27,9 @@ static bool starts_with(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-static void convert(enum element_type from, const void *input, enum element_type to, void *output,
-                    int64_t count) {
+// From float32 to float16 if it `narrows`, and else back.
+static void cast(bool narrows, const void *input, void *output, int64_t count) {
+  enum element_type from = narrows ? FLOAT32 : FLOAT16, to = narrows ? FLOAT16 : FLOAT32;
   for (int64_t i = 0; i < count; i++) store_element(to, output, i, load_element(from, input, i));
 }
 
@@ -38,30 +39,31 @@ static void convert(enum element_type from, const void *input, enum element_type
 static bool onnx_cast(const char *variant, void **arguments) {
   bool narrows = starts_with(variant, "float, __half, onnxruntime::cuda::OP_Cast<");
   if (!narrows && !starts_with(variant, "__half, float, onnxruntime::cuda::OP_Cast<")) return false;
-  convert(narrows ? FLOAT32 : FLOAT16, ARGUMENT(void *, 0), narrows ? FLOAT16 : FLOAT32, ARGUMENT(void *, 1),
-          ARGUMENT(int64_t, 3));
+  cast(narrows, ARGUMENT(void *, 0), ARGUMENT(void *, 1), ARGUMENT(int64_t, 3));
   return true;
 }
 
-static size_t element_bytes(const char *variant) {
-  static const struct {
-    const char *type;
-    size_t bytes;
-  } TYPES[] = {{"float,", 4}, {"unsigned int,", 4}, {"__half,", 2}, {"Eigen::half,", 2}, {"unsigned short,", 2}};
-  for (size_t i = 0; i < COUNT(TYPES); i++) {
-    if (starts_with(variant, TYPES[i].type)) return TYPES[i].bytes;
+// (bias, output, count, columns, row stride, column stride, scale). Gemm adds its product to this.
+static bool onnx_broadcast_bias(const char *variant, void **arguments) {
+  if (!starts_with(variant, "float, int,") && !starts_with(variant, "__half, int,")) return false;
+  enum element_type type = starts_with(variant, "float") ? FLOAT32 : FLOAT16;
+  int columns = ARGUMENT(int, 3);
+  float scale = load_element(type, arguments[6], 0);
+  for (int64_t i = 0; i < ARGUMENT(int64_t, 2); i++) {
+    int64_t offset = i / columns * ARGUMENT(int, 4) + i % columns * ARGUMENT(int, 5);
+    store_element(type, ARGUMENT(void *, 1), i, scale * load_element(type, ARGUMENT(void *, 0), offset));
   }
-  return 0;
-}
-
-// (output, value, count). Gemm adds its bias as a product with a vector of ones, which this fills.
-static bool onnx_fill(const char *variant, void **arguments) {
-  size_t bytes = element_bytes(variant);
-  for (int i = 0; bytes && i < ARGUMENT(int, 2); i++) memcpy(ARGUMENT(char *, 0) + i * bytes, arguments[1], bytes);
-  return bytes;
+  return true;
 }
 
 // TensorFlow's kernels
+
+// Transposes go by the size of an element alone, so they are often made for an integer type of that size.
+static size_t element_bytes(const char *variant) {
+  if (starts_with(variant, "float,") || starts_with(variant, "unsigned int,")) return 4;
+  if (starts_with(variant, "Eigen::half,") || starts_with(variant, "unsigned short,")) return 2;
+  return 0;
+}
 
 // Axis `i` of the input becomes axis `places[i]` of the output.
 static void permute(size_t bytes, const char *input, const int sizes[3], const int places[3], char *output) {
@@ -97,15 +99,25 @@ static bool tensorflow_swap(const char *variant, void **arguments) {
   return bytes;
 }
 
+// (count, input, output), where MLIR spells out each array as five arguments.
+static bool tensorflow_cast(const char *variant, void **arguments) {
+  enum { INPUT_DATA = 2, OUTPUT_DATA = 7 };
+  bool narrows = starts_with(variant, "DT_FLOAT_DT_HALF_");
+  if (!narrows && !starts_with(variant, "DT_HALF_DT_FLOAT_")) return false;
+  cast(narrows, ARGUMENT(void *, INPUT_DATA), ARGUMENT(void *, OUTPUT_DATA), ARGUMENT(int64_t, 0));
+  return true;
+}
+
 static const struct {
   const char *prefix;
   emulation *run;
 } EMULATIONS[] = {
     {"void onnxruntime::cuda::_UnaryElementWise<", onnx_cast},
-    {"void onnxruntime::cuda::_Fill<", onnx_fill},
+    {"void onnxruntime::cuda::BroadcastBiasKernel<", onnx_broadcast_bias},
     {"void tensorflow::functor::ShuffleInTensor3Simple<", tensorflow_shuffle},
     {"void tensorflow::functor::ShuffleInTensor3SimpleVector<", tensorflow_shuffle},
     {"void tensorflow::functor::SwapDimension1And2InTensor3UsingTiles<", tensorflow_swap},
+    {"Cast_GPU_", tensorflow_cast},
 };
 
 static bool emulate(const char *name, void **arguments) {

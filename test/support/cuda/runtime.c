@@ -211,6 +211,11 @@ int cudaStreamCreate(void **stream) {
 }
 SAME_AS(cudaStreamCreate, cudaStreamCreateWithFlags, cudaStreamCreateWithPriority);
 
+int cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+  *least = *greatest = 0;
+  return in_context();
+}
+
 int cudaStreamIsCapturing(void *stream UNUSED, int *capturing) {
   *capturing = false;
   return in_context();
