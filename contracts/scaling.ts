@@ -2,6 +2,7 @@
 
 import type { Bucket } from './bucket.ts';
 import { STATE_PREFIX } from './bucket-keys.ts';
+import type { MetricDefinition } from './metrics.ts';
 import type { ScheduledMinimum } from './schedule.ts';
 import type { Environment, QueueName } from './wiring.ts';
 
@@ -11,6 +12,19 @@ export const BACKLOG_PER_WORKER: Readonly<Record<QueueName, number>> = {
   batch: 200,
   shards: 4,
 };
+
+/** How long a deploy may have instances beyond what the load calls for. After that it raises an alarm. */
+export const DEPLOY_LIMIT_MS = 60 * 60_000;
+
+/** What the scaler emits about deploys, along with `SCALER_METRICS`. */
+export const DEPLOY_METRICS = {
+  DeployOverdue: {
+    type: 'gauge',
+    unit: 'Count',
+    scope: 'deployment',
+    help: '1 while a deploy has had its time and has not reached the whole fleet',
+  },
+} as const satisfies Record<string, MetricDefinition>;
 
 export interface FleetLimits {
   readonly minWorkers: number;
@@ -71,7 +85,11 @@ export interface FleetMemory {
     readonly failedAt: number;
     readonly retryAt: number;
     readonly revision: string;
+    /** The instance that was ended last. */
+    readonly instanceId?: string;
   };
+  /** Set while any instance is superseded: when the first was seen under this revision. */
+  readonly replacing?: { readonly revision: string; readonly since: number };
 }
 
 export const NO_MEMORY: FleetMemory = { version: 1, instances: {}, peaks: [], backlogLoad: 0 };

@@ -28,6 +28,9 @@ export type LogSource = (typeof LOG_SOURCES)[number];
 export const WORKER_CONTAINER = 'worker';
 export const WORKER_STREAM_PREFIX = 'tensorlane';
 
+/** Marks what the ECS agent, and the steps before it, write to an instance's console. */
+export const CONSOLE_TAG = 'tensorlane-boot';
+
 /** As ECS names it. */
 export function workerLogStream(taskId: string): string {
   return `${WORKER_STREAM_PREFIX}/${WORKER_CONTAINER}/${taskId}`;

@@ -2,6 +2,7 @@
 import { AutoScalingClient } from '@aws-sdk/client-auto-scaling';
 import { CloudFormationClient } from '@aws-sdk/client-cloudformation';
 import { CloudWatchLogsClient } from '@aws-sdk/client-cloudwatch-logs';
+import { EC2Client } from '@aws-sdk/client-ec2';
 import { ECSClient } from '@aws-sdk/client-ecs';
 import { GetQueueUrlCommand } from '@aws-sdk/client-sqs';
 import { createSqsClient } from '../../contracts/aws-clients.ts';
@@ -14,6 +15,7 @@ import { DEFAULT_STACK_NAME, type StackResources } from '../../contracts/stack-o
 import { QUEUES, type QueueName } from '../../contracts/wiring.ts';
 import { InstanceGroup } from '../../functions/scaler/instance-group.ts';
 import { type Deployment, type DeploymentOptions, findDeployment } from '../deployment.ts';
+import { readConsole } from './console.ts';
 import type { Checks, Verdict } from './finding.ts';
 import { explainInstances, failedLaunchOf } from './instances.ts';
 import { checkBootstrap, checkDocker, checkVcpuQuota } from './prerequisites.ts';
@@ -98,7 +100,14 @@ function onAws(deployment: Deployment, resources: StackResources, heartbeats: Pr
         failedLaunchOf(client, resources.autoScalingGroup),
         readFleetMemory(deployment.bucket()),
       ]);
-      return explainInstances({ now: Date.now(), group, failedLaunch, memory, heartbeats: await heartbeats });
+      return explainInstances({
+        now: Date.now(),
+        group,
+        failedLaunch,
+        memory,
+        heartbeats: await heartbeats,
+        consoleOf: (id, running) => readConsole(new EC2Client(aws), id, running),
+      });
     },
     Tasks: async () => {
       const clients = { ecs: new ECSClient(aws), logs: new CloudWatchLogsClient(aws) };

@@ -4,7 +4,7 @@ import {
   DescribeScalingActivitiesCommand,
 } from '@aws-sdk/client-auto-scaling';
 import type { Heartbeat } from '../../contracts/heartbeats.ts';
-import type { FleetMemory } from '../../contracts/scaling.ts';
+import { DEPLOY_LIMIT_MS, type FleetMemory } from '../../contracts/scaling.ts';
 import type { GroupState } from '../../functions/scaler/instance-group.ts';
 import { formatDuration } from '../terminal-text.ts';
 import { counted, type Remedies, remedyFor, type Verdict } from './finding.ts';
@@ -32,6 +32,8 @@ export interface FleetView {
   readonly memory: FleetMemory;
   /** Present if the group's latest attempt at a launch failed. */
   readonly failedLaunch?: Activity;
+  /** Lines to show from the console of an instance, which is running or has ended. */
+  readonly consoleOf: (instanceId: string, running: boolean) => Promise<string[]>;
 }
 
 export async function failedLaunchOf(
@@ -46,14 +48,19 @@ export async function failedLaunchOf(
 }
 
 /** Why there are fewer workers than there should be, if there are. */
-export function explainInstances(fleet: FleetView): Verdict[] {
-  const verdicts = [...launches(fleet), ...silentInstances(fleet), ...backOff(fleet)];
-  const message = `${counted(fleet.group.instanceIds.length, 'instance')} running.`;
+export async function explainInstances(fleet: FleetView): Promise<Verdict[]> {
+  const verdicts = [
+    ...launches(fleet),
+    ...superseded(fleet),
+    ...(await silentInstances(fleet)),
+    ...(await backOff(fleet)),
+  ];
+  const message = `${counted(fleet.group.instances.length, 'instance')} running.`;
   return verdicts.length > 0 ? verdicts : [{ level: 'ok', message }];
 }
 
 function* launches({ now, group, failedLaunch }: FleetView): Generator<Verdict> {
-  const missing = group.capacity - group.instanceIds.length;
+  const missing = group.capacity - group.instances.length;
   if (group.suspended.get('Launch')?.startsWith('User suspended')) {
     const details = ['Resume its Launch process, in the console or with aws autoscaling resume-processes.'];
     yield { level: 'problem', message: 'Someone has suspended launches in the group.', details };
@@ -61,7 +68,7 @@ function* launches({ now, group, failedLaunch }: FleetView): Generator<Verdict> 
     const reason = failedLaunch.StatusMessage ?? '';
     const age = formatDuration(now - Number(failedLaunch.StartTime));
     yield {
-      level: missing > 0 && group.instanceIds.length === 0 ? 'problem' : 'warning',
+      level: missing > 0 && group.instances.length === 0 ? 'problem' : 'warning',
       message: `EC2 refused the last launch, ${age} ago.`,
       details: [reason, remedyFor(reason, LAUNCH_REMEDIES) ?? 'The scaler asks again while there is work.'],
     };
@@ -70,33 +77,56 @@ function* launches({ now, group, failedLaunch }: FleetView): Generator<Verdict> 
   }
 }
 
-function* silentInstances({ now, group, heartbeats, memory }: FleetView): Generator<Verdict> {
-  for (const id of group.instanceIds) {
-    if (heartbeats.some((heartbeat) => heartbeat.id === id)) continue;
-    const { firstSeenAt = now, lastHealthyAt } = memory.instances[id] ?? {};
-    const silentMs = now - (lastHealthyAt ?? firstSeenAt);
-    const since = formatDuration(silentMs);
-    if (lastHealthyAt !== undefined) {
-      yield { level: 'warning', message: `${id} has had no healthy worker for ${since}.` };
-    } else if (silentMs < USUAL_START_MS) {
-      yield { level: 'ok', message: `${id} is starting (${since} so far).` };
+function* superseded({ now, group, memory }: FleetView): Generator<Verdict> {
+  const since = memory.replacing?.since ?? now;
+  for (const { id, lacksGpu } of group.instances.filter((instance) => instance.superseded)) {
+    const message = `${id} ${lacksGpu ? 'has no GPU, and the last deploy needs one' : 'dates from before the last deploy'}.`;
+    const details = lacksGpu ? ['To stay on CPUs, set "cpuOnly": true in cdk.json, and deploy again.'] : [];
+    if (now - since < DEPLOY_LIMIT_MS) {
+      yield { level: lacksGpu ? 'warning' : 'ok', message: `${message} It is being replaced.`, details };
     } else {
-      yield {
-        level: 'problem',
-        message: `${id} has run for ${since} with no worker.`,
-        details: ['If no task has failed, check that workerSubnets can reach ECS, ECR and S3.'],
-      };
+      details.push(
+        'It serves until the fleet sleeps. To end it now, whether or not another can start:',
+        `aws autoscaling terminate-instance-in-auto-scaling-group --no-should-decrement-desired-capacity --instance-id ${id}`,
+      );
+      yield { level: 'warning', message: `${message} Nothing replaced it within an hour.`, details };
     }
   }
 }
 
-function* backOff({ now, memory: { backOff }, heartbeats }: FleetView): Generator<Verdict> {
-  if (backOff === undefined || backOff.retryAt <= now) return;
-  yield {
-    level: heartbeats.length === 0 ? 'problem' : 'warning',
-    message:
-      `After ${counted(backOff.failures, 'instance')} with no healthy worker, ` +
-      `the next launch waits for ${formatDuration(backOff.retryAt - now)}.`,
-    details: ['See why: tensorlane logs worker --since 6h. Deploying a fix ends the wait.'],
-  };
+function silentInstances({ now, group, heartbeats, memory, consoleOf }: FleetView): Promise<Verdict[]> {
+  const silent = group.instances.filter(({ id }) => !heartbeats.some((heartbeat) => heartbeat.id === id));
+  return Promise.all(
+    silent.map(async ({ id }): Promise<Verdict> => {
+      const { firstSeenAt = now, lastHealthyAt } = memory.instances[id] ?? {};
+      const silentMs = now - (lastHealthyAt ?? firstSeenAt);
+      const since = formatDuration(silentMs);
+      if (lastHealthyAt === undefined && silentMs < USUAL_START_MS)
+        return { level: 'ok', message: `${id} is starting (${since} so far).` };
+      const details = await consoleOf(id, true);
+      if (lastHealthyAt !== undefined)
+        return { level: 'warning', message: `${id} has had no healthy worker for ${since}.`, details };
+      return {
+        level: 'problem',
+        message: `${id} has run for ${since} with no worker.`,
+        details: [...details, 'If no task has failed, check that workerSubnets can reach ECS, ECR and S3.'],
+      };
+    }),
+  );
+}
+
+async function backOff({ now, memory: { backOff }, heartbeats, consoleOf }: FleetView): Promise<Verdict[]> {
+  if (backOff === undefined || backOff.retryAt <= now) return [];
+  return [
+    {
+      level: heartbeats.length === 0 ? 'problem' : 'warning',
+      message:
+        `After ${counted(backOff.failures, 'instance')} with no healthy worker, ` +
+        `the next launch waits for ${formatDuration(backOff.retryAt - now)}.`,
+      details: [
+        ...(backOff.instanceId === undefined ? [] : await consoleOf(backOff.instanceId, false)),
+        'See why: tensorlane logs worker --since 6h. Deploying a fix ends the wait.',
+      ],
+    },
+  ];
 }

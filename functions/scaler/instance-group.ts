@@ -1,16 +1,29 @@
 import {
   type AutoScalingClient,
   DescribeAutoScalingGroupsCommand,
+  type LaunchTemplateSpecification,
   ResumeProcessesCommand,
   SetDesiredCapacityCommand,
   SuspendProcessesCommand,
   TerminateInstanceInAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
+import { hasGpu } from '../../contracts/instance-types.ts';
+
+export interface GroupInstance {
+  readonly id: string;
+  /** The group would now launch it from another template, or as another type. Auto Scaling leaves it as it is. */
+  readonly superseded?: boolean;
+  /** It has no GPU, and the workers now need one. */
+  readonly lacksGpu?: boolean;
+}
 
 export interface GroupState {
   readonly capacity: number;
   /** Booting or running. */
-  readonly instanceIds: readonly string[];
+  readonly instances: readonly GroupInstance[];
+  /** Changes whenever the template or the types of new instances do. */
+  readonly launchSettings: string;
+  readonly zones: readonly string[];
   /** Each suspended process, with the reason. */
   readonly suspended: ReadonlyMap<string, string>;
 }
@@ -30,12 +43,22 @@ export class InstanceGroup {
       new DescribeAutoScalingGroupsCommand({ AutoScalingGroupNames: [this.#name] }),
     );
     if (!group) throw new Error(`The Auto Scaling group ${this.#name} does not exist.`);
-    const { DesiredCapacity = 0, Instances = [], SuspendedProcesses = [] } = group;
+    const { DesiredCapacity = 0, Instances = [], SuspendedProcesses = [], AvailabilityZones = [] } = group;
+    const { LaunchTemplateSpecification: template, Overrides = [] } =
+      group.MixedInstancesPolicy?.LaunchTemplate ?? {};
+    const types = Overrides.flatMap(({ InstanceType }) => InstanceType ?? []);
     return {
       capacity: DesiredCapacity,
-      instanceIds: Instances.filter(({ LifecycleState = '' }) =>
+      instances: Instances.filter(({ LifecycleState = '' }) =>
         /^(Pending|InService)/.test(LifecycleState),
-      ).flatMap(({ InstanceId }) => InstanceId ?? []),
+      ).map(({ InstanceId = '', InstanceType = '', LaunchTemplate }) => ({
+        id: InstanceId,
+        superseded:
+          isOtherTemplate(LaunchTemplate, template) || (types.length > 0 && !types.includes(InstanceType)),
+        lacksGpu: types.some(hasGpu) && !hasGpu(InstanceType),
+      })),
+      launchSettings: [template?.LaunchTemplateId, template?.Version, ...types].join(' '),
+      zones: AvailabilityZones,
       suspended: new Map(
         SuspendedProcesses.map(({ ProcessName = '', SuspensionReason = '' }) => [
           ProcessName,
@@ -78,4 +101,10 @@ export class InstanceGroup {
       );
     }
   }
+}
+
+/** The stack names a version by its number. Someone's `$Latest` would differ from every instance's, for ever. */
+function isOtherTemplate(used?: LaunchTemplateSpecification, wanted?: LaunchTemplateSpecification): boolean {
+  if (!used || !/^\d+$/.test(wanted?.Version ?? '')) return false;
+  return used.LaunchTemplateId !== wanted?.LaunchTemplateId || used.Version !== wanted?.Version;
 }

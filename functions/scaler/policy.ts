@@ -2,11 +2,13 @@
 import type { Heartbeat } from '../../contracts/heartbeats.ts';
 import {
   BACKLOG_PER_WORKER,
+  DEPLOY_LIMIT_MS,
   type FleetLimits,
   type FleetMemory,
   type InstanceMemory,
 } from '../../contracts/scaling.ts';
 import type { QueueName } from '../../contracts/wiring.ts';
+import type { GroupInstance } from './instance-group.ts';
 import { scheduledMinimum } from './schedule.ts';
 
 const MINUTE = 60_000;
@@ -16,13 +18,12 @@ const PROBATION_MS = 5 * MINUTE;
 const MAX_SHORT_STARTS = 3;
 /** A worker that still has work in hand after this long is ended anyway. SIGTERM makes it give the work back. */
 const DRAIN_LIMIT_MS = 15 * MINUTE;
-/** How long a deploy waits for a second instance before the only worker is restarted in place. */
+/** How long a deploy waits for extra instances, and for ECS, before it stops a worker to make room. */
 const SURGE_LIMIT_MS = 3 * MINUTE;
 const FIRST_BACK_OFF_MS = 5 * MINUTE;
 const LONGEST_BACK_OFF_MS = 6 * 60 * MINUTE;
 
-export interface Instance {
-  readonly id: string;
+export interface Instance extends GroupInstance {
   /** Absent while it boots, and when its worker is dead. */
   readonly worker?: Pick<Heartbeat, 'state' | 'inFlight' | 'startedAt' | 'lastActiveAt'>;
   readonly drainOrderedAt?: number;
@@ -37,23 +38,37 @@ export interface Fleet {
   /** Messages waiting or being worked on. */
   readonly backlog: Readonly<Record<QueueName, number>>;
   readonly lastWakeAt?: number;
-  /** Names the image and settings that workers should run. */
+  /** Names the image, the settings and the kind of instance that workers should have. */
   readonly revision: string;
-  /** When the deploy began, while any worker still runs an older revision. */
+  /** When the deploy began, while ECS counts any task of an older revision as running. */
   readonly outdatedSince?: number;
 }
+
+export type EndReason = 'drained' | 'superseded' | 'unhealthy';
 
 export interface Plan {
   /** The group's desired capacity once `end` has been carried out. It is never below what is left running. */
   readonly capacity: number;
-  readonly end: readonly { readonly id: string; readonly reason: 'drained' | 'unhealthy' }[];
+  readonly end: readonly { readonly id: string; readonly reason: EndReason }[];
   readonly drain: readonly string[];
   readonly undrain: readonly string[];
-  /** Stop the fleet's only worker, so that ECS starts the new revision in its place. */
+  /** Stop the tasks of older revisions, so that ECS starts the new one on the fleet's only instance. */
   readonly restart: boolean;
+  /** A deploy has had its time, and has not reached the whole fleet. */
+  readonly deployOverdue: boolean;
   /** How long each instance that has just become ready took. */
   readonly coldStartsSeconds: readonly number[];
   readonly memory: FleetMemory;
+}
+
+/** What the fleet should have, given its load and any deploy that is under way. */
+interface Targets {
+  /** Instances are launched up to this many, and workers beyond it are drained. */
+  readonly workers: number;
+  /** A superseded instance that has no worker is ended once this many workers serve. */
+  readonly workersToEnd: number;
+  /** A superseded instance is drained as long as this many workers are left serving. */
+  readonly workersToKeep: number;
 }
 
 /** The decision made each minute. */
@@ -62,10 +77,10 @@ export function planFleet(fleet: Fleet, before: FleetMemory, limits: FleetLimits
   const records = Object.fromEntries(
     fleet.instances.map((instance) => [instance.id, remember(instance, before.instances[instance.id], now)]),
   );
-  const isUnhealthy = ({ id }: Instance): boolean =>
+  const isSilent = ({ id }: Instance): boolean =>
     now - (records[id]?.lastHealthyAt ?? records[id]?.firstSeenAt ?? now) >= limits.startupSeconds * 1000;
-  const unhealthy = fleet.instances.filter(isUnhealthy);
-  const sound = fleet.instances.filter((instance) => !isUnhealthy(instance));
+  const silent = fleet.instances.filter(isSilent);
+  const sound = fleet.instances.filter((instance) => !isSilent(instance));
   const started = sound.filter(({ id, worker }) => worker && !before.instances[id]?.lastHealthyAt);
 
   // An instance takes minutes to arrive, so only a backlog that outlasts one look calls for more.
@@ -73,34 +88,48 @@ export function planFleet(fleet: Fleet, before: FleetMemory, limits: FleetLimits
   const needed = workersForLoad(fleet, Math.min(backlogLoad, before.backlogLoad), limits);
   const peaks = notePeak(before.peaks, needed, now, limits);
   const wanted = wantedWorkers(fleet, peaks[0]?.workers ?? 0, limits);
-  const backOff = nextBackOff(before, fleet, unhealthy.length > 0);
-  const { drain, undrain, drained } = planDraining(sound, wanted, fleet);
+  const replacing = noteReplacing(before, fleet);
+  const targets = targetsOf({ ...fleet, instances: sound }, wanted, replacing?.since, limits);
+  const { drain, undrain, done } = planDraining(sound, targets, now);
+  // The failure of a superseded instance says nothing about those that would be launched now.
+  const end: Plan['end'] = [
+    ...silent.map(({ id, superseded }) => ({ id, reason: superseded ? 'superseded' : 'unhealthy' }) as const),
+    ...done.map(({ id, superseded }) => ({ id, reason: superseded ? 'superseded' : 'drained' }) as const),
+  ];
+  const backOff = nextBackOff(before, fleet, end.find(({ reason }) => reason === 'unhealthy')?.id);
 
-  const running = sound.length - drained.length;
-  const capacity = now < (backOff?.retryAt ?? 0) ? running : Math.max(running, wanted);
+  const left = sound.filter((instance) => !done.includes(instance));
+  const asked = targets.workers + (isRecent(replacing?.since, now) ? left.filter(isSuperseded).length : 0);
+  const capacity = now < (backOff?.retryAt ?? 0) ? left.length : Math.max(left.length, asked);
+  const deploysBegan = [fleet.outdatedSince, replacing?.since].filter((since) => since !== undefined);
   return {
     capacity: Math.min(capacity, limits.maxWorkers),
-    end: [
-      ...unhealthy.map(({ id }) => ({ id, reason: 'unhealthy' as const })),
-      ...drained.map((id) => ({ id, reason: 'drained' as const })),
-    ],
+    end,
     drain,
     undrain,
-    restart: running === 1 && cannotSurge(fleet, limits),
+    restart: left.length === 1 && !left[0]?.lacksGpu && cannotSurge(fleet, limits),
+    deployOverdue: left.length > 0 && deploysBegan.some((since) => !isRecent(since, now)),
     coldStartsSeconds: started.map(({ id }) => (now - (records[id]?.firstSeenAt ?? now)) / 1000),
-    memory: { version: 1, instances: records, peaks, backlogLoad, backOff },
+    memory: { version: 1, instances: records, peaks, backlogLoad, backOff, replacing },
   };
 }
 
 /** The decision made at once on a wake, which any number of calls may make together: it only ever gives one worker. */
 export function planWake(
-  fleet: { now: number; capacity: number; draining: readonly string[] },
+  fleet: { now: number; capacity: number; draining: readonly GroupInstance[] },
   memory: FleetMemory,
 ): Pick<Plan, 'capacity' | 'undrain'> {
   const { now, capacity, draining } = fleet;
   if (capacity === 0) return { capacity: now < (memory.backOff?.retryAt ?? 0) ? 0 : 1, undrain: [] };
-  return { capacity, undrain: draining.length >= capacity ? draining.slice(0, 1) : [] };
+  // Under steady traffic, recalling a superseded instance here would keep it from ever being replaced.
+  const current = draining.filter(({ superseded }) => !superseded);
+  return { capacity, undrain: draining.length >= capacity ? idsOf(current.slice(0, 1)) : [] };
 }
+
+const idsOf = (instances: readonly GroupInstance[]): string[] => instances.map(({ id }) => id);
+const isSuperseded = ({ superseded }: Instance): boolean => superseded === true;
+const isRecent = (since: number | undefined, now: number): boolean =>
+  since !== undefined && now - since < DEPLOY_LIMIT_MS;
 
 function remember({ worker }: Instance, before: InstanceMemory | undefined, now: number): InstanceMemory {
   const record = before ?? { firstSeenAt: now, shortStarts: 0 };
@@ -150,49 +179,87 @@ function wantedWorkers(fleet: Fleet, recentPeak: number, limits: FleetLimits): n
     limits.minWorkers,
     scheduledMinimum(limits.scheduledMinimums, fleet.now),
     fleet.now - lastUsedAt < limits.idleSeconds * 1000 ? 1 : 0,
-    // ECS keeps half of the workers up during a deploy, so it can replace none of a fleet of one.
-    fleet.outdatedSince === undefined ? 0 : 2,
   ];
   return Math.min(Math.max(...floors), limits.maxWorkers);
+}
+
+function noteReplacing({ replacing }: FleetMemory, fleet: Fleet): FleetMemory['replacing'] {
+  if (!fleet.instances.some(isSuperseded)) return undefined;
+  return replacing?.revision === fleet.revision ? replacing : { revision: fleet.revision, since: fleet.now };
+}
+
+/** A deploy changes the targets only of a fleet that is awake and wanted, and only for `DEPLOY_LIMIT_MS`. */
+function targetsOf(
+  { now, instances, outdatedSince }: Fleet,
+  wanted: number,
+  replacingSince: number | undefined,
+  { maxWorkers }: FleetLimits,
+): Targets {
+  const steady = { workers: wanted, workersToEnd: wanted, workersToKeep: wanted };
+  if (wanted === 0 || instances.length === 0) return steady;
+  if (replacingSince === undefined) {
+    // ECS keeps half of the workers up during a deploy, so it can replace none of a fleet of one.
+    return isRecent(outdatedSince, now) ? { ...steady, workers: Math.max(wanted, 2) } : steady;
+  }
+  // Below the maximum, replacements start first. If EC2 supplies none, no worker has been given up for them.
+  if (!isRecent(replacingSince, now) || instances.length < maxWorkers) return steady;
+  const half = maxWorkers === 1 ? 0 : Math.ceil(wanted / 2);
+  const current = instances.filter(({ superseded }) => !superseded).length;
+  const fewest = Math.max(half, Math.min(wanted, current));
+  // ECS takes a draining worker for a sound one, so it gets time to choose its own half first.
+  const hasWaited = now - replacingSince >= SURGE_LIMIT_MS;
+  return { ...steady, workersToEnd: fewest, workersToKeep: hasWaited ? fewest : wanted };
 }
 
 function cannotSurge({ now, outdatedSince }: Fleet, { maxWorkers }: FleetLimits): boolean {
   return outdatedSince !== undefined && (maxWorkers === 1 || now - outdatedSince >= SURGE_LIMIT_MS);
 }
 
-function nextBackOff({ backOff }: FleetMemory, fleet: Fleet, failed: boolean): FleetMemory['backOff'] {
+function nextBackOff(
+  { backOff }: FleetMemory,
+  fleet: Fleet,
+  failedId: string | undefined,
+): FleetMemory['backOff'] {
   const { now, revision, instances } = fleet;
   const recovered = instances.some(
     ({ worker }) =>
       worker && worker.startedAt > (backOff?.failedAt ?? 0) && now - worker.startedAt >= PROBATION_MS,
   );
   const standing = recovered || backOff?.revision !== revision ? undefined : backOff;
-  if (!failed) return standing;
+  if (failedId === undefined) return standing;
   const failures = (standing?.failures ?? 0) + 1;
   const waitMs = Math.min(FIRST_BACK_OFF_MS * 2 ** (failures - 1), LONGEST_BACK_OFF_MS);
-  return { failures, failedAt: now, retryAt: now + waitMs, revision };
+  return { failures, failedAt: now, retryAt: now + waitMs, revision, instanceId: failedId };
 }
 
 /** Only workers that answer count, so one is never given up for an instance that is still booting. */
 function planDraining(
   instances: readonly Instance[],
-  wanted: number,
-  { now }: Fleet,
-): { drain: string[]; undrain: string[]; drained: string[] } {
-  const ids = (chosen: readonly Instance[]): string[] => chosen.map(({ id }) => id);
-  const serving = instances
-    .filter(({ worker, drainOrderedAt }) => worker && drainOrderedAt === undefined)
+  { workers, workersToEnd, workersToKeep }: Targets,
+  now: number,
+): { drain: string[]; undrain: string[]; done: Instance[] } {
+  const first = (count: number, among: readonly Instance[], superseded: boolean): Instance[] =>
+    among.filter((instance) => isSuperseded(instance) === superseded).slice(0, Math.max(0, count));
+  const answering = instances.filter(({ worker }) => worker);
+  const serving = answering
+    .filter(({ drainOrderedAt }) => drainOrderedAt === undefined)
     .sort((a, b) => (a.worker?.inFlight ?? 0) - (b.worker?.inFlight ?? 0));
-  const leaving = instances.filter(({ drainOrderedAt }) => drainOrderedAt !== undefined);
-  const recalled = leaving.filter(({ worker }) => worker).slice(0, Math.max(0, wanted - serving.length));
-  const finished = leaving.filter(
-    (instance) =>
-      !recalled.includes(instance) &&
-      (instance.worker?.state === 'drained' || now - (instance.drainOrderedAt ?? now) >= DRAIN_LIMIT_MS),
-  );
+  const leaving = answering.filter(({ drainOrderedAt }) => drainOrderedAt !== undefined);
+
+  // Superseded instances are the first to be drained, and the last to be recalled.
+  const drain = first(serving.length - workersToKeep, serving, true);
+  drain.push(...first(serving.length - drain.length - workers, serving, false));
+  const recalled = first(workers - serving.length, leaving, false);
+  recalled.push(...first(workersToKeep - serving.length - recalled.length, leaving, true));
+
+  const isDone = ({ worker, superseded, drainOrderedAt }: Instance): boolean => {
+    if (superseded && !worker && serving.length >= workersToEnd) return true;
+    if (drainOrderedAt === undefined) return false;
+    return worker?.state === 'drained' || now - drainOrderedAt >= DRAIN_LIMIT_MS;
+  };
   return {
-    drain: ids(serving.slice(0, Math.max(0, serving.length - wanted))),
-    undrain: ids(recalled),
-    drained: ids(finished),
+    drain: idsOf(drain),
+    undrain: idsOf(recalled),
+    done: instances.filter((instance) => !recalled.includes(instance) && isDone(instance)),
   };
 }

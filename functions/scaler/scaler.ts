@@ -3,13 +3,30 @@ import { readBacklog } from '../../contracts/backlog.ts';
 import type { Bucket } from '../../contracts/bucket.ts';
 import { DRAIN_ORDERS_PREFIX, MODELS_PREFIX, WAKE_KEY } from '../../contracts/bucket-keys.ts';
 import { orderDrain, readHeartbeats, withdrawDrain } from '../../contracts/heartbeats.ts';
-import { embeddedMetricLine, SCALER_METRICS, type ScalerMetric } from '../../contracts/metrics.ts';
+import { embeddedMetricLine, SCALER_METRICS } from '../../contracts/metrics.ts';
 import type { ObjectEvent } from '../../contracts/s3-events.ts';
-import { FLEET_MEMORY_KEY, readFleetMemory, type ScalerWiring } from '../../contracts/scaling.ts';
+import {
+  DEPLOY_METRICS,
+  FLEET_MEMORY_KEY,
+  readFleetMemory,
+  type ScalerWiring,
+} from '../../contracts/scaling.ts';
 import { announceModelChange, wakeFleet } from '../../contracts/wake.ts';
 import type { GroupState, InstanceGroup } from './instance-group.ts';
-import { type Fleet, type Plan, planFleet, planWake } from './policy.ts';
+import { type EndReason, type Fleet, type Plan, planFleet, planWake } from './policy.ts';
 import type { WorkerService } from './worker-service.ts';
+
+const METRICS = { ...SCALER_METRICS, ...DEPLOY_METRICS };
+type Metric = keyof typeof METRICS;
+
+/** Half of the shortest idle time, so that a marker this old still keeps the fleet awake for the upload. */
+const FRESH_WAKE_MS = 30_000;
+
+const WHY_ENDED: Readonly<Record<EndReason, string>> = {
+  drained: 'which has drained',
+  superseded: 'which a deploy has superseded',
+  unhealthy: 'which has no healthy worker. See why: tensorlane status',
+};
 
 export interface ScalerContext {
   readonly wiring: ScalerWiring;
@@ -23,7 +40,7 @@ export interface ScalerContext {
 
 /** Looks at the fleet, decides, and acts. */
 export async function scale(context: ScalerContext, now: number): Promise<void> {
-  const { bucket, group, wiring } = context;
+  const { bucket, group, service, wiring } = context;
   const [groupState, memory] = await Promise.all([group.describe(), readFleetMemory(bucket)]);
   const fleet = await observe(context, groupState, now);
   const plan = planFleet(fleet, memory, wiring.limits);
@@ -33,6 +50,8 @@ export async function scale(context: ScalerContext, now: number): Promise<void> 
     await bucket.putJson(FLEET_MEMORY_KEY, plan.memory);
   await act(context, fleet, plan);
   await group.setProcesses(groupState);
+  for (const id of await service.deregisterDead(groupState.instances.map((instance) => instance.id)))
+    log(context, 'warn', `Removed ${id} from the cluster, where it stayed after it had ended`);
 }
 
 /** Answers changes under `models/` and `wake/`. */
@@ -43,17 +62,26 @@ export async function react(
 ): Promise<void> {
   const modelEvents = events.filter(({ key }) => key.startsWith(MODELS_PREFIX));
   if (modelEvents.length > 0) await announceModelChange(context.bucket);
-  // The marker keeps the fleet awake for the idle time, and its own event brings us back here.
-  if (modelEvents.some(({ change }) => change === 'created'))
-    await wakeFleet(context.bucket, 'a model was uploaded');
+  if (modelEvents.some(({ change }) => change === 'created')) await wakeForUpload(context.bucket, now);
   if (events.length > modelEvents.length) await wake(context, now);
+}
+
+/** The marker keeps the fleet awake for the idle time. Its own event is another invocation, so a model's files share one. */
+async function wakeForUpload(bucket: Bucket, now: number): Promise<void> {
+  const wokenAt = await lastWakeAt(bucket);
+  if (wokenAt === undefined || now - wokenAt >= FRESH_WAKE_MS)
+    await wakeFleet(bucket, 'a model was uploaded');
+}
+
+async function lastWakeAt(bucket: Bucket): Promise<number | undefined> {
+  return (await bucket.head(WAKE_KEY))?.LastModified?.getTime();
 }
 
 async function wake(context: ScalerContext, now: number): Promise<void> {
   const { bucket, group } = context;
   const [memory, orders] = await Promise.all([readFleetMemory(bucket), drainOrders(bucket)]);
-  const { capacity, instanceIds } = await group.describe();
-  const plan = planWake({ now, capacity, draining: instanceIds.filter((id) => orders.has(id)) }, memory);
+  const { capacity, instances } = await group.describe();
+  const plan = planWake({ now, capacity, draining: instances.filter(({ id }) => orders.has(id)) }, memory);
   await resize(context, capacity, plan.capacity);
   await undrain(context, plan.undrain);
 }
@@ -61,21 +89,28 @@ async function wake(context: ScalerContext, now: number): Promise<void> {
 async function observe(context: ScalerContext, group: GroupState, now: number): Promise<Fleet> {
   const { bucket, sqs, service, wiring } = context;
   // Listings are the dearest calls here, and a sleeping fleet has nothing to list.
-  const awake = group.instanceIds.length > 0;
-  const [heartbeats, orders, backlog, wakeMarker, deployment] = await Promise.all([
+  const awake = group.instances.length > 0;
+  const [heartbeats, orders, backlog, wokenAt, deployment] = await Promise.all([
     awake ? readHeartbeats(bucket, now) : [],
     awake ? drainOrders(bucket) : undefined,
     readBacklog(sqs, wiring.queueUrls),
-    bucket.head(WAKE_KEY),
+    lastWakeAt(bucket),
     service.describe(),
   ]);
-  const instances = group.instanceIds.map((id) => ({
-    id,
-    worker: heartbeats.find((heartbeat) => heartbeat.id === id),
-    drainOrderedAt: orders?.get(id),
+  const instances = group.instances.map((instance) => ({
+    ...instance,
+    worker: heartbeats.find(({ id }) => id === instance.id),
+    drainOrderedAt: orders?.get(instance.id),
   }));
-  const lastWakeAt = wakeMarker?.LastModified?.getTime();
-  return { now, capacity: group.capacity, instances, backlog, lastWakeAt, ...deployment };
+  return {
+    now,
+    capacity: group.capacity,
+    instances,
+    backlog,
+    lastWakeAt: wokenAt,
+    revision: `${deployment.revision} ${group.launchSettings}`,
+    outdatedSince: deployment.outdatedSince,
+  };
 }
 
 async function drainOrders(bucket: Bucket): Promise<Map<string, number>> {
@@ -89,8 +124,7 @@ async function act(context: ScalerContext, fleet: Fleet, plan: Plan): Promise<vo
   const { bucket, group, service } = context;
   await undrain(context, plan.undrain);
   for (const { id, reason } of plan.end) {
-    if (reason === 'drained') log(context, 'info', `Ending ${id}, which has drained`);
-    else log(context, 'error', `Ending ${id}, which has no healthy worker. See why: tensorlane status`);
+    log(context, reason === 'unhealthy' ? 'error' : 'info', `Ending ${id}, ${WHY_ENDED[reason]}`);
     await group.end(id);
     await withdrawDrain(bucket, id);
   }
@@ -99,10 +133,8 @@ async function act(context: ScalerContext, fleet: Fleet, plan: Plan): Promise<vo
     log(context, 'info', `Draining ${id}, which is no longer needed`);
     await orderDrain(bucket, id);
   }
-  if (plan.restart) {
-    log(context, 'warn', 'Restarting the only worker, since the deploy has no second instance to start on');
-    await service.restartWorkers();
-  }
+  for (const task of plan.restart ? await service.stopOlderTasks() : [])
+    log(context, 'warn', `Stopped ${task}, since the deploy has no second instance to start on`);
 }
 
 async function resize(context: ScalerContext, from: number, to: number): Promise<void> {
@@ -120,7 +152,7 @@ async function undrain(context: ScalerContext, ids: readonly string[]): Promise<
 
 function reportMetrics({ wiring, print }: ScalerContext, fleet: Fleet, plan: Plan): void {
   const { instances, backlog, capacity } = fleet;
-  const values: Record<ScalerMetric, number | readonly number[]> = {
+  const values: Record<Metric, number | readonly number[]> = {
     Instances: instances.length,
     Workers: instances.filter(({ worker }) => worker?.state === 'ready').length,
     MissingInstances: Math.max(0, capacity - instances.length),
@@ -128,11 +160,12 @@ function reportMetrics({ wiring, print }: ScalerContext, fleet: Fleet, plan: Pla
     ColdStartTime: plan.coldStartsSeconds,
     RequestBacklog: backlog.requests,
     BatchBacklog: backlog.batch + backlog.shards,
+    DeployOverdue: Number(plan.deployOverdue),
   };
   if (!Object.values(values).flat().some(Boolean)) return;
   const metrics = Object.entries(values)
     .filter(([, value]) => typeof value === 'number' || value.length > 0)
-    .map(([name, value]) => ({ name, value, unit: SCALER_METRICS[name as ScalerMetric].unit }));
+    .map(([name, value]) => ({ name, value, unit: METRICS[name as Metric].unit }));
   print(embeddedMetricLine(metrics, { Deployment: wiring.deployment }));
 }
 

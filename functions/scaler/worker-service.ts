@@ -1,7 +1,11 @@
 import {
+  type Deployment,
+  DeregisterContainerInstanceCommand,
+  DescribeContainerInstancesCommand,
   DescribeServicesCommand,
   type ECSClient,
   ListTasksCommand,
+  paginateListContainerInstances,
   StopTaskCommand,
 } from '@aws-sdk/client-ecs';
 import type { Fleet } from './policy.ts';
@@ -19,28 +23,70 @@ export class WorkerService {
   }
 
   async describe(): Promise<Pick<Fleet, 'revision' | 'outdatedSince'>> {
+    const { primary, older } = await this.#deployments();
+    return {
+      revision: primary?.taskDefinition ?? '',
+      outdatedSince: older.length > 0 ? primary?.createdAt?.getTime() : undefined,
+    };
+  }
+
+  /** Each gets SIGTERM and drains, and ECS then starts the current revision in its place. Resolves to their ARNs. */
+  async stopOlderTasks(): Promise<string[]> {
+    const cluster = this.#cluster;
+    const stopped: string[] = [];
+    for (const { id } of (await this.#deployments()).older) {
+      // A service's task is "started by" its deployment.
+      const { taskArns = [] } = await this.#client.send(new ListTasksCommand({ cluster, startedBy: id }));
+      for (const task of taskArns) {
+        await this.#client.send(
+          new StopTaskCommand({ cluster, task, reason: 'Making room for a new revision' }),
+        );
+        stopped.push(task);
+      }
+    }
+    return stopped;
+  }
+
+  /**
+   * ECS keeps an instance that ended while its agent was cut off, and counts its task as running. That stalls deploys,
+   * and the deletion of the cluster. Resolves to the ids of those that it removed.
+   */
+  async deregisterDead(liveIds: readonly string[]): Promise<string[]> {
+    const [client, cluster] = [this.#client, this.#cluster];
+    const removed: string[] = [];
+    for await (const { containerInstanceArns: arns = [] } of paginateListContainerInstances(
+      { client },
+      { cluster },
+    )) {
+      if (arns.length === 0) continue;
+      const { containerInstances = [] } = await client.send(
+        new DescribeContainerInstancesCommand({ cluster, containerInstances: arns }),
+      );
+      for (const { ec2InstanceId = '', agentConnected, containerInstanceArn } of containerInstances) {
+        if (agentConnected || liveIds.includes(ec2InstanceId)) continue;
+        await client.send(
+          new DeregisterContainerInstanceCommand({
+            cluster,
+            containerInstance: containerInstanceArn,
+            force: true,
+          }),
+        );
+        removed.push(ec2InstanceId);
+      }
+    }
+    return removed;
+  }
+
+  /** `older` are those that still have running tasks. */
+  async #deployments(): Promise<{ primary?: Deployment; older: Deployment[] }> {
     const { services: [service] = [] } = await this.#client.send(
       new DescribeServicesCommand({ cluster: this.#cluster, services: [this.#name] }),
     );
     const deployments = service?.deployments ?? [];
     const primary = deployments.find(({ status }) => status === 'PRIMARY');
-    const outdated = deployments.some((other) => other !== primary && (other.runningCount ?? 0) > 0);
     return {
-      revision: primary?.taskDefinition ?? '',
-      outdatedSince: outdated ? primary?.createdAt?.getTime() : undefined,
+      primary,
+      older: deployments.filter((other) => other !== primary && (other.runningCount ?? 0) > 0),
     };
-  }
-
-  /** Each worker gets SIGTERM and drains, and ECS then starts the current revision in its place. */
-  async restartWorkers(): Promise<void> {
-    const cluster = this.#cluster;
-    const { taskArns = [] } = await this.#client.send(
-      new ListTasksCommand({ cluster, serviceName: this.#name }),
-    );
-    for (const task of taskArns) {
-      await this.#client.send(
-        new StopTaskCommand({ cluster, task, reason: 'Making room for a new revision' }),
-      );
-    }
   }
 }

@@ -9,7 +9,8 @@ import type { Settings } from '../settings.ts';
 import { bootScript } from './boot-script.ts';
 
 /**
- * The cluster and its instances, whose number only the scaler sets.
+ * The cluster and its instances, whose number only the scaler sets. The scaler also replaces those that a deploy has
+ * superseded, since CloudFormation's rolling update would end busy workers, and fail where the quota is 0.
  *
  * There is no capacity provider. Its scaling and its draining would go unused, and its scale-in protection and
  * lifecycle hook are what make the deletion of a stack hang.
@@ -36,7 +37,7 @@ export class Instances extends Construct {
       machineImage: ecs.EcsOptimizedImage.amazonLinux2023(
         settings.cpuOnly ? ecs.AmiHardwareType.STANDARD : ecs.AmiHardwareType.GPU,
       ),
-      userData: ec2.UserData.custom(bootScript(cluster.ref, !settings.cpuOnly)),
+      userData: ec2.UserData.custom(bootScript(cluster.ref, settings)),
       role: this.#agentRole(cluster.attrArn),
       securityGroup: workerGroup,
       associatePublicIpAddress: workerSubnets.hasPublic,

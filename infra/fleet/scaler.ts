@@ -54,7 +54,11 @@ export class Scaler extends BundledFunction {
       },
       { actions: ['ecs:DescribeServices'], resources: [service.serviceArn] },
       {
-        actions: ['ecs:ListTasks', 'ecs:StopTask'],
+        actions: ['ecs:ListContainerInstances', 'ecs:DeregisterContainerInstance'],
+        resources: [cluster.clusterArn],
+      },
+      {
+        actions: ['ecs:ListTasks', 'ecs:StopTask', 'ecs:DescribeContainerInstances'],
         resources: ['*'],
         conditions: { ArnEquals: { 'ecs:cluster': cluster.clusterArn } },
       },

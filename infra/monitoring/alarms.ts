@@ -37,6 +37,10 @@ export function alarmDefinitions({
       metric: metrics.metric('MissingInstances', 'Minimum'),
       evaluationPeriods: 5,
     },
+    DeployOverdue: {
+      meaning: 'An hour after a deploy, an older task or instance is still running.',
+      metric: metrics.metric('DeployOverdue', 'Maximum', options),
+    },
     ScalerDown: {
       meaning: 'The scaler has not finished a run for 15 minutes, so the fleet neither wakes nor sleeps.',
       metric: math('runs - errors', { runs: scaler.metricInvocations(), errors: scaler.metricErrors() }),

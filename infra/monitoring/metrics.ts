@@ -8,8 +8,14 @@ import {
   WORKER_METRICS,
   type WorkerMetric,
 } from '../../contracts/metrics.ts';
+import type { DEPLOY_METRICS } from '../../contracts/scaling.ts';
 
-export type MetricName = WorkerMetric | ScalerMetric | GatewayMetric | keyof typeof DEAD_LETTER_METRICS;
+export type MetricName =
+  | WorkerMetric
+  | ScalerMetric
+  | GatewayMetric
+  | keyof typeof DEPLOY_METRICS
+  | keyof typeof DEAD_LETTER_METRICS;
 
 export const MINUTE = Duration.minutes(1);
 

@@ -36,6 +36,10 @@ const failedLaunch = (StatusMessage) => ({
   ],
 });
 
+/** EC2 has these lines either live or saved, as `latest` says. */
+const consoleWith = (lines, latest) => (input) =>
+  input.Latest === latest ? { output: Buffer.from(lines.join('\r\n')).toString('base64') } : {};
+
 function docker(script) {
   process.env.CDK_DOCKER = join(scratchFolder(), 'docker');
   if (script) writeFileSync(process.env.CDK_DOCKER, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
@@ -171,6 +175,74 @@ describe('a deployment', () => {
     const { about } = await status({ DescribeAutoScalingGroups: group(2, 'i-new', 'i-old') });
     expect(about('Instances')).toMatch(/^ok.*i-new is starting.*\nproblem.*i-old has run for 12m/);
   });
+
+  describe('with an instance that never got a task', () => {
+    const stuck = async (GetConsoleOutput) => {
+      const instances = { 'i-old': { firstSeenAt: Date.now() - 12 * MINUTE, shortStarts: 0 } };
+      await bucket.putJson('state/scaler.json', { version: 1, instances });
+      return (await status({ DescribeAutoScalingGroups: group(1, 'i-old'), GetConsoleOutput })).about(
+        'Instances',
+      );
+    };
+    const quoted = (text) => text.match(/(?<=^ +> ).*/gm);
+
+    test('quotes what its console says of the boot, once, and as plain text', async () => {
+      const tries = [1, 2, 3].flatMap((n) => [
+        `[   ${n}0.512345] tensorlane-boot[${n}01]: iptables: No chain/target/match by that name.\u0007`,
+        '[\u001b[0;1;31mFAILED\u001b[0m] Failed to start ecs.service',
+      ]);
+      const said = await stuck(
+        consoleWith(['[    0.000000] Linux version 6.1', ...tries, 'ip-10-0-0-1 login:'], 'true'),
+      );
+      expect(quoted(said)).toEqual([
+        'tensorlane-boot: iptables: No chain/target/match by that name.\\x07',
+        '[FAILED] Failed to start ecs.service',
+      ]);
+    });
+
+    test('quotes the last eight lines, cut short, when none stands out', async () => {
+      const lines = Array.from({ length: 20 }, (_, n) => `${n} ${'x'.repeat(1000)}`);
+      expect(quoted(await stuck(consoleWith(lines, 'true')))).toEqual(
+        lines.slice(12).map((line) => line.slice(0, 300)),
+      );
+    });
+
+    test('still names it when the console may not be read', async () => {
+      expect(await stuck(undefined)).toMatch(
+        /^problem.*i-old has run.*\n.*not read: Not allowed to call GetConsoleOutput/,
+      );
+    });
+  });
+
+  test('quotes the saved console of the instance that was last ended', async () => {
+    const backOff = { failures: 1, retryAt: Date.now() + 5 * MINUTE, instanceId: 'i-gone' };
+    await bucket.putJson('state/scaler.json', { version: 1, backOff });
+    const { about } = await status({ GetConsoleOutput: consoleWith(['NVRM: no GPU found'], 'false') });
+    expect(about('Instances')).toMatch(/console of i-gone says:\n +> NVRM: no GPU found\n/);
+  });
+
+  test.each([
+    ['g5.xlarge', 5, /^ok .*i-1 dates from before the last deploy. It is being replaced/],
+    ['c6i.xlarge', 5, /^warning .*i-1 has no GPU.*\n.*"cpuOnly": true in cdk.json/],
+    ['g5.xlarge', 61, /^warning .*Nothing replaced it[\s\S]*terminate-instance.*--instance-id i-1/],
+  ])(
+    'says what becomes of a %s, %i minutes after a deploy of another type',
+    async (InstanceType, minutes, said) => {
+      await bucket.putJson('state/scaler.json', {
+        version: 1,
+        replacing: { since: Date.now() - minutes * MINUTE },
+      });
+      const AutoScalingGroups = [
+        {
+          Instances: [{ InstanceId: 'i-1', LifecycleState: 'InService', InstanceType }],
+          MixedInstancesPolicy: { LaunchTemplate: { Overrides: [{ InstanceType: 'g4dn.xlarge' }] } },
+        },
+      ];
+      expect((await status({ DescribeAutoScalingGroups: { AutoScalingGroups } })).about('Instances')).toMatch(
+        said,
+      );
+    },
+  );
 
   test('says how long the scaler will wait after unhealthy instances', async () => {
     await bucket.putJson('state/scaler.json', {

@@ -1,5 +1,6 @@
-import { exec } from 'node:child_process';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { exec, execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, test } from '@jest/globals';
@@ -171,6 +172,26 @@ describe('roles', () => {
     expect(allows(template, 'GatewayRole', 's3:ListBucket', 'arn:aws:s3:::registry')).toBe(true);
   });
 
+  test('the scaler may clear dead instances out of its own cluster, and no other', () => {
+    const may = (cluster) => {
+      const arn = (kind) => `arn:aws:ecs:us-east-1:123456789012:${kind}/${cluster}`;
+      const context = { 'ecs:cluster': arn('cluster') };
+      return [
+        allows(plain, 'ScalerRole', 'ecs:ListContainerInstances', arn('cluster')),
+        allows(
+          plain,
+          'ScalerRole',
+          'ecs:DescribeContainerInstances',
+          `${arn('container-instance')}/1`,
+          context,
+        ),
+        allows(plain, 'ScalerRole', 'ecs:DeregisterContainerInstance', arn('cluster')),
+      ];
+    };
+    expect(may(physicalName(one('ECS::Cluster').id))).toEqual([true, true, true]);
+    expect(may('other')).toEqual([false, false, false]);
+  });
+
   test('each grant gives what it says, and not what the others do', () => {
     const { stack, tensorlane } = newDeployment();
     const role = (id) => new Role(stack, id, { assumedBy: new ServicePrincipal('lambda.amazonaws.com') });
@@ -192,7 +213,54 @@ describe('roles', () => {
   });
 });
 
+describe('the boot script', () => {
+  const scriptOf = (template) => one('EC2::LaunchTemplate', template).LaunchTemplateData.UserData;
+
+  /** Runs it with a folder for the root, and a `systemctl` that only prints. */
+  async function boot() {
+    const root = scratchFolder();
+    for (const folder of ['etc/ecs', 'var/log/ecs']) mkdirSync(join(root, folder), { recursive: true });
+    const script = scriptOf(plain).replace(/ \/(etc|var)\//g, (path) => ` ${root}${path.trim()}`);
+    const { stdout } = await promisify(execFile)('bash', ['-ec', `systemctl() { echo "$@"; }\n${script}`]);
+    return { root, systemctl: stdout, read: (path) => readFileSync(join(root, path), 'utf8') };
+  }
+
+  test('gives a large layer five minutes to unpack, and sends what starts the agent to the console', async () => {
+    const { read } = await boot();
+    expect(read('etc/ecs/ecs.config')).toMatch(/^ECS_IMAGE_PULL_INACTIVITY_TIMEOUT=5m$/m);
+    expect(read('etc/systemd/system/ecs.service.d/tensorlane.conf')).toMatch(
+      /^ExecStartPre=.*iptables.*\nStandardOutput=journal\+console\nStandardError=journal\+console$/m,
+    );
+  });
+
+  test("copies the agent's errors, and only those, from a log that does not exist yet", async () => {
+    const { root, read, systemctl } = await boot();
+    expect(systemctl).toMatch(/^enable --now .*tensorlane-agent-errors.service/m);
+    const [, command] = /^ExecStart=(.*)/m.exec(read('etc/systemd/system/tensorlane-agent-errors.service'));
+    const copier = spawn(command, { shell: true, detached: true });
+    try {
+      const error = 'level=error msg="Unable to register"\n';
+      writeFileSync(join(root, 'var/log/ecs/ecs-agent.log'), `level=info msg="Starting"\n${error}`);
+      expect(String((await once(copier.stdout, 'data'))[0])).toBe(error);
+    } finally {
+      process.kill(-copier.pid);
+    }
+  });
+
+  test('changes with spot, which the group does not record for each instance', () => {
+    expect(scriptOf(templateOf({ spot: true }))).toContain('ECS_ENABLE_SPOT_INSTANCE_DRAINING=true');
+    expect(scriptOf(plain)).not.toContain('ECS_ENABLE_SPOT_INSTANCE_DRAINING=true');
+  });
+});
+
 describe('deploying and destroying', () => {
+  test('the group names its launch template by number, which the scaler compares with each instance', () => {
+    const { Properties } = plain.Resources[one('AutoScaling::AutoScalingGroup').id];
+    expect(Properties.MixedInstancesPolicy.LaunchTemplate.LaunchTemplateSpecification.Version).toEqual({
+      'Fn::GetAtt': [one('EC2::LaunchTemplate').id, 'LatestVersionNumber'],
+    });
+  });
+
   test('a deploy asks for no instance, so it needs no quota and leaves the size alone', () => {
     const template = templateOf({ minWorkers: 2, maxWorkers: 3 });
     const group = one('AutoScaling::AutoScalingGroup', template);
@@ -300,7 +368,10 @@ test('every alarm tells the topic, and links to its own part of the runbook', ()
   const runbook = JSON.parse(dashboard.DashboardBody).widgets.at(-1).properties.markdown;
   const alarms = resourcesOf(template, 'CloudWatch::Alarm');
   expect(alarms.map(({ AlarmName }) => AlarmName.replace('Tensorlane-', '### '))).toEqual(
-    runbook.match(/^### .*/gm),
+    runbook
+      .split(/^## /m)
+      .find((part) => part.startsWith('Alarms'))
+      .match(/^### .*/gm),
   );
   for (const { AlarmActions, AlarmDescription } of alarms) {
     expect(AlarmActions).toHaveLength(1);

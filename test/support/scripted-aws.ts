@@ -1,12 +1,14 @@
 import { startServer } from './processes.ts';
 import { scratchFolder } from './tensorlane.ts';
 
-/** The query protocol's form of a value. */
-function xml(value) {
-  if (Array.isArray(value)) return value.map((each) => `<member>${xml(each)}</member>`).join('');
+const EC2_VERSION = '2016-11-15';
+
+/** The query protocol's form of a value. EC2 has its own name for the entries of a list. */
+function xml(value, entry = 'member') {
+  if (Array.isArray(value)) return value.map((each) => `<${entry}>${xml(each, entry)}</${entry}>`).join('');
   if (typeof value !== 'object') return String(value).replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
   return Object.entries(value)
-    .map(([name, child]) => `<${name}>${xml(child)}</${name}>`)
+    .map(([name, child]) => `<${name}>${xml(child, entry)}</${name}>`)
     .join('');
 }
 
@@ -25,9 +27,12 @@ export async function startScriptedAws() {
     const entry = script.replies[action] ?? refusal('AccessDenied', `Not allowed to call ${action}`);
     const reply = typeof entry === 'function' ? entry(input) : entry;
     const { code, message } = reply.refusal ?? {};
+    const failure = { Error: { Code: code, Message: message } };
     response.statusCode = code ? 400 : 200;
     if (!input.Action) response.end(JSON.stringify(code ? { __type: code, message } : reply));
-    else if (code) response.end(xml({ ErrorResponse: { Error: { Code: code, Message: message } } }));
+    else if (input.Version === EC2_VERSION)
+      response.end(xml(code ? { Response: { Errors: failure } } : { [`${action}Response`]: reply }, 'item'));
+    else if (code) response.end(xml({ ErrorResponse: failure }));
     else response.end(xml({ [`${action}Response`]: { [`${action}Result`]: reply } }));
   });
   script.env = { AWS_ENDPOINT_URL: script.endpoint, XDG_STATE_HOME: scratchFolder() };

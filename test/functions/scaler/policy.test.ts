@@ -1,14 +1,23 @@
-import { describe, expect, test } from '@jest/globals';
+import { afterEach, describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { NO_MEMORY } from '../../../contracts/scaling.ts';
 import { scheduledMinimum } from '../../../functions/scaler/schedule.ts';
-import { MINUTE, Simulation } from './simulation.ts';
+import { MINUTE, Simulation, simulations } from './simulation.ts';
 
 function serving(load, limits, world) {
   const fleet = new Simulation(limits, { load, ...world });
   fleet.run(20);
   return fleet;
 }
+
+// Whatever a scenario leaves wrong stays wrong here. Only the work is taken away, and the bill must follow it.
+afterEach(() => {
+  for (const fleet of simulations.splice(0)) {
+    Object.assign(fleet, { load: 0, backlog: { requests: 0, batch: 0, shards: 0 } }).run(120);
+    const { minWorkers } = fleet.limits;
+    expect([fleet.capacity, fleet.instances.length]).toEqual([minWorkers, minWorkers]);
+  }
+});
 
 describe('waking and sleeping', () => {
   test('an unused fleet starts nothing and has nothing to remember', () => {
@@ -70,9 +79,10 @@ describe('waking and sleeping', () => {
     fleet.wake();
     fleet.run(5);
     const [{ worker }] = fleet.instances;
-    Object.defineProperty(worker, 'inFlight', { get: () => 1e-9, set: () => {} });
+    Object.defineProperty(worker, 'inFlight', { get: () => 1e-9, set: () => {}, configurable: true });
     fleet.run(2);
     expect(fleet.ready).toEqual([]);
+    Object.defineProperty(worker, 'inFlight', { value: 0, writable: true });
   });
 });
 
@@ -147,6 +157,141 @@ describe('deploys', () => {
   });
 });
 
+describe('an old task that ECS never forgets', () => {
+  function stuck(load, limits) {
+    const fleet = serving(load, limits);
+    fleet.deploy();
+    fleet.stuckTask = true;
+    return fleet;
+  }
+
+  test('does not wake a sleeping fleet, or make it report', () => {
+    const fleet = stuck(0);
+    fleet.run(300);
+    expect(fleet).toMatchObject({ launches: 0, overdueMinutes: 0 });
+  });
+
+  test('does not keep an idle fleet awake', () => {
+    const fleet = stuck(1);
+    fleet.load = 0;
+    fleet.run(20);
+    expect(fleet.instances).toEqual([]);
+  });
+
+  test.each([
+    [1, {}],
+    [0, { minWorkers: 1 }],
+  ])('gets a second instance for an hour, and then an alarm: load %i, %j', (load, limits) => {
+    const fleet = stuck(load, limits);
+    fleet.run(59);
+    expect([fleet.instances.length, fleet.overdueMinutes]).toEqual([2, 0]);
+    expect(Math.min(...fleet.run(30))).toBe(1);
+    expect([fleet.instances.length, fleet.launches, fleet.overdueMinutes]).toEqual([1, 2, 30]);
+  });
+
+  test('does not interrupt the only worker once that runs the new revision', () => {
+    const fleet = stuck(1, { maxWorkers: 1 });
+    fleet.run(5);
+    expect(Math.min(...fleet.run(120))).toBe(1);
+  });
+});
+
+describe('a changed launch template', () => {
+  const reasons = (fleet) => fleet.ended.map(({ reason }) => reason);
+  const expectReplaced = (fleet, workers) => {
+    expect(fleet.ready.map(({ superseded, revision }) => [superseded, revision])).toEqual(
+      Array(workers).fill([undefined, fleet.revision]),
+    );
+    expect(fleet).toMatchObject({ capacity: workers, launches: 2 * workers, overdueMinutes: 0 });
+    expect(reasons(fleet)).toEqual(Array(workers).fill('superseded'));
+  };
+
+  test.each([1, 2])(
+    'reaches a fleet of %i with none of its workers missing, where there is room',
+    (workers) => {
+      const fleet = serving(32 * workers);
+      fleet.changeTemplate();
+      expect(Math.min(...fleet.run(15))).toBe(workers);
+      expectReplaced(fleet, workers);
+    },
+  );
+
+  describe.each([
+    ['alone', (fleet) => fleet.changeTemplate()],
+    ['with a new image', (fleet) => fleet.changeTemplate() ?? fleet.deploy()],
+    ['from CPUs to GPUs', (fleet) => fleet.changeTemplate({ gpu: true })],
+  ])('%s', (_, change) => {
+    test.each([
+      [1, 1, 0],
+      [1, 2, 1],
+      [2, 2, 1],
+      [3, 4, 2],
+      [4, 4, 2],
+      [19, 20, 10],
+    ])('reaches a fleet of %i out of %i, with at least %i up', (workers, maxWorkers, fewest) => {
+      const fleet = serving(1, { minWorkers: workers, maxWorkers }, { gpu: false });
+      change(fleet);
+      expect(Math.min(...fleet.run(40))).toBeGreaterThanOrEqual(fewest);
+      expectReplaced(fleet, workers);
+    });
+  });
+
+  test('does not wake a sleeping fleet', () => {
+    const fleet = new Simulation();
+    fleet.changeTemplate();
+    fleet.run(30);
+    expect(fleet.launches).toBe(0);
+  });
+
+  test.each([0, 1])(
+    'leaves the CPU worker serving when the quota allows no GPU, and raises an alarm: minimum %i',
+    (minWorkers) => {
+      const fleet = serving(1, { minWorkers }, { gpu: false, quota: 0 });
+      fleet.changeTemplate({ gpu: true });
+      expect(Math.min(...fleet.run(59))).toBe(1);
+      expect([fleet.capacity, fleet.overdueMinutes]).toEqual([2, 0]);
+      expect(Math.min(...fleet.run(120))).toBe(1);
+      expect(fleet).toMatchObject({ capacity: 1, launches: 1, restarts: 0, ended: [], overdueMinutes: 120 });
+    },
+  );
+
+  test('keeps half of a full fleet when the quota allows no replacement', () => {
+    const fleet = serving(1, { minWorkers: 2, maxWorkers: 2 }, { gpu: false, quota: 0 });
+    fleet.changeTemplate({ gpu: true });
+    expect(Math.min(...fleet.run(180))).toBe(1);
+    fleet.quota = 2;
+    fleet.run(30);
+    expect(fleet.ready).toMatchObject([{ gpu: true }, { gpu: true }]);
+  });
+
+  test('gives up no GPU for one that EC2 does not supply, and still gives it the new image', () => {
+    const fleet = serving(1, {}, { quota: 1 });
+    fleet.changeTemplate();
+    fleet.deploy();
+    fleet.run(90);
+    expect(fleet.ready).toMatchObject([{ id: 'i-1', revision: fleet.revision }]);
+    expect(fleet.overdueMinutes).toBe(30);
+  });
+
+  test('whose instances never start leaves the old one serving', () => {
+    const fleet = serving(1, { minWorkers: 1 });
+    fleet.bootMinutes = Number.POSITIVE_INFINITY;
+    fleet.changeTemplate();
+    expect(Math.min(...fleet.run(180))).toBe(1);
+    expect(fleet.ready).toMatchObject([{ id: 'i-1' }]);
+    expect(new Set(reasons(fleet))).toEqual(new Set(['unhealthy']));
+  });
+
+  test('ends the wait after unhealthy instances, as a new image does', () => {
+    const fleet = new Simulation({ minWorkers: 1 }, { bootMinutes: Number.POSITIVE_INFINITY });
+    while (fleet.ended.length < 6) fleet.run(1);
+    expect(fleet.memory.backOff).toMatchObject({ failures: 6, instanceId: 'i-6' });
+    fleet.bootMinutes = 5;
+    fleet.changeTemplate();
+    expect(fleet.run(7)).toContain(1);
+  });
+});
+
 describe('the cost guard', () => {
   const waitingFile = () => ({ requests: 0, batch: 1, shards: 0 });
 
@@ -189,7 +334,18 @@ test('after any history the queues empty and the fleet returns to its minimum', 
     load: fc.constantFrom(0, 0, 1, 50, 500),
     shards: fc.constantFrom(0, 0, 5, 100),
     quota: fc.constantFrom(0, 1, 100, 100),
-    event: fc.constantFrom('none', 'wake', 'interruption', 'good', 'hangs', 'crashes'),
+    event: fc.constantFrom(
+      'none',
+      'wake',
+      'interruption',
+      'template',
+      'cpu',
+      'gpu',
+      'stuck',
+      'good',
+      'hangs',
+      'crashes',
+    ),
     minutes: fc.integer({ min: 1, max: 25 }),
   });
   const limits = fc.record({
@@ -203,6 +359,9 @@ test('after any history the queues empty and the fleet returns to its minimum', 
       Object.assign(fleet, { load, quota }).backlog.shards += shards;
       if (event === 'wake') fleet.wake();
       else if (event === 'interruption') fleet.instances.shift();
+      else if (event === 'template') fleet.changeTemplate();
+      else if (event === 'cpu' || event === 'gpu') fleet.changeTemplate({ gpu: event === 'gpu' });
+      else if (event === 'stuck') Object.assign(fleet, { stuckTask: true }).deploy(fleet.image);
       else if (event !== 'none') fleet.deploy(event);
       fleet.run(minutes);
     }

@@ -13,6 +13,9 @@ const DEFAULT_LIMITS = {
   startupSeconds: 900,
 };
 
+/** Every simulation that has been made and not yet taken from here. */
+export const simulations = [];
+
 /**
  * EC2, ECS and the workers as their documentation describes them, a minute at a time, around the real policy.
  * It throws if the policy ever ends a sound worker that has work in hand, or asks for more than the maximum.
@@ -26,7 +29,13 @@ export class Simulation {
   backlog = { requests: 0, batch: 0, shards: 0 };
   /** Live requests in flight, spread over the workers that are ready. */
   load = 0;
+  /** How many instances EC2 allows with a GPU. Those without one have no limit. */
   quota = 100;
+  gpu = true;
+  /** The version of the launch template. */
+  template = 1;
+  /** ECS goes on counting a task of an older revision, on a host that is long gone. */
+  stuckTask = false;
   bootMinutes = 5;
   /** `hangs` never gives a worker, and `crashes` gives one that dies every other minute. */
   image = 'good';
@@ -34,6 +43,8 @@ export class Simulation {
   lastWakeAt;
   deployedAt;
   launches = 0;
+  restarts = 0;
+  overdueMinutes = 0;
   billedMinutes = 0;
   ended = [];
   coldStarts = [];
@@ -41,6 +52,7 @@ export class Simulation {
   constructor(limits = {}, world = {}) {
     this.limits = { ...DEFAULT_LIMITS, ...limits };
     Object.assign(this, world);
+    simulations.push(this);
   }
 
   get ready() {
@@ -49,7 +61,7 @@ export class Simulation {
 
   wake() {
     this.lastWakeAt = this.now;
-    const draining = this.instances.filter(({ drainOrderedAt }) => drainOrderedAt).map(({ id }) => id);
+    const draining = this.instances.filter(({ drainOrderedAt }) => drainOrderedAt);
     const plan = planWake({ now: this.now, capacity: this.capacity, draining }, this.memory);
     this.capacity = plan.capacity;
     for (const id of plan.undrain) this.#find(id).drainOrderedAt = undefined;
@@ -58,6 +70,14 @@ export class Simulation {
 
   deploy(image = 'good') {
     Object.assign(this, { image, revision: `${this.revision}'`, deployedAt: this.now });
+  }
+
+  /** A deploy that changes the launch template. One that changes `gpu` changes the task as well. */
+  changeTemplate({ gpu = this.gpu } = {}) {
+    if (gpu !== this.gpu) this.deploy(this.image);
+    Object.assign(this, { gpu, template: this.template + 1 });
+    for (const instance of this.instances)
+      Object.assign(instance, { superseded: true, lacksGpu: gpu && !instance.gpu });
   }
 
   /** Returns the number of ready workers after each minute. */
@@ -79,15 +99,18 @@ export class Simulation {
   }
 
   #launch() {
-    while (this.instances.length < Math.min(this.capacity, this.quota)) {
-      const instance = { id: `i-${++this.launches}` };
+    const isAllowed = () => !this.gpu || this.instances.filter(({ gpu }) => gpu).length < this.quota;
+    while (this.instances.length < this.capacity && isAllowed()) {
+      const instance = { id: `i-${++this.launches}`, gpu: this.gpu };
       this.#startTask(instance, this.bootMinutes);
       this.instances.push(instance);
     }
   }
 
+  /** ECS stops the old task first, and then keeps trying to place one that needs a GPU on an instance with none. */
   #startTask(instance, minutes) {
-    const { revision, image } = this;
+    const { revision } = this;
+    const image = instance.lacksGpu ? 'hangs' : this.image;
     Object.assign(instance, { revision, image, worker: undefined, readyAt: this.now + minutes * MINUTE });
   }
 
@@ -121,15 +144,19 @@ export class Simulation {
   }
 
   #scale() {
-    const outdated = this.instances.some(({ revision }) => revision !== this.revision);
+    const outdated = this.stuckTask || this.instances.some(({ revision }) => revision !== this.revision);
     const plan = planFleet(
-      { ...this, outdatedSince: outdated ? this.deployedAt : undefined },
+      {
+        ...this,
+        revision: `${this.revision} ${this.template}`,
+        outdatedSince: outdated ? this.deployedAt : undefined,
+      },
       this.memory,
       this.limits,
     );
     for (const { id, reason } of plan.end) {
       const instance = this.#find(id);
-      const crashLoop = this.memory.instances[id].shortStarts >= 3;
+      const crashLoop = this.memory.instances[id]?.shortStarts >= 3;
       if (instance.worker?.inFlight > 0 && !crashLoop) throw new Error(`${id} was ended with work in hand`);
       this.instances.splice(this.instances.indexOf(instance), 1);
       this.ended.push({ reason, at: this.now });
@@ -138,7 +165,12 @@ export class Simulation {
     if (plan.capacity > this.limits.maxWorkers) throw new Error('The capacity is above the maximum');
     for (const id of plan.drain) this.#find(id).drainOrderedAt = this.now;
     for (const id of plan.undrain) this.#find(id).drainOrderedAt = undefined;
-    if (plan.restart) for (const instance of this.instances) this.#startTask(instance, 2);
+    for (const instance of plan.restart ? this.instances : []) {
+      if (instance.revision === this.revision) continue;
+      this.restarts++;
+      this.#startTask(instance, 2);
+    }
+    this.overdueMinutes += Number(plan.deployOverdue);
     this.coldStarts.push(...plan.coldStartsSeconds);
     this.capacity = plan.capacity;
     this.memory = JSON.parse(JSON.stringify(plan.memory));

@@ -44,7 +44,11 @@ export function permissionsFor(service, request, body, groupOfInstances) {
     case 'ecs': {
       const resources = input.services?.map((each) => arn('ecs', `service/${input.cluster}/${each}`));
       const context = { 'ecs:cluster': arn('ecs', `cluster/${input.cluster}`) };
-      return (resources ?? [input.task ?? '*']).map((resource) => on(resource, context));
+      if (/^(ListContainerInstances|DeregisterContainerInstance)$/.test(name))
+        return [on(context['ecs:cluster'])];
+      return (resources ?? input.containerInstances ?? [input.task ?? '*']).map((resource) =>
+        on(resource, context),
+      );
     }
     default:
       throw new Error(`${action} is not known here`);
