@@ -20,7 +20,13 @@ const QUOTAS = {
   },
 } as const;
 
-export const DEFAULT_FLEET = { instanceTypes: ['g4dn.xlarge'], spot: false, maxWorkers: 2 } as const;
+export const DEFAULT_FLEET = {
+  instanceTypes: ['g4dn.xlarge'],
+  spot: false,
+  maxWorkers: 2,
+  requestsPerWorker: 32,
+  maxRequestsPerSecond: 500,
+} as const;
 
 /** US dollars, on demand, in us-east-1. */
 export const HOURLY_PRICES: Readonly<Record<string, number>> = {
@@ -32,7 +38,11 @@ export const HOURLY_PRICES: Readonly<Record<string, number>> = {
   'g6.2xlarge': 0.9776,
   'g6e.xlarge': 1.861,
   'c6i.xlarge': 0.17,
+  'm7i-flex.large': 0.09576,
 };
+
+/** Of the types that an account on AWS's Free plan may launch, the one with the most memory. */
+export const FREE_PLAN_TYPE = 'm7i-flex.large';
 
 export function hasGpu(type: string): boolean {
   return /^(g|gr|p)\d/.test(type);
@@ -63,4 +73,9 @@ const UNFIT: readonly (readonly [RegExp, string])[] = [
 /** Why a worker cannot run on this type, if it cannot. */
 export function whyUnfit(type: string): string | undefined {
   return UNFIT.find(([pattern]) => pattern.test(type))?.[1];
+}
+
+/** TensorFlow 2.21 is compiled for GPUs up to the L4 and the L40S. It has little code for an H100, and none for later ones. */
+export function lacksTensorFlowKernels(type: string): boolean {
+  return /^(p[5-9]|gr?[7-9])/.test(type);
 }

@@ -36,7 +36,7 @@ export function workerLogStream(taskId: string): string {
   return `${WORKER_STREAM_PREFIX}/${WORKER_CONTAINER}/${taskId}`;
 }
 
-/** Where `tensorlane status` and `tensorlane logs` look. */
+/** Where `tensorlane status`, `tensorlane logs` and the smoke test look. A stack of 0.1.0 lacks what is optional. */
 export interface StackResources {
   readonly version: 1;
   readonly autoScalingGroup: string;
@@ -45,6 +45,8 @@ export interface StackResources {
   readonly instanceTypes: readonly string[];
   readonly spot: boolean;
   readonly maxWorkers: number;
+  readonly requestsPerWorker?: number;
+  readonly maxRequestsPerSecond?: number;
   readonly queueUrls: Readonly<Record<QueueName, string>>;
   readonly logGroups: Readonly<Record<LogSource, string>>;
 }

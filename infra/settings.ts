@@ -35,7 +35,7 @@ export function withDefaults(props: TensorlaneProps): Settings {
         props.maxWorkers ??
         Math.max(DEFAULT_FLEET.maxWorkers, minWorkers, ...scheduledMinimums.map((entry) => entry.minWorkers)),
       scheduledMinimums,
-      requestsPerWorker: props.requestsPerWorker ?? 32,
+      requestsPerWorker: props.requestsPerWorker ?? DEFAULT_FLEET.requestsPerWorker,
       idleSeconds: idleTimeout.toSeconds({ integral: false }),
       startupSeconds: STARTUP_LIMIT.toSeconds(),
     },
@@ -44,7 +44,7 @@ export function withDefaults(props: TensorlaneProps): Settings {
       models: props.models ?? {},
     },
     auth: props.auth ?? (props.userPool ? 'cognito' : 'iam'),
-    maxRequestsPerSecond: props.maxRequestsPerSecond ?? 500,
+    maxRequestsPerSecond: props.maxRequestsPerSecond ?? DEFAULT_FLEET.maxRequestsPerSecond,
     corsOrigins: props.corsOrigins ?? [],
     requestRetention: props.requestRetention ?? Duration.days(7),
     logRetention: props.logRetention ?? RetentionDays.ONE_MONTH,

@@ -103,6 +103,8 @@ export class Tensorlane extends Construct implements IGrantable {
         instanceTypes: settings.instanceTypes,
         spot: settings.spot,
         maxWorkers: settings.limits.maxWorkers,
+        requestsPerWorker: settings.limits.requestsPerWorker,
+        maxRequestsPerSecond: settings.maxRequestsPerSecond,
         queueUrls: queues.urls,
         logGroups: {
           gateway: gateway.logGroup.logGroupName,

@@ -18,7 +18,7 @@ import { type Deployment, type DeploymentOptions, findDeployment } from '../depl
 import { readConsole } from './console.ts';
 import type { Checks, Verdict } from './finding.ts';
 import { explainInstances, failedLaunchOf } from './instances.ts';
-import { checkBootstrap, checkDocker, checkVcpuQuota } from './prerequisites.ts';
+import { accountChecks, checkBootstrap, checkDocker } from './prerequisites.ts';
 import { checkStack, findStack } from './stack.ts';
 import { checkTasks } from './tasks.ts';
 import { checkApi, checkModels, explainQueues, explainWorkers } from './work.ts';
@@ -65,7 +65,7 @@ async function beforeDeploying(options: DeploymentOptions): Promise<Checks> {
     return {
       Docker: checkDocker,
       Bootstrap: () => checkBootstrap(client),
-      Quota: () => checkVcpuQuota(region, DEFAULT_FLEET),
+      ...accountChecks(region, DEFAULT_FLEET),
       Stack: async () => {
         const verdicts = stack ? await checkStack(client, stack) : [];
         return verdicts.some(({ level }) => level !== 'ok') ? verdicts : [undeployed];
@@ -86,18 +86,23 @@ async function beforeDeploying(options: DeploymentOptions): Promise<Checks> {
 
 function onAws(deployment: Deployment, resources: StackResources, heartbeats: Promise<Heartbeat[]>): Checks {
   const { aws, name } = deployment;
+  const autoScaling = new AutoScalingClient(aws);
+  const instanceGroup = new InstanceGroup(autoScaling, resources.autoScalingGroup);
   return {
     Stack: async () => {
       const client = new CloudFormationClient(aws);
       const stack = await findStack(client, name);
       return stack ? checkStack(client, stack) : [];
     },
-    Quota: () => checkVcpuQuota(aws.region ?? '', resources),
+    ...accountChecks(
+      aws.region,
+      { ...DEFAULT_FLEET, ...resources },
+      async () => (await instanceGroup.describe()).zones,
+    ),
     Instances: async () => {
-      const client = new AutoScalingClient(aws);
       const [group, failedLaunch, memory] = await Promise.all([
-        new InstanceGroup(client, resources.autoScalingGroup).describe(),
-        failedLaunchOf(client, resources.autoScalingGroup),
+        instanceGroup.describe(),
+        failedLaunchOf(autoScaling, resources.autoScalingGroup),
         readFleetMemory(deployment.bucket()),
       ]);
       return explainInstances({

@@ -1,4 +1,5 @@
 import { messageOf } from '../../contracts/errors.ts';
+import { FREE_PLAN_TYPE } from '../../contracts/instance-types.ts';
 import { printable } from '../terminal-text.ts';
 
 /** One thing that a check found out. */
@@ -42,6 +43,15 @@ export function describeFindings(findings: readonly Finding[]): string {
 
 /** What to do about the reasons that AWS gives. The first pattern that matches applies. */
 export type Remedies = readonly (readonly [RegExp, string])[];
+
+/** EC2 may refuse an instance type when the stack is deployed, or only when the fleet first wakes. */
+export const INSTANCE_TYPE_REMEDIES: Remedies = [
+  [
+    /not eligible for Free Tier/i,
+    `The account is on AWS's Free plan. Upgrade it, or set "cpuOnly": true and "instanceTypes": ["${FREE_PLAN_TYPE}"] in cdk.json.`,
+  ],
+  [/instance type.* is not valid/i, 'The region does not offer that type. Choose other instanceTypes.'],
+];
 
 export function remedyFor(reason: string, remedies: Remedies): string | undefined {
   return remedies.find(([pattern]) => pattern.test(reason))?.[1];

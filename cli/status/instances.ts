@@ -7,12 +7,13 @@ import type { Heartbeat } from '../../contracts/heartbeats.ts';
 import { DEPLOY_LIMIT_MS, type FleetMemory } from '../../contracts/scaling.ts';
 import type { GroupState } from '../../functions/scaler/instance-group.ts';
 import { formatDuration } from '../terminal-text.ts';
-import { counted, type Remedies, remedyFor, type Verdict } from './finding.ts';
+import { counted, INSTANCE_TYPE_REMEDIES, type Remedies, remedyFor, type Verdict } from './finding.ts';
 
 /** A boot and an image pull fit in this. */
 const USUAL_START_MS = 10 * 60_000;
 
 const LAUNCH_REMEDIES: Remedies = [
+  ...INSTANCE_TYPE_REMEDIES,
   [
     /vCPU|MaxSpotInstanceCountExceeded|max spot instance count/i,
     'Ask for the quota named under Quota. It counts every instance of that kind in the region.',

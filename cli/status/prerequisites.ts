@@ -2,9 +2,13 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import type { CloudFormationClient } from '@aws-sdk/client-cloudformation';
+import { EC2Client } from '@aws-sdk/client-ec2';
+import { LambdaClient } from '@aws-sdk/client-lambda';
 import { ServiceQuotasClient } from '@aws-sdk/client-service-quotas';
-import { checkQuota, type FleetSize } from '../../infra/app/quota.ts';
-import type { Verdict } from './finding.ts';
+import type { AccountFinding } from '../../infra/app/finding.ts';
+import { checkOfferings } from '../../infra/app/offerings.ts';
+import { type ApiLoad, checkConcurrency, checkQuota, type FleetSize } from '../../infra/app/quotas.ts';
+import type { Checks, Verdict } from './finding.ts';
 import { findStack } from './stack.ts';
 
 const BOOTSTRAP_STACK = 'CDKToolkit';
@@ -44,8 +48,19 @@ export async function checkBootstrap(client: CloudFormationClient): Promise<Verd
   ];
 }
 
-export async function checkVcpuQuota(region: string, fleet: FleetSize): Promise<Verdict[]> {
-  const { message, remedy, workersAllowed } = await checkQuota(new ServiceQuotasClient({ region }), fleet);
-  if (remedy === undefined) return [{ level: 'ok', message }];
-  return [{ level: workersAllowed === 0 ? 'problem' : 'warning', message, details: remedy.split('\n') }];
+/** What the account and the region allow. `zones` are those of a fleet that has been deployed. */
+export function accountChecks(
+  region: string | undefined,
+  fleet: FleetSize & ApiLoad,
+  zones?: () => Promise<readonly string[]>,
+): Checks {
+  const verdicts = ({ level, message, remedy }: AccountFinding): Verdict[] => [
+    { level, message, details: remedy?.split('\n') },
+  ];
+  return {
+    Region: async () =>
+      verdicts(await checkOfferings(new EC2Client({ region }), { ...fleet, zones: await zones?.() })),
+    Quota: async () => verdicts(await checkQuota(new ServiceQuotasClient({ region }), fleet)),
+    Lambda: async () => verdicts(await checkConcurrency(new LambdaClient({ region }), fleet)),
+  };
 }

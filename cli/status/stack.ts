@@ -6,9 +6,10 @@ import {
   type StackEvent,
 } from '@aws-sdk/client-cloudformation';
 import { formatDuration } from '../terminal-text.ts';
-import { type Remedies, remedyFor, type Verdict } from './finding.ts';
+import { INSTANCE_TYPE_REMEDIES, type Remedies, remedyFor, type Verdict } from './finding.ts';
 
 const REMEDIES: Remedies = [
+  ...INSTANCE_TYPE_REMEDIES,
   [/circuit breaker/i, 'The new workers kept dying. See why: tensorlane logs worker --since 3h'],
   [
     /ambiguously defined/i,

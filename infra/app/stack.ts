@@ -12,13 +12,14 @@ import type { AppContext } from './context.ts';
 /** The stack that `cdk deploy` makes in a clone. */
 export class TensorlaneStack extends Stack {
   readonly props: TensorlaneProps;
+  readonly tensorlane: Tensorlane;
 
   constructor(app: App, context: AppContext, env: Environment) {
     // Only a look-up needs the account. Without one, synthesis works offline.
     const looksUp = context.vpcId !== undefined || context.hostedZoneName !== undefined;
     super(app, context.stackName, { description: 'Tensorlane model server', env: looksUp ? env : undefined });
     this.props = propsOf(this, context);
-    new Tensorlane(this, 'Tensorlane', this.props);
+    this.tensorlane = new Tensorlane(this, 'Tensorlane', this.props);
   }
 }
 

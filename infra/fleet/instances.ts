@@ -1,8 +1,11 @@
+import { Annotations } from 'aws-cdk-lib';
 import * as autoscaling from 'aws-cdk-lib/aws-autoscaling';
 import * as ec2 from 'aws-cdk-lib/aws-ec2';
 import * as ecs from 'aws-cdk-lib/aws-ecs';
 import { PolicyStatement, Role, ServicePrincipal } from 'aws-cdk-lib/aws-iam';
 import { Construct } from 'constructs';
+import { quoteAll } from '../../contracts/errors.ts';
+import { lacksTensorFlowKernels } from '../../contracts/instance-types.ts';
 import { acknowledge } from '../acknowledge.ts';
 import type { Network } from '../network.ts';
 import type { Settings } from '../settings.ts';
@@ -82,6 +85,17 @@ export class Instances extends Construct {
       EC26: 'The rule cannot follow a mixed instances policy. The launch template encrypts its one volume.',
       AS3: 'Instances come and go all day. The scaler logs each, and alarms on failures.',
     });
+    this.#warnOfMissingKernels(settings.instanceTypes.filter(lacksTensorFlowKernels));
+  }
+
+  #warnOfMissingKernels(types: readonly string[]): void {
+    if (types.length === 0) return;
+    Annotations.of(this).addWarningV2(
+      'tensorlane:tensorFlowKernels',
+      `instanceTypes: TensorFlow lacks compiled kernels for the GPU of ${quoteAll(types)}. The driver compiles them ` +
+        'after each wake, which slows the first calls, and some may fail. ONNX models are not affected. ' +
+        'For TensorFlow models, choose g4dn, g5, g6 or g6e.',
+    );
   }
 
   /** Only what the ECS agent needs. Images and logs go through the task's execution role. */

@@ -5,10 +5,11 @@ import { chooseChecks } from '../../cli/status/checks.ts';
 import { describeFindings, runChecks } from '../../cli/status/finding.ts';
 import { startAws } from '../support/aws.ts';
 import { startDev } from '../support/dev.ts';
-import { refusal, stackWith, startScriptedAws } from '../support/scripted-aws.ts';
+import { accountWith, refusal, stackWith, startScriptedAws } from '../support/scripted-aws.ts';
 import { scratchFolder, tensorlane } from '../support/tensorlane.ts';
 
 const MINUTE = 60_000;
+const FREE_PLAN = 'The specified instance type is not eligible for Free Tier.';
 const storage = await startAws();
 const aws = await startScriptedAws();
 const { bucket } = storage;
@@ -22,7 +23,11 @@ const place = { url: aws.endpoint, bucket: bucket.name, queueUrls: { requests, b
 const noStack = (name) => refusal('ValidationError', `Stack with id ${name} does not exist`);
 const group = (DesiredCapacity, ...ids) => ({
   AutoScalingGroups: [
-    { DesiredCapacity, Instances: ids.map((InstanceId) => ({ InstanceId, LifecycleState: 'InService' })) },
+    {
+      DesiredCapacity,
+      AvailabilityZones: ['us-east-1b', 'us-east-1c'],
+      Instances: ids.map((InstanceId) => ({ InstanceId, LifecycleState: 'InService' })),
+    },
   ],
 });
 const failedLaunch = (StatusMessage) => ({
@@ -60,6 +65,7 @@ beforeEach(async () => {
   docker('exit 0');
   for (const { key } of await bucket.list('')) await bucket.delete(key);
   aws.replies = {
+    ...accountWith(),
     '/v1/fleet': { workers: 0, models: [], loaded: [] },
     DescribeStacks: { Stacks: [stackWith(place)] },
     GetServiceQuota: { Quota: { Value: 8 } },
@@ -92,6 +98,22 @@ describe('before a deploy', () => {
     expect(about('Quota')).toMatch(/--desired-value 8[\s\S]*cpuOnly/);
   });
 
+  test.each([
+    [{ 'g4dn.xlarge': 'bc' }, /^ok .*offers "g4dn.xlarge" in us-east-1a or us-east-1b.\n$/],
+    [
+      { 'g4dn.xlarge': 'c', 'g5.xlarge': 'a' },
+      /^warning .*in us-east-1c, but not in us-east-1a or us-east-1b.*\n.*from "g5.xlarge".*availabilityZones/,
+    ],
+    [
+      { 'g6.xlarge': 'a', 'g5.xlarge': 'c', 'c5.xlarge': 'a' },
+      /^problem .*not offer g4dn.xlarge in us-east-1.\n +Choose instanceTypes from "g6.xlarge".\n$/,
+    ],
+    [{}, /^problem .*\n.*another region/],
+  ])('a region that offers %j is judged by its first two zones', async (offered, said) => {
+    const { about } = await status({ DescribeStacks: bootstrapped, ...accountWith({ offered }) });
+    expect(about('Region')).toMatch(said);
+  });
+
   test('a Docker that is not running is told from one that is not there', async () => {
     docker('echo "Cannot connect to the Docker daemon" >&2; exit 1');
     const { about } = await status({ DescribeStacks: bootstrapped });
@@ -103,6 +125,22 @@ describe('before a deploy', () => {
       DescribeStacks: refusal('ExpiredToken', 'The token is expired'),
     });
     expect([problems, about('AWS')]).toEqual([['AWS'], expect.stringContaining('The token is expired')]);
+  });
+
+  test.each([
+    [
+      'The specified instance type g4dn.xlarge is not valid (Service: AutoScaling)',
+      'does not offer that type',
+    ],
+    [FREE_PLAN, 'm7i-flex.large'],
+  ])('a deploy that EC2 refused has its remedy: %s', async (ResourceStatusReason, remedy) => {
+    const { about } = await status({
+      DescribeStacks: { Stacks: [{ ...stackWith(place, 'ROLLBACK_COMPLETE'), Outputs: [] }] },
+      DescribeStackEvents: {
+        StackEvents: [{ LogicalResourceId: 'Group', ResourceStatus: 'CREATE_FAILED', ResourceStatusReason }],
+      },
+    });
+    expect(about('Stack')).toContain(remedy);
   });
 
   test("a failed deploy is explained by its first failure, and not by that one's echoes or an older deploy's", async () => {
@@ -138,6 +176,35 @@ describe('a deployment', () => {
     ]);
   });
 
+  test('is judged by its own zones and types', async () => {
+    const { about } = await status({
+      DescribeStacks: { Stacks: [stackWith({ ...place, instanceTypes: ['g4dn.xlarge', 'g6.2xlarge'] })] },
+      ...accountWith({ offered: { 'g4dn.xlarge': 'c' } }),
+    });
+    expect(about('Region')).toMatch(/^warning +Region +EC2 does not offer g6.2xlarge in us-east-1.\n/);
+  });
+
+  test.each([
+    [{}, { concurrency: 67 }, /^ok .*runs 67 .*needs 67.\n$/],
+    [
+      {},
+      { concurrency: 10 },
+      /^warning .*runs 10 .*needs 67.*\n.*lambda --quota-code L-B99A9384 --desired-value 1000 /,
+    ],
+    [{ requestsPerWorker: 1, maxRequestsPerSecond: 995 }, { concurrency: 100 }, /^warning .*needs 103/],
+    [
+      { requestsPerWorker: 100 },
+      { reserved: 900 },
+      /^warning .*runs 100 .*needs 203.*\n.*--desired-value 1103 /,
+    ],
+  ])("with the settings %j compares its load with Lambda's %j", async (settings, limits, said) => {
+    const { about } = await status({
+      DescribeStacks: { Stacks: [stackWith({ ...place, ...settings })] },
+      ...accountWith(limits),
+    });
+    expect(about('Lambda')).toMatch(said);
+  });
+
   test('with one check refused still gets the others', async () => {
     const { about } = await status({ ListTasks: undefined });
     expect(about('Tasks')).toMatch(/^unknown.*Not allowed to call ListTasks/);
@@ -146,6 +213,7 @@ describe('a deployment', () => {
 
   test.each([
     ['You have requested more vCPU capacity than your current vCPU limit of 0 allows', 'Ask for the quota'],
+    [FREE_PLAN, '"cpuOnly": true and "instanceTypes": ["m7i-flex.large"]'],
     [
       'We currently do not have sufficient g4dn.xlarge capacity in the Availability Zone',
       'List more instanceTypes',

@@ -5,12 +5,13 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, test } from '@jest/globals';
 import { Duration, Stack } from 'aws-cdk-lib';
-import { Template } from 'aws-cdk-lib/assertions';
+import { Annotations, Match, Template } from 'aws-cdk-lib/assertions';
 import { InstanceType, Vpc } from 'aws-cdk-lib/aws-ec2';
 import { Role, ServicePrincipal } from 'aws-cdk-lib/aws-iam';
 import { Bucket } from 'aws-cdk-lib/aws-s3';
 import { Topic } from 'aws-cdk-lib/aws-sns';
 import { packagePath } from '../../contracts/installation.ts';
+import { FREE_PLAN_TYPE } from '../../contracts/instance-types.ts';
 import { readStackOutputs } from '../../contracts/stack-outputs.ts';
 import { CONTEXT_KEYS, readContext } from '../../infra/app/context.ts';
 import { Tensorlane } from '../../infra/index.ts';
@@ -377,6 +378,22 @@ test('every alarm tells the topic, and links to its own part of the runbook', ()
     expect(AlarmActions).toHaveLength(1);
     expect(AlarmDescription).toContain(`/dashboard/${dashboard.DashboardName})`);
   }
+});
+
+test('a GPU for which TensorFlow lacks kernels gets a warning, and no other does', () => {
+  const warnings = (...types) => {
+    const { stack } = newDeployment({ instanceTypes: types.map((type) => new InstanceType(type)) });
+    return Annotations.fromStack(stack).findWarning('*', Match.stringLikeRegexp('compiled kernels'));
+  };
+  expect(warnings('g4dn.xlarge', 'g5.xlarge', 'g6.xlarge', 'g6e.xlarge', 'gr6.4xlarge')).toEqual([]);
+  expect(warnings('p5.4xlarge', 'g6.xlarge', 'g7e.2xlarge')).toMatchObject([
+    { entry: { data: expect.stringContaining('GPU of "p5.4xlarge", "g7e.2xlarge". ') } },
+  ]);
+});
+
+test("the type that the Free plan allows is fit for a worker, and has the dashboard's price", () => {
+  const template = templateOf({ cpuOnly: true, instanceTypes: [new InstanceType(FREE_PLAN_TYPE)] });
+  expect(one('CloudWatch::Dashboard', template).DashboardBody).toContain('0.09576');
 });
 
 describe('mistakes fail at synthesis', () => {

@@ -40,7 +40,10 @@ export async function startScriptedAws() {
 }
 
 /** A deployment's stack, as DescribeStacks gives it. */
-export function stackWith({ url, bucket = 'bucket', queueUrls = {} }, status = 'CREATE_COMPLETE') {
+export function stackWith(
+  { url, bucket = 'bucket', queueUrls = {}, ...settings },
+  status = 'CREATE_COMPLETE',
+) {
   const resources = {
     version: 1,
     autoScalingGroup: 'group',
@@ -51,6 +54,7 @@ export function stackWith({ url, bucket = 'bucket', queueUrls = {} }, status = '
     maxWorkers: 2,
     queueUrls,
     logGroups: { gateway: 'g', worker: 'w', scaler: 's', 'dead-letters': 'd' },
+    ...settings,
   };
   const outputs = { Url: url, Bucket: bucket, Auth: 'iam', Resources: JSON.stringify(resources) };
   const Outputs = Object.entries(outputs).map(([name, OutputValue]) => ({
@@ -58,4 +62,33 @@ export function stackWith({ url, bucket = 'bucket', queueUrls = {} }, status = '
     OutputValue,
   }));
   return { StackName: 'Tensorlane', StackStatus: status, CreationTime: new Date().toISOString(), Outputs };
+}
+
+/** The replies of an account that allows the default fleet, or else what is given. `offered` has each type's zones. */
+export function accountWith({ offered = { 'g4dn.xlarge': 'abc' }, concurrency = 1000, reserved = 0 } = {}) {
+  const zone = (letter) => `us-east-1${letter}`;
+  return {
+    DescribeAvailabilityZones: {
+      availabilityZoneInfo: [...'cab'].map((letter) => ({ zoneName: zone(letter) })),
+    },
+    DescribeInstanceTypeOfferings(input) {
+      const all = Object.entries(offered)
+        .filter(([type]) => Object.values(input).includes(type))
+        .flatMap(([instanceType, zones]) =>
+          [...zones].map((letter) => ({ instanceType, location: zone(letter) })),
+        );
+      // One to a page.
+      const at = Number(input.NextToken ?? 0);
+      return {
+        instanceTypeOfferingSet: all.slice(at, at + 1),
+        ...(at + 1 < all.length && { nextToken: at + 1 }),
+      };
+    },
+    '/2016-08-19/account-settings': {
+      AccountLimit: {
+        ConcurrentExecutions: concurrency,
+        UnreservedConcurrentExecutions: concurrency - reserved,
+      },
+    },
+  };
 }
