@@ -5,9 +5,9 @@ import {
   type UploadOrder,
 } from '../contracts/gateway-api.ts';
 import { REQUEST_ID_HEADER, REQUEST_STATE_HEADER } from '../contracts/headers.ts';
-import { GATEWAY_LIMITS } from '../contracts/limits.ts';
 import type { Connection, RequestOptions } from './connection.ts';
 import { requireSuccess } from './errors.ts';
+import { fitsGateway } from './gateway-limit.ts';
 import { backOffMs, pause, type RetrySettings, spread, withRetries } from './retry.ts';
 
 /** Giving up on a poll loses work that is already paid for, so polls outlast about a minute of trouble. */
@@ -37,7 +37,7 @@ export async function deliver(
 ): Promise<Response> {
   const { waitSeconds, signal } = settings;
   const body = typeof request.body === 'string' ? new TextEncoder().encode(request.body) : request.body;
-  if (body !== undefined && body.length > GATEWAY_LIMITS.requestBytes) {
+  if (body !== undefined && !(await fitsGateway(body, new Headers(request.headers)))) {
     const offer = await orderUpload(
       connection,
       { path, sizeBytes: body.length, headers: request.headers },
@@ -45,7 +45,7 @@ export async function deliver(
     );
     if (offer.status === 201) return upload(connection, await ticketOf(offer), body, settings);
     // A worker on its own has no such route, and takes large bodies directly.
-    if (![400, 404, 405].includes(offer.status) || (await isGateway(connection, signal))) return offer;
+    if (![400, 404, 405].includes(offer.status) || (await isGateway(connection, settings))) return offer;
   }
 
   const headers = {
@@ -91,8 +91,12 @@ function orderUpload(
 }
 
 /** A gateway's upload route refuses a GET by its method, where a worker knows no such path. */
-async function isGateway(connection: Connection, signal: AbortSignal): Promise<boolean> {
-  return (await connection.fetch(REQUESTS_PATH, { signal })).status === 405;
+async function isGateway(connection: Connection, { retries, signal }: DeliverySettings): Promise<boolean> {
+  const { status } = await withRetries(() => connection.fetch(REQUESTS_PATH, { signal }), {
+    retries,
+    signal,
+  });
+  return status === 405;
 }
 
 async function upload(

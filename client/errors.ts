@@ -23,11 +23,12 @@ export async function requireSuccess(response: Response): Promise<Response> {
   throw new RequestError(message, status, headers.get(REQUEST_ID_HEADER) ?? undefined);
 }
 
-/** Tensorlane writes `error`, API Gateway `message` or `Message`, and S3 XML. */
+/** Tensorlane writes `error` and at times a `hint`, API Gateway `message` or `Message`, and S3 XML. */
 function explanation(body: string): string {
   try {
-    const { error, message, Message } = JSON.parse(body);
-    return String(error ?? message ?? Message ?? body.slice(0, 500));
+    const { error, message, Message, hint } = JSON.parse(body);
+    const text = String(error ?? message ?? Message ?? body.slice(0, 500));
+    return typeof hint === 'string' ? `${text} (${hint})` : text;
   } catch {
     return /<Message>([^<]*)/.exec(body)?.[1] ?? body.slice(0, 500);
   }

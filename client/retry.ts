@@ -1,4 +1,4 @@
-import { REQUEST_STATE_HEADER } from '../contracts/headers.ts';
+import { API_GATEWAY_SOURCE, ERROR_SOURCE_HEADER, REQUEST_STATE_HEADER } from '../contracts/headers.ts';
 import { ConnectionError } from './connection.ts';
 
 /** A full server, throttling, or a gateway that is not there yet. */
@@ -21,20 +21,25 @@ export async function withRetries(
   send: () => Promise<Response>,
   { retries, signal, storage }: RetrySettings,
 ): Promise<Response> {
-  const statuses = storage ? STORAGE_STATUSES : PASSING_STATUSES;
   for (let attempt = 0; ; attempt++) {
     let askedMs = 0;
     try {
       const response = await send();
-      // A queued request's result is final, whatever its status.
-      const passing = statuses.includes(response.status) && !response.headers.has(REQUEST_STATE_HEADER);
-      if (!passing || attempt >= retries) return response;
+      if (!isPassing(response, storage) || attempt >= retries) return response;
       askedMs = Number(response.headers.get('retry-after')) * 1000 || 0;
     } catch (error) {
       if (!(error instanceof ConnectionError) || attempt >= retries) throw error;
     }
     await pause(Math.max(askedMs, backOffMs(attempt)), signal);
   }
+}
+
+function isPassing({ status, headers }: Response, storage = false): boolean {
+  // A queued request's result is final, whatever its status.
+  if (headers.has(REQUEST_STATE_HEADER)) return false;
+  // This is how API Gateway reports that Lambda throttled the call.
+  if (status === 500 && headers.get(ERROR_SOURCE_HEADER) === API_GATEWAY_SOURCE) return true;
+  return (storage ? STORAGE_STATUSES : PASSING_STATUSES).includes(status);
 }
 
 /** Gives `work` a signal that fires with the caller's own, or with a `TimeoutError` after `seconds`. */

@@ -7,6 +7,10 @@ export const MODEL_VERSION_HEADER = 'x-model-version';
 /** On every reply about a queued request, a `RequestState`. It tells a stored error from the gateway's own. */
 export const REQUEST_STATE_HEADER = 'x-request-state';
 
+/** On the errors that API Gateway gives in place of our function. Its 500, unlike a model's, is worth another try. */
+export const ERROR_SOURCE_HEADER = 'x-error-source';
+export const API_GATEWAY_SOURCE = 'api-gateway';
+
 /** What a page from an allowed origin may send. */
 export const CORS_REQUEST_HEADERS: readonly string[] = [
   'authorization',
@@ -27,6 +31,7 @@ export const CORS_REPLY_HEADERS: readonly string[] = [
   'location',
   'preference-applied',
   'retry-after',
+  ERROR_SOURCE_HEADER,
   MODEL_VERSION_HEADER,
   REQUEST_ID_HEADER,
   REQUEST_STATE_HEADER,

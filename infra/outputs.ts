@@ -29,7 +29,7 @@ export function addOutputs(scope: Construct, outputs: Outputs): void {
   }
 }
 
-/** Lists the models, which works on an empty bucket and wakes nothing. */
+/** Lists the models, which works on an empty bucket and wakes nothing. Its path has no colon, which curl may mis-sign. */
 function curlCommand({ url, auth, tokenSecret }: Outputs, region: string): string {
   const target = url + FLEET_PATH;
   if (auth === 'cognito') return `curl -H "Authorization: Bearer $ID_TOKEN" ${target}`;

@@ -54,6 +54,8 @@ export class Storage extends Construct {
       lifecycleRules: [{ abortIncompleteMultipartUploadAfter: Duration.days(2) }, ...expiryRules(settings)],
       cors: settings.corsOrigins.length === 0 ? undefined : [presignedUrlCors(settings.corsOrigins)],
     });
+    // Otherwise the bucket would outlive the rule that keeps it to TLS.
+    bucket.policy?.applyRemovalPolicy(RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE);
     acknowledge(bucket, { S1: 'Access logs would be mostly heartbeats. CloudTrail can record data events.' });
     return bucket;
   }

@@ -1,10 +1,13 @@
 import { Agent, request as httpRequest, type IncomingMessage } from 'node:http';
+import { connect } from 'node:net';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
 import type { Heartbeat } from '../../contracts/heartbeats.ts';
 import type { GatewayReply, GatewayRequest } from './route.ts';
 
 const CONNECT_TIMEOUT_MS = 1_000;
+/** How often the host of an unanswered call is checked, and how long it has to respond: time for a second SYN. */
+const PROBE_MS = 2_000;
 /** A reply up to this size is read whole, so that a worker's death halfway through it can still be retried. */
 const BUFFERED_BYTES = 2 ** 20;
 
@@ -65,6 +68,12 @@ function send(
       deadline - Date.now(),
     );
 
+    // A host that vanishes closes nothing, so a connection that is already open would wait until the deadline.
+    const probes = setInterval(async () => {
+      if (!(await responds(host, port))) fail(new Error('Its host has stopped responding.'));
+    }, PROBE_MS);
+    outgoing.on('close', () => clearInterval(probes));
+
     outgoing.on('socket', (socket) => {
       if (!socket.connecting) return;
       const connecting = setTimeout(
@@ -84,6 +93,24 @@ function send(
       incoming.on('end', () => finish({ ...head, body: Buffer.concat(chunks) }));
     });
     outgoing.end(body);
+  });
+}
+
+/**
+ * Whether the host's kernel answers a new connection, as it does however busy the worker is. A refusal counts: a worker
+ * that is stopping has closed its port and deleted its heartbeat, but still finishes its calls.
+ */
+function responds(host: string, port: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = connect({ host, port, timeout: PROBE_MS });
+    const settle = (answered: boolean): void => {
+      resolve(answered);
+      socket.destroy();
+    };
+    socket
+      .on('connect', () => settle(true))
+      .on('timeout', () => settle(false))
+      .on('error', ({ code }: NodeJS.ErrnoException) => settle(code !== 'EHOSTUNREACH'));
   });
 }
 

@@ -57,9 +57,9 @@ const MAX_STRING_LENGTH = 16_384;
 export const streamableBody: Middleware = {
   after({ response }): void {
     if (!response || response.body instanceof Readable) return;
-    const { body, headers, statusCode } = response;
-    // A chunked stream with no chunk in it is reported to hang until the function times out.
-    if (statusCode !== 204) headers['content-length'] = String(Buffer.byteLength(body));
+    const { body, headers } = response;
+    // With no length API Gateway makes any reply chunked, a 204 too, and one with no chunk in it is reported to hang.
+    headers['content-length'] = String(Buffer.byteLength(body));
     const short = body.length <= MAX_STRING_LENGTH && (typeof body === 'string' || isUtf8(body));
     response.body = short
       ? body.toString()
@@ -73,7 +73,7 @@ export function requestOf(event: GatewayEvent): GatewayRequest {
 
   const headers = event.headers ?? {};
   // API Gateway may inflate a body and leave its header in place.
-  if (isInflated(headers['content-encoding'], body)) delete headers['content-encoding'];
+  if (isInflated(headers['content-encoding']?.toLowerCase(), body)) delete headers['content-encoding'];
 
   const query = new URLSearchParams();
   for (const [name, values] of Object.entries(event.multiValueQueryStringParameters ?? {})) {
@@ -102,7 +102,7 @@ export function hasIdentity({ requestContext }: GatewayEvent): boolean {
 export function bodyTooLarge(): TensorlaneError {
   return new TensorlaneError(
     'too-large',
-    `The gateway takes bodies of up to ${GATEWAY_LIMITS.requestBytes} bytes. Upload larger ones through ` +
+    `The gateway takes bodies of up to ${GATEWAY_LIMITS.requestBytes} bytes, and API Gateway inflates compressed ones first. Upload larger ones through ` +
       `POST ${REQUESTS_PATH}, as the client and "tensorlane proxy" do for you, or send image bytes or binary tensors.`,
   );
 }

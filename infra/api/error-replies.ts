@@ -1,5 +1,10 @@
 import { ResponseType, type RestApi } from 'aws-cdk-lib/aws-apigateway';
-import { CORS_REPLY_HEADERS, REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+import {
+  API_GATEWAY_SOURCE,
+  CORS_REPLY_HEADERS,
+  ERROR_SOURCE_HEADER,
+  REQUEST_ID_HEADER,
+} from '../../contracts/headers.ts';
 import type { AuthMode } from '../../contracts/stack-outputs.ts';
 import type { Settings } from '../settings.ts';
 
@@ -10,36 +15,46 @@ const HOW_TO_AUTHENTICATE: Readonly<Record<AuthMode, string>> = {
   cognito: 'This API takes the header Authorization: Bearer TOKEN, with an ID token of its Cognito pool.',
 };
 
-/** Makes API Gateway's own errors look like ours, with the headers that a page needs in order to read them. */
+const WHY_NO_ANSWER =
+  "The usual cause is that the account's Lambda concurrency is used up. Try again, and see: tensorlane status";
+const WHY_MISSIGNED =
+  'Some versions of curl sign a path with a colon wrongly. Use /v2/models/NAME/infer, or tensorlane proxy.';
+
+interface ErrorReply {
+  /** @default API Gateway's own message */
+  readonly error?: string;
+  readonly hint?: string;
+  readonly headers?: Readonly<Record<string, string>>;
+}
+
+/**
+ * Makes API Gateway's own errors look like ours, with the headers that a page needs in order to read them.
+ * It does not let its 413 be changed.
+ */
 export function addErrorReplies(api: RestApi, { auth, corsOrigins, maxRequestsPerSecond }: Settings): void {
-  const add = (
-    id: string,
-    type: ResponseType,
-    error?: string,
-    headers: Record<string, string> = {},
-  ): void => {
+  const add = (id: string, type: ResponseType, { error, hint, headers }: ErrorReply = {}): void => {
     const message = error === undefined ? '$context.error.messageString' : JSON.stringify(error);
+    const more = hint === undefined ? '' : `,"hint":${JSON.stringify(hint)}`;
     api.addGatewayResponse(id, {
       type,
-      responseHeaders: { [REQUEST_ID_HEADER]: 'context.requestId', ...corsHeaders(corsOrigins), ...headers },
-      templates: { 'application/json': `{"error":${message}}` },
+      responseHeaders: {
+        [REQUEST_ID_HEADER]: 'context.requestId',
+        [ERROR_SOURCE_HEADER]: `'${API_GATEWAY_SOURCE}'`,
+        ...corsHeaders(corsOrigins),
+        ...headers,
+      },
+      templates: { 'application/json': `{"error":${message}${more}}` },
     });
   };
   add('ClientError', ResponseType.DEFAULT_4XX);
-  add('ServerError', ResponseType.DEFAULT_5XX);
-  add('NoCredentials', ResponseType.MISSING_AUTHENTICATION_TOKEN, HOW_TO_AUTHENTICATE[auth]);
-  add('Unauthorized', ResponseType.UNAUTHORIZED, HOW_TO_AUTHENTICATE[auth]);
-  add(
-    'TooLarge',
-    ResponseType.REQUEST_TOO_LARGE,
-    'The body is too large. Upload it through POST /v1/requests, or use the client or tensorlane proxy.',
-  );
-  add(
-    'Throttled',
-    ResponseType.THROTTLED,
-    `This API takes ${maxRequestsPerSecond} requests a second. Try again, or raise maxRequestsPerSecond.`,
-    { 'Retry-After': "'1'" },
-  );
+  add('ServerError', ResponseType.DEFAULT_5XX, { hint: WHY_NO_ANSWER });
+  add('NoCredentials', ResponseType.MISSING_AUTHENTICATION_TOKEN, { error: HOW_TO_AUTHENTICATE[auth] });
+  add('Unauthorized', ResponseType.UNAUTHORIZED, { error: HOW_TO_AUTHENTICATE[auth] });
+  add('BadSignature', ResponseType.INVALID_SIGNATURE, { hint: WHY_MISSIGNED });
+  add('Throttled', ResponseType.THROTTLED, {
+    error: `This API takes ${maxRequestsPerSecond} requests a second. Try again, or raise maxRequestsPerSecond.`,
+    headers: { 'Retry-After': "'1'" },
+  });
 }
 
 function corsHeaders(origins: readonly string[]): Record<string, string> {

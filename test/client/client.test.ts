@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { deflateSync, gzipSync } from 'node:zlib';
 import { expect, test } from '@jest/globals';
 import { SignatureV4 } from '@smithy/signature-v4';
 import { buildSync } from 'esbuild';
@@ -130,6 +131,29 @@ test('a large body goes straight to a worker that serves alone', async () => {
   const text = 'x'.repeat(5_000_000);
   const expected = createHash('md5').update(`{"instances":["${text}"]}`).digest('hex');
   expect(await new TensorlaneClient({ url: worker.url }).predict('any', [text])).toEqual([expected]);
+});
+
+const LIMIT = 4 * 2 ** 20;
+test.each([
+  ['gzip that inflates to the limit', 'gzip', gzipSync(Buffer.alloc(LIMIT)), false],
+  ['gzip that inflates to a byte more', 'gzip', gzipSync(Buffer.alloc(LIMIT + 1)), true],
+  ['deflate that does', 'Deflate', deflateSync(Buffer.alloc(LIMIT + 1)), true],
+  ['gzip that is damaged past the limit', 'gzip', gzipSync(Buffer.alloc(16 * LIMIT)).subarray(0, -9), true],
+  ['gzip that is cut short', 'gzip', gzipSync('{}').subarray(0, -9), false],
+  ['gzip of no bytes at all', 'gzip', Buffer.alloc(0), false],
+  ['gzip that is not declared', 'identity', gzipSync(Buffer.alloc(LIMIT + 1)), false],
+])('a body of %s (%s) goes the way that its inflated size calls for', async (_, encoding, body, uploaded) => {
+  const gateway = await startGateway();
+  const worker = await gateway.addWorker(() => ANSWER);
+  const onQueued = (id) => storeFailure(gateway.aws.bucket, id, 418, 'It was queued.');
+  const client = new TensorlaneClient({ url: gateway.url, onQueued });
+  const { status } = await client.fetch('/v1/models/half:predict', {
+    headers: { 'Content-Encoding': encoding },
+    body,
+  });
+  expect(status).toBe(uploaded ? 418 : 200);
+  const [stored] = await gateway.aws.bucket.list('requests/in/');
+  expect(uploaded ? stored.sizeBytes : worker.requests[0].body.length).toBe(body.length);
 });
 
 test('a server that is not there is named', async () => {

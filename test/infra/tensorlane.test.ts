@@ -10,6 +10,7 @@ import { InstanceType, Vpc } from 'aws-cdk-lib/aws-ec2';
 import { Role, ServicePrincipal } from 'aws-cdk-lib/aws-iam';
 import { Bucket } from 'aws-cdk-lib/aws-s3';
 import { Topic } from 'aws-cdk-lib/aws-sns';
+import { TensorlaneClient } from '../../client/index.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { FREE_PLAN_TYPE } from '../../contracts/instance-types.ts';
 import { readStackOutputs } from '../../contracts/stack-outputs.ts';
@@ -292,9 +293,11 @@ describe('deploying and destroying', () => {
     expect(dependenciesOf(plain, group.id)).toContain(one('EC2::VPCGatewayAttachment').id);
   });
 
-  test("the bucket outlives the stack, and nothing of the users' expires", () => {
+  test("the bucket and its policy outlive the stack, and nothing of the users' expires", () => {
     const bucket = one('S3::Bucket');
-    expect(bucket.DeletionPolicy).toBe('RetainExceptOnCreate');
+    expect([bucket.DeletionPolicy, one('S3::BucketPolicy').DeletionPolicy]).toEqual(
+      Array(2).fill('RetainExceptOnCreate'),
+    );
     const expiring = bucket.LifecycleConfiguration.Rules.filter((rule) => rule.ExpirationInDays);
     for (const key of [
       'models/a/1/x',
@@ -319,6 +322,45 @@ describe('deploying and destroying', () => {
 });
 
 describe('the API', () => {
+  /** A server that gives the template's reply of this type, as API Gateway would, to its first `times` calls. */
+  function replying(type, status, times) {
+    const reply = resourcesOf(plain, 'ApiGateway::GatewayResponse').find(
+      ({ ResponseType }) => ResponseType === type,
+    );
+    const headers = Object.entries(reply.ResponseParameters).map(([name, value]) => [
+      name.split('.').at(-1),
+      value.replaceAll("'", ''),
+    ]);
+    const body = reply.ResponseTemplates['application/json'].replace(
+      '$context.error.messageString',
+      '"Its own words"',
+    );
+    let calls = 0;
+    return startServer((_, response) =>
+      calls++ < times
+        ? response.writeHead(status, Object.fromEntries(headers)).end(body)
+        : response.end('{"predictions":[3]}'),
+    );
+  }
+  const predict = (url, retries) => new TensorlaneClient({ url, retries }).predict('half', [2]);
+
+  test("the client retries API Gateway's 500, and at last says what may have caused it", async () => {
+    expect(await predict(await replying('DEFAULT_5XX', 500, 2), 2)).toEqual([3]);
+    await expect(predict(await replying('DEFAULT_5XX', 500, 2), 1)).rejects.toThrow(
+      /^Its own words .*Lambda concurrency/,
+    );
+  });
+
+  test("the client does not retry API Gateway's timeout, by which time the model has run", async () => {
+    await expect(predict(await replying('DEFAULT_5XX', 504, 1), 1)).rejects.toMatchObject({ status: 504 });
+  });
+
+  test('a wrong signature is refused with the way round for curl', async () => {
+    await expect(predict(await replying('INVALID_SIGNATURE', 403, 1), 1)).rejects.toThrow(
+      /^Its own words .*curl.*\/infer/,
+    );
+  });
+
   test('with a token, only the empty page and preflights are open', () => {
     const routes = routesOf(templateOf({ auth: 'token', corsOrigins: ['https://app.example'] }));
     expect(
@@ -357,7 +399,7 @@ describe('the API', () => {
       for (const { ResponseParameters, ResponseTemplates } of replies) {
         expect(ResponseParameters['gatewayresponse.header.Access-Control-Allow-Origin']).toBe(allowed);
         const body = ResponseTemplates['application/json'].replace('$context.error.messageString', '"text"');
-        expect(JSON.parse(body)).toEqual({ error: expect.any(String) });
+        expect(JSON.parse(body)).toMatchObject({ error: expect.any(String) });
       }
     },
   );

@@ -1,10 +1,13 @@
 import { once } from 'node:events';
+import { connect } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';
 import { readHeartbeats } from '../../../contracts/heartbeats.ts';
 import { orderWorkers } from '../../../functions/gateway/order-workers.ts';
 import { AwsError } from '../../support/aws.ts';
 import { startGateway } from '../../support/gateway.ts';
+import { startProcess } from '../../support/processes.ts';
 import { eventually } from '../../support/tensorlane.ts';
 
 const PREDICT = '/v1/models/half:predict';
@@ -93,6 +96,41 @@ describe('forwarding', () => {
     );
     for (let n = 0; n < 3; n++) expect((await gateway.call(PREDICT, '{}')).status).toBe(200);
     expect(gateway.counted).toEqual([]);
+  });
+
+  test('a call on an open connection to a host that has vanished goes to another worker', async () => {
+    // Once this process is stopped and its backlog is full, the kernel drops new connections and closes no old one.
+    const host = `const server = require('node:http').createServer((_, response) => response.end('"holder"'));
+      server.listen({ host: '127.0.0.1', port: 0, backlog: 1 }, () => console.log(process.pid, 'at', server.address().port));`;
+    const { match } = await startProcess([process.execPath, '-e', host], {}, /(\d+) at (\d+)/);
+    const [pid, port] = match.slice(1).map(Number);
+    const gateway = await startGateway({ answerTimeoutSeconds: 30 });
+    await gateway.addWorker(answering(''), { port });
+    await gateway.addWorker(answering('"other"'), { models: [] });
+    expect((await gateway.call(PREDICT, '{}')).text).toBe('"holder"');
+
+    process.kill(pid, 'SIGSTOP');
+    const backlog = [1, 2, 3].map(() => connect(port, '127.0.0.1').on('error', () => {}));
+    try {
+      expect((await gateway.call(PREDICT, '{}')).text).toBe('"other"');
+      expect(gateway.logged).toContainEqual(
+        expect.objectContaining({ msg: expect.stringContaining('stopped responding') }),
+      );
+    } finally {
+      for (const socket of backlog) socket.destroy();
+      process.kill(pid, 'SIGKILL');
+    }
+  });
+
+  test('a slow call outlasts the checks of its host, also once its worker has closed its port to stop', async () => {
+    const gateway = await startGateway();
+    const worker = await gateway.addWorker(async () => {
+      await once(worker.server, 'connection');
+      worker.server.close();
+      await sleep(3_000);
+      return '"slow"';
+    });
+    expect((await gateway.call(PREDICT, '{}')).text).toBe('"slow"');
   });
 
   test('a request that kills its workers reaches no more than three', async () => {

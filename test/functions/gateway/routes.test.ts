@@ -87,7 +87,8 @@ describe('a queued request', () => {
 
   test('can be cancelled', async () => {
     const { id, location } = await queue();
-    expect((await fetch(location, { method: 'DELETE' })).status).toBe(204);
+    const { status, headers } = await fetch(location, { method: 'DELETE' });
+    expect([status, headers.get('content-length')]).toEqual([204, '0']);
     expect((await gateway.call(`/v1/requests/${id}`)).status).toBe(410);
   });
 
@@ -239,7 +240,8 @@ describe('CORS', () => {
       status,
       headers.get('access-control-allow-origin'),
       headers.has('access-control-allow-credentials'),
-    ]).toEqual([204, ORIGIN, false]);
+      headers.get('content-length'),
+    ]).toEqual([204, ORIGIN, false, '0']);
     expect(headers.get('access-control-allow-headers')).toMatch(/authorization.*prefer/);
   });
 
