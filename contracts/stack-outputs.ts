@@ -47,6 +47,10 @@ export interface StackResources {
   readonly maxWorkers: number;
   readonly requestsPerWorker?: number;
   readonly maxRequestsPerSecond?: number;
+  /** The first of `corsOrigins`. */
+  readonly corsOrigin?: string;
+  /** Present when the deployment chose them. */
+  readonly extraRuntimes?: readonly string[];
   readonly queueUrls: Readonly<Record<QueueName, string>>;
   readonly logGroups: Readonly<Record<LogSource, string>>;
 }

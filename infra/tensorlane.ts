@@ -105,6 +105,8 @@ export class Tensorlane extends Construct implements IGrantable {
         maxWorkers: settings.limits.maxWorkers,
         requestsPerWorker: settings.limits.requestsPerWorker,
         maxRequestsPerSecond: settings.maxRequestsPerSecond,
+        corsOrigin: settings.corsOrigins[0],
+        extraRuntimes: settings.extraRuntimes,
         queueUrls: queues.urls,
         logGroups: {
           gateway: gateway.logGroup.logGroupName,

@@ -1,4 +1,4 @@
-/** Checks a deployment end to end, with a small model of its own that it uploads and then deletes. */
+/** Checks a deployment end to end, with small models of its own that it uploads and then deletes. */
 import { randomBytes } from 'node:crypto';
 import { Command } from 'commander';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../cli/deployment.ts';
@@ -35,7 +35,7 @@ async function run(options: DeploymentOptions): Promise<boolean> {
   // Each step needs the ones before it.
   for (const [name, step] of stepsFor(deployment)) passed &&= await attempt(name, step, smoke);
   if (!passed) console.error('See why with: tensorlane status');
-  return (await attempt('its model and job are deleted', cleanUp, smoke)) && passed;
+  return (await attempt('its models and job are deleted', cleanUp, smoke)) && passed;
 }
 
 const options = deploymentOptions(new Command('npm run smoke --')).parse().opts<DeploymentOptions>();

@@ -1,52 +1,83 @@
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { gzipSync } from 'node:zlib';
 import { CloudWatchLogsClient } from '@aws-sdk/client-cloudwatch-logs';
 import type { Deployment } from '../../cli/deployment.ts';
 import { readLogs } from '../../cli/logs/read-logs.ts';
 import { TensorlaneClient } from '../../client/client.ts';
+import type { RequestOptions } from '../../client/connection.ts';
 import { requireSuccess } from '../../client/errors.ts';
 import type { Bucket } from '../../contracts/bucket.ts';
 import { BATCH_IN_PREFIX, BATCH_OUT_PREFIX, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import {
+  FLEET_PATH,
+  type FleetSummary,
+  REQUESTS_PATH,
+  type RequestTicket,
+  type UploadOrder,
+} from '../../contracts/gateway-api.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
 import { packagePath } from '../../contracts/installation.ts';
+import { hasGpu } from '../../contracts/instance-types.ts';
 import type { JobRecord } from '../../contracts/jobs.ts';
 import { dropKey, indexKey, recordKey } from '../../contracts/jobs-keys.ts';
+import { CONVOLUTION_ANSWER, CONVOLUTION_INPUTS } from './convolution.ts';
 
 export interface Smoke {
   readonly deployment: Deployment;
   readonly bucket: Bucket;
   readonly client: TensorlaneClient;
-  /** A name that no other model has. */
+  /** A name with which no other model's begins. */
   readonly model: string;
   readonly signal: AbortSignal;
 }
 
 export type Step = (smoke: Smoke) => Promise<void>;
 
-const MODEL_FILES = [
-  'variables/variables.data-00000-of-00001',
-  'variables/variables.index',
-  'saved_model.pb',
-];
+const RUNTIMES = { tensorflow: 'TensorFlow', onnx: 'ONNX' } as const;
+type Runtime = keyof typeof RUNTIMES;
+
 const INSTANCES = [{ x: [1, 2, 5], repeats: 1 }];
+const BODY = JSON.stringify({ instances: INSTANCES });
+const GZIP_HEADERS = { 'content-type': 'application/json', 'content-encoding': 'gzip' };
 const PREDICTIONS = [[2.5, 3, 4.5]];
 const JOB_FILE = 'rows.jsonl';
 const JOB_ROWS = 100;
 const PATIENCE_MS = 3 * 60_000;
+const EMPTY_REPLY_MS = 30_000;
 
 const half = (x: number): number => x * 0.5 + 2;
 
 export function stepsFor({ outputs }: Deployment): [string, Step][] {
-  const onAws = (name: string, step: Step): [string, Step][] => (outputs ? [[name, step]] : []);
+  const { instanceTypes = [], extraRuntimes = ['onnx'] } = outputs?.resources ?? {};
+  const when = (applies: boolean, name: string, step: Step): [string, Step][] =>
+    applies ? [[name, step]] : [];
+  const onAws = (name: string, step: Step): [string, Step][] => when(outputs !== undefined, name, step);
+  const ofRuntime = (runtime: Runtime): [string, Step][] => [
+    [
+      `${RUNTIMES[runtime]} gets a convolution and a matrix product right`,
+      (smoke) => convolves(smoke, runtime),
+    ],
+    ...when(instanceTypes.some(hasGpu), `${RUNTIMES[runtime]} ran them on the GPU`, (smoke) =>
+      ranOnGpu(smoke, runtime),
+    ),
+  ];
   return [
     ['the API answers', answers],
     ...onAws('a call with no credentials is refused', refusesStrangers),
-    ['a model is uploaded', upload],
+    ['a model is uploaded', ({ bucket, model }) => upload(bucket, model, 'model')],
     ['the first prediction is right', predicts],
     ['a plain request is forwarded', forwards],
     ['a queued request is answered', queues],
+    ['a queued request is cancelled', cancels],
+    ['a preflight is answered', preflights],
     ['a bad request is refused', refusesBadInput],
+    ['a gzip request is answered', takesGzip],
+    ['a gzip request that inflates to 5 MB is answered', takesGrowingGzip],
+    ...ofRuntime('tensorflow'),
+    ...(extraRuntimes.includes('onnx') ? ofRuntime('onnx') : []),
     ['a 22 MB answer arrives whole', (smoke) => sendsLarge(smoke, 1000, 5500)],
     ['a 6 MB request arrives whole', (smoke) => sendsLarge(smoke, 1_500_000, 1)],
     ['a dropped file is scored', scoresFile],
@@ -58,7 +89,7 @@ export async function cleanUp({ bucket, model }: Smoke): Promise<void> {
   const job = await bucket.getJson<JobRecord>(recordKey(dropKey(model, JOB_FILE)));
   if (job) await bucket.delete(indexKey(job.id));
   for (const prefix of [MODELS_PREFIX, BATCH_IN_PREFIX, BATCH_OUT_PREFIX]) {
-    for (const { key } of await bucket.list(`${prefix}${model}/`)) await bucket.delete(key);
+    for (const { key } of await bucket.list(prefix + model)) await bucket.delete(key);
   }
 }
 
@@ -72,13 +103,12 @@ async function refusesStrangers({ deployment, signal }: Smoke): Promise<void> {
   assert(status === 401 || status === 403, `/v1/jobs answered ${status}.`);
 }
 
-async function upload({ bucket, model }: Smoke): Promise<void> {
-  for (const file of MODEL_FILES) {
-    await bucket.put(
-      `${MODELS_PREFIX}${model}/1/${file}`,
-      readFileSync(packagePath('scripts/smoke/model', file)),
-    );
-  }
+/** Uploads a folder beside this file as version 1. A graph goes after the variables that it needs. */
+async function upload(bucket: Bucket, model: string, folder: string): Promise<void> {
+  const root = packagePath('scripts/smoke', folder);
+  const paths = readdirSync(root, { recursive: true, encoding: 'utf8' }).sort().reverse();
+  for (const path of paths.filter((each) => statSync(join(root, each)).isFile()))
+    await bucket.put(`${MODELS_PREFIX}${model}/1/${path}`, readFileSync(join(root, path)));
 }
 
 async function predicts({ client, model, signal }: Smoke): Promise<void> {
@@ -86,18 +116,94 @@ async function predicts({ client, model, signal }: Smoke): Promise<void> {
 }
 
 /** Waits out a 503, since the gateway learns of a new worker a few seconds after the queue does. */
-function plainCall({ deployment, model, signal }: Smoke, instances: unknown, id?: string): Promise<Response> {
-  const headers = id === undefined ? undefined : { [REQUEST_ID_HEADER]: id };
-  const request = { body: JSON.stringify({ instances }), headers, signal };
+function plainCall({ deployment, model, signal }: Smoke, request: RequestOptions): Promise<Response> {
   return until('The gateway reached no worker', signal, async () => {
-    const response = await deployment.fetch(`/v1/models/${model}:predict`, request);
+    const response = await deployment.fetch(`/v1/models/${model}:predict`, { ...request, signal });
     return response.status === 503 ? response.body?.cancel().then(() => undefined) : response;
   });
 }
 
+async function requirePredictions(response: Response): Promise<void> {
+  assert.deepEqual(await (await requireSuccess(response)).json(), { predictions: PREDICTIONS });
+}
+
 async function forwards(smoke: Smoke): Promise<void> {
-  const response = await requireSuccess(await plainCall(smoke, INSTANCES, `${smoke.model}-forwarded`));
-  assert.deepEqual(await response.json(), { predictions: PREDICTIONS });
+  const headers = { [REQUEST_ID_HEADER]: `${smoke.model}-forwarded` };
+  await requirePredictions(await plainCall(smoke, { body: BODY, headers }));
+}
+
+/** A signature covers the compressed bytes, which API Gateway may then inflate. */
+async function takesGzip(smoke: Smoke): Promise<void> {
+  await requirePredictions(await plainCall(smoke, { body: gzipSync(BODY), headers: GZIP_HEADERS }));
+}
+
+async function takesGrowingGzip({ client, model, signal }: Smoke): Promise<void> {
+  const request = { body: gzipSync(BODY.padEnd(5_000_000)), headers: GZIP_HEADERS, signal };
+  await requirePredictions(await client.fetch(`/v1/models/${model}:predict`, request));
+}
+
+/** A reply with no body is the kind that may hang on its way through API Gateway. */
+async function requireNoContent(
+  signal: AbortSignal,
+  send: (signal: AbortSignal) => Promise<Response>,
+): Promise<Headers> {
+  const response = await send(AbortSignal.any([signal, AbortSignal.timeout(EMPTY_REPLY_MS)]));
+  assert(response.status === 204, `It was answered with ${response.status}: ${await response.text()}`);
+  return response.headers;
+}
+
+/** A browser sends it with no credentials. A deployment that names no origin answers it only with them. */
+async function preflights({ deployment, model, signal }: Smoke): Promise<void> {
+  const origin = deployment.outputs?.resources.corsOrigin?.replace('*', 'https://example.com');
+  const path = `/v1/models/${model}:predict`;
+  const method = 'OPTIONS';
+  const headers = await requireNoContent(signal, (signal) =>
+    origin === undefined
+      ? deployment.fetch(path, { method, signal })
+      : fetch(deployment.url + path, {
+          method,
+          headers: { origin, 'access-control-request-method': 'POST' },
+          signal,
+        }),
+  );
+  assert.equal(headers.get('access-control-allow-origin'), origin ?? null);
+}
+
+/** Its body is never uploaded, so no worker can answer it first. */
+async function cancels({ deployment, model, signal }: Smoke): Promise<void> {
+  const order: UploadOrder = { path: `/v1/models/${model}:predict`, sizeBytes: 1 };
+  const offer = await deployment.fetch(REQUESTS_PATH, { body: JSON.stringify(order), signal });
+  const { id }: RequestTicket = await (await requireSuccess(offer)).json();
+  const path = `${REQUESTS_PATH}/${id}`;
+  await requireNoContent(signal, (signal) => deployment.fetch(path, { method: 'DELETE', signal }));
+  const { status } = await deployment.fetch(path, { signal });
+  assert(status === 410, `After that, it was answered with ${status}.`);
+}
+
+/** On a GPU these two operations are the ones that need cuDNN and cuBLAS. */
+async function convolves({ bucket, client, model, signal }: Smoke, runtime: Runtime): Promise<void> {
+  const name = `${model}-${runtime}`;
+  await upload(bucket, name, `convolutions/${runtime}`);
+  // The gateway reuses its list of models for a few seconds.
+  await until('The gateway does not list the model', signal, async () => {
+    const { models }: FleetSummary = await (
+      await requireSuccess(await client.fetch(FLEET_PATH, { signal }))
+    ).json();
+    return models.includes(name) || undefined;
+  });
+  const { y } = await client.infer(name, CONVOLUTION_INPUTS, { signal });
+  // cuDNN may choose an algorithm that is not exact. Adding 0 turns -0 into 0.
+  assert.deepEqual(
+    Array.from((y?.data ?? []) as Float32Array, (value) => Math.round(value) + 0),
+    CONVOLUTION_ANSWER,
+  );
+}
+
+async function ranOnGpu({ client, model, signal }: Smoke, runtime: Runtime): Promise<void> {
+  const response = await client.fetch(`/v2/models/${model}-${runtime}/config`, { signal });
+  const config: { instance_group?: { kind: string }[] } = await (await requireSuccess(response)).json();
+  const kind = config.instance_group?.[0]?.kind;
+  assert(kind === 'KIND_GPU', `The worker has it on ${kind}, though the fleet has GPUs.`);
 }
 
 function queues(smoke: Smoke): Promise<void> {
@@ -108,7 +214,9 @@ function queues(smoke: Smoke): Promise<void> {
 }
 
 async function refusesBadInput(smoke: Smoke): Promise<void> {
-  const response = await plainCall(smoke, [{ x: ['one'], repeats: 1 }]);
+  const response = await plainCall(smoke, {
+    body: JSON.stringify({ instances: [{ x: ['one'], repeats: 1 }] }),
+  });
   assert(response.status === 400, `It was answered with ${response.status}: ${await response.text()}`);
 }
 

@@ -25,7 +25,7 @@ let aws: Awaited<ReturnType<typeof deploy>>;
 let worker: { stop(): Promise<unknown> };
 let queuedAt: string;
 beforeAll(async () => {
-  aws = await deploy({ cpuOnly: true, auth: 'token' });
+  aws = await deploy({ cpuOnly: true, auth: 'token', corsOrigins: 'https://app.example' });
 }, 300_000);
 
 const api = (path, body?, headers = {}) =>
@@ -90,7 +90,7 @@ test('a request is forwarded, and an answer of 22 MB comes through the gateway',
 test('the smoke test passes, given only the name of the stack', async () => {
   const { code, stdout } = await smoke(['--stack', 'Tensorlane'], aws.ownerEnv);
   expect(stdout).not.toContain('FAILED');
-  expect([code, stdout.match(/^ok /gm).length]).toEqual([0, 12]);
+  expect([code, stdout.match(/^ok /gm).length]).toEqual([0, 18]);
 });
 
 test('the curl in the outputs works', async () => {
