@@ -102,8 +102,9 @@ export function hasIdentity({ requestContext }: GatewayEvent): boolean {
 export function bodyTooLarge(): TensorlaneError {
   return new TensorlaneError(
     'too-large',
-    `The gateway takes bodies of up to ${GATEWAY_LIMITS.requestBytes} bytes, and API Gateway inflates compressed ones first. Upload larger ones through ` +
-      `POST ${REQUESTS_PATH}, as the client and "tensorlane proxy" do for you, or send image bytes or binary tensors.`,
+    `The gateway takes bodies of up to ${GATEWAY_LIMITS.requestBytes} bytes, and API Gateway inflates compressed ones ` +
+      `first. Upload larger ones through POST ${REQUESTS_PATH}, as the client and "tensorlane proxy" do for you, ` +
+      'or send image bytes or binary tensors.',
   );
 }
 

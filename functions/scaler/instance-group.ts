@@ -19,6 +19,7 @@ export interface GroupInstance {
 
 export interface GroupState {
   readonly capacity: number;
+  readonly maxCapacity: number;
   /** Booting or running. */
   readonly instances: readonly GroupInstance[];
   /** Changes whenever the template or the types of new instances do. */
@@ -49,6 +50,7 @@ export class InstanceGroup {
     const types = Overrides.flatMap(({ InstanceType }) => InstanceType ?? []);
     return {
       capacity: DesiredCapacity,
+      maxCapacity: group.MaxSize ?? Number.POSITIVE_INFINITY,
       instances: Instances.filter(({ LifecycleState = '' }) =>
         /^(Pending|InService)/.test(LifecycleState),
       ).map(({ InstanceId = '', InstanceType = '', LaunchTemplate }) => ({

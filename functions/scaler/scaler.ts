@@ -43,7 +43,9 @@ export async function scale(context: ScalerContext, now: number): Promise<void> 
   const { bucket, group, service, wiring } = context;
   const [groupState, memory] = await Promise.all([group.describe(), readFleetMemory(bucket)]);
   const fleet = await observe(context, groupState, now);
-  const plan = planFleet(fleet, memory, wiring.limits);
+  // A deploy lowers the group's maximum first, and this function's only once the workers have been replaced.
+  const maxWorkers = Math.min(wiring.limits.maxWorkers, groupState.maxCapacity);
+  const plan = planFleet(fleet, memory, { ...wiring.limits, maxWorkers });
   reportMetrics(context, fleet, plan);
   // Remembered first: if an action fails, the next look must still know how long an instance has been silent.
   if (JSON.stringify(plan.memory) !== JSON.stringify(memory))

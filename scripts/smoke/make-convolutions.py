@@ -1,4 +1,4 @@
-"""Writes the smoke test's two convolution models beside this file. Run it with any Python that has TensorFlow and ONNX.
+"""Writes the smoke test's two convolution models beside this file. It needs TensorFlow and ONNX.
 
 Both convolve `image` with `kernel`, with no padding, and multiply the flattened result by `weights`. The weights are
 inputs, so that the smoke test alone chooses the numbers and works out the answer.

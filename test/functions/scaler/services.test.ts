@@ -2,10 +2,11 @@ import { AutoScalingClient } from '@aws-sdk/client-auto-scaling';
 import { ECSClient } from '@aws-sdk/client-ecs';
 import { expect, test } from '@jest/globals';
 import { InstanceGroup } from '../../../functions/scaler/instance-group.ts';
-import { react } from '../../../functions/scaler/scaler.ts';
+import { react, scale } from '../../../functions/scaler/scaler.ts';
 import { WorkerService } from '../../../functions/scaler/worker-service.ts';
 import { startAws } from '../../support/aws.ts';
 import { startScriptedAws } from '../../support/scripted-aws.ts';
+import { MINUTE, Simulation } from './simulation.ts';
 
 const aws = await startScriptedAws();
 const group = new InstanceGroup(new AutoScalingClient({ endpoint: aws.endpoint }), 'group');
@@ -121,6 +122,48 @@ test('an instance is forced out of the cluster only when it has left the group a
   const removed = record('DeregisterContainerInstance');
   expect(await service.deregisterDead(['i-well', 'i-cut-off'])).toEqual(['i-dead']);
   expect(removed).toEqual([{ cluster: 'cluster', containerInstance: 'arn/i-dead', force: true }]);
+});
+
+test("one look replaces an instance within the group's own maximum, and remembers when it began", async () => {
+  const { bucket, sqs, wiring } = await startAws();
+  const Instances = [{ InstanceId: 'i-old', LifecycleState: 'InService', InstanceType: 'g5.xlarge' }];
+  const MixedInstancesPolicy = { LaunchTemplate: { Overrides: [{ InstanceType: 'g6.xlarge' }] } };
+  Object.assign(aws.replies, {
+    DescribeAutoScalingGroups: {
+      AutoScalingGroups: [{ DesiredCapacity: 1, MaxSize: 2, Instances, MixedInstancesPolicy }],
+    },
+    DescribeServices: { services: [] },
+    ListContainerInstances: {},
+    SuspendProcesses: {},
+  });
+  const resized = record('SetDesiredCapacity');
+  const queueUrls = {
+    requests: wiring.requestQueueUrl,
+    batch: wiring.batchQueueUrl,
+    shards: wiring.shardQueueUrl,
+  };
+  const limits = { ...new Simulation().limits, minWorkers: 2, maxWorkers: 4 };
+  const printed = [];
+  const context = {
+    bucket,
+    sqs,
+    group,
+    service,
+    wiring: { queueUrls, limits },
+    print: (line) => printed.push(JSON.parse(line)),
+  };
+  await scale(context, 1_000);
+  expect(resized).toMatchObject([{ DesiredCapacity: '2' }]);
+
+  await bucket.putJson('workers/heartbeats/i-old.json', {
+    version: 1,
+    id: 'i-old',
+    state: 'ready',
+    inFlight: 0,
+    startedAt: 0,
+  });
+  await scale(context, 1_000 + 60 * MINUTE);
+  expect(printed.flatMap(({ DeployOverdue }) => DeployOverdue ?? [])).toEqual([0, 1]);
 });
 
 test("a model's files share one wake, and a later upload has its own", async () => {
