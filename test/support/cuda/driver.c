@@ -120,12 +120,14 @@ int cuMemGetAddressRange_v2(void **start, size_t *bytes, const void *address) {
 }
 
 int cuPointerGetAttribute(void *value, int attribute, const void *address) {
-  enum { CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_MEMORY = 2 };
+  enum { CONTEXT = 1, MEMORY_TYPE = 2, IS_MANAGED = 8 };
+  enum { DEVICE_MEMORY = 2 };
   void *start;
   size_t bytes;
   if (!card_find_allocation(address, &start, &bytes)) return INVALID_VALUE;
   if (attribute == CONTEXT) *(void **)value = &primary_context;
   else if (attribute == MEMORY_TYPE) *(unsigned *)value = DEVICE_MEMORY;
+  else if (attribute == IS_MANAGED) *(unsigned *)value = false;
   else return NOT_SUPPORTED;
   return card_status();
 }
@@ -139,20 +141,25 @@ int cuMemFreeHost(void *memory) {
   return card_status();
 }
 
+// On a full card TensorFlow's autotuner writes to an allocation that failed, and counts on an error.
+static cuda_status check_write(const void *target, size_t count) {
+  return card_status() ?: target || count == 0 ? SUCCESS : INVALID_VALUE;
+}
+
 static int copy(void *target, const void *source, size_t bytes) {
-  cuda_status status = card_status();
+  cuda_status status = check_write(target, bytes);
   if (status == SUCCESS) memmove(target, source, bytes);
   return status;
 }
 
 static int fill_bytes(void *target, unsigned char value, size_t count) {
-  cuda_status status = card_status();
+  cuda_status status = check_write(target, count);
   if (status == SUCCESS) memset(target, value, count);
   return status;
 }
 
 static int fill_words(uint32_t *target, uint32_t value, size_t count) {
-  cuda_status status = card_status();
+  cuda_status status = check_write(target, count);
   while (status == SUCCESS && count > 0) target[--count] = value;
   return status;
 }

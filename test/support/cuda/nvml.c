@@ -1,4 +1,4 @@
-// libnvidia-ml.so.1: the card's memory. Every other query is answered as for a card that lacks the feature.
+// libnvidia-ml.so.1: the card's memory and link. Every other query is answered as for a card that lacks the feature.
 #include <stdio.h>
 
 #include "skip.h"
@@ -42,6 +42,17 @@ int nvmlDeviceGetHandleByIndex_v2(size_t key UNUSED, void **device) {
   return status();
 }
 SAME_AS(nvmlDeviceGetHandleByIndex_v2, nvmlDeviceGetHandleByPciBusId_v2);
+
+// TensorFlow logs an error unless it can work out the link's bandwidth.
+int nvmlDeviceGetCurrPcieLinkGeneration(void *device UNUSED, unsigned *generation) {
+  *generation = 3;
+  return status();
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(void *device UNUSED, unsigned *lanes) {
+  *lanes = 16;
+  return status();
+}
 
 int nvmlDeviceGetMemoryInfo(void *device UNUSED, struct memory *memory) {
   *memory = (struct memory){card_total_bytes(), card_free_bytes(), card_used_bytes()};
