@@ -1,6 +1,9 @@
+// `npm test` tries one small model of each kind. `npm run test:full` runs the files that try the rest.
+const full = Boolean(process.env.FULL_TESTS);
+
 export default {
   roots: ['<rootDir>/test'],
-  testMatch: ['**/*.test.ts'],
+  testMatch: full ? ['**/*.full.test.ts'] : ['**/*.test.ts', '!**/*.full.test.ts'],
   extensionsToTreatAsEsm: ['.ts'],
   transform: {
     '\\.ts$': ['@swc/jest', { jsc: { target: 'es2023', experimental: { keepImportAttributes: true } } }],

@@ -20,6 +20,7 @@ const COMMANDS: Readonly<Record<string, string>> = {
   logs: "print a deployment's logs",
   proxy: 'open a local port that signs requests and waits out cold starts',
   wake: 'start the fleet ahead of need',
+  doctor: "check this machine's GPU and runtimes",
   runtimes: 'fetch native runtimes ahead of need',
 };
 

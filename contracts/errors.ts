@@ -16,6 +16,8 @@ const CODES = {
   cancelled: { http: 499, grpc: 1 },
   /** Our fault, or the model's. */
   internal: { http: 500, grpc: 13 },
+  /** The GPU, its driver or its libraries failed. */
+  device: { http: 500, grpc: 13 },
   unsupported: { http: 501, grpc: 12 },
   /** Not now: a model is loading, the fleet is waking, or storage is down. */
   unavailable: { http: 503, grpc: 14 },

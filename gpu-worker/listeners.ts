@@ -20,7 +20,7 @@ export interface ListenerContext {
   readonly repository: Repository;
   readonly telemetry: Telemetry;
   readonly log: Logger;
-  readonly isReady: () => boolean;
+  readonly whyNotReady: () => string | undefined;
   readonly logCalls: boolean;
 }
 
@@ -35,12 +35,13 @@ export interface Listeners extends Service {
 /** Opens every protocol on the repository's models. */
 export async function startListeners(settings: WorkerSettings, context: ListenerContext): Promise<Listeners> {
   const { host, httpPort, grpcPort, metricsPort, corsOrigins, tfServing } = settings;
-  const { repository, log, isReady, logCalls } = context;
+  const { repository, log, whyNotReady, logCalls } = context;
+  const isReady = (): boolean => whyNotReady() === undefined;
   const { metrics, registry } = context.telemetry;
   const use = tfServing.metricsPath ? monitored(repository, registry) : unmonitored(repository);
 
   const operations = operationsRouter({
-    isReady,
+    whyNotReady,
     metricsPaths: ['/metrics', tfServing.metricsPath ?? '/metrics'],
     renderMetrics: async () => (await registry.metrics()) + renderTritonMetrics(repository.loaded()),
   });

@@ -9,6 +9,8 @@ export interface ServiceContext {
   readonly wiring: WorkerWiring;
   readonly catalog: Catalog;
   readonly handle: HttpHandler;
+  /** Why the worker is unfit for work, if it is. */
+  readonly problem?: () => string | undefined;
   readonly log: Logger;
   readonly metrics: Metrics;
 }

@@ -1,12 +1,16 @@
 /** The process that holds the listeners and TensorFlow. The supervisor starts it. */
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../contracts/errors.ts';
 import { makeRoomFor } from './garbage.ts';
-import { trackActivity } from './supervision/activity.ts';
+import { freezeActivity, trackActivity } from './supervision/activity.ts';
 import type { Assignment, Report } from './supervision/messages.ts';
 import { createLogger } from './telemetry/log.ts';
 import { favourEventLoop } from './thread-priority.ts';
 import { startWorker } from './worker.ts';
+
+/** How long answers have to leave a process that has lost the GPU. */
+const LAST_ANSWERS_MS = 5_000;
 
 // Small tensors and replies are cut from this pool. At the default 8 KiB, an image's worth gets its own malloc.
 Buffer.poolSize = 128 * 1024;
@@ -27,8 +31,17 @@ function refuse(error: unknown): void {
   process.send?.(report, () => process.exit(1));
 }
 
+/** Ends this process as a crash would, so that the supervisor starts another, but lets its answers leave first. */
+async function giveWay(reason: string): Promise<void> {
+  freezeActivity();
+  log.error(`Replacing the serving process. ${reason}`);
+  await Promise.race([starting.then((worker) => worker.stop()).catch(() => {}), sleep(LAST_ANSWERS_MS)]);
+  process.kill(process.pid, 'SIGKILL');
+}
+
+const starting = startWorker(assignment, log, giveWay);
 try {
-  const worker = await startWorker(assignment, log, refuse);
+  const worker = await starting;
   process.send?.({ type: 'listening', ...worker.ports } satisfies Report);
   await stopRequested;
   log.info('Stopping: finishing the work in hand');

@@ -28,7 +28,7 @@ export interface WorkerSettings {
   readonly grpcTls?: GrpcSettings['tls'];
   readonly corsOrigins: readonly string[];
   readonly log: LogSettings;
-  /** Refuses to start on a machine with no GPU, and to serve a model from the CPU unnoticed. */
+  /** Refuses to start on a machine with no GPU, and fails the load of a model that cannot use it. */
   readonly requireGpu: boolean;
   /** How long accepted work has to finish after SIGTERM. */
   readonly drainSeconds: number;

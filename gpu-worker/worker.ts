@@ -6,27 +6,28 @@ import { openRepository } from './models/repository.ts';
 import { fleetRepositorySettings } from './models/repository-settings.ts';
 import { watchModelConfigFile } from './protocols/tf-serving/model-config.ts';
 import { applyTfServingFiles } from './protocols/tf-serving/server-files.ts';
-import { insistOnGpu } from './require-gpu.ts';
 import type { Service, ServiceContext } from './service.ts';
 import { enterRuntime } from './supervision/activity.ts';
 import type { Assignment } from './supervision/messages.ts';
 import type { Logger } from './telemetry/log.ts';
 import { startTelemetry } from './telemetry/telemetry.ts';
+import { watchGpu } from './watch-gpu.ts';
 
 export interface Worker extends Service {
   readonly ports: Listeners['ports'];
 }
 
-/** Puts the parts of a worker together. `onFatal` is told of a fault that it must not serve on with. */
+/** Puts the parts of a worker together. `onContextLost` is told when only a new process could use the GPU again. */
 export async function startWorker(
   assignment: Assignment,
   log: Logger,
-  onFatal: (error: Error) => void,
+  onContextLost: (reason: string) => void,
 ): Promise<Worker> {
   const wiring = readWorkerWiring(process.env);
   const settings = await applyTfServingFiles(assignment.settings, log);
   const telemetry = startTelemetry(wiring?.deployment);
   const { metrics } = telemetry;
+  const gpu = await watchGpu({ required: settings.requireGpu, onContextLost, log, metrics });
 
   // In a fleet, the bucket's models and those that the deployment names are served beside any given outright.
   const own = settings.repository;
@@ -37,29 +38,28 @@ export async function startWorker(
   };
   const repository = await openRepository(
     { ...fleet, ...own, ...sources },
-    { log, metrics, wiring, setAside: assignment.setAside, onLoad: enterRuntime },
+    { log, metrics, wiring, gpuHealth: gpu.health, setAside: assignment.setAside, onLoad: enterRuntime },
   );
-  if (settings.requireGpu) await insistOnGpu(repository, onFatal);
 
   let state: 'starting' | 'ready' | 'stopping' = 'starting';
-  const isReady = (): boolean => state === 'ready';
+  const problem = (): string | undefined => gpu.health.problem;
   const listeners = await startListeners(settings, {
     repository,
     telemetry,
     log,
-    isReady,
+    whyNotReady: () => (state === 'ready' ? problem() : 'The worker is starting or stopping.'),
     logCalls: wiring !== undefined,
   });
   const { ports } = listeners;
 
-  const followers: Service[] = [];
+  const followers: Service[] = [gpu];
   const { modelConfigFile, modelConfigPollSeconds } = settings.tfServing;
   if (modelConfigFile && modelConfigPollSeconds) {
     followers.push(watchModelConfigFile(modelConfigFile, modelConfigPollSeconds, repository, log));
   }
 
   if (wiring) {
-    const context = { wiring, catalog: repository, handle: listeners.handle, log, metrics };
+    const context = { wiring, catalog: repository, handle: listeners.handle, problem, log, metrics };
     followers.push(await joinDeployment(context, ports.httpPort));
   }
 
@@ -67,7 +67,8 @@ export async function startWorker(
     if (state !== 'starting') return;
     collectAll();
     state = 'ready';
-    log.info(`Ready: ${listeners.description}`);
+    if (problem() === undefined) log.info(`Ready: ${listeners.description}`);
+    else log.error(`Listening but not ready: ${listeners.description}. ${problem()}`);
   });
   return {
     ports,

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { type DeploymentOptions, deploymentOptions } from '../deployment.ts';
 import { chooseChecks } from '../status/checks.ts';
-import { describeFindings, runChecks } from '../status/finding.ts';
+import { printFindings, runChecks } from '../status/finding.ts';
 
 export function define(command: Command): void {
   deploymentOptions(command)
@@ -13,9 +13,5 @@ export function define(command: Command): void {
 }
 
 async function run(options: DeploymentOptions & { readonly json?: boolean }): Promise<void> {
-  const findings = await runChecks(await chooseChecks(options));
-  process.stdout.write(
-    options.json ? `${JSON.stringify({ findings }, undefined, 2)}\n` : describeFindings(findings),
-  );
-  if (findings.some(({ level }) => level === 'problem')) process.exitCode = 1;
+  printFindings(await runChecks(await chooseChecks(options)), options.json);
 }

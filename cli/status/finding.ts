@@ -1,19 +1,9 @@
 import { messageOf } from '../../contracts/errors.ts';
+import type { Finding, Verdict } from '../../contracts/findings.ts';
 import { FREE_PLAN_TYPE } from '../../contracts/instance-types.ts';
 import { printable } from '../terminal-text.ts';
 
-/** One thing that a check found out. */
-export interface Verdict {
-  /** A `problem` keeps work from being done now. `unknown` is a check that could not be made. */
-  readonly level: 'ok' | 'warning' | 'problem' | 'unknown';
-  readonly message: string;
-  /** Evidence and remedies, a line each. */
-  readonly details?: readonly string[];
-}
-
-export interface Finding extends Verdict {
-  readonly subject: string;
-}
+export type { Finding, Verdict };
 
 /** By subject, in the order in which a person would look. */
 export type Checks = Readonly<Record<string, () => Promise<readonly Verdict[]>>>;
@@ -39,6 +29,14 @@ export function describeFindings(findings: readonly Finding[]): string {
       ...details.map((detail) => line('', '', detail)),
     ])
     .join('');
+}
+
+/** Prints them for a person or as JSON, and makes the command exit with 1 if any is a problem. */
+export function printFindings(findings: readonly Finding[], asJson = false): void {
+  process.stdout.write(
+    asJson ? `${JSON.stringify({ findings }, undefined, 2)}\n` : describeFindings(findings),
+  );
+  if (findings.some(({ level }) => level === 'problem')) process.exitCode = 1;
 }
 
 /** What to do about the reasons that AWS gives. The first pattern that matches applies. */

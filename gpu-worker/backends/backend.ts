@@ -1,11 +1,34 @@
+import type { GpuHealth } from '../gpu/health.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { Signature, TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
 
 export type ModelFormat = 'savedmodel' | 'graphdef' | 'onnx' | 'tfjs' | 'keras' | 'ensemble';
 
+/** What a GPU computes in. `tf32` is float32, but for the products on cards that have TF32. */
+export type Precision = 'tf32' | 'fp32' | 'fp16';
+
+/** What the budget of GPU memory lets a runtime grow to. */
+export interface GpuAllowance {
+  readonly modelBytes: number;
+  /** For all the models of the serving process's TensorFlow, which share one pool. Its first load fixes it. */
+  readonly tensorFlowBytes: number;
+  /** The card's, as the load begins. */
+  readonly freeBytes: number;
+  readonly totalBytes: number;
+}
+
+export interface GpuOptions {
+  readonly health: GpuHealth;
+  readonly precision: Precision;
+  /** Without one, the model may take all that is free. */
+  readonly allowance?: GpuAllowance;
+}
+
 export interface LoadOptions {
   readonly log: Logger;
+  /** Loads the model on the GPU, or rejects as `device`, or as `busy` if it does not fit. Otherwise it is the CPU. */
+  readonly gpu?: GpuOptions;
   /** Chooses among a SavedModel's graphs. */
   readonly tags?: readonly string[];
   /** Threads that one run may use on the CPU. By default the backend chooses. */
@@ -27,15 +50,30 @@ export interface LoadedModel {
   readonly signatures: ReadonlyMap<string, Signature>;
   /** How many runs at once put the device to good use. More are still safe. */
   readonly concurrency: number;
+  /** Whether each bucket takes a copy of the weights, so that there should be few. */
+  readonly copiesPerBucket?: boolean;
 
   /**
    * Computes the named outputs. The caller has checked names and types; shapes are the graph's to refuse,
-   * with a `TensorlaneError` of kind `invalid`.
+   * with a `TensorlaneError` of kind `invalid`. Rejects as `busy` if memory runs out. `bucket` is the number of
+   * rows, where that is one of a few which will come again and again.
    */
-  run(signature: Signature, inputs: NamedTensors, outputs: readonly string[]): Promise<NamedTensors>;
+  run(
+    signature: Signature,
+    inputs: NamedTensors,
+    outputs: readonly string[],
+    bucket?: number,
+  ): Promise<NamedTensors>;
+
+  /** For a model that can lose its process: `warmUp` is to be run once it is back on the GPU in another. */
+  onReload?(warmUp: () => Promise<void>): void;
 
   /** Frees the model. The caller has let its runs finish. */
   close(): Promise<void>;
+}
+
+export function isOnGpu({ device }: Pick<LoadedModel, 'device'>): boolean {
+  return device.startsWith('GPU');
 }
 
 export interface Backend {

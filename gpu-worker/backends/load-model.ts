@@ -83,12 +83,13 @@ async function backendByContent(file: string): Promise<Backend | undefined> {
   return { '\x08': onnxBackend, '\n': graphDefBackend, '{': tfjsBackend }[await readStart(file, 1)];
 }
 
-function reportUnused({ format }: LoadedModel, { log, tags, opLibraries, threads }: LoadOptions): void {
+function reportUnused({ format }: LoadedModel, { log, tags, opLibraries, threads, gpu }: LoadOptions): void {
   const onTensorFlow = format === 'savedmodel' || format === 'graphdef';
   const unused = [
     ...(tags?.length && format !== 'savedmodel' ? ['tags'] : []),
     ...(opLibraries?.length && !onTensorFlow ? ['op_libraries'] : []),
     ...(threads && !onTensorFlow && format !== 'onnx' ? ['threads'] : []),
+    ...(gpu?.precision === 'fp16' && !onTensorFlow && format !== 'onnx' ? ['precision'] : []),
   ];
   if (unused.length > 0)
     log.warn(`These settings do nothing for a model in ${format} format: ${quoteAll(unused)}`);

@@ -34,6 +34,7 @@ export async function joinFleet(
   let queues = await startQueues();
   let leavingQueues: Promise<void> | undefined;
   let state: WorkerState = 'ready';
+  let unfitBeats = 0;
 
   function leaveQueues(): Promise<void> {
     leavingQueues ??= Promise.allSettled(queues.map((service) => service.stop())).then(() => {
@@ -54,6 +55,10 @@ export async function joinFleet(
   }
 
   async function beat(): Promise<void> {
+    // An unfit worker falls silent. Gateways then pass it over, and the scaler replaces its instance if that lasts.
+    unfitBeats = context.problem?.() === undefined ? 0 : unfitBeats + 1;
+    if (unfitBeats > 1 && queues.length > 0) void leaveQueues();
+    if (unfitBeats > 0) return;
     const next = await obey((await bucket.head(drainOrderKey(identity.id))) !== undefined);
     if (next !== state) log.info(`Worker ${identity.id} is ${next}.`);
     state = next;

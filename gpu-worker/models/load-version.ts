@@ -1,8 +1,9 @@
 import { isAbsolute, join, normalize, resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import type { LoadedModel } from '../backends/backend.ts';
+import type { GpuOptions, LoadedModel } from '../backends/backend.ts';
 import { loadModel } from '../backends/load-model.ts';
+import { GpuHealth } from '../gpu/health.ts';
 import { withProcessing } from '../processing/with-processing.ts';
 import { replayWarmUpRecords } from '../protocols/tf-serving/warm-up.ts';
 import { createServable } from '../scheduling/create-servable.ts';
@@ -15,6 +16,7 @@ import { readYamlIn } from './config/read-config.ts';
 import { loadEnsemble } from './config/triton/ensemble.ts';
 import { withTritonConfig } from './config/triton/prepare.ts';
 import type { FoundModel, FoundVersion } from './layout.ts';
+import { type Prepare, place, type WithinGpuBudget } from './placement.ts';
 import type { DiskCache } from './stores/disk-cache.ts';
 import { storeOf } from './stores/open-store.ts';
 
@@ -22,6 +24,8 @@ export interface LoadContext {
   readonly log: Logger;
   readonly metrics: Metrics;
   readonly cache: DiskCache;
+  /** A worker's. Without one, a model that cannot use the GPU runs on the CPU. */
+  readonly gpuHealth?: GpuHealth;
   /** Where an ensemble finds its steps. */
   readonly catalog?: Catalog;
 }
@@ -36,6 +40,7 @@ export interface LoadOrder {
   readonly onRead?: (path: string) => void;
   /** Runs the part that takes CPU and memory, once the files are on this machine. */
   readonly inTurn?: (load: () => Promise<Servable>) => Promise<Servable>;
+  readonly withinGpuBudget?: WithinGpuBudget;
 }
 
 /** Takes one version from its store to the point where it has been warmed up and can take calls. */
@@ -45,7 +50,7 @@ export async function loadVersion(order: LoadOrder, context: LoadContext): Promi
   const store = await storeOf(version.location);
   const { directory, release } = await store.checkOut(version.location, version.files, context.cache);
   try {
-    const servable = await inTurn(() => prepare({ ...order, config }, directory, context));
+    const servable = await inTurn(() => prepareAndPlace({ ...order, config }, directory, context));
     return { ...servable, close: () => servable.close().finally(release) };
   } catch (error) {
     release();
@@ -66,10 +71,28 @@ async function ownConfigOf(version: FoundVersion): Promise<ModelConfig | undefin
   );
 }
 
-async function prepare(order: LoadOrder, directory: string, context: LoadContext): Promise<Servable> {
+function prepareAndPlace(order: LoadOrder, directory: string, context: LoadContext): Promise<Servable> {
+  const { model, version, config, withinGpuBudget = (load) => load() } = order;
+  const prepareOn: Prepare = (gpu, log) => prepare(order, directory, gpu, { ...context, log });
+  return place(prepareOn, {
+    title: `${model.name} version ${version.version}`,
+    // An ensemble's steps have each been placed already.
+    config: config.triton?.steps ? { device: 'cpu' } : config,
+    health: context.gpuHealth ?? new GpuHealth({ required: false }),
+    withinBudget: withinGpuBudget,
+    log: context.log,
+  });
+}
+
+async function prepare(
+  order: LoadOrder,
+  directory: string,
+  gpu: GpuOptions | undefined,
+  context: LoadContext,
+): Promise<Servable> {
   const { model: found, version, config } = order;
   const { log, metrics } = context;
-  const model = await loadIntoRuntime(order, directory, context);
+  const model = await loadIntoRuntime(order, directory, gpu, context);
   let servable = await createServable({
     name: found.name,
     version: version.version,
@@ -107,6 +130,7 @@ async function prepare(order: LoadOrder, directory: string, context: LoadContext
 function loadIntoRuntime(
   { model, version, config }: LoadOrder,
   directory: string,
+  gpu: GpuOptions | undefined,
   { log, catalog }: LoadContext,
 ): Promise<LoadedModel> {
   if (config.triton?.steps && catalog) return loadEnsemble(model.name, config.triton, catalog);
@@ -114,6 +138,7 @@ function loadIntoRuntime(
   return loadModel(version.filename ? join(directory, version.filename) : directory, {
     ...options,
     log,
+    gpu,
     filename: version.filename ? undefined : filename,
     opLibraries: opLibraries?.map((library) => resolve(directory, library)),
   });

@@ -1,7 +1,6 @@
 import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { readGpus } from '../telemetry/gpu.ts';
 
 const MiB = 2 ** 20;
 /** A runtime's session, graph and buffers, beyond the weights. */
@@ -35,12 +34,10 @@ export interface BudgetSize {
   readonly strict: boolean;
 }
 
-/** By default models get half of the machine's memory, or of its GPU's if that is less. Their runs need the rest. */
-export async function budgetSizeOf(statedBytes: number | undefined): Promise<BudgetSize> {
+/** By default models get half of the machine's memory. Their runs need the rest. */
+export function budgetSizeOf(statedBytes: number | undefined): BudgetSize {
   if (statedBytes !== undefined) return { maxBytes: statedBytes, strict: true };
-  const [gpu] = await readGpus();
-  const limits = [totalmem(), process.constrainedMemory(), gpu?.memoryTotalBytes];
-  return { maxBytes: Math.min(...limits.map((bytes) => bytes || Infinity)) / 2, strict: false };
+  return { maxBytes: Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2, strict: false };
 }
 
 /** Keeps loaded models within a budget by evicting the least recently used. */

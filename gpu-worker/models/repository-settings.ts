@@ -26,6 +26,8 @@ export interface RepositorySettings {
   readonly explicit?: readonly string[];
   /** What loaded models may take together before the least recently used is evicted. */
   readonly memoryBudgetBytes?: number;
+  /** The same for the memory of the GPU. */
+  readonly gpuBudgetBytes?: number;
   readonly diskCacheBytes?: number;
   /** By default, `models` in the per-user cache. */
   readonly diskCacheFolder?: string;
@@ -50,7 +52,7 @@ export function fleetRepositorySettings(wiring: WorkerWiring, env: Environment):
 /** The budgets that the environment sets, for settings that give none. */
 export function budgetsFrom(
   env: Environment,
-): Pick<RepositorySettings, 'memoryBudgetBytes' | 'diskCacheBytes'> {
+): Pick<RepositorySettings, 'memoryBudgetBytes' | 'gpuBudgetBytes' | 'diskCacheBytes'> {
   const bytes = (name: string): number | undefined => {
     const value = env[name];
     if (!value) return undefined;
@@ -59,6 +61,7 @@ export function budgetsFrom(
   };
   return {
     memoryBudgetBytes: bytes('TENSORLANE_MODEL_MEMORY_MB'),
+    gpuBudgetBytes: bytes('TENSORLANE_GPU_MEMORY_MB'),
     diskCacheBytes: bytes('TENSORLANE_MODEL_CACHE_MB'),
   };
 }

@@ -2,15 +2,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Bucket } from '../../contracts/bucket.ts';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import type { WorkerWiring } from '../../contracts/wiring.ts';
+import type { GpuHealth } from '../gpu/health.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import type { Service } from '../service.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { Metrics } from '../telemetry/metrics.ts';
 import type { Catalog, ModelRef, ModelStatus } from './catalog.ts';
 import type { ModelConfig } from './config/model-config.ts';
+import { GpuBudget, type GpuTenant, gpuBudgetBytes } from './gpu-budget.ts';
 import { LoadQueue } from './load-queue.ts';
 import { loadVersion } from './load-version.ts';
-import { type BudgetSize, budgetSizeOf, MemoryBudget } from './memory-budget.ts';
+import { budgetSizeOf, MemoryBudget } from './memory-budget.ts';
 import { ModelTable } from './model-table.ts';
 import { unknownModel } from './refusals.ts';
 import {
@@ -35,6 +37,7 @@ export interface RepositoryContext {
   readonly metrics: Metrics;
   /** In a deployment, changes are announced and rollout decisions are kept through its bucket. */
   readonly wiring?: WorkerWiring;
+  readonly gpuHealth?: GpuHealth;
   /** Maps `name/version` to why it must not be loaded. */
   readonly setAside?: Readonly<Record<string, string>>;
   /** Called with `name/version` as a load enters its runtime, one at a time. What it returns is called after. */
@@ -67,7 +70,7 @@ export async function openRepository(
     settings,
     context,
     context.wiring && (await bucketOf(context.wiring)),
-    await budgetSizeOf(settings.memoryBudgetBytes ?? budgetsFrom(process.env).memoryBudgetBytes),
+    await gpuBudgetBytes(settings.gpuBudgetBytes ?? budgetsFrom(process.env).gpuBudgetBytes),
   );
   await repository.start();
   return repository;
@@ -94,9 +97,11 @@ class WatchedRepository implements Repository {
     settings: RepositorySettings,
     context: RepositoryContext,
     bucket: Bucket | undefined,
-    budgetSize: BudgetSize,
+    gpuBytes: number | undefined,
   ) {
-    const { log, metrics, wiring, setAside = {}, onLoad } = context;
+    const { log, metrics, wiring, setAside = {}, onLoad, gpuHealth } = context;
+    const budgetSize = budgetSizeOf(settings.memoryBudgetBytes ?? budgetsFrom(process.env).memoryBudgetBytes);
+    const gpuTenants = (): GpuTenant[] => [...this.table.models.values()].map(({ onGpu }) => onGpu);
     const cache = new DiskCache(
       settings.diskCacheBytes ?? budgetsFrom(process.env).diskCacheBytes,
       settings.diskCacheFolder,
@@ -111,9 +116,10 @@ class WatchedRepository implements Repository {
         ledger,
         setAside,
         onLoad,
-        load: (order) => loadVersion(order, { log, metrics, cache, catalog: this }),
+        load: (order) => loadVersion(order, { log, metrics, cache, gpuHealth, catalog: this }),
         queue: new LoadQueue(),
         budget: new MemoryBudget(() => this.table.models.values(), budgetSize),
+        gpuBudget: gpuBytes === undefined ? undefined : new GpuBudget(gpuTenants, gpuBytes),
         stagger: wiring !== undefined,
       },
       settings.explicit,

@@ -5,14 +5,16 @@ export type Work<T> = (servable: Servable) => Promise<T>;
 /** A version in memory, which stays there while anyone uses it. */
 export class Resident {
   readonly servable: Servable;
-  /** Its share of the memory budget. */
+  /** Its shares of the budgets of the machine's memory and of the GPU's. */
   readonly bytes: number;
+  readonly gpuBytes: number;
   private users = 0;
   private onIdle: (() => void) | undefined;
 
-  constructor(servable: Servable, bytes: number) {
+  constructor(servable: Servable, bytes: number, gpuBytes = 0) {
     this.servable = servable;
     this.bytes = bytes;
+    this.gpuBytes = gpuBytes;
   }
 
   async use<T>(work: Work<T>): Promise<T> {

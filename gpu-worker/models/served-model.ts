@@ -4,6 +4,7 @@ import { LIMITS } from '../../contracts/limits.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import type { ModelRef, ModelStatus } from './catalog.ts';
 import type { ModelConfig } from './config/model-config.ts';
+import type { GpuTenant } from './gpu-budget.ts';
 import type { FoundModel } from './layout.ts';
 import { refusalOf } from './refusals.ts';
 import type { Resident, Work } from './resident.ts';
@@ -47,6 +48,7 @@ interface Waiter {
 export class ServedModel implements Owner {
   readonly name: string;
   readonly versions: Versions;
+  readonly onGpu: GpuTenant = gpuTenantOf(this);
   status: ModelStatus;
   lastUse = 0;
   private latest: ModelUpdate;
@@ -126,6 +128,10 @@ export class ServedModel implements Owner {
 
   get awaited(): boolean {
     return this.waiters.length > 0;
+  }
+
+  get enabled(): boolean {
+    return this.latest.enabled;
   }
 
   /** Why something that should be serving is not, if so. */
@@ -230,11 +236,11 @@ export class ServedModel implements Owner {
 
   private mayPreload(): boolean {
     const preload = this.versions.config.preload ?? this.latest.preload;
+    if (this.demand !== 'new' || !preload || this.plan.wanted.size === 0) return false;
+    const { budget, gpuBudget } = this.host;
+    const bytes = this.wantedBytes();
     return (
-      this.demand === 'new' &&
-      preload &&
-      this.plan.wanted.size > 0 &&
-      this.host.budget.hasRoomFor(this.wantedBytes())
+      budget.hasRoomFor(bytes) && (this.onGpu.home === undefined || gpuBudget?.hasRoomFor(bytes) !== false)
     );
   }
 
@@ -283,4 +289,29 @@ export class ServedModel implements Owner {
     this.status = status;
     host.onChange(name);
   }
+}
+
+/** The same model, counted in the GPU's bytes. */
+function gpuTenantOf(model: ServedModel): GpuTenant {
+  return {
+    get home() {
+      return model.enabled ? model.versions.gpuHome() : undefined;
+    },
+    get residentBytes() {
+      return model.versions.gpuBytes;
+    },
+    get plannedBytes() {
+      return Math.max(this.residentBytes, this.home === undefined ? 0 : model.plannedBytes);
+    },
+    get pinned() {
+      return model.pinned;
+    },
+    get awaited() {
+      return model.awaited;
+    },
+    get lastUse() {
+      return model.lastUse;
+    },
+    evict: () => model.evict(),
+  };
 }

@@ -4,10 +4,12 @@ import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import { type ModelConfig, withoutRollout } from './config/model-config.ts';
 import { stepsOf, versionsOf } from './config/read-config.ts';
+import type { GpuBudget, GpuTenant } from './gpu-budget.ts';
 import { type FoundModel, type FoundVersion, isUploading, UPLOADING_FILE } from './layout.ts';
 import type { LoadQueue } from './load-queue.ts';
 import type { LoadContext, LoadOrder } from './load-version.ts';
 import { estimateBytes, type MemoryBudget, type Tenant } from './memory-budget.ts';
+import type { WithinGpuBudget } from './placement.ts';
 import { Resident } from './resident.ts';
 import { totalBytes } from './stores/store.ts';
 import { type Obstacle, VersionSlot } from './version-slot.ts';
@@ -21,6 +23,8 @@ export interface Workshop extends Pick<LoadContext, 'log' | 'metrics'> {
   readonly load: (order: LoadOrder) => Promise<Servable>;
   readonly queue: LoadQueue;
   readonly budget: MemoryBudget;
+  /** Absent where there is no GPU. */
+  readonly gpuBudget?: GpuBudget;
   readonly stagger: boolean;
   /** Why `name/version` must not be loaded. */
   readonly setAside: Readonly<Record<string, string>>;
@@ -29,6 +33,7 @@ export interface Workshop extends Pick<LoadContext, 'log' | 'metrics'> {
 
 /** The model whose versions these are. */
 export interface Owner extends Tenant {
+  readonly onGpu: GpuTenant;
   wants(version: number): boolean;
   /** Called whenever a load or an unload has ended. */
   reconcile(): void;
@@ -41,6 +46,7 @@ export class Versions {
   found = new Map<number, FoundVersion>();
   config: ModelConfig = {};
   residentBytes = 0;
+  gpuBytes = 0;
   /** How many loads have succeeded. */
   loads = 0;
   private model: FoundModel;
@@ -81,6 +87,14 @@ export class Versions {
   bytesOf(version: number): number {
     if (stepsOf(this.config) !== undefined) return 0;
     return this.config.memoryBytes ?? estimateBytes(totalBytes(this.found.get(version)?.files ?? []));
+  }
+
+  /** Where on the GPU its newest version would run, going by the names of its files. */
+  gpuHome(): GpuTenant['home'] {
+    const [newest] = this.found.values();
+    if (newest === undefined || this.config.device === 'cpu' || stepsOf(this.config) !== undefined)
+      return undefined;
+    return newest.files.some(({ path }) => /\.(pb|graphdef)$/.test(path)) ? 'tensorflow' : 'host';
   }
 
   obstacleTo(version: number): Obstacle | undefined {
@@ -137,6 +151,7 @@ export class Versions {
       retired.then(() => {
         slot.unloading--;
         this.residentBytes -= resident.bytes;
+        this.gpuBytes -= resident.gpuBytes;
         this.owner.reconcile();
       }),
     );
@@ -187,6 +202,16 @@ export class Versions {
     const label = `${model.name} version ${version.version}`;
     const bytes = this.bytesOf(version.version);
     const startedAt = performance.now();
+    const { gpuBudget } = workshop;
+    let gpuBytes = 0;
+    const withinGpuBudget: WithinGpuBudget = async (load) => {
+      if (gpuBudget === undefined) return load();
+      const charged = await gpuBudget.admit(this.owner.onGpu, bytes, load);
+      gpuBytes = charged.bytes;
+      this.gpuBytes += gpuBytes;
+      await gpuBudget.settle(this.owner.onGpu);
+      return charged.servable;
+    };
     try {
       const servable = await workshop.load({
         model,
@@ -195,15 +220,17 @@ export class Versions {
         onRead: (path) => slot.sideFiles.add(path),
         // An ensemble waits for the models that it calls, so it must not hold up their turns.
         inTurn: stepsOf(config) ? undefined : (load) => this.inTurn(version.version, bytes, load),
+        withinGpuBudget,
       });
       this.unload(slot);
-      slot.resident = new Resident(servable, bytes);
+      slot.resident = new Resident(servable, bytes, gpuBytes);
       slot.loadedRecipe = slot.recipeOf(model, version, settings);
       slot.failure = undefined;
       this.loads++;
       const seconds = ((performance.now() - startedAt) / 1000).toFixed(1);
+      const taking = gpuBytes > 0 ? `, and takes ${Math.ceil(gpuBytes / 2 ** 20)} MiB there` : '';
       workshop.log.info(
-        `Loaded ${label} (${servable.model.format}) on ${servable.model.device} in ${seconds} s`,
+        `Loaded ${label} (${servable.model.format}) on ${servable.model.device} in ${seconds} s${taking}`,
       );
     } catch (error) {
       if (this.owner.wants(version.version)) {

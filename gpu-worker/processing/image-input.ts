@@ -33,7 +33,7 @@ export async function imageInput(signature: Signature, settings: ImageStep): Pro
   }
 
   const inputs: TensorSpec[] = [{ name: 'image', dtype: 'string', shape: [-1] }];
-  return { takes: 'image', inputs, fills: [spec.name], sample: await samplePng(224), prepare };
+  return { takes: 'image', inputs, fills: [spec.name], samples: [await samplePng(224)], prepare };
 }
 
 function chooseInput({ inputs }: Signature, named: string | undefined): TensorSpec {

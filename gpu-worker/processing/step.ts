@@ -35,8 +35,8 @@ export interface InputStep {
   readonly inputs: readonly TensorSpec[];
   /** The model's inputs that this step fills. */
   readonly fills: readonly string[];
-  /** One valid element, for the trial at load. */
-  readonly sample: Uint8Array;
+  /** Valid elements, for the trial at load. Where runs are padded, there is one for each shape to be warmed up. */
+  readonly samples: readonly Uint8Array[];
 
   /** Takes the elements of each of `inputs`. Pieces come one at a time, so that a large call stays small. */
   prepare(columns: readonly (readonly Uint8Array[])[], limits: PieceLimits): AsyncIterable<Piece>;

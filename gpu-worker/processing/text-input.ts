@@ -11,11 +11,18 @@ import { type InputStep, misfit, type Piece, type PieceLimits, type ReadModelFil
 import { type Encoding, readTokenizer } from './tokenizer.ts';
 
 /** Only equal shapes share a run, so lengths are rounded up to let callers meet. A CPU pays in full for padding. */
-const LENGTH_STEPS = { cpu: 4, gpu: 8 } as const;
+const LENGTH_STEP = 4;
+/** With buckets, lengths are powers of two from this one up. */
+const SHORTEST_BUCKET = 16;
+/** Longer texts are rare, and warming them up would take long. Their buckets are planned when they first come. */
+const LONGEST_WARMED_BUCKET = 512;
 /** Padding tokens that cost less than another run of the model would. */
 const SPARE_TOKENS = 64;
 /** A larger run outgrows the CPU's caches, and is slower for each token. */
 const CPU_RUN_TOKENS = 128 * availableParallelism();
+/** This many fill a GPU. More only take memory, which attention needs by the square of the length. */
+const GPU_RUN_TOKENS = 16_384;
+const SAMPLE = 'The quick brown fox jumps over the lazy dog.';
 /** Texts are tokenized, and sorted by length, this many at a time. */
 const WINDOW_ROWS = 1024;
 
@@ -24,6 +31,12 @@ const USUAL_NAMES = {
   mask: ['attention_mask', 'input_mask', 'padding_mask'],
   types: ['token_type_ids', 'input_type_ids', 'segment_ids'],
 } as const;
+
+/** What decides how far texts are padded, and how many share a run. */
+export interface Padding {
+  readonly onGpu: boolean;
+  readonly usesBuckets: boolean;
+}
 
 interface Row extends Encoding {
   readonly at: number;
@@ -49,9 +62,8 @@ export async function textInput(
   signature: Signature,
   settings: TextStep,
   read: ReadModelFile,
-  onGpu: boolean,
+  { onGpu, usesBuckets }: Padding,
 ): Promise<InputStep> {
-  const step = LENGTH_STEPS[onGpu ? 'gpu' : 'cpu'];
   const ids = findTokenInput(signature, 'ids', settings) as TensorSpec;
   const mask = findTokenInput(signature, 'mask', settings);
   const types = findTokenInput(signature, 'types', settings);
@@ -59,9 +71,24 @@ export async function textInput(
   const { encode, maxLength, padId } = await readTokenizer(read, settings, fixedLength);
   const names = settings.pair ? ['text', 'text_pair'] : ['text'];
 
+  const roundUp = (length: number): number =>
+    usesBuckets
+      ? Math.max(SHORTEST_BUCKET, 2 ** Math.ceil(Math.log2(length)))
+      : Math.ceil(length / LENGTH_STEP) * LENGTH_STEP;
   /** With no mask, the model would read padding as text. */
   const paddedLength = (length: number): number =>
-    fixedLength ?? (mask ? Math.min(maxLength, Math.ceil(length / step) * step) : length);
+    fixedLength ?? (mask ? Math.min(maxLength, roundUp(length)) : length);
+
+  /** A text for each length that texts are padded to, the longest first. */
+  function textsOfEachLength(): string[] {
+    const texts = new Map<number, string>();
+    for (let words = 1; words <= LONGEST_WARMED_BUCKET; words = Math.ceil(words * 1.3)) {
+      const text = 'the '.repeat(words);
+      const length = paddedLength(encode(text, settings.pair ? text : undefined).ids.length);
+      if (length <= LONGEST_WARMED_BUCKET) texts.set(length, text);
+    }
+    return [...texts.values()].reverse();
+  }
 
   function pieceOf(rows: readonly Row[], length: number): Piece {
     const inputs = new Map([[ids.name, tokenTensor(ids, rows, length, (row, at) => row.ids[at] ?? padId)]]);
@@ -75,7 +102,7 @@ export async function textInput(
         types.name,
         tokenTensor(types, rows, length, (row, at) => row.types[at] ?? 0),
       );
-    const usefulRows = onGpu ? undefined : Math.floor(CPU_RUN_TOKENS / length);
+    const usefulRows = Math.floor((onGpu ? GPU_RUN_TOKENS : CPU_RUN_TOKENS) / length);
     return { rows: rows.map(({ at }) => at), inputs, usefulRows };
   }
 
@@ -115,7 +142,7 @@ export async function textInput(
     takes: 'text',
     inputs: names.map((name) => ({ name, dtype: 'string', shape: [-1] })),
     fills: [ids, mask, types].flatMap((spec) => spec?.name ?? []),
-    sample: Buffer.from('The quick brown fox jumps over the lazy dog.'),
+    samples: [...(usesBuckets && mask ? textsOfEachLength() : []), SAMPLE].map((text) => Buffer.from(text)),
     prepare,
   };
 }

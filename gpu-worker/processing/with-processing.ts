@@ -1,4 +1,5 @@
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { isOnGpu } from '../backends/backend.ts';
 import { chooseSignature } from '../scheduling/choose-signature.ts';
 import type { InferenceCall, Servable } from '../scheduling/servable.ts';
 import { repaymentOf } from '../tensor/loans.ts';
@@ -13,7 +14,7 @@ import { maskOutput } from './mask-output.ts';
 import { piecesOf, runPieces } from './pieces.ts';
 import type { ProcessingConfig } from './settings.ts';
 import { type InputStep, misfit, type OutputStep, type Piece, type ReadModelFile } from './step.ts';
-import { findTokenInput, textInput } from './text-input.ts';
+import { findTokenInput, type Padding, textInput } from './text-input.ts';
 
 const MAX_PIECE_ROWS = 64;
 
@@ -35,7 +36,8 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
 
   const own = chooseSignature(servable);
   const maskNames = await readClassNames(read, 'mask.names', config.mask?.names);
-  const before = await inputStepOf(own, config, read, servable.model.device.startsWith('GPU'));
+  const usesBuckets = servable.usesBuckets;
+  const before = await inputStepOf(own, config, read, { onGpu: isOnGpu(servable.model), usesBuckets });
   const after = await outputStepsOf(own, config, read, maskNames);
 
   const raw: Signature = { ...own, name: servable.signatures.has('raw') ? `raw_${own.name}` : 'raw' };
@@ -68,9 +70,10 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
   }
 
   const fixedRows = own.inputs.some(({ name, shape }) => before?.fills.includes(name) && shape?.[0] === 1);
+  const hidesPadding = own.outputs.every(({ shape }) => shape?.slice(1).every((size) => size >= 0));
   const limits = {
     maxRows: servable.batched.has(own.name) && !fixedRows ? MAX_PIECE_ROWS : 1,
-    mayDiffer: after.length > 0,
+    mayDiffer: after.length > 0 || (usesBuckets && hidesPadding),
   };
 
   async function prepareAndRun(call: InferenceCall, step: InputStep): Promise<NamedTensors> {
@@ -94,7 +97,7 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
     return sentTensors ? servable.infer({ ...call, signature: own }) : prepareAndRun(call, before);
   }
 
-  await tryOnce(signature, before, infer);
+  for (const sample of before?.samples ?? [undefined]) await tryOnce(signature, before, sample, infer);
   return {
     ...servable,
     config: { ...config, signature: own.name, outputs: after.length > 0 ? undefined : config.outputs },
@@ -108,11 +111,11 @@ async function inputStepOf(
   own: Signature,
   { image, text }: ProcessingConfig,
   read: ReadModelFile,
-  onGpu: boolean,
+  padding: Padding,
 ): Promise<InputStep | undefined> {
   if (image !== undefined && text !== undefined) throw misfit('image and text are both set. Keep one.');
   if (image !== undefined) return imageInput(own, image ?? {});
-  return text === undefined ? undefined : textInput(own, text ?? {}, read, onGpu);
+  return text === undefined ? undefined : textInput(own, text ?? {}, read, padding);
 }
 
 async function outputStepsOf(
@@ -144,17 +147,18 @@ function outputNamesOf({ outputs }: InferenceCall, signature: Signature, raw: Si
 async function tryOnce(
   signature: Signature,
   before: InputStep | undefined,
+  sample: Uint8Array | undefined,
   infer: Servable['infer'],
 ): Promise<void> {
   if (signature.statefulOp !== undefined) return;
   const inputs = new Map<string, Tensor>(sampleInputs(signature, 1));
   for (const { name } of before?.inputs ?? []) {
-    inputs.set(name, { dtype: 'string', shape: [1], data: [before?.sample as Uint8Array] });
+    inputs.set(name, { dtype: 'string', shape: [1], data: [sample as Uint8Array] });
   }
   try {
     await infer({ signature, inputs, priority: 'background' });
   } catch (cause) {
-    if (kindOf(cause) === 'precondition') throw cause;
+    if (['precondition', 'device', 'busy'].includes(kindOf(cause))) throw cause;
     // Where some inputs were guessed, the guess may be what the model refused.
     if (before?.inputs.length !== signature.inputs.length) return;
     throw misfit(`the model refused a sample ${before.takes}: ${messageOf(cause)}`, { cause });

@@ -1,9 +1,6 @@
-import { existsSync } from 'node:fs';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { PLATFORM, runtimeFolder } from './install.ts';
-
-/** NVIDIA's driver on Linux and in a container, and under WSL. */
-const DRIVER_FILES = ['/dev/nvidiactl', '/usr/lib/wsl/lib/libcuda.so.1'];
+import { hasNvidiaDriver } from '../gpu/driver.ts';
+import { isInstalled, PLATFORM } from './install.ts';
 
 /**
  * Whether to use a runtime's CUDA build, whose folder is called `cudaBuild`. `TENSORLANE_CUDA` decides.
@@ -11,7 +8,7 @@ const DRIVER_FILES = ['/dev/nvidiactl', '/usr/lib/wsl/lib/libcuda.so.1'];
  */
 export function usesCuda(cudaBuild: string): boolean {
   const setting = process.env.TENSORLANE_CUDA ?? '';
-  if (setting === '') return hasNvidiaDriver() || existsSync(runtimeFolder(cudaBuild));
+  if (setting === '') return (PLATFORM === 'linux-x64' && hasNvidiaDriver()) || isInstalled(cudaBuild);
   if (setting !== '0' && setting !== '1') {
     throw new TensorlaneError('invalid', `TENSORLANE_CUDA is ${quote(setting)}, but must be 1, 0 or unset.`);
   }
@@ -19,8 +16,4 @@ export function usesCuda(cudaBuild: string): boolean {
     throw new TensorlaneError('unsupported', `The CUDA builds are for linux-x64, and this is ${PLATFORM}.`);
   }
   return setting === '1';
-}
-
-export function hasNvidiaDriver(): boolean {
-  return PLATFORM === 'linux-x64' && DRIVER_FILES.some((file) => existsSync(file));
 }

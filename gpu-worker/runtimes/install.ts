@@ -20,6 +20,10 @@ export function runtimeFolder(name: string): string {
   return cachePath('runtimes', `${name}-${PLATFORM}`);
 }
 
+export function isInstalled(name: string): boolean {
+  return existsSync(runtimeFolder(name));
+}
+
 /**
  * The cached folder of a runtime, filled on first use. It appears by one rename, so a folder that exists is
  * whole, whether a fetch was interrupted or two processes fetched at once.

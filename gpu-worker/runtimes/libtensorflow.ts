@@ -3,10 +3,12 @@ import { join, resolve } from 'node:path';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { usesCuda } from './cuda.ts';
 import { CUDA_12_WHEELS, CUDA_FILES } from './cuda-wheels.ts';
-import { installOnce, PLATFORM } from './install.ts';
+import { installOnce, isInstalled, PLATFORM } from './install.ts';
 import { fromWheels, type Wheel } from './wheels.ts';
 
 const TENSORFLOW_VERSION = '2.21.0';
+const CPU_BUILD = `tensorflow-${TENSORFLOW_VERSION}`;
+const CUDA_BUILD = `tensorflow-cuda-${TENSORFLOW_VERSION}`;
 
 function wheel(name: string, sha256: string): Wheel {
   return { name, version: TENSORFLOW_VERSION, sha256 };
@@ -33,6 +35,13 @@ const WANTED = [
   /^tensorflow\/include\/(tensorflow\/c|tensorflow\/core\/platform|tsl\/platform|xla\/tsl\/c)\/(eager\/)?\w+\.h$/,
 ];
 
+export function hasLibtensorflow(): boolean {
+  return (
+    Boolean(process.env.TENSORLANE_LIBTENSORFLOW) ||
+    isInstalled(usesCuda(CUDA_BUILD) ? CUDA_BUILD : CPU_BUILD)
+  );
+}
+
 /** The shared library that exports TensorFlow's C API, fetched on first use. */
 export async function libtensorflowPath(): Promise<string> {
   const named = process.env.TENSORLANE_LIBTENSORFLOW;
@@ -49,11 +58,10 @@ export async function libtensorflowPath(): Promise<string> {
       `TensorFlow ${TENSORFLOW_VERSION} is published for ${Object.keys(CPU_WHEELS).join(', ')}, not ${PLATFORM}. ${remedy}`,
     );
   }
-  const cudaBuild = `tensorflow-cuda-${TENSORFLOW_VERSION}`;
   // The CUDA build looks for NVIDIA's libraries in `../nvidia/`, which is where their wheels put them.
-  const folder = usesCuda(cudaBuild)
-    ? await installOnce(cudaBuild, fromWheels([CUDA_WHEEL, ...CUDA_12_WHEELS], [...WANTED, CUDA_FILES]))
-    : await installOnce(`tensorflow-${TENSORFLOW_VERSION}`, fromWheels([cpuWheel], WANTED));
+  const folder = usesCuda(CUDA_BUILD)
+    ? await installOnce(CUDA_BUILD, fromWheels([CUDA_WHEEL, ...CUDA_12_WHEELS], [...WANTED, CUDA_FILES]))
+    : await installOnce(CPU_BUILD, fromWheels([cpuWheel], WANTED));
   return join(folder, 'tensorflow', LIBRARY);
 }
 

@@ -3,11 +3,13 @@ import { readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { usesCuda } from './cuda.ts';
 import { CUDA_13_WHEELS, CUDA_FILES } from './cuda-wheels.ts';
-import { installOnce } from './install.ts';
+import { installOnce, isInstalled } from './install.ts';
 import { fromNpm } from './npm-packages.ts';
 import { fromWheels } from './wheels.ts';
 
 const VERSION = '1.31.1';
+const CPU_BUILD = `onnxruntime-${VERSION}`;
+const CUDA_BUILD = `onnxruntime-cuda-${VERSION}`;
 const BINARIES = `bin/napi-v6/${process.platform}/${process.arch}`;
 const LIBRARIES = `node_modules/onnxruntime-node/${BINARIES}`;
 
@@ -41,12 +43,13 @@ async function fillForCuda(folder: string, scratch: string): Promise<void> {
   }
 }
 
+export function hasOnnxRuntime(): boolean {
+  return isInstalled(usesCuda(CUDA_BUILD) ? CUDA_BUILD : CPU_BUILD);
+}
+
 /** The folder that holds the runtime's libraries, fetched on first use. */
 export async function onnxRuntimeFolder(): Promise<string> {
-  const cudaBuild = `onnxruntime-cuda-${VERSION}`;
-  return usesCuda(cudaBuild)
-    ? installOnce(cudaBuild, fillForCuda)
-    : installOnce(`onnxruntime-${VERSION}`, fillForCpu);
+  return usesCuda(CUDA_BUILD) ? installOnce(CUDA_BUILD, fillForCuda) : installOnce(CPU_BUILD, fillForCpu);
 }
 
 export function onnxLibraryIn(folder: string): string {

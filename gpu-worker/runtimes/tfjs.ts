@@ -1,6 +1,6 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { installOnce, runTool } from './install.ts';
+import { installOnce, isInstalled, runTool } from './install.ts';
 import { libtensorflowPath } from './libtensorflow.ts';
 import { fromNpm } from './npm-packages.ts';
 
@@ -35,6 +35,10 @@ const REDIRECTS: Readonly<Record<string, string>> = {
   '@tensorflow/tfjs-core/index.js': "module.exports = require('@tensorflow/tfjs');",
   '@tensorflow/tfjs-node-gpu/dist/proto/api_pb.js': '',
 };
+
+export function hasTfjs(): boolean {
+  return isInstalled(`tfjs-${VERSION}`);
+}
 
 /** The folder whose `node_modules/` holds TF.js and tfjs-node-gpu's kernels, fetched on first use. */
 export function tfjsFolder(): Promise<string> {

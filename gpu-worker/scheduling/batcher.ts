@@ -1,16 +1,12 @@
 import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
+import type { LoadedModel } from '../backends/backend.ts';
 import { makeRoomFor } from '../garbage.ts';
-import { shareLoans } from '../tensor/loans.ts';
+import { repaymentOf, shareLoans } from '../tensor/loans.ts';
 import type { Signature } from '../tensor/signature.ts';
-import {
-  concatRows,
-  mapTensors,
-  type NamedTensors,
-  sliceRows,
-  type Tensor,
-  totalBytes,
-} from '../tensor/tensor.ts';
+import { mapTensors, type NamedTensors, sliceRows, totalBytes } from '../tensor/tensor.ts';
+import { bucketFor, type RowLimits, rowsToRun } from './batch-sizes.ts';
+import { joinRows, sliceInputs } from './row-layout.ts';
 import { RunCosts } from './run-costs.ts';
 
 /** However slow the model, this many calls may wait for it. */
@@ -28,21 +24,24 @@ export interface Task {
   /** Tasks with the same key may be joined, up to `maxRows`, and split. One with no key runs alone and whole. */
   readonly key: string | undefined;
   readonly maxRows: number;
+  /** The sizes to which its runs are padded, in rising order. */
+  readonly buckets?: readonly number[];
   readonly live: boolean;
   readonly abandoned: (() => boolean) | undefined;
 }
 
 export interface BatcherSettings {
   readonly concurrency: number;
+  /** Whether live calls wait for a job's runs too. On a GPU they do in any case, and each run takes memory. */
+  readonly sharesRuns?: boolean;
+  readonly preferredSizes?: readonly number[];
+  /** Remembers what did not fit in memory. It is absent where `busy` means something else. */
+  readonly limits?: RowLimits;
   readonly maxDelayMs: number;
   readonly maxQueuedCalls: number;
   readonly maxQueueMs: number;
   readonly latencyTargetMs: number | undefined;
-  readonly run: (
-    signature: Signature,
-    inputs: NamedTensors,
-    outputs: readonly string[],
-  ) => Promise<NamedTensors>;
+  readonly run: LoadedModel['run'];
   readonly onStart: (task: Task, waitedMs: number) => void;
   readonly onRun: (rows: number, tasks: number, elapsedMs: number) => void;
 }
@@ -106,7 +105,8 @@ export class Batcher {
     lane.calls++;
     lane.bytes += task.bytes;
     try {
-      if (task.key === undefined || task.rows <= task.maxRows) return await this.enqueue(lane, task);
+      if (task.key === undefined || this.pieceOf(task, task.rows) === task.rows)
+        return await this.enqueue(lane, task);
       return await this.runInPieces(lane, task);
     } finally {
       lane.calls--;
@@ -117,22 +117,30 @@ export class Batcher {
   /** Only a few pieces wait at a time, so that a huge call takes turns with the others. */
   private async runInPieces(lane: Lane, task: Task): Promise<NamedTensors> {
     const answers: NamedTensors[] = [];
+    let pieces = 0;
     let next = 0;
     const work = async (): Promise<void> => {
       while (next < task.rows) {
         const start = next;
-        next = Math.min(task.rows, start + task.maxRows);
-        answers[start / task.maxRows] = await this.enqueue(lane, sliceTask(task, start, next)).catch(
-          (error) => {
-            next = task.rows;
-            throw error;
-          },
-        );
+        next += this.pieceOf(task, task.rows - start);
+        answers[pieces++] = await this.enqueue(lane, sliceTask(task, start, next)).catch((error) => {
+          next = task.rows;
+          throw error;
+        });
       }
     };
     const outcomes = await Promise.allSettled(Array.from({ length: this.settings.concurrency }, work));
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
-    return join(answers);
+    return joinRows(answers);
+  }
+
+  /** How many of so many rows like the task's go into one run. */
+  private pieceOf(task: Task, rows: number, limit: number = task.maxRows): number {
+    return rowsToRun(rows, Math.min(limit, this.rowsThatFit(task)), task.buckets);
+  }
+
+  private rowsThatFit({ key }: Task): number {
+    return this.settings.limits?.of(key) ?? Infinity;
   }
 
   private enqueue(lane: Lane, task: Task): Promise<NamedTensors> {
@@ -154,33 +162,44 @@ export class Batcher {
     });
   }
 
-  /** Live calls have all the room to themselves, so they never wait for a job's batch. Jobs get what is left. */
+  /** Live calls go first, and on a CPU have all the room to themselves. Jobs get what is left. */
   private dispatch(): void {
     const { live, background } = this;
-    const { concurrency } = this.settings;
-    while (live.waiters.length > 0 && live.running < concurrency && !this.holdForCompany()) this.start(live);
+    const { concurrency, sharesRuns } = this.settings;
+    const liveRoom = concurrency - (sharesRuns ? background.running : 0);
+    while (live.waiters.length > 0 && live.running < liveRoom && !this.holdForCompany()) this.start(live);
     while (background.waiters.length > 0 && live.running + background.running < concurrency)
       this.start(background);
   }
 
   private holdForCompany(): boolean {
-    const { maxDelayMs } = this.settings;
+    const { maxDelayMs, preferredSizes = [] } = this.settings;
     if (maxDelayMs === 0) return false;
     clearTimeout(this.delay);
     const { waiters } = this.live;
     const { task: first, since } = waiters[0] as Waiter;
     const remainingMs = since + maxDelayMs - performance.now();
-    const rows = waiters.reduce((sum, { task }) => sum + (task.key === first.key ? task.rows : 0), 0);
-    if (first.key === undefined || remainingMs <= 0 || rows >= first.maxRows) return false;
+    const enough = Math.min(first.maxRows, this.rowsThatFit(first), ...preferredSizes);
+    if (first.key === undefined || remainingMs <= 0 || rowsLike(first, waiters) >= enough) return false;
     this.delay = setTimeout(() => this.dispatch(), remainingMs);
     return true;
+  }
+
+  private nextRunRows({ waiters }: Lane): number {
+    const { task: first } = waiters[0] as Waiter;
+    const { preferredSizes } = this.settings;
+    const limit = first.live ? Math.min(first.maxRows, this.costs.rowLimit) : first.maxRows;
+    if (first.buckets === undefined && preferredSizes === undefined)
+      return Math.min(limit, this.rowsThatFit(first));
+    const rows = this.pieceOf(first, rowsLike(first, waiters), limit);
+    return first.buckets === undefined ? (preferredSizes?.findLast((size) => size <= rows) ?? rows) : rows;
   }
 
   /** Starts the oldest task, with all that may join it. */
   private start(lane: Lane): void {
     const { task: first } = lane.waiters[0] as Waiter;
     const { key } = first;
-    const maxRows = first.live ? Math.min(first.maxRows, this.costs.rowLimit) : first.maxRows;
+    const maxRows = this.nextRunRows(lane);
     const now = performance.now();
     const batch: Waiter[] = [];
     let rows = 0;
@@ -216,8 +235,8 @@ export class Batcher {
 
       const tasks = batch.map((waiter) => waiter.task);
       const rows = tasks.reduce((sum, task) => sum + task.rows, 0);
-      const outputs = await this.run(first.task, join(tasks.map((task) => task.inputs)), rows, batch.length);
-      if ([...outputs.values()].some(({ shape }) => shape[0] !== rows)) throw new Error('Rows were lost.');
+      const outputs = await this.run(tasks, rows);
+      if (!hasRows(outputs, rows)) throw new Error('Rows were lost.');
       shareLoans(outputs, batch.length);
       let start = 0;
       for (const { task, resolve } of batch) {
@@ -235,36 +254,68 @@ export class Batcher {
   /** A backend reports that it is out of memory as `busy`. Fewer rows may fit. */
   private async runAlone(task: Task): Promise<NamedTensors> {
     try {
-      return await this.run(task, task.inputs, task.rows, 1);
+      return await this.run([task], task.rows);
     } catch (error) {
       if (kindOf(error) !== 'busy' || task.key === undefined || task.rows === 1) throw error;
       const half = task.rows >> 1;
       const first = await this.runAlone(sliceTask(task, 0, half));
-      return join([first, await this.runAlone(sliceTask(task, half, task.rows))]);
+      return joinRows([first, await this.runAlone(sliceTask(task, half, task.rows))]);
     }
   }
 
-  private async run(like: Task, inputs: NamedTensors, rows: number, tasks: number): Promise<NamedTensors> {
+  private async run(tasks: readonly Task[], rows: number): Promise<NamedTensors> {
+    const like = tasks[0] as Task;
+    const fit = this.rowsThatFit(like);
+    // These were gathered before another run showed that so many do not fit, which can take seconds to find.
+    if (rows > fit) throw new TensorlaneError('busy', `The model has no memory for ${rows} rows.`);
+    const parts = tasks.map((task) => task.inputs);
+    const bucket = bucketFor(rows, like.buckets, fit);
+
     const start = performance.now();
-    const outputs = await this.settings.run(like.signature, inputs, like.outputs);
+    let outputs = await this.runPadded(like, parts, rows, bucket);
+    if (bucket !== undefined && bucket > rows) {
+      if (hasRows(outputs, bucket)) outputs = mapTensors(outputs, (tensor) => sliceRows(tensor, 0, rows));
+      else {
+        // These inputs made an output of some other length, from which the padding cannot be cut.
+        repaymentOf(outputs)?.();
+        outputs = await this.runPadded(like, parts, rows, undefined);
+      }
+    }
     const elapsedMs = performance.now() - start;
-    makeRoomFor(totalBytes(inputs) + totalBytes(outputs));
     if (like.live) this.costs.record(rows, elapsedMs);
-    this.settings.onRun(rows, tasks, elapsedMs);
+    this.settings.onRun(rows, tasks.length, elapsedMs);
     return outputs;
+  }
+
+  private async runPadded(
+    { signature, outputs: names, key }: Task,
+    parts: readonly NamedTensors[],
+    rows: number,
+    bucket: number | undefined,
+  ): Promise<NamedTensors> {
+    const size = bucket ?? rows;
+    const inputs =
+      parts.length === 1 && size === rows ? (parts[0] as NamedTensors) : joinRows(parts, size - rows);
+    try {
+      const outputs = await this.settings.run(signature, inputs, names, bucket);
+      makeRoomFor(totalBytes(inputs) + totalBytes(outputs));
+      return outputs;
+    } catch (error) {
+      if (kindOf(error) === 'busy' && key !== undefined) this.settings.limits?.noteShortage(key, size);
+      throw error;
+    }
   }
 }
 
-/** Scalars are shared by all rows, and equal wherever keys are. */
-function join(parts: readonly NamedTensors[]): NamedTensors {
-  return mapTensors(parts[0] as NamedTensors, (first, name) =>
-    first.shape.length === 0 ? first : concatRows(parts.map((part) => part.get(name) as Tensor)),
-  );
+/** The waiting rows that may share a run with the task. */
+function rowsLike({ key }: Task, waiters: readonly Waiter[]): number {
+  return waiters.reduce((sum, { task }) => sum + (task.key === key ? task.rows : 0), 0);
+}
+
+function hasRows(outputs: NamedTensors, rows: number): boolean {
+  return [...outputs.values()].every(({ shape }) => shape[0] === rows);
 }
 
 function sliceTask(task: Task, start: number, end: number): Task {
-  const inputs = mapTensors(task.inputs, (tensor) =>
-    tensor.shape.length === 0 ? tensor : sliceRows(tensor, start, end),
-  );
-  return { ...task, inputs, rows: end - start };
+  return { ...task, inputs: sliceInputs(task.inputs, start, end), rows: end - start };
 }

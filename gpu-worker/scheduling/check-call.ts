@@ -1,6 +1,8 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { formatSpecs, type Signature } from '../tensor/signature.ts';
-import { formatShape, type NamedTensors, type Tensor } from '../tensor/tensor.ts';
+import { isFloat } from '../tensor/dtype.ts';
+import { formatSpecs, type IntegerRange, type Signature } from '../tensor/signature.ts';
+import { formatShape, type NamedTensors, type NumericTensor, type Tensor } from '../tensor/tensor.ts';
+import type { ServingConfig } from './serving-config.ts';
 
 /** Checks names and types, and fills in defaults. Shapes are left to the graph: real exports misstate them. */
 export function checkInputs(signature: Signature, given: NamedTensors): NamedTensors {
@@ -25,6 +27,46 @@ export function checkInputs(signature: Signature, given: NamedTensors): NamedTen
     inputs.set(name, tensor);
   }
   return inputs;
+}
+
+/** For each signature that has any, the ranges of its inputs. The owner's go over those that the graph showed. */
+export function rangesOf(
+  signatures: readonly Signature[],
+  { inputRanges = {} }: ServingConfig,
+): ReadonlyMap<string, ReadonlyMap<string, IntegerRange>> {
+  const integerInputs = ({ inputs }: Signature): string[] =>
+    inputs
+      .filter(({ dtype }) => dtype !== 'string' && dtype !== 'bool' && !isFloat(dtype))
+      .map(({ name }) => name);
+  const known = new Set(signatures.flatMap(integerInputs));
+  const unknown = Object.keys(inputRanges).filter((name) => !known.has(name));
+  if (unknown.length > 0) {
+    const message = `model.yaml: input_ranges names ${quoteAll(unknown)}, but the model's integer inputs are ${quoteAll(known)}.`;
+    throw new TensorlaneError('precondition', message);
+  }
+  return new Map(
+    signatures.flatMap((signature) => {
+      const own = integerInputs(signature);
+      const ranges = [...(signature.inputRanges ?? []), ...Object.entries(inputRanges)].filter(([name]) =>
+        own.includes(name),
+      );
+      return ranges.length > 0 ? [[signature.name, new Map(ranges)]] : [];
+    }),
+  );
+}
+
+export function checkRanges(ranges: ReadonlyMap<string, IntegerRange>, inputs: NamedTensors): void {
+  for (const [name, [least, greatest]] of ranges) {
+    const { data } = inputs.get(name) as NumericTensor;
+    for (let index = 0; index < data.length; index++) {
+      const value = data[index] as number | bigint;
+      if (value >= least && value <= greatest) continue;
+      throw new TensorlaneError(
+        'invalid',
+        `input ${quote(name)} holds ${value} at element ${index}, but the model takes ${least} to ${greatest} there.`,
+      );
+    }
+  }
 }
 
 export function checkOutputs(signature: Signature, names: readonly string[]): readonly string[] {

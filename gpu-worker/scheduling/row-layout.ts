@@ -1,5 +1,12 @@
 import { isSharedInput, type Signature } from '../tensor/signature.ts';
-import { bytesOf, type NamedTensors, type Tensor } from '../tensor/tensor.ts';
+import {
+  bytesOf,
+  concatRows,
+  mapTensors,
+  type NamedTensors,
+  sliceRows,
+  type Tensor,
+} from '../tensor/tensor.ts';
 
 /** How a call's inputs divide into rows. */
 export interface RowLayout {
@@ -33,4 +40,20 @@ export function rowLayout(signature: Signature, inputs: NamedTensors): RowLayout
     }
   }
   return rows > 0 ? { rows, key } : undefined;
+}
+
+/** Joins calls' tensors, and adds `padding` copies of the last row. Scalars are shared, and equal wherever keys are. */
+export function joinRows(parts: readonly NamedTensors[], padding = 0): NamedTensors {
+  return mapTensors(parts[0] as NamedTensors, (first, name) => {
+    if (first.shape.length === 0) return first;
+    const tensors = parts.map((part) => part.get(name) as Tensor);
+    if (padding === 0) return concatRows(tensors);
+    const last = tensors.at(-1) as Tensor;
+    const rows = last.shape[0] as number;
+    return concatRows([...tensors, ...new Array(padding).fill(sliceRows(last, rows - 1, rows))]);
+  });
+}
+
+export function sliceInputs(inputs: NamedTensors, start: number, end: number): NamedTensors {
+  return mapTensors(inputs, (tensor) => (tensor.shape.length === 0 ? tensor : sliceRows(tensor, start, end)));
 }

@@ -1,6 +1,7 @@
 import { kindOf, messageOf, quote } from '../../contracts/errors.ts';
-import { isFloat } from '../tensor/dtype.ts';
-import { numbersOf } from '../tensor/half.ts';
+import { distance } from '../tensor/distance.ts';
+import { type DType, isFloat } from '../tensor/dtype.ts';
+import { isHalf } from '../tensor/half.ts';
 import { repaymentOf } from '../tensor/loans.ts';
 import { packTensors } from '../tensor/pack.ts';
 import { type SampleOptions, sampleInputs } from '../tensor/sample.ts';
@@ -9,8 +10,6 @@ import {
   concatRows,
   mapTensors,
   type NamedTensors,
-  sameShape,
-  sameValues,
   sliceRows,
   type Tensor,
   totalBytes,
@@ -25,9 +24,21 @@ export interface Trial {
   readonly outputs: NamedTensors;
 }
 
+/** What the probe learnt of a signature whose rows are independent. */
+export interface BatchedSignature {
+  readonly outputRowBytes: number;
+  /** Makes inputs that it accepts. */
+  readonly sample: SampleOptions;
+}
+
 export type RowVerdict =
-  | { readonly independent: true; readonly outputRowBytes: number }
-  | { readonly independent: false; readonly reason: string };
+  | ({ readonly independent: true } & BatchedSignature)
+  | {
+      readonly independent: false;
+      readonly reason: string;
+      /** Whether only values spoke against it, so that the owner may know better. */
+      readonly byValues?: boolean;
+    };
 
 /** The most telling samples come first, and the most widely accepted last. */
 const SAMPLES: readonly SampleOptions[] = [
@@ -37,13 +48,23 @@ const SAMPLES: readonly SampleOptions[] = [
   { greatestInteger: 0, freeSize: 1 },
 ];
 
-// Kernels round differently at another batch size, and hardly at all at the same one.
-const TOLERANCE_ALONE = 5e-3;
-const TOLERANCE_AMONG_OTHERS = 1e-5;
+/** One step of each half-precision type, as a share of the value. */
+const HALF_STEPS = { float16: 2 ** -10, bfloat16: 2 ** -7 } as const;
+/** Two runs of the same rows show only a sample of a GPU's noise. */
+const NOISE_MARGIN = 4;
+/** More noise than this could hide a row's dependence on another. */
+const MAX_NOISE = 0.01;
+
+export interface ProbeSettings {
+  readonly onGpu: boolean;
+  /** Takes the owner's word for the values, and checks only that each output has a row for each row of input. */
+  readonly trusted: boolean;
+}
 
 /** Runs one made-up row. Returns nothing if the graph refuses every sample, and throws if the model is at fault. */
-export async function runTrial(signature: Signature, run: Run): Promise<Trial | undefined> {
-  for (const options of SAMPLES) {
+export async function runTrial(signature: Signature, run: Run, onGpu: boolean): Promise<Trial | undefined> {
+  // A GPU does not refuse an index past the end of a table, and some tables have two rows.
+  for (const options of onGpu ? SAMPLES.map(withSmallIntegers) : SAMPLES) {
     const inputs = sampleInputs(signature, 1, options);
     try {
       return { options, inputs, outputs: await run(inputs) };
@@ -54,6 +75,10 @@ export async function runTrial(signature: Signature, run: Run): Promise<Trial | 
   return undefined;
 }
 
+function withSmallIntegers(options: SampleOptions): SampleOptions {
+  return { ...options, greatestInteger: Math.min(1, options.greatestInteger ?? 1) };
+}
+
 /**
  * Finds out whether a row's answer can depend on its neighbours. The trial's row is run again between two
  * ordinary rows, and then between two very different ones. All three answers must agree.
@@ -62,8 +87,13 @@ export async function probeRows(
   signature: Signature,
   trial: Trial | undefined,
   run: Run,
+  { onGpu, trusted }: ProbeSettings,
 ): Promise<RowVerdict> {
-  const dependent = (reason: string): RowVerdict => ({ independent: false, reason });
+  const dependent = (reason: string, byValues = false): RowVerdict => ({
+    independent: false,
+    reason,
+    byValues,
+  });
   const rowInputs = signature.inputs.filter((spec) => !isSharedInput(signature, spec));
   if (rowInputs.length === 0 || rowInputs.some(({ shape }) => shape !== undefined && shape[0] !== -1)) {
     return dependent('its inputs have no free first dimension');
@@ -88,14 +118,19 @@ export async function probeRows(
     return middles;
   };
   let calm: NamedTensors;
+  let calmAgain: NamedTensors;
   let wild: NamedTensors;
   try {
     calm = await between({ seed: 1 }, { seed: 2 });
+    // Some of a GPU's kernels add in whatever order their threads finish.
+    calmAgain = onGpu ? await between({ seed: 1 }, { seed: 2 }) : calm;
     // Some graphs check their inputs' range.
-    wild = await between({ seed: 3, floatRange: [0, 1000] }, { seed: 4, floatRange: [-100, 10] }).catch(() =>
-      between({ seed: 3 }, { seed: 4 }),
+    wild = await between({ seed: 3, floatRange: [0, 1000] }, { seed: 4, floatRange: [-100, 10] }).catch(
+      (error: unknown) =>
+        kindOf(error) === 'device' ? Promise.reject(error) : between({ seed: 3 }, { seed: 4 }),
     );
   } catch (error) {
+    if (kindOf(error) === 'device') throw error;
     return dependent(`it takes one row but not three (${messageOf(error).slice(0, 200)})`);
   }
 
@@ -104,26 +139,31 @@ export async function probeRows(
     if (alone.shape[0] !== 1 || amongCalm === undefined || amongWild === undefined) {
       return dependent(`output ${quote(name)} does not have one row for each row of input`);
     }
-    if (!agree(alone, amongCalm, TOLERANCE_ALONE) || !agree(amongCalm, amongWild, TOLERANCE_AMONG_OTHERS)) {
-      return dependent(`a row of output ${quote(name)} changes with the rows beside it`);
+    if (trusted) continue;
+    const noise = distance(amongCalm, calmAgain.get(name) ?? alone);
+    if (noise > MAX_NOISE) return dependent(`output ${quote(name)} changes from one run to the next`, true);
+    const allowed = tolerances(alone.dtype, onGpu, noise);
+    if (
+      distance(alone, amongCalm) > allowed.atAnotherSize ||
+      distance(amongCalm, amongWild) > allowed.amongOthers
+    ) {
+      return dependent(`a row of output ${quote(name)} changes with the rows beside it`, true);
     }
   }
-  return { independent: true, outputRowBytes: totalBytes(trial.outputs) };
+  return { independent: true, outputRowBytes: totalBytes(trial.outputs), sample: trial.options };
 }
 
-/** Floats may differ by this share of the largest of them. */
-function agree(a: Tensor, b: Tensor, tolerance: number): boolean {
-  if (!sameShape(a.shape, b.shape)) return false;
-  if (sameValues(a, b)) return true;
-  if (a.dtype === 'string' || b.dtype === 'string' || !isFloat(a.dtype)) return false;
-  const left = numbersOf(a) as Float32Array;
-  const right = numbersOf(b);
-  const largest = left.reduce(
-    (most, value) => (Number.isFinite(value) ? Math.max(most, Math.abs(value)) : most),
-    0,
-  );
-  return left.every((value, index) => {
-    const other = right[index] as number;
-    return Object.is(value, other) || Math.abs(value - other) <= tolerance * largest;
-  });
+/**
+ * How far a row's answer may move. Kernels round differently at another batch size, and hardly at all at the same one.
+ * A GPU may also compute float32 outputs in TF32 or float16, which turns near ties among ids the other way.
+ */
+function tolerances(
+  dtype: DType,
+  onGpu: boolean,
+  noise: number,
+): Record<'atAnotherSize' | 'amongOthers', number> {
+  const step = isHalf(dtype) ? HALF_STEPS[dtype] : 0;
+  const [rounding, ties] = onGpu ? [0.02, 0.05] : [0.005, 0];
+  const amongOthers = Math.max(isFloat(dtype) ? 1e-5 : 0, onGpu ? 2 * step : 0, NOISE_MARGIN * noise);
+  return { amongOthers, atAnotherSize: Math.max(isFloat(dtype) ? rounding : ties, 8 * step, amongOthers) };
 }

@@ -14,6 +14,8 @@ export interface InferenceCall {
   readonly usefulRows?: number;
   /** Keeps a trial, or a further piece of a call that is counted already, out of the counts of requests. */
   readonly uncounted?: boolean;
+  /** Told of the rows whose text was longer than the model reads, and was cut. */
+  readonly onTruncated?: (rows: readonly number[]) => void;
   /** Asked just before the call would run. If it says yes, the call is dropped. */
   readonly abandoned?: () => boolean;
 }
@@ -53,6 +55,8 @@ export interface Servable {
   readonly signatures: ReadonlyMap<string, Signature>;
   /** The signatures whose rows are independent, so that calls to them may be joined and split. */
   readonly batched: ReadonlySet<string>;
+  /** Whether runs are padded to a few sizes, so that texts should be padded to a few lengths. */
+  readonly usesBuckets: boolean;
   readonly statistics: ServableStatistics;
 
   /** Checks names and types, waits its turn, and runs. A call that fails, fails alone. Large outputs are loans. */
@@ -63,6 +67,12 @@ export interface Servable {
 
   /** Counts a live request that was refused before it became a call, as one that cannot be decoded is. */
   readonly countRefusal: (error: unknown) => void;
+
+  /** A call of each shape that was answered before `warmUp`: a model's warm-up requests, and samples of its steps. */
+  readonly loadCalls: () => readonly Pick<InferenceCall, 'signature' | 'inputs'>[];
+
+  /** The last step of a load. Chooses the buckets, if it uses any, and runs each at the shapes of `loadCalls`. */
+  readonly warmUp: () => Promise<void>;
 
   /** Lets accepted calls finish, then frees the model. */
   readonly close: () => Promise<void>;

@@ -1,6 +1,14 @@
+import type { IntegerRange } from '../tensor/signature.ts';
+
 export interface BatchingConfig {
   /** @default true, wherever rows are independent */
   readonly enabled?: boolean;
+  /** The owner's word that no row depends on another, which the probe then does not question. @default false */
+  readonly independentRows?: boolean;
+  /** Whether runs are padded to a few sizes, or those sizes. @default true on a GPU */
+  readonly buckets?: boolean | readonly number[];
+  /** Sizes at which a run starts with no further delay, and to which it is cut when more rows wait. */
+  readonly preferredSizes?: readonly number[];
   /** The most rows in one run. Larger calls are split. @default 256, and fewer where rows are large */
   readonly maxBatchSize?: number;
   /** How long a call may wait for others while the model is idle. @default 0 */
@@ -24,6 +32,8 @@ export interface ServingConfig {
   readonly outputs?: readonly string[];
   /** For inputs that a JSON instance leaves out or gives as `null`, one instance's value. */
   readonly defaults?: Readonly<Record<string, unknown>>;
+  /** By input, the integers that it may hold. */
+  readonly inputRanges?: Readonly<Record<string, IntegerRange>>;
   /** What to do with keys of an instance that are no input. @default 'refuse' */
   readonly extraKeys?: 'refuse' | 'ignore';
   /** What to do with instances of different shapes in one request. @default 'refuse' */

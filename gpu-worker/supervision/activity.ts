@@ -16,6 +16,7 @@ const visits = new Set<Visit>();
 const counts = new Map<string, number>();
 const oneAtATime = pLimit(1);
 let file: number | undefined;
+let frozen = false;
 let suspects: ReadonlySet<string> = new Set();
 
 export function trackActivity(assignment: Assignment): void {
@@ -55,6 +56,11 @@ export function inRuntime<T>(id: string, run: () => Promise<T>): Promise<T> {
   return suspects.has(id) ? oneAtATime(tracked) : tracked();
 }
 
+/** Keeps the record as it stands, for a process that will end because of a model that is running now. */
+export function freezeActivity(): void {
+  frozen = true;
+}
+
 function count(id: string, change: 1 | -1): void {
   const before = counts.get(id) ?? 0;
   if (before + change === 0) counts.delete(id);
@@ -63,6 +69,7 @@ function count(id: string, change: 1 | -1): void {
 }
 
 function record(activity: Activity): void {
+  if (frozen) return;
   try {
     writeSync(file as number, `${JSON.stringify(activity)}\n`, 0);
   } catch {

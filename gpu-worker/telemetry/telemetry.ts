@@ -1,7 +1,6 @@
 import { Registry } from 'prom-client';
 import type { Service } from '../service.ts';
 import { EmbeddedMetrics } from './embedded-metrics.ts';
-import { readGpus } from './gpu.ts';
 import type { Metrics, Recorder } from './metrics.ts';
 import { prometheusMetrics } from './prometheus.ts';
 
@@ -25,20 +24,7 @@ export function startTelemetry(deployment: string | undefined): Telemetry {
       .join('');
     return new Promise((resolve) => (text ? process.stdout.write(text, resolve) : resolve(undefined)));
   };
-  let hasGpu = true;
-  const sampleGpus = async (): Promise<void> => {
-    const gpus = hasGpu ? await readGpus() : [];
-    if (gpus.length === 0) return;
-    metrics.series('GpuUtilization')(
-      gpus.reduce((sum, gpu) => sum + gpu.utilizationPercent, 0) / gpus.length,
-    );
-    metrics.series('GpuMemoryUsed')(gpus.reduce((sum, gpu) => sum + gpu.memoryUsedBytes, 0));
-  };
-  void readGpus().then((gpus) => {
-    hasGpu = gpus.length > 0;
-    return sampleGpus();
-  });
-  const timer = setInterval(() => sampleGpus().then(flush), INTERVAL_MS).unref();
+  const timer = setInterval(flush, INTERVAL_MS).unref();
 
   return {
     metrics,

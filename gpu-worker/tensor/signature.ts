@@ -24,6 +24,9 @@ export interface FeatureSpec {
   readonly required: boolean;
 }
 
+/** The least and the greatest value, both allowed. */
+export type IntegerRange = readonly [least: number, greatest: number];
+
 /** One way to call a model. */
 export interface Signature {
   readonly name: string;
@@ -35,6 +38,8 @@ export interface Signature {
   readonly statefulOp?: string;
   /** An op through which one row may depend on another, if the backend found one in the graph. */
   readonly rowMixingOp?: string;
+  /** By input, the values that the graph takes, where its runtime would not refuse others. */
+  readonly inputRanges?: ReadonlyMap<string, IntegerRange>;
   /** Whether a string input is parsed as `tf.Example`. */
   readonly parsesExamples?: boolean;
   /** What it parses out of each example, as far as the graph shows. */

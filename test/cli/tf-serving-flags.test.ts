@@ -76,7 +76,7 @@ test('models.config sets versions and labels, is read again, and a broken edit c
   expect(await answer('/labels/stable')).toBe(20);
 });
 
-test('the batching file limits runs, and what it says of padding is reported', async () => {
+test('the batching file limits runs and pads them to its sizes, and what is not honoured is reported', async () => {
   const batching = file(
     'max_batch_size { value: 2 }\nallowed_batch_sizes: 2\npad_variable_length_inputs: true',
   );
@@ -89,7 +89,8 @@ test('the batching file limits runs, and what it says of padding is reported', a
   expect((await server.call('/v2/models/default/stats')).json.model_stats[0].batch_stats).toMatchObject([
     { batch_size: 2 },
   ]);
-  expect(server.log()).toContain('"allowed_batch_sizes", "pad_variable_length_inputs" not honoured');
+  expect(server.log()).toContain(': "pad_variable_length_inputs" not honoured');
+  expect(server.log()).toMatch(/warmed up for batches of 2$/m);
 });
 
 test.each([

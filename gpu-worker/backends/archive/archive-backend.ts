@@ -28,7 +28,9 @@ export function archiveBackend(backends: readonly Backend[]): Backend {
         tags: model.tags,
         signatures: model.signatures,
         concurrency: model.concurrency,
+        copiesPerBucket: model.copiesPerBucket,
         run: model.run.bind(model),
+        onReload: model.onReload?.bind(model),
         close: () => model.close().finally(remove),
       };
     } catch (error) {

@@ -9,17 +9,25 @@ import type { HostReply, HostRequest, ModelFacts, ModelSource, Numbered } from '
 /** A model inside a host process. Its methods may block. Only runs overlap, and no more than its `concurrency`. */
 export interface ResidentModel {
   readonly facts: ModelFacts;
-  run(inputs: NamedTensors, outputs: readonly string[]): Promise<NamedTensors>;
+  run(inputs: NamedTensors, outputs: readonly string[], bucket?: number): Promise<NamedTensors>;
   close(): Promise<void>;
+}
+
+/** The runtime that a host process holds. */
+export interface HostedRuntime {
+  /** Rejects unless the known answers come out right, on the device that the host was started for. */
+  check(): Promise<void>;
+  load(source: ModelSource): Promise<ResidentModel>;
 }
 
 type Outcome = [reply: HostReply, outputs?: NamedTensors];
 
 /** The main loop of a host process. */
-export function answerRequests(load: (source: ModelSource) => Promise<ResidentModel>): void {
+export function answerRequests({ check, load }: HostedRuntime): void {
   const models = new Map<number, ResidentModel>();
 
   async function perform(request: HostRequest, inputs: NamedTensors): Promise<Outcome> {
+    if (request.action === 'check') return check().then(() => [{}]);
     if (request.action === 'load') {
       const loaded = await load(request.source);
       models.set(request.model, loaded);
@@ -28,7 +36,7 @@ export function answerRequests(load: (source: ModelSource) => Promise<ResidentMo
       return [{ facts: loaded.facts }];
     }
     const model = models.get(request.model) as ResidentModel;
-    if (request.action === 'run') return [{}, await model.run(inputs, request.outputs)];
+    if (request.action === 'run') return [{}, await model.run(inputs, request.outputs, request.bucket)];
     models.delete(request.model);
     await model.close();
     return [{}];

@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { Socket } from 'node:net';
-import { errorOf } from '../../../contracts/errors.ts';
+import { errorOf, TensorlaneError } from '../../../contracts/errors.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { CHANNEL_FD, receive, send } from './channel.ts';
 import type { HostReply, HostRequest, ModelFacts, Numbered } from './messages.ts';
@@ -18,10 +18,19 @@ export interface HostProgram {
 export class HostEnded extends Error {
   /** Whether the process ended on this very request. With several in hand, each is a suspect. */
   readonly blame: 'guilty' | 'suspect' | 'innocent';
+  /** What the runtime said, if the process was ended because its GPU had failed. */
+  readonly deviceFault: string | undefined;
 
-  constructor(message: string, blame: HostEnded['blame']) {
+  constructor(message: string, blame: HostEnded['blame'], deviceFault?: string) {
     super(message);
     this.blame = blame;
+    this.deviceFault = deviceFault;
+  }
+
+  /** For the caller. `subject` ends in the runtime's name. */
+  asFailure(subject: string): TensorlaneError {
+    const kind = this.deviceFault === undefined ? 'internal' : 'device';
+    return new TensorlaneError(kind, `${subject} ${this.message}`, { cause: this });
   }
 }
 
@@ -42,16 +51,18 @@ interface Waiter {
  * this process alive only while it owes a reply.
  */
 export class HostProcess {
+  /** Resolves once the process has gone, with how that came about. */
+  readonly closed: Promise<string>;
   readonly #child: ChildProcess;
   readonly #channel: Socket;
   readonly #hangMs: number;
   readonly #waiting: Waiter[] = [];
   /** By their numbers, the oldest first. */
   readonly #running = new Map<number, Waiter>();
-  readonly #closed: Promise<void>;
   #hangTimer: NodeJS.Timeout | undefined;
   #requests = 0;
   #hung = false;
+  #deviceFault: string | undefined;
   #lastOutput = '';
   #ending: string | undefined;
   #ended = false;
@@ -72,10 +83,13 @@ export class HostProcess {
     this.#child.on('error', (error) => {
       this.#ending ??= `could not run (${error.message})`;
     });
-    this.#closed = new Promise((resolve) => {
+    this.closed = new Promise((resolve) => {
       this.#child.on('close', (code, signal) => {
-        this.#abandonRequests(this.#ending ?? describeExit(code, signal));
-        resolve();
+        const ending = this.#ending ?? describeExit(code, signal);
+        const lastWords = this.#deviceFault === undefined ? this.#lastOutput.trim() : '';
+        const message = lastWords === '' ? ending : `${ending}, after printing: ${lastWords}`;
+        this.#abandonRequests(message);
+        resolve(message);
       });
     });
     this.#watch();
@@ -95,11 +109,11 @@ export class HostProcess {
   }
 
   /** Ends the process, which gives all its memory back, on the GPU too. */
-  stop(): Promise<void> {
+  async stop(): Promise<void> {
     this.#ended = true;
     this.#hold('ref');
     this.#child.kill('SIGKILL');
-    return this.#closed;
+    await this.closed;
   }
 
   #sendNext(): void {
@@ -115,11 +129,21 @@ export class HostProcess {
   #hasRoomFor(next: HostRequest): boolean {
     const together = [next, ...[...this.#running.values()].map(({ request }) => request)];
     const fits = (each: HostRequest): boolean =>
-      each.action === 'run' && each.model === next.model && each.atOnce >= together.length;
+      each.action === 'run' &&
+      next.action === 'run' &&
+      each.model === next.model &&
+      each.atOnce >= together.length;
     return together.length === 1 || together.every(fits);
   }
 
   #settle(reply: Numbered<HostReply>, outputs: NamedTensors): void {
+    if (this.#deviceFault !== undefined) return;
+    if ('kind' in reply && reply.kind === 'device') {
+      // A fault such as an illegal address ruins a CUDA context, and only a new process gets another.
+      this.#deviceFault = reply.message;
+      this.#ending = `met a fault of the GPU: ${reply.message}`;
+      return void this.stop();
+    }
     const [oldest] = this.#running.keys();
     const waiter = this.#running.get(reply.number);
     this.#running.delete(reply.number);
@@ -149,16 +173,14 @@ export class HostProcess {
     (this.#child.stderr as Socket | undefined)?.[method]();
   }
 
-  #abandonRequests(ending: string): void {
+  #abandonRequests(message: string): void {
     this.#ended = true;
     clearTimeout(this.#hangTimer);
-    const lastWords = this.#lastOutput.trim();
-    const message = lastWords === '' ? ending : `${ending}, after printing: ${lastWords}`;
     const running = [...this.#running.values()];
     const atFault = this.#hung ? running.slice(0, 1) : running;
     const blame = atFault.length > 1 ? 'suspect' : 'guilty';
     for (const waiter of [...running, ...this.#waiting.splice(0)])
-      waiter.reject(new HostEnded(message, atFault.includes(waiter) ? blame : 'innocent'));
+      waiter.reject(new HostEnded(message, atFault.includes(waiter) ? blame : 'innocent', this.#deviceFault));
     this.#running.clear();
   }
 }

@@ -1,26 +1,33 @@
 import type { Failure } from '../../../contracts/errors.ts';
-import type { LoadedModel, LoadOptions } from '../backend.ts';
+import type { LoadedModel, LoadOptions, Precision } from '../backend.ts';
 
 export interface ModelSource extends Pick<LoadOptions, 'threads'> {
   readonly format: LoadedModel['format'];
   readonly path: string;
+  /** These two are for a host on the GPU. */
+  readonly precision?: Precision;
+  readonly gpuBytes?: number;
 }
 
-export interface ModelFacts extends Pick<LoadedModel, 'device' | 'signatures' | 'concurrency'> {
+export interface ModelFacts
+  extends Pick<LoadedModel, 'device' | 'signatures' | 'concurrency' | 'copiesPerBucket'> {
   /** What the load assumed or left out. */
   readonly warnings: readonly string[];
 }
 
+export interface RunRequest {
+  readonly outputs: readonly string[];
+  readonly bucket: number | undefined;
+  /** How many runs of this model the process may have in hand, this one among them. */
+  readonly atOnce: number;
+}
+
 /** What a host process is asked. A run's inputs and outputs travel beside its messages. */
 export type HostRequest =
+  /** Compute the known answers on the GPU. */
+  | { readonly action: 'check' }
   | { readonly action: 'load'; readonly model: number; readonly source: ModelSource }
-  | {
-      readonly action: 'run';
-      readonly model: number;
-      readonly outputs: readonly string[];
-      /** How many runs of this model the process may have in hand, this one among them. */
-      readonly atOnce: number;
-    }
+  | ({ readonly action: 'run'; readonly model: number } & RunRequest)
   | { readonly action: 'close'; readonly model: number };
 
 /** Requests and replies travel with a number, since runs may end in any order. */

@@ -4,6 +4,8 @@
  */
 import { promisify } from 'node:util';
 import koffi from 'koffi';
+import { TensorlaneError } from '../../../contracts/errors.ts';
+import { machineFaultIn } from '../run-failure.ts';
 
 export type Pointer = bigint;
 type Library = ReturnType<typeof koffi.load>;
@@ -24,10 +26,23 @@ export interface CApi {
   setOption(options: Pointer, key: string, value: string): void;
   createCudaOptions(cuda: Out): void;
   releaseCudaOptions(cuda: Pointer): void;
+  setCudaOptions(cuda: Pointer, keys: readonly string[], values: readonly string[], count: number): void;
   useCuda(options: Pointer, cuda: Pointer): void;
 
   createSession(env: Pointer, path: string, options: Pointer, session: Out): void;
+  createSessionFromBytes(
+    env: Pointer,
+    model: Uint8Array,
+    length: number,
+    options: Pointer,
+    session: Out,
+  ): void;
   releaseSession(session: Pointer): void;
+  /** The parts of the graph that were given to each provider. All that these four give belongs to the session. */
+  assignedParts(session: Pointer, parts: Out, count: Out): void;
+  partProvider(part: Pointer, name: Out): void;
+  partNodes(part: Pointer, nodes: Out, count: Out): void;
+  nodeOp(node: Pointer, op: Out): void;
   inputCount(session: Pointer, count: Out): void;
   outputCount(session: Pointer, count: Out): void;
   inputName(session: Pointer, index: number, allocator: Pointer, name: Out): void;
@@ -76,6 +91,7 @@ const DECLARATIONS: Readonly<Record<keyof CApi, readonly [number, string]>> = {
   createEnv: [3, 'CreateEnv(int, const char *, void *)'],
   disableTelemetry: [6, 'DisableTelemetryEvents(void *)'],
   createSession: [7, 'CreateSession(void *, const char *, void *, void *)'],
+  createSessionFromBytes: [8, 'CreateSessionFromArray(void *, void *, size_t, void *, void *)'],
   run: [9, 'async Run(void *, void *, const char **, void *, size_t, const char **, size_t, void *)'],
   createOptions: [10, 'CreateSessionOptions(void *)'],
   disableMemoryPattern: [17, 'DisableMemPattern(void *)'],
@@ -106,13 +122,20 @@ const DECLARATIONS: Readonly<Record<keyof CApi, readonly [number, string]>> = {
   setOption: [130, 'AddSessionConfigEntry(void *, const char *, const char *)'],
   useCuda: [204, 'SessionOptionsAppendExecutionProvider_CUDA_V2(void *, void *)'],
   createCudaOptions: [205, 'CreateCUDAProviderOptions(void *)'],
+  setCudaOptions: [206, 'UpdateCUDAProviderOptions(void *, const char **, const char **, size_t)'],
   releaseCudaOptions: [208, 'void ReleaseCUDAProviderOptions(void *)'],
+  assignedParts: [407, 'Session_GetEpGraphAssignmentInfo(void *, void *, void *)'],
+  partProvider: [408, 'EpAssignedSubgraph_GetEpName(void *, void *)'],
+  partNodes: [409, 'EpAssignedSubgraph_GetNodes(void *, void *, void *)'],
+  nodeOp: [412, 'EpAssignedNode_GetOperatorType(void *, void *)'],
 };
 
 /** The first version of the table that has them all. */
-const API_VERSION = 11;
+const API_VERSION = 24;
 const POINTER_BYTES = 8;
 const ERRORS_ONLY = 3;
+/** The code of a status that comes from an execution provider. */
+const PROVIDER_FAILED = 11;
 
 export interface OnnxRuntime {
   /** Koffi unloads a library that nothing refers to. */
@@ -128,14 +151,17 @@ export function openRuntime(path: string): OnnxRuntime {
   const library = koffi.load(path);
   const base: Pointer = library.func('void *OrtGetApiBase()')();
   const table: Pointer = entryOf(base, 0, 'void *GetApi(uint32_t)')(API_VERSION);
+  const statusCode = entryOf(table, 1, 'int GetErrorCode(void *)');
   const statusMessage = entryOf(table, 2, 'const char *GetErrorMessage(void *)');
   const releaseStatus = entryOf(table, 93, 'void ReleaseStatus(void *)');
 
   function check(status: Pointer | null): void {
     if (status === null) return;
     const message: string = statusMessage(status);
+    const ofProvider = statusCode(status) === PROVIDER_FAILED;
     releaseStatus(status);
-    throw new Error(message);
+    const isOurs = ofProvider && machineFaultIn(message, true) === undefined;
+    throw isOurs ? new TensorlaneError('device', message.slice(0, 1000)) : new Error(message);
   }
 
   function bind([place, declaration]: readonly [number, string]): (...args: unknown[]) => unknown {

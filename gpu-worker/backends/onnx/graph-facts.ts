@@ -1,58 +1,98 @@
-import protobuf from 'protobufjs';
+import type { IntegerRange } from '../../tensor/signature.ts';
+import { attributesOf, decode, type Graph, type Node, TYPE_NUMBERS, withInnerNodes } from './messages.ts';
 import { readWithoutWeights } from './without-weights.ts';
 
-/** The few fields of onnx.proto that are read here. */
-const SCHEMA = `syntax = "proto3";
-  message Model { Graph graph = 7; repeated Function functions = 25; }
-  message Function { repeated Node nodes = 7; }
-  message Graph { repeated Node nodes = 1; repeated Value inputs = 11; repeated Value outputs = 12; }
-  message Node { string op = 4; repeated Attribute attributes = 5; }
-  message Attribute { Graph graph = 6; }
-  message Value { string name = 1; Type type = 2; }
-  message Type { TensorType tensor = 1; }
-  message TensorType { Shape shape = 2; }
-  message Shape {}`;
-
-interface Body {
-  readonly nodes: readonly {
-    readonly op: string;
-    readonly attributes: readonly { readonly graph: Body | null }[];
-  }[];
-}
-
-interface Value {
-  readonly name: string;
-  readonly type: { readonly tensor: { readonly shape: object | null } | null } | null;
-}
-
-interface Model {
-  readonly graph: (Body & { readonly inputs: readonly Value[]; readonly outputs: readonly Value[] }) | null;
-  readonly functions: readonly Body[];
-}
+/** Ops that hand every value of their first input on. */
+const CARRIERS: ReadonlySet<string> = new Set([
+  'Cast',
+  'Identity',
+  'Reshape',
+  'Flatten',
+  'Squeeze',
+  'Unsqueeze',
+]);
 
 /** What a model's file says and the runtime's C API does not. */
 export interface GraphFacts {
   /** Inputs and outputs that declare a shape. The runtime reports the others as scalars. */
   readonly ranked: ReadonlySet<string>;
+  /** Whether every input has a fixed size past its first dimension. */
+  readonly hasFixedRows: boolean;
+  readonly hasConvolutions: boolean;
   readonly rowMixingOp: string | undefined;
+  /** For each input whose values choose rows of a table of weights, the rows that there are. */
+  readonly indexRanges: ReadonlyMap<string, IntegerRange>;
 }
 
 export function readGraphFacts(path: string): GraphFacts {
-  const { graph, functions } = protobuf
-    .parse(SCHEMA)
-    .root.lookupType('Model')
-    .decode(readWithoutWeights(path)) as unknown as Model;
-  const values = [...(graph?.inputs ?? []), ...(graph?.outputs ?? [])];
+  const { graph, functions } = decode('Model', readWithoutWeights(path));
+  if (graph === null) throw new Error('It holds no graph.');
+  const shapesOf = (values: readonly Uint8Array[]): [name: string, sizes: number[] | undefined][] =>
+    values
+      .map((bytes) => decode('Value', bytes))
+      .map(({ name, type }) => [name, type?.tensor?.shape?.dims.map(({ size }) => Number(size))]);
+  const inputs = shapesOf(graph.inputs);
+  const bodies = [graph, ...functions.map((bytes) => decode('Function', bytes))];
+  const ops = bodies.flatMap(({ nodes }) => withInnerNodes(nodes)).map(({ op }) => op);
   return {
-    ranked: new Set(values.filter(({ type }) => type?.tensor?.shape).map(({ name }) => name)),
+    ranked: new Set([...inputs, ...shapesOf(graph.outputs)].flatMap(([name, sizes]) => (sizes ? name : []))),
+    hasFixedRows: inputs.every(([, sizes]) => sizes?.slice(1).every((size) => size > 0)),
+    hasConvolutions: ops.some((op) => /^(Fused|Nhwc)?Conv(Transpose)?$/.test(op)),
     // These take their scale from the whole batch. The effect on a row is too small for a probe to be sure of.
-    rowMixingOp: [graph, ...functions].flatMap(opsOf).find((op) => op.startsWith('DynamicQuantize')),
+    rowMixingOp: ops.find((op) => op.startsWith('DynamicQuantize')),
+    indexRanges: indexRangesOf(graph, new Set(inputs.map(([name]) => name))),
   };
 }
 
-function opsOf(body: Body | null): string[] {
-  return (body?.nodes ?? []).flatMap(({ op, attributes }) => [
-    op,
-    ...attributes.flatMap(({ graph }) => opsOf(graph)),
-  ]);
+function indexRangesOf(graph: Graph, inputs: ReadonlySet<string>): Map<string, IntegerRange> {
+  const tables = new Map(
+    graph.initializers
+      .map((bytes) => decode('Tensor', bytes))
+      .map(({ name, dims }) => [name, dims.map(Number)]),
+  );
+  const origins = new Map([...inputs].map((name) => [name, name]));
+  const ranges = new Map<string, IntegerRange>();
+  for (const node of graph.nodes) {
+    const origin = origins.get(node.inputs[0] ?? '');
+    if (origin !== undefined && CARRIERS.has(node.op) && keepsIntegers(node)) {
+      origins.set(node.outputs[0] as string, origin);
+    }
+    for (const { indices = '', table = '', axis, wraps } of lookUpsOf(node)) {
+      const [input, rows] = [origins.get(indices), tables.get(table)?.at(axis)];
+      if (input === undefined || rows === undefined) continue;
+      const [least, greatest] = ranges.get(input) ?? [-Infinity, Infinity];
+      ranges.set(input, [Math.max(least, wraps ? -rows : 0), Math.min(greatest, rows - 1)]);
+    }
+  }
+  return ranges;
+}
+
+/** A cast to a bool, or to a narrow type, makes small indices of large values. */
+function keepsIntegers(node: Node): boolean {
+  return node.op !== 'Cast' || [TYPE_NUMBERS.int32, TYPE_NUMBERS.int64].includes(intAttribute(node, 'to'));
+}
+
+interface LookUp {
+  readonly indices: string | undefined;
+  readonly table: string | undefined;
+  readonly axis: number;
+  /** Whether a negative index counts from the end. */
+  readonly wraps: boolean;
+}
+
+function lookUpsOf(node: Node): LookUp[] {
+  const { op, inputs } = node;
+  if (op === 'Gather')
+    return [{ table: inputs[0], indices: inputs[1], axis: intAttribute(node, 'axis'), wraps: true }];
+  if (op !== 'EmbedLayerNormalization') return [];
+  const [words, segments, wordTable, positionTable, segmentTable, , , , positions] = inputs;
+  return [
+    { indices: words, table: wordTable, axis: 0, wraps: false },
+    { indices: segments, table: segmentTable, axis: 0, wraps: false },
+    { indices: positions, table: positionTable, axis: 0, wraps: false },
+  ];
+}
+
+function intAttribute(node: Node, name: string): number {
+  return Number(attributesOf(node).find((attribute) => attribute.name === name)?.int ?? 0);
 }

@@ -5,24 +5,8 @@ import { type DType, elementBytes } from '../../tensor/dtype.ts';
 import { lend } from '../../tensor/loans.ts';
 import { bytesOf, elementCount, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
 import { type CApi, type OnnxRuntime, type Pointer, resultOf } from './c-api.ts';
+import { TYPE_NUMBERS } from './messages.ts';
 
-/** ONNX's number for each type. */
-const TYPE_NUMBERS: Readonly<Record<DType, number>> = {
-  float32: 1,
-  uint8: 2,
-  int8: 3,
-  uint16: 4,
-  int16: 5,
-  int32: 6,
-  int64: 7,
-  string: 8,
-  bool: 9,
-  float16: 10,
-  float64: 11,
-  uint32: 12,
-  uint64: 13,
-  bfloat16: 16,
-};
 const DTYPES = new Map(Object.entries(TYPE_NUMBERS).map(([dtype, number]) => [number, dtype as DType]));
 
 export interface Layout {

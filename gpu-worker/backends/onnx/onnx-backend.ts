@@ -1,27 +1,43 @@
 import { existsSync } from 'node:fs';
 import { delimiter } from 'node:path';
 import { packagePath } from '../../../contracts/installation.ts';
-import { hasNvidiaDriver } from '../../runtimes/cuda.ts';
 import { onnxCudaLibraryFolders, onnxLibraryIn, onnxRuntimeFolder } from '../../runtimes/onnx-runtime.ts';
-import type { Backend } from '../backend.ts';
+import { type Backend, isOnGpu, type LoadedModel, type LoadOptions } from '../backend.ts';
 import { fileBackend } from '../file-backend.ts';
 import { HostPool } from '../host/host-pool.ts';
+import type { HostProgram } from '../host/host-process.ts';
 
-const hosts = new HostPool('ONNX Runtime');
+const hosts = { cpu: new HostPool('ONNX Runtime'), gpu: new HostPool('ONNX Runtime') };
 
-export const onnxBackend: Backend = fileBackend('model.onnx', /\.onnx$/i, async (path, { log, threads }) => {
+export const onnxBackend: Backend = fileBackend('model.onnx', /\.onnx$/i, load);
+
+async function load(path: string, { log, threads, gpu }: LoadOptions): Promise<LoadedModel> {
+  const source = { format: 'onnx', path, threads } as const;
+  if (gpu !== undefined) {
+    const onGpu = { ...source, precision: gpu.precision, gpuBytes: gpu.allowance?.modelBytes };
+    const model = await hosts.gpu.load(await onnxHost('gpu'), onGpu, { log, gpu });
+    if (isOnGpu(model)) return model;
+    // None of its nodes has a CUDA kernel. On the CPU it holds no context, and has more threads to run on.
+    await model.close();
+  }
+  return hosts.cpu.load(await onnxHost('cpu'), source, { log });
+}
+
+export async function onnxHost(device: 'cpu' | 'gpu'): Promise<HostProgram> {
   const runtime = await onnxRuntimeFolder();
   const cudaFolders = onnxCudaLibraryFolders(runtime).filter((folder) => existsSync(folder));
-  const program = {
+  return {
     script: packagePath('dist/onnx-host.js'),
-    args: [onnxLibraryIn(runtime), cudaFolders.length > 0 && hasNvidiaDriver() ? 'cuda' : 'cpu'],
+    args: [onnxLibraryIn(runtime), device],
     // It makes few objects of its own, and needs little room for them.
     flags: ['--max-semi-space-size=1'],
     env: {
       LD_LIBRARY_PATH: [...cudaFolders, process.env.LD_LIBRARY_PATH].filter(Boolean).join(delimiter),
       // The makers' builds report usage to Microsoft unless told not to.
       ORT_DISABLE_TELEMETRY: '1',
+      // The runtime makes a CUDA stream and its handles for each thread that calls it, in the middle of a request.
+      // One thread has them all from the warm-up on, and the main thread readies the next run meanwhile.
+      ...(device === 'gpu' && { UV_THREADPOOL_SIZE: '1' }),
     },
   };
-  return hosts.load(program, { format: 'onnx', path, threads }, log);
-});
+}

@@ -1,9 +1,8 @@
-/** The process that holds ONNX models. Arguments: the runtime's library, then `cpu` or `cuda`. */
+/** The process that holds ONNX models. Arguments: the runtime's library, then `cpu` or `gpu`. */
 import { answerRequests } from '../host/answer-requests.ts';
 import { openRuntime } from './c-api.ts';
-import { loadSession } from './session.ts';
+import { hostedOnnx } from './resident.ts';
 
-const [library = '', provider] = process.argv.slice(2);
-const runtime = openRuntime(library);
+const [library = '', device] = process.argv.slice(2);
 
-answerRequests((source) => loadSession(runtime, source, provider === 'cuda'));
+answerRequests(hostedOnnx(openRuntime(library), device === 'gpu'));

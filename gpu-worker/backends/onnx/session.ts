@@ -1,104 +1,107 @@
-import { availableParallelism } from 'node:os';
-import { basename } from 'node:path';
-import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { dirname } from 'node:path';
+import koffi from 'koffi';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import type { ResidentModel } from '../host/answer-requests.ts';
-import type { ModelSource } from '../host/messages.ts';
-import { runFailure } from '../host/run-failure.ts';
-import { runsAtOnce } from '../runs-at-once.ts';
+import { runFailure } from '../run-failure.ts';
 import { type OnnxRuntime, type Pointer, resultOf } from './c-api.ts';
-import { describeSession } from './describe-session.ts';
-import { withEnglishLocale } from './english-locale.ts';
-import { readGraphFacts } from './graph-facts.ts';
 import { fromNative, toNative } from './native-tensors.ts';
 
-export async function loadSession(
-  runtime: OnnxRuntime,
-  { path, threads: wanted }: ModelSource,
-  cuda: boolean,
-): Promise<ResidentModel> {
-  // Two runs on half the cores each get more done than one on all of them, whose threads wait for each other.
-  const threads = wanted || Math.ceil(availableParallelism() / 2);
-  const create = (onGpu: boolean): Promise<Pointer> =>
-    withEnglishLocale(async () => createSession(runtime, path, threads, onGpu));
-
-  const warnings: string[] = [];
-  const onGpu = cuda
-    ? await create(true).catch((error: unknown) => {
-        warnings.push(
-          `ONNX Runtime could not use the GPU, so the model runs on the CPU: ${messageOf(error)}`,
-        );
-      })
-    : undefined;
-  const session =
-    onGpu ??
-    (await create(false).catch((error: unknown) => {
-      throw loadFailure(path, error);
-    }));
-
-  const graphFacts = readGraphFacts(path);
-  const signature = describeSession(runtime, session, graphFacts, (warning) => warnings.push(warning));
-  return {
-    facts: {
-      device: onGpu ? 'GPU (CUDA)' : 'CPU',
-      signatures: new Map([[signature.name, signature]]),
-      concurrency: runsAtOnce(threads),
-      warnings,
-    },
-    run: (inputs, outputs) => runSession(runtime, session, inputs, outputs),
-    close: async () => runtime.api.releaseSession(session),
-  };
+export interface SessionSettings {
+  readonly threads: number;
+  /** The CUDA provider's options. Without them, the session is on the CPU. */
+  readonly cuda?: Readonly<Record<string, string>>;
 }
 
-function createSession({ api, env }: OnnxRuntime, path: string, threads: number, onGpu: boolean): Pointer {
-  const options = resultOf(api.createOptions);
-  let cuda: Pointer | undefined;
-  try {
-    // Left to itself the runtime counts the machine's cores, not the container's, and pins threads to them.
-    api.setThreads(options, threads);
-    // Threads that spin between runs would take the CPU from the process that decodes the next batch.
-    api.setOption(options, 'session.force_spinning_stop', '1');
-    // A plan of memory is made and kept for each shape of input, and batches and texts come in many.
-    api.disableMemoryPattern(options);
-    if (onGpu) {
-      cuda = resultOf(api.createCudaOptions);
-      api.useCuda(options, cuda);
+/** A model's file. With `bytes`, they stand in for it, and only the files that they name are read from beside it. */
+export interface SessionSource {
+  readonly path: string;
+  readonly bytes?: Uint8Array;
+}
+
+/** One copy of a model in ONNX Runtime's memory. Any number of runs may share it. */
+export class Session {
+  readonly pointer: Pointer;
+  private readonly runtime: OnnxRuntime;
+  private readonly onGpu: boolean;
+
+  /** Throws the runtime's own error. */
+  constructor(runtime: OnnxRuntime, { path, bytes }: SessionSource, { threads, cuda }: SessionSettings) {
+    const { api, env } = runtime;
+    this.runtime = runtime;
+    this.onGpu = cuda !== undefined;
+    const options = resultOf(api.createOptions);
+    try {
+      // Left to itself the runtime counts the machine's cores, not the container's, and pins threads to them.
+      api.setThreads(options, threads);
+      // Threads that spin between runs would take the CPU from the process that decodes the next batch.
+      api.setOption(options, 'session.force_spinning_stop', '1');
+      // A plan of memory is made and kept for each shape of input, and batches and texts come in many.
+      api.disableMemoryPattern(options);
+      if (cuda !== undefined) useCuda(runtime, options, cuda);
+      this.pointer = resultOf((out) => {
+        if (bytes === undefined) return api.createSession(env, path, options, out);
+        api.setOption(options, 'session.model_external_initializers_file_folder_path', dirname(path));
+        api.createSessionFromBytes(env, bytes, bytes.length, options, out);
+      });
+    } finally {
+      api.releaseOptions(options);
     }
-    return resultOf((out) => api.createSession(env, path, options, out));
-  } finally {
-    if (cuda !== undefined) api.releaseCudaOptions(cuda);
-    api.releaseOptions(options);
+  }
+
+  async run(inputs: NamedTensors, outputs: readonly string[]): Promise<NamedTensors> {
+    const { runtime, pointer } = this;
+    const { api } = runtime;
+    const fed = new BigUint64Array(inputs.size);
+    const fetched = new BigUint64Array(outputs.length);
+    try {
+      for (const [index, [name, tensor]] of [...inputs].entries())
+        fed[index] = toNative(runtime, name, tensor);
+      await api.run(pointer, null, [...inputs.keys()], fed, fed.length, outputs, outputs.length, fetched);
+      return new Map(outputs.map((name, index) => [name, fromNative(api, fetched[index] as Pointer)]));
+    } catch (error) {
+      throw runFailure(error, this.onGpu);
+    } finally {
+      for (const value of [...fetched, ...fed]) if (value !== 0n) api.releaseValue(value);
+    }
+  }
+
+  /** For a session with CUDA, the op of each node, by where it runs. A node with no CUDA kernel goes to the CPU. */
+  placement(): Record<'gpu' | 'cpu', string[]> {
+    const { api } = this.runtime;
+    const textOf = (read: (out: BigUint64Array) => void): string => koffi.decode(resultOf(read), 'char', -1);
+    const ops: Record<'gpu' | 'cpu', string[]> = { gpu: [], cpu: [] };
+    for (const part of listOf((parts, count) => api.assignedParts(this.pointer, parts, count))) {
+      const device = textOf((out) => api.partProvider(part, out)) === 'CPUExecutionProvider' ? 'cpu' : 'gpu';
+      for (const node of listOf((nodes, count) => api.partNodes(part, nodes, count))) {
+        ops[device].push(textOf((out) => api.nodeOp(node, out)));
+      }
+    }
+    return ops;
+  }
+
+  release(): void {
+    this.runtime.api.releaseSession(this.pointer);
   }
 }
 
-async function runSession(
-  runtime: OnnxRuntime,
-  session: Pointer,
-  inputs: NamedTensors,
-  outputs: readonly string[],
-): Promise<NamedTensors> {
-  const { api } = runtime;
-  const fed = new BigUint64Array(inputs.size);
-  const fetched = new BigUint64Array(outputs.length);
+function useCuda({ api }: OnnxRuntime, options: Pointer, settings: Readonly<Record<string, string>>): void {
+  // The CUDA kernel that this fusion brings in reads its tables with no check of the token ids.
+  api.setOption(options, 'optimization.disable_specified_optimizers', 'EmbedLayerNormFusion');
+  api.setOption(options, 'session.record_ep_graph_assignment_info', '1');
+  // The default searches far longer for each convolution's algorithm, whenever a shape changes.
+  const all = { cudnn_conv_algo_search: 'HEURISTIC', ...settings };
+  const cuda = resultOf(api.createCudaOptions);
   try {
-    for (const [index, [name, tensor]] of [...inputs].entries()) fed[index] = toNative(runtime, name, tensor);
-    await api.run(session, null, [...inputs.keys()], fed, fed.length, outputs, outputs.length, fetched);
-    return new Map(outputs.map((name, index) => [name, fromNative(api, fetched[index] as Pointer)]));
-  } catch (error) {
-    throw kindOf(error) === 'invalid' ? error : runFailure(error);
+    api.setCudaOptions(cuda, Object.keys(all), Object.values(all), Object.keys(all).length);
+    api.useCuda(options, cuda);
   } finally {
-    for (const value of [...fetched, ...fed]) if (value !== 0n) api.releaseValue(value);
+    api.releaseCudaOptions(cuda);
   }
 }
 
-function loadFailure(path: string, cause: unknown): TensorlaneError {
-  const reason = messageOf(cause).replace(`Load model from ${path} failed:`, '').trim();
-  const remedy = /implementation for \w+\([1-6]\)/.test(reason)
-    ? ' Opsets before 7 are not supported. Upgrade the model with onnx.version_converter.convert_version.'
-    : '';
-  return new TensorlaneError(
-    'invalid',
-    `ONNX Runtime cannot load ${quote(basename(path))}: ${reason.replace(/\.?$/, '.')}${remedy}`,
-    { cause },
-  );
+/** The pointers in a list that `call` puts out. They belong to the session. */
+function listOf(call: (list: BigUint64Array, count: BigUint64Array) => void): Pointer[] {
+  const count = new BigUint64Array(1);
+  const list = resultOf((out) => call(out, count));
+  const bytes = Number(count[0]) * BigUint64Array.BYTES_PER_ELEMENT;
+  return bytes === 0 ? [] : [...new BigUint64Array(koffi.view(list, bytes))];
 }

@@ -4,6 +4,8 @@ import protobuf from 'protobufjs';
 /** The tags of `ModelProto.graph` and of `GraphProto.initializer`. */
 const GRAPH = (7 << 3) | 2;
 const WEIGHTS = (5 << 3) | 2;
+/** The tags of a tensor's dimensions (one by one, or packed), its type and its name. */
+const OUTLINE: ReadonlySet<number> = new Set([1 << 3, (1 << 3) | 2, 2 << 3, (8 << 3) | 2]);
 /** A tag, and a length or a number. */
 const HEAD_BYTES = 15;
 
@@ -14,7 +16,7 @@ interface Field {
   readonly end: number;
 }
 
-/** Reads a valid model as if it had no weights, which may be gigabytes. */
+/** Reads a model as if its weights, which may be gigabytes, had only names, types and shapes. */
 export function readWithoutWeights(path: string): Buffer {
   const file = openSync(path, 'r');
 
@@ -29,18 +31,26 @@ export function readWithoutWeights(path: string): Buffer {
       const tag = head.uint32();
       const length = (tag & 7) === 2 ? head.uint32() : void head.skipType(tag & 7);
       end = start + head.pos + (length ?? 0);
+      if (end > to) throw new Error('It is cut short, or is no ONNX file.');
       yield { tag, start, value: start + head.pos, end };
     }
   }
 
+  /** The fields inside `field`, each as `copy` gives it, under the same tag. */
+  function rebuild({ tag, value, end }: Field, copy: (inner: Field) => Uint8Array | []): Uint8Array {
+    const inner = Buffer.concat([...fieldsIn(value, end)].flatMap(copy));
+    return protobuf.Writer.create().uint32(tag).bytes(inner).finish();
+  }
+  const whole = ({ start, end }: Field): Buffer => read(start, end);
+  const inWeights = (field: Field): Uint8Array | [] => (OUTLINE.has(field.tag) ? whole(field) : []);
+  const inGraph = (field: Field): Uint8Array =>
+    field.tag === WEIGHTS ? rebuild(field, inWeights) : whole(field);
+
   try {
-    const pieces = [...fieldsIn(0, fstatSync(file).size)].map(({ tag, start, value, end }) => {
-      if (tag !== GRAPH) return read(start, end);
-      const kept = [...fieldsIn(value, end)].filter((field) => field.tag !== WEIGHTS);
-      const graph = Buffer.concat(kept.map((field) => read(field.start, field.end)));
-      return protobuf.Writer.create().uint32(GRAPH).bytes(graph).finish();
-    });
-    return Buffer.concat(pieces);
+    const fields = [...fieldsIn(0, fstatSync(file).size)];
+    return Buffer.concat(
+      fields.map((field) => (field.tag === GRAPH ? rebuild(field, inGraph) : whole(field))),
+    );
   } finally {
     closeSync(file);
   }

@@ -4,6 +4,8 @@ import { promisify } from 'node:util';
 import koffi from 'koffi';
 import { type ErrorKind, TensorlaneError } from '../../../contracts/errors.ts';
 import { libtensorflowPath } from '../../runtimes/libtensorflow.ts';
+import { machineFaultIn } from '../run-failure.ts';
+import { linkTensorFlow } from './link.ts';
 
 export type Pointer = bigint;
 type Memory = Pointer | ArrayBufferView | null;
@@ -189,7 +191,11 @@ export function viewOf(memory: Pointer, length: number): ArrayBuffer {
 }
 
 /** Calls `call` with a new status, and throws what the status then holds. */
-export async function checked<T>(api: CApi, call: (status: Pointer) => T | Promise<T>): Promise<T> {
+export async function checked<T>(
+  api: CApi,
+  call: (status: Pointer) => T | Promise<T>,
+  onGpu = false,
+): Promise<T> {
   const status = api.newStatus();
   try {
     const result = await call(status);
@@ -197,7 +203,9 @@ export async function checked<T>(api: CApi, call: (status: Pointer) => T | Promi
     if (code === 0) return result;
     // The rest is a trace through the graph, and now and then a whole input.
     const [message = ''] = api.statusMessage(status).split(/\n\s*\[\[/);
-    throw new TensorlaneError(KINDS[code] ?? 'internal', message.replace(/\s+/g, ' ').slice(0, 1000));
+    // The codes of a GPU's failures are as various as the kernels that report them.
+    const kind = (onGpu ? machineFaultIn(message, true) : undefined) ?? KINDS[code] ?? 'internal';
+    throw new TensorlaneError(kind, message.replace(/\s+/g, ' ').slice(0, 1000));
   } finally {
     api.deleteStatus(status);
   }
@@ -207,9 +215,7 @@ async function bind(): Promise<CApi> {
   const path = await libtensorflowPath();
   for (const [name, value] of Object.entries(ENVIRONMENT)) process.env[name] ??= value;
 
-  // Linking takes a third of a second. Done on another thread first, it costs the event loop nothing.
-  const RTLD_NOW = 2;
-  await promisify(koffi.load(null).func('void *dlopen(const char *, int)').async)(path, RTLD_NOW);
+  await linkTensorFlow(path);
   const library = koffi.load(path);
   const functions = Object.entries(DECLARATIONS).map(([name, declaration]) => {
     const native = library.func(declaration.replace(/^async /, ''));

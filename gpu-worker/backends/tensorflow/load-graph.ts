@@ -1,12 +1,14 @@
 import { join } from 'node:path';
-import { messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { dtypeOfNumber } from '../../tensor/proto/data-types.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { LoadedModel, LoadOptions } from '../backend.ts';
+import { GPU_RUNS_AT_ONCE } from '../runs-at-once.ts';
 import type { CApi } from './c-api.ts';
 import { provideOps } from './custom-ops.ts';
 import type { Endpoint, GraphPlan, SignaturePlan } from './graph/plan.ts';
+import { checkGpu } from './known-graph.ts';
 import { Session, type SessionOpener } from './session.ts';
 import { planThreads, sessionConfig } from './session-config.ts';
 
@@ -31,9 +33,18 @@ export async function loadGraph(
   options: LoadOptions,
 ): Promise<TensorFlowModel> {
   const { plan } = source;
+  const { gpu } = options;
+  if (gpu !== undefined) await checkGpu(api, gpu);
   await provideOps(api, plan.ops, options);
   const threadPlan = planThreads(source.bytes, options.threads);
-  const session = await Session.open(api, sessionConfig(threadPlan), source.open);
+  const session = await Session.open(api, sessionConfig(threadPlan, gpu), source.open, gpu !== undefined);
+
+  async function explainFailure(cause: unknown): Promise<never> {
+    // cuDNN also fails on shapes that it cannot take. The check tells those from a ruined context.
+    if (gpu !== undefined && kindOf(cause) === 'device') await checkGpu(api, gpu).catch(() => {});
+    return explainLostVariable(cause, source);
+  }
+
   try {
     await fillTables(session, source);
     const signatures = await Promise.all(
@@ -42,15 +53,13 @@ export async function loadGraph(
     for (const assumption of plan.assumptions) options.log.info(`${source.path}: ${assumption}`);
     return {
       format: source.format,
-      device: (await session.gpuCount()) > 0 ? 'GPU' : 'CPU',
+      device: gpu === undefined ? 'CPU' : `GPU${gpu.precision === 'fp16' ? ' (fp16)' : ''}`,
       tags: plan.tags,
       signatures: new Map(signatures.map((signature) => [signature.name, signature])),
       signatureDefs: plan.signatureDefs,
-      concurrency: threadPlan.concurrency,
+      concurrency: gpu === undefined ? threadPlan.concurrency : GPU_RUNS_AT_ONCE,
       run: (signature, inputs, outputs) =>
-        runSignature(session, signature, inputs, outputs).catch((cause) =>
-          explainLostVariable(cause, source),
-        ),
+        runSignature(session, signature, inputs, outputs).catch(explainFailure),
       close: () => session.close(),
     };
   } catch (error) {

@@ -1,5 +1,6 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Shape, Tensor } from '../../tensor/tensor.ts';
+import { machineFaultIn } from '../run-failure.ts';
 import { type CApi, checked, type Output, type Pointer } from './c-api.ts';
 import { adoptNative, freeNative, fromNative, toNative } from './native-tensors.ts';
 
@@ -16,28 +17,46 @@ export interface RunRequest {
 /** Fills a new graph, and returns a session on it. */
 export type SessionOpener = (graph: Pointer, options: Pointer) => Promise<Pointer>;
 
+/** Opens a session on a serialized `GraphDef`. */
+export function graphDefOpener(api: CApi, graphDef: Uint8Array): SessionOpener {
+  return async (graph, sessionOptions) => {
+    const buffer = api.newBuffer(graphDef, graphDef.length);
+    const options = api.newImportOptions();
+    try {
+      await checked(api, (status) => api.importGraph(graph, buffer, options, status));
+    } finally {
+      api.deleteImportOptions(options);
+      api.deleteBuffer(buffer);
+    }
+    return checked(api, (status) => api.newSession(graph, sessionOptions, status));
+  };
+}
+
 /** A graph in TensorFlow's memory. Any number of runs may share it. */
 export class Session {
   private readonly api: CApi;
   private readonly graph: Pointer;
   private readonly session: Pointer;
+  private readonly onGpu: boolean;
   private readonly outputs = new Map<string, Output>();
 
-  private constructor(api: CApi, graph: Pointer, session: Pointer) {
+  private constructor(api: CApi, graph: Pointer, session: Pointer, onGpu: boolean) {
     this.api = api;
     this.graph = graph;
     this.session = session;
+    this.onGpu = onGpu;
   }
 
-  static async open(api: CApi, config: Uint8Array, open: SessionOpener): Promise<Session> {
+  static async open(api: CApi, config: Uint8Array, open: SessionOpener, onGpu: boolean): Promise<Session> {
     const graph = api.newGraph();
     const options = api.newSessionOptions();
     try {
       await checked(api, (status) => api.setConfig(options, config, config.length, status));
-      return new Session(api, graph, await open(graph, options));
-    } catch (error) {
+      return new Session(api, graph, await open(graph, options), onGpu);
+    } catch (cause) {
       await api.deleteGraph(graph);
-      throw error;
+      const kind = onGpu ? machineFaultIn(messageOf(cause), true) : undefined;
+      throw kind === undefined ? cause : new TensorlaneError(kind, messageOf(cause), { cause });
     } finally {
       api.deleteSessionOptions(options);
     }
@@ -74,21 +93,24 @@ export class Session {
         fed[index] = toNative(api, tensor);
       });
       const operations = targets ? BigUint64Array.from(targets, (name) => this.operation(name)) : null;
-      await checked(api, (status) =>
-        api.runSession(
-          this.session,
-          null,
-          this.pack(feeds),
-          fed,
-          fed.length,
-          this.pack(fetches),
-          fetched,
-          fetched.length,
-          operations,
-          operations?.length ?? 0,
-          null,
-          status,
-        ),
+      await checked(
+        api,
+        (status) =>
+          api.runSession(
+            this.session,
+            null,
+            this.pack(feeds),
+            fed,
+            fed.length,
+            this.pack(fetches),
+            fetched,
+            fetched.length,
+            operations,
+            operations?.length ?? 0,
+            null,
+            status,
+          ),
+        this.onGpu,
       );
       return fetches.map((_, index) => {
         const native = fetched[index] as Pointer;

@@ -114,6 +114,7 @@ export interface Artifacts {
 
 export interface Tfjs
   extends Record<'add' | 'div' | 'mul' | 'sub', (left: Operand, right: Operand) => TfjsTensor> {
+  KernelBackend: { readonly prototype: object };
   readonly layers: Layers;
   readonly initializers: { zeros(): object };
   readonly serialization: { readonly Serializable: new () => object; registerClass(kind: object): void };
@@ -123,6 +124,7 @@ export interface Tfjs
   };
   tensor(values: ArrayLike<number> | readonly Uint8Array[], shape: Shape, dtype: TfjsDType): TfjsTensor;
   zeros(shape: Shape): TfjsTensor;
+  conv2d(images: TfjsTensor, filter: TfjsTensor, stride: number, padding: 'valid'): TfjsTensor;
   sqrt(x: Operand): TfjsTensor;
   stack(tensors: readonly TfjsTensor[], axis: number): TfjsTensor;
   /** Frees the tensors that `compute` makes, but for its result. */

@@ -2,6 +2,7 @@ import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import util from 'node:util';
 import koffi from 'koffi';
+import { linkTensorFlow } from '../tensorflow/link.ts';
 import type { Tfjs } from './library.ts';
 
 const PACKAGE = '@tensorflow/tfjs-node-gpu';
@@ -24,12 +25,18 @@ export async function loadLibrary(
     isArray: Array.isArray,
     isNullOrUndefined: (value: unknown): boolean => value === null || value === undefined,
   });
+  await linkTensorFlow(libtensorflow);
   // The library must stay loaded, and koffi unloads one that is garbage collected.
   Object.assign(globalThis, { libtensorflow: koffi.load(libtensorflow, { global: true }) });
   const binding: { isUsingGpuDevice(): boolean } = load(bindingPath);
+  // The backend is compiled to ES5, and calls its base class as a function, which a class of the ES2017 bundle refuses.
+  const { prototype } = tf.KernelBackend;
+  // biome-ignore lint/complexity/useArrowFunction: an arrow function could not be a base class.
+  tf.KernelBackend = Object.assign(function () {}, { prototype });
   load(`${PACKAGE}/dist/register_all_kernels.js`);
   const { NodeJSKernelBackend } = load(`${PACKAGE}/dist/nodejs_kernel_backend.js`);
   tf.registerBackend('tensorflow', () => new NodeJSKernelBackend(binding, PACKAGE), 3);
-  await tf.setBackend('tensorflow');
+  // TF.js would go on in plain JavaScript, and still name this backend as its own.
+  if (!(await tf.setBackend('tensorflow'))) throw new Error("TF.js could not start on TensorFlow's kernels.");
   return { tf, device: binding.isUsingGpuDevice() ? 'GPU' : 'CPU' };
 }

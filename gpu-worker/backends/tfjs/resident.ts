@@ -1,9 +1,10 @@
 import { basename } from 'node:path';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { checkKnownAnswers } from '../../gpu/known-answers.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { ResidentModel } from '../host/answer-requests.ts';
-import { runFailure } from '../host/run-failure.ts';
+import { machineFaultIn, runFailure } from '../run-failure.ts';
 import type { Tfjs, TfjsTensor } from './library.ts';
 import { fromTfjs, toTfjs } from './tensors.ts';
 
@@ -15,6 +16,25 @@ export interface TfjsModel {
   dispose(): void;
 }
 
+/** Computes the known answers. `device` is where TF.js is, and `wantsGpu` whether that should be the GPU. */
+export function checkTfjs(tf: Tfjs, device: string, wantsGpu: boolean): Promise<void> {
+  return checkKnownAnswers('NHWC', async (inputs) => {
+    if (wantsGpu && device !== 'GPU') throw new Error('its TensorFlow registered no GPU.');
+    const input = (name: string): TfjsTensor => toTfjs(tf, name, inputs.get(name) as Tensor);
+    tf.engine().startScope();
+    try {
+      return new Map([
+        ['convolution', await fromTfjs(tf.conv2d(input('images'), input('filter'), 1, 'valid'), 'float32')],
+        ['product', await fromTfjs(input('left').matMul(input('right')), 'float32')],
+      ]);
+    } catch (error) {
+      throw runFailure(error, wantsGpu);
+    } finally {
+      tf.engine().endScope();
+    }
+  });
+}
+
 /** Loads a model, and wraps it so that it speaks our tensors and leaves none of TF.js's behind. */
 export async function makeResident(
   tf: Tfjs,
@@ -22,8 +42,10 @@ export async function makeResident(
   path: string,
   load: () => Promise<TfjsModel>,
 ): Promise<ResidentModel> {
+  const onGpu = device === 'GPU';
   const model = await load().catch((cause: unknown) => {
-    if (cause instanceof TensorlaneError) throw cause;
+    if (cause instanceof TensorlaneError || machineFaultIn(messageOf(cause), onGpu))
+      throw runFailure(cause, onGpu);
     const reason = messageOf(cause).split('\n')[0];
     throw new TensorlaneError('invalid', `TF.js cannot load ${quote(basename(path))}: ${reason}`, { cause });
   });
@@ -43,7 +65,7 @@ export async function makeResident(
         }
         return tensors;
       } catch (error) {
-        throw error instanceof TensorlaneError ? error : runFailure(error);
+        throw runFailure(error, onGpu);
       } finally {
         tf.engine().endScope();
       }

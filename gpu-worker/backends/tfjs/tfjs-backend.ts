@@ -3,20 +3,36 @@ import { packagePath } from '../../../contracts/installation.ts';
 import { libtensorflowPath } from '../../runtimes/libtensorflow.ts';
 import { tfjsBindingPath, tfjsFolder } from '../../runtimes/tfjs.ts';
 import type { Logger } from '../../telemetry/log.ts';
-import type { Backend } from '../backend.ts';
+import type { Backend, GpuAllowance } from '../backend.ts';
 import { fileBackend } from '../file-backend.ts';
 import { HostPool } from '../host/host-pool.ts';
+import type { HostProgram } from '../host/host-process.ts';
 
-const hosts = new HostPool('TF.js');
+const hosts = { cpu: new HostPool('TF.js'), gpu: new HostPool('TF.js') };
 
 function loadAs(format: 'tfjs' | 'keras'): Backend['load'] {
-  return async (path, { log }) => {
-    const program = {
-      script: packagePath('dist/tfjs-host.js'),
-      args: [await tfjsFolder(), ...(await nativeLibraries(log))],
-      env: { TF_CPP_MIN_LOG_LEVEL: '2', TF_FORCE_GPU_ALLOW_GROWTH: 'true' },
-    };
-    return hosts.load(program, { format, path }, log);
+  return async (path, { log, gpu }) => {
+    const device = gpu === undefined ? 'cpu' : 'gpu';
+    return hosts[device].load(await tfjsHost(device, log, gpu?.allowance), { format, path }, { log, gpu });
+  };
+}
+
+export async function tfjsHost(
+  device: 'cpu' | 'gpu',
+  log: Logger,
+  allowance?: GpuAllowance,
+): Promise<HostProgram> {
+  // The binding takes no options. This says how much of what is free TensorFlow must leave alone.
+  const spareMiB = allowance && Math.floor((allowance.freeBytes - allowance.modelBytes) / 2 ** 20);
+  return {
+    script: packagePath('dist/tfjs-host.js'),
+    args: [device, await tfjsFolder(), ...(await nativeLibraries(log))],
+    env: {
+      TF_CPP_MIN_LOG_LEVEL: '2',
+      TF_FORCE_GPU_ALLOW_GROWTH: 'true',
+      ...(spareMiB !== undefined && spareMiB > 0 && { TF_DEVICE_MIN_SYS_MEMORY_IN_MB: String(spareMiB) }),
+      ...(device === 'cpu' && { CUDA_VISIBLE_DEVICES: '' }),
+    },
   };
 }
 

@@ -1,6 +1,6 @@
 /**
  * The process that holds TF.js and Keras models.
- * Arguments: the folder of TF.js, then libtensorflow and the native binding, if there is one.
+ * Arguments: `cpu` or `gpu`, the folder of TF.js, then libtensorflow and the native binding, if there is one.
  */
 import { answerRequests } from '../host/answer-requests.ts';
 import { loadConvertedKeras, loadKerasFile } from '../keras/load-keras.ts';
@@ -8,9 +8,9 @@ import { loadGraphModel } from './graph-model.ts';
 import { loadLayersModel } from './layers-model.ts';
 import { loadLibrary } from './load-library.ts';
 import { readModelJson } from './model-json.ts';
-import { makeResident, type TfjsModel } from './resident.ts';
+import { checkTfjs, makeResident, type TfjsModel } from './resident.ts';
 
-const [folder = '', libtensorflow, binding] = process.argv.slice(2);
+const [wanted, folder = '', libtensorflow, binding] = process.argv.slice(2);
 const { tf, device } = await loadLibrary(folder, libtensorflow, binding);
 
 async function loadModelJson(path: string): Promise<TfjsModel> {
@@ -21,6 +21,10 @@ async function loadModelJson(path: string): Promise<TfjsModel> {
   return isKeras3 ? loadConvertedKeras(tf, artifacts) : loadLayersModel(tf, artifacts);
 }
 
-answerRequests(({ format, path }) =>
-  makeResident(tf, device, path, () => (format === 'keras' ? loadKerasFile(tf, path) : loadModelJson(path))),
-);
+answerRequests({
+  check: () => checkTfjs(tf, device, wanted === 'gpu'),
+  load: ({ format, path }) =>
+    makeResident(tf, device, path, () =>
+      format === 'keras' ? loadKerasFile(tf, path) : loadModelJson(path),
+    ),
+});

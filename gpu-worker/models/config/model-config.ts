@@ -1,4 +1,4 @@
-import type { LoadOptions } from '../../backends/backend.ts';
+import type { LoadOptions, Precision } from '../../backends/backend.ts';
 import type { BatchSettings } from '../../batch/readers/settings.ts';
 import type { ProcessingConfig } from '../../processing/settings.ts';
 import type { ServingConfig } from '../../scheduling/serving-config.ts';
@@ -39,7 +39,11 @@ export interface ModelConfig extends RolloutConfig, ServingConfig, ProcessingCon
   readonly batch?: BatchSettings;
   /** What `config.pbtxt` says beyond the settings above. */
   readonly triton?: TritonConfig;
-  readonly load?: Omit<LoadOptions, 'log'>;
+  readonly load?: Omit<LoadOptions, 'log' | 'gpu'>;
+  /** `auto` is the GPU where there is one. @default 'auto' */
+  readonly device?: 'auto' | 'cpu';
+  /** @default 'tf32' */
+  readonly precision?: Precision;
   /** Whether to replay `assets.extra/tf_serving_warmup_requests`, and how often. Once by default; 0 is never. */
   readonly warmUpIterations?: number;
 }

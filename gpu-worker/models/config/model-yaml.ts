@@ -9,6 +9,8 @@ const count = z.int().min(1);
 const percent = z.number().min(0).max(100);
 const names = z.array(z.string().min(1)).min(1);
 
+const MAX_BUCKETS = 64;
+
 const trialShape = {
   version: version.describe('The first version to go on trial. A later one takes its place.'),
   max_error_percent: percent
@@ -62,6 +64,18 @@ const rolloutShape = {
 
 const batching = z.strictObject({
   enabled: z.boolean().optional().describe('Default: true, wherever rows are independent.'),
+  independent_rows: z
+    .boolean()
+    .optional()
+    .describe('Your word that no row depends on another, which overrules the test at load. Default: false.'),
+  buckets: z
+    .union([z.boolean(), z.array(count).min(1).max(MAX_BUCKETS)], {
+      error: `must be true, false, or a list of up to ${MAX_BUCKETS} sizes such as [1, 8, 32]`,
+    })
+    .optional()
+    .describe(
+      'Pads runs to a few sizes, which are warmed up at load, or lists those sizes. Default: true on a GPU.',
+    ),
   max_batch_size: count.optional().describe('The most rows in one run. Larger calls are split.'),
   max_delay_ms: z
     .number()
@@ -129,6 +143,19 @@ export const modelYamlSchema = z
       .record(z.string(), z.unknown())
       .optional()
       .describe("One instance's value for each input that a caller may leave out or give as null."),
+    input_ranges: z
+      .record(
+        z.string(),
+        z
+          .tuple([z.int(), z.int()], {
+            error: 'must be the least and the greatest value, such as [0, 30521]',
+          })
+          .refine(([least, greatest]) => least <= greatest, { error: 'must have its least value first' }),
+      )
+      .optional()
+      .describe(
+        'For integer inputs, the least and the greatest value. A GPU does not refuse an index out of range.',
+      ),
     extra_keys: z
       .enum(['refuse', 'ignore'])
       .optional()
@@ -142,6 +169,16 @@ export const modelYamlSchema = z
       .optional()
       .describe('Writes NaN and the infinities as quoted strings, which JSON.parse accepts. Default: false.'),
     batching: batching.optional().describe('How calls are joined into runs of the model.'),
+    device: z
+      .enum(['auto', 'cpu'])
+      .optional()
+      .describe('cpu keeps the model off the GPU. Default: auto, which is the GPU where there is one.'),
+    precision: z
+      .enum(['tf32', 'fp32', 'fp16'])
+      .optional()
+      .describe(
+        'What a GPU computes in. fp16 is faster, and is compared with float32 at load. Default: tf32.',
+      ),
     load: load.optional().describe('How a version is loaded.'),
     warm_up_iterations: z
       .int()
@@ -170,18 +207,22 @@ export function modelYamlJsonSchema(): z.core.JSONSchema.JSONSchema {
 
 export function toModelConfig(file: ModelYaml): ModelConfig {
   const { versions, canary, shadow, memory_mb, batching, load, ...serving } = file;
-  const { extra_keys, ragged_instances, strict_json, warm_up_iterations, ...sameNames } = serving;
+  const { input_ranges, extra_keys, ragged_instances, strict_json, warm_up_iterations, ...sameNames } =
+    serving;
   return mergeConfigs({
     ...sameNames,
     versions: versions && toPolicy(versions),
     trial: canary ? toTrial('canary', canary, 10) : shadow && toTrial('shadow', shadow, 100),
     memoryBytes: memory_mb && memory_mb * 2 ** 20,
+    inputRanges: input_ranges,
     extraKeys: extra_keys,
     raggedInstances: ragged_instances,
     strictJson: strict_json,
     warmUpIterations: warm_up_iterations,
     batching: batching && {
       enabled: batching.enabled,
+      independentRows: batching.independent_rows,
+      buckets: batching.buckets,
       maxBatchSize: batching.max_batch_size,
       maxDelayMs: batching.max_delay_ms,
       maxQueuedCalls: batching.max_queued_calls,

@@ -15,6 +15,7 @@ type BatchingField =
   | 'max_enqueued_batches'
   | 'num_batch_threads';
 type BatchingFile = Partial<Record<BatchingField, { readonly value?: number }>> & {
+  readonly allowed_batch_sizes?: readonly number[];
   readonly $unknown?: readonly string[];
 };
 
@@ -39,8 +40,7 @@ export async function applyTfServingFiles(settings: WorkerSettings, log: Logger)
 
 async function readBatchingFile(location: string, log: Logger): Promise<BatchingConfig> {
   const file = await read<BatchingFile>('BatchingParameters', location);
-  if (file.$unknown?.length)
-    log.warn(`${location}: ${quoteAll(new Set(file.$unknown))} not honoured. Batches are never padded.`);
+  if (file.$unknown?.length) log.warn(`${location}: ${quoteAll(new Set(file.$unknown))} not honoured.`);
   const number = (field: BatchingField, least: number): number | undefined => {
     const value = file[field] && (file[field].value ?? 0);
     if (value === undefined || value >= least) return value;
@@ -48,8 +48,12 @@ async function readBatchingFile(location: string, log: Logger): Promise<Batching
   };
   const maxBatchSize = number('max_execution_batch_size', 1) ?? number('max_batch_size', 1);
   const batches = number('max_enqueued_batches', 1);
+  const { allowed_batch_sizes: allowed = [] } = file;
+  if (allowed.some((size) => size < 1))
+    throw invalid(`${location}: allowed_batch_sizes is [${allowed.join(', ')}], but each must be 1 or more.`);
   return {
     maxBatchSize,
+    buckets: allowed.length > 0 ? allowed : undefined,
     maxDelayMs: (number('batch_timeout_micros', 0) ?? 0) / 1000,
     maxQueuedCalls: batches && maxBatchSize && batches * maxBatchSize,
     concurrency: number('num_batch_threads', 1),

@@ -1,8 +1,7 @@
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { totalmem } from 'node:os';
 import { expect, test } from '@jest/globals';
 import { lay, open } from '../../support/repository.ts';
-import { eventually, scratchFolder, serve } from '../../support/tensorlane.ts';
+import { eventually, serve } from '../../support/tensorlane.ts';
 
 const MiB = 2 ** 20;
 
@@ -77,12 +76,10 @@ test('a full budget does not stop a model from changing version', async () => {
   expect((await ask('a')).y).toBe(2);
 });
 
-test("by default the budget is half of the GPU's memory, and refuses no model", async () => {
-  const bin = scratchFolder();
-  writeFileSync(join(bin, 'nvidia-smi'), '#!/bin/sh\necho "0, 0, 300"\n', { mode: 0o755 });
+test("by default the budget is half of the machine's memory, and refuses no model", async () => {
   const root = repositoryOf({ a: '', b: '' });
-  lay({ 'b/model.yaml': 'memory_mb: 200' }, root);
-  const server = await serve([root], { env: { PATH: `${bin}:${process.env.PATH}` } });
+  lay({ 'b/model.yaml': `memory_mb: ${Math.ceil(totalmem() / 2 / MiB)}` }, root);
+  const server = await serve([root]);
   expect(server.log()).not.toContain('Loaded b');
   expect((await server.call('/v1/models/b:predict', { instances: [0] })).json).toEqual({ predictions: [2] });
   await eventually(() => server.log().includes('Evicting a'));

@@ -22,10 +22,15 @@ async function examine(compute, traits = {}, config = {}) {
   const note = (line) => {
     found.log += line;
   };
-  const batched = await examineModel('m', { signatures: new Map([['s', signature]]), run }, config, {
-    info: note,
-    warn: note,
-  });
+  const batched = await examineModel(
+    'm',
+    { device: 'CPU', signatures: new Map([['s', signature]]), run },
+    config,
+    {
+      info: note,
+      warn: note,
+    },
+  );
   return { ...found, batched: batched.has('s') };
 }
 

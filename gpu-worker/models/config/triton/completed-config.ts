@@ -1,4 +1,4 @@
-import type { ModelFormat } from '../../../backends/backend.ts';
+import { isOnGpu, type ModelFormat } from '../../../backends/backend.ts';
 import type { Servable } from '../../../scheduling/servable.ts';
 import type { VersionPolicy } from '../model-config.ts';
 import { contractOf, type TensorContract } from './contract.ts';
@@ -90,7 +90,5 @@ function versionPolicy(
 /** There is one copy of the model, and `count` is how many runs share it at once. */
 function instanceGroup({ name, config, model }: Servable): InstanceGroupMessage {
   const count = config.batching?.concurrency ?? model.concurrency;
-  return model.device.startsWith('GPU')
-    ? { name, count, kind: 'KIND_GPU', gpus: [0] }
-    : { name, count, kind: 'KIND_CPU' };
+  return isOnGpu(model) ? { name, count, kind: 'KIND_GPU', gpus: [0] } : { name, count, kind: 'KIND_CPU' };
 }

@@ -1,5 +1,5 @@
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../../contracts/errors.ts';
-import type { LoadedModel } from '../../../backends/backend.ts';
+import { isOnGpu, type LoadedModel } from '../../../backends/backend.ts';
 import type { Servable } from '../../../scheduling/servable.ts';
 import type { DType } from '../../../tensor/dtype.ts';
 import { keepLoans } from '../../../tensor/loans.ts';
@@ -94,7 +94,7 @@ export async function loadEnsemble(
 
   return {
     format: 'ensemble',
-    device: members.find(({ device }) => device.startsWith('GPU'))?.device ?? 'CPU',
+    device: members.find(isOnGpu)?.device ?? 'CPU',
     tags: [],
     signatures: new Map([[signature.name, signature]]),
     concurrency: RUNS_AT_ONCE,

@@ -33,9 +33,6 @@ export function ignoredSettings(message: ConfigMessage, model: string): string[]
       `name is ${JSON.stringify(message.name)}, but the model is served as ${JSON.stringify(model)}`,
     );
   }
-  if (new Set(message.dynamic_batching?.preferred_batch_size).size > 1) {
-    ignored.push('dynamic_batching.preferred_batch_size: only the largest has an effect here');
-  }
   if (message.instance_group?.some(({ gpus = [] }) => gpus.some((gpu) => gpu !== 0))) {
     ignored.push('instance_group.gpus has no effect here: choose the GPU with CUDA_VISIBLE_DEVICES');
   }

@@ -1,4 +1,5 @@
 import { quote, TensorlaneError } from '../../../../contracts/errors.ts';
+import { isOnGpu } from '../../../backends/backend.ts';
 import { chooseSignature } from '../../../scheduling/choose-signature.ts';
 import type { Servable } from '../../../scheduling/servable.ts';
 import type { Logger } from '../../../telemetry/log.ts';
@@ -89,7 +90,7 @@ function ignoredForModel(
       ({ name, optional }) => optional && !signature.inputs.find((spec) => spec.name === name)?.defaultValue,
     )
     .map(({ name = '' }) => `input.optional has no effect here: the model has no default for ${quote(name)}`);
-  const otherKind = device.startsWith('GPU') ? 'KIND_CPU' : 'KIND_GPU';
+  const otherKind = isOnGpu({ device }) ? 'KIND_CPU' : 'KIND_GPU';
   if (instance_group.some(({ kind }) => kind === otherKind)) {
     notes.push(`instance_group.kind ${otherKind} has no effect here: the model runs on the ${device}`);
   }

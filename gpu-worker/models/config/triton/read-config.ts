@@ -50,6 +50,7 @@ function fromMessage(message: ConfigMessage, { name, source }: ConfigOrigin): Mo
       signature: parameter(message, 'TF_SIGNATURE_DEF'),
       outputs: message.output?.length ? message.output.map((output) => output.name as string) : undefined,
       load: loadOptions(message),
+      device: isForCpu(message) ? 'cpu' : undefined,
       triton: defined({ message, steps, ignored: ignoredSettings(message, name) }),
     });
   } catch (cause) {
@@ -63,25 +64,30 @@ function versionPolicy({ version_policy: policy }: ConfigMessage): VersionPolicy
   return policy?.latest && { kind: 'latest', count: policy.latest.num_versions || 1 };
 }
 
+function isForCpu({ instance_group: groups = [] }: ConfigMessage): boolean {
+  return groups.length > 0 && groups.every(({ kind }) => kind === 'KIND_CPU');
+}
+
 function batching(message: ConfigMessage): BatchingConfig {
   const {
     max_batch_size: maxBatchSize,
     dynamic_batching: dynamic = {},
     instance_group: groups = [],
   } = message;
-  // Triton starts a run as soon as it has the largest preferred size.
-  const preferred = dynamic.preferred_batch_size?.reduce((a, b) => Math.max(a, b), 0);
+  const preferred = [...new Set(dynamic.preferred_batch_size)].sort((a, b) => a - b);
   const counted = groups.some(({ count = 0 }) => count > 0);
   return defined({
     enabled: maxBatchSize === 0 ? false : undefined,
-    maxBatchSize: preferred || maxBatchSize || undefined,
+    // Triton starts a run as soon as it has a preferred size, and takes the largest that it can.
+    maxBatchSize: preferred.at(-1) || maxBatchSize || undefined,
+    preferredSizes: preferred.length > 1 ? preferred : undefined,
     maxDelayMs: (dynamic.max_queue_delay_microseconds ?? 0) / 1000 || undefined,
     maxQueuedCalls: dynamic.default_queue_policy?.max_queue_size || undefined,
     concurrency: counted ? groups.reduce((sum, { count = 1 }) => sum + Math.max(1, count), 0) : undefined,
   });
 }
 
-function loadOptions(message: ConfigMessage): Omit<LoadOptions, 'log'> {
+function loadOptions(message: ConfigMessage): ModelConfig['load'] {
   const threads = parameter(message, 'TF_NUM_INTRA_THREADS') ?? parameter(message, 'intra_op_thread_count');
   if (threads !== undefined && !/^\d{1,4}$/.test(threads)) {
     throw new TensorlaneError(

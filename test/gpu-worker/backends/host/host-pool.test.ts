@@ -3,7 +3,6 @@ import { afterEach, expect, jest, test } from '@jest/globals';
 import { buildSync } from 'esbuild';
 import { packagePath } from '../../../../contracts/installation.ts';
 import { HOST_LIMITS, HostPool } from '../../../../gpu-worker/backends/host/host-pool.ts';
-import { runFailure } from '../../../../gpu-worker/backends/host/run-failure.ts';
 import { failure, recordingLog } from '../../../support/loaded-models.ts';
 import { eventually, scratchFolder } from '../../../support/tensorlane.ts';
 
@@ -26,7 +25,7 @@ afterEach(async () => {
 const poolOf = (processes) => new HostPool('The runtime', { ...HOST_LIMITS, processes });
 
 async function load(pool, path = 'fine') {
-  const model = await pool.load(program, { format: 'onnx', path }, recordingLog());
+  const model = await pool.load(program, { format: 'onnx', path }, { log: recordingLog() });
   loaded.push(model);
   const run = async (deed = 'answer') => (await model.run(undefined, new Map(), [deed])).get('pid').data[0];
   const close = () => loaded.splice(loaded.indexOf(model), 1)[0].close();
@@ -126,14 +125,4 @@ test('a process outlives the signal that starts a drain, and is replaced if it i
   expect(await run()).toBe(pid);
   process.kill(pid, 'SIGKILL');
   expect(await eventually(async () => (await run()) !== pid)).toBe(true);
-});
-
-test.each([
-  ['Failed to allocate memory for requested buffer of size 8589934592', 'busy'],
-  ['OOM when allocating tensor with shape[256,64,512,512]', 'busy'],
-  ['CUDA failure 700: an illegal memory access was encountered', 'internal'],
-  ["Kernel 'StringSplit' not registered for backend 'tensorflow'", 'precondition'],
-  ['indices element out of data bounds, idx=99', 'invalid'],
-])('"%s" is of the kind %s', (message, kind) => {
-  expect(runFailure(new Error(message)).kind).toBe(kind);
 });

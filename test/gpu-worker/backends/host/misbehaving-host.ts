@@ -15,7 +15,7 @@ function act(deed) {
   }
 }
 
-answerRequests(async ({ path }) => {
+async function load({ path }) {
   act(path);
   return {
     facts: { device: 'CPU', signatures: new Map(), concurrency: path === 'wide' ? 3 : 1, warnings: [] },
@@ -28,4 +28,6 @@ answerRequests(async ({ path }) => {
     },
     close: async () => {},
   };
-});
+}
+
+answerRequests({ check: async () => {}, load });

@@ -70,7 +70,6 @@ describe('config.pbtxt', () => {
       'instance_group.rate_limiter.priority',
       'parameters.TF_INIT_OPS_FILE',
       'name',
-      'dynamic_batching.preferred_batch_size',
       'instance_group.gpus',
     ]);
   });

@@ -1,0 +1,33 @@
+import { Argument, type Command } from 'commander';
+import { diagnose } from '../../gpu-worker/doctor/diagnose.ts';
+import { RUNTIME_NAMES, type RuntimeName } from '../../gpu-worker/doctor/runtimes.ts';
+import { yesOrNo } from '../arguments.ts';
+import { printFindings } from '../status/finding.ts';
+
+interface Options {
+  readonly libraries?: boolean;
+  readonly json?: boolean;
+}
+
+export function define(command: Command): void {
+  command
+    .description(
+      "Check this machine's GPU driver, each runtime's libraries, and that each computes rightly. Exits with 1 on a problem.",
+    )
+    .addArgument(
+      new Argument(
+        '[runtimes...]',
+        'the runtimes to fetch and check; by default, those already fetched',
+      ).choices(RUNTIME_NAMES),
+    )
+    .option('--libraries', 'check only that the CUDA builds find their libraries, which needs no GPU')
+    .option('--json', 'print the findings as JSON')
+    .action(async (runtimes: RuntimeName[], { libraries, json }: Options): Promise<void> => {
+      const findings = await diagnose({
+        runtimes: runtimes.length > 0 ? runtimes : undefined,
+        needsGpu: yesOrNo(process.env.TENSORLANE_REQUIRE_GPU || '0'),
+        librariesOnly: libraries,
+      });
+      printFindings(findings, json);
+    });
+}

@@ -1,0 +1,217 @@
+/** ONNX models inside their host process. */
+import { readFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { basename } from 'node:path';
+import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { checkKnownAnswers, KNOWN_INPUTS, KNOWN_OUTPUTS } from '../../gpu/known-answers.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
+import type { HostedRuntime, ResidentModel } from '../host/answer-requests.ts';
+import type { ModelSource } from '../host/messages.ts';
+import { machineFaultIn, runFailure } from '../run-failure.ts';
+import { GPU_RUNS_AT_ONCE, runsAtOnce } from '../runs-at-once.ts';
+import type { OnnxRuntime } from './c-api.ts';
+import { describeSession } from './describe-session.ts';
+import { withEnglishLocale } from './english-locale.ts';
+import { type GraphFacts, readGraphFacts } from './graph-facts.ts';
+import { toHalfPrecision } from './half-precision.ts';
+import { makeModel, makeNode, makeValue } from './messages.ts';
+import { Session } from './session.ts';
+
+/** Past this many copies of a model, further buckets share the first. */
+const MAX_BUCKET_SESSIONS = 8;
+
+/** The runtime keeps the arithmetic of shapes on the CPU by choice, since a trip to the GPU would cost more. */
+const SHAPE_OPS: ReadonlySet<string> = new Set(
+  'Shape Size Gather Slice Concat Squeeze Unsqueeze Reshape Cast Add Sub Mul Div Equal Where Sqrt'.split(' '),
+);
+
+export function hostedOnnx(runtime: OnnxRuntime, onGpu: boolean): HostedRuntime {
+  return {
+    check: () => checkKnownAnswers('NCHW', (inputs) => runKnownGraph(runtime, onGpu, inputs)),
+    load: (source) => (onGpu ? loadOnGpu : loadOnCpu)(runtime, source),
+  };
+}
+
+async function runKnownGraph(
+  runtime: OnnxRuntime,
+  onGpu: boolean,
+  inputs: NamedTensors,
+): Promise<NamedTensors> {
+  const bytes = makeModel({
+    name: 'known answers',
+    nodes: [
+      makeNode('Conv', ['images', 'filter'], 'convolution'),
+      makeNode('MatMul', ['left', 'right'], 'product'),
+    ],
+    initializers: [],
+    inputs: KNOWN_INPUTS.map((name) => makeValue(name, 'float32', inputs.get(name)?.shape)),
+    outputs: KNOWN_OUTPUTS.map((name) => makeValue(name, 'float32')),
+  });
+  let session: Session | undefined;
+  try {
+    session = new Session(runtime, { path: '.', bytes }, { threads: 1, cuda: onGpu ? {} : undefined });
+    if (onGpu && session.placement().cpu.length > 0) throw new Error('it put a convolution on the CPU.');
+    return await session.run(inputs, KNOWN_OUTPUTS);
+  } catch (error) {
+    throw runFailure(error, onGpu);
+  } finally {
+    session?.release();
+  }
+}
+
+/** Two runs on half the cores each get more done than one on all of them, whose threads wait for each other. */
+function threadsFor({ threads }: ModelSource): number {
+  return threads || Math.ceil(availableParallelism() / 2);
+}
+
+function openOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<Session> {
+  const { path } = source;
+  return withEnglishLocale(async () => new Session(runtime, { path }, { threads: threadsFor(source) })).catch(
+    (error: unknown) => {
+      throw loadFailure(path, error);
+    },
+  );
+}
+
+async function loadOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<ResidentModel> {
+  const session = await openOnCpu(runtime, source);
+  const warnings: string[] = [];
+  const graph = readGraphFacts(source.path);
+  const signature = describeSession(runtime, session.pointer, graph, (warning) => warnings.push(warning));
+  const signatures = new Map([[signature.name, signature]]);
+  return {
+    facts: { device: 'CPU', signatures, concurrency: runsAtOnce(threadsFor(source)), warnings },
+    run: (inputs, outputs) => session.run(inputs, outputs),
+    close: async () => session.release(),
+  };
+}
+
+async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<ResidentModel> {
+  const { path, precision } = source;
+  let graph: GraphFacts;
+  const open = (share: number): Promise<Session> =>
+    withEnglishLocale(async () => {
+      const bytes = precision === 'fp16' ? toHalfPrecision(readFileSync(path)) : undefined;
+      const cuda = cudaOptions(source, graph, share);
+      return new Session(runtime, { path, bytes }, { threads: threadsFor(source), cuda });
+    });
+
+  let first: Session;
+  try {
+    graph = readGraphFacts(path);
+    first = await open(1);
+  } catch (cause) {
+    if (machineFaultIn(messageOf(cause), true) !== undefined) throw runFailure(cause, true);
+    // A file that the CPU refuses too is at fault itself, and gets the usual message.
+    (await openOnCpu(runtime, source)).release();
+    const how = precision === 'fp16' ? 'at precision fp16' : 'on the GPU';
+    throw new TensorlaneError('device', `It loads on the CPU, but not ${how}: ${messageOf(cause)}`, {
+      cause,
+    });
+  }
+
+  const { gpu, cpu } = first.placement();
+  const warnings: string[] = [];
+  const signature = describeSession(runtime, first.pointer, graph, (warning) => warnings.push(warning));
+  const leftOnCpu = new Set(cpu.filter((op) => gpu.length === 0 || !SHAPE_OPS.has(op)));
+  if (leftOnCpu.size > 0) {
+    warnings.push(
+      `These ops have no CUDA kernel for their types, and run on the CPU: ${quoteAll(leftOnCpu, 10)}`,
+    );
+  }
+  const sessions = new BucketSessions(first, () => open(0.5));
+  const share = cpu.length > 0 ? `, ${gpu.length} of ${gpu.length + cpu.length} nodes` : '';
+  return {
+    facts: {
+      device:
+        gpu.length === 0 && cpu.length > 0
+          ? 'CPU'
+          : `GPU (CUDA${precision === 'fp16' ? ', fp16' : ''}${share})`,
+      // A CPU refuses an index that is out of range. A GPU answers with zeros, or reads what lies past the table.
+      signatures: new Map([[signature.name, { ...signature, inputRanges: graph.indexRanges }]]),
+      concurrency: GPU_RUNS_AT_ONCE,
+      copiesPerBucket: graph.hasConvolutions,
+      warnings,
+    },
+    run: (inputs, outputs, bucket) =>
+      sessions.run(graph.hasConvolutions ? bucket : undefined, inputs, outputs),
+    close: () => sessions.release(),
+  };
+}
+
+/** `share` is how much of the model's allowance this session may grow to. */
+function cudaOptions(
+  { precision, gpuBytes }: ModelSource,
+  { hasFixedRows }: GraphFacts,
+  share: number,
+): Record<string, string> {
+  return {
+    ...(gpuBytes !== undefined && { gpu_mem_limit: String(Math.floor(gpuBytes * share)) }),
+    // By default the arena doubles. Exact pieces waste nothing where shapes repeat, and fragment where they do not.
+    ...(hasFixedRows && { arena_extend_strategy: 'kSameAsRequested' }),
+    ...(precision === 'fp32' && { use_tf32: '0' }),
+  };
+}
+
+/**
+ * A session for each bucket. A convolution remembers its plan only for the last shape that it saw, and making a plan
+ * takes longer than a run does. Buckets never make a session change its shape.
+ */
+class BucketSessions {
+  /** For single rows, and for runs of no bucket. */
+  private readonly first: Session;
+  private readonly open: () => Promise<Session>;
+  private readonly others = new Map<number, { readonly session: Promise<Session>; runs: number }>();
+
+  constructor(first: Session, open: () => Promise<Session>) {
+    this.first = first;
+    this.open = open;
+  }
+
+  async run(
+    bucket: number | undefined,
+    inputs: NamedTensors,
+    outputs: readonly string[],
+  ): Promise<NamedTensors> {
+    const { others } = this;
+    if (
+      bucket === undefined ||
+      bucket === 1 ||
+      (!others.has(bucket) && others.size === MAX_BUCKET_SESSIONS)
+    ) {
+      return this.first.run(inputs, outputs);
+    }
+    const entry = others.get(bucket) ?? { session: this.open(), runs: 0 };
+    others.set(bucket, entry);
+    entry.runs++;
+    let session: Session | undefined;
+    try {
+      session = await entry.session;
+      return await session.run(inputs, outputs);
+    } catch (cause) {
+      const error = runFailure(cause, true);
+      // A session that has run out of memory keeps what it took, which a smaller bucket needs.
+      if (session === undefined || kindOf(error) === 'busy') others.delete(bucket);
+      throw error;
+    } finally {
+      if (--entry.runs === 0 && others.get(bucket) !== entry) session?.release();
+    }
+  }
+
+  async release(): Promise<void> {
+    for (const { session } of this.others.values()) (await session).release();
+    this.first.release();
+  }
+}
+
+function loadFailure(path: string, cause: unknown): TensorlaneError {
+  const reason = messageOf(cause).replace(`Load model from ${path} failed:`, '').trim();
+  const remedy = /implementation for \w+\([1-6]\)/.test(reason)
+    ? ' Opsets before 7 are not supported. Upgrade the model with onnx.version_converter.convert_version.'
+    : '';
+  return new TensorlaneError(
+    'invalid',
+    `ONNX Runtime cannot load ${quote(basename(path))}: ${reason.replace(/\.?$/, '.')}${remedy}`,
+    { cause },
+  );
+}
