@@ -16,16 +16,18 @@ export async function borrowModel<T>(
   signal: AbortSignal,
 ): Promise<T> {
   const { port1: port, port2: theirs } = new MessageChannel();
-  const waiting = new Map<number, (outcome: Answer['outcome']) => void>();
+  const waiting = new Map<number, (answer: Answer) => void>();
   let calls = 0;
   const abandon = (): void => port.postMessage('abandon' satisfies Request);
 
-  async function infer({ signature, inputs: given, outputs }: InferenceCall): Promise<NamedTensors> {
+  async function infer(call: InferenceCall): Promise<NamedTensors> {
+    const { signature, outputs, onTruncated } = call;
     const id = ++calls;
-    const inputs = packTensors(given);
+    const inputs = packTensors(call.inputs);
     port.postMessage({ id, signature: signature.name, inputs, outputs } satisfies Request, [inputs.memory]);
-    const outcome = await new Promise<Answer['outcome']>((resolve) => waiting.set(id, resolve));
+    const { outcome, truncatedRows } = await new Promise<Answer>((resolve) => waiting.set(id, resolve));
     waiting.delete(id);
+    if (truncatedRows.length > 0) onTruncated?.(truncatedRows);
     if ('kind' in outcome) throw errorOf(outcome);
     return outcome.tensors;
   }
@@ -35,7 +37,7 @@ export async function borrowModel<T>(
     servingThread.postMessage({ type: 'borrow', job, port: theirs } satisfies Report, [theirs]);
     const [offer] = (await once(port, 'message')) as [Offer];
     if ('failure' in offer) throw errorOf(offer.failure);
-    port.on('message', ({ id, outcome }: Answer) => waiting.get(id)?.(outcome));
+    port.on('message', (answer: Answer) => waiting.get(answer.id)?.(answer));
     return await work({ ...offer.model, infer });
   } finally {
     signal.removeEventListener('abort', abandon);

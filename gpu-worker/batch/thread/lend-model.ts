@@ -3,7 +3,7 @@ import type { MessagePort } from 'node:worker_threads';
 import { failureOf } from '../../../contracts/errors.ts';
 import type { JobRecord } from '../../../contracts/jobs.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import { type PackedTensors, packTensors } from '../../tensor/pack.ts';
 import type { JobModels } from '../job-models.ts';
@@ -16,11 +16,16 @@ export async function lendModel(models: JobModels, job: JobRecord, port: Message
     abandoned = true;
   });
 
-  async function run(servable: Servable, { signature, inputs, outputs }: Call): Promise<PackedTensors> {
+  async function run(
+    servable: Servable,
+    { signature, inputs, outputs }: Call,
+    onTruncated: InferenceCall['onTruncated'],
+  ): Promise<PackedTensors> {
     const computed = await servable.infer({
       signature: chooseSignature(servable, signature),
       inputs: inputs.tensors,
       outputs,
+      onTruncated,
       priority: 'background',
       abandoned: () => abandoned,
     });
@@ -31,10 +36,13 @@ export async function lendModel(models: JobModels, job: JobRecord, port: Message
 
   async function answer(servable: Servable, call: Call): Promise<void> {
     const { id, inputs } = call;
-    const outcome = await run(servable, call).catch(failureOf);
+    const truncatedRows: number[] = [];
+    const outcome = await run(servable, call, (rows) => {
+      for (const row of rows) truncatedRows.push(row);
+    }).catch(failureOf);
     // The inputs' memory goes back too. Left here, it would hurry this thread's collector.
     const moved = 'memory' in outcome ? [inputs.memory, outcome.memory] : [inputs.memory];
-    port.postMessage({ id, outcome } satisfies Answer, moved);
+    port.postMessage({ id, outcome, truncatedRows } satisfies Answer, moved);
   }
 
   try {

@@ -43,4 +43,6 @@ export type Request = Call | 'abandon';
 export interface Answer {
   readonly id: number;
   readonly outcome: PackedTensors | Failure;
+  /** What the call's `onTruncated` was told. */
+  readonly truncatedRows: readonly number[];
 }

@@ -3,6 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { MessageChannel } from 'node:worker_threads';
 import { expect, test } from '@jest/globals';
+import { borrowModel } from '../../../gpu-worker/batch/thread/borrow-model.ts';
 import { lendModel } from '../../../gpu-worker/batch/thread/lend-model.ts';
 import { packTensors } from '../../../gpu-worker/tensor/pack.ts';
 import { configuredModels } from '../../support/configured-models.ts';
@@ -72,4 +73,21 @@ test('a model is held, and its waiting calls are wanted, only while the other en
   port1.close();
   await lent;
   expect(call.abandoned()).toBe(true);
+});
+
+test('a call on the job thread is told which of its rows were truncated, before its answer', async () => {
+  const signature = { name: 's' };
+  async function infer({ onTruncated }) {
+    onTruncated([1]);
+    onTruncated([4, 5]);
+    return new Map();
+  }
+  const servable = { config: {}, signatures: new Map([['s', signature]]), infer };
+  const servingThread = {
+    postMessage: ({ job, port }) => lendModel({ use: (_, work) => work(servable) }, job, port),
+  };
+  const told = [];
+  const call = { signature, inputs: new Map(), onTruncated: (rows) => told.push(...rows) };
+  await borrowModel(servingThread, {}, (model) => model.infer(call), new AbortController().signal);
+  expect(told).toEqual([1, 4, 5]);
 });
