@@ -23,7 +23,7 @@ export function packTensors(tensors: NamedTensors): PackedTensors {
   const packed = mapTensors(tensors, (tensor): Tensor => {
     if (tensor.dtype === 'string') return { ...tensor, data: tensor.data.map(place) };
     at = Math.ceil(at / ALIGNMENT) * ALIGNMENT;
-    return fromBytes(tensor.dtype, tensor.shape, place(bytesOf(tensor)));
+    return { ...tensor, ...fromBytes(tensor.dtype, tensor.shape, place(bytesOf(tensor))) };
   });
   return { tensors: packed, memory };
 }

@@ -3,16 +3,20 @@ import { isHalf, toHalfBits } from './half.ts';
 
 export type Shape = readonly number[];
 
-export interface NumericTensor {
-  readonly dtype: NumericDType;
+interface Shaped {
   readonly shape: Shape;
+  /** Where rows differ in shape, that of each. They are filled up to `shape` with zeros: see `ragged.ts`. */
+  readonly rowShapes?: readonly Shape[];
+}
+
+export interface NumericTensor extends Shaped {
+  readonly dtype: NumericDType;
   readonly data: NumericArray;
 }
 
 /** Strings are bytes, as in TensorFlow: text is UTF-8, and an encoded image fits too. */
-export interface StringTensor {
+export interface StringTensor extends Shaped {
   readonly dtype: 'string';
-  readonly shape: Shape;
   readonly data: readonly Uint8Array[];
 }
 
