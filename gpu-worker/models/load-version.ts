@@ -27,7 +27,7 @@ export interface LoadContext {
   /** A worker's. Without one, a model that cannot use the GPU runs on the CPU. */
   readonly gpuHealth?: GpuHealth;
   /** Where an ensemble finds its steps. */
-  readonly catalog?: Catalog;
+  readonly catalog?: Pick<Catalog, 'use'>;
 }
 
 export interface LoadOrder {
@@ -38,6 +38,8 @@ export interface LoadOrder {
   readonly overlay?: string;
   /** Told of each file that the settings name, such as a list of classes, whether or not it exists. */
   readonly onRead?: (path: string) => void;
+  /** Told of the bytes of each such file that exists. */
+  readonly onFound?: (path: string, bytes: Buffer) => void;
   /** Runs the part that takes CPU and memory, once the files are on this machine. */
   readonly inTurn?: (load: () => Promise<Servable>) => Promise<Servable>;
   readonly withinGpuBudget?: WithinGpuBudget;
@@ -107,7 +109,9 @@ async function prepare(
     order.onRead?.(normalize(path));
     for (const folder of folders) {
       const bytes = folder === undefined ? undefined : await readInside(folder, path);
-      if (bytes !== undefined) return bytes;
+      if (bytes === undefined) continue;
+      order.onFound?.(normalize(path), bytes);
+      return bytes;
     }
     return undefined;
   };

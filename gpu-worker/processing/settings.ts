@@ -26,6 +26,12 @@ const image = z.strictObject({
     .max(1)
     .optional()
     .describe("How much of the short side a crop keeps. ImageNet's 224 of 256 is 0.875. Default: 1."),
+  crop_rounding: z
+    .enum(['torchvision', 'transformers'])
+    .optional()
+    .describe(
+      'Whose centre crop to copy: they can differ by a pixel. Default: torchvision, which timm uses.',
+    ),
   interpolation: z
     .enum(['nearest', 'bilinear', 'bicubic', 'lanczos'])
     .optional()
