@@ -247,7 +247,7 @@ export class ServedModel implements Owner {
   private route(): void {
     const { versions, plan, host } = this;
     const before = this.current?.servable.version;
-    const serving = this.demand === 'active' && plan.wanted.size > 0;
+    const serving = this.demand === 'active' && plan.wanted.size > 0 && plan.withheld === undefined;
     this.current = serving ? (versions.residentOf(plan.stable) ?? versions.residentOf(before)) : undefined;
     const { current } = this;
     if (before !== undefined && current !== undefined && current.servable.version !== before) {

@@ -58,6 +58,7 @@ function versionStatusOf(version: number, { versions, record, plan, current }: M
 
 function problemOf({ found, problem, enabled, versions, plan }: ModelState): string | undefined {
   if (problem !== undefined) return problem;
+  if (plan.withheld !== undefined) return plan.withheld;
   if (versions.found.size === 0) return describeEmpty(found);
   const policy = versions.config.versions;
   if (!enabled || plan.wanted.size > 0 || policy?.kind !== 'specific') return undefined;

@@ -4,9 +4,9 @@ import { kindOf, messageOf } from '../../../contracts/errors.ts';
 import type { Logger } from '../../telemetry/log.ts';
 import {
   changeRollout,
+  type KnownRollout,
   NO_DECISIONS,
   ROLLOUTS_PREFIX,
-  type RolloutRecord,
   readRollout,
   type StoredRollout,
   withRollback,
@@ -31,7 +31,7 @@ export class RolloutLedger {
     this.bucket = bucket;
   }
 
-  recordOf(name: string): RolloutRecord {
+  recordOf(name: string): KnownRollout {
     let record = this.stored.get(name)?.record ?? NO_DECISIONS;
     for (const rollback of this.unsaved) {
       if (rollback.name === name) record = withRollback(record, rollback.version, rollback.reason);
@@ -58,7 +58,7 @@ export class RolloutLedger {
     for (const rollback of this.unsaved) {
       const { name, version, reason } = rollback;
       const record = await changeRollout(bucket, name, (old) => withRollback(old, version, reason)).catch(
-        (error) => this.unlessUnreadable(error, this.recordOf(name)),
+        (error) => this.unreadable(error),
       );
       this.stored.set(name, { record });
       this.unsaved.delete(rollback);
@@ -68,17 +68,16 @@ export class RolloutLedger {
       if (!key.endsWith('.json')) continue;
       const name = key.slice(ROLLOUTS_PREFIX.length, -'.json'.length);
       const known = this.stored.get(name);
-      const keepKnown = (error: unknown): StoredRollout =>
-        this.unlessUnreadable(error, { record: known?.record ?? NO_DECISIONS, etag });
-      stored.set(name, known?.etag === etag ? known : await readRollout(bucket, name).catch(keepKnown));
+      const standIn = (error: unknown): StoredRollout => ({ record: this.unreadable(error), etag });
+      stored.set(name, known?.etag === etag ? known : await readRollout(bucket, name).catch(standIn));
     }
     this.stored = stored;
   }
 
   /** One damaged record must not stop the other models from being served. */
-  private unlessUnreadable<T>(error: unknown, fallback: T): T {
+  private unreadable(error: unknown): KnownRollout {
     if (kindOf(error) !== 'invalid') throw error;
     this.log.error(messageOf(error));
-    return fallback;
+    return { ...NO_DECISIONS, unreadable: messageOf(error) };
   }
 }

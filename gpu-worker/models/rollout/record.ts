@@ -14,6 +14,12 @@ export interface RolloutRecord {
   readonly rolledBack: Readonly<Record<number, string>>;
 }
 
+/** A record as a worker knows it. */
+export interface KnownRollout extends RolloutRecord {
+  /** Why the stored record cannot be read. Any version may then have been rolled back. */
+  readonly unreadable?: string;
+}
+
 export interface StoredRollout {
   readonly record: RolloutRecord;
   readonly etag?: string;
@@ -45,7 +51,8 @@ export async function readRollout(bucket: Bucket, name: string): Promise<StoredR
   const text = await object.Body.transformToString();
   try {
     const record: RolloutRecord = JSON.parse(text);
-    if (record.version === 1 && record.rolledBack) return { record, etag: object.ETag };
+    if (record.version === 1 && record.rolledBack && typeof record.rolledBack === 'object')
+      return { record, etag: object.ETag };
   } catch {
     // Reported below, with the remedy.
   }

@@ -122,12 +122,38 @@ test('decisions made at the same moment are all kept', async () => {
   expect(Object.keys((await readRollout(aws.bucket, 'm')).record.rolledBack)).toEqual(['1', '2', '3', '4']);
 });
 
-test('a damaged rollout record stops no model', async () => {
+test('a damaged rollout record stops no model that has one version', async () => {
   await aws.bucket.put('state/rollouts/m.json', '{');
   await aws.upload(exported('plus1'), 'models/m/1');
   const { ask, logs } = await openWorker();
   expect((await ask('m')).y).toBe(1);
   expect(logs.join()).toContain('m.json is not a rollout record');
+});
+
+test.each([
+  ['is damaged', '{'],
+  ['is from a later release', '{"version": 2, "withdrawn": [2]}'],
+])('while a rollout record %s, no worker chooses among the versions', async (_, text) => {
+  await aws.bucket.put('models/m/model.yaml', 'labels: {old: 1}');
+  await aws.upload(exported('plus1'), 'models/m/1');
+  await aws.upload(exported('plus2'), 'models/m/2');
+  await aws.upload(exported('plus3'), 'models/other/1');
+  const running = await openWorker();
+  expect((await running.ask('m')).y).toBe(2);
+
+  await aws.bucket.put('state/rollouts/m.json', text);
+  await running.repository.refresh();
+  for (const { ask } of [running, await openWorker()]) {
+    await expect(ask('m')).rejects.toMatchObject({
+      kind: 'unavailable',
+      message: expect.stringMatching(/may have been rolled back.*m.json is not a rollout record.*Delete it/),
+    });
+    expect([(await ask({ name: 'm', label: 'old' })).y, (await ask('other')).y]).toEqual([1, 3]);
+  }
+
+  await aws.bucket.putJson('state/rollouts/m.json', { version: 1, rolledBack: { 2: 'it adds too much' } });
+  await running.repository.refresh();
+  expect((await running.ask('m')).y).toBe(1);
 });
 
 test('four workers watch over 1,000 models with no listing until one changes', async () => {
