@@ -59,8 +59,11 @@ export async function startListeners(settings: WorkerSettings, context: Listener
     openInferenceService(repository, isReady),
   ];
 
+  const drainMs = settings.drainSeconds * 1000;
   const http =
-    httpPort === false ? undefined : await startHttpServer(handle, { host, port: httpPort, corsOrigins });
+    httpPort === false
+      ? undefined
+      : await startHttpServer(handle, { host, port: httpPort, corsOrigins, drainMs });
   const grpc =
     grpcPort === false
       ? undefined
@@ -71,12 +74,17 @@ export async function startListeners(settings: WorkerSettings, context: Listener
           isReady,
           socketPath: tfServing.grpcSocketPath,
           tls: settings.grpcTls,
-          drainMs: settings.drainSeconds * 1000,
+          drainMs,
         });
   const metricsOnly =
     metricsPort === undefined
       ? undefined
-      : await startHttpServer(createHandler([operations], { log }), { host, port: metricsPort, corsOrigins });
+      : await startHttpServer(createHandler([operations], { log }), {
+          host,
+          port: metricsPort,
+          corsOrigins,
+          drainMs,
+        });
 
   return {
     handle,

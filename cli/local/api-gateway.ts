@@ -5,6 +5,7 @@ import type { Context } from 'aws-lambda';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { bodyTooLarge, type GatewayEvent } from '../../functions/gateway/event.ts';
 import type { GatewayHandler } from '../../functions/gateway/handler.ts';
+import { splitTarget } from '../../gpu-worker/protocols/http/plain-head.ts';
 import { readBody } from './http-front.ts';
 
 /** Does API Gateway's part: turns a request into a proxy event, and the function's result into a response. */
@@ -15,11 +16,11 @@ export async function invokeGateway(
 ): Promise<void> {
   const body = await readBody(request, GATEWAY_LIMITS.requestBytes, bodyTooLarge);
   const { url = '/', method = 'GET' } = request;
-  const mark = url.indexOf('?');
+  const { path, query } = splitTarget(url);
   const event: GatewayEvent = {
     httpMethod: method,
-    path: mark < 0 ? url : url.slice(0, mark),
-    multiValueQueryStringParameters: mark < 0 ? null : parameters(new URLSearchParams(url.slice(mark))),
+    path,
+    multiValueQueryStringParameters: query === '' ? null : parameters(new URLSearchParams(query)),
     headers: { ...(request.headers as Record<string, string>), 'x-forwarded-proto': 'http' },
     body: body.toString('base64'),
     isBase64Encoded: true,

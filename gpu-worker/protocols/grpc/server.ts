@@ -8,6 +8,7 @@ import { Http2Connection } from '../http2/connection.ts';
 import { ConnectionError } from '../http2/frames.ts';
 import { encodeHeaders, type HeaderFields } from '../http2/hpack.ts';
 import type { Stream } from '../http2/stream.ts';
+import { drainSockets } from '../linger.ts';
 import { Exchange, type Route, refuse } from './exchange.ts';
 import { healthService } from './health.ts';
 import { reflectionServices } from './reflection.ts';
@@ -97,11 +98,9 @@ export async function startGrpcServer(
     for (const connection of connections.values()) connection.drain();
     for (const call of exchangeSettings.streamingCalls)
       call.interrupt(new TensorlaneError('unavailable', 'the server is stopping'));
-    const cutOff = setTimeout(() => {
-      for (const socket of connections.keys()) socket.destroy();
-    }, drainMs);
-    await Promise.all(closed);
-    clearTimeout(cutOff);
+    await drainSockets(Promise.all(closed), drainMs, () =>
+      Array.from(connections, ([socket, { isDrained }]) => [socket, isDrained]),
+    );
   }
 
   try {

@@ -11,6 +11,14 @@ const LENGTH = /^\d{1,9}$/;
 const LENGTH_FIELD = /^(.*\r\ncontent-length: *)(\d+)/is;
 const MAX_HEAD_BYTES = 8 * 1024;
 const HEAD_END = Buffer.from('\r\n\r\n');
+const ORIGIN = /^https?:\/\/[^/?]*\/?/i;
+
+/** The parts of a request's target. A client that takes us for a proxy sends a whole URL, which RFC 9112 allows. */
+export function splitTarget(target: string): { path: string; query: string } {
+  const url = target.startsWith('/') ? target : target.replace(ORIGIN, '/');
+  const mark = url.indexOf('?');
+  return mark < 0 ? { path: url, query: '' } : { path: url.slice(0, mark), query: url.slice(mark + 1) };
+}
 
 /** A head, and its bytes on either side of its length. */
 interface Pattern {

@@ -6,6 +6,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import { readInPlace } from '../../in-place-reads.ts';
+import { endAndLinger, noteSent } from '../linger.ts';
 import type { Pieces } from '../pieces.ts';
 import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { HeadReader, type RequestHead } from './plain-head.ts';
@@ -34,8 +35,19 @@ export interface ConnectionOwner {
   forget(connection: QuickConnection): void;
 }
 
+/** What must follow the write of a reply's last byte. */
+export function onceSent(socket: Socket, body: Pieces): () => void {
+  return () => {
+    noteSent(
+      socket,
+      body.reduce((bytes, piece) => bytes + piece.length, 0),
+    );
+    body.onSent?.();
+  };
+}
+
 export class QuickConnection {
-  private readonly socket: Socket;
+  readonly socket: Socket;
   private readonly owner: ConnectionOwner;
   private readonly heads = new HeadReader();
   private readonly unread = new UnreadBytes();
@@ -57,12 +69,14 @@ export class QuickConnection {
     if (this.answering) return;
     const waitedMs = Date.now() - this.since;
     const { length } = this.unread.bytes;
-    if (length === 0 && waitedMs >= idleMs) this.socket.destroySoon();
+    if (length === 0 && waitedMs >= idleMs) endAndLinger(this.socket);
     else if (length > 0 && waitedMs >= ARRIVAL_MS) this.handOver();
   }
 
   private readonly onRead = (bytes: Uint8Array): boolean => {
     if (this.handedOver) return this.socket.push(Buffer.from(bytes));
+    // A request that crossed our close could not be answered, so it must not run.
+    if (!this.socket.writable) return true;
     const { unread } = this;
     if (unread.bytes.length === 0) this.since = Date.now();
     unread.add(bytes);
@@ -125,7 +139,7 @@ export class QuickConnection {
       socket.cork();
       socket.write(`${head}\r\n`, 'latin1');
       for (const piece of body) socket.write(piece);
-      if (body.onSent) socket.write(NOTHING, body.onSent);
+      socket.write(NOTHING, onceSent(socket, body));
       socket.uncork();
     }
     // A caller that does not read its answers is not read either.

@@ -1,18 +1,19 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
-import { type AddressInfo, isIPv6, type Socket } from 'node:net';
+import { type AddressInfo, isIPv6, Server as NetServer, type Socket } from 'node:net';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/headers.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { noteGarbage } from '../../garbage.ts';
 import type { Service } from '../../service.ts';
+import { drainSockets, endAndLinger } from '../linger.ts';
 import { SMALL_REQUEST_BYTES } from '../small-request.ts';
 import { corsHeaders } from './cors.ts';
 import { errorReply, type HttpHandler, type HttpReply } from './exchange.ts';
 import { bodyTooLarge } from './handler.ts';
-import type { RequestHead } from './plain-head.ts';
-import { type ConnectionOwner, QuickConnection, type WireReply } from './quick-connection.ts';
+import { type RequestHead, splitTarget } from './plain-head.ts';
+import { type ConnectionOwner, onceSent, QuickConnection, type WireReply } from './quick-connection.ts';
 
 export interface HttpSettings {
   readonly host: string;
@@ -23,6 +24,8 @@ export interface HttpSettings {
   readonly headerSeconds?: number;
   /** @default LIMITS.bodySeconds */
   readonly bodySeconds?: number;
+  /** How long `stop` lets requests run before it cuts their connections. @default 25000 */
+  readonly drainMs?: number;
 }
 
 export interface HttpServer extends Service {
@@ -41,7 +44,7 @@ const NO_BODY: Buffer = Buffer.alloc(0);
 export async function startHttpServer(handle: HttpHandler, settings: HttpSettings): Promise<HttpServer> {
   const listener = new Listener(handle, settings);
   const { server } = listener;
-  const { host } = settings;
+  const { host, drainMs = 25_000 } = settings;
   try {
     await once(server.listen({ host, port: settings.port, backlog: 4096 }), 'listening');
   } catch (cause) {
@@ -53,15 +56,21 @@ export async function startHttpServer(handle: HttpHandler, settings: HttpSetting
     );
   }
   const { port } = server.address() as AddressInfo;
-  return { port, url: `http://${isIPv6(host) ? `[${host}]` : host}:${port}`, stop: () => listener.stop() };
+  return {
+    port,
+    url: `http://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+    stop: () => listener.stop(drainMs),
+  };
 }
 
 class Listener implements ConnectionOwner {
   readonly server: Server;
-  readonly handOver: (socket: Socket) => void;
+  private readonly serveWithNode: (socket: Socket) => void;
   private readonly handle: HttpHandler;
   private readonly corsOrigins: readonly string[];
   private readonly quickConnections = new Set<QuickConnection>();
+  /** Those that `node:http` serves, each with the answer to its latest request, once it has had one. */
+  private readonly nodeConnections = new Map<Socket, ServerResponse | undefined>();
   private readonly idPrefix = randomUUID().slice(0, 8);
   private readonly sweep: NodeJS.Timeout;
   private date = new Date().toUTCString();
@@ -88,7 +97,7 @@ class Listener implements ConnectionOwner {
 
     // Every connection starts as a quick one.
     const [serveWithNode] = server.listeners('connection') as [(socket: Socket) => void];
-    this.handOver = serveWithNode.bind(server);
+    this.serveWithNode = serveWithNode.bind(server);
     server.off('connection', serveWithNode);
     server.on('connection', (socket) => this.quickConnections.add(new QuickConnection(socket, this)));
     this.sweep = setInterval(() => {
@@ -98,15 +107,27 @@ class Listener implements ConnectionOwner {
   }
 
   /** Takes no new connection, and closes each open one after its answer. */
-  async stop(): Promise<void> {
+  async stop(drainMs: number): Promise<void> {
+    const { server, quickConnections, nodeConnections } = this;
     this.stopping = true;
     clearInterval(this.sweep);
-    const closeIdle = setInterval(() => {
-      this.server.closeIdleConnections();
-      for (const connection of this.quickConnections) connection.check(0);
-    }, 100);
-    await once(this.server.close(), 'close');
-    clearInterval(closeIdle);
+    // The `close` of `node:http` destroys a connection as idle once its answer is written, however little has left.
+    const closed = once(NetServer.prototype.close.call(server), 'close');
+    await drainSockets(closed, drainMs, () => {
+      for (const connection of quickConnections) connection.check(0);
+      for (const [socket, response] of nodeConnections) if (response?.writableFinished) endAndLinger(socket);
+      const sockets = [...Array.from(quickConnections, ({ socket }) => socket), ...nodeConnections.keys()];
+      return sockets.map((socket) => [socket, socket.writableFinished]);
+    });
+    server.close();
+  }
+
+  handOver(socket: Socket): void {
+    this.nodeConnections.set(socket, undefined);
+    socket.once('close', () => this.nodeConnections.delete(socket));
+    // `node:http` calls this after an answer that says `connection: close`.
+    socket.destroySoon = () => endAndLinger(socket);
+    this.serveWithNode(socket);
   }
 
   forget(connection: QuickConnection): void {
@@ -127,12 +148,12 @@ class Listener implements ConnectionOwner {
   answer(head: RequestHead, body: Buffer, abandoned: () => boolean, send: (reply: WireReply) => void): void {
     const { url, method, headers } = head;
     const id = this.idOf(head);
-    const mark = url.indexOf('?');
+    const { path, query } = splitTarget(url);
     void this.handle({
       id,
       method: method === 'HEAD' ? 'GET' : method,
-      path: mark < 0 ? url : url.slice(0, mark),
-      query: mark < 0 ? '' : url.slice(mark + 1),
+      path,
+      query,
       headers,
       body,
       abandoned,
@@ -141,12 +162,18 @@ class Listener implements ConnectionOwner {
 
   /** A request that comes through `node:http`. */
   private receive(request: IncomingMessage, response: ServerResponse): void {
-    const { url = '/', method = 'GET', headers } = request;
+    const { url = '/', method = 'GET', headers, socket } = request;
+    // A request that crossed our close could not be answered, so it must not run.
+    if (!socket.writable) {
+      request.resume();
+      return;
+    }
+    this.nodeConnections.set(socket, response);
     const head: RequestHead = { url, method, headers };
     const send = ({ status, fields, body }: WireReply): void => {
       response.writeHead(status, fields as string[]);
       for (let index = 0; index < body.length - 1; index++) response.write(body[index]);
-      response.end(body.at(-1), body.onSent);
+      response.end(body.at(-1), onceSent(socket, body));
     };
     const sendAtOnce = (reply: HttpReply): void => send(this.toWire(head, this.idOf(head), reply));
     if (method === 'OPTIONS' || declaresTooMuch(request)) {
@@ -178,7 +205,7 @@ class Listener implements ConnectionOwner {
       const body = chunks.length > 1 ? Buffer.concat(chunks, length) : (chunks[0] ?? NO_BODY);
       chunks = undefined;
       noteGarbage(body.length);
-      this.answer(head, body, () => request.socket.destroyed, send);
+      this.answer(head, body, () => !socket.writable, send);
     });
   }
 

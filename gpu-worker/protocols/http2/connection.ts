@@ -5,6 +5,7 @@
 import type { Socket } from 'node:net';
 import { messageOf } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
+import { endAndLinger } from '../linger.ts';
 import {
   ConnectionError,
   contentOf,
@@ -31,8 +32,6 @@ export interface ConnectionOwner {
 const PREFACE = Buffer.from('PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n');
 const FIRST_WINDOW_BYTES = 65_535;
 const CONNECTION_WINDOW_BYTES = 4 * STREAM_WINDOW_BYTES;
-/** Closing while the peer still sends would lose it our last frames. */
-const LINGER_MS = 1000;
 
 export class Http2Connection implements Link {
   readonly outbox: Outbox;
@@ -62,12 +61,17 @@ export class Http2Connection implements Link {
     socket.on('close', () => this.#end());
   }
 
-  /** Takes no new streams, and closes after the last of those it has. */
+  /** Takes no new streams, and finishes those it has. The peer then closes, which shows that they have arrived. */
   drain(): void {
     if (this.#state !== 'open') return;
     this.#state = 'draining';
     this.outbox.add(FRAME.goAway, 0, 0, uint32s(this.#lastStreamId, ERROR_CODE.none));
-    if (this.#streams.size === 0) this.#end();
+    if (this.#lastStreamId === 0) this.#end();
+  }
+
+  /** Whether it is only waiting for the peer to close. */
+  get isDrained(): boolean {
+    return this.#state !== 'open' && this.#streams.size === 0 && this.#socket.writableLength === 0;
   }
 
   wait(stream: Stream): void {
@@ -87,7 +91,6 @@ export class Http2Connection implements Link {
       this.#lingering++;
       void work.finally(() => this.#lingering--);
     }
-    if (this.#state === 'draining' && this.#streams.size === 0) this.#end();
   }
 
   readonly #read = (chunk: Buffer): void => {
@@ -190,6 +193,6 @@ export class Http2Connection implements Link {
     if (this.#state === 'ended') return;
     this.#state = 'ended';
     for (const stream of this.#streams.values()) stream.close();
-    this.outbox.whenSent(() => this.#socket.end().setTimeout(LINGER_MS, () => this.#socket.destroy()));
+    this.outbox.whenSent(() => endAndLinger(this.#socket));
   }
 }

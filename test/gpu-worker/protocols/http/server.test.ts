@@ -14,6 +14,7 @@ import { call, eventually } from '../../../support/tensorlane.ts';
 const held = [];
 const ROUTES = {
   '/echo': ({ body }) => jsonReply(String(body)),
+  '/target': ({ path, query }) => jsonReply([path, query]),
   '/busy': () => Promise.reject(new TensorlaneError('busy', 'full')),
   '/hold': (request) => new Promise((resolve) => held.push({ request, resolve })),
 };
@@ -153,6 +154,16 @@ describe('one connection', () => {
     expect(await send([request])).toMatch(/^HTTP\/1.1 400/);
     expect(await send([post('a'), request])).toMatch(/^HTTP\/1.1 200.*"a"HTTP\/1.1 400/s);
   });
+});
+
+test.each([
+  ['http://test/target?a=1', '["/target","a=1"]'],
+  ['HTTPS://[::1]:8501/target', '["/target",""]'],
+  ['/target?from=http://test/', '["/target","from=http://test/"]'],
+  ['http://test?/target', 'Nothing is at \\"/\\"'],
+])('the target %s is routed by its path', async (target, answer) => {
+  const socket = open(`GET ${target} HTTP/1.1\r\nconnection: close`);
+  expect(String(Buffer.concat(await socket.toArray()))).toContain(answer);
 });
 
 test('a refusal for load says when to come back', async () => {
