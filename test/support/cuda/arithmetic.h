@@ -33,7 +33,8 @@ int64_t element_count(const struct tensor *tensor);
 void multiply_matrices(float alpha, const struct tensor *a, const struct tensor *b, float beta,
                        const struct tensor *c);
 
-// y = alpha * (x convolved with w) + beta * y. Axes are in the order NCHW, and OIHW for w, whatever the layout.
+// y = alpha * (x convolved with w) + beta * y. Axes are in the order NCHW, and OIHW for w, whatever the
+// layout.
 void convolve(const struct convolution *convolution, float alpha, const struct tensor *x,
               const struct tensor *w, float beta, const struct tensor *y);
 

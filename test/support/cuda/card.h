@@ -11,7 +11,7 @@
 #define MIB ((size_t)1 << 20)
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
-// The stand-ins declare a function's parameters only as far as the last that they read.
+// A stand-in declares a function's parameters only as far as the last that it reads, and marks the gaps so.
 #define UNUSED __attribute__((unused))
 // Exports `function` under other names, whose further parameters make no difference here.
 #define SAME_AS(function, ...) __attribute__((alias(#function))) typeof(function) __VA_ARGS__

@@ -232,7 +232,8 @@ static bool run_pointwise(struct run *run, const struct descriptor *operation) {
   if (!is_computed(x.type)) return false;
   if (mode == ADD || mode == MULTIPLY) {
     struct tensor b = operand(run, operation, POINTWISE_B);
-    combine(mode == ADD ? add : multiply, x_scale, &x, descriptor_number(operation, POINTWISE_B_SCALE, 1), &b, &y);
+    combine(mode == ADD ? add : multiply, x_scale, &x, descriptor_number(operation, POINTWISE_B_SCALE, 1), &b,
+            &y);
   } else if (mode == IDENTITY || mode == RELU) {
     combine(mode == RELU ? fmaxf : add, x_scale, &x, 0, NULL, &y);
   } else {
@@ -244,7 +245,8 @@ static bool run_pointwise(struct run *run, const struct descriptor *operation) {
 int cudnnBackendExecute(void *handle UNUSED, const struct descriptor *plan, const struct descriptor *pack) {
   if (card_status() != SUCCESS) return DNN_EXECUTION_FAILED;
   const struct descriptor *engine = descriptor_part(descriptor_part(plan, PLAN_CONFIG), CONFIG_ENGINE);
-  const struct attribute *operations = descriptor_find(descriptor_part(engine, ENGINE_GRAPH), GRAPH_OPERATIONS);
+  const struct attribute *operations =
+      descriptor_find(descriptor_part(engine, ENGINE_GRAPH), GRAPH_OPERATIONS);
   struct run run = {.pack = pack};
   bool computed = true;
   for (int64_t i = 0; computed && i < operations->count; i++) {
@@ -258,11 +260,11 @@ int cudnnBackendExecute(void *handle UNUSED, const struct descriptor *plan, cons
   return SUCCESS;
 }
 
-// The older API, with which ONNX Runtime adds a convolution's bias
+// The older API, with which ONNX Runtime adds a convolution's bias, and reduces
 
 // Reductions do nothing, but their callers allocate as much as they are told to.
-int cudnnGetReductionWorkspaceSize(void *handle UNUSED, void *reduction UNUSED, void *x UNUSED, void *y UNUSED,
-                                   size_t *bytes) {
+int cudnnGetReductionWorkspaceSize(void *handle UNUSED, void *reduction UNUSED, void *x UNUSED,
+                                   void *y UNUSED, size_t *bytes) {
   *bytes = 0;
   return SUCCESS;
 }
@@ -278,7 +280,8 @@ int cudnnDestroyTensorDescriptor(struct tensor *tensor) {
   return SUCCESS;
 }
 
-int cudnnSetTensorNdDescriptor(struct tensor *tensor, int type, int rank, const int *sizes, const int *strides) {
+int cudnnSetTensorNdDescriptor(struct tensor *tensor, int type, int rank, const int *sizes,
+                               const int *strides) {
   *tensor = (struct tensor){.type = type, .rank = rank};
   for (int axis = 0; axis < rank; axis++) {
     tensor->sizes[axis] = sizes[axis];

@@ -29,7 +29,8 @@ void descriptor_free(struct descriptor *descriptor) {
   for (struct attribute *attribute; descriptor && (attribute = descriptor->attributes);) {
     descriptor->attributes = attribute->next;
     struct descriptor **parts = attribute->values;
-    for (int64_t i = 0; attribute->type == TYPE_DESCRIPTOR && i < attribute->count; i++) descriptor_free(parts[i]);
+    for (int64_t i = 0; attribute->type == TYPE_DESCRIPTOR && i < attribute->count; i++)
+      descriptor_free(parts[i]);
     free(attribute->values);
     free(attribute);
   }

@@ -35,7 +35,8 @@ void descriptor_free(struct descriptor *descriptor);
 // Values are copied, descriptors too, since a caller may destroy a part before the whole.
 void descriptor_set(struct descriptor *descriptor, int name, enum attribute_type type, int64_t count,
                     const void *values);
-// Copies up to `room` values out, descriptors into those that the caller has made. Returns how many there are.
+// Copies up to `room` values out, descriptors into those that the caller has made. Returns how many there
+// are.
 int64_t descriptor_get(const struct descriptor *descriptor, int name, int64_t room, void *values);
 
 // An attribute that was never set has no values.

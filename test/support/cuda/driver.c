@@ -219,7 +219,8 @@ int cuModuleGetFunction(struct kernel **kernel, void *module UNUSED, const char 
   return card_status();
 }
 
-// XLA copies a module's constants into its globals. Only the module knows their sizes, so each gets ample room.
+// XLA copies a module's constants into its globals. Only the module knows their sizes, so each gets ample
+// room.
 int cuModuleGetGlobal_v2(void **memory, size_t *bytes) {
   *bytes = 256 * MIB;
   return cuMemHostAlloc(memory, *bytes);

@@ -34,7 +34,8 @@ int main(int count, char **arguments) {
     return BAD_ARGUMENT;
   }
   if (card_has_fault("lost")) {
-    puts("Unable to determine the device handle for GPU0: " CARD_BUS_ID ": Unknown Error\nNo devices were found");
+    puts("Unable to determine the device handle for GPU0: " CARD_BUS_ID
+         ": Unknown Error\nNo devices were found");
     return NO_DEVICES;
   }
 

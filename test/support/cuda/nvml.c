@@ -1,4 +1,5 @@
-// libnvidia-ml.so.1: the card's memory and link. Every other query is answered as for a card that lacks the feature.
+// libnvidia-ml.so.1: the card's memory and link. Every other query is answered as for a card that lacks the
+// feature.
 #include <stdio.h>
 
 #include "skip.h"

@@ -5,10 +5,10 @@
 // What the library's skipped functions return.
 __attribute__((visibility("hidden"))) int skipped_status(void);
 
-#define SKIP(name)                              \
-  __attribute__((weak)) int name(void) {        \
-    static _Atomic bool noted;                  \
-    if (!noted) card_note_skipped(#name);       \
-    noted = true;                               \
-    return skipped_status();                    \
+#define SKIP(name)                        \
+  __attribute__((weak)) int name(void) {  \
+    static _Atomic bool noted;            \
+    if (!noted) card_note_skipped(#name); \
+    noted = true;                         \
+    return skipped_status();              \
   }
