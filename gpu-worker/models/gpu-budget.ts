@@ -7,6 +7,8 @@ import { MemoryBudget, type Tenant } from './memory-budget.ts';
 const MiB = 2 ** 20;
 /** Of the memory that is free at the start. The rest is for what CUDA's libraries take as they go. */
 const DEFAULT_SHARE = 0.9;
+/** With less free, a runtime cannot start: TensorFlow then waits for memory for ever, and TF.js crashes. */
+const LEAST_FREE_BYTES = 512 * MiB;
 /** Among more models than this, each may still grow to so large a part of the budget. Few do. */
 const MAX_SHARES = 4;
 
@@ -81,6 +83,9 @@ export class GpuBudget {
     load: (allowance?: GpuAllowance) => Promise<Servable>,
   ): Promise<Charged> {
     const before = await findGpu();
+    if (before !== undefined && before.memoryTotalBytes - before.memoryUsedBytes < LEAST_FREE_BYTES) {
+      throw new TensorlaneError('busy', `A load needs at least ${LEAST_FREE_BYTES / MiB} MiB to be free.`);
+    }
     const servable = await load(
       before && this.allowanceOf(allowed, before.memoryUsedBytes, before.memoryTotalBytes),
     );

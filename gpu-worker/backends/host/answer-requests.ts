@@ -18,12 +18,14 @@ export interface HostedRuntime {
   /** Rejects unless the known answers come out right, on the device that the host was started for. */
   check(): Promise<void>;
   load(source: ModelSource): Promise<ResidentModel>;
+  /** What the owner should know of the run that has just ended. */
+  takeWarnings?(): string[];
 }
 
 type Outcome = [reply: HostReply, outputs?: NamedTensors];
 
 /** The main loop of a host process. */
-export function answerRequests({ check, load }: HostedRuntime): void {
+export function answerRequests({ check, load, takeWarnings }: HostedRuntime): void {
   const models = new Map<number, ResidentModel>();
 
   async function perform(request: HostRequest, inputs: NamedTensors): Promise<Outcome> {
@@ -36,7 +38,10 @@ export function answerRequests({ check, load }: HostedRuntime): void {
       return [{ facts: loaded.facts }];
     }
     const model = models.get(request.model) as ResidentModel;
-    if (request.action === 'run') return [{}, await model.run(inputs, request.outputs, request.bucket)];
+    if (request.action === 'run') {
+      const outputs = await model.run(inputs, request.outputs, request.bucket);
+      return [takeWarnings ? { warnings: takeWarnings() } : {}, outputs];
+    }
     models.delete(request.model);
     await model.close();
     return [{}];

@@ -36,6 +36,7 @@ export class HostEnded extends Error {
 
 export interface HostAnswer {
   readonly facts?: ModelFacts;
+  readonly warnings?: readonly string[];
   readonly outputs: NamedTensors;
 }
 
@@ -151,7 +152,7 @@ export class HostProcess {
     if (reply.number === oldest) this.#watch();
     this.#sendNext();
     if ('kind' in reply) waiter?.reject(errorOf(reply));
-    else waiter?.resolve({ facts: reply.facts, outputs });
+    else waiter?.resolve({ facts: reply.facts, warnings: reply.warnings, outputs });
   }
 
   /** Starts the clock on the oldest request that the process has in hand, if any. */

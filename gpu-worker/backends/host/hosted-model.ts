@@ -41,6 +41,7 @@ export class HostedModel implements LoadedModel {
   readonly concurrency: number;
   readonly copiesPerBucket: boolean | undefined;
   readonly #hosting: Hosting;
+  readonly #warned = new Set<string>();
   #seat: Seat;
   #reseating: Promise<void> | undefined;
   #warmUp: (() => Promise<void>) | undefined;
@@ -91,6 +92,10 @@ export class HostedModel implements LoadedModel {
       const { host, id } = this.#seat;
       const answer = await host.request({ action: 'run', model: id, ...request }, inputs);
       this.#crashes = 0;
+      for (const warning of answer.warnings ?? []) {
+        if (!this.#warned.has(warning)) log.warn(warning);
+        this.#warned.add(warning);
+      }
       noteGarbage(totalBytes(inputs));
       return answer.outputs;
     } catch (error) {

@@ -33,5 +33,5 @@ export type HostRequest =
 /** Requests and replies travel with a number, since runs may end in any order. */
 export type Numbered<Message> = Message & { readonly number: number };
 
-/** Only a load has facts. */
-export type HostReply = { readonly facts?: ModelFacts } | Failure;
+/** Only a load has facts, and only a run has warnings beside them. */
+export type HostReply = { readonly facts?: ModelFacts; readonly warnings?: readonly string[] } | Failure;

@@ -87,7 +87,7 @@ export interface CApi {
   ): Promise<Pointer>;
   runSession(
     session: Pointer,
-    runOptions: null,
+    runOptions: Pointer | null,
     feeds: BigUint64Array,
     feedValues: BigUint64Array,
     feedCount: number,
@@ -96,7 +96,7 @@ export interface CApi {
     fetchCount: number,
     targets: BigUint64Array | null,
     targetCount: number,
-    runMetadata: null,
+    runMetadata: Pointer | null,
     status: Pointer,
   ): Promise<void>;
   closeSession(session: Pointer, status: Pointer): Promise<void>;

@@ -9,8 +9,12 @@ import type { CApi } from './c-api.ts';
 import { provideOps } from './custom-ops.ts';
 import type { Endpoint, GraphPlan, SignaturePlan } from './graph/plan.ts';
 import { checkGpu } from './known-graph.ts';
-import { Session, type SessionOpener } from './session.ts';
+import { reportCpuOps } from './placement.ts';
+import { type RunRequest, Session, type SessionOpener } from './session.ts';
 import { planThreads, sessionConfig } from './session-config.ts';
+
+/** The graphs that a run reports hold the constants too, and no message may pass 2 GiB. */
+const MAX_REPORTED_BYTES = 2 ** 30;
 
 export interface GraphSource {
   readonly format: 'savedmodel' | 'graphdef';
@@ -39,6 +43,15 @@ export async function loadGraph(
   const threadPlan = planThreads(source.bytes, options.threads);
   const session = await Session.open(api, sessionConfig(threadPlan, gpu), source.open, gpu !== undefined);
 
+  /** For the first run that succeeds on a GPU, which is the trial at load. */
+  let onMetadata: RunRequest['onMetadata'];
+  if (gpu !== undefined && source.bytes < MAX_REPORTED_BYTES) {
+    onMetadata = (metadata) => {
+      onMetadata = undefined;
+      reportCpuOps(metadata, options.log);
+    };
+  }
+
   async function explainFailure(cause: unknown): Promise<never> {
     // cuDNN also fails on shapes that it cannot take. The check tells those from a ruined context.
     if (gpu !== undefined && kindOf(cause) === 'device') await checkGpu(api, gpu).catch(() => {});
@@ -59,7 +72,7 @@ export async function loadGraph(
       signatureDefs: plan.signatureDefs,
       concurrency: gpu === undefined ? threadPlan.concurrency : GPU_RUNS_AT_ONCE,
       run: (signature, inputs, outputs) =>
-        runSignature(session, signature, inputs, outputs).catch(explainFailure),
+        runSignature(session, signature, inputs, outputs, onMetadata).catch(explainFailure),
       close: () => session.close(),
     };
   } catch (error) {
@@ -133,6 +146,7 @@ async function runSignature(
   signature: Signature,
   inputs: NamedTensors,
   outputs: readonly string[],
+  onMetadata: RunRequest['onMetadata'],
 ): Promise<NamedTensors> {
   const feeds = signature.inputs.map((spec) => spec.graphName as string);
   const values = signature.inputs.map((spec) => inputs.get(spec.name) as Tensor);
@@ -142,7 +156,8 @@ async function runSignature(
   // TensorFlow refuses to fetch what it is fed.
   const fetches = wanted.filter((tensor) => !feeds.includes(tensor));
   const changesState = signature.statefulOp !== undefined;
-  const fetched = fetches.length === 0 ? [] : await session.run({ feeds, values, fetches, changesState });
+  const fetched =
+    fetches.length === 0 ? [] : await session.run({ feeds, values, fetches, changesState, onMetadata });
   return new Map(
     wanted.map((tensor, index) => [
       outputs[index] as string,

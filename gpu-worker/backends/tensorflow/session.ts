@@ -1,8 +1,11 @@
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Shape, Tensor } from '../../tensor/tensor.ts';
 import { machineFaultIn } from '../run-failure.ts';
-import { type CApi, checked, type Output, type Pointer } from './c-api.ts';
+import { type CApi, checked, type Output, type Pointer, viewOf } from './c-api.ts';
 import { adoptNative, freeNative, fromNative, toNative } from './native-tensors.ts';
+
+/** A serialized `RunOptions`, with `output_partition_graphs` set. */
+const WITH_PARTITION_GRAPHS = Uint8Array.of(5 << 3, 1);
 
 export interface RunRequest {
   /** Tensors are named `node:index`. */
@@ -12,6 +15,8 @@ export interface RunRequest {
   /** Nodes to run for their effect. */
   readonly targets?: readonly string[];
   readonly changesState: boolean;
+  /** Is given the serialized `RunMetadata` of a run that succeeds, with the graph as each device ran it. */
+  readonly onMetadata?: (metadata: Uint8Array) => void;
 }
 
 /** Fills a new graph, and returns a session on it. */
@@ -84,10 +89,12 @@ export class Session {
     return types.filter((type) => type === 'GPU').length;
   }
 
-  async run({ feeds, values, fetches, targets, changesState }: RunRequest): Promise<Tensor[]> {
+  async run({ feeds, values, fetches, targets, changesState, onMetadata }: RunRequest): Promise<Tensor[]> {
     const { api } = this;
     const fed = new BigUint64Array(feeds.length);
     const fetched = new BigUint64Array(fetches.length);
+    const options = onMetadata ? api.newBuffer(WITH_PARTITION_GRAPHS, WITH_PARTITION_GRAPHS.length) : null;
+    const metadata = onMetadata ? api.newEmptyBuffer() : null;
     try {
       values.forEach((tensor, index) => {
         fed[index] = toNative(api, tensor);
@@ -98,7 +105,7 @@ export class Session {
         (status) =>
           api.runSession(
             this.session,
-            null,
+            options,
             this.pack(feeds),
             fed,
             fed.length,
@@ -107,11 +114,12 @@ export class Session {
             fetched.length,
             operations,
             operations?.length ?? 0,
-            null,
+            metadata,
             status,
           ),
         this.onGpu,
       );
+      if (metadata !== null) onMetadata?.(contentsOf(metadata));
       return fetches.map((_, index) => {
         const native = fetched[index] as Pointer;
         // A variable's memory may change while the answer is being sent.
@@ -120,6 +128,8 @@ export class Session {
         return adopted ?? fromNative(api, native);
       });
     } finally {
+      if (options !== null) api.deleteBuffer(options);
+      if (metadata !== null) api.deleteBuffer(metadata);
       // Outputs go first, since one may be an input's own memory.
       for (const native of fetched) if (native !== 0n) api.deleteTensor(native);
       fed.forEach((native, index) => {
@@ -164,4 +174,10 @@ export class Session {
     if (operation !== null) return operation;
     throw new TensorlaneError('invalid', `The graph has no node ${quote(name)}.`);
   }
+}
+
+/** A view of a `TF_Buffer`'s bytes. It begins with their address and their length. */
+function contentsOf(buffer: Pointer): Uint8Array {
+  const [data = 0n, length = 0n] = new BigUint64Array(viewOf(buffer, 2 * BigUint64Array.BYTES_PER_ELEMENT));
+  return length === 0n ? new Uint8Array(0) : new Uint8Array(viewOf(data, Number(length)));
 }

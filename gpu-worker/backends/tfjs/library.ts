@@ -112,6 +112,32 @@ export interface Artifacts {
   readonly userDefinedMetadata?: { readonly signature?: unknown };
 }
 
+/** A tensor as a kernel sees it. */
+export interface TensorInfo {
+  readonly dataId: object;
+  readonly shape: Shape;
+  readonly dtype: TfjsDType;
+}
+
+export interface KernelBackend {
+  readSync(dataId: object): ArrayLike<unknown>;
+  /** Gives the `dataId`. */
+  write(values: ArrayLike<unknown>, shape: Shape, dtype: TfjsDType): object;
+  disposeData(dataId: object): void;
+}
+
+export interface KernelCall {
+  readonly inputs: (TensorInfo | undefined)[] | Record<string, TensorInfo | undefined>;
+  readonly attrs: object;
+  readonly backend: KernelBackend;
+}
+
+export interface Kernel {
+  readonly kernelName: string;
+  readonly backendName: string;
+  readonly kernelFunc: (call: KernelCall) => OneOrMany<TensorInfo>;
+}
+
 export interface Tfjs
   extends Record<'add' | 'div' | 'mul' | 'sub', (left: Operand, right: Operand) => TfjsTensor> {
   KernelBackend: { readonly prototype: object };
@@ -138,5 +164,9 @@ export interface Tfjs
   dispose(tensors: unknown): void;
   registerBackend(name: string, create: () => object, priority: number): void;
   setBackend(name: string): Promise<boolean>;
-  getBackend(): string;
+  findBackend(name: string): KernelBackend;
+  getKernel(kernelName: string, backendName: string): Kernel | undefined;
+  getKernelsForBackend(backendName: string): Kernel[];
+  registerKernel(kernel: Kernel): void;
+  unregisterKernel(kernelName: string, backendName: string): void;
 }

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import util from 'node:util';
 import koffi from 'koffi';
 import { linkTensorFlow } from '../tensorflow/link.ts';
+import { backKernelsWithJavaScript } from './kernel-fallback.ts';
 import type { Tfjs } from './library.ts';
 
 const PACKAGE = '@tensorflow/tfjs-node-gpu';
@@ -12,6 +13,7 @@ export async function loadLibrary(
   folder: string,
   libtensorflow: string | undefined,
   bindingPath: string | undefined,
+  onFallback: (kernel: string) => void = () => {},
 ): Promise<{ tf: Tfjs; device: string }> {
   const load = createRequire(join(folder, 'index.js'));
   const tf: Tfjs = load('@tensorflow/tfjs');
@@ -38,5 +40,7 @@ export async function loadLibrary(
   tf.registerBackend('tensorflow', () => new NodeJSKernelBackend(binding, PACKAGE), 3);
   // TF.js would go on in plain JavaScript, and still name this backend as its own.
   if (!(await tf.setBackend('tensorflow'))) throw new Error("TF.js could not start on TensorFlow's kernels.");
-  return { tf, device: binding.isUsingGpuDevice() ? 'GPU' : 'CPU' };
+  const onGpu = binding.isUsingGpuDevice();
+  backKernelsWithJavaScript(tf, onGpu, onFallback);
+  return { tf, device: onGpu ? 'GPU' : 'CPU' };
 }

@@ -11,7 +11,17 @@ import { readModelJson } from './model-json.ts';
 import { checkTfjs, makeResident, type TfjsModel } from './resident.ts';
 
 const [wanted, folder = '', libtensorflow, binding] = process.argv.slice(2);
-const { tf, device } = await loadLibrary(folder, libtensorflow, binding);
+const fallbacks = new Set<string>();
+const { tf, device } = await loadLibrary(folder, libtensorflow, binding, (kernel) => fallbacks.add(kernel));
+
+function takeWarnings(): string[] {
+  const kernels = [...fallbacks];
+  fallbacks.clear();
+  return kernels.map(
+    (kernel) =>
+      `TensorFlow has no ${kernel} for TF.js as the model uses it, so that op runs in plain JavaScript on the CPU`,
+  );
+}
 
 async function loadModelJson(path: string): Promise<TfjsModel> {
   const artifacts = await readModelJson(path);
@@ -22,6 +32,7 @@ async function loadModelJson(path: string): Promise<TfjsModel> {
 }
 
 answerRequests({
+  takeWarnings,
   check: () => checkTfjs(tf, device, wanted === 'gpu'),
   load: ({ format, path }) =>
     makeResident(tf, device, path, () =>
