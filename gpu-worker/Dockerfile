@@ -2,7 +2,7 @@
 #
 #   docker build --file gpu-worker/Dockerfile --build-arg VARIANT=cpu --tag tensorlane .
 #
-# Every step is in image/build.sh, which the tests run without Docker. CUDA comes with the runtimes, and the
+# Every step is in a script of image/, which the tests run without Docker. CUDA comes with the runtimes, and the
 # driver from the host, so no CUDA base image is needed.
 ARG BASE=node:24.22.2-bookworm-slim@sha256:01d566e8d94d8c619591d78652babfccd3c6992a3dffa9ed5ab39e11cf6c70e9
 # The CUDA builds are for x86-64 alone, whatever machine builds the image.
@@ -13,25 +13,33 @@ ARG VARIANT=gpu
 ARG EXTRA_RUNTIMES="tensorflow-text onnx tfjs"
 
 FROM --platform=$PLATFORM $BASE AS app
-COPY gpu-worker/image/build.sh /build.sh
-RUN bash /build.sh tools
 COPY . /source
-RUN bash /build.sh app /source
+RUN bash /source/gpu-worker/image/build.sh bundle /source
+RUN bash /source/gpu-worker/image/build.sh app /source
 
-# The two large runtimes are separate layers, so that an instance pulls them side by side.
-FROM app AS tensorflow
+# Docker caches a COPY by its content. These two files hold only the pins and the code that fetches them, so no
+# other change runs the stages below again.
+FROM --platform=$PLATFORM $BASE AS installer
+COPY gpu-worker/image/runtimes.sh /installer/runtimes.sh
+RUN bash /installer/runtimes.sh tools
+COPY --from=app /source/dist/image-installer.mjs /installer/image-installer.mjs
+
+FROM installer AS tensorflow
 ARG VARIANT
 ARG EXTRA_RUNTIMES
-RUN bash /build.sh runtimes tensorflow tensorflow-text tfjs
+RUN bash /installer/runtimes.sh tensorflow /layers
 
-FROM app AS onnx
+FROM installer AS onnx
 ARG VARIANT
 ARG EXTRA_RUNTIMES
-RUN bash /build.sh runtimes onnx
+RUN bash /installer/runtimes.sh onnx /layers
 
 FROM --platform=$PLATFORM $BASE
-COPY --from=tensorflow /opt/tensorlane/cache /opt/tensorlane/cache
-COPY --from=onnx /opt/tensorlane/cache /opt/tensorlane/cache
+# An instance downloads the later layers while it unpacks the earlier ones.
+COPY --from=tensorflow /layers/tensorflow /
+COPY --from=tensorflow /layers/cudnn /
+COPY --from=tensorflow /layers/cublas /
+COPY --from=onnx /layers/onnx /
 COPY --from=app /opt/tensorlane/app /opt/tensorlane/app
 COPY --from=app /opt/tensorlane/bin /opt/tensorlane/bin
 RUN bash /opt/tensorlane/app/build.sh user
@@ -40,5 +48,8 @@ ENV PATH=/opt/tensorlane/bin:$PATH \
     TENSORLANE_CACHE_DIR=/opt/tensorlane/cache \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
+ARG VARIANT
+ARG EXTRA_RUNTIMES
+RUN bash /opt/tensorlane/app/build.sh check
 EXPOSE 8500 8501
 ENTRYPOINT ["tensorlane-entrypoint"]

@@ -5,17 +5,16 @@
  * - `NAME.browser.ts` is a script for a page, `dist/NAME.js`;
  * - `NAME.wasm.ts` is AssemblyScript, `dist/NAME.wasm`;
  * - `functions/NAME/lambda.ts` is a Lambda function, `dist/functions/NAME/index.mjs`;
- * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`.
+ * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`;
+ * - `image-installer.ts` is all that the image's runtime stages see of the source, `dist/image-installer.mjs`.
  */
 import { readdirSync, readFileSync } from 'node:fs';
-import { type BuildOptions, build, type Plugin } from 'esbuild';
+import { build } from 'esbuild';
 import { packagePath } from '../contracts/installation.ts';
 import { licenceNotices } from './build/licences.ts';
+import { everyBundle, forNode, forPrograms } from './build/options.ts';
 import { syncFolder } from './build/sync-folder.ts';
 import { compileWebAssembly } from './build/webassembly.ts';
-
-type Dependencies = Record<string, string> | undefined;
-const manifest: Record<string, Dependencies> = JSON.parse(readFileSync(packagePath('package.json'), 'utf8'));
 
 const sources: string[] = readdirSync(packagePath())
   .filter((folder) => ['cli', 'client', 'functions', 'gpu-worker', 'infra'].includes(folder))
@@ -30,52 +29,29 @@ function entries(pattern: RegExp, output = '$1'): { in: string; out: string }[] 
     .map((file) => ({ in: file, out: file.replace(pattern, output) }));
 }
 
-const everyBundle: BuildOptions = {
-  absWorkingDir: packagePath(),
-  outdir: 'dist',
-  bundle: true,
-  format: 'esm',
-  loader: { '.proto': 'text', '.css': 'text', '.html': 'text' },
-  logLevel: 'warning',
-  write: false,
-  metafile: true,
-};
-
-/** To `import` it, Node evaluates all that it exports, and so loads a WebSocket client: 0.1 s and some megabytes. */
-const requireHttp: Plugin = {
-  name: 'require-http',
-  setup(bundler) {
-    bundler.onResolve({ filter: /^node:http$/ }, ({ kind, path }) =>
-      kind === 'import-statement' ? { path, namespace: 'required' } : undefined,
-    );
-    bundler.onLoad({ filter: /./, namespace: 'required' }, ({ path }) => ({
-      contents: `module.exports = require('${path}');`,
-    }));
-  },
-};
-
-const forNode: BuildOptions = {
-  ...everyBundle,
-  platform: 'node',
-  mainFields: ['module', 'main'],
-  // Bundled CommonJS packages still call `require` for Node's own modules.
-  banner: {
-    js: "import { createRequire as __createRequire } from 'node:module'; const require = __createRequire(import.meta.url);",
-  },
-};
-
-// Users install only the native packages and the CDK. Every other package is a development dependency, and goes in.
-const installed = Object.keys({ ...manifest.dependencies, ...manifest.peerDependencies });
-
 const results = await Promise.all([
   build({
-    ...forNode,
-    entryPoints: [...entries(/^.*\/([^/]+)\.main\.ts$/), ...entries(/^(infra)\/index\.ts$/)],
-    target: 'node20.19',
-    external: installed,
-    plugins: [requireHttp],
-    splitting: true,
+    ...forPrograms,
+    entryPoints: entries(/^(?!infra\/).*\/([^/]+)\.main\.ts$/),
     chunkNames: 'chunks/[name]-[hash]',
+  }),
+  // These two share no chunk with the worker, so that its image can leave them out.
+  build({ ...forPrograms, entryPoints: entries(/^(infra)\/index\.ts$/), splitting: false }),
+  build({
+    ...forPrograms,
+    entryPoints: entries(/^infra\/.*\/([^/]+)\.main\.ts$/),
+    splitting: false,
+    minify: true,
+    keepNames: true,
+  }),
+  build({
+    ...forNode,
+    entryPoints: entries(/^gpu-worker\/runtimes\/(image-installer)\.ts$/),
+    target: 'node24',
+    outExtension: { '.js': '.mjs' },
+    // Comments and unused code must not show in it. Shortened names would vary with both.
+    minifySyntax: true,
+    minifyWhitespace: true,
   }),
   build({
     ...forNode,

@@ -1,20 +1,5 @@
 import { Argument, type Command } from 'commander';
-import { libtensorflowPath } from '../../gpu-worker/runtimes/libtensorflow.ts';
-import { onnxRuntimeFolder } from '../../gpu-worker/runtimes/onnx-runtime.ts';
-import { textOpsFolder } from '../../gpu-worker/runtimes/tensorflow-text.ts';
-import { tfjsBindingPath, tfjsFolder } from '../../gpu-worker/runtimes/tfjs.ts';
-
-const RUNTIMES: Readonly<Record<string, () => Promise<string>>> = {
-  tensorflow: libtensorflowPath,
-  'tensorflow-text': textOpsFolder,
-  onnx: onnxRuntimeFolder,
-  tfjs: tfjsWithBinding,
-};
-
-async function tfjsWithBinding(): Promise<string> {
-  await tfjsBindingPath();
-  return tfjsFolder();
-}
+import { FETCHERS } from '../../gpu-worker/runtimes/fetchers.ts';
 
 export function define(command: Command): void {
   command
@@ -22,13 +7,13 @@ export function define(command: Command): void {
       'Fetch native runtimes now, where otherwise the first model to need each would, and print their paths.',
     )
     .addArgument(
-      new Argument('[names...]', 'the runtimes to fetch; all by default').choices(Object.keys(RUNTIMES)),
+      new Argument('[names...]', 'the runtimes to fetch; all by default').choices(Object.keys(FETCHERS)),
     )
     .option('--cuda', 'fetch the builds for NVIDIA GPUs, as happens anyway where there is a driver')
     .option('--no-cuda', 'fetch the builds for the CPU')
     .action(async (names: string[], { cuda }: { cuda?: boolean }): Promise<void> => {
       if (cuda !== undefined) process.env.TENSORLANE_CUDA = cuda ? '1' : '0';
-      for (const [name, fetchRuntime] of Object.entries(RUNTIMES)) {
+      for (const [name, fetchRuntime] of Object.entries(FETCHERS)) {
         if (names.length === 0 || names.includes(name))
           process.stdout.write(`${name}\t${await fetchRuntime()}\n`);
       }

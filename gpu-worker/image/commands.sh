@@ -18,7 +18,7 @@ case $(basename "$0") in
     fi
     case $1 in
       serve) exec "$bin/tensorlane" serve --host 0.0.0.0 "${@:2}" ;;
-      inspect | predict | convert | bench | help) exec "$bin/tensorlane" "$@" ;;
+      inspect | predict | convert | bench | doctor | help) exec "$bin/tensorlane" "$@" ;;
       *) exec "$@" ;;
     esac
     ;;

@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { mkdtemp, readdir } from 'node:fs/promises';
-import { join } from 'node:path';
+import { mkdir, mkdtemp, readdir, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { extractTar } from '../backends/archive/extract-tar.ts';
+import { createGunzip } from 'node:zlib';
+import { extract } from 'tar-stream';
 import { type Fill, runTool } from './install.ts';
 
 export interface NpmPackage {
@@ -39,10 +40,22 @@ export function fromNpm(packages: readonly NpmPackage[]): Fill {
       if (hash.digest('base64') !== sha512) {
         throw new Error(`the registry's ${name}@${version} does not have the pinned SHA-512 hash.`);
       }
-      await extractTar(tarball, join(folder, 'node_modules', name), (entry) => {
-        const path = entry.replace(/^package\//, '');
-        return path === 'LICENSE' || wanted.test(path) ? path : undefined;
-      });
+      await unpack(tarball, wanted, join(folder, 'node_modules', name));
     }
   };
+}
+
+/** Its hash vouches for the tarball, so it needs none of the limits on users' archives. */
+async function unpack(tarball: string, wanted: RegExp, folder: string): Promise<void> {
+  const entries = extract();
+  async function save(): Promise<void> {
+    for await (const entry of entries) {
+      const path = entry.header.name.replace(/^package\//, '');
+      if (entry.header.type === 'file' && (path === 'LICENSE' || wanted.test(path))) {
+        await mkdir(dirname(join(folder, path)), { recursive: true });
+        await writeFile(join(folder, path), entry as AsyncIterable<Uint8Array>);
+      } else entry.resume();
+    }
+  }
+  await Promise.all([pipeline(createReadStream(tarball), createGunzip(), entries), save()]);
 }

@@ -154,7 +154,12 @@ describe.each([
     const [{ source: image }] = Object.values(read('Serving.assets.json').dockerImages);
     const staged = readdirSync(join(project, 'cdk.out', image.directory), { recursive: true });
     expect(staged).toEqual(
-      expect.arrayContaining([image.dockerFile, 'gpu-worker/image/build.sh', 'dist/image-lock.json']),
+      expect.arrayContaining([
+        image.dockerFile,
+        'gpu-worker/image/build.sh',
+        'dist/image-lock.json',
+        'dist/image-installer.mjs',
+      ]),
     );
   });
 

@@ -1,15 +1,12 @@
 /** The image without Docker: the Dockerfile's own steps, on the files that the CDK would send to it. */
-import { execFile } from 'node:child_process';
-import { cpSync, readFileSync } from 'node:fs';
+import { cpSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { promisify } from 'node:util';
 import { beforeAll, expect, test } from '@jest/globals';
 import { packagePath } from '../../../contracts/installation.ts';
 import { startProcess } from '../../support/processes.ts';
-import { synthesize } from '../../support/synthesize.ts';
 import { call, scratchFolder } from '../../support/tensorlane.ts';
+import { buildImage, copy, run, stagedContext } from './dockerfile.ts';
 
-const run = promisify(execFile);
 const root = scratchFolder();
 const bin = (name) => join(root, 'bin', name);
 const env = {
@@ -21,23 +18,8 @@ const LOOPBACK = ['--host', '127.0.0.1', '--port', '0', '--grpc-port', '0'];
 const READY = /Ready: REST on (http:\/\/[\d.]+:(\d+))/;
 
 beforeAll(async () => {
-  const { folder, read } = await synthesize({ cpuOnly: true });
-  const [{ source }] = Object.values(read('Tensorlane.assets.json').dockerImages);
-  const context = join(folder, source.directory);
-  const steps = [
-    ...readFileSync(join(context, source.dockerFile), 'utf8').matchAll(/^RUN bash \S*build\.sh (.*)/gm),
-  ];
-  // The other two steps install Debian packages and add a user.
-  const inRoot = steps.map(([, step]) => step).filter((step) => step !== 'tools' && step !== 'user');
-  for (const step of inRoot) {
-    await run(
-      'bash',
-      [join(context, 'gpu-worker/image/build.sh'), ...step.replace('/source', context).split(' ')],
-      {
-        env: { ...env, ...source.dockerBuildArgs, IMAGE_ROOT: root },
-      },
-    );
-  }
+  const { image } = await buildImage(await stagedContext({ cpuOnly: true }));
+  await copy(join(image.root, 'opt/tensorlane'), root);
 }, 600_000);
 
 test('its worker serves with nothing left to fetch, and passes the health check until it stops', async () => {
@@ -86,4 +68,9 @@ test('a worker that must have a GPU, and has none, exits and says so', async () 
     code: 1,
     stderr: expect.stringContaining('shows no GPU'),
   });
+});
+
+test('its entry point runs the doctor', async () => {
+  const { stdout } = await run(bin('tensorlane-entrypoint'), ['doctor', 'onnx'], { env });
+  expect(stdout).toMatch(/^ok +onnx +A convolution and a matrix product gave their known answers/m);
 });
