@@ -2,14 +2,18 @@
 import { execFileSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { packagePath } from '../contracts/installation.ts';
+import { PLATFORM } from '../gpu-worker/runtimes/install.ts';
 import { buildStandIn, installCudaRuntimes } from '../test/support/cuda/build.ts';
 import { pythonProgram } from './python.ts';
 
 execFileSync(process.execPath, [packagePath('dist/tensorlane.js'), 'runtimes'], {
   stdio: ['ignore', 'ignore', 'inherit'],
 });
-installCudaRuntimes();
-buildStandIn();
+// The CUDA builds exist for no other platform.
+if (PLATFORM === 'linux-x64') {
+  installCudaRuntimes();
+  buildStandIn();
+}
 for (const file of readdirSync(packagePath('test/python'))) {
   if (file.endsWith('.txt')) pythonProgram(file.replace(/\.txt$/, ''));
 }

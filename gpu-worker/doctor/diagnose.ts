@@ -1,11 +1,12 @@
 /** The doctor: whether this machine's runtimes compute rightly, on its GPU if it has one, and what to do if not. */
-import { messageOf } from '../../contracts/errors.ts';
+import { kindOf, messageOf } from '../../contracts/errors.ts';
 import type { Finding, Verdict } from '../../contracts/findings.ts';
-import { type Gpu, hasNvidiaDriver, readGpu } from '../gpu/driver.ts';
+import { checkRoomToStart, type Gpu, hasNvidiaDriver, readGpu } from '../gpu/driver.ts';
 import { type Probe, probe, RUNTIME_NAMES, RUNTIMES, type RuntimeName } from './runtimes.ts';
 
 const MiB = 2 ** 20;
 const OUTPUT_LINES = 4;
+const GPU_IS_FULL = 'The GPU is full. "nvidia-smi" lists the programs that hold its memory.';
 
 export interface Examination {
   /** These are fetched if need be. By default it is all that have been fetched. */
@@ -28,7 +29,7 @@ export async function diagnose({
       gpu = await readGpu();
       findings.push({ subject: 'driver', ...describeGpu(gpu) });
     } catch (error) {
-      findings.push({ subject: 'driver', ...explainNoGpu(messageOf(error), needsGpu) });
+      findings.push({ subject: 'driver', ...explainNoGpu(error, needsGpu) });
     }
   }
   // In turn, since each takes a context and some of the GPU's memory.
@@ -51,16 +52,28 @@ function describeGpu({
   return { level: 'ok', message };
 }
 
-function explainNoGpu(reason: string, needsGpu: boolean): Verdict {
-  const hidden = process.env.CUDA_VISIBLE_DEVICES !== undefined;
-  if (!needsGpu && (hidden || !hasNvidiaDriver()))
-    return { level: 'ok', message: `Models run on the CPU, as ${reason}` };
-  const remedy = hidden
-    ? 'Unset CUDA_VISIBLE_DEVICES, or name in it a card that "nvidia-smi -L" lists.'
-    : hasNvidiaDriver()
-      ? 'The driver is there, but does not answer. Restart the container or the machine, and replace the machine if that does not help.'
-      : `Install NVIDIA's driver, ${RUNTIMES.onnx.oldestDriver} or later. A container also needs the NVIDIA Container Toolkit, and "--gpus all".`;
-  return { level: 'problem', message: reason, details: [remedy] };
+function explainNoGpu(error: unknown, needsGpu: boolean): Verdict {
+  const problem = (remedy: string): Verdict => ({
+    level: 'problem',
+    message: messageOf(error),
+    details: [remedy],
+  });
+  const { cause } = error as { cause?: NodeJS.ErrnoException };
+  const isInstalled = hasNvidiaDriver() || cause?.code !== 'ENOENT';
+  const isHidden = cause === undefined && process.env.CUDA_VISIBLE_DEVICES !== undefined;
+  if (!needsGpu && (isHidden || !isInstalled))
+    return { level: 'ok', message: `Models run on the CPU, as ${messageOf(error)}` };
+  if (isHidden)
+    return problem('Unset CUDA_VISIBLE_DEVICES, or name in it a card that "nvidia-smi -L" lists.');
+  if (cause?.code !== 'ENOENT') {
+    return problem(
+      'The driver does not answer. Restart the container or the machine, and replace the machine if that does not help.',
+    );
+  }
+  return problem(
+    `Install NVIDIA's driver, ${RUNTIMES.onnx.oldestDriver} or later, with its utilities. A container also needs the ` +
+      'NVIDIA Container Toolkit, and "--gpus all".',
+  );
 }
 
 async function examine(
@@ -77,13 +90,16 @@ async function examine(
   const device = gpu === undefined || process.env.TENSORLANE_CUDA === '0' ? 'cpu' : 'gpu';
   let found: Probe;
   try {
+    if (gpu !== undefined && device === 'gpu') checkRoomToStart(gpu);
     found = await probe(name, librariesOnly ? 'none' : device);
   } catch (error) {
     return [
       {
         level: 'problem',
         message: messageOf(error),
-        details: [`Mend that, and run "tensorlane runtimes ${name}".`],
+        details: [
+          kindOf(error) === 'busy' ? GPU_IS_FULL : `Mend that, and run "tensorlane runtimes ${name}".`,
+        ],
       },
     ];
   }
@@ -146,8 +162,7 @@ function remedyFor(name: RuntimeName, found: Probe, gpu: Gpu | undefined): strin
   if (gpu.computeCapability < oldestCapability) {
     return `It needs a GPU of compute capability ${oldestCapability.toFixed(1)} or more. Use a newer card, or "device: cpu" in model.yaml.`;
   }
-  if (found.failure?.kind === 'busy')
-    return 'The GPU is full. "nvidia-smi" lists the programs that hold its memory.';
+  if (found.failure?.kind === 'busy') return GPU_IS_FULL;
   return (
     'The driver and the libraries fit each other, so suspect the card. Look for "Xid" in the output of "dmesg", ' +
     'restart the machine, and replace it if this comes again.'

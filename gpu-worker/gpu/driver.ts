@@ -5,6 +5,8 @@ import { promisify } from 'node:util';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 
 const MiB = 2 ** 20;
+/** With less free, a runtime cannot start: TensorFlow then waits for memory for ever, and TF.js crashes. */
+const LEAST_FREE_MIB = 512;
 const FIELDS = 'utilization.gpu,memory.used,memory.total,uuid,driver_version,compute_cap,name';
 const TIMEOUT_MS = 30_000;
 
@@ -32,12 +34,22 @@ export async function hasGpu(): Promise<boolean> {
   return hasNvidiaDriver() || (await findGpu()) !== undefined;
 }
 
+/** Throws `busy` if the card is too full for a runtime to start on. */
+export function checkRoomToStart({ memoryTotalBytes, memoryUsedBytes }: Gpu): void {
+  if (memoryTotalBytes === 0 || memoryTotalBytes - memoryUsedBytes >= LEAST_FREE_MIB * MiB) return;
+  throw new TensorlaneError(
+    'busy',
+    `The GPU is out of memory: a runtime needs ${LEAST_FREE_MIB} MiB free to start.`,
+  );
+}
+
 export function findGpu(): Promise<Gpu | undefined> {
   return readGpu().catch(() => undefined);
 }
 
 /** The GPU that models run on, as it is now. Rejects with the reason if the driver shows none. */
-export async function readGpu(visible: string | undefined = process.env.CUDA_VISIBLE_DEVICES): Promise<Gpu> {
+export async function readGpu(): Promise<Gpu> {
+  const visible = process.env.CUDA_VISIBLE_DEVICES;
   const query = [`--query-gpu=${FIELDS}`, '--format=csv,noheader,nounits'];
   const { stdout } = await promisify(execFile)('nvidia-smi', query, { timeout: TIMEOUT_MS }).catch(
     (cause: ExecException) => {

@@ -1,14 +1,12 @@
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { type GpuAllowance, isOnGpu } from '../backends/backend.ts';
-import { findGpu } from '../gpu/driver.ts';
+import { checkRoomToStart, findGpu } from '../gpu/driver.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import { MemoryBudget, type Tenant } from './memory-budget.ts';
 
 const MiB = 2 ** 20;
 /** Of the memory that is free at the start. The rest is for what CUDA's libraries take as they go. */
 const DEFAULT_SHARE = 0.9;
-/** With less free, a runtime cannot start: TensorFlow then waits for memory for ever, and TF.js crashes. */
-const LEAST_FREE_BYTES = 512 * MiB;
 /** Among more models than this, each may still grow to so large a part of the budget. Few do. */
 const MAX_SHARES = 4;
 
@@ -38,6 +36,8 @@ export class GpuBudget {
   private readonly tenants: () => readonly GpuTenant[];
   private readonly maxBytes: number;
   private readonly ledger: MemoryBudget;
+  /** What each model was last charged, which is the room that it will need again. */
+  private readonly lastCharges = new WeakMap<GpuTenant, number>();
 
   constructor(tenants: () => readonly GpuTenant[], maxBytes: number) {
     this.tenants = tenants;
@@ -61,10 +61,13 @@ export class GpuBudget {
     const { maxBytes } = this;
     const sharers = this.tenants().filter(({ home }) => home !== undefined).length;
     let allowed = Math.min(maxBytes, leastBytes + maxBytes / Math.min(MAX_SHARES, Math.max(1, sharers)));
-    for (let needed = leastBytes; ; needed = allowed = Math.min(maxBytes, 2 * allowed)) {
+    const expected = Math.max(leastBytes, Math.min(allowed, this.lastCharges.get(newcomer) ?? 0));
+    for (let needed = expected; ; needed = allowed = Math.min(maxBytes, 2 * allowed)) {
       await this.ledger.makeRoom(newcomer, needed);
       try {
-        return await this.measure(leastBytes, allowed, load);
+        const charged = await this.measure(leastBytes, allowed, load);
+        this.lastCharges.set(newcomer, charged.bytes);
+        return charged;
       } catch (cause) {
         if (kindOf(cause) !== 'busy') throw cause;
         if (needed >= maxBytes) throw await this.explainShortage(cause);
@@ -83,9 +86,7 @@ export class GpuBudget {
     load: (allowance?: GpuAllowance) => Promise<Servable>,
   ): Promise<Charged> {
     const before = await findGpu();
-    if (before !== undefined && before.memoryTotalBytes - before.memoryUsedBytes < LEAST_FREE_BYTES) {
-      throw new TensorlaneError('busy', `A load needs at least ${LEAST_FREE_BYTES / MiB} MiB to be free.`);
-    }
+    if (before !== undefined) checkRoomToStart(before);
     const servable = await load(
       before && this.allowanceOf(allowed, before.memoryUsedBytes, before.memoryTotalBytes),
     );
@@ -103,7 +104,7 @@ export class GpuBudget {
     return {
       modelBytes: Math.floor(Math.min(allowed, freeBytes * DEFAULT_SHARE)),
       // Its pool never shrinks, so beside other runtimes it must not grow into what they need.
-      tensorFlowBytes: this.maxBytes * Math.max(0.5, tensorFlowShare),
+      tensorFlowBytes: Math.max(allowed, this.maxBytes * Math.max(0.5, tensorFlowShare)),
       freeBytes,
       totalBytes,
     };

@@ -26,7 +26,7 @@ export function planBuckets(
     [...new Set(sizes)].filter((size) => size <= limit).sort((a, b) => a - b);
   if (Array.isArray(buckets)) return within([...buckets, limit]);
 
-  const top = maxBatchSize === undefined ? 2 ** Math.floor(Math.log2(limit)) : limit;
+  const top = limit === maxBatchSize ? limit : 2 ** Math.floor(Math.log2(limit));
   const steps = [top];
   for (let size = 1; size < top; size *= step) steps.push(size);
   const [least, greatest] = [Math.min(...preferredSizes), Math.max(...preferredSizes)];

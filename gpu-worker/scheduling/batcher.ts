@@ -244,7 +244,11 @@ export class Batcher {
         start += task.rows;
       }
     } catch (error) {
-      if (batch.length === 1) return batch[0]?.reject(error);
+      // No call is at fault for a model that is not there, and each half would wait to find the same.
+      if (batch.length === 1 || kindOf(error) === 'unavailable') {
+        for (const { reject } of batch) reject(error);
+        return;
+      }
       const half = batch.length >> 1;
       await this.answer(batch.slice(0, half));
       await this.answer(batch.slice(half));

@@ -1,13 +1,17 @@
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { LIMITS } from '../../contracts/limits.ts';
 import type { LoadedModel } from '../backends/backend.ts';
 import { repaymentOf } from '../tensor/loans.ts';
+import { totalBytes } from '../tensor/tensor.ts';
 import { planBuckets } from './batch-sizes.ts';
 import type { Task } from './batcher.ts';
 import { joinRows, sliceInputs } from './row-layout.ts';
 import type { BatchingConfig } from './serving-config.ts';
 
-/** Unless its settings say how large runs may be, a slow model gets no bucket that could take longer than this. */
+/** A slow model gets no bucket that could take longer than this, unless its settings ask for it. */
 const LONGEST_RUN_MS = 5_000;
+/** A `max_batch_size` above this is often meant as no limit at all. */
+const MAX_TRUSTED_ROWS = 256;
 
 /** A call whose shape will come again. Its first row stands for them all. */
 export type Example = Pick<Task, 'signature' | 'inputs' | 'outputs' | 'maxRows'> & { readonly key: string };
@@ -70,13 +74,19 @@ export async function warmAgain(
   }
 }
 
+/** The most rows like the example's to warm up. */
 async function limitOf(model: LoadedModel, example: Example, batching: BatchingConfig): Promise<number> {
-  if (batching.maxBatchSize !== undefined || Array.isArray(batching.buckets)) return example.maxRows;
+  const rowBytes = totalBytes(sliceInputs(example.inputs, 0, 1));
+  const limit = Math.min(example.maxRows, Math.max(1, Math.floor(LIMITS.requestBytes / rowBytes)));
+  const trusted = Array.isArray(batching.buckets)
+    ? limit
+    : Math.min(batching.maxBatchSize ?? 1, MAX_TRUSTED_ROWS);
+  if (limit <= trusted) return limit;
   // The first run plans, and the second shows the time. Time grows no faster than rows do.
   await runAtOnce(model, example, 1, 1);
   const start = performance.now();
   await runAtOnce(model, example, 1, 1);
-  return Math.max(1, Math.min(example.maxRows, Math.floor(LONGEST_RUN_MS / (performance.now() - start))));
+  return Math.max(trusted, Math.min(limit, Math.floor(LONGEST_RUN_MS / (performance.now() - start))));
 }
 
 async function runAtOnce(model: LoadedModel, example: Example, rows: number, runs: number): Promise<void> {

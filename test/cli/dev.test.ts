@@ -215,7 +215,8 @@ describeInChromium('a page on an allowed origin', () => {
 });
 
 describeWith([testdata(), FASHION_MNIST_DIR], 'a Fashion-MNIST model copied into the running bucket', () => {
-  test('gets 8,808 of the 10,000 test images right through the gateway, as Python TensorFlow does', async () => {
+  test('gets 8,808 of the 10,000 test images right through the gateway with buckets on, as Python TensorFlow does', async () => {
+    await dev.bucket.put('models/mnist/model.yaml', 'batching: {buckets: true}');
     await dev.upload(testdata('fashion-mnist-model'), 'models/mnist');
     const images = readTestImages();
     // Printing 7.8 million numbers would take longer than serving them.
@@ -233,5 +234,6 @@ describeWith([testdata(), FASHION_MNIST_DIR], 'a Fashion-MNIST model copied into
     }
     expect(images.filter(({ label }, index) => bestClass(scores[index]) === label)).toHaveLength(8808);
     expect(scores[0][9]).toBeCloseTo(0.873646, 5);
+    expect(dev.log()).toMatch(/mnist version 1: .* warmed up for batches of 1, 2, 4/);
   });
 });

@@ -45,6 +45,8 @@ export class HostedModel implements LoadedModel {
   #seat: Seat;
   #reseating: Promise<void> | undefined;
   #warmUp: (() => Promise<void>) | undefined;
+  /** Why the model is not back on the GPU, between two tries. Calls get it at once. */
+  #outage: unknown;
   #crashes = 0;
   #lastCrashAt = 0;
   #closed = false;
@@ -87,6 +89,7 @@ export class HostedModel implements LoadedModel {
         `The model ended ${runtime} ${this.#crashes} times in a row, and is set aside for ${setAsideMs / 1000} s.`,
       );
     }
+    if (this.#outage !== undefined) throw this.#outage;
     try {
       if (this.#seat.host.ended) await this.#reseat();
       const { host, id } = this.#seat;
@@ -152,7 +155,9 @@ export class HostedModel implements LoadedModel {
         if (logged !== messageOf(error) && !this.#closed) this.#hosting.log.error(messageOf(error));
         logged = messageOf(error);
         if (kindOf((error as Error).cause) !== 'device') break;
+        this.#outage = error;
         await sleep(RECOVERY_INTERVAL_MS, undefined, { ref: false });
+        this.#outage = undefined;
       }
     }
     clearFault();

@@ -139,8 +139,9 @@ test('the drop-folder example scores an archive of pictures', async () => {
 });
 
 describeWith([testdata(), FASHION_MNIST_DIR], 'the drop folder of a running dev', () => {
-  test('gets 8,808 of the 10,000 Fashion-MNIST test images right, as TensorFlow does in Python', async () => {
+  test('gets 8,808 of the 10,000 Fashion-MNIST test images right with buckets on, as TensorFlow does in Python', async () => {
     const images = readTestImages();
+    await dev.bucket.put('models/mnist/model.yaml', 'batching: {buckets: [1, 24, 96]}');
     await dev.upload(testdata('fashion-mnist-model'), 'models/mnist');
     const job = await folder.run('mnist/test.jsonl', jsonLines(images.map(toInstance)));
     expect(job).toMatchObject({ state: 'succeeded', counts: { records: 10_000, failed: 0 } });
@@ -150,5 +151,6 @@ describeWith([testdata(), FASHION_MNIST_DIR], 'the drop folder of a running dev'
       results.filter(({ prediction }, index) => bestClass(prediction) === images[index].label),
     ).toHaveLength(8808);
     expect(results[0].prediction[9]).toBeCloseTo(0.873646, 5);
+    expect(dev.log()).toMatch(/mnist version 1: .* warmed up for batches of 1, 24, 96/);
   });
 });

@@ -28,11 +28,12 @@ beforeEach(async () => {
 afterEach(() => worker?.stop());
 
 /** A member of the fleet whose one model is `answer`. */
-async function join(answer = echo) {
+async function join(answer = echo, problem?) {
   const context = {
     wiring: { ...aws.wiring, workerId: 'w', heartbeatSeconds: 0.05 },
     catalog: { status: () => status, list: () => [], loaded: () => [], onChange: () => () => {} },
     handle: async (request) => handled.push(request) && answer(request),
+    problem,
     log: createLogger({ format: 'text', level: 'silent' }),
   };
   worker = await joinFleet(context, 8501);
@@ -142,6 +143,21 @@ describe('a worker', () => {
     await withdrawDrain(aws.bucket, 'w');
     await becomes('ready');
     expect(await resultOf(later)).toEqual([200, 'b']);
+  });
+
+  test('that is unfit writes no heartbeat and takes nothing from its queues, until it is fit again', async () => {
+    let problem = 'The GPU has failed.';
+    let looks = 0;
+    await join(echo, () => ++looks && problem);
+    await eventually(() => looks > 3);
+    const id = await queue('a');
+    const queuedAt = looks;
+    await eventually(() => looks > queuedAt + 5);
+    expect([await readHeartbeats(aws.bucket), handled]).toEqual([[], []]);
+
+    problem = undefined;
+    await becomes('ready');
+    expect(await resultOf(id)).toEqual([200, 'a']);
   });
 
   test('that stops withdraws its heartbeat first, and then finishes what it holds', async () => {

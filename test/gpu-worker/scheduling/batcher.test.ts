@@ -1,5 +1,6 @@
-import { afterEach, beforeEach, expect, jest, test } from '@jest/globals';
+import { afterEach, beforeEach, describe, expect, jest, test } from '@jest/globals';
 import { TensorlaneError } from '../../../contracts/errors.ts';
+import { RowLimits } from '../../../gpu-worker/scheduling/batch-sizes.ts';
 import { Batcher } from '../../../gpu-worker/scheduling/batcher.ts';
 
 beforeEach(() => void jest.useFakeTimers());
@@ -193,4 +194,86 @@ test('with a latency target, batches shrink when the model slows down', async ()
   msPerRow = 10;
   await settled(range(100).map((value) => submit([value])));
   expect(runs.at(-2)).toHaveLength(5);
+});
+
+const sizesOf = (runs) => runs.map((run) => run.length);
+const outOfMemoryPast = (rows) => (values) => {
+  if (values.length > rows) throw new TensorlaneError('busy', 'out of memory');
+};
+
+test('the largest batch that fitted is remembered for that shape, for ten minutes', async () => {
+  const { runs, submit } = setUp({ check: outOfMemoryPast(5), limits: new RowLimits() });
+  const sizesFor = async (task?) => {
+    expect(await settled([submit(range(16), task)])).toEqual([range(16).map((value) => 2 * value)]);
+    return sizesOf(runs.splice(0));
+  };
+  expect(await sizesFor()).toEqual([16, 8, 4, 4, 4, 4]);
+  expect(await sizesFor()).toEqual([4, 4, 4, 4]);
+  expect((await sizesFor({ key: 'shorter rows' }))[0]).toBe(16);
+  jest.advanceTimersByTime(10 * 60_000);
+  expect((await sizesFor())[0]).toBe(16);
+});
+
+test('a batch is not halved for a model that is not there', async () => {
+  const check = () => {
+    throw new TensorlaneError('unavailable', 'set aside');
+  };
+  const { runs, submit } = setUp({ check });
+  expect(await settled(range(4).map((value) => submit([value])))).toEqual(new Array(4).fill('unavailable'));
+  expect(runs).toHaveLength(1);
+});
+
+test('on a GPU, live calls and jobs together never pass the runs at once, and live calls go next', async () => {
+  const { runs, submit } = setUp({ sharesRuns: true });
+  const jobs = [1, 2].map((value) => submit([value], { live: false, key: undefined }));
+  await jest.advanceTimersByTimeAsync(1);
+  const live = submit([9]);
+  await jest.advanceTimersByTimeAsync(1);
+  expect(runs).toEqual([[1]]);
+  await settled([...jobs, live]);
+  expect(runs).toEqual([[1], [9], [2]]);
+});
+
+test('a run starts with no delay at a preferred size, and is cut to the largest that waits', async () => {
+  const { runs, submit } = setUp({ maxDelayMs: 50, preferredSizes: [2, 4] });
+  for (const value of range(7)) submit([value], { maxRows: 4 });
+  await jest.advanceTimersByTimeAsync(30);
+  expect(sizesOf(runs)).toEqual([4, 2]);
+  await jest.advanceTimersByTimeAsync(30);
+  expect(sizesOf(runs)).toEqual([4, 2, 1]);
+});
+
+describe('with buckets', () => {
+  const buckets = [1, 2, 4, 8, 16, 32];
+
+  test('a run is padded with its last row, which no caller gets', async () => {
+    const { runs, submit } = setUp();
+    expect(await settled([submit([1, 2], { buckets }), submit([3, 4, 5], { buckets })])).toEqual([
+      [2, 4],
+      [6, 8, 10],
+    ]);
+    expect(runs).toEqual([[1, 2, 3, 4, 5, 5, 5, 5]]);
+  });
+
+  test.each([
+    ['one call', () => [range(20)]],
+    ['many', () => range(20).map((value) => [value])],
+  ])('20 rows of %s run as 16 and 4, not as 32', async (_, calls) => {
+    const { runs, submit } = setUp();
+    const answers = await settled(calls().map((values) => submit(values, { buckets, live: false })));
+    expect(answers.flat()).toEqual(range(20).map((value) => 2 * value));
+    expect(sizesOf(runs)).toEqual([16, 4]);
+  });
+
+  test('a run is not padded past what fits in memory', async () => {
+    const { runs, submit } = setUp({ check: outOfMemoryPast(4), limits: new RowLimits() });
+    expect(await settled([submit([1, 2, 3], { buckets: [8] })])).toEqual([[2, 4, 6]]);
+    expect(sizesOf(runs)).toEqual([8, 1, 2]);
+  });
+
+  test('an output that turns out to have no row for each row is computed again with no padding', async () => {
+    const run = async (_, inputs) => tensors([...inputs.get('x').data].filter((value) => value > 1));
+    const { submit } = setUp({ run });
+    expect(await settled([submit([1, 2, 3], { buckets })])).toEqual([[2, 3]]);
+  });
 });

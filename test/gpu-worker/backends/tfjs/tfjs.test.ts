@@ -74,6 +74,38 @@ test('a graph with control flow runs, and its integer output keeps its declared 
   ]);
 });
 
+/** A graph of one op on `x`. */
+function graphOf(op, type, outputType, attr = {}) {
+  const folder = scratchFolder();
+  const node = [
+    { name: 'x', op: 'Placeholder', attr: { dtype: { type }, shape: { shape: { dim: [{ size: '-1' }] } } } },
+    { name: 'y', op, input: ['x'], attr },
+  ];
+  const signature = {
+    inputs: { x: { name: 'x:0', dtype: type } },
+    outputs: { y: { name: 'y:0', dtype: outputType } },
+  };
+  writeFileSync(
+    join(folder, 'model.json'),
+    JSON.stringify({ modelTopology: { node, versions: {} }, signature }),
+  );
+  return folder;
+}
+
+test('an op that the binding to TensorFlow lacks runs in JavaScript, and the log says so once', async () => {
+  const { call, log } = await openServable(
+    graphOf('StringToHashBucketFast', 'DT_STRING', 'DT_INT64', { num_buckets: { i: 3 } }),
+  );
+  // The example in the documentation of tf.strings.to_hash_bucket_fast.
+  expect((await call({ x: ['Hello', 'TensorFlow', '2.x'] })).y).toEqual([0n, 2n, 2n]);
+  expect(log.filter((line) => /StringToHashBucketFast.*plain JavaScript/.test(line))).toHaveLength(1);
+});
+
+test('rounding leaves integers as they are', async () => {
+  const { call } = await openServable(graphOf('Round', 'DT_INT32', 'DT_INT32'));
+  expect((await call({ x: [-6, 5] })).y).toEqual([-6, 5]);
+});
+
 test('with no compiler, models run in plain JavaScript, and the log says so', async () => {
   const cache = scratchFolder();
   const packages = await tfjsFolder();
