@@ -22,6 +22,8 @@ export const LIMITS = {
   tensorElements: 2 ** 28,
   /** Elements in one string tensor, where each costs far more than its text. */
   stringElements: 2 ** 22,
+  /** Rows of a tensor with no elements, such as `[1000000,0]`, which cost nothing to send and as much as any to run. */
+  emptyRows: 2 ** 14,
   /** Lists and objects inside one another in a JSON body. */
   jsonDepth: 100,
   /** Inputs, outputs or parameters in one list of an Open Inference request. */
@@ -64,8 +66,12 @@ export const GATEWAY_LIMITS = {
 export const FILE_LIMITS = {
   /** One line, row, image or request: whatever could be sent live. */
   recordBytes: LIMITS.requestBytes,
-  /** A quoted cell that holds line breaks. Past this, its opening quote is taken for a stray one. */
+  /** The further lines of a row whose quoted cells hold line breaks. Past this, the row fails. */
   quotedLinesBytes: 4 * MiB,
+  /** How far the end of such a row is looked for. Past this, its opening quote is taken for a stray one. */
+  quoteSearchBytes: 64 * MiB,
+  /** A table that pandas wrote as one JSON object, which is held whole to be turned into rows. */
+  pandasJsonBytes: 64 * MiB,
   /** Files in one archive. */
   archiveEntries: 10_000_000,
   /** Files in a folder that is scored as one job. */

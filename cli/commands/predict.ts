@@ -75,6 +75,7 @@ async function* scoreShards(
     const summary = await scoreShard({ ...dataset, layout, shard, source, results, errors, onProgress });
     counts.records += summary.records;
     counts.failed += summary.failed;
+    counts.truncated = (counts.truncated ?? 0) + (summary.truncated ?? 0);
     firstRecord += summary.records;
     firstLine = shard.firstLine + summary.lines;
     yield summary;

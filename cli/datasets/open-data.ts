@@ -2,6 +2,7 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { isPassedOver } from '../../contracts/jobs-keys.ts';
 import { type ByteSource, streamSource } from '../../gpu-worker/batch/readers/byte-source.ts';
+import { partitionsOf } from '../../gpu-worker/batch/readers/partitions.ts';
 import { isBadData } from '../../gpu-worker/batch/readers/records.ts';
 import { type BatchSettings, batchSettingsSchema } from '../../gpu-worker/batch/readers/settings.ts';
 import { type Split, splitDataset } from '../../gpu-worker/batch/readers/split.ts';
@@ -16,7 +17,7 @@ import { printable } from '../terminal-text.ts';
 
 export interface DatasetOptions
   extends ModelChoiceOptions,
-    Omit<BatchSettings, 'columns' | 'escape_formulas'> {
+    Omit<BatchSettings, 'columns' | 'escape' | 'escape_formulas'> {
   readonly escapeFormulas?: boolean;
 }
 
@@ -85,9 +86,15 @@ export async function forEachDataset(
     const servable = { ...loaded, config: { ...loaded.config, batch: { ...loaded.config.batch, ...given } } };
     const signature = chooseSignature(servable, options.signature);
     const noted = new Set<string>();
-    for (const { file, source } of files) {
+    for (const { file, source, location } of files) {
       try {
-        const split = await splitDataset(source, { servable, signature, shardBytes: SHARD_BYTES });
+        const split = await splitDataset(source, {
+          servable,
+          signature,
+          shardBytes: SHARD_BYTES,
+          partitions: partitionsOf(location),
+        });
+        if (split.layout.format === 'empty') continue;
         for (const note of split.layout.notes.filter((text) => !noted.has(text))) {
           noted.add(note);
           process.stderr.write(`note: ${printable(note)}\n`);
@@ -104,9 +111,9 @@ export async function forEachDataset(
   }
 }
 
-async function findData(data: string): Promise<{ file?: string; source: ByteSource }[]> {
-  if (data === '-') return [{ source: streamSource('-', process.stdin) }];
-  const { folder, files } = await findFiles('The data', data);
+async function findData(data: string): Promise<{ file?: string; source: ByteSource; location: string }[]> {
+  if (data === '-') return [{ source: streamSource('-', process.stdin), location: data }];
+  const { location, folder, files } = await findFiles('The data', data);
   const { compare } = new Intl.Collator('en', { numeric: true });
   const wanted = files
     .filter(({ path }) => !folder || !isPassedOver(path))
@@ -115,5 +122,6 @@ async function findData(data: string): Promise<{ file?: string; source: ByteSour
   return wanted.map(({ path, source }) => ({
     file: folder ? path : undefined,
     source: { ...source, name: path },
+    location: folder ? `${location}/${path}` : location,
   }));
 }

@@ -3,10 +3,12 @@ import { type DataFile, SMALL_FILE_BYTES } from './plan.ts';
 import { type Published, publishFile, type ScoredShard } from './publish.ts';
 import { type ByteSource, bufferSource, readBytes } from './readers/byte-source.ts';
 import type { Layout, Shard } from './readers/layout.ts';
+import { partitionsOf } from './readers/partitions.ts';
 import { splitDataset } from './readers/split.ts';
 import { s3Source } from './s3-source.ts';
 import { scoreShard } from './scoring/score-shard.ts';
 import { Spool } from './spool.ts';
+import { EMPTY_TALLY } from './tally.ts';
 
 export interface Piece {
   readonly shard: Shard;
@@ -30,17 +32,20 @@ export async function cutFile(
   if (file.sizeBytes <= SMALL_FILE_BYTES)
     source = bufferSource(file.name, await readBytes(source, 0, file.sizeBytes));
   const { shardRecords } = job.services.settings;
-  const { layout, shards } = await splitDataset(source, { ...model, shardBytes, shardRecords });
+  const partitions = partitionsOf(job.record.options?.folder ? `${job.record.name}/${file.name}` : file.name);
+  const { layout, shards } = await splitDataset(source, { ...model, shardBytes, shardRecords, partitions });
   return { source, layout, pieces: shards };
 }
 
 /** Scores every piece of a file here, and publishes its results. */
-export function scoreFile(
+export async function scoreFile(
   job: LiveJob,
   model: JobModel,
   file: DataFile,
   { source, layout, pieces }: CutFile,
 ): Promise<Published> {
+  // An empty file among the results would stop pandas and Polars from reading them as one table.
+  if (layout.format === 'empty') return { ...EMPTY_TALLY, files: 1 };
   return withSpools(async (newSpool) => {
     const scored: ScoredShard[] = [];
     for await (const { shard, spool } of pieces) {

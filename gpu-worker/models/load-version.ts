@@ -11,6 +11,7 @@ import type { Servable } from '../scheduling/servable.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { Metrics } from '../telemetry/metrics.ts';
 import type { Catalog } from './catalog.ts';
+import { checkDefaults } from './config/check-defaults.ts';
 import { type ModelConfig, mergeConfigs, withoutRollout } from './config/model-config.ts';
 import { readYamlIn } from './config/read-config.ts';
 import { loadEnsemble } from './config/triton/ensemble.ts';
@@ -124,7 +125,9 @@ async function prepare(
       log,
       readFile: async (path) => (await readFrom(beside, path)) ?? missing(found, path),
     });
-    return await withProcessing(servable, (path) => readFrom([...own, ...beside], path));
+    servable = await withProcessing(servable, (path) => readFrom([...own, ...beside], path));
+    await checkDefaults(servable, [version, found], log);
+    return servable;
   } catch (error) {
     await servable.close();
     throw error;

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { afterAll } from '@jest/globals';
 import { packagePath } from '../../contracts/installation.ts';
 import { bufferSource, streamSource } from '../../gpu-worker/batch/readers/byte-source.ts';
+import { partitionsOf } from '../../gpu-worker/batch/readers/partitions.ts';
 import { splitDataset } from '../../gpu-worker/batch/readers/split.ts';
 import { scoreShard } from '../../gpu-worker/batch/scoring/score-shard.ts';
 import { joinErrors, joinResults } from '../../gpu-worker/batch/writers/join.ts';
@@ -66,7 +67,13 @@ export async function score(modelName, content, options = {}) {
   const signature = chooseSignature(servable);
   const file = content.read ? content : bufferSource(name, Buffer.from(content));
   const given = piped ? streamSource(name, inPieces(Buffer.from(content), piped)) : file;
-  const split = await splitDataset(given, { servable, signature, shardBytes, shardRecords });
+  const split = await splitDataset(given, {
+    servable,
+    signature,
+    shardBytes,
+    shardRecords,
+    partitions: partitionsOf(name),
+  });
   const layout = JSON.parse(JSON.stringify({ ...split.layout, ...(output && { output }) }));
 
   const scored = [];

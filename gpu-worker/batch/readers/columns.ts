@@ -1,8 +1,9 @@
 import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
-import { elementCount, zeros } from '../../tensor/tensor.ts';
+import { zeros } from '../../tensor/tensor.ts';
+import { instanceSize } from '../../tensor/values.ts';
 import type { SplitOptions } from './cut.ts';
-import type { ColumnMap } from './layout.ts';
+import { type ColumnMap, PARTITION, type Partitions } from './layout.ts';
 
 export interface Column {
   readonly name: string;
@@ -42,15 +43,34 @@ export function isLabelColumn(name: string): boolean {
   return /^(id|unnamed\d+|indexlevel\d+|)$/.test(foldName(name));
 }
 
-/** How many values one instance has, if the declared shape fixes that. */
-export function instanceSize({ shape }: TensorSpec): number | undefined {
-  const dimensions = shape?.length ? shape.slice(1) : [-1];
-  return dimensions.includes(-1) ? undefined : elementCount(dimensions);
+/** The names of the columns that feed an input. */
+export function sourcesOf({ name }: TensorSpec, config: Config): string[] {
+  return [config.batch?.columns?.[name] ?? name].flat();
+}
+
+/** The value of a partition column: null for a missing one, and nothing if there is no such column. */
+export function findPartition(column: string, partitions: Partitions = {}): string | null | undefined {
+  return Object.entries(partitions).findLast(([name]) => foldName(name) === foldName(column))?.[1];
+}
+
+/** Whatever a file may feed: the inputs, those behind image or text preparation, and an example's features. */
+export function everyInput(signature: Signature): TensorSpec[] {
+  return [signature, signature.raw, featureSignature(signature)].flatMap((side) => side?.inputs ?? []);
+}
+
+/** A note on the columns that a file lacks altogether, since a misspelt name would pass for a column of gaps. */
+export function absenceNotes(absent: readonly string[], { partitions }: SplitOptions): string[] {
+  const defaulted = absent.filter((column) => findPartition(column, partitions) === undefined);
+  return defaulted.length > 0
+    ? [
+        `The data has no column ${quoteAll(defaulted, 12)}, so its default was used. Check the names of the columns.`,
+      ]
+    : [];
 }
 
 /** Whether these names include one of the signature's inputs. */
 export function namesAnInput(names: readonly string[], { inputs }: Signature, config: Config): boolean {
-  const wanted = inputs.flatMap(({ name }) => config.batch?.columns?.[name] ?? name).map(foldName);
+  const wanted = inputs.flatMap((spec) => sourcesOf(spec, config)).map(foldName);
   return names.some((name) => wanted.includes(foldName(name)));
 }
 
@@ -67,20 +87,23 @@ export function featureSignature(signature: Signature): Signature | undefined {
 }
 
 /** Columns go to inputs by name. Where no name matches, they go by position. The rest are carried. */
-export function mapColumns(
-  table: Table,
-  { signature: offered, servable: { config } }: SplitOptions,
-): Mapping {
+export function mapColumns(table: Table, options: SplitOptions): Mapping {
+  const { signature: offered, partitions } = options;
+  const { config } = options.servable;
   const names = table.columns.map(({ name }) => name);
   const features = namesAnInput(names, offered, config) ? undefined : featureSignature(offered);
   const signature = features ?? sideFor(table, offered, config);
   const isRequired = (spec: TensorSpec): boolean =>
     spec.defaultValue === undefined && config.defaults?.[spec.name] === undefined;
 
-  let feeds = signature.inputs.flatMap((spec) => feedByName(spec, names, config) ?? []);
+  let feeds = signature.inputs.flatMap((spec) => feedByName(spec, names, options) ?? []);
+  const inFile = signature.inputs.filter((spec) =>
+    sourcesOf(spec, config).some((column) => findPartition(column, partitions) === undefined),
+  );
   const notes: string[] = [];
-  if (feeds.length === 0 && signature.inputs.length > 0) {
+  if (feeds.length === 0 && signature.inputs.length > 0 && (inFile.length > 0 || !table.named)) {
     feeds =
+      feedsByPosition(table, inFile) ??
       feedsByPosition(table, signature.inputs) ??
       feedsByPosition(table, signature.inputs.filter(isRequired)) ??
       [];
@@ -105,15 +128,20 @@ export function mapColumns(
       );
     }
   }
-  const missing = signature.inputs.filter(
-    (spec) => isRequired(spec) && !feeds.some(({ input }) => input === spec.name),
-  );
+  const unfed = inFile.filter((spec) => !feeds.some(({ input }) => input === spec.name));
+  const missing = unfed.filter(isRequired);
   if (missing.length > 0) {
     throw new TensorlaneError(
       'invalid',
       `The file has no column for input ${formatSpecs(missing)}. Its columns are ${quoteAll(names, 12)}. ${REMEDY}`,
     );
   }
+  notes.push(
+    ...absenceNotes(
+      unfed.map(({ name }) => name),
+      options,
+    ),
+  );
   const fed = new Set(feeds.flatMap(({ columns }) => columns));
   const carried = [...names.keys()].filter((column) => !fed.has(column));
   return {
@@ -139,18 +167,23 @@ function sideFor({ columns }: Table, signature: Signature, config: Config): Sign
   return texts.length === 0 || namesAnInput(names, signature.raw, config) ? signature.raw : signature;
 }
 
-function feedByName(spec: TensorSpec, names: readonly string[], config: Config): Feed | undefined {
-  const listed = config.batch?.columns?.[spec.name];
+function feedByName(
+  spec: TensorSpec,
+  names: readonly string[],
+  { servable, partitions }: SplitOptions,
+): Feed | undefined {
+  const listed = servable.config.batch?.columns?.[spec.name];
   if (listed !== undefined) {
     const columns = [listed].flat().map((name) => {
       const column = findColumn(name, names);
       if (column !== undefined) return column;
+      if (findPartition(name, partitions) !== undefined) return PARTITION;
       throw new TensorlaneError(
         'invalid',
         `batch.columns in model.yaml names the column ${quote(name)}, but the file has ${quoteAll(names, 12)}.`,
       );
     });
-    return { input: spec.name, columns };
+    return columns.every((column) => column === PARTITION) ? undefined : { input: spec.name, columns };
   }
   const column = findColumn(spec.name, names);
   const columns = column === undefined ? numberedColumns(names).get(foldName(spec.name)) : [column];

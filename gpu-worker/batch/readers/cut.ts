@@ -4,7 +4,7 @@ import type { Signature } from '../../tensor/signature.ts';
 import type { ByteCursor } from './byte-cursor.ts';
 import { bufferSource, readRange, type SizedSource } from './byte-source.ts';
 import { countLineBreaks, type Framing, LF, lineFraming, readFrames } from './frames.ts';
-import type { InputLayout, Shard } from './layout.ts';
+import type { InputLayout, Partitions, Shard } from './layout.ts';
 import { overLimit } from './over-limit.ts';
 import { giveWay, isDue } from './pace.ts';
 
@@ -15,6 +15,7 @@ export interface SplitOptions {
   readonly shardBytes: number;
   /** An estimate, for files that are cut without being read through. */
   readonly shardRecords?: number;
+  readonly partitions?: Partitions;
 }
 
 /** A data file with its wrappings taken off. */
@@ -33,7 +34,7 @@ export interface Cut {
 /** How one format reads a file. */
 export interface Reading {
   readonly input: InputLayout;
-  readonly cuts: AsyncIterable<Cut>;
+  readonly cuts: AsyncIterable<Cut> | Iterable<Cut>;
   readonly notes?: readonly string[];
   readonly raw?: boolean;
   readonly signature?: string;

@@ -37,11 +37,15 @@ export async function* readFrames(cursor: ByteCursor, framing: Framing): AsyncIt
     await cursor.take(start);
     if (frames.length > 0) yield frames;
     if (end === STOP || (atEndOfFile && start === buffer.length)) return;
-    if (frames.length > 0) continue;
+    if (frames.length > 0) {
+      // A window that was widened for one long record would be copied again for every few short ones.
+      wanted = Math.max(WINDOW_BYTES, Math.min(wanted, 2 * (frames.at(-1) as Buffer).length));
+      continue;
+    }
     if (atEndOfFile) throw new Error('A framing must settle the last bytes of a file.');
     if (wanted >= FILE_LIMITS.recordBytes)
       throw overLimit('One record of this file', FILE_LIMITS.recordBytes);
-    wanted *= 2;
+    wanted = Math.min(wanted * 2, FILE_LIMITS.recordBytes);
   }
 }
 

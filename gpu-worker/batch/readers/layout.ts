@@ -13,9 +13,19 @@ export interface Dialect {
   readonly decimal?: '.' | ',';
   /** Whether spaces after a delimiter are padding. */
   readonly padded?: boolean;
+  /** Whether a quote inside a quoted cell is `\"`, as Spark writes it, and not `""`. */
+  readonly backslashes?: boolean;
+  /** Whether a row of empty cells is a record, and not a spreadsheet's blank row. */
+  readonly keepsEmptyRows?: boolean;
   /** The header as written, which files that were joined end to end repeat. */
   readonly headerLine?: string;
 }
+
+/** By column, the value that a `name=value` folder in a file's path gives to all its records. */
+export type Partitions = Readonly<Record<string, string | null>>;
+
+/** Among a feed's columns, one that a partition folder holds. The file has a gap there, which the folder's value fills. */
+export const PARTITION = -1;
 
 /** Where a table's columns go. Numbers are positions in `names`. */
 export interface ColumnMap {
@@ -37,9 +47,17 @@ export interface ArrayField {
 
 export type InputLayout =
   | { readonly format: 'jsonl' | 'json' | 'text' | 'files' | 'pb' | 'request' }
+  /** A part file of no bytes, which has no records and gets no results. */
+  | { readonly format: 'empty' }
   | { readonly format: 'tfrecord'; readonly holds: 'requests' | 'strings' | ColumnMap }
   | { readonly format: 'csv'; readonly dialect: Dialect; readonly columns: ColumnMap }
-  | { readonly format: 'parquet'; readonly columns: ColumnMap; readonly carriedSchema: SchemaElement[] }
+  | {
+      readonly format: 'parquet';
+      readonly columns: ColumnMap;
+      readonly carriedSchema: SchemaElement[];
+      /** The carried columns as Arrow describes them, in base64, where the file had such a description. */
+      readonly carriedArrowSchema?: string;
+    }
   | { readonly format: 'numpy'; readonly fields: readonly ArrayField[]; readonly columns: ColumnMap };
 
 /** How CSV results are written, which follows how the input was. */
@@ -50,8 +68,8 @@ export interface CsvStyle {
   readonly escapeFormulas: boolean;
   /** Without a carried column, a row's record number is all that ties it to the input. */
   readonly numbered: boolean;
-  /** An output of `width` 1 takes one cell, whatever its shape. */
-  readonly outputs: readonly { readonly name: string; readonly width: number }[];
+  /** An output of `width` 1 takes one cell, whatever its shape. An `open` one is a list even where it has one value. */
+  readonly outputs: readonly { readonly name: string; readonly width: number; readonly open?: boolean }[];
   readonly header: readonly string[];
 }
 
@@ -65,6 +83,7 @@ export type Layout = InputLayout &
     readonly signature?: string;
     /** Whether the file feeds the model's own inputs, and not the image or text preparation before them. */
     readonly raw?: boolean;
+    readonly partitions?: Partitions;
     /** What had to be assumed about the file, for the user to read. */
     readonly notes: readonly string[];
   };
@@ -95,5 +114,7 @@ export interface ShardSummary extends Numbering {
   /** Those that failed included. */
   readonly records: number;
   readonly failed: number;
+  /** Records whose text was longer than the model reads, if any were. */
+  readonly truncated?: number;
   readonly lines: number;
 }

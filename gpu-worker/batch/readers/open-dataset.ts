@@ -28,6 +28,9 @@ const SNIFF_BYTES = 4096;
 /** The first member of an archive is held, up to this size, to see whether it is the only one. */
 const LOOK_AHEAD_BYTES = 2 ** 26;
 
+/** As Spark, Dask, Glue, Hive and Athena name the files of a table. A task with no rows leaves one of no bytes. */
+const PART_NAME = /(^|[/_-])(part|bucket)[-_.][^/]*$|(^|\/)\d{6}_\d+(\.gz)?$/;
+
 /** Files that people bring and we do not read, by their first bytes. */
 const REFUSED: readonly (readonly [RegExp, string])[] = [
   [
@@ -50,7 +53,10 @@ export async function openDataset(
   const { name, cursor } = file;
   const head = await cursor.peek(SNIFF_BYTES);
   const start = head.toString('hex', 0, 12);
-  if (head.length === 0) throw new TensorlaneError('invalid', 'The file is empty.');
+  if (head.length === 0) {
+    if (PART_NAME.test(name)) return { name, input: { format: 'empty' }, cuts: [] };
+    throw new TensorlaneError('invalid', 'The file is empty.');
+  }
   if (wrappings > FILE_LIMITS.wrappings) {
     throw new TensorlaneError(
       'too-large',
@@ -108,9 +114,11 @@ export async function openDataset(
   );
 }
 
-/** Text has the odd stray control character, but never this many. */
+/** Text has the odd stray control character, but never this many. Hive's delimiter, 0x01, is not one of them. */
 function isBinary(head: Buffer): boolean {
-  const controls = head.filter((byte) => byte < 0x09 || (byte > 0x0d && byte < 0x20 && byte !== 0x1b)).length;
+  const controls = head.filter(
+    (byte) => (byte < 0x09 && byte !== 0x01) || (byte > 0x0d && byte < 0x20 && byte !== 0x1b),
+  ).length;
   return controls > 2 && controls * 50 > head.length;
 }
 

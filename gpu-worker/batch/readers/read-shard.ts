@@ -9,6 +9,7 @@ import { valueFraming } from './json/framing.ts';
 import { readJson } from './json/read.ts';
 import type { Layout } from './layout.ts';
 import { readNumpy } from './numpy/read.ts';
+import { withPartitions } from './partitions.ts';
 import type { Records, ShardReading } from './records.ts';
 import { readRequestFile } from './requests.ts';
 import { readLines } from './split-text.ts';
@@ -27,10 +28,10 @@ export function openShard(
   layout: Layout,
   given: Pick<ShardReading, 'servable' | 'signature' | 'shard' | 'source'>,
 ): ShardReading {
-  const { servable, shard, source } = given;
+  const { shard, source } = given;
   const cursor = new ByteCursor(readRange(source, shard.start, shard.end));
   return {
-    servable,
+    servable: withPartitions(given, layout.partitions),
     signature: signatureFor(layout, given),
     shard,
     source,
@@ -59,6 +60,7 @@ async function readerFor(layout: Layout, reading: ShardReading): Promise<Records
     case 'csv':
       return readCsv(reading, layout.dialect, layout.columns);
     case 'text':
+    case 'empty':
       return readLines(reading);
     case 'parquet':
       return (await import('./parquet/read.ts')).readParquet(reading, layout.columns);

@@ -1,10 +1,10 @@
 import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { FILE_LIMITS, LIMITS } from '../../../contracts/limits.ts';
 import { decodePredictRequest } from '../../protocols/tf-serving/messages.ts';
-import { JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
-import { readTensor } from '../../tensor/json/tensor-builder.ts';
+import { readColumns } from '../../protocols/tf-serving/predict-body.ts';
+import { JsonReader } from '../../tensor/json/reader.ts';
 import { DEFAULT_SIGNATURE, isSharedInput, type Signature } from '../../tensor/signature.ts';
-import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { SplitOptions } from './cut.ts';
 import { type Carried, fail, type InputRecord, type Records, type ShardReading } from './records.ts';
 
@@ -55,18 +55,8 @@ function readColumnarBody(bytes: Buffer, reading: ShardReading): InputRecord[] {
   reader.expectEnd();
 
   const signature = namedSignature(name, reading);
-  const inputs = new Map<string, Tensor>();
-  const [only, another] = signature.inputs;
   reader.position = start;
-  if (only && !another && (reader.peek() !== OPEN_OBJECT || reader.firstKey() === 'b64')) {
-    inputs.set(only.name, readTensor(reader, only.dtype, only.name));
-  } else {
-    reader.eachKey((key) => {
-      const spec = signature.inputs.find((input) => input.name === key);
-      if (spec === undefined) reader.jumpValue();
-      else inputs.set(key, readTensor(reader, spec.dtype, key));
-    });
-  }
+  const inputs = readColumns(reader, signature, reading.servable.config);
   return toRecords({ inputs, signature }, reading);
 }
 

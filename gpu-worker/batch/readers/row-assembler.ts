@@ -1,35 +1,43 @@
 import { messageOf, quote } from '../../../contracts/errors.ts';
-import { JsonReader } from '../../tensor/json/reader.ts';
-import { readTensor } from '../../tensor/json/tensor-builder.ts';
+import { defaultOf, defaultRemedy, type InputDefault } from '../../tensor/defaults.ts';
 import { encodeExample } from '../../tensor/proto/example.ts';
 import { isSharedInput, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
+import { convertValues, fitShape, instanceShape, ValueError, type Values } from '../../tensor/values.ts';
 import { featureSignature } from './columns.ts';
 import type { ColumnMap } from './layout.ts';
 import { type Carried, ColumnError, isBadData, type ShardReading } from './records.ts';
-import { convertValues, fitShape, ValueError, type Values } from './values.ts';
 
 /** Reads the given columns of the present row, or gives nothing if they are empty. */
 export type FeedReader = (columns: readonly number[], spec: TensorSpec) => Values | undefined;
+
+interface Feed {
+  readonly spec: TensorSpec;
+  readonly columns: readonly number[];
+  readonly fallback?: InputDefault;
+  /** What a row gets that has no value at all. */
+  readonly defaultRow?: Tensor;
+}
 
 /** Makes the model's inputs from the rows of a table, whatever format it came in. */
 export class RowAssembler {
   private readonly map: ColumnMap;
   private readonly signature: Signature;
   private readonly exampleInput?: string;
-  private readonly feeds: readonly { spec: TensorSpec; columns: readonly number[]; fallback?: Tensor }[];
+  private readonly feeds: readonly Feed[];
 
   constructor(map: ColumnMap, { signature, servable }: Pick<ShardReading, 'signature' | 'servable'>) {
     this.map = map;
     this.signature = (map.asFeatures && featureSignature(signature)) || signature;
     this.exampleInput = map.asFeatures ? signature.inputs[0]?.name : undefined;
     this.feeds = this.signature.inputs.map((spec) => {
-      const stated = servable.config.defaults?.[spec.name];
-      const text = stated === undefined ? undefined : new JsonReader(Buffer.from(JSON.stringify(stated)));
+      const fallback = defaultOf(servable.config.defaults, spec);
+      const instance = fallback?.instance();
       return {
         spec,
         columns: map.feeds.find(({ input }) => input === spec.name)?.columns ?? [],
-        fallback: text ? this.toRow(readTensor(text, spec.dtype, spec.name), spec) : spec.defaultValue,
+        fallback,
+        defaultRow: instance ? this.toRow(instance, spec) : spec.defaultValue,
       };
     });
   }
@@ -41,16 +49,10 @@ export class RowAssembler {
   /** One row of each input. */
   inputs(read: FeedReader): NamedTensors {
     const inputs = new Map<string, Tensor>();
-    for (const { spec, columns, fallback } of this.feeds) {
+    for (const { spec, columns, fallback, defaultRow } of this.feeds) {
       try {
         const values = columns.length > 0 ? read(columns, spec) : undefined;
-        const tensor = values ? this.toRow(values, spec) : fallback;
-        if (tensor === undefined) {
-          throw new ValueError(
-            0,
-            'the value is missing; fill it in, or set one under "defaults" in model.yaml',
-          );
-        }
+        const tensor = values ? this.toRow(values, spec, fallback) : (defaultRow ?? refuseGap(0, spec));
         if (this.exampleInput === undefined || tensor !== spec.defaultValue) inputs.set(spec.name, tensor);
       } catch (error) {
         if (!isBadData(error)) throw error;
@@ -62,18 +64,25 @@ export class RowAssembler {
     return this.exampleInput === undefined ? inputs : oneString(this.exampleInput, encodeExample(inputs));
   }
 
-  private toRow(values: Values, spec: TensorSpec): Tensor {
-    const data = convertValues(values, spec.dtype);
+  private toRow(values: Values, spec: TensorSpec, fallback?: InputDefault): Tensor {
+    const data = convertValues(
+      values,
+      spec.dtype,
+      (index, count) => fallback?.at(index, count) ?? refuseGap(index, spec),
+    );
     if (data.length === 1 && isSharedInput(this.signature, spec)) {
       return { dtype: spec.dtype, shape: [], data } as Tensor;
     }
-    const declared = spec.shape?.length ? spec.shape.slice(1) : undefined;
     return {
       dtype: spec.dtype,
-      shape: [1, ...fitShape(values.shape, data.length, declared)],
+      shape: [1, ...fitShape(values.shape, data.length, instanceShape(spec))],
       data,
     } as Tensor;
   }
+}
+
+function refuseGap(index: number, spec: TensorSpec): never {
+  throw new ValueError(index, `the value is missing; fill it in, or ${defaultRemedy(spec)}`);
 }
 
 function oneString(input: string, bytes: Uint8Array): NamedTensors {

@@ -13,6 +13,10 @@ export const batchSettingsSchema = z.strictObject({
     .describe('The encoding of text files that have no byte-order mark. UTF-8 by default.'),
   header: z.boolean().optional().describe("Whether a table's first row names its columns."),
   delimiter: z.enum([',', ';', '\t', '|', ' ']).optional().describe("What separates a table's cells."),
+  escape: z
+    .enum(['quote', 'backslash'])
+    .optional()
+    .describe('What stands before a quote inside a quoted cell. Spark writes a backslash.'),
   decimal: z.enum(['.', ',']).optional().describe('The decimal mark of the numbers in a table.'),
   columns: z
     .record(z.string(), z.union([z.string(), z.array(z.string()).min(1)]))

@@ -43,11 +43,12 @@ export async function splitText(file: OpenFile, options: SplitOptions): Promise<
     return splitLines(file, options);
   }
   const { columns, notes, raw } = mapColumns(table, options);
-  const dialect = withDecimalMark(
-    table,
-    columns.feeds.flatMap((feed) => feed.columns),
-    options,
-  );
+  const fed = columns.feeds.flatMap((feed) => feed.columns);
+  // A row of gaps is a record where the model takes one, unless a carried column would have told it from a blank row.
+  const keepsEmptyRows =
+    columns.carried.length === 0 &&
+    columns.feeds.every(({ input }) => servable.config.defaults?.[input] !== undefined);
+  const dialect = { ...withDecimalMark(table, fed, options), keepsEmptyRows: keepsEmptyRows || undefined };
   const firstLine = 1 + countLineBreaks(await file.cursor.take(table.start));
   return {
     input: { format: 'csv', dialect, columns },

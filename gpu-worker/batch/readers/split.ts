@@ -5,6 +5,7 @@ import { type ByteSource, type Chunks, readRange, type SizedSource } from './byt
 import { type SplitOptions, spooledCut } from './cut.ts';
 import type { Layout, Shard } from './layout.ts';
 import { openDataset } from './open-dataset.ts';
+import { withPartitions } from './partitions.ts';
 
 export type { SplitOptions };
 
@@ -18,7 +19,9 @@ export interface Split {
  * Works out what a file is, and cuts it at record boundaries. The same file and options always give the same
  * shards. A file that cannot be read is refused with a kind that `isBadData` knows, here or while it is cut.
  */
-export async function splitDataset(source: ByteSource, options: SplitOptions): Promise<Split> {
+export async function splitDataset(source: ByteSource, given: SplitOptions): Promise<Split> {
+  const { partitions } = given;
+  const options = { ...given, servable: withPartitions(given, partitions) };
   // A run that changes state sees the records in order, so they stay together.
   const sizes = options.signature.statefulOp
     ? { shardBytes: Number.MAX_SAFE_INTEGER, shardRecords: undefined }
@@ -42,7 +45,15 @@ export async function splitDataset(source: ByteSource, options: SplitOptions): P
     throw error;
   });
   const { input, cuts, notes = [], raw, signature } = dataset;
-  const layout: Layout = { version: 1, ...input, ...chooseOutput(dataset, options), raw, signature, notes };
+  const layout: Layout = {
+    version: 1,
+    ...input,
+    ...chooseOutput(dataset, options),
+    raw,
+    signature,
+    partitions,
+    notes,
+  };
 
   async function* shards(): Split['shards'] {
     let weight = 0;

@@ -3,6 +3,7 @@ import { decodeExample, type Features } from '../../tensor/proto/example.ts';
 import { dataOfTfRecord, endOfTfRecord, TFRECORD_HEADER_BYTES } from '../../tensor/proto/tfrecord.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
+import { sideBySide } from '../../tensor/values.ts';
 import { type Column, isIdColumn, mapColumns, namesAnInput } from './columns.ts';
 import { cutFrames, HEAD_BYTES, type OpenFile, type Reading, type SplitOptions } from './cut.ts';
 import { type Framing, MORE, readFrames } from './frames.ts';
@@ -11,7 +12,6 @@ import { giveWay, isDue } from './pace.ts';
 import { type Carried, fail, type InputRecord, RawJson, type Records, type ShardReading } from './records.ts';
 import { readRequest } from './requests.ts';
 import { RowAssembler, soleInputAssembler, soleStringInput } from './row-assembler.ts';
-import { sideBySide } from './values.ts';
 
 /** Nauta wraps each `PredictRequest` in an example, under this name. */
 const REQUEST_FEATURE = 'data_pb';

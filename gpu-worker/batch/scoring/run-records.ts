@@ -2,6 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { kindOf } from '../../../contracts/errors.ts';
 import { rowLayout } from '../../scheduling/row-layout.ts';
 import type { InferenceCall } from '../../scheduling/servable.ts';
+import { runWithBareValues, withNeededAxes } from '../../tensor/bare-values.ts';
+import { withoutFilling } from '../../tensor/ragged.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../../tensor/tensor.ts';
 import { fail, type InputRecord, isBadData } from '../readers/records.ts';
@@ -35,15 +37,18 @@ export async function runRecords(records: readonly InputRecord[], runner: Runner
 /** The records that can share a call. Where rows are not independent, none can. */
 export function groupRecords(
   records: readonly InputRecord[],
-  { servable, signature }: Runner,
+  { servable, signature: usual }: Runner,
 ): ReadyRecord[][] {
   const groups = new Map<unknown, ReadyRecord[]>();
-  let latest: { inputs?: NamedTensors; key?: string } = {};
+  let latest: { given?: NamedTensors; inputs?: NamedTensors; key?: string } = {};
   for (const record of records) {
-    const { inputs, row, outputs } = record;
-    if (record.failure !== undefined || inputs === undefined) continue;
-    if (inputs !== latest.inputs)
-      latest = { inputs, key: keyOf(inputs, record.signature ?? signature, servable) };
+    const { inputs: given, row, outputs, signature = usual } = record;
+    if (record.failure !== undefined || given === undefined) continue;
+    if (given !== latest.given) {
+      const inputs = withNeededAxes(signature, given);
+      latest = { given, inputs, key: keyOf(inputs, signature, servable) };
+    }
+    record.inputs = latest.inputs;
     const key = row === undefined || latest.key === undefined ? record : latest.key + (outputs ?? '');
     if (!groups.has(key)) groups.set(key, []);
     groups.get(key)?.push(record as ReadyRecord);
@@ -90,13 +95,17 @@ async function runGroup(
 ): Promise<void> {
   const first = group[0] as ReadyRecord;
   try {
-    const outputs = await infer(group, runner);
+    const truncated = new Set<number>();
+    const outputs = await infer(group, runner, (rows) => {
+      for (const row of rows) truncated.add(row);
+    });
     if (group.length === 1) {
-      predictions.set(first, { outputs: asOneRow(outputs, first), row: 0 });
+      predictions.set(first, { outputs: asOneRow(outputs, first), row: 0, truncated: truncated.size > 0 });
       return;
     }
     if ([...outputs.values()].every(({ shape }) => shape[0] === group.length)) {
-      for (const [row, record] of group.entries()) predictions.set(record, { outputs, row });
+      for (const [row, record] of group.entries())
+        predictions.set(record, { ...withoutFilling(outputs, row), truncated: truncated.has(row) });
       return;
     }
   } catch (error) {
@@ -115,15 +124,19 @@ function asOneRow(outputs: NamedTensors, { row }: InputRecord): NamedTensors {
   );
 }
 
-async function infer(group: readonly ReadyRecord[], runner: Runner): Promise<NamedTensors> {
+async function infer(
+  group: readonly ReadyRecord[],
+  runner: Runner,
+  onTruncated: InferenceCall['onTruncated'],
+): Promise<NamedTensors> {
   const first = group[0] as ReadyRecord;
   const signature = first.signature ?? runner.signature;
   const outputs = first.outputs ?? wantedOutputs(signature, runner.servable.config).map(({ name }) => name);
   const inputs = joinInputs(group, signature);
   const run = (given: NamedTensors): Promise<NamedTensors> =>
-    inferPatiently({ signature, inputs: given, outputs }, runner);
+    inferPatiently({ signature, inputs: given, outputs, onTruncated }, runner);
   const takesScalars = signature.inputs.every(({ shape }) => shape?.length === 0);
-  if (!takesScalars || first.row === undefined) return run(inputs);
+  if (!takesScalars || first.row === undefined) return runWithBareValues(signature, inputs, run);
 
   // Some graphs mean their declared scalars, and old exports declare so what they do not know.
   const scalars = mapTensors(inputs, (tensor) =>

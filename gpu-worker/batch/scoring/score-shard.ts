@@ -1,3 +1,4 @@
+import { sampleInputs } from '../../tensor/sample.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { byteLength, type NamedTensors } from '../../tensor/tensor.ts';
 import type { ByteSource } from '../readers/byte-source.ts';
@@ -7,8 +8,8 @@ import { openShard, readShard } from '../readers/read-shard.ts';
 import { fail, type InputRecord } from '../readers/records.ts';
 import { createWriter } from '../writers/create-writer.ts';
 import { JsonLinesWriter } from '../writers/json-lines.ts';
-import type { ResultWriter } from '../writers/result-writer.ts';
-import { type Predictions, runRecords } from './run-records.ts';
+import type { Prediction, ResultWriter } from '../writers/result-writer.ts';
+import { type Predictions, type Runner, runRecords } from './run-records.ts';
 import type { ScoringModel } from './scoring-model.ts';
 
 /** Is awaited, and may keep the bytes. */
@@ -46,6 +47,7 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
   const results = await createWriter(layout, servable, signature, scoring.file);
   const errors = new JsonLinesWriter({ file: scoring.file });
   const counts = { records: 0, failed: 0 };
+  let truncated = 0;
   // The first record runs alone, to show how large the results are.
   let maxRecords = 1;
 
@@ -60,8 +62,8 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
       }
       if (record.failure !== undefined) {
         counts.failed++;
-        errors.addFailure(number, record);
-      }
+        errors.addFailure(number, { ...record, carried: results.readable?.(record) ?? record.carried });
+      } else if (prediction?.truncated) truncated++;
       if (results.length >= FLUSH_BYTES) await flush(results, scoring.results, false);
       if (errors.length >= FLUSH_BYTES) await flush(errors, scoring.errors, false);
       if (isDue()) await giveWay();
@@ -108,10 +110,29 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
     // The caller may unload the model as soon as this settles.
     await running?.predictions.catch(() => {});
   }
+  if (results.describe && counts.failed === counts.records)
+    results.describe(await samplePrediction({ servable, signature, signal }));
   await flush(results, scoring.results, true);
   await flush(errors, scoring.errors, true);
   const { firstRecord, firstLine } = shard;
-  return { ...counts, firstRecord, firstLine, lines: reading.line - firstLine };
+  return {
+    ...counts,
+    ...(truncated > 0 && { truncated }),
+    firstRecord,
+    firstLine,
+    lines: reading.line - firstLine,
+  };
+}
+
+export function truncationNote(records: number): string {
+  return `${records} record(s) had more text than the model reads, and were scored on the part that fits.`;
+}
+
+/** Declared ranks are often missing or wrong, so a made-up record shows them, unless a run would change the model. */
+async function samplePrediction(runner: Runner): Promise<Prediction | undefined> {
+  if (runner.signature.statefulOp !== undefined) return undefined;
+  const record: InputRecord = { inputs: sampleInputs(runner.signature), row: 0 };
+  return (await runRecords([record], runner)).get(record);
 }
 
 function bytesPerRow(tensors: NamedTensors): number {

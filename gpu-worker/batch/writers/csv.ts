@@ -39,8 +39,8 @@ export class CsvWriter implements ResultWriter {
     const cells = style.numbered
       ? [String(number)]
       : carried.map(([, value]) => textCell(String(value), style));
-    for (const { name, width } of style.outputs)
-      cells.push(...this.cellsOf(name, outputs.get(name) as Tensor, row, width));
+    for (const output of style.outputs)
+      cells.push(...this.cellsOf(output, outputs.get(output.name) as Tensor, row));
     const line = `${cells.join(style.delimiter)}\n`;
     this.rows.push(line);
     this.length += line.length;
@@ -53,12 +53,12 @@ export class CsvWriter implements ResultWriter {
     return [Buffer.from(text)];
   }
 
-  private cellsOf(name: string, tensor: Tensor, row: number, width: number): string[] {
+  private cellsOf({ name, width, open }: CsvStyle['outputs'][number], tensor: Tensor, row: number): string[] {
     const { style } = this;
     const count = tensor.data.length / (tensor.shape[0] as number);
     const base64 = name.endsWith('_bytes');
     const asJson = (): string => Buffer.concat(this.json.row(tensor, row, { base64 }).take()).toString();
-    if (count !== width) {
+    if (count !== width || open) {
       if (width === 1) return [textCell(asJson(), style)];
       throw new TensorlaneError(
         'invalid',

@@ -8,7 +8,7 @@ import { csvHeader } from './csv.ts';
 /** What one shard wrote to its results, or to its errors. */
 export interface Part {
   readonly summary: ShardSummary;
-  /** Not called where the summary says that there is nothing to read. */
+  /** Not called where the summary says that there is nothing to read, except in Parquet, for the schema. */
   read(): Chunks;
 }
 
@@ -38,7 +38,8 @@ export async function* joinResults(layout: Layout, parts: Parts): Chunks {
     return;
   }
   async function* filled(): AsyncIterable<Chunks> {
-    for await (const part of parts) if (hasResults(part.summary)) yield part.read();
+    for await (const part of parts)
+      if (layout.output === 'parquet' || hasResults(part.summary)) yield part.read();
   }
   if (layout.output === 'parquet' && layout.format === 'parquet') {
     yield* (await import('./parquet-join.ts')).joinParquet(layout, filled());

@@ -29,10 +29,9 @@ export class JsonLinesWriter implements ResultWriter {
   }
 
   addFailure(number: number, { line, carried, failure }: InputRecord): void {
-    const id = carried?.find(([name]) => isIdColumn(name))?.[1];
     const place = `{"record":${number}${line === undefined ? '' : `,"line":${line}`}${this.fileMember}`;
-    const members = Object.entries({ id, column: failure?.column, error: failure?.message });
-    this.writer.raw(`${place},${toObject(members.filter(([, value]) => value !== undefined)).slice(1)}\n`);
+    const fault = JSON.stringify({ column: failure?.column, error: failure?.message }).slice(1);
+    this.writer.raw(`${place}${carriedMembers(carried ?? [])},${fault}\n`);
   }
 
   take(): Uint8Array[] {

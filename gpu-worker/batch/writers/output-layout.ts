@@ -1,5 +1,7 @@
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
-import { foldName, instanceSize } from '../readers/columns.ts';
+import { instanceShape, instanceSize } from '../../tensor/values.ts';
+import { foldName } from '../readers/columns.ts';
+import { HIVE_DELIMITER } from '../readers/csv/sniff.ts';
 import type { SplitOptions } from '../readers/cut.ts';
 import type { OutputLayout } from '../readers/layout.ts';
 import type { OpenDataset } from '../readers/open-dataset.ts';
@@ -18,7 +20,7 @@ export function wantedOutputs(
   return listed.length > 0 ? listed : outputs;
 }
 
-/** An output never takes the name of a carried column, such as the true `y` beside the predicted one. */
+/** An output never takes the name of a carried or partition column, such as the true `y` beside the predicted one. */
 export function distinctName(name: string, carried: readonly string[]): string {
   return carried.some((other) => foldName(other) === foldName(name))
     ? distinctName(`${name}_predicted`, carried)
@@ -41,16 +43,23 @@ export function chooseOutput(dataset: OpenDataset, options: SplitOptions): Outpu
   const outputs = wantedOutputs(signature, config).map((spec) => {
     // Only where rows are independent is the first axis known to be the records'.
     const size = options.servable.batched.has(signature.name) ? (instanceSize(spec) ?? 1) : 1;
-    return { name: spec.name, width: size < 1 || size > MAX_SPREAD_COLUMNS ? 1 : size };
+    return {
+      name: spec.name,
+      width: size < 1 || size > MAX_SPREAD_COLUMNS ? 1 : size,
+      open: instanceShape(spec)?.includes(-1) || undefined,
+    };
   });
   const header = outputs.flatMap(({ name: output, width }) =>
     Array.from({ length: width }, (_, index) =>
-      distinctName(width === 1 ? output : `${output}_${index}`, leading),
+      distinctName(width === 1 ? output : `${output}_${index}`, [
+        ...leading,
+        ...Object.keys(options.partitions ?? {}),
+      ]),
     ),
   );
   const delimiter = table?.dialect.delimiter ?? (/\.csv$/i.test(name) ? ',' : '\t');
   const style = {
-    delimiter: delimiter === ' ' ? ',' : delimiter,
+    delimiter: delimiter === ' ' || delimiter === HIVE_DELIMITER ? ',' : delimiter,
     decimal: table?.dialect.decimal ?? '.',
     byteOrderMark: marked,
     escapeFormulas: config.batch?.escape_formulas ?? true,

@@ -1,7 +1,9 @@
+import { parquetSchema, type SchemaElement } from 'hyparquet';
 import { ByteWriter, ParquetWriter } from 'hyparquet-writer';
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { ByteCursor } from '../readers/byte-cursor.ts';
 import type { Chunks } from '../readers/byte-source.ts';
+import { ARROW_SCHEMA_KEY, extendArrowSchema } from '../readers/parquet/arrow-schema.ts';
 import {
   type GroupHeader,
   leadingNames,
@@ -26,6 +28,10 @@ export async function* joinParquet(layout: ParquetLayout, parts: AsyncIterable<C
       while ((await cursor.peek(1)).length > 0) {
         const text = await cursor.take((await cursor.take(4)).readUInt32LE());
         const { schema, rows, chunks }: GroupHeader = JSON.parse(text.toString());
+        if (rows === 0) {
+          if (file.row_groups.length === 0) file.schema = schema as WriterSchema;
+          continue;
+        }
         if (file.row_groups.length > 0 && JSON.stringify(schema) !== JSON.stringify(file.schema)) {
           throw new TensorlaneError(
             'invalid',
@@ -54,6 +60,12 @@ export async function* joinParquet(layout: ParquetLayout, parts: AsyncIterable<C
     } finally {
       await cursor.close();
     }
+  }
+  if (layout.carriedArrowSchema !== undefined) {
+    const { children } = parquetSchema({ schema: file.schema as SchemaElement[] });
+    file.kvMetadata = [
+      { key: ARROW_SCHEMA_KEY, value: extendArrowSchema(layout.carriedArrowSchema, children) },
+    ];
   }
   file.finish();
   yield bytes.getBytes().subarray(magicBytes);

@@ -1,20 +1,21 @@
 import { isUtf8 } from 'node:buffer';
-import type { SchemaElement } from 'hyparquet';
+import { parquetSchema, type SchemaElement, type SchemaTree } from 'hyparquet';
 import { ByteWriter, ParquetWriter } from 'hyparquet-writer';
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { DType } from '../../tensor/dtype.ts';
 import { isHalf, numbersOf } from '../../tensor/half.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
 import { type Shape, sliceRows, type Tensor } from '../../tensor/tensor.ts';
-import { Blame } from '../readers/blame.ts';
 import type { Layout } from '../readers/layout.ts';
-import type { InputRecord } from '../readers/records.ts';
+import { asStored, withMapsAsLists } from '../readers/parquet/schema.ts';
+import { readStored } from '../readers/parquet/stored-values.ts';
+import type { Carried, InputRecord } from '../readers/records.ts';
 import { distinctName } from './output-layout.ts';
 import type { Prediction, ResultWriter } from './result-writer.ts';
 
 /*
  * A shard's results are row groups, each as the length of its `GroupHeader` (4 bytes), that header as JSON, and
- * its column chunks.
+ * its column chunks. A shard with no results has one group of no rows, for its schema.
  */
 
 export type ParquetLayout = Layout & { readonly format: 'parquet' };
@@ -58,7 +59,6 @@ const TYPES: Readonly<Record<DType, Omit<SchemaElement, 'name'>>> = {
 };
 
 export class ParquetResultWriter implements ResultWriter {
-  length = 0;
   private readonly layout: ParquetLayout;
   private readonly outputs: readonly TensorSpec[];
   private readonly names: readonly string[];
@@ -69,13 +69,20 @@ export class ParquetResultWriter implements ResultWriter {
   private group: { chunk: Chunk; pages: Uint8Array[] }[] = [];
   private groupRows = 0;
   private ready: Uint8Array[] = [];
+  private carriedColumns?: readonly SchemaTree[];
 
   constructor(layout: ParquetLayout, outputs: readonly TensorSpec[]) {
     const leading = leadingNames(layout);
+    const taken = [...leading, ...Object.keys(layout.partitions ?? {})];
     this.layout = layout;
     this.outputs = outputs;
-    this.names = [...leading, ...outputs.map(({ name }) => distinctName(name, leading))];
+    this.names = [...leading, ...outputs.map(({ name }) => distinctName(name, taken))];
     this.page = this.names.map(() => []);
+  }
+
+  /** A full page asks to be taken at once. It is encoded there, so that a fault in that is no record's. */
+  get length(): number {
+    return this.isPageFull() ? Infinity : 0;
   }
 
   add(number: number, { carried = [] }: InputRecord, { outputs, row }: Prediction): void {
@@ -96,16 +103,30 @@ export class ParquetResultWriter implements ResultWriter {
     ];
     for (const [column, cell] of cells.entries()) this.page[column]?.push(cell);
     this.pageValues += cells.reduce<number>((sum, cell) => sum + weightOf(cell), 0);
-    if (this.pageValues >= PAGE_VALUES + 16 * cells.length) this.endPage();
+  }
+
+  describe(sample: Prediction | undefined): void {
+    this.ranks = this.outputs.map(({ name, shape }) =>
+      Math.max(0, (sample?.outputs.get(name)?.shape ?? shape ?? []).length - 1),
+    );
+    this.writeGroup();
+  }
+
+  readable({ carried = [] }: InputRecord): Carried {
+    this.carriedColumns ??= parquetSchema({ schema: this.schema() }).children.map(withMapsAsLists);
+    const columns = this.carriedColumns;
+    return carried.map(([name, stored], column) => [name, readStored(stored, columns[column] as SchemaTree)]);
   }
 
   take(last: boolean): Uint8Array[] {
-    if (last) {
-      this.endPage();
-      this.endGroup();
-    }
-    this.length = 0;
+    if (last || this.isPageFull()) this.endPage();
+    const bytes = this.group.reduce((sum, { chunk }) => sum + chunk.plainBytes, 0);
+    if (this.groupRows > 0 && (last || bytes >= GROUP_BYTES)) this.writeGroup();
     return this.ready.splice(0);
+  }
+
+  private isPageFull(): boolean {
+    return this.pageValues >= PAGE_VALUES + 16 * this.names.length;
   }
 
   private schema(): SchemaElement[] {
@@ -120,8 +141,9 @@ export class ParquetResultWriter implements ResultWriter {
     const rows = this.page[0]?.length ?? 0;
     if (rows === 0) return;
     // Values are written as they were stored. What they mean is put back by the footer's schema.
+    const leaves = this.schema().filter(({ type }) => type !== undefined);
     const schema = this.schema().map((element) =>
-      element.type ? { ...element, converted_type: undefined, logical_type: undefined } : element,
+      element.type ? asStored(element) : { ...element, logical_type: undefined },
     );
     const bytes = new ByteWriter();
     const writer = new ParquetWriter({ writer: bytes, schema: schema as WriterSchema, statistics: false });
@@ -134,13 +156,18 @@ export class ParquetResultWriter implements ResultWriter {
     }));
     try {
       writer.write({ columnData, rowGroupSize: rows });
-    } catch (error) {
-      // Carried values are written under the input's own schema, so they fail only if they contradict it.
-      throw new Blame('A column of the Parquet file').explain(error);
+    } catch (cause) {
+      throw new TensorlaneError(
+        'unsupported',
+        `The records were read and scored, but Tensorlane cannot write their results as Parquet (${messageOf(cause)}). ` +
+          'Leave out the carried column that has an unusual type, or take JSON Lines from "tensorlane predict" without -o.',
+        { cause },
+      );
     }
 
     for (const [leaf, { meta_data }] of (writer.row_groups[0] as RowGroup).columns.entries()) {
-      const { type, codec, encodings, path_in_schema, ...sizes } = meta_data as ColumnMetaData;
+      const { codec, encodings, path_in_schema, ...sizes } = meta_data as ColumnMetaData;
+      const type = leaves[leaf]?.type ?? sizes.type;
       this.group[leaf] ??= {
         chunk: { type, codec, encodings, path_in_schema, values: 0, storedBytes: 0, plainBytes: 0 },
         pages: [],
@@ -155,11 +182,9 @@ export class ParquetResultWriter implements ResultWriter {
     this.groupRows += rows;
     this.page = this.names.map(() => []);
     this.pageValues = 0;
-    if (this.group.reduce((sum, { chunk }) => sum + chunk.plainBytes, 0) >= GROUP_BYTES) this.endGroup();
   }
 
-  private endGroup(): void {
-    if (this.groupRows === 0) return;
+  private writeGroup(): void {
     const header: GroupHeader = {
       schema: this.schema(),
       rows: this.groupRows,
@@ -167,10 +192,7 @@ export class ParquetResultWriter implements ResultWriter {
     };
     const text = Buffer.from(JSON.stringify(header));
     this.ready.push(Buffer.from(Uint32Array.of(text.length).buffer), text);
-    for (const { chunk, pages } of this.group) {
-      this.ready.push(Buffer.concat(pages));
-      this.length += chunk.storedBytes;
-    }
+    for (const { pages } of this.group) this.ready.push(Buffer.concat(pages));
     this.group = [];
     this.groupRows = 0;
   }

@@ -92,7 +92,7 @@ function explainUnknownKey(path: Path, key: string): string {
 }
 
 /** The nearest word, if it is near enough to be a slip. Case and punctuation do not count. */
-function closest(word: string, known: readonly string[]): string | undefined {
+export function closest(word: string, known: readonly string[]): string | undefined {
   const typed = simplify(word).slice(0, 64);
   const scored = known.map((name) => ({ name, edits: distance(typed, simplify(name)) }));
   const [best] = scored.sort((a, b) => a.edits - b.edits);

@@ -142,7 +142,9 @@ export const modelYamlSchema = z
     defaults: z
       .record(z.string(), z.unknown())
       .optional()
-      .describe("One instance's value for each input that a caller may leave out or give as null."),
+      .describe(
+        'For each input, what stands in for a missing value: one value, such as NaN, or a list with one for each place.',
+      ),
     input_ranges: z
       .record(
         z.string(),
@@ -211,6 +213,7 @@ export function toModelConfig(file: ModelYaml): ModelConfig {
     serving;
   return mergeConfigs({
     ...sameNames,
+    defaults: file.defaults && JSON.parse(JSON.stringify(file.defaults, spellNonFinite)),
     versions: versions && toPolicy(versions),
     trial: canary ? toTrial('canary', canary, 10) : shadow && toTrial('shadow', shadow, 100),
     memoryBytes: memory_mb && memory_mb * 2 ** 20,
@@ -238,6 +241,11 @@ export function toModelConfig(file: ModelYaml): ModelConfig {
       declared: load.inputs && load.outputs && { inputs: load.inputs, outputs: load.outputs },
     },
   });
+}
+
+/** Settings must stay plain JSON, which would turn `.nan` into null. */
+function spellNonFinite(_key: string, value: unknown): unknown {
+  return typeof value === 'number' && !Number.isFinite(value) ? String(value) : value;
 }
 
 function toPolicy(versions: NonNullable<ModelYaml['versions']>): VersionPolicy {

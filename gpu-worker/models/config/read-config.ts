@@ -3,7 +3,7 @@ import { type FoundModel, type FoundVersion, TRITON_FILE, YAML_FILES } from '../
 import { storeOf } from '../stores/open-store.ts';
 import type { StoredFile } from '../stores/store.ts';
 import { type ModelConfig, mergeConfigs } from './model-config.ts';
-import { readModelYaml } from './read-model-yaml.ts';
+import { lineOfSetting, readModelYaml } from './read-model-yaml.ts';
 import { readTritonConfig } from './triton/read-config.ts';
 
 /** What a model's own files say. `model.yaml` goes over `config.pbtxt`. */
@@ -28,6 +28,22 @@ export async function readYamlIn({
   }
   const source = `${location}/${file.path}`;
   return readModelYaml(await readListed(source), source);
+}
+
+/** The file and the line of a default, in the first of these folders that sets any. */
+export async function placeOfDefault(
+  folders: readonly (FoundModel | FoundVersion)[],
+  input: string,
+): Promise<string> {
+  for (const { location, files } of folders) {
+    const file = files.find(({ path }) => YAML_FILES.includes(path));
+    if (file === undefined) continue;
+    const source = `${location}/${file.path}`;
+    const bytes = await readListed(source);
+    if (readModelYaml(bytes, source).defaults !== undefined)
+      return `${source}, line ${lineOfSetting(bytes, source, ['defaults', input])}`;
+  }
+  return 'model.yaml';
 }
 
 /** An ensemble is made of other models, and has no files of its own. */

@@ -69,6 +69,13 @@ export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
   throw refusal(problems.map((problem) => ({ offset: offsetOf(document, problem), text: problem.text })));
 }
 
+/** The line of a setting, in a file that `readModelYaml` has accepted. */
+export function lineOfSetting(bytes: Uint8Array, source: string, path: readonly string[]): number {
+  const lineCounter = new LineCounter();
+  const document = parseDocument(tidy(decodeText(bytes, source)), { lineCounter, merge: true });
+  return lineCounter.linePos(offsetOf(document, { path })).line;
+}
+
 /** Undoes what old editors and pasting from a web page do to the layout. */
 function tidy(text: string): string {
   return text
@@ -121,7 +128,7 @@ function mend(document: Document, issue: z.core.$ZodIssue): boolean {
 }
 
 /** Where the key at the end of the problem's path stands, or else the nearest thing around it. */
-function offsetOf(document: Document, { path }: Problem): number {
+function offsetOf(document: Document, { path }: Pick<Problem, 'path'>): number {
   for (let length = path.length; length > 0; length--) {
     const parent = document.getIn(path.slice(0, length - 1), true);
     const node = isMap(parent)

@@ -1,8 +1,9 @@
 import { invalid, quote } from '../../../contracts/errors.ts';
 import { checkedCount, fromRaw, type TensorHead } from '../../models/config/triton/raw-tensor.ts';
+import { type Defaults, defaultOf } from '../../tensor/defaults.ts';
 import { scanInteger } from '../../tensor/json/decimal.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
-import { readTensor } from '../../tensor/json/tensor-builder.ts';
+import { readColumn, readTensor } from '../../tensor/json/tensor-builder.ts';
 import { formatShape, type Tensor } from '../../tensor/tensor.ts';
 import {
   addInput,
@@ -28,12 +29,12 @@ interface InputEntry {
   shape?: number[];
   parameters: Parameters;
   data?: Tensor;
-  /** Where `data` starts, if it came before the keys that it takes to read it. */
+  /** Where `data` starts, if it may have come before the keys that it takes to read it or to fill its gaps. */
   dataAt?: number;
 }
 
 /** Reads the body of an infer request. Binary tensors are views of it. */
-export function readInferBody(body: Buffer, jsonBytes: number): InferRequest {
+export function readInferBody(body: Buffer, jsonBytes: number, defaults?: Defaults): InferRequest {
   const reader = new JsonReader(body, 0, jsonBytes);
   const outputs: WantedOutput[] = [];
   let inputs: Map<string, Tensor> | undefined;
@@ -43,7 +44,7 @@ export function readInferBody(body: Buffer, jsonBytes: number): InferRequest {
 
   function readInput(index: number): void {
     checkRoom(index, 'inputs');
-    const entry = readInputEntry(reader);
+    const entry = readInputEntry(reader, defaults);
     const head = headOf(entry, index);
     refuseSharedMemory(entry.parameters);
     const size = countParameter(entry.parameters, 'binary_data_size');
@@ -51,7 +52,7 @@ export function readInferBody(body: Buffer, jsonBytes: number): InferRequest {
     addInput(
       inputs,
       head.name,
-      size === undefined ? jsonTensor(head, entry, reader) : binaryTensor(head, entry, size),
+      size === undefined ? jsonTensor(head, entry, reader, defaults) : binaryTensor(head, entry, size),
     );
   }
 
@@ -108,7 +109,7 @@ function readSimple(reader: JsonReader): string | number | boolean | null {
   return null;
 }
 
-function readInputEntry(reader: JsonReader): InputEntry {
+function readInputEntry(reader: JsonReader, defaults: Defaults | undefined): InputEntry {
   const entry: InputEntry = { parameters: NO_PARAMETERS };
   reader.eachKey((key) => {
     if (reader.takeNull()) return;
@@ -117,7 +118,11 @@ function readInputEntry(reader: JsonReader): InputEntry {
     else if (key === 'shape') entry.shape = readShape(reader);
     else if (key === 'parameters') entry.parameters = readParameters(reader);
     else if (key !== 'data') reader.skipValue();
-    else if (entry.name !== undefined && entry.datatype !== undefined) {
+    else if (
+      entry.name !== undefined &&
+      entry.datatype !== undefined &&
+      defaults?.[entry.name] === undefined
+    ) {
       entry.data = readTensor(reader, dtypeOf(entry.name, entry.datatype), entry.name);
     } else {
       entry.dataAt = reader.position;
@@ -149,10 +154,18 @@ function headOf({ name, datatype, shape }: InputEntry, index: number): TensorHea
   );
 }
 
-function jsonTensor(head: TensorHead, { data, dataAt }: InputEntry, { bytes, end }: JsonReader): Tensor {
+function jsonTensor(
+  head: TensorHead,
+  { data, dataAt }: InputEntry,
+  { bytes, end }: JsonReader,
+  defaults: Defaults | undefined,
+): Tensor {
   const { name, dtype, shape } = head;
   const count = checkedCount(head);
-  const tensor = dataAt === undefined ? data : readTensor(new JsonReader(bytes, dataAt, end), dtype, name);
+  const tensor =
+    dataAt === undefined
+      ? data
+      : readColumn(new JsonReader(bytes, dataAt, end), head, defaultOf(defaults, { name, dtype }), shape[0]);
   if (tensor === undefined)
     throw invalid(`input ${quote(name)} has neither "data" nor a "binary_data_size" parameter`);
   if (tensor.data.length === count) return { ...tensor, shape };

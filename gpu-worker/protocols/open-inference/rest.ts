@@ -106,8 +106,8 @@ function decode(
 ): InferRequest | Promise<InferRequest> {
   const read = (jsonBytes: number): InferRequest | Promise<InferRequest> =>
     jsonBytes < OFFLOAD_BODY_BYTES || takesStrings(servable)
-      ? readInferBody(body, jsonBytes)
-      : offload('readInferBody', [body, jsonBytes], abandoned);
+      ? readInferBody(body, jsonBytes, servable.config.defaults)
+      : offload('readInferBody', [body, jsonBytes, servable.config.defaults], abandoned);
   const length = headers[JSON_LENGTH_HEADER];
   if (length === undefined) {
     return isMedia(headers['content-type'], body, servable)

@@ -1,10 +1,11 @@
-import { invalid, kindOf, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
+import { invalid, kindOf, quote, quoteAll } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { type Choices, chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { ServingConfig } from '../../scheduling/serving-config.ts';
+import { defaultOf, defaultRemedy } from '../../tensor/defaults.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
 import { JsonReader, JsonSyntaxError, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
-import { readTensor } from '../../tensor/json/tensor-builder.ts';
+import { readColumn } from '../../tensor/json/tensor-builder.ts';
 import { isSharedInput, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import { concatRows, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
 import { withGuidance } from './guidance.ts';
@@ -87,12 +88,21 @@ function readTensors(
     try {
       return read(signature.raw);
     } catch (rawError) {
-      const sentStrings = /but got (the string|base64)/.test(messageOf(rawError));
-      throw sentStrings
-        ? withGuidance(error, servable, signature)
-        : withGuidance(rawError, servable, signature.raw);
+      reader.position = start;
+      reader.jumpValue();
+      const text = reader.bytes.toString('utf8', start, Math.min(reader.position, start + 4096));
+      throw isMeantFor(signature.raw, signature, text)
+        ? withGuidance(rawError, servable, signature.raw)
+        : withGuidance(error, servable, signature);
     }
   }
+}
+
+/** Whether a body that starts so was meant for the model's own inputs: it names one, or sends only numbers to the one. */
+function isMeantFor(raw: Signature, prepared: Signature, text: string): boolean {
+  const own = raw.inputs.filter(({ name }) => !prepared.inputs.some((input) => input.name === name));
+  if (own.some(({ name }) => text.includes(JSON.stringify(name)))) return true;
+  return raw.inputs.length === 1 && !text.replace(/"[^"]*"\s*:/g, '').includes('"');
 }
 
 function readRows(reader: JsonReader, signature: Signature, config: ServingConfig): NamedTensors[] {
@@ -121,11 +131,12 @@ function readRows(reader: JsonReader, signature: Signature, config: ServingConfi
 }
 
 /** As in TensorFlow Serving, keys that are no input are passed over here. */
-function readColumns(reader: JsonReader, signature: Signature, config: ServingConfig): NamedTensors {
+export function readColumns(reader: JsonReader, signature: Signature, config: ServingConfig): NamedTensors {
   const specs = signature.inputs;
   const inputs = new Map<string, Tensor>();
   const unknown: string[] = [];
   const [only, second] = specs;
+  const read = (spec: TensorSpec): Tensor => readColumn(reader, spec, defaultOf(config.defaults, spec));
   if (
     reader.peek() === OPEN_OBJECT &&
     (reader.firstKey() !== 'b64' || specs.some(({ name }) => name === 'b64'))
@@ -136,11 +147,11 @@ function readColumns(reader: JsonReader, signature: Signature, config: ServingCo
         if (unknown.length < 10) unknown.push(key);
         reader.skipValue();
       } else if (!reader.takeNull()) {
-        inputs.set(key, readTensor(reader, spec.dtype, key));
+        inputs.set(key, read(spec));
       }
     });
   } else if (only !== undefined && second === undefined) {
-    inputs.set(only.name, readTensor(reader, only.dtype, only.name));
+    inputs.set(only.name, read(only));
   } else {
     throw invalid(`"inputs" must be an object with a key for each input, but is ${reader.describeValue()}.`);
   }
@@ -150,7 +161,9 @@ function readColumns(reader: JsonReader, signature: Signature, config: ServingCo
     const tensor = inputs.get(spec.name) ?? defaultColumn(signature, spec, config, rows);
     if (tensor === undefined) {
       const others = unknown.length > 0 ? `, and it has no input ${quoteAll(unknown)}` : '';
-      throw invalid(`input ${quote(spec.name)} is missing or null${others}.`);
+      throw invalid(
+        `input ${quote(spec.name)} is missing or null${others}. Send it, or ${defaultRemedy(spec)}.`,
+      );
     }
     inputs.set(spec.name, tensor);
   }
@@ -160,16 +173,12 @@ function readColumns(reader: JsonReader, signature: Signature, config: ServingCo
 function defaultColumn(
   signature: Signature,
   spec: TensorSpec,
-  { defaults = {} }: ServingConfig,
+  { defaults }: ServingConfig,
   rows?: number,
 ): Tensor | undefined {
   const shared = isSharedInput(signature, spec);
-  if (!Object.hasOwn(defaults, spec.name)) return shared ? spec.defaultValue : undefined;
-  const value = readTensor(
-    new JsonReader(Buffer.from(JSON.stringify(defaults[spec.name]))),
-    spec.dtype,
-    spec.name,
-  );
+  const value = defaultOf(defaults, spec)?.instance();
+  if (value === undefined) return shared ? spec.defaultValue : undefined;
   if (shared) return value;
   return rows ? concatRows(new Array(rows).fill({ ...value, shape: [1, ...value.shape] })) : undefined;
 }

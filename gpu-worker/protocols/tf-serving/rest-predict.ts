@@ -4,6 +4,7 @@ import { admit } from '../../scheduling/admit.ts';
 import { takesStrings } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import type { Metrics } from '../../telemetry/metrics.ts';
+import { runWithBareValues } from '../../tensor/bare-values.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { OFFLOAD_BODY_BYTES, offload, worthOffloading } from '../../threads/offload.ts';
@@ -21,9 +22,11 @@ export async function predict(
   const body = admit(servable, () => readRawBody(request, servable) ?? readJsonBody(request, servable));
   const { signature, groups, format, outputFilter: outputs } = body instanceof Promise ? await body : body;
   const answers: NamedTensors[] = [];
-  for (const inputs of groups) {
+  for (const group of groups) {
     answers.push(
-      await servable.infer({ signature, inputs, outputs, abandoned, uncounted: answers.length > 0 }),
+      await runWithBareValues(signature, group, (inputs) =>
+        servable.infer({ signature, inputs, outputs, abandoned, uncounted: answers.length > 0 }),
+      ),
     );
   }
 
@@ -58,8 +61,9 @@ function readJsonBody(
   if (body.length < OFFLOAD_BODY_BYTES || takesStrings(servable)) return readPredictBody(body, servable);
 
   const { name, version, signatures } = servable;
-  const { signature, defaults, extraKeys, raggedInstances } = servable.config;
-  const choices = { name, version, signatures, config: { signature, defaults, extraKeys, raggedInstances } };
+  const { signature, defaults, batch, extraKeys, raggedInstances } = servable.config;
+  const config = { signature, defaults, batch, extraKeys, raggedInstances };
+  const choices = { name, version, signatures, config };
   return offload('readPredictBody', [body, choices], abandoned).then((read) => {
     // What comes back is a copy, and signatures are known by their identity.
     const original = [...signatures.values()]

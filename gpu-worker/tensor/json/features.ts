@@ -1,7 +1,9 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { defaultOf } from '../defaults.ts';
 import type { FeatureDType, Features } from '../proto/example.ts';
 import type { FeatureSpec } from '../signature.ts';
 import type { Tensor } from '../tensor.ts';
+import type { InstanceOptions } from './instance-decoder.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT, QUOTE } from './reader.ts';
 import { readTensor } from './tensor-builder.ts';
 
@@ -12,7 +14,7 @@ import { readTensor } from './tensor-builder.ts';
 export function readFeatures(
   reader: JsonReader,
   known: readonly FeatureSpec[] = [],
-  readExtraKey?: (key: string, reader: JsonReader) => boolean,
+  { defaults, readExtraKey }: Pick<InstanceOptions, 'defaults' | 'readExtraKey'> = {},
 ): Features {
   if (reader.peek() !== OPEN_OBJECT) {
     throw new TensorlaneError(
@@ -33,6 +35,13 @@ export function readFeatures(
     }
     features.set(name, feature);
   });
+  for (const { name, dtype, length = -1 } of known) {
+    const fallback = features.has(name)
+      ? undefined
+      : defaultOf(defaults, { name, dtype, shape: [-1, length] });
+    const instance = fallback?.instance();
+    if (instance !== undefined) features.set(name, instance);
+  }
   return features;
 }
 

@@ -1,14 +1,25 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
+import { type Defaults, defaultOf, defaultRemedy, type InputDefault } from '../defaults.ts';
 import { encodeExample } from '../proto/example.ts';
 import { isSharedInput, type Signature, type TensorSpec } from '../signature.ts';
-import { formatShape, type NamedTensors, type Shape, sameShape, sameValues, type Tensor } from '../tensor.ts';
+import {
+  elementCount,
+  formatShape,
+  type NamedTensors,
+  type Shape,
+  sameShape,
+  sameValues,
+  type Tensor,
+} from '../tensor.ts';
+import { fitShape, instanceShape } from '../values.ts';
 import { readFeatures } from './features.ts';
-import { JsonReader, OPEN_LIST, OPEN_OBJECT } from './reader.ts';
-import { readTensor, TensorBuilder } from './tensor-builder.ts';
+import { type JsonReader, OPEN_LIST, OPEN_OBJECT } from './reader.ts';
+import { readColumn, TensorBuilder } from './tensor-builder.ts';
 
 export interface InstanceOptions {
-  /** For inputs that an instance leaves out or gives as `null`, one instance's value. */
-  readonly defaults?: Readonly<Record<string, unknown>>;
+  readonly defaults?: Defaults;
+  /** The columns that feed an input in a table are the keys that feed it in a record. */
+  readonly batch?: { readonly columns?: Readonly<Record<string, string | readonly string[]>> };
   readonly extraKeys?: 'refuse' | 'ignore';
   /** Is offered each key that is no input. To claim one, it reads the value and returns true. */
   readonly readExtraKey?: (key: string, reader: JsonReader) => boolean;
@@ -19,11 +30,16 @@ interface Cell {
   readonly shape: Shape;
   /** The value of an input that all rows share. */
   readonly shared?: Tensor;
+  /** A default of one value takes whatever axes the other instances give theirs. */
+  readonly isDefault?: boolean;
 }
 
 interface Column {
   readonly spec: TensorSpec;
   readonly builder: TensorBuilder;
+  readonly fallback?: InputDefault;
+  /** The keys that feed it where an instance has no key of its own name. */
+  readonly keys: readonly string[];
   /** The builder's length without the instance being read. */
   kept: number;
   first?: Cell;
@@ -37,17 +53,32 @@ export class InstanceDecoder {
   private readonly signature: Signature;
   private readonly options: InstanceOptions;
   private readonly columns: readonly Column[];
+  private readonly listedKeys: ReadonlySet<string>;
+  /** Where the value of each listed key starts, in the instance being read. */
+  private readonly listedAt = new Map<string, number>();
 
   constructor(signature: Signature, options: InstanceOptions = {}) {
     this.signature = signature;
     this.options = options;
-    this.columns = signature.inputs.map((spec) => ({
-      spec,
-      builder: new TensorBuilder(spec.dtype, spec.name),
-      kept: 0,
-      first: undefined,
-      latest: undefined,
-    }));
+    this.columns = signature.inputs.map((spec) => {
+      const fallback = defaultOf(options.defaults, spec);
+      return {
+        spec,
+        builder: new TensorBuilder(spec.dtype, spec.name, fallback),
+        fallback,
+        keys: [options.batch?.columns?.[spec.name] ?? []].flat(),
+        kept: 0,
+        first: undefined,
+        latest: undefined,
+      };
+    });
+    this.listedKeys = new Set(this.columns.flatMap(({ keys }) => keys));
+  }
+
+  /** Whether the value of a key goes to the model. */
+  takes(key: string): boolean {
+    const isFeature = this.signature.features?.some(({ name }) => name === key);
+    return isFeature || key === 'b64' || this.listedKeys.has(key) || this.find(key) !== undefined;
   }
 
   /**
@@ -58,14 +89,15 @@ export class InstanceDecoder {
   add(reader: JsonReader, checkEnd = false): string | undefined {
     const start = reader.position;
     for (const column of this.columns) {
-      column.builder.length = column.kept;
+      column.builder.rewind(column.kept);
       column.latest = undefined;
     }
+    if (this.listedAt.size > 0) this.listedAt.clear();
     this.readInstance(reader);
     if (checkEnd) reader.expectEnd();
 
     for (const column of this.columns) {
-      column.latest ??= this.readDefault(column);
+      column.latest ??= this.readListed(column, reader) ?? this.readDefault(column);
       const mismatch =
         this.rows === 0 ? undefined : compare(column.spec, column.first as Cell, column.latest);
       if (mismatch === undefined) continue;
@@ -74,7 +106,7 @@ export class InstanceDecoder {
     }
     for (const column of this.columns) {
       column.kept = column.builder.length;
-      if (this.rows === 0) column.first = column.latest;
+      if (this.rows === 0 || column.first?.isDefault) column.first = column.latest;
     }
     this.rows++;
     return undefined;
@@ -90,7 +122,7 @@ export class InstanceDecoder {
     const inputs = new Map<string, Tensor>();
     for (const column of this.columns) {
       const { shape, shared } = column.first as Cell;
-      column.builder.length = column.kept;
+      column.builder.rewind(column.kept);
       column.kept = 0;
       inputs.set(column.spec.name, shared ?? column.builder.take([this.rows, ...shape]));
     }
@@ -103,9 +135,7 @@ export class InstanceDecoder {
     const only = columns.length === 1 ? columns[0] : undefined;
     if (reader.peek() === OPEN_OBJECT && (reader.firstKey() !== 'b64' || this.find('b64') !== undefined)) {
       if (only !== undefined && this.signature.parsesExamples && !hasKey(reader, only.spec.name)) {
-        const example = encodeExample(
-          readFeatures(reader, this.signature.features, this.options.readExtraKey),
-        );
+        const example = encodeExample(readFeatures(reader, this.signature.features, this.options));
         only.builder.append({ dtype: 'string', shape: [], data: [example] });
         only.latest = { shape: [] };
       } else {
@@ -120,6 +150,16 @@ export class InstanceDecoder {
 
   private readMember(key: string, reader: JsonReader): void {
     const column = this.find(key);
+    if (this.listedKeys.has(key)) {
+      if (this.listedAt.has(key)) throw invalid(`${quote(key)} is given twice.`);
+      this.listedAt.set(key, reader.position);
+      const isOneOfSeveral =
+        column?.keys.includes(key) && column.keys.length > 1 && reader.peek() !== OPEN_LIST;
+      if (column === undefined || isOneOfSeveral) {
+        reader.skipValue();
+        return;
+      }
+    }
     if (column === undefined) {
       if (this.options.readExtraKey?.(key, reader)) return;
       if (this.options.extraKeys !== 'ignore') {
@@ -136,23 +176,50 @@ export class InstanceDecoder {
     }
   }
 
-  private readCell({ spec, builder }: Column, reader: JsonReader): Cell {
-    if (reader.peek() === OPEN_LIST || !isSharedInput(this.signature, spec))
-      return { shape: builder.read(reader) };
-    return { shape: [], shared: readTensor(reader, spec.dtype, spec.name) };
+  private readCell({ spec, builder, fallback }: Column, reader: JsonReader): Cell {
+    if (reader.peek() !== OPEN_LIST && isSharedInput(this.signature, spec))
+      return { shape: [], shared: readColumn(reader, spec, fallback) };
+    const start = builder.length;
+    const shape = builder.read(reader);
+    builder.fillGaps(start, builder.length - start);
+    return { shape };
   }
 
-  private readDefault(column: Column): Cell {
-    const { name, defaultValue } = column.spec;
-    const { defaults = {} } = this.options;
-    if (Object.hasOwn(defaults, name)) {
-      return this.readCell(column, new JsonReader(Buffer.from(JSON.stringify(defaults[name]))));
+  /** Joins the values of an input's listed keys, in the order of the list. */
+  private readListed(column: Column, reader: JsonReader): Cell | undefined {
+    const { spec, builder, keys } = column;
+    if (keys.length === 0) return undefined;
+    const end = reader.position;
+    const seek = (key: string): boolean => {
+      reader.position = this.listedAt.get(key) ?? end;
+      return reader.position !== end && !reader.takeNull();
+    };
+    let cell: Cell | undefined;
+    if (keys.length === 1) {
+      cell = seek(keys[0] as string) ? this.readCell(column, reader) : undefined;
+    } else {
+      for (const key of keys) {
+        if (!seek(key)) builder.appendGap();
+        else if (builder.read(reader).length > 0)
+          throw invalid(`${quote(key)} is a list, and must be one value.`);
+      }
+      builder.fillGaps(column.kept, keys.length, (place) => `value for ${quote(keys[place] as string)}`);
+      cell = { shape: fitShape([keys.length], keys.length, instanceShape(spec)) };
     }
-    if (defaultValue !== undefined && isSharedInput(this.signature, column.spec))
-      return { shape: [], shared: defaultValue };
-    throw invalid(
-      `input ${quote(name)} is missing or null. Send it, or give it a value under "defaults" in model.yaml.`,
-    );
+    reader.position = end;
+    return cell;
+  }
+
+  private readDefault({ spec, builder, fallback }: Column): Cell {
+    const isShared = isSharedInput(this.signature, spec);
+    const instance = fallback?.instance();
+    if (instance === undefined) {
+      if (isShared && spec.defaultValue !== undefined) return { shape: [], shared: spec.defaultValue };
+      throw invalid(`input ${quote(spec.name)} is missing or null. Send it, or ${defaultRemedy(spec)}.`);
+    }
+    if (isShared && instance.shape.length === 0) return { shape: [], shared: instance };
+    builder.append(instance);
+    return { shape: instance.shape, isDefault: true };
   }
 
   private find(name: string): Column | undefined {
@@ -165,7 +232,9 @@ export class InstanceDecoder {
 }
 
 function compare({ name }: TensorSpec, first: Cell, cell: Cell): string | undefined {
-  if (!sameShape(first.shape, cell.shape)) {
+  const isOneValue = ({ shape }: Cell): boolean => elementCount(shape) === 1;
+  const adapts = (first.isDefault || cell.isDefault) && isOneValue(first) && isOneValue(cell);
+  if (!adapts && !sameShape(first.shape, cell.shape)) {
     return (
       `input ${quote(name)} has shape ${formatShape(cell.shape)}, but ${formatShape(first.shape)} in the ` +
       'instances before it. Give them one shape, or set "ragged_instances: group" in model.yaml.'

@@ -1,13 +1,16 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
+import { defaultRemedy, type InputDefault } from '../defaults.ts';
 import {
   type DType,
   elementBytes,
+  isFloat,
   type NumberArray,
   type NumericArray,
   type NumericDType,
 } from '../dtype.ts';
 import { fromBytes, type Shape, type Tensor } from '../tensor.ts';
+import type { Element } from '../values.ts';
 import { scanInteger } from './decimal.ts';
 import { ElementError, readNumericElement, readStringElement } from './elements.ts';
 import { counts, scanFloat32s, sizes } from './float-scanner.ts';
@@ -16,6 +19,8 @@ import { CLOSE_LIST, COMMA, type JsonReader, OPEN_LIST } from './reader.ts';
 export const PICTURE_REMEDY = `To send pictures, add "image:" to the model's model.yaml.`;
 export const TEXT_REMEDY = `To send text, add "text:" to the model's model.yaml.`;
 
+const START_OF_NULL = 0x6e;
+const START_OF_NAN = 0x4e;
 const FIRST_CAPACITY = 1024;
 const NO_NUMBERS = new Float32Array(0);
 
@@ -38,18 +43,35 @@ export function readTensor(reader: JsonReader, dtype: DType, name: string): Tens
   return builder.take(builder.read(reader));
 }
 
+/** As `readTensor`, for all the instances of one input, with gaps filled. Flat data needs to be told its `rows`. */
+export function readColumn(
+  reader: JsonReader,
+  { dtype, name }: { readonly dtype: DType; readonly name: string },
+  fallback: InputDefault | undefined,
+  rows?: number,
+): Tensor {
+  const builder = new TensorBuilder(dtype, name, fallback);
+  const shape = builder.read(reader);
+  builder.fillGaps(0, builder.length / (rows ?? shape[0] ?? 1));
+  return builder.take(shape);
+}
+
 /** Collects the elements of nested JSON lists in typed memory. */
 export class TensorBuilder {
-  /** Elements so far. Lower it to drop the last ones. */
+  /** Elements so far. */
   length = 0;
   private readonly dtype: DType;
   private readonly name: string;
   private readonly holdsIntegers: boolean;
+  private readonly fallback?: InputDefault;
+  /** The elements that await `fillGaps`. */
+  private gaps: number[] = [];
   private capacity = 0;
   private numbers: NumericArray = NO_NUMBERS;
   private strings: Uint8Array[] = [];
 
-  constructor(dtype: DType, name: string) {
+  constructor(dtype: DType, name: string, fallback?: InputDefault) {
+    this.fallback = fallback;
     this.dtype = dtype;
     this.name = name;
     this.holdsIntegers = HOLDS_INTEGERS.has(dtype);
@@ -108,9 +130,37 @@ export class TensorBuilder {
   append({ data }: Tensor): void {
     for (const element of data) {
       if (this.length === this.capacity) this.grow();
-      if (element instanceof Uint8Array) this.strings[this.length++] = element;
-      else this.numbers[this.length++] = element;
+      this.set(this.length++, element);
     }
+  }
+
+  appendGap(): void {
+    if (this.length === this.capacity) this.grow();
+    this.gaps.push(this.length++);
+  }
+
+  /** Gives each gap its default. Instances of `size` elements lie from `start` on, and `nameOf` names a place in one. */
+  fillGaps(start: number, size: number, nameOf = (place: number): string => `value at [${place}]`): void {
+    if (this.gaps.length === 0) return;
+    for (const index of this.gaps.splice(0)) {
+      const place = (index - start) % size;
+      const element = this.fallback?.at(place, size);
+      if (element === undefined) {
+        const { name, dtype } = this;
+        const remedy = defaultRemedy({ name, dtype });
+        throw new TensorlaneError(
+          'invalid',
+          `input ${quote(name)} has no ${nameOf(place)}. Send it, or ${remedy}.`,
+        );
+      }
+      this.set(index, element);
+    }
+  }
+
+  /** Drops the elements from `length` on, which include every gap that is not yet filled. */
+  rewind(length: number): void {
+    this.length = length;
+    if (this.gaps.length > 0) this.gaps = [];
   }
 
   /** Hands over the elements as a tensor of this shape, and starts again. */
@@ -125,9 +175,21 @@ export class TensorBuilder {
     return { dtype, shape, data: (length === 0 ? allocate(dtype, 0) : numbers).subarray(0, length) };
   }
 
+  private set(index: number, element: Element): void {
+    if (element instanceof Uint8Array) this.strings[index] = element;
+    else this.numbers[index] = element;
+  }
+
   private readElement(reader: JsonReader, depth: number): void {
-    const { dtype, numbers, length } = this;
+    const { dtype, name, numbers, length } = this;
     if (this.holdsIntegers && scanInteger(reader, numbers as NumberArray, length)) return;
+    const first = reader.peek();
+    const isGap = first === START_OF_NULL || (first === START_OF_NAN && !isFloat(dtype));
+    if (isGap && this.fallback !== undefined) {
+      reader.readToken();
+      this.gaps.push(length);
+      return;
+    }
     try {
       if (dtype === 'string') this.strings[length] = readStringElement(reader);
       else if (dtype === 'int64' && scanInteger(reader, smallInteger, 0)) {
@@ -136,11 +198,9 @@ export class TensorBuilder {
     } catch (error) {
       if (!(error instanceof ElementError)) throw error;
       const came = depth === 0 ? error.message.replace(/,$/, '') : error.message + place(depth);
-      const remedy = dtype === 'string' ? '' : remedyFor(error.message);
-      throw new TensorlaneError(
-        'invalid',
-        `input ${quote(this.name)} takes ${dtype}, but got ${came}.${remedy}`,
-      );
+      const forGap = isGap ? ` Send a value, or ${defaultRemedy({ name, dtype })}.` : undefined;
+      const remedy = forGap ?? (dtype === 'string' ? '' : remedyFor(error.message));
+      throw new TensorlaneError('invalid', `input ${quote(name)} takes ${dtype}, but got ${came}.${remedy}`);
     }
   }
 

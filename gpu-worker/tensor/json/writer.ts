@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { fromHalfBits, isHalf } from '../half.ts';
+import { rowOf } from '../ragged.ts';
 import type { Shape, Tensor } from '../tensor.ts';
 import { MAX_NUMBER_BYTES, printFloat32, printInteger } from './decimal.ts';
 import { CLOSE_LIST, COMMA, OPEN_LIST } from './reader.ts';
@@ -70,8 +71,12 @@ export class JsonWriter {
 
   /** Writes nested lists, or the bare element of a scalar. */
   tensor(tensor: Tensor, format: ElementFormat = {}): this {
-    this.nested(tensor, tensor.shape, 0, 0, format);
-    return this;
+    if (tensor.rowShapes === undefined) {
+      this.nested(tensor, tensor.shape, 0, 0, format);
+      return this;
+    }
+    for (const row of tensor.rowShapes.keys()) this.raw(row === 0 ? '[' : ',').row(tensor, row, format);
+    return this.raw(']');
   }
 
   /** Writes one list of all the elements. */
@@ -82,6 +87,7 @@ export class JsonWriter {
 
   /** Writes one item of the first dimension. */
   row(tensor: Tensor, row: number, format: ElementFormat = {}): this {
+    if (tensor.rowShapes !== undefined) return this.row(rowOf(tensor, row), 0, format);
     this.nested(tensor, tensor.shape, 1, row * (tensor.data.length / (tensor.shape[0] as number)), format);
     return this;
   }

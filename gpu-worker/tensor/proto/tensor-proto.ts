@@ -3,6 +3,7 @@ import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { ARRAY_TYPES, type DType, elementBytes } from '../dtype.ts';
 import { bytesOf, elementCount, formatShape, fromBytes, type Shape, type Tensor } from '../tensor.ts';
+import { checkEmptyRows } from '../values.ts';
 import { DATA_TYPE_NUMBERS, dtypeOfNumber } from './data-types.ts';
 import { fromBigInt, type Int64, toBigInt } from './schema.ts';
 
@@ -61,6 +62,7 @@ export function fromTensorMessage(message: TensorMessage | null, name: string): 
       `input ${quote(name)} has shape ${formatShape(shape)}, over ${limit} elements.`,
     );
   }
+  checkEmptyRows(name, shape);
 
   const content = message.tensor_content;
   const list = message[LISTS[dtype][0]];

@@ -58,10 +58,7 @@ export function numberText(cell: string, { decimal, delimiter }: Dialect): strin
   const spelling = readSpelling(text);
   if (spelling === undefined) {
     if (/^(true|false)$/i.test(text)) return text.length === 4 ? '1' : '0';
-    throw new TensorlaneError(
-      'invalid',
-      text === '' ? 'the cell is empty' : `${quote(cell)} is not a number`,
-    );
+    throw new TensorlaneError('invalid', `${quote(cell)} is not a number`);
   }
   if (spelling !== 'either') return spelling.text;
   const mark = text.at(-4) as string;

@@ -8,8 +8,9 @@ import {
   type Table,
 } from '../columns.ts';
 import type { SplitOptions } from '../cut.ts';
-import { lineContent } from '../frames.ts';
+import { LF, lineContent } from '../frames.ts';
 import type { Dialect } from '../layout.ts';
+import { isMissingNumber } from './cells.ts';
 import { decimalMarkOf, looksNumeric } from './numbers.ts';
 import { rowFraming, splitCells } from './syntax.ts';
 
@@ -28,6 +29,9 @@ interface Row {
   readonly cells: readonly string[];
 }
 
+/** Between the cells of the text tables that Hive and Athena write. */
+export const HIVE_DELIMITER = '\x01';
+
 const SAMPLE_ROWS = 200;
 const SAMPLE_CELLS = 8000;
 const MIN_SAMPLE_ROWS = 12;
@@ -36,7 +40,11 @@ const MIN_SAMPLE_ROWS = 12;
 export function sniffTable(head: Buffer, whole: boolean, name: string, options: SplitOptions): SniffedTable {
   const settings = options.servable.config.batch ?? {};
   const [sepLine = '', declared] = /^"?sep=(.)"?[,;\t ]*\r?\n/i.exec(head.toString('latin1', 0, 200)) ?? [];
-  const read = (delimiter: string): Row[] => sampleRows(head, sepLine.length, whole, { delimiter });
+  const syntaxOf = (delimiter: string): Dialect => {
+    const backslashes = settings.escape ? settings.escape === 'backslash' : escapesQuotes(head, delimiter);
+    return { delimiter, backslashes: backslashes || undefined };
+  };
+  const read = (delimiter: string): Row[] => sampleRows(head, sepLine.length, whole, syntaxOf(delimiter));
   const delimiter = declared ?? settings.delimiter ?? chooseDelimiter(read, name, options);
   const rows = read(delimiter);
   if (rows.length === 0) throw new TensorlaneError('invalid', 'The file has no rows.');
@@ -64,7 +72,7 @@ export function sniffTable(head: Buffer, whole: boolean, name: string, options: 
     );
   }
   // In a column of words, one may well be the column's own name.
-  const dialect = { delimiter, padded, headerLine: named && width > 1 ? top.text : undefined };
+  const dialect = { ...syntaxOf(delimiter), padded, headerLine: named && width > 1 ? top.text : undefined };
   return { dialect, columns, named, start: named ? top.end : top.start, sample: body, notes };
 }
 
@@ -73,6 +81,19 @@ export function withDecimalMark(table: SniffedTable, fed: readonly number[], opt
   const numeric = fed.filter((column) => table.columns[column]?.holds === 'number');
   const cells = table.sample.flatMap((row) => numeric.map((column) => row[column] ?? ''));
   return { ...table.dialect, decimal: options.servable.config.batch?.decimal ?? decimalMarkOf(cells) };
+}
+
+/** Whether more of the lines that hold `\"` are sound if that is a quote inside a cell than if it ends one. */
+function escapesQuotes(head: Buffer, delimiter: string): boolean {
+  let balance = 0;
+  for (let at = head.indexOf('\\"'), lines = 0; at >= 0 && lines < SAMPLE_ROWS; lines++) {
+    const end = head.indexOf(LF, at) + 1 || head.length;
+    const line = lineContent(head.subarray(head.lastIndexOf(LF, at) + 1, end)).toString();
+    if (splitCells(line, { delimiter, backslashes: true })) balance++;
+    if (splitCells(line, { delimiter })) balance--;
+    at = head.indexOf('\\"', end);
+  }
+  return balance > 0;
 }
 
 function sampleRows(head: Buffer, from: number, whole: boolean, dialect: Dialect): Row[] {
@@ -85,7 +106,11 @@ function sampleRows(head: Buffer, from: number, whole: boolean, dialect: Dialect
     const frame = head.subarray(start, end);
     if (framing.isRecord(frame)) {
       const text = lineContent(frame).toString();
-      const cells = splitCells(text, dialect) ?? [text];
+      // NumPy's savetxt writes its header as a comment.
+      const cells = splitCells(
+        rows.length === 0 && dialect.delimiter === ' ' ? text.replace(/^# /, '') : text,
+        dialect,
+      ) ?? [text];
       rows.push({ start, end, text, cells });
       cellCount += cells.length;
     }
@@ -109,7 +134,7 @@ function usualWidth(rows: readonly (readonly string[])[]): number {
 function chooseDelimiter(read: (delimiter: string) => Row[], name: string, options: SplitOptions): string {
   const fallback = /\.(tsv|tab)$/i.test(name) ? '\t' : ',';
   let best = { delimiter: fallback, score: 0 };
-  for (const delimiter of ['\t', ';', '|', ',', ' ']) {
+  for (const delimiter of [HIVE_DELIMITER, '\t', ';', '|', ',', ' ']) {
     const rows = read(delimiter).map(({ cells }) => cells);
     const header = rows.find((cells) => namesInputs(cells, options));
     const width = header?.length ?? usualWidth(rows);
@@ -133,7 +158,7 @@ function namesInputs(cells: readonly string[], { signature, servable }: SplitOpt
 }
 
 function contentOf(rows: readonly (readonly string[])[], column: number): Column['holds'] {
-  const cells = rows.map((row) => row[column]?.trim() ?? '').filter((cell) => cell !== '');
+  const cells = rows.map((row) => row[column]?.trim() ?? '').filter((cell) => !isMissingNumber(cell));
   const mostly = (test: (cell: string) => boolean): boolean => cells.filter(test).length * 2 >= cells.length;
   if (mostly(isValue)) return 'number';
   return mostly((cell) => cell.startsWith('[') && cell.endsWith(']')) ? 'list' : 'text';
@@ -177,7 +202,7 @@ function findFirstRow(
       'The first row (0, 1, ...) was read as data. If it is a header, set batch.header in model.yaml.';
     return { first: untitled, named: false, doubt };
   }
-  const valued = top.filter((cell, column) => cell !== '' && contentOf(body, column) !== 'text');
+  const valued = top.filter((cell, column) => !isMissingNumber(cell) && contentOf(body, column) !== 'text');
   const named = valued.length > 0 && !valued.some((cell) => isValue(cell) || cell.startsWith('['));
   if (valued.length > 0) return { first: untitled, named };
   const doubt = 'The first row was read as data. If it is a header, set batch.header in model.yaml.';

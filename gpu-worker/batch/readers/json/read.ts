@@ -13,16 +13,18 @@ const BLOCK_TEXT_BYTES = 2 ** 23;
 /** Reads one JSON instance from each frame. Keys that are no input are carried. */
 export async function* readJson(reading: ShardReading, framing: Framing): Records {
   const { signature, servable } = reading;
-  const { defaults, extraKeys } = servable.config;
+  const { defaults, batch, extraKeys } = servable.config;
   // Where the graph does not show which features it parses, any key may be one.
   const carriesAll =
     extraKeys !== 'ignore' && (!signature.parsesExamples || Boolean(signature.features?.length));
+  const isCarried = (key: string): boolean => carriesAll || isIdColumn(key);
   let carried: [string, RawJson][] | undefined;
   const decoder = new InstanceDecoder(signature, {
     defaults,
+    batch,
     extraKeys,
     readExtraKey(key: string, reader: JsonReader): boolean {
-      if (!carriesAll && !isIdColumn(key)) return false;
+      if (!isCarried(key)) return false;
       carried ??= [];
       carried.push([key, readRaw(reader)]);
       return true;
@@ -59,7 +61,7 @@ export async function* readJson(reading: ShardReading, framing: Framing): Record
         record.carried = carried;
       } catch (error) {
         fail(record, error);
-        record.carried = findId(frame);
+        record.carried = findCarried(frame, (key) => isCarried(key) && !decoder.takes(key));
       }
       block.push(record);
       textBytes += frame.length;
@@ -87,12 +89,12 @@ function readRaw(reader: JsonReader): RawJson {
   return new RawJson(reader.bytes.toString('utf8', start, reader.position).replace(/[\r\n]\s*/g, ''));
 }
 
-/** The id of a bad record, which may come after the fault. */
-function findId(frame: Buffer): [string, RawJson][] {
+/** What a bad record carries, which may come after the fault. */
+function findCarried(frame: Buffer, isCarried: (key: string) => boolean): [string, RawJson][] {
   const reader = readerOf(frame);
   const found: [string, RawJson][] = [];
   try {
-    reader.eachKey((key) => (isIdColumn(key) ? found.push([key, readRaw(reader)]) : reader.jumpValue()));
+    reader.eachKey((key) => (isCarried(key) ? found.push([key, readRaw(reader)]) : reader.jumpValue()));
   } catch {
     // The record's own failure says what is wrong with it.
   }

@@ -3,6 +3,7 @@ import { InstanceDecoder } from '../../../tensor/json/instance-decoder.ts';
 import { CLOSE_LIST, JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../../tensor/json/reader.ts';
 import type { Signature } from '../../../tensor/signature.ts';
 import { readBytes } from '../byte-source.ts';
+import { absenceNotes, sourcesOf } from '../columns.ts';
 import {
   type Cut,
   cutFrames,
@@ -16,6 +17,7 @@ import {
 import { countLineBreaks, LF, skipSpace } from '../frames.ts';
 import { namedSignature } from '../requests.ts';
 import { endOfValue, valueFraming } from './framing.ts';
+import { openPandasTable } from './pandas.ts';
 
 const SIGNATURE_NAME = /"signature_name"\s*:\s*("(?:[^"\\]|\\.)*")/;
 const LINES_NAME = /\.(jsonl|ndjson|jsons|jsonlines)$/i;
@@ -33,6 +35,11 @@ export async function splitJson(file: OpenFile, options: SplitOptions): Promise<
   if (body?.key === 'inputs' && isAlone)
     return { input: { format: 'request' }, cuts: cutWhole(file, 'The request') };
 
+  const mayBeTable =
+    head[start] === OPEN_OBJECT && isAlone && body === undefined && !LINES_NAME.test(file.name);
+  const table = mayBeTable ? await openPandasTable(file, head, options) : undefined;
+  if (table !== undefined) return splitJson(table, options);
+
   const isList =
     head[start] === OPEN_LIST && isAlone && !isOneInstance(head, start, end, file.name, options.signature);
   if (body?.key === 'instances' || isList) {
@@ -40,21 +47,39 @@ export async function splitJson(file: OpenFile, options: SplitOptions): Promise<
     const signature = body && (await signatureNameOf(opening, head, file));
     const named = namedSignature(signature, options);
     const cuts = cutList(file, options, 1 + countLineBreaks(opening), body && { signature });
-    return {
-      input: { format: 'json' },
-      cuts,
-      signature: named.name,
-      raw: feedsRaw(head, opening.length, named, options),
-    };
+    const raw = feedsRaw(head, opening.length, named, options);
+    const notes = absenceNotes(
+      absentKeys(head, opening.length, (raw && named.raw) || named, options),
+      options,
+    );
+    return { input: { format: 'json' }, cuts, signature: named.name, raw, notes };
   }
 
   const raw = feedsRaw(head, start, options.signature, options);
+  const side = (raw && options.signature.raw) || options.signature;
+  const notes = absenceNotes(absentKeys(head, start, side, options), options);
   const isIndented =
     end < 0
       ? /^[[{]\s*\n/.test(head.toString('latin1', start, start + 8))
       : head.subarray(start, end).includes(LF) && isJson(head, start, end);
-  if (isIndented) return { input: { format: 'json' }, cuts: cutValues(file, options), raw };
-  return { input: { format: 'jsonl' }, cuts: cutLines(file, options), raw };
+  if (isIndented) return { input: { format: 'json' }, cuts: cutValues(file, options), raw, notes };
+  return { input: { format: 'jsonl' }, cuts: cutLines(file, options), raw, notes };
+}
+
+/** The keys that have a default, and that none of the records in the head of the file has. */
+function absentKeys(
+  head: Buffer,
+  start: number,
+  { inputs }: Signature,
+  { servable }: SplitOptions,
+): string[] {
+  const { config } = servable;
+  // A key that is not ASCII may be written with escapes, so its absence cannot be seen here.
+  const has = (key: string): boolean => head.includes(JSON.stringify(key), start) || /[^ -~]/.test(key);
+  if (head[skipSpace(head, start)] !== OPEN_OBJECT) return [];
+  return inputs
+    .filter(({ name }) => config.defaults?.[name] !== undefined && !has(name))
+    .flatMap((spec) => sourcesOf(spec, config).filter((key) => !has(key)));
 }
 
 /** What follows one of these is mostly one document, whose lines must not be taken for records. */
@@ -131,9 +156,7 @@ function feedsRaw(head: Buffer, start: number, signature: Signature, { servable 
   if (signature.raw === undefined) return false;
   const takes = (side: Signature): boolean => {
     try {
-      new InstanceDecoder(side, { defaults: servable.config.defaults, extraKeys: 'ignore' }).add(
-        new JsonReader(head, start),
-      );
+      new InstanceDecoder(side, { ...servable.config, extraKeys: 'ignore' }).add(new JsonReader(head, start));
       return true;
     } catch {
       return false;

@@ -1,11 +1,11 @@
 import { TensorlaneError } from '../../../../contracts/errors.ts';
 import type { NumericDType } from '../../../tensor/dtype.ts';
 import { elementCount, fromBytes, type Tensor } from '../../../tensor/tensor.ts';
+import { sideBySide } from '../../../tensor/values.ts';
 import { type Framing, MORE } from '../frames.ts';
-import type { ArrayField, ColumnMap } from '../layout.ts';
+import { type ArrayField, type ColumnMap, PARTITION } from '../layout.ts';
 import { RawJson, type Records, readEachFrame, type ShardReading } from '../records.ts';
 import { RowAssembler } from '../row-assembler.ts';
-import { sideBySide } from '../values.ts';
 import { elementBytesOf, fieldBytes } from './header.ts';
 
 /** Dates and durations are counts of their unit. */
@@ -31,7 +31,9 @@ export async function* readNumpy(
       toTensor(row.subarray(offsets[column], offsets[column + 1]), fields[column] as ArrayField);
     record.line = undefined;
     record.carried = assembler.carried((column) => RawJson.of(read(column)));
-    record.inputs = assembler.inputs((columns) => sideBySide(columns.map(read)));
+    record.inputs = assembler.inputs((columns) =>
+      sideBySide(columns.map((column) => (column === PARTITION ? undefined : read(column)))),
+    );
   });
 }
 

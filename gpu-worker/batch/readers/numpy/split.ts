@@ -1,10 +1,11 @@
 import { quote, TensorlaneError } from '../../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import { elementCount, formatShape, type Shape } from '../../../tensor/tensor.ts';
+import { instanceSize } from '../../../tensor/values.ts';
 import type { Member } from '../archives/member.ts';
 import { ByteCursor } from '../byte-cursor.ts';
 import type { Chunks } from '../byte-source.ts';
-import { type Column, instanceSize, mapColumns } from '../columns.ts';
+import { type Column, mapColumns } from '../columns.ts';
 import { type Cut, type OpenFile, type Reading, type SplitOptions, spooledCut } from '../cut.ts';
 import type { ArrayField } from '../layout.ts';
 import { overLimit } from '../over-limit.ts';

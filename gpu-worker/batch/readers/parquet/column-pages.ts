@@ -7,6 +7,7 @@ import { FILE_LIMITS } from '../../../../contracts/limits.ts';
 import type { ByteCursor } from '../byte-cursor.ts';
 import { overLimit } from '../over-limit.ts';
 import { giveWay, isDue } from '../pace.ts';
+import { asStored } from './schema.ts';
 import { unpackPage } from './unpack-page.ts';
 
 export const PARSERS: ParquetParsers = DEFAULT_PARSERS;
@@ -41,16 +42,16 @@ export class ColumnPages {
     physical: boolean,
   ) {
     const { element } = schemaPath.at(-1) as SchemaTree;
-    // Bytes go to the model as they are, and INT96 is converted unless it claims to be something else.
+    // Text goes to the model as bytes.
     const isStored = physical || element.converted_type === 'UTF8';
-    const converted_type = type === 'INT96' ? 'INT_64' : undefined;
+    const read = isStored ? asStored({ ...element, type }) : { ...element, type };
     this.cursor = cursor;
     this.decoder = {
-      type,
+      type: read.type ?? type,
       codec,
       schemaPath,
       pathInSchema: path_in_schema,
-      element: isStored ? { ...element, converted_type, logical_type: undefined } : element,
+      element: read,
       parsers: PARSERS,
       utf8: false,
     };

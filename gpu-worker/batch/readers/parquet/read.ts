@@ -1,8 +1,9 @@
 import { flatten, parquetSchema, type RowGroup, type SchemaTree } from 'hyparquet';
 import { assembleColumn } from 'hyparquet/src/assemble.js';
-import { getTreePath, isFlatColumn, isMapLike } from 'hyparquet/src/schema.js';
+import { getTreePath, isFlatColumn } from 'hyparquet/src/schema.js';
 import type { AsyncPages } from 'hyparquet/src/types.js';
-import { TensorlaneError } from '../../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../../contracts/limits.ts';
+import { flattenLists, ValueError, type Values } from '../../../tensor/values.ts';
 import { Blame } from '../blame.ts';
 import { ByteCursor } from '../byte-cursor.ts';
 import { bufferSource, type Chunks, readBytes, type SizedSource } from '../byte-source.ts';
@@ -10,17 +11,15 @@ import type { ColumnMap } from '../layout.ts';
 import { giveWay, isDue } from '../pace.ts';
 import { fail, type InputRecord, type Records, type ShardReading } from '../records.ts';
 import { RowAssembler } from '../row-assembler.ts';
-import type { Values } from '../values.ts';
 import { ColumnPages, PARSERS } from './column-pages.ts';
-import { exactDecimal } from './decimal.ts';
 import { readFooter } from './footer.ts';
+import { inStandardForm, withMapsAsLists } from './schema.ts';
+import { readStored } from './stored-values.ts';
 
 /** About how many values are assembled into rows at a time. */
 const STEP_VALUES = 2 ** 15;
 /** A row group up to this size is fetched in one request. A larger one is fetched in windows that total this. */
 const FETCH_BYTES = 2 ** 25;
-/** The digits of Arrow's widest decimal. */
-const MAX_DECIMAL_SCALE = 76;
 
 export async function* readParquet(reading: ShardReading, map: ColumnMap): Records {
   const { shard, source: given } = reading;
@@ -34,18 +33,21 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
   try {
     const footer = await readFooter(source);
     const schema = parquetSchema(footer);
-    const keepsStored = reading.output === 'parquet';
-    const scales = new Map(keepsStored ? [] : decimalScales(schema, map.carried));
-    const physical = new Set(keepsStored ? map.carried : scales.keys());
+    const nodes = schema.children.map((node) => withMapsAsLists(inStandardForm(node)));
+    const physical = new Set(
+      map.carried.filter((column) => reading.output === 'parquet' || !isVariant(nodes[column])),
+    );
     let groupStart = 0;
     for (const group of footer.row_groups) {
       const rows = Number(group.num_rows);
       const range = [Math.max(0, shard.start - groupStart), Math.min(rows, shard.end - groupStart)] as const;
       groupStart += rows;
       if (range[0] >= range[1]) continue;
-      for await (const columns of readRowGroup(source, schema, group, range, physical)) {
-        for (const [column, scale] of scales) {
-          columns[column] = Array.from(columns[column] ?? [], (stored) => exactDecimal(stored, scale));
+      for await (const columns of readRowGroup(source, schema, nodes, group, range, physical)) {
+        for (const column of reading.output === 'parquet' ? [] : physical) {
+          columns[column] = Array.from(columns[column] ?? [], (stored) =>
+            readStored(stored, nodes[column] as SchemaTree),
+          );
         }
         const records: InputRecord[] = [];
         for (let row = 0; row < (columns[0]?.length ?? 0); row++) {
@@ -60,13 +62,8 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
   }
 }
 
-function decimalScales({ children }: SchemaTree, columns: readonly number[]): [number, number][] {
-  return columns.flatMap((column) => {
-    const { converted_type, repetition_type, scale = 0 } = (children[column] as SchemaTree).element;
-    const isDecimal =
-      converted_type === 'DECIMAL' && repetition_type !== 'REPEATED' && scale <= MAX_DECIMAL_SCALE;
-    return isDecimal ? [[column, scale]] : [];
-  });
+function isVariant(node: SchemaTree | undefined): boolean {
+  return node?.element.logical_type?.type === 'VARIANT';
 }
 
 function toRecord(cell: (column: number) => unknown, assembler: RowAssembler): InputRecord {
@@ -85,26 +82,33 @@ function valuesOf(cell: unknown): Values | undefined {
   if (cell === null || cell === undefined) return undefined;
   // Hugging Face data sets store an image as its bytes beside its path.
   if (typeof cell === 'object' && 'bytes' in cell && 'path' in cell) return valuesOf(cell.bytes);
-  if (!Array.isArray(cell)) return { shape: [], data: [cell] };
-  const shape = [cell.length];
-  let data: unknown[] = cell;
-  while (Array.isArray(data[0])) {
-    const { length } = data[0];
-    if (data.some((item) => !Array.isArray(item) || item.length !== length)) {
-      throw new TensorlaneError('invalid', 'its lists differ in length');
-    }
-    shape.push(length);
-    const lists = data as unknown[][];
-    data = [];
-    for (const list of lists) for (const item of list) data.push(item);
-  }
-  return { shape, data };
+  if (typeof cell === 'object' && 'indices' in cell && 'size' in cell && 'values' in cell)
+    return valuesOf(denseVector(cell));
+  return flattenLists(cell);
+}
+
+/** Spark ML stores a vector as all its values, or as its size and the values that are not 0. */
+function denseVector(vector: Record<'size' | 'indices' | 'values', unknown>): unknown {
+  const { values } = vector;
+  if (!Array.isArray(vector.indices) || !Array.isArray(values)) return values;
+  const [size, indices] = [Number(vector.size), vector.indices.map(Number)];
+  const fits = (index: number): boolean => index >= 0 && index < size;
+  if (
+    !(size >= 0 && size <= FILE_LIMITS.recordBytes / 8) ||
+    indices.length !== values.length ||
+    !indices.every(fits)
+  )
+    throw new ValueError(0, `its sparse vector of size ${size} is too large, or its indices do not fit it`);
+  const dense = Array.from({ length: size }, (): unknown => 0);
+  for (const [at, index] of indices.entries()) dense[index] = values[at];
+  return dense;
 }
 
 /** Each step gives some rows of every top-level column. */
 async function* readRowGroup(
   source: SizedSource,
   schema: SchemaTree,
+  nodes: readonly SchemaTree[],
   group: RowGroup,
   [start, end]: readonly [number, number],
   physical: ReadonlySet<number>,
@@ -138,27 +142,16 @@ async function* readRowGroup(
   for (let row = start; row < end; row += step) {
     const rows = Math.min(step, end - row);
     const columns: ArrayLike<unknown>[] = [];
-    for (const [column, node] of schema.children.entries()) {
+    for (const [column, node] of nodes.entries()) {
       const taken = new Map<string, AsyncPages>();
       for (const [path, pages] of leaves[column] ?? []) taken.set(path, await pages.take(rows));
       const flat = isFlatColumn([schema, node]) ? taken.get(node.element.name) : undefined;
-      columns.push(
-        flat ? flatten(flat.data) : assembleColumn(withMapsAsLists(node), taken, PARSERS, 0, rows),
-      );
+      const element = physical.has(column) ? { ...node.element, logical_type: undefined } : node.element;
+      columns.push(flat ? flatten(flat.data) : assembleColumn({ ...node, element }, taken, PARSERS, 0, rows));
       if (isDue()) await giveWay();
     }
     yield columns;
   }
-}
-
-/** The library makes a map an object, which turns every key into text. A list of entries has the same levels. */
-function withMapsAsLists(given: SchemaTree): SchemaTree {
-  const node = { ...given, children: given.children.map(withMapsAsLists) };
-  if (!isMapLike(given)) return node;
-  const entries = node.children[0] as SchemaTree;
-  const entry: SchemaTree = { ...entries, element: { name: 'entry', repetition_type: 'REQUIRED' } };
-  const element = { ...node.element, converted_type: 'LIST' } as const;
-  return { ...node, element, children: [{ ...entries, children: [entry] }] };
 }
 
 /** A wide table has hundreds of columns, which cannot each hold a connection open. */

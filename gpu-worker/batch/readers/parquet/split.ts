@@ -1,4 +1,4 @@
-import { type FileMetaData, parquetSchema, type SchemaElement, type SchemaTree } from 'hyparquet';
+import { type FileMetaData, parquetSchema, type SchemaTree } from 'hyparquet';
 import { readBytes } from '../byte-source.ts';
 import { type Column, mapColumns } from '../columns.ts';
 import {
@@ -9,7 +9,9 @@ import {
   spooledCut,
   withRandomAccess,
 } from '../cut.ts';
+import { arrowSchemaOf } from './arrow-schema.ts';
 import { readFooter } from './footer.ts';
+import { elementsOf, inStandardForm } from './schema.ts';
 
 /** A shard that starts inside a row group must read that group's pages from their start. */
 const MAX_SHARDS_IN_GROUP = 16;
@@ -17,28 +19,26 @@ const MAX_SHARDS_IN_GROUP = 16;
 export async function splitParquet(file: OpenFile, options: SplitOptions): Promise<Reading> {
   const source = await withRandomAccess(file, 'A Parquet file');
   const footer = await readFooter(source);
-  const { children } = parquetSchema(footer);
+  const children = parquetSchema(footer).children.map(inStandardForm);
   const { columns, notes, raw } = mapColumns({ columns: children.map(toColumn), named: true }, options);
   const carriedSchema = columns.carried.flatMap((column) => elementsOf(children[column] as SchemaTree));
+  const carriedArrowSchema = arrowSchemaOf(footer, columns.names, columns.carried);
 
   async function* cutHeld(): AsyncIterable<Cut> {
     const { shard, spool } = spooledCut(await readBytes(source, 0, source.size));
     yield { shard: { ...shard, end: Number(footer.num_rows) }, spool };
   }
   const cuts = file.source ? cutRowGroups(footer, options) : cutHeld();
-  return { input: { format: 'parquet', columns, carriedSchema }, cuts, notes, raw };
+  return { input: { format: 'parquet', columns, carriedSchema, carriedArrowSchema }, cuts, notes, raw };
 }
 
 function toColumn({ element, children }: SchemaTree): Column {
-  const { name, type, converted_type, logical_type, repetition_type } = element;
-  const isList = converted_type === 'LIST' || repetition_type === 'REPEATED';
+  const { name, type, converted_type, logical_type } = element;
+  const isSparkVector = children.map((child) => child.element.name).join() === 'type,size,indices,values';
+  const isList = converted_type === 'LIST' || isSparkVector;
   const meaning = converted_type ?? logical_type?.type ?? type ?? '';
   const isNumber = children.length === 0 && /^(U?INT(?!96|ERVAL)|FLOAT|DOUBLE|DECIMAL|BOOLEAN)/.test(meaning);
   return { name, holds: isList ? 'list' : isNumber ? 'number' : 'text' };
-}
-
-function elementsOf({ element, children }: SchemaTree): SchemaElement[] {
-  return [element, ...children.flatMap(elementsOf)];
 }
 
 /** Joins small row groups, and divides large ones. */

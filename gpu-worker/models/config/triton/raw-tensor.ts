@@ -9,6 +9,7 @@ import {
   type Shape,
   type Tensor,
 } from '../../../tensor/tensor.ts';
+import { checkEmptyRows } from '../../../tensor/values.ts';
 import { DATATYPES } from './data-types.ts';
 
 /** Each element of a string tensor follows its length, a little-endian uint32. */
@@ -33,7 +34,10 @@ export function checkedCount({ name, dtype, shape }: TensorHead): number {
     }
     extent *= size || 1;
   }
-  if (extent <= limit) return elementCount(shape);
+  if (extent <= limit) {
+    checkEmptyRows(name, shape);
+    return elementCount(shape);
+  }
   throw new TensorlaneError(
     'too-large',
     `input ${quote(name)} has shape ${formatShape(shape)}, over the limit of ${limit} elements. Send fewer rows at once`,

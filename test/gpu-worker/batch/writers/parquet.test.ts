@@ -60,8 +60,9 @@ test('shards join into one file, in order', () => {
   expect(joined).toEqual({ id, scores: id.map((n) => [6 * n, 6 * n + 2, 6 * n + 4]) });
 });
 
-test('a file with no rows gives one with no rows', () => {
-  expect(empty).toEqual({ record: [] });
+test('a file with no rows gives one with no rows, and a column for each output', () => {
+  expect(Object.values(empty).flat()).toEqual([]);
+  expect(Object.keys(empty)).toEqual(expect.arrayContaining(['record', 'grid', 'text', 'uint8']));
 });
 
 test('in JSON Lines, carried columns keep every digit, key and byte', async () => {

@@ -1,7 +1,9 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { ARRAY_TYPES, type DType, integerRange, isFloat, type NumericDType } from '../../tensor/dtype.ts';
-import { fromHalfBits, isHalf, numbersOf, toHalfBits } from '../../tensor/half.ts';
-import type { NumericTensor, Shape, Tensor } from '../../tensor/tensor.ts';
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { LIMITS } from '../../contracts/limits.ts';
+import { ARRAY_TYPES, type DType, integerRange, isFloat, type NumericDType } from './dtype.ts';
+import { fromHalfBits, isHalf, numbersOf, toHalfBits } from './half.ts';
+import type { TensorSpec } from './signature.ts';
+import { elementCount, formatShape, type NumericTensor, type Shape, type Tensor } from './tensor.ts';
 
 /** One input's values for one record, in whatever type the file holds them. */
 export interface Values {
@@ -21,16 +23,46 @@ export class ValueError extends TensorlaneError {
   }
 }
 
+/** The elements of nested lists. A value that is no list has no axes. */
+export function flattenLists(value: unknown): Values {
+  if (!Array.isArray(value)) return { shape: [], data: [value] };
+  const shape = [value.length];
+  let data: unknown[] = value;
+  while (Array.isArray(data[0])) {
+    const { length } = data[0];
+    if (data.some((item) => !Array.isArray(item) || item.length !== length))
+      throw new ValueError(0, 'its lists differ in length');
+    shape.push(length);
+    const lists = data as unknown[][];
+    data = [];
+    for (const list of lists) for (const item of list) data.push(item);
+  }
+  return { shape, data };
+}
+
+/** One value, as a tensor of its type holds it. */
+export type Element = number | bigint | Uint8Array;
+
+/** Whether a value is missing. pandas marks a gap with NaN in every column, but only a float can hold one. */
+export function isGap(value: unknown, dtype: DType): boolean {
+  return value === null || value === undefined || (Number.isNaN(value) && !isFloat(dtype));
+}
+
 /** Converts values to a type. Floats are rounded, and anything else that would change is refused. */
-export function convertValues(values: Values, dtype: DType): Tensor['data'] {
+export function convertValues(
+  values: Values,
+  dtype: DType,
+  fillGap: (index: number, count: number) => Element,
+): Tensor['data'] {
   if (values.dtype === dtype) return values.data as Tensor['data'];
   const source = plainData(values);
   const convert = converterTo(dtype);
   const data: { [index: number]: unknown } =
     dtype === 'string' ? new Array(source.length) : new ARRAY_TYPES[dtype](source.length);
   for (let index = 0; index < source.length; index++) {
-    const value = convert(source[index]);
-    if (value === undefined) throw new ValueError(index, `${show(source[index])} is not a valid ${dtype}`);
+    const given = source[index];
+    const value = isGap(given, dtype) ? fillGap(index, source.length) : convert(given);
+    if (value === undefined) throw new ValueError(index, `${show(given)} is not a valid ${dtype}`);
     data[index] = value;
   }
   return data as Tensor['data'];
@@ -40,14 +72,14 @@ function plainData(values: Values): ArrayLike<unknown> {
   return values.dtype && isHalf(values.dtype) ? numbersOf(values as NumericTensor) : values.data;
 }
 
-/** The values of several columns as one flat row. An empty one among them leaves a gap, which is refused. */
+/** The values of several columns as one flat row. An empty one among them leaves a gap. */
 export function sideBySide(columns: readonly (Values | undefined)[]): Values | undefined {
   if (columns.length === 1) return columns[0];
   const data = columns.flatMap((values) => (values === undefined ? [null] : Array.from(plainData(values))));
   return { shape: [data.length], data };
 }
 
-type Converter = (value: unknown) => number | bigint | Uint8Array | undefined;
+type Converter = (value: unknown) => Element | undefined;
 
 const converters = new Map<DType, Converter>();
 
@@ -94,9 +126,28 @@ function toInteger(dtype: NumericDType): Converter {
 
 function show(value: unknown): string {
   if (typeof value === 'string') return `the text ${quote(value, 40)}`;
-  if (value === null || value === undefined) return 'an empty value';
   if (value instanceof Uint8Array) return 'text or binary data';
   return typeof value === 'object' ? 'a date, list or structure' : String(value);
+}
+
+/** For a shape that a request states. Only the sizes before a 0 count: `[0,224,224,3]` is no rows at all. */
+export function checkEmptyRows(name: string, shape: Shape): void {
+  if (!shape.includes(0) || elementCount(shape.slice(0, shape.indexOf(0))) <= LIMITS.emptyRows) return;
+  throw new TensorlaneError(
+    'too-large',
+    `input ${quote(name)} has shape ${formatShape(shape)}, over the limit of ${LIMITS.emptyRows} empty rows. Send fewer at once.`,
+  );
+}
+
+/** The declared shape of one instance. Old exports declare a scalar where they do not know it. */
+export function instanceShape({ shape }: Pick<TensorSpec, 'shape'>): Shape | undefined {
+  return shape?.length ? shape.slice(1) : undefined;
+}
+
+/** How many values one instance has, if the declared shape fixes that. */
+export function instanceSize(spec: Pick<TensorSpec, 'shape'>): number | undefined {
+  const shape = instanceShape(spec);
+  return shape === undefined || shape.includes(-1) ? undefined : elementCount(shape);
 }
 
 /**

@@ -1,0 +1,56 @@
+/**
+ * A plain record has one bare value for an input declared `[-1,1]`. Some graphs need the declared axis. Others take
+ * bare values and answer in kind, as TensorFlow Serving's `half_plus_two` does, and only a run tells them apart.
+ */
+import { kindOf } from '../../contracts/errors.ts';
+import type { Signature, TensorSpec } from './signature.ts';
+import type { NamedTensors } from './tensor.ts';
+import { instanceSize } from './values.ts';
+
+/** The signatures that have refused bare values, and then taken them in the declared shape. */
+const needAxes = new WeakSet<Signature>();
+
+/** Runs the inputs as they are. If the graph refuses bare values among them, runs them in the declared shapes. */
+export function runWithBareValues(
+  signature: Signature,
+  given: NamedTensors,
+  run: (inputs: NamedTensors) => Promise<NamedTensors>,
+): Promise<NamedTensors> {
+  const inputs = withNeededAxes(signature, given);
+  const bare = bareInputs(signature, inputs);
+  if (bare.length === 0 || signature.statefulOp !== undefined) return run(inputs);
+  return run(inputs).catch(async (error: unknown) => {
+    if (kindOf(error) !== 'invalid') throw error;
+    const outputs = await run(withAxes(bare, inputs));
+    needAxes.add(signature);
+    return outputs;
+  });
+}
+
+/** Gives bare values their axes where that is known to be needed. */
+export function withNeededAxes(signature: Signature, inputs: NamedTensors): NamedTensors {
+  const bare = bareInputs(signature, inputs);
+  if (bare.length === 0) return inputs;
+  if (needAxes.has(signature)) return withAxes(bare, inputs);
+  // Beside a matrix, bare values would be broadcast across the rows with no error. A key only passes through.
+  const computed = bare.filter(({ name }) => !signature.outputs.some((output) => output.name === name));
+  return [...inputs.values()].some(({ shape }) => shape.length > 1) ? withAxes(computed, inputs) : inputs;
+}
+
+function bareInputs(signature: Signature, inputs: NamedTensors): TensorSpec[] {
+  return signature.inputs.filter(
+    (spec) =>
+      (inputs.get(spec.name)?.shape.length ?? 2) < 2 &&
+      (spec.shape?.length ?? 0) > 1 &&
+      instanceSize(spec) === 1,
+  );
+}
+
+function withAxes(specs: readonly TensorSpec[], inputs: NamedTensors): NamedTensors {
+  const fitted = new Map(inputs);
+  for (const { name, shape = [] } of specs) {
+    const tensor = inputs.get(name);
+    if (tensor) fitted.set(name, { ...tensor, shape: shape.with(0, tensor.data.length) });
+  }
+  return fitted;
+}
