@@ -19,6 +19,8 @@ export interface JobOptions {
   readonly version?: number;
   readonly label?: string;
   readonly signature?: string;
+  /** The job fails if it loses more than this share of its data. @default 100 */
+  readonly maxFailedPercent?: number;
 }
 
 /** One upload to the drop folder. */
@@ -30,6 +32,17 @@ export interface JobInput {
   readonly modifiedAt: string;
   /** From the upload's S3 event, once a worker has seen it. */
   readonly sequencer?: string;
+}
+
+/** What scores a job, as digests. A version's number does not say that, since its files can be replaced. */
+export interface ModelPin {
+  readonly version: number;
+  /** Of the version's files, and of those that its settings name, such as class names. */
+  readonly files: string;
+  /** Of the settings that can change an answer. */
+  readonly settings: string;
+  /** For an ensemble, in the order in which they run. */
+  readonly steps?: readonly ModelPin[];
 }
 
 export interface JobCounts {
@@ -48,6 +61,8 @@ export interface JobRecord {
   readonly model: string;
   /** The one version that scores every record, once it is chosen. */
   readonly modelVersion?: number;
+  /** A job's private model has none, since nothing replaces it. */
+  readonly modelPin?: ModelPin;
   readonly state: JobState;
   readonly stage?: JobStage;
   /** Why it failed, or what it waits for. */
@@ -68,6 +83,8 @@ export interface JobRecord {
   readonly counts?: JobCounts;
   /** For a folder: its files, and how many of them could not be read. */
   readonly files?: { readonly total: number; readonly failed: number };
+  /** Why the first record or file to fail did. */
+  readonly firstError?: string;
   /** The key of the results, or for a folder their prefix. */
   readonly results?: string;
   /** The key of the errors file, if a single file had failed records. */
@@ -85,6 +102,8 @@ export interface JobRecord {
 /** The answer to `GET /v1/jobs`, newest first. */
 export interface JobList {
   readonly jobs: readonly JobRecord[];
+  /** Jobs in this stretch of the list whose records cannot be read, whatever their model or state. */
+  readonly unreadable?: readonly { readonly id: string; readonly reason: string }[];
   /** Pass it as `after` for the next page. */
   readonly next?: string;
 }
@@ -93,6 +112,17 @@ export interface JobList {
 export function fractionDone({ state, progress }: JobRecord): number {
   if (state === 'succeeded') return 1;
   return progress === undefined ? 0 : progress.shardsDone / progress.shards;
+}
+
+/** What a job lost, such as `3 of 4 files could not be read, and 1 of 10 records failed`. Nothing, if it lost none. */
+export function lossesOf({ counts, files }: Pick<JobRecord, 'counts' | 'files'>): string | undefined {
+  const share = (part: number, whole: number): string =>
+    `${part.toLocaleString('en-US')} of ${whole.toLocaleString('en-US')}`;
+  const losses = [
+    files?.failed && `${share(files.failed, files.total)} files could not be read`,
+    counts?.failed && `${share(counts.failed, counts.records)} records failed`,
+  ];
+  return losses.filter(Boolean).join(', and ') || undefined;
 }
 
 /** One word for a person: the stage of a running job, or else how it ended. */

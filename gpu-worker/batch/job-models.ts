@@ -1,9 +1,10 @@
 import { TensorlaneError } from '../../contracts/errors.ts';
-import type { JobRecord } from '../../contracts/jobs.ts';
+import type { JobRecord, ModelPin } from '../../contracts/jobs.ts';
 import { dropKey, modelPrefix } from '../../contracts/jobs-keys.ts';
 import { openModel } from '../models/open-model.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import type { ServiceContext } from '../service.ts';
+import { isSmallJob } from './plan.ts';
 
 interface PrivateModel {
   readonly servable: Promise<Servable>;
@@ -23,8 +24,8 @@ export class JobModels {
     this.context = context;
   }
 
-  /** Runs `work` on the job's pinned version, or, before there is one, on the version that it should pin. */
-  async use<T>(job: JobRecord, work: (servable: Servable) => Promise<T>): Promise<T> {
+  /** Runs `work` on the job's pinned model, or, before there is one, on the model that it should pin. */
+  async use<T>(job: JobRecord, work: (servable: Servable, pin?: ModelPin) => Promise<T>): Promise<T> {
     const { model: name, options } = job;
     if (name === '') {
       const place = dropKey('<model name>', job.name);
@@ -32,9 +33,13 @@ export class JobModels {
     }
     const version = job.modelVersion ?? options?.version;
     const ref = { name, version, label: version === undefined ? options?.label : undefined };
-    if (options?.privateModel === undefined) return this.context.catalog.use({ ...ref, forJob: true }, work);
+    const { catalog, wiring, log } = this.context;
+    if (options?.privateModel === undefined) {
+      // A long job must not begin with a model that has just been replaced. A small one is not worth a listing.
+      const pin = job.modelPin ?? (await catalog.pin(ref, !isSmallJob(job)));
+      return catalog.usePinned(name, pin, (servable) => work(servable, pin));
+    }
 
-    const { wiring, log } = this.context;
     const location = `s3://${wiring.bucket}/${modelPrefix(options.submission)}${options.privateModel}`;
     const model: PrivateModel = this.opened.get(location) ?? {
       servable: openModel(location, { ...ref, log }),

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
 import type { Bucket } from '../../contracts/bucket.ts';
-import type { JobRecord } from '../../contracts/jobs.ts';
+import type { JobRecord, ModelPin } from '../../contracts/jobs.ts';
 import type { Announce } from '../../contracts/jobs-ending.ts';
 import type { Run } from '../../contracts/jobs-keys.ts';
 import type { JobMessage, JobStep } from '../../contracts/jobs-messages.ts';
@@ -16,7 +17,11 @@ import type { ScoringModel } from './scoring/scoring-model.ts';
 
 export interface ModelSource {
   /** As `JobModels.use`. Once `signal` has fired, calls that have not begun may be dropped. */
-  use<T>(job: JobRecord, work: (model: ScoringModel) => Promise<T>, signal: AbortSignal): Promise<T>;
+  use<T>(
+    job: JobRecord,
+    work: (model: ScoringModel, pin?: ModelPin) => Promise<T>,
+    signal: AbortSignal,
+  ): Promise<T>;
 }
 
 /** What every job on a worker shares. */
@@ -87,25 +92,37 @@ export class LiveJob {
     await this.change((record) => ended(record, ending, new Date())).catch(unlessOver);
   }
 
-  /** The first call pins the model's version, and every later one, on any worker, gets that version. */
+  /** The first call pins the model, and every later one, on any worker, gets that model or fails. */
   async withModel<T>(work: (model: JobModel) => Promise<T>): Promise<T> {
-    const { models } = this.services;
-    if (this.record.modelVersion === undefined) {
-      const modelVersion = await models.use(this.record, async ({ version }) => version, this.signal);
-      const startedAt = new Date().toISOString();
-      const stage = isSmallJob(this.record) ? 'scoring' : 'splitting';
-      const pin = { modelVersion, startedAt, stage, reason: undefined } as const;
-      await this.change((record) => (record.modelVersion === undefined ? pin : undefined));
+    for (;;) {
+      const done = await this.services.models.use(
+        this.record,
+        async (servable, pin) => {
+          if (!(await this.pin(servable.version, pin))) return undefined;
+          const signature = chooseSignature(servable, this.record.options?.signature);
+          return { result: await work({ servable, signature }) };
+        },
+        this.signal,
+      );
+      if (done !== undefined) return done.result;
     }
-    return models.use(
-      this.record,
-      (servable) => work({ servable, signature: chooseSignature(servable, this.record.options?.signature) }),
-      this.signal,
-    );
   }
 
   send(step: JobStep): Promise<void> {
     return this.services.send({ version: 1, ...step, run: this.run, token: randomUUID() });
+  }
+
+  /** False if another delivery has pinned another model first. */
+  private async pin(modelVersion: number, modelPin: ModelPin | undefined): Promise<boolean> {
+    await this.change((record) => {
+      if (record.modelVersion === undefined) {
+        const stage = isSmallJob(record) ? 'scoring' : 'splitting';
+        return { modelVersion, modelPin, startedAt: new Date().toISOString(), stage, reason: undefined };
+      }
+      // Release 0.1.0 pinned only the number.
+      return modelPin && !record.modelPin && record.modelVersion === modelVersion ? { modelPin } : undefined;
+    });
+    return this.record.modelVersion === modelVersion && isDeepStrictEqual(this.record.modelPin, modelPin);
   }
 
   private accept(stored: StoredJob | undefined): void {

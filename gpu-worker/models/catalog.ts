@@ -1,3 +1,4 @@
+import type { ModelPin } from '../../contracts/jobs.ts';
 import type { Servable } from '../scheduling/servable.ts';
 
 /** With neither `version` nor `label`, the version that unlabelled calls get. */
@@ -44,6 +45,12 @@ export interface Catalog {
    * and send the reply only once `use` has resolved.
    */
   use<T>(ref: ModelRef, work: (servable: Servable) => Promise<T>): Promise<T>;
+
+  /** What a job that names `ref` should keep to. With `look`, the store is first asked whether it has changed. */
+  pin(ref: ModelRef, look: boolean): Promise<ModelPin>;
+
+  /** As `use`, on exactly what was pinned. Rejects with `precondition` once the store no longer has that. */
+  usePinned<T>(name: string, pin: ModelPin, work: (servable: Servable) => Promise<T>): Promise<T>;
 
   status(name: string): ModelStatus | undefined;
 

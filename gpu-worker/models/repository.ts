@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Bucket } from '../../contracts/bucket.ts';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import type { ModelPin } from '../../contracts/jobs.ts';
 import type { WorkerWiring } from '../../contracts/wiring.ts';
 import type { GpuHealth } from '../gpu/health.ts';
 import type { Servable } from '../scheduling/servable.ts';
@@ -14,6 +15,7 @@ import { LoadQueue } from './load-queue.ts';
 import { loadVersion } from './load-version.ts';
 import { budgetSizeOf, MemoryBudget } from './memory-budget.ts';
 import { ModelTable } from './model-table.ts';
+import { Pins } from './pins.ts';
 import { unknownModel } from './refusals.ts';
 import {
   budgetsFrom,
@@ -90,6 +92,7 @@ class WatchedRepository implements Repository {
   private nextLookOnMissAt = 0;
   private readonly table: ModelTable;
   private readonly watcher: Watcher;
+  private readonly pins: Pins;
   private readonly pollMs: number | undefined;
   private readonly context: RepositoryContext;
 
@@ -109,6 +112,12 @@ class WatchedRepository implements Repository {
     const ledger = new RolloutLedger(log, bucket);
     this.context = context;
     this.pollMs = settings.pollSeconds && settings.pollSeconds * 1000;
+    this.pins = new Pins({
+      models: this,
+      load: (order, catalog) => loadVersion(order, { log, metrics, cache, gpuHealth, catalog }),
+      catchUp: (ref, look) => this.catchUp(ref, look),
+      inFleet: wiring !== undefined,
+    });
     this.table = new ModelTable(
       {
         log,
@@ -116,7 +125,7 @@ class WatchedRepository implements Repository {
         ledger,
         setAside,
         onLoad,
-        load: (order) => loadVersion(order, { log, metrics, cache, gpuHealth, catalog: this }),
+        load: (order) => this.pins.load(order),
         queue: new LoadQueue(),
         budget: new MemoryBudget(() => this.table.models.values(), budgetSize),
         gpuBudget: gpuBytes === undefined ? undefined : new GpuBudget(gpuTenants, gpuBytes),
@@ -159,6 +168,14 @@ class WatchedRepository implements Repository {
     const model = this.table.models.get(ref.name);
     const known = model !== undefined && (!ref.forJob || model.has(ref.version));
     return known ? model.use(ref, work) : this.useAfterLook(ref, work);
+  }
+
+  pin(ref: ModelRef, look: boolean): Promise<ModelPin> {
+    return this.pins.pin(ref, look);
+  }
+
+  usePinned<T>(name: string, pin: ModelPin, work: Work<T>): Promise<T> {
+    return this.pins.use(name, pin, work);
   }
 
   status(name: string): ModelStatus | undefined {
@@ -233,6 +250,13 @@ class WatchedRepository implements Repository {
   private countBehind(): number {
     const models = [...this.table.models.values()].filter(({ shortfall }) => shortfall !== undefined);
     return models.length + this.watcher.sources.filter(({ error }) => error !== undefined).length;
+  }
+
+  private async catchUp({ name, version }: ModelRef, look: boolean): Promise<boolean> {
+    const atRest = await this.watcher.catchUp(name, look);
+    const model = this.table.models.get(name);
+    await model?.versions.loadsEnded();
+    return atRest && model?.status.reason === undefined && model?.versions.isCurrent(version) === true;
   }
 
   private async useAfterLook<T>(ref: ModelRef, work: Work<T>): Promise<T> {

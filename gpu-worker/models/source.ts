@@ -28,6 +28,8 @@ export class Source {
   /** Why the last look failed. */
   error: unknown;
   dueAt = 0;
+  /** The models with a change that the next look has yet to confirm. */
+  changing: ReadonlySet<string> = new Set();
   private listed = new Map<string, FoundModel>();
   private failures = 0;
 
@@ -47,8 +49,9 @@ export class Source {
       const settled = asFound ? model : settle(model, this.listed.get(model.name), before);
       return before !== undefined && isDeepStrictEqual(settled, before) ? before : settled;
     });
-    const changing = models.some((model, index) => !isDeepStrictEqual(model, found[index]));
+    const changing = models.filter((model, index) => !isDeepStrictEqual(model, found[index]));
 
+    this.changing = new Set(changing.map(({ name }) => name));
     this.listed = new Map(found.map((model) => [model.name, model]));
     this.models = models;
     this.error = undefined;
@@ -56,7 +59,7 @@ export class Source {
     const { location, announced, pollMs } = this.settings;
     const usualMs = announced ? POLL_MS.announced : isRemote(location) ? POLL_MS.remote : POLL_MS.local;
     const waitMs = (pollMs ?? Math.max(usualMs, (Date.now() - startedAt) / MAX_TIME_SHARE)) || Infinity;
-    this.dueAt = Date.now() + (changing ? Math.min(waitMs, SETTLE_MS) : waitMs);
+    this.dueAt = Date.now() + (changing.length > 0 ? Math.min(waitMs, SETTLE_MS) : waitMs);
   }
 
   /** For when the listing came, but a file in it did not. */

@@ -84,6 +84,17 @@ export class Versions {
     return version === undefined ? undefined : this.slots.get(version)?.resident;
   }
 
+  /** Whether it is in memory as the store has it. */
+  isCurrent(version: number | undefined): boolean {
+    const found = version === undefined ? undefined : this.found.get(version);
+    const slot = found && this.slots.get(found.version);
+    return (
+      found !== undefined &&
+      slot?.resident !== undefined &&
+      slot.loadedRecipe === slot.recipeOf(this.model, found, this.settings)
+    );
+  }
+
   bytesOf(version: number): number {
     if (stepsOf(this.config) !== undefined) return 0;
     return this.config.memoryBytes ?? estimateBytes(totalBytes(this.found.get(version)?.files ?? []));

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { kindOf, messageOf } from '../../contracts/errors.ts';
 import type { Logger } from '../telemetry/log.ts';
@@ -10,6 +11,8 @@ import { configRevisionOf, type Source } from './source.ts';
 /** How often the change marker is read, and the sources are asked whether they are due. */
 const TICK_MS = 1_000;
 const READS_AT_ONCE = 16;
+/** How long `catchUp` waits for a model's files to stop changing, and how often it asks. */
+const REST = { waitMs: 5_000, stepMs: 100 } as const;
 
 /** A model in the store, with its settings or the reason that they cannot be read. */
 export interface Sighting {
@@ -34,6 +37,7 @@ export class Watcher {
   private configs = new Map<string, { revision: string; config?: ModelConfig; problem?: string }>();
   private readonly oneAtATime: LimitFunction = pLimit(1);
   private nextRefresh: Promise<void> | undefined;
+  private nextCatchUp: Promise<void> | undefined;
   private readonly shadowed = new Set<string>();
   private timer: NodeJS.Timeout | undefined;
   private stopped = false;
@@ -59,6 +63,29 @@ export class Watcher {
       await this.look(this.sources, true);
     });
     return this.nextRefresh;
+  }
+
+  /** Waits for a model's changes to be confirmed, after a `look` for new ones. False if the store may be ahead. */
+  async catchUp(name: string, look: boolean): Promise<boolean> {
+    if (look) {
+      this.nextCatchUp ??= this.oneAtATime(async () => {
+        this.nextCatchUp = undefined;
+        // A second look so soon would take a half-written file for a whole one.
+        const due = this.sources.filter(
+          ({ changing, settings }) => changing.size === 0 && settings.pollMs !== 0,
+        );
+        if (due.length > 0) await this.look(due, false);
+      });
+      await this.nextCatchUp;
+    }
+    const source = this.sources.find(({ models }) => models?.some((model) => model.name === name));
+    if (source?.changing.has(name)) {
+      for (let waitedMs = 0; source.changing.has(name) && waitedMs < REST.waitMs; waitedMs += REST.stepMs)
+        await sleep(REST.stepMs);
+      // The look that confirmed the change may still be reading the model's settings.
+      await this.oneAtATime(() => {});
+    }
+    return source?.error === undefined && !source?.changing.has(name);
   }
 
   stop(): void {

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { errorOf } from '../../../contracts/errors.ts';
-import type { JobRecord } from '../../../contracts/jobs.ts';
+import type { JobRecord, ModelPin } from '../../../contracts/jobs.ts';
 import type { InferenceCall } from '../../scheduling/servable.ts';
 import { packTensors } from '../../tensor/pack.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
@@ -12,7 +12,7 @@ import type { Answer, Offer, Report, Request } from './messages.ts';
 export async function borrowModel<T>(
   servingThread: MessagePort,
   job: JobRecord,
-  work: (model: ScoringModel) => Promise<T>,
+  work: (model: ScoringModel, pin?: ModelPin) => Promise<T>,
   signal: AbortSignal,
 ): Promise<T> {
   const { port1: port, port2: theirs } = new MessageChannel();
@@ -38,7 +38,7 @@ export async function borrowModel<T>(
     const [offer] = (await once(port, 'message')) as [Offer];
     if ('failure' in offer) throw errorOf(offer.failure);
     port.on('message', (answer: Answer) => waiting.get(answer.id)?.(answer));
-    return await work({ ...offer.model, infer });
+    return await work({ ...offer.model, infer }, offer.pin);
   } finally {
     signal.removeEventListener('abort', abandon);
     port.close();

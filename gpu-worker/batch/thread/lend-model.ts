@@ -46,13 +46,13 @@ export async function lendModel(models: JobModels, job: JobRecord, port: Message
   }
 
   try {
-    await models.use(job, async (servable) => {
+    await models.use(job, async (servable, pin) => {
       port.on('message', (request: Request) => {
         if (request === 'abandon') abandoned = true;
         else void answer(servable, request);
       });
       const { name, version, config, signatures, batched } = servable;
-      port.postMessage({ model: { name, version, config, signatures, batched } } satisfies Offer);
+      port.postMessage({ model: { name, version, config, signatures, batched }, pin } satisfies Offer);
       await closed;
     });
   } catch (error) {

@@ -1,7 +1,7 @@
 /** What the job thread and the serving thread say to each other. */
 import type { MessagePort } from 'node:worker_threads';
 import type { Failure } from '../../../contracts/errors.ts';
-import type { JobRecord } from '../../../contracts/jobs.ts';
+import type { JobRecord, ModelPin } from '../../../contracts/jobs.ts';
 import type { WorkerMetric } from '../../../contracts/metrics.ts';
 import type { WorkerWiring } from '../../../contracts/wiring.ts';
 import type { MetricLabels } from '../../telemetry/metrics.ts';
@@ -28,7 +28,8 @@ export type Report =
   | { readonly type: 'borrow'; readonly job: JobRecord; readonly port: MessagePort };
 
 /** The first message on a loan's port. */
-export type Offer = { readonly model: Omit<ScoringModel, 'infer'> } | { readonly failure: Failure };
+export type Offer =
+  { readonly model: Omit<ScoringModel, 'infer'>; readonly pin?: ModelPin } | { readonly failure: Failure };
 
 export interface Call {
   readonly id: number;

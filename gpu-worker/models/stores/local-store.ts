@@ -1,4 +1,5 @@
-import type { Stats } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { createReadStream, type Stats } from 'node:fs';
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
@@ -7,14 +8,8 @@ import { byPath, checkFileCount, checkReadSize, isHidden, type Store, type Store
 
 /** Folders on this machine. Links are followed, as Kubernetes volumes and the Hugging Face cache need. */
 export const localStore: Store = {
-  async list(location) {
-    const stats = await statOf(location);
-    const files: StoredFile[] = [];
-    if (stats.isDirectory()) await walk(location, '', [identityOf(stats)], files);
-    // A folder that vanished halfway must not pass for one whose models were deleted.
-    await statOf(location);
-    return files.sort(byPath);
-  },
+  // Another user's folder among the models must not hide the rest.
+  list: (location) => listFolder(location, () => {}),
 
   async listDirect(location, wanted) {
     const entries = await entriesOf(location, wanted);
@@ -31,27 +26,62 @@ export const localStore: Store = {
   checkOut: async (location) => ({ directory: location, release: () => {} }),
 };
 
+/** As `list`, but rejects where that would leave a folder out. */
+export function listWhole(location: string): Promise<StoredFile[]> {
+  return listFolder(location, (reason) => {
+    throw reason;
+  });
+}
+
+/** A revision that a copy of the file on another machine has too. A file that has changed keeps the listed one. */
+export async function contentRevisionOf(location: string, { path, revision }: StoredFile): Promise<string> {
+  const hash = createHash('sha256');
+  try {
+    for await (const chunk of createReadStream(join(location, path))) hash.update(chunk);
+    return stored(path, await stat(join(location, path))).revision === revision
+      ? hash.digest('hex')
+      : revision;
+  } catch {
+    return revision;
+  }
+}
+
 async function statOf(location: string): Promise<Stats> {
   const stats = await unlessGone(location, stat(location));
   if (stats === undefined) throw new TensorlaneError('not-found', `${location} does not exist.`);
   return stats;
 }
 
-async function walk(root: string, prefix: string, ancestors: string[], files: StoredFile[]): Promise<void> {
-  const entries = await entriesOf(join(root, prefix), (name) => !isHidden(name));
-  if (entries.length === 0 && prefix !== '') files.push({ path: prefix, sizeBytes: 0, revision: '' });
-  for (const [name, stats] of entries) {
-    const identity = identityOf(stats);
-    if (stats.isFile()) files.push(stored(prefix + name, stats));
-    else if (
-      stats.isDirectory() &&
-      ancestors.length <= MODEL_LIMITS.folderDepth &&
-      !ancestors.includes(identity)
-    ) {
-      await walk(root, `${prefix}${name}/`, [...ancestors, identity], files).catch(unlessForbidden);
+/** `onLeftOut` is told of each folder that is forbidden or too deep. */
+async function listFolder(root: string, onLeftOut: (reason: TensorlaneError) => void): Promise<StoredFile[]> {
+  const files: StoredFile[] = [];
+  async function walk(prefix: string, ancestors: readonly string[]): Promise<void> {
+    const entries = await entriesOf(join(root, prefix), (name) => !isHidden(name));
+    if (entries.length === 0 && prefix !== '') files.push({ path: prefix, sizeBytes: 0, revision: '' });
+    for (const [name, stats] of entries) {
+      if (stats.isFile()) files.push(stored(prefix + name, stats));
+      else if (stats.isDirectory()) await enter(`${prefix}${name}/`, identityOf(stats), ancestors);
     }
+    checkFileCount(root, files.length);
   }
-  checkFileCount(root, files.length);
+  async function enter(prefix: string, identity: string, ancestors: readonly string[]): Promise<void> {
+    const { folderDepth } = MODEL_LIMITS;
+    if (ancestors.includes(identity)) return;
+    if (ancestors.length > folderDepth) {
+      const message = `${join(root, prefix)} lies over ${folderDepth} folders deep. Name a folder further in.`;
+      return onLeftOut(new TensorlaneError('too-large', message));
+    }
+    await walk(prefix, [...ancestors, identity]).catch((error: TensorlaneError) => {
+      if (error.kind !== 'forbidden') throw error;
+      onLeftOut(error);
+    });
+  }
+
+  const stats = await statOf(root);
+  if (stats.isDirectory()) await walk('', [identityOf(stats)]);
+  // A folder that vanished halfway must not pass for one whose models were deleted.
+  await statOf(root);
+  return files.sort(byPath);
 }
 
 async function entriesOf(folder: string, wanted: (name: string) => boolean): Promise<[string, Stats][]> {
@@ -79,9 +109,4 @@ function unlessGone<T>(location: string, operation: Promise<T>): Promise<T | und
     const kind = error.code === 'EACCES' ? 'forbidden' : 'unavailable';
     throw new TensorlaneError(kind, `Cannot read ${location}: ${messageOf(error)}`, { cause: error });
   });
-}
-
-/** Another user's folder among the models must not hide the rest. */
-function unlessForbidden(error: TensorlaneError): void {
-  if (error.kind !== 'forbidden') throw error;
 }

@@ -1,7 +1,7 @@
 import { awsStatusOf } from '../../../contracts/bucket.ts';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 
-export type S3Action = 's3:ListBucket' | 's3:GetObject' | 's3:PutObject';
+export type S3Action = 's3:ListBucket' | 's3:GetObject' | 's3:PutObject' | 's3:DeleteObject';
 
 /** Says which bucket, which action and why. Kind `unavailable` means that waiting may be all it takes. */
 export function s3Failure(error: unknown, action: S3Action, bucket: string, key: string): TensorlaneError {
