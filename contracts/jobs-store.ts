@@ -1,6 +1,6 @@
 import { ListObjectsV2Command, PutObjectCommand } from '@aws-sdk/client-s3';
 import { awsStatusOf, type Bucket } from './bucket.ts';
-import { messageOf, quote, TensorlaneError } from './errors.ts';
+import { kindOf, messageOf, quote, TensorlaneError } from './errors.ts';
 import type { JobInput, JobList, JobRecord, JobState } from './jobs.ts';
 import { indexKey, JOB_INDEX_PREFIX, parseDropFolderKey, recordKey, retryKey } from './jobs-keys.ts';
 import { readOptions } from './jobs-options.ts';
@@ -113,6 +113,7 @@ export class JobStore {
 
   async list({ limit, after, model, state }: JobQuery): Promise<JobList> {
     const jobs: JobRecord[] = [];
+    let unreadable: JobList['unreadable'];
     let next = after;
     for (let scanned = 0; jobs.length < limit && scanned < MAX_JOBS_SCANNED; ) {
       const { Contents = [], IsTruncated } = await this.bucket.s3.send(
@@ -124,18 +125,19 @@ export class JobStore {
         }),
       );
       const ids = Contents.map(({ Key = '' }) => Key.slice(JOB_INDEX_PREFIX.length));
-      const found = await Promise.all(ids.map((id) => this.latestUnderNameOf(id)));
+      const found = await Promise.all(ids.map((id) => this.listed(id)));
       for (const [at, id] of ids.entries()) {
-        if (jobs.length === limit) return { jobs, next };
-        const job = found[at]?.record;
+        if (jobs.length === limit) return { jobs, unreadable, next };
+        const { job, reason } = found[at] ?? {};
+        if (reason !== undefined) unreadable = [...(unreadable ?? []), { id, reason }];
         if (job?.id === id && (model ?? job.model) === job.model && (state ?? job.state) === job.state)
           jobs.push(job);
         next = id;
       }
-      if (!IsTruncated) return { jobs };
+      if (!IsTruncated) return { jobs, unreadable };
       scanned += ids.length;
     }
-    return { jobs, next };
+    return { jobs, unreadable, next };
   }
 
   async cancel(id: string): Promise<JobRecord> {
@@ -151,6 +153,17 @@ export class JobStore {
     await this.bucket.putJson(retryKey({ ...runOf(stored.record), attempt }), { version: 1 });
     const change = (record: JobRecord): JobRecord => (record.id === id ? reopened(record, attempt) : record);
     return mustBe(id, await this.update(stored, change)).record;
+  }
+
+  /** One record that is damaged, or from a later release, must not hide the other jobs. */
+  private async listed(id: string): Promise<{ job?: JobRecord; reason?: string }> {
+    try {
+      return { job: (await this.latestUnderNameOf(id))?.record };
+    } catch (error) {
+      if (error instanceof SyntaxError) return { reason: `${indexKey(id)} is damaged: ${error.message}` };
+      if (kindOf(error) === 'conflict') return { reason: messageOf(error) };
+      throw error;
+    }
   }
 
   private async latestUnderNameOf(id: string): Promise<StoredJob | undefined> {

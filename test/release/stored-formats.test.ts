@@ -168,7 +168,9 @@ describe.each(releases())('what release %s stored', (version) => {
       await expect(readRollout(bucket, 'plus')).rejects.toThrow(
         'not a rollout record that this release can read',
       );
-      await expect(new JobStore(bucket).list({ limit: 1 })).rejects.toThrow(LATER);
+      const { jobs, unreadable } = await new JobStore(bucket).list({ limit: 1 });
+      expect([jobs, unreadable[0].reason]).toEqual([[], expect.stringMatching(LATER)]);
+      await expect(new JobStore(bucket).find(unreadable[0].id)).rejects.toThrow(LATER);
       const options = encode({ schemaVersion: 2, options: { submission: 'a' } });
       expect(() => readOptions({ 'tensorlane-job': options })).toThrow('not what this version');
       const outputs = Object.values(STACK_OUTPUTS).map((OutputKey) => ({

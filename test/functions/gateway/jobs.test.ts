@@ -82,3 +82,17 @@ test.each([
 test('other paths are left to other routes', () => {
   expect(jobsRoute({ method: 'GET', path: '/v1/jobsite' }, {})).toBeUndefined();
 });
+
+test('a record that is from a later release, or damaged, is named and hides no other job', async () => {
+  const [, later, damaged] = [await submit('e/before'), await submit('e/later'), await submit('e/damaged')];
+  await submit('e/after');
+  await aws.bucket.putJson('batch/out/e/later.job.json', { ...later, schemaVersion: 2 });
+  await aws.bucket.put(`batch/jobs/${damaged.id}`, '{');
+  const list = await call('GET', '/v1/jobs?model=e');
+  expect([list.status, names(list)]).toEqual([200, 'after before']);
+  expect(list.unreadable).toEqual([
+    { id: damaged.id, reason: expect.stringContaining('is damaged') },
+    { id: later.id, reason: expect.stringContaining('from a later release') },
+  ]);
+  expect((await call('GET', `/v1/jobs/${later.id}`)).status).toBe(409);
+});
