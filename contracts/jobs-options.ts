@@ -25,12 +25,22 @@ export function readOptions(metadata: Readonly<Record<string, string>> = {}): Jo
   );
 }
 
-function areValid({ submission, privateModel, version, label, signature }: JobOptions): boolean {
+function areValid({
+  submission,
+  privateModel,
+  version,
+  label,
+  signature,
+  maxFailedPercent = 100,
+}: JobOptions): boolean {
   return (
     /^[\w-]{1,64}$/.test(submission ?? '') &&
     [privateModel, label, signature].every((text) => text === undefined || typeof text === 'string') &&
     // Both become parts of keys, which must stay inside the job's own upload.
     !/[/\\]|^\.\.?$/.test(privateModel ?? '') &&
-    (version === undefined || (Number.isSafeInteger(version) && version >= 0))
+    (version === undefined || (Number.isSafeInteger(version) && version >= 0)) &&
+    typeof maxFailedPercent === 'number' &&
+    maxFailedPercent >= 0 &&
+    maxFailedPercent <= 100
   );
 }

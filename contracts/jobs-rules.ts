@@ -11,7 +11,7 @@ export interface Drop {
 
 export type JobEnding = Pick<
   JobRecord,
-  'reason' | 'cancelled' | 'counts' | 'files' | 'results' | 'errors' | 'notes'
+  'reason' | 'cancelled' | 'counts' | 'files' | 'firstError' | 'results' | 'errors' | 'notes'
 > & {
   readonly state: 'succeeded' | 'failed';
 };

@@ -1,6 +1,7 @@
-import { type Command, Option } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { JobStore } from '../../contracts/jobs-store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
+import { openOutput } from '../jobs/fetch-results.ts';
 import { followJob, OUTPUT_HELP } from '../jobs/follow.ts';
 import { type Submission, submitJob } from '../jobs/submit.ts';
 import { modelChoiceOptions } from '../model-choice.ts';
@@ -25,15 +26,27 @@ export function define(command: Command): void {
       '--name <name>',
       "the job's name, which replaces an earlier job of that name (default: the data's)",
     )
+    .option(
+      '--max-failed-percent <percent>',
+      'fail the job if it loses more than this share of its data, in bad records and unreadable files (default: 100)',
+      parsePercent,
+    )
     .option('--wait', 'show progress until the job ends, then fetch the results')
     .addOption(new Option('-o, --output <path>', `${OUTPUT_HELP}; implies --wait`).implies({ wait: true }));
   modelChoiceOptions(command);
   deploymentOptions(command);
   command.action(async (options: BatchOptions) => {
     const store = new JobStore((await findDeployment(options)).bucket());
+    const output = await openOutput(options.output, store.bucket, options.data);
     const job = await submitJob(store, options);
-    if (options.wait) return followJob(store, job, options.output);
+    if (options.wait) return followJob(store, job, output);
     process.stdout.write(`${job.id}\n`);
     process.stderr.write(`Follow it, and fetch its results: tensorlane jobs wait ${job.id}\n`);
   });
+}
+
+function parsePercent(text: string): number {
+  const percent = /^\d*\.?\d+%?$/.test(text) ? Number.parseFloat(text) : Number.NaN;
+  if (percent <= 100) return percent;
+  throw new InvalidArgumentError('It must be a number from 0 to 100, such as 0.5.');
 }

@@ -1,4 +1,4 @@
-import { mkdir, readdir, writeFile } from 'node:fs/promises';
+import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
@@ -10,6 +10,7 @@ import { carriedMembers, JsonLinesWriter } from '../../gpu-worker/batch/writers/
 import { encodePredictRequest } from '../../gpu-worker/protocols/tf-serving/messages.ts';
 import { type Dataset, type DatasetOptions, datasetOptions, forEachDataset } from '../datasets/open-data.ts';
 import { type Counts, reportCounts, sinkTo } from '../datasets/terminal.ts';
+import { openDestination, writeThroughDisk } from '../destination.ts';
 
 interface ConvertOptions extends DatasetOptions {
   readonly output: string;
@@ -23,28 +24,33 @@ export function define(command: Command): void {
       'Turn a data set into serialized PredictRequest files, each named N.pb after its first record. ' +
         'Prints one JSON line for each record, with its id and the request that holds it.',
     )
-    .requiredOption('-o, --output <folder>', 'a new or empty folder')
+    .requiredOption('-o, --output <folder>', 'a new or empty folder, here or as an s3:// URL')
     .option('--batch-size <rows>', 'the most records in one request', parseCount, 1)
     .option('--model-name <name>', "the model that the requests name (default: its folder's)")
     .action(async (model: string, data: string, options: ConvertOptions) => {
-      await mkdir(options.output, { recursive: true });
-      if ((await readdir(options.output)).some((name) => /^\d+\.pb$/.test(name))) {
+      const destination = await openDestination(options.output, { data });
+      if ((await destination.list()).some((name) => /^\d+\.pb$/.test(name))) {
         throw new TensorlaneError(
           'invalid',
           `${quote(options.output, 200)} already holds requests, which would be mixed with these. Name another folder.`,
         );
       }
-      const counts = { records: 0, failed: 0 };
-      const [stdout, stderr] = [sinkTo(process.stdout), sinkTo(process.stderr)];
-      await forEachDataset(model, data, options, async (dataset) => {
-        const errors = new JsonLinesWriter({ file: dataset.file });
-        for await (const batch of batchesOf(dataset, options.batchSize)) {
-          await stdout(Buffer.from(await writeRequests(batch, dataset, options, counts, errors)));
-          if (errors.length > 0) await stderr(Buffer.concat(errors.take()));
-        }
-      });
-      reportCounts(counts);
+      await writeThroughDisk(destination, (output) => convert(model, data, { ...options, output }));
     });
+}
+
+async function convert(model: string, data: string, options: ConvertOptions): Promise<void> {
+  await mkdir(options.output, { recursive: true });
+  const counts = { records: 0, failed: 0 };
+  const [stdout, stderr] = [sinkTo(process.stdout), sinkTo(process.stderr)];
+  await forEachDataset(model, data, options, async (dataset) => {
+    const errors = new JsonLinesWriter({ file: dataset.file });
+    for await (const batch of batchesOf(dataset, options.batchSize)) {
+      await stdout(Buffer.from(await writeRequests(batch, dataset, options, counts, errors)));
+      if (errors.length > 0) await stderr(Buffer.concat(errors.take()));
+    }
+  });
+  reportCounts(counts);
 }
 
 function parseCount(text: string): number {

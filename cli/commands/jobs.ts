@@ -3,7 +3,9 @@ import { JOB_STATES, type JobRecord } from '../../contracts/jobs.ts';
 import { type JobQuery, JobStore } from '../../contracts/jobs-store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { describeJob, describeJobs } from '../jobs/describe.ts';
+import { openOutput } from '../jobs/fetch-results.ts';
 import { followJob, OUTPUT_HELP } from '../jobs/follow.ts';
+import { printable } from '../terminal-text.ts';
 
 interface Options extends DeploymentOptions {
   readonly json?: boolean;
@@ -42,7 +44,8 @@ export function define(command: Command): void {
     .option('-o, --output <path>', OUTPUT_HELP)
     .action(async (id: string, options: Options & { readonly output?: string }) => {
       const store = await openStore(options);
-      await followJob(store, (await store.find(id)).record, options.output);
+      const output = await openOutput(options.output, store.bucket);
+      await followJob(store, (await store.find(id)).record, output);
     });
 }
 
@@ -53,6 +56,8 @@ async function list(options: Options & JobQuery): Promise<void> {
   do {
     const page = await store.list({ ...options, limit: options.limit - jobs.length, after });
     jobs.push(...page.jobs);
+    for (const { id, reason } of page.unreadable ?? [])
+      process.stderr.write(`Job ${id} is left out. ${printable(reason)}\n`);
     after = page.next;
   } while (after !== undefined && jobs.length < options.limit);
 

@@ -11,6 +11,7 @@ import { type ByteSink, scoreShard } from '../../gpu-worker/batch/scoring/score-
 import { joinResults, type Part } from '../../gpu-worker/batch/writers/join.ts';
 import { type Dataset, type DatasetOptions, datasetOptions, forEachDataset } from '../datasets/open-data.ts';
 import { type Counts, reportCounts, sinkTo } from '../datasets/terminal.ts';
+import { openDestination, writeThroughDisk } from '../destination.ts';
 import { type ProgressBar, startProgress } from '../progress.ts';
 
 interface PredictOptions extends DatasetOptions {
@@ -31,27 +32,33 @@ export function define(command: Command): void {
     )
     .option(
       '-o, --output <path>',
-      'write the results as a job does (CSV for CSV, Parquet for Parquet); for a folder, to a folder',
+      'write the results as a job does (CSV for CSV, Parquet for Parquet), here or to an s3:// URL; for a folder, to a folder',
     )
     .option('--no-escape-formulas', 'in CSV results, leave text such as =1+1 as it is')
     .action(async (model: string, data: string, options: PredictOptions) => {
-      const { output } = options;
-      if (output !== undefined) await refuseToOverwrite(data, output);
-      // A bar would be torn up by results on the same screen.
-      const hasBar = process.stderr.isTTY && (output !== undefined || !process.stdout.isTTY);
-      const bar = hasBar ? startProgress('Scoring') : undefined;
-      const [stdout, stderr] = [sinkTo(process.stdout), sinkTo(process.stderr)];
-      const errors: ByteSink = (bytes) => {
-        bar?.finish();
-        return stderr(bytes);
-      };
-      const run = { counts: { records: 0, failed: 0 }, errors, bar };
-      await forEachDataset(model, data, options, async (dataset) => {
-        if (output !== undefined) return writeResults(dataset, await resultsPath(dataset, output), run);
-        for await (const _ of scoreShards(dataset, { ...dataset.layout, output: 'jsonl' }, stdout, run));
-      }).finally(() => bar?.finish());
-      reportCounts(run.counts);
+      if (options.output === undefined) return predict(model, data, options);
+      const destination = await openDestination(options.output, { data });
+      await writeThroughDisk(destination, (output) => predict(model, data, { ...options, output }));
     });
+}
+
+async function predict(model: string, data: string, options: PredictOptions): Promise<void> {
+  const { output } = options;
+  if (output !== undefined) await refuseToOverwrite(data, output);
+  // A bar would be torn up by results on the same screen.
+  const hasBar = process.stderr.isTTY && (output !== undefined || !process.stdout.isTTY);
+  const bar = hasBar ? startProgress('Scoring') : undefined;
+  const [stdout, stderr] = [sinkTo(process.stdout), sinkTo(process.stderr)];
+  const errors: ByteSink = (bytes) => {
+    bar?.finish();
+    return stderr(bytes);
+  };
+  const run = { counts: { records: 0, failed: 0 }, errors, bar };
+  await forEachDataset(model, data, options, async (dataset) => {
+    if (output !== undefined) return writeResults(dataset, await resultsPath(dataset, output), run);
+    for await (const _ of scoreShards(dataset, { ...dataset.layout, output: 'jsonl' }, stdout, run));
+  }).finally(() => bar?.finish());
+  reportCounts(run.counts);
 }
 
 /** Scores shard after shard, so each can be told where its numbers start. */

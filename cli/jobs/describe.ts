@@ -1,4 +1,4 @@
-import { fractionDone, type JobRecord, statusOf } from '../../contracts/jobs.ts';
+import { fractionDone, type JobRecord, lossesOf, statusOf } from '../../contracts/jobs.ts';
 import { table } from '../table.ts';
 import { formatBytes, formatDuration } from '../terminal-text.ts';
 
@@ -11,7 +11,7 @@ export function describeJobs(jobs: readonly JobRecord[]): string {
     job.name,
     statusWithProgress(job),
     job.counts ? count(job.counts.records) : '',
-    job.counts ? count(job.counts.failed) : '',
+    failuresOf(job),
     job.createdAt.replace(/\.\d+Z$/, 'Z'),
   ]);
   return table([['ID', 'MODEL', 'NAME', 'STATUS', 'RECORDS', 'FAILED', 'CREATED'], ...rows]);
@@ -21,6 +21,8 @@ export function describeJob(job: JobRecord, bucket: string): string {
   const url = (key: string | undefined): string | undefined => key && `s3://${bucket}/${key}`;
   const { input, options, startedAt, endedAt, attempt } = job;
   const fields: [string, string | undefined][] = [
+    ['Failed', lossesOf(job)],
+    ['First error', job.firstError],
     ['Job', attempt === 1 ? job.id : `${job.id} (attempt ${attempt})`],
     ['Status', statusWithProgress(job)],
     ['Reason', job.reason],
@@ -42,6 +44,12 @@ function outcomeOf({ counts, files }: JobRecord): string | undefined {
   const records = `${count(counts.succeeded)} scored, ${count(counts.failed)} failed`;
   if (files === undefined) return records;
   return `${records}; ${count(files.total - files.failed)} of ${count(files.total)} files could be read`;
+}
+
+function failuresOf({ counts, files }: JobRecord): string {
+  if (counts === undefined) return '';
+  if (!files?.failed) return count(counts.failed);
+  return `${count(counts.failed)} + ${count(files.failed)} ${files.failed === 1 ? 'file' : 'files'}`;
 }
 
 function modelOf({ model, modelVersion }: JobRecord): string {

@@ -1,6 +1,4 @@
-import { createWriteStream, statSync } from 'node:fs';
-import { mkdir, rename, rm } from 'node:fs/promises';
-import { basename, dirname, join, resolve, sep } from 'node:path';
+import { basename } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import pLimit from 'p-limit';
@@ -10,84 +8,109 @@ import type { JobRecord } from '../../contracts/jobs.ts';
 import { isWrittenBy } from '../../contracts/jobs-ending.ts';
 import { ERRORS_SUFFIX, RESULTS_SUFFIX } from '../../contracts/jobs-keys.ts';
 import { runOf } from '../../contracts/jobs-rules.ts';
+import { type Content, type Destination, FILES_AT_ONCE, openDestination } from '../destination.ts';
 import { startProgress } from '../progress.ts';
 import { printable } from '../terminal-text.ts';
 
-const FILES_AT_ONCE = 16;
+export type Output = Destination | 'stdout' | undefined;
+
+/** What `--output` names. */
+export async function openOutput(output: string | undefined, own: Bucket, data?: string): Promise<Output> {
+  if (output === undefined) return undefined;
+  return output === '-' ? 'stdout' : openDestination(output, { own, data });
+}
 
 /**
  * Fetches an ended job's results to `output`. With none, one file's results go to stdout unless that is a
  * terminal, and otherwise to `<name>.out` in the current folder.
  */
-export async function fetchResults(
-  bucket: Bucket,
-  job: JobRecord,
-  output: string | undefined,
-): Promise<void> {
+export async function fetchResults(bucket: Bucket, job: JobRecord, output: Output): Promise<void> {
   const fallback = basename(job.name) + RESULTS_SUFFIX;
   if (job.options?.folder) {
-    if (output === '-')
+    if (output === 'stdout')
       throw new TensorlaneError('invalid', "A folder's results cannot go to stdout. Give --output a folder.");
-    if (job.results !== undefined) await fetchFolder(bucket, job, job.results, output ?? fallback);
+    if (job.results !== undefined)
+      await fetchFolder(bucket, job, job.results, output ?? (await openDestination(fallback)));
     return;
   }
 
-  const open = async (key: string): Promise<Readable> => {
-    const body = await openResult(bucket, job, key);
-    if (body !== undefined) return body;
-    throw new TensorlaneError(
-      'not-found',
-      `${quote(key, 200)} has been deleted, or replaced by a later job.`,
-    );
+  const open = async (key: string): Promise<Content> => {
+    const content = await openResult(bucket, job, key);
+    if (content === undefined) throw gone(quote(key, 200));
+    return content;
   };
-  if (output === '-' || (output === undefined && !process.stdout.isTTY)) {
+  if (output === 'stdout' || (output === undefined && !process.stdout.isTTY)) {
     if (job.results !== undefined)
-      await pipeline(await open(job.results), process.stdout, { end: false }).catch(unlessPipeClosed);
+      await pipeline((await open(job.results)).chunks, process.stdout, { end: false }).catch(
+        unlessPipeClosed,
+      );
     return;
   }
-  const intoFolder =
-    output !== undefined &&
-    (output.endsWith(sep) || statSync(output, { throwIfNoEntry: false })?.isDirectory());
-  const path = intoFolder ? join(output, fallback) : (output ?? fallback);
+  const destination = output ?? (await openDestination(fallback));
+  const save = async (key: string, path: string): Promise<void> => {
+    await destination.save(path, await open(key));
+    report(path);
+  };
+  const path = output?.isFolder ? destination.inside(fallback) : destination.path;
   const errorsPath = path.replace(/\.out$/, '') + ERRORS_SUFFIX;
-  if (job.results !== undefined) report(await save(await open(job.results), path));
-  if (job.errors !== undefined) report(await save(await open(job.errors), errorsPath));
+  if (job.results !== undefined) await save(job.results, path);
+  if (job.errors !== undefined) await save(job.errors, errorsPath);
   // An earlier run's errors would seem to belong to these results.
-  else if (job.results !== undefined) await rm(errorsPath, { force: true });
+  else if (job.results !== undefined) await destination.remove(errorsPath);
 }
 
-async function fetchFolder(bucket: Bucket, job: JobRecord, prefix: string, folder: string): Promise<void> {
-  const objects = await bucket.list(prefix);
+async function fetchFolder(
+  bucket: Bucket,
+  job: JobRecord,
+  prefix: string,
+  folder: Destination,
+): Promise<void> {
+  // A key may hold "..", which must not lead out of the folder.
+  const names = (await bucket.list(prefix))
+    .map(({ key }) => key.slice(prefix.length))
+    .filter((name) => !name.split('/').includes('..'));
+  const saved = new Set<string>();
   const bar = startProgress('Fetching');
-  const root = join(resolve(folder), sep);
-  let done = 0;
-  await pLimit(FILES_AT_ONCE).map(objects, async ({ key }) => {
-    const path = join(root, key.slice(prefix.length));
-    // A key may hold "..", which must not lead out of the folder.
-    const body = path.startsWith(root) ? await openResult(bucket, job, key) : undefined;
-    if (body !== undefined) await save(body, path);
-    bar.update(++done, objects.length);
-  });
-  bar.finish();
-  report(join(folder, sep));
+  const limit = pLimit(FILES_AT_ONCE);
+  try {
+    await limit.map(names, async (name) => {
+      const content = await openResult(bucket, job, prefix + name);
+      if (content === undefined) return;
+      await folder.save(folder.inside(name), content);
+      bar.update(saved.add(name).size, names.length);
+    });
+  } finally {
+    limit.clearQueue();
+    bar.finish();
+  }
+
+  const files = new Set(Array.from(saved, dataFileOf));
+  const { total = 0 } = job.files ?? {};
+  if (files.size < total) throw gone(`What the job wrote for ${total - files.size} of its ${total} files`);
+  // What an earlier run left for one of these files would seem to be this run's.
+  const stale = [...files]
+    .flatMap((file) => [file + RESULTS_SUFFIX, file + ERRORS_SUFFIX])
+    .filter((name) => !saved.has(name));
+  await limit.map(stale, (name) => folder.remove(folder.inside(name)));
+  report(`${folder.path.replace(/\/$/, '')}/`);
+}
+
+function dataFileOf(name: string): string {
+  const suffix = [RESULTS_SUFFIX, ERRORS_SUFFIX].find((each) => name.endsWith(each));
+  return suffix === undefined ? name : name.slice(0, -suffix.length);
 }
 
 /** Nothing, unless this very run wrote it. */
-async function openResult(bucket: Bucket, job: JobRecord, key: string): Promise<Readable | undefined> {
-  const object = await bucket.get(key);
-  const body = object?.Body as Readable | undefined;
-  if (isWrittenBy(runOf(job), object?.Metadata)) return body;
-  body?.destroy();
+async function openResult(bucket: Bucket, job: JobRecord, key: string): Promise<Content | undefined> {
+  const { Body, Metadata, ContentLength = 0, ContentType } = (await bucket.get(key)) ?? {};
+  const chunks = Body as Readable;
+  if (isWrittenBy(runOf(job), Metadata)) return { chunks, sizeBytes: ContentLength, type: ContentType };
+  chunks?.destroy();
   return undefined;
 }
 
-/** A file appears whole or not at all, unless it is a device or a pipe, which must not be replaced. */
-async function save(body: Readable, path: string): Promise<string> {
-  const draft = statSync(path, { throwIfNoEntry: false })?.isFile() === false ? path : `${path}.partial`;
-  await mkdir(dirname(path), { recursive: true });
-  await pipeline(body, createWriteStream(draft));
-  if (draft !== path) await rename(draft, path);
-  return path;
+function gone(what: string): TensorlaneError {
+  return new TensorlaneError('not-found', `${what} has been deleted, or replaced by a later job.`);
 }
 
 function report(path: string): void {

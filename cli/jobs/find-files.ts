@@ -5,9 +5,9 @@ import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { type ByteSource, fileSource } from '../../gpu-worker/batch/readers/byte-source.ts';
 import { s3Source } from '../../gpu-worker/batch/s3-source.ts';
 import { withoutFolders } from '../../gpu-worker/models/layout.ts';
-import { localStore } from '../../gpu-worker/models/stores/local-store.ts';
+import { listWhole } from '../../gpu-worker/models/stores/local-store.ts';
 import { isRemote, normalizeLocation } from '../../gpu-worker/models/stores/open-store.ts';
-import { clientOf, parseS3Url } from '../../gpu-worker/models/stores/s3-address.ts';
+import { clientOf, parseS3Url, type S3Address } from '../../gpu-worker/models/stores/s3-address.ts';
 
 export interface FoundFile {
   /** Within the folder, or a lone file's own name. */
@@ -31,6 +31,12 @@ export async function findFiles(flag: string, given: string, own?: Bucket): Prom
   return { location, ...found };
 }
 
+/** Any bucket but the deployment's `own` is reached with the caller's usual AWS settings. */
+export async function bucketAt(address: S3Address, own?: Bucket): Promise<Bucket> {
+  const { endpoint, bucket: name } = address;
+  return name === own?.name && endpoint === undefined ? own : new Bucket(await clientOf(address), name);
+}
+
 type Found = Omit<FoundFiles, 'location'> | undefined;
 
 async function findOnDisk(location: string): Promise<Found> {
@@ -38,7 +44,7 @@ async function findOnDisk(location: string): Promise<Found> {
   if (!statSync(location).isDirectory()) {
     return { folder: false, files: [{ path: basename(location), source: fileSource(location) }] };
   }
-  const listed = withoutFolders(await localStore.list(location));
+  const listed = withoutFolders(await listWhole(location));
   return {
     folder: true,
     files: listed.map(({ path }) => ({ path, source: fileSource(join(location, path)) })),
@@ -47,9 +53,8 @@ async function findOnDisk(location: string): Promise<Found> {
 
 async function findInS3(location: string, own?: Bucket): Promise<Found> {
   const address = parseS3Url(location);
-  const { endpoint, bucket: name, key } = address;
-  const bucket =
-    name === own?.name && endpoint === undefined ? own : new Bucket(await clientOf(address), name);
+  const { key } = address;
+  const bucket = await bucketAt(address, own);
   const head = key === '' ? undefined : await bucket.head(key);
   if (head?.ContentLength) {
     const source = s3Source(bucket, { key, sizeBytes: head.ContentLength, etag: head.ETag ?? '' });

@@ -16,12 +16,13 @@ export interface Submission extends ModelChoiceOptions {
   readonly name?: string;
   readonly modelName?: string;
   readonly modelLocation?: string;
+  readonly maxFailedPercent?: number;
 }
 
 /** Uploads what the job needs, and last of all the object in the drop folder that starts it. */
 export async function submitJob(store: JobStore, request: Submission): Promise<JobRecord> {
   const { bucket } = store;
-  const { modelLocation, modelVersion: version, label, signature } = request;
+  const { modelLocation, modelVersion: version, label, signature, maxFailedPercent } = request;
   const data = await findFiles('--data', request.data, bucket);
   const model =
     modelLocation === undefined ? undefined : await findFiles('--model-location', modelLocation, bucket);
@@ -45,6 +46,7 @@ export async function submitJob(store: JobStore, request: Submission): Promise<J
     version,
     label,
     signature,
+    maxFailedPercent,
   };
   const note = `This object stands for the files under ${dataPrefix(submission)}, which are one job.\n`;
   const source = data.folder ? bufferSource(key, Buffer.from(note)) : first.source;

@@ -55,7 +55,15 @@ export async function publishFile(
     };
     await publish(job, results, contentTypeOf(layout), body);
   }
-  const published = { ...EMPTY_TALLY, files: 1, records, failed, notes: layout.notes, results };
+  const published = {
+    ...EMPTY_TALLY,
+    files: 1,
+    bytes: file.sizeBytes,
+    records,
+    failed,
+    notes: layout.notes,
+    results,
+  };
   if (failed === 0) return published;
 
   const body = { size: sum((shard) => shard.errors.size), read: () => joinErrors(parts('errors')) };
@@ -72,7 +80,14 @@ export async function publishUnreadable(job: LiveJob, file: DataFile, reason: st
   const line = Buffer.from(`${JSON.stringify({ record: null, error: reason })}\n`);
   const body = { size: line.length, read: () => bufferSource(file.name, line).read() };
   await publish(job, stemOf(job, file) + ERRORS_SUFFIX, JSON_LINES, body);
-  return { ...EMPTY_TALLY, files: 1, unreadableFiles: 1, firstError: describe(job, file, reason) };
+  return {
+    ...EMPTY_TALLY,
+    files: 1,
+    unreadableFiles: 1,
+    bytes: file.sizeBytes,
+    unreadableBytes: file.sizeBytes,
+    firstError: describe(job, file, reason),
+  };
 }
 
 /** Ends a job whose every result is in place. */
@@ -82,7 +97,7 @@ export async function finishJob(job: LiveJob, { results, errors, ...tally }: Pub
   // With no predecessor on record, old errors can still lie here, if someone deleted the old record.
   if (!folder || hasPredecessor(job.record))
     await removeStaleResults(job.services.store, { ...job.record, ...keys });
-  await job.end(endingOf(tally, keys, folder));
+  await job.end(endingOf(tally, keys, job.record.options));
 }
 
 async function publish(job: LiveJob, key: string, ContentType: string, body: Replayable): Promise<void> {

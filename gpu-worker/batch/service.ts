@@ -2,7 +2,7 @@ import { SendMessageCommand } from '@aws-sdk/client-sqs';
 import { createS3Client, createSqsClient } from '../../contracts/aws-clients.ts';
 import { Bucket } from '../../contracts/bucket.ts';
 import { quote } from '../../contracts/errors.ts';
-import { type JobRecord, statusOf } from '../../contracts/jobs.ts';
+import { type JobRecord, lossesOf, statusOf } from '../../contracts/jobs.ts';
 import { eventAnnouncer } from '../../contracts/jobs-ending.ts';
 import type { JobMessage } from '../../contracts/jobs-messages.ts';
 import { JobStore } from '../../contracts/jobs-store.ts';
@@ -73,6 +73,6 @@ export function startBatchService({ wiring, models, log, metrics }: BatchContext
 
 function summaryOf(record: JobRecord): string {
   const { id, input, counts, reason } = record;
-  const outcome = reason ?? `${counts?.succeeded} records scored, ${counts?.failed} failed`;
+  const outcome = reason ?? `${lossesOf(record) ?? 'nothing failed'}; ${counts?.succeeded} records scored`;
   return `Job ${id} (${quote(input.key, 200)}) ${statusOf(record)}: ${outcome}`;
 }

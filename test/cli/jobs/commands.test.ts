@@ -1,10 +1,12 @@
 import { execFile, execFileSync } from 'node:child_process';
-import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, test } from '@jest/globals';
+import { Bucket } from '../../../contracts/bucket.ts';
 import { packagePath } from '../../../contracts/installation.ts';
 import { bestClass, FASHION_MNIST_DIR, readTestImages, toInstance } from '../../../scripts/fashion-mnist.ts';
+import { AwsError, startAws } from '../../support/aws.ts';
 import { startDev } from '../../support/dev.ts';
 import { dropFolder, jsonLines, parseLines } from '../../support/jobs.ts';
 import { fixtures } from '../../support/python.ts';
@@ -27,6 +29,7 @@ copy(join(small, 'echo64/1'), 'models/calc/2');
 write('models/calc/model.yaml', 'versions: all\nlabels:\n  old: 1\n');
 copy(packagePath('examples/models/fashion-mnist'), 'models/fashion-mnist');
 write('four.jsonl', '4\n');
+write(`deep/${'d/'.repeat(13)}a.jsonl`, '1\n');
 
 const dev = await startDev(['--models', join(cwd, 'models')], {
   env: { TENSORLANE_BATCH: '{"pollSeconds":1}' },
@@ -34,6 +37,11 @@ const dev = await startDev(['--models', join(cwd, 'models')], {
 const folder = dropFolder(dev.bucket);
 const cli = (line) => tensorlane(line.split(' '), { env: dev.env, cwd });
 const predictions = (text) => parseLines(text).map(({ prediction }) => prediction);
+
+// Another S3 altogether, which the deployment's worker does not know of.
+const elsewhere = await startAws();
+elsewhere.store.createBucket('lake');
+const lake = new Bucket(elsewhere.s3, 'lake');
 
 describe('tensorlane batch', () => {
   test.each([
@@ -87,6 +95,10 @@ describe('tensorlane batch', () => {
 
   test.each([
     ['--model-name calc --data missing.csv', '--data is "missing.csv", which does not exist'],
+    ['--model-name calc --data deep', 'over 12 folders deep'],
+    ['--model-name calc --data four.jsonl --max-failed-percent 101', 'a number from 0 to 100'],
+    ['--model-name calc --data four.jsonl -o gs://lake/scores/', 'must be a path or an s3://bucket/path URL'],
+    ['--model-name calc --data four.jsonl -o s3:/lake/scores/', 'must be a path or an s3://bucket/path URL'],
     ['--data four.jsonl', 'Give --model-name'],
     ['--model-name calc --data four.jsonl --signature nope --wait', 'serving_default'],
   ])('%s fails, and says why', async (flags, message) => {
@@ -95,6 +107,108 @@ describe('tensorlane batch', () => {
       stdout: '',
       stderr: expect.stringContaining(message),
     });
+  });
+});
+
+describe('a job that lost data', () => {
+  write('lossy/good.jsonl', jsonLines([1, 2, 3, 4, 5, 6, 7, 8, 9]));
+  for (const name of ['a', 'b', 'c']) write(`lossy/${name}.jsonl.gz`, Buffer.from([0x1f, 0x8b, 8]));
+  const batch = (flags) => cli(`batch --model-name calc --data lossy -o lossy-out${flags}`);
+
+  test('succeeds, since --max-failed-percent defaults to 100, and its summary leads with what failed', async () => {
+    write('lossy-out/a.jsonl.gz.out', 'from an earlier run');
+    const { code, stderr } = await batch('');
+    expect([code, (await folder.record('calc/lossy')).state]).toEqual([0, 'succeeded']);
+    expect(stderr).toMatch(/^Failed +3 of 4 files could not be read\nFirst error +"a.jsonl.gz": .*\nJob /m);
+    expect(readdirSync(join(cwd, 'lossy-out'))).toEqual([
+      ...['a', 'b', 'c'].map((name) => `${name}.jsonl.gz.errors.jsonl`),
+      'good.jsonl.out',
+    ]);
+    expect((await cli('jobs --limit 1')).stdout).toMatch(/lossy +succeeded +9 +0 \+ 3 files/);
+  });
+
+  test('fails past --max-failed-percent, and keeps the limit when it is retried', async () => {
+    const { code, stderr } = await batch(' --max-failed-percent 74.5');
+    expect(code).toBe(1);
+    expect(stderr).toContain('That is 75% of the data, and --max-failed-percent allows 74.5.');
+    const { id } = await folder.record('calc/lossy');
+    await cli(`jobs retry ${id}`);
+    expect(await folder.ended('calc/lossy')).toMatchObject({ state: 'failed', attempt: 2 });
+  });
+
+  test('is not reported as saved once some of its results have gone', async () => {
+    await batch('');
+    await dev.bucket.delete('batch/out/calc/lossy/good.jsonl.out');
+    expect(await cli(`jobs wait ${(await folder.record('calc/lossy')).id} -o again`)).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('for 1 of its 4 files has been deleted'),
+    });
+  });
+});
+
+describe('--output s3://', () => {
+  const toLake = (line) => tensorlane(line.split(' '), { env: { ...dev.env, ...elsewhere.env }, cwd });
+  const inLake = async (key) => predictions(await dropFolder(lake).read(key));
+  const keysUnder = async (prefix) => (await lake.list(prefix)).map(({ key }) => key.slice(prefix.length));
+
+  test("batch copies through the caller's machine, from and to a bucket that the deployment cannot reach", async () => {
+    await lake.put('in/day=1/a.jsonl', '1\n"x"\n');
+    await lake.put('in/day=2/a.jsonl', '2\n');
+    const { code, stderr } = await toLake(
+      'batch --model-name calc --data s3://lake/in/ -o s3://lake/scores/',
+    );
+    expect([code, existsSync(join(cwd, 's3:'))]).toEqual([0, false]);
+    expect(stderr).toContain('Saved s3://lake/scores/\n');
+    expect(await keysUnder('scores/')).toEqual([
+      'day=1/a.jsonl.errors.jsonl',
+      'day=1/a.jsonl.out',
+      'day=2/a.jsonl.out',
+    ]);
+    expect([await inLake('scores/day=1/a.jsonl.out'), await inLake('scores/day=2/a.jsonl.out')]).toEqual([
+      [1],
+      [2],
+    ]);
+  });
+
+  test("names one file's results, or their folder, and an earlier job's errors go", async () => {
+    await lake.put('one/four.jsonl.errors.jsonl', 'from an earlier job');
+    await toLake('batch --model-name calc --data four.jsonl -o s3://lake/one');
+    await toLake(`jobs wait ${(await folder.record('calc/four.jsonl')).id} -o s3a://lake/one/named.jsonl`);
+    expect(await keysUnder('one/')).toEqual(['four.jsonl.out', 'named.jsonl']);
+    expect([await inLake('one/four.jsonl.out'), await inLake('one/named.jsonl')]).toEqual([[4], [4]]);
+  });
+
+  test('that names no bucket, or the data, is refused before any job starts', async () => {
+    await lake.put('kept.jsonl', '1\n');
+    const batch = (output) => toLake(`batch --model-name calc --data s3://lake/kept.jsonl -o ${output}`);
+    expect((await batch('s3://laek/scores/')).stderr).toContain('there is no such bucket');
+    expect((await batch('s3://lake/kept.jsonl')).stderr).toContain('would overwrite the data');
+    expect(await folder.record('calc/kept.jsonl')).toBeUndefined();
+  });
+
+  test('needs only the right to write, and without that says how to fetch the results later', async () => {
+    const deny = (denied) =>
+      elsewhere.intercept(({ action }) => {
+        if (denied(action)) throw new AwsError(403, 'AccessDenied', 'Access Denied');
+      });
+    deny(() => true);
+    const { code, stderr } = await toLake('batch --model-name calc --data four.jsonl -o s3://lake/locked/');
+    expect([code, stderr]).toEqual([1, expect.stringContaining('Allow s3:PutObject there')]);
+    deny((action) => action !== 'PutObject');
+    const later = await toLake(`${/jobs wait \S+/.exec(stderr)[0]} -o s3://lake/locked/`);
+    elsewhere.intercept();
+    expect([later.code, await inLake('locked/four.jsonl.out')]).toEqual([0, [4]]);
+  });
+
+  test('works for predict and convert too', async () => {
+    write('parts/day=1/a.jsonl', '6\n');
+    await toLake('predict models/calc/1 four.jsonl -o s3://lake/local/four.jsonl');
+    await toLake('predict models/calc/1 parts -o s3://lake/local');
+    expect([await inLake('local/four.jsonl'), await inLake('local/day=1/a.jsonl.out')]).toEqual([[4], [5]]);
+
+    const convert = () => toLake('convert models/calc/1 four.jsonl -o s3://lake/requests');
+    expect([(await convert()).code, await keysUnder('requests/')]).toEqual([0, ['0.pb']]);
+    expect((await convert()).stderr).toContain('already holds requests');
   });
 });
 

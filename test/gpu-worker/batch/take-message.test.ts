@@ -203,6 +203,16 @@ test('one version scores the whole job, though a newer one arrives', async () =>
   ]).toEqual([1, 2]);
 });
 
+test('results in the drop folder keep their .out keys', async () => {
+  const job = await run('half/day=1/keys.jsonl', jsonLines([1, 'bad']));
+  expect(job.results).toBe('batch/out/half/day=1/keys.jsonl.out');
+  expect(await keysUnder('batch/out/half/day=1/')).toEqual([
+    'keys.jsonl.errors.jsonl',
+    'keys.jsonl.job.json',
+    'keys.jsonl.out',
+  ]);
+});
+
 test('a cancelled job stops and is announced once, and a retry runs it from the start', async () => {
   await folder.drop('half/stop.jsonl', jsonLines(upTo(50)));
   await worker.step(3);
