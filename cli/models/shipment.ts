@@ -1,6 +1,7 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
+import { parseDocument } from 'yaml';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import {
   type ModelConfig,
@@ -14,8 +15,10 @@ import {
   isConfigFile,
   TRITON_FILE,
   UPLOADING_FILE,
+  YAML_FILES,
 } from '../../gpu-worker/models/layout.ts';
 import { describeEmpty } from '../../gpu-worker/models/status.ts';
+import { readText } from '../../gpu-worker/models/stores/open-store.ts';
 import type { StoredFile } from '../../gpu-worker/models/stores/store.ts';
 
 /** What a push takes from this machine. */
@@ -24,6 +27,8 @@ export interface Shipment {
   readonly version: FoundVersion;
   /** Its files go beside the versions, over those of the same name. It has none unless it has settings. */
   readonly beside: Pick<FoundModel, 'location' | 'files'>;
+  /** The text of the version's own `model.yaml`, where the push has added a setting to it. */
+  readonly settings?: { readonly path: string; readonly text: string };
 }
 
 /** The highest version of `local`. Settings stay where they lie: with the version, or beside the versions. */
@@ -64,6 +69,19 @@ export async function configAfter({ beside }: Shipment, deployed: FoundModel): P
     await latest((path) => path === TRITON_FILE),
     await latest((path) => path !== TRITON_FILE),
   );
+}
+
+/** Adds `load.map_outputs` to the settings that travel with the version. The files on this machine stay as they are. */
+export async function withMapOutputs(shipment: Shipment): Promise<Shipment> {
+  const { version } = shipment;
+  const own = version.files.find(({ path }) => YAML_FILES.includes(path));
+  const document = parseDocument(own ? await readText(join(version.location, own.path)) : '');
+  document.setIn(['load', 'map_outputs'], true);
+  return {
+    ...shipment,
+    version: { ...version, files: version.files.filter((file) => file !== own) },
+    settings: { path: own?.path ?? 'model.yaml', text: String(document) },
+  };
 }
 
 /** Beside the versions, keeps only the settings and the files that a load has shown them to need. */

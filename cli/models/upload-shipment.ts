@@ -3,7 +3,7 @@ import type { Bucket } from '../../contracts/bucket.ts';
 import { MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { announceModelChange } from '../../contracts/wake.ts';
-import { fileSource } from '../../gpu-worker/batch/readers/byte-source.ts';
+import { bufferSource, fileSource } from '../../gpu-worker/batch/readers/byte-source.ts';
 import { isConfigFile, UPLOADING_FILE } from '../../gpu-worker/models/layout.ts';
 import { s3Failure } from '../../gpu-worker/models/stores/s3-failure.ts';
 import { type Transfer, uploadFiles } from '../upload-files.ts';
@@ -22,7 +22,7 @@ export async function uploadShipment(
   bucket: Bucket,
   name: string,
   first: number,
-  { version: own, beside }: Shipment,
+  { version: own, beside, settings }: Shipment,
 ): Promise<number> {
   const prefix = `${MODELS_PREFIX}${name}/`;
   const version = await claimVersion(bucket, prefix, first).catch((error) => {
@@ -37,6 +37,9 @@ export async function uploadShipment(
     // Settings take effect at once, so they follow the files that they name.
     await uploadFiles(bucket, [
       transfers(own, folder),
+      settings
+        ? [{ key: folder + settings.path, source: bufferSource(settings.path, Buffer.from(settings.text)) }]
+        : [],
       side.filter((transfer) => !isSetting(transfer)),
       side.filter(isSetting),
     ]);

@@ -1,3 +1,4 @@
+import { quoteAll } from '../../contracts/errors.ts';
 import type { GpuHealth } from '../gpu/health.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { Signature, TensorSpec } from '../tensor/signature.ts';
@@ -37,6 +38,8 @@ export interface LoadOptions {
   readonly opLibraries?: readonly string[];
   /** The model's file inside a version folder, where it has none of the usual names. */
   readonly filename?: string;
+  /** Serves an ONNX list of maps as a tensor. Otherwise it is left out, where the model has other outputs. */
+  readonly mapOutputs?: boolean;
   /** Inputs and outputs from a config file, for formats that name none themselves. */
   readonly declared?: { readonly inputs: readonly TensorSpec[]; readonly outputs: readonly TensorSpec[] };
 }
@@ -50,6 +53,8 @@ export interface LoadedModel {
   readonly signatures: ReadonlyMap<string, Signature>;
   /** How many runs at once put the device to good use. More are still safe. */
   readonly concurrency: number;
+  /** The outputs that `mapOutputs` would add. */
+  readonly withheldOutputs?: readonly string[];
   /** Whether each bucket takes a copy of the weights, so that there should be few. */
   readonly copiesPerBucket?: boolean;
 
@@ -70,6 +75,11 @@ export interface LoadedModel {
 
   /** Frees the model. The caller has let its runs finish. */
   close(): Promise<void>;
+}
+
+/** What the log and a model's status say of its `withheldOutputs`. */
+export function withheldNote(outputs: readonly string[]): string {
+  return `Output ${quoteAll(outputs)} is ignored. To get it too, set "load: {map_outputs: true}" in model.yaml.`;
 }
 
 export function isOnGpu({ device }: Pick<LoadedModel, 'device'>): boolean {

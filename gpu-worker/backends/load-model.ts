@@ -30,6 +30,9 @@ interface Found {
   readonly path: string;
 }
 
+/** Field 1 is 1: the version of the schema. In an ONNX file it is that of the IR, from 3 up. */
+const SAVED_MODEL_START = '\x08\x01';
+
 const EXPECTED =
   'saved_model.pb, model.savedmodel/, model.graphdef, model.json, or a file ending in .pb, .onnx, .h5, .keras or .tar.gz';
 
@@ -42,7 +45,8 @@ export async function holdsModel(path: string): Promise<boolean> {
 export async function loadModel(path: string, { filename, ...options }: LoadOptions): Promise<LoadedModel> {
   const target = filename === undefined ? resolve(path) : inside(resolve(path), filename);
   const found = (await findModel(target)) ?? (await findByContent(target, quote(filename ?? path, 300)));
-  const model = await found.backend.load(found.path, options);
+  const { backend, path: chosen } = await correctByContent(found);
+  const model = await backend.load(chosen, options);
   reportUnused(model, options);
   return model;
 }
@@ -59,6 +63,22 @@ async function findByContent(target: string, name: string): Promise<Found> {
   const backend = await backendByContent(target);
   if (backend !== undefined) return { backend, path: target };
   throw new TensorlaneError('invalid', `${quote(basename(target))} is not a model. Expected ${EXPECTED}.`);
+}
+
+/** Three formats are saved under names that end in `.pb`, and people rename one as another. */
+async function correctByContent(found: Found): Promise<Found> {
+  const { backend, path } = found;
+  const file = backend === savedModelBackend ? join(path, 'saved_model.pb') : path;
+  if ((backend !== savedModelBackend && backend !== graphDefBackend) || !(await stat(file)).isFile())
+    return found;
+  const start = await readStart(file, 2);
+  const actual = start === SAVED_MODEL_START ? savedModelBackend : await backendByContent(file);
+  if (actual === backend || actual === undefined || actual === tfjsBackend) return found;
+  if (actual !== savedModelBackend) return { backend: actual, path: file };
+  throw new TensorlaneError(
+    'invalid',
+    `${quote(basename(file))} is a SavedModel's graph. Call it saved_model.pb.`,
+  );
 }
 
 async function findModel(path: string): Promise<Found | undefined> {

@@ -1,4 +1,5 @@
 import { quoteAll } from '../../contracts/errors.ts';
+import { withheldNote } from '../backends/backend.ts';
 import type { ModelStatus, VersionStatus } from './catalog.ts';
 import type { FoundModel } from './layout.ts';
 import type { Resident } from './resident.ts';
@@ -45,8 +46,13 @@ function versionStatusOf(version: number, { versions, record, plan, current }: M
     return { version, state: unloading > 0 ? 'unloading' : 'unloaded', reason: rolledBack };
   }
   if (resident !== undefined) {
+    const { withheldOutputs } = resident.servable.model;
     const stale = failure && `Its new files or settings failed, so the old ones serve: ${failure.reason}`;
-    return { version, state: 'available', reason: stale ?? rolledBack };
+    return {
+      version,
+      state: 'available',
+      reason: stale ?? rolledBack ?? (withheldOutputs && withheldNote(withheldOutputs)),
+    };
   }
   if (obstacle !== undefined) return { version, ...obstacle };
   return {

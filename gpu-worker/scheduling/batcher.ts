@@ -26,6 +26,8 @@ export interface Task {
   readonly maxRows: number;
   /** The sizes to which its runs are padded, in rising order. */
   readonly buckets?: readonly number[];
+  /** Whether the graph takes `maxRows` and no other number, so that a smaller run would save nothing. */
+  readonly isFixed?: boolean;
   readonly live: boolean;
   readonly abandoned: (() => boolean) | undefined;
 }
@@ -136,6 +138,7 @@ export class Batcher {
 
   /** How many of so many rows like the task's go into one run. */
   private pieceOf(task: Task, rows: number, limit: number = task.maxRows): number {
+    if (task.isFixed) return Math.min(rows, task.maxRows);
     return rowsToRun(rows, Math.min(limit, this.rowsThatFit(task)), task.buckets);
   }
 
@@ -260,7 +263,7 @@ export class Batcher {
     try {
       return await this.run([task], task.rows);
     } catch (error) {
-      if (kindOf(error) !== 'busy' || task.key === undefined || task.rows === 1) throw error;
+      if (kindOf(error) !== 'busy' || task.key === undefined || task.rows === 1 || task.isFixed) throw error;
       const half = task.rows >> 1;
       const first = await this.runAlone(sliceTask(task, 0, half));
       return joinRows([first, await this.runAlone(sliceTask(task, half, task.rows))]);
@@ -292,7 +295,7 @@ export class Batcher {
   }
 
   private async runPadded(
-    { signature, outputs: names, key }: Task,
+    { signature, outputs: names, key, isFixed }: Task,
     parts: readonly NamedTensors[],
     rows: number,
     bucket: number | undefined,
@@ -305,7 +308,8 @@ export class Batcher {
       makeRoomFor(totalBytes(inputs) + totalBytes(outputs));
       return outputs;
     } catch (error) {
-      if (kindOf(error) === 'busy' && key !== undefined) this.settings.limits?.noteShortage(key, size);
+      if (kindOf(error) === 'busy' && key !== undefined && !isFixed)
+        this.settings.limits?.noteShortage(key, size);
       throw error;
     }
   }

@@ -1,15 +1,16 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { isFloat } from '../tensor/dtype.ts';
-import { formatSpecs, type IntegerRange, type Signature } from '../tensor/signature.ts';
+import { formatSpecs, type IntegerRange, type Signature, withInputsNamed } from '../tensor/signature.ts';
 import { formatShape, type NamedTensors, type NumericTensor, type Tensor } from '../tensor/tensor.ts';
 import type { ServingConfig } from './serving-config.ts';
 
 /** Checks names and types, and fills in defaults. Shapes are left to the graph: real exports misstate them. */
 export function checkInputs(signature: Signature, given: NamedTensors): NamedTensors {
-  const specs = signature.inputs;
-  if (given.size === specs.length && specs.every(({ name, dtype }) => given.get(name)?.dtype === dtype))
+  const usual = signature.inputs;
+  if (given.size === usual.length && usual.every(({ name, dtype }) => given.get(name)?.dtype === dtype))
     return given;
 
+  const specs = withInputsNamed(signature, given.keys()).inputs;
   const refuse = (problem: string): TensorlaneError =>
     new TensorlaneError(
       'invalid',

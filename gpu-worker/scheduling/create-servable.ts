@@ -87,7 +87,7 @@ function assemble(parts: ServableParts, batched: ReadonlyMap<string, BatchedSign
     const chosen = call.outputs?.length ? checkOutputs(signature, call.outputs) : undefined;
     const outputs = chosen ?? usualOutputs.get(signature.name) ?? signature.outputs.map((spec) => spec.name);
     const bytes = totalBytes(inputs);
-    const outputBytes = batched.get(signature.name)?.outputRowBytes;
+    const { outputRowBytes: outputBytes, fixedRows } = batched.get(signature.name) ?? {};
     const layout = outputBytes === undefined ? undefined : rowLayout(signature, inputs);
     const rows = layout?.rows ?? inputs.values().next().value?.shape[0] ?? 1;
     const rowsThatFit = Math.floor(DEFAULT_MAX_BATCH_BYTES / (bytes / rows + (outputBytes ?? 0)));
@@ -99,9 +99,11 @@ function assemble(parts: ServableParts, batched: ReadonlyMap<string, BatchedSign
       bytes,
       key: layout && `${layout.key} ${signature.name}${chosen ? JSON.stringify(chosen) : ''}`,
       maxRows:
+        fixedRows ??
         statedMaxRows ??
         Math.max(1, Math.min(DEFAULT_MAX_BATCH_SIZE, rowsThatFit, call.usefulRows ?? Infinity)),
-      buckets: layout && warmed.get(signature.name)?.buckets,
+      buckets: layout && (fixedRows === undefined ? warmed.get(signature.name)?.buckets : [fixedRows]),
+      isFixed: fixedRows !== undefined,
       live: call.priority !== 'background',
       abandoned,
     };
@@ -144,6 +146,7 @@ function assemble(parts: ServableParts, batched: ReadonlyMap<string, BatchedSign
     const again: (() => Promise<void>)[] = [];
     loadCalls = undefined;
     for (const [signatureName, facts] of usesBuckets ? batched : []) {
+      if (facts.fixedRows !== undefined) continue;
       const examples = examplesOf(model.signatures.get(signatureName) as Signature, facts, calls);
       if (examples.length === 0) continue;
       const found = await warmBuckets(model, examples, batching);

@@ -3,6 +3,7 @@ import { isOnGpu, type LoadedModel } from '../backends/backend.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { Signature } from '../tensor/signature.ts';
 import { defaultSignature } from './choose-signature.ts';
+import { fixedRowsOf, probeFixedRows } from './fixed-rows.ts';
 import { type BatchedSignature, probeRows, type RowVerdict, type Run, runTrial } from './row-probe.ts';
 import type { ServingConfig } from './serving-config.ts';
 
@@ -21,6 +22,13 @@ export async function examineModel(
   const signatures = [...model.signatures.values()].filter(
     (signature) => signature.unsupported === undefined,
   );
+  const [uncallable] = model.signatures.values();
+  if (signatures.length === 0 && uncallable !== undefined) {
+    throw new TensorlaneError(
+      'unsupported',
+      `Signature ${quote(uncallable.name)} cannot be called: ${uncallable.unsupported}`,
+    );
+  }
   const usual = defaultSignature({ signatures: model.signatures, config });
   // A signature may need state that another sets up.
   const hasState = signatures.some((signature) => signature.statefulOp !== undefined);
@@ -66,12 +74,17 @@ async function examineSignature(
   const run: Run = (inputs) => model.run(signature, inputs, outputs);
   const onGpu = isOnGpu(model);
   const trial = await runTrial(signature, run, onGpu);
-  if (batching?.enabled === false) return undefined;
+  const fixedRows = fixedRowsOf(signature);
+  // A Triton config has no other way to describe a fixed size, and a call of that size still runs alone.
+  if (batching?.enabled === false && fixedRows === undefined) return undefined;
 
   // The graph only raises a suspicion, which the model's owner may overrule. The probe brings proof.
   const trusted = batching?.independentRows === true;
-  if (signature.rowMixingOp !== undefined && batching?.enabled !== true && !trusted) {
+  if (signature.rowMixingOp !== undefined && batching?.enabled !== true && !trusted && fixedRows !== 1) {
     return { independent: false, reason: `it mixes rows (${signature.rowMixingOp})` };
   }
-  return probeRows(signature, trial, run, { onGpu, trusted });
+  const settings = { onGpu, trusted };
+  return fixedRows === undefined
+    ? probeRows(signature, trial, run, settings)
+    : probeFixedRows(signature, fixedRows, trial, run, settings);
 }

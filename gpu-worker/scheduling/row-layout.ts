@@ -20,6 +20,8 @@ export interface RowLayout {
  * another rank, a softmax over each row becomes one over the whole batch.
  */
 export function rowLayout(signature: Signature, inputs: NamedTensors): RowLayout | undefined {
+  // Nor was it shown with any optional input.
+  if (inputs.size > signature.inputs.length) return undefined;
   let rows = -1;
   let key = '';
   for (const spec of signature.inputs) {

@@ -29,6 +29,8 @@ export interface BatchedSignature {
   readonly outputRowBytes: number;
   /** Makes inputs that it accepts. */
   readonly sample: SampleOptions;
+  /** The only number of rows that its graph takes, if so. */
+  readonly fixedRows?: number;
 }
 
 export type RowVerdict =
@@ -63,15 +65,19 @@ export interface ProbeSettings {
 
 /** Runs one made-up row. Returns nothing if the graph refuses every sample, and throws if the model is at fault. */
 export async function runTrial(signature: Signature, run: Run, onGpu: boolean): Promise<Trial | undefined> {
+  const faults: unknown[] = [];
   // A GPU does not refuse an index past the end of a table, and some tables have two rows.
   for (const options of onGpu ? SAMPLES.map(withSmallIntegers) : SAMPLES) {
     const inputs = sampleInputs(signature, 1, options);
     try {
       return { options, inputs, outputs: await run(inputs) };
     } catch (error) {
-      if (kindOf(error) !== 'invalid' && kindOf(error) !== 'unsupported') throw error;
+      if (kindOf(error) === 'internal') faults.push(error);
+      else if (kindOf(error) !== 'invalid' && kindOf(error) !== 'unsupported') throw faults[0] ?? error;
     }
   }
+  // Some kernels report a bad input as their own fault. One that is the model's is the same whatever the input.
+  if (faults.length === SAMPLES.length && new Set(faults.map(messageOf)).size === 1) throw faults[0];
   return undefined;
 }
 

@@ -31,6 +31,11 @@ export type IntegerRange = readonly [least: number, greatest: number];
 export interface Signature {
   readonly name: string;
   readonly inputs: readonly TensorSpec[];
+  /**
+   * Inputs that a call may add by name, and that the graph does without otherwise. They are apart from `inputs`, so that
+   * a model with one input that it needs is still called with a bare value.
+   */
+  readonly optionalInputs?: readonly TensorSpec[];
   readonly outputs: readonly TensorSpec[];
   /** TensorFlow Serving's `method_name`. */
   readonly methodName?: string;
@@ -48,7 +53,7 @@ export interface Signature {
   readonly raw?: Signature;
   /** What its one string input holds, where that is known. */
   readonly takes?: 'image' | 'text';
-  /** Why it cannot be called, as when an input is a sparse tensor. */
+  /** Why it cannot be called, as when an input is a sequence. */
   readonly unsupported?: string;
 }
 
@@ -58,6 +63,13 @@ export interface Signature {
  */
 export function isSharedInput({ inputs }: Signature, input: TensorSpec): boolean {
   return input.shape?.length === 0 && inputs.some((other) => other.shape?.length !== 0);
+}
+
+/** The signature as a call with these names sees it, with the optional inputs among them as inputs like the rest. */
+export function withInputsNamed(signature: Signature, names: Iterable<string>): Signature {
+  const named = new Set(names);
+  const added = signature.optionalInputs?.filter(({ name }) => named.has(name)) ?? [];
+  return added.length === 0 ? signature : { ...signature, inputs: [...signature.inputs, ...added] };
 }
 
 /** For messages: `"x" float32 [-1,3], "k" int32 []`. */

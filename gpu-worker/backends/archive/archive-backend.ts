@@ -28,6 +28,7 @@ export function archiveBackend(backends: readonly Backend[]): Backend {
         tags: model.tags,
         signatures: model.signatures,
         concurrency: model.concurrency,
+        withheldOutputs: model.withheldOutputs,
         copiesPerBucket: model.copiesPerBucket,
         run: model.run.bind(model),
         onReload: model.onReload?.bind(model),

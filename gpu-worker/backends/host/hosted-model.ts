@@ -40,6 +40,7 @@ export class HostedModel implements LoadedModel {
   readonly signatures: ReadonlyMap<string, Signature>;
   readonly concurrency: number;
   readonly copiesPerBucket: boolean | undefined;
+  readonly withheldOutputs: readonly string[] | undefined;
   readonly #hosting: Hosting;
   readonly #warned = new Set<string>();
   #seat: Seat;
@@ -59,6 +60,7 @@ export class HostedModel implements LoadedModel {
     this.signatures = seat.facts.signatures;
     this.concurrency = seat.facts.concurrency;
     this.copiesPerBucket = seat.facts.copiesPerBucket;
+    this.withheldOutputs = seat.facts.withheldOutputs;
     void this.#watch(seat);
   }
 

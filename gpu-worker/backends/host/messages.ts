@@ -1,7 +1,7 @@
 import type { Failure } from '../../../contracts/errors.ts';
 import type { LoadedModel, LoadOptions, Precision } from '../backend.ts';
 
-export interface ModelSource extends Pick<LoadOptions, 'threads'> {
+export interface ModelSource extends Pick<LoadOptions, 'threads' | 'mapOutputs'> {
   readonly format: LoadedModel['format'];
   readonly path: string;
   /** These two are for a host on the GPU. */
@@ -10,7 +10,7 @@ export interface ModelSource extends Pick<LoadOptions, 'threads'> {
 }
 
 export interface ModelFacts
-  extends Pick<LoadedModel, 'device' | 'signatures' | 'concurrency' | 'copiesPerBucket'> {
+  extends Pick<LoadedModel, 'device' | 'signatures' | 'concurrency' | 'copiesPerBucket' | 'withheldOutputs'> {
   /** What the load assumed or left out. */
   readonly warnings: readonly string[];
 }

@@ -13,7 +13,7 @@ interface Endpoint extends Partial<Layout> {
 export function describeSession(
   runtime: OnnxRuntime,
   session: Pointer,
-  { ranked, rowMixingOp }: GraphFacts,
+  { ranked, rowMixingOp, optionalInputs }: GraphFacts,
   warn: (message: string) => void,
 ): Signature {
   const specsOf = (endpoints: readonly Endpoint[]): TensorSpec[] =>
@@ -23,21 +23,23 @@ export function describeSession(
   const unservable = (endpoints: readonly Endpoint[]): string[] =>
     endpoints.filter(({ dtype }) => dtype === undefined).map(({ name }) => name);
 
-  const inputs = endpointsOf(runtime, session, 'input');
+  const inputs = endpointsOf(runtime, session, 'input').filter(
+    ({ name }) => !optionalInputs.some((spec) => spec.name === name),
+  );
   const outputs = endpointsOf(runtime, session, 'output');
   const leftOut = unservable(outputs);
   if (leftOut.length > 0) {
-    warn(
-      `These outputs are not plain tensors, and are left out: ${quoteAll(leftOut)}. For a scikit-learn classifier, export it with options={"zipmap": False}.`,
-    );
+    warn(`These outputs are not plain tensors, and are left out: ${quoteAll(leftOut)}`);
   }
   const obstacle = unservable(inputs)[0] ?? (leftOut.length === outputs.length ? leftOut[0] : undefined);
   return {
     name: DEFAULT_SIGNATURE,
     inputs: specsOf(inputs),
+    optionalInputs: optionalInputs.length > 0 ? optionalInputs : undefined,
     outputs: specsOf(outputs),
     rowMixingOp,
-    unsupported: obstacle && `${quote(obstacle)} is not a plain tensor`,
+    unsupported:
+      obstacle && `${quote(obstacle)} is a sequence or a map. Export the model with tensors in its place.`,
   };
 }
 

@@ -1,5 +1,14 @@
-import type { IntegerRange } from '../../tensor/signature.ts';
-import { attributesOf, decode, type Graph, type Node, TYPE_NUMBERS, withInnerNodes } from './messages.ts';
+import type { IntegerRange, TensorSpec } from '../../tensor/signature.ts';
+import { type MapOutput, mapOutputsOf } from './map-outputs.ts';
+import {
+  attributesOf,
+  DTYPES,
+  decode,
+  type Graph,
+  type Node,
+  TYPE_NUMBERS,
+  withInnerNodes,
+} from './messages.ts';
 import { readWithoutWeights } from './without-weights.ts';
 
 /** Ops that hand every value of their first input on. */
@@ -19,13 +28,18 @@ export interface GraphFacts {
   /** Whether every input has a fixed size past its first dimension. */
   readonly hasFixedRows: boolean;
   readonly hasConvolutions: boolean;
+  /** Those of an optional type, and weights that are inputs too, whose own values stand unless a call gives others. */
+  readonly optionalInputs: readonly TensorSpec[];
+  readonly mapOutputs: readonly MapOutput[];
+  /** Whether it has any output but those. */
+  readonly hasPlainOutputs: boolean;
   readonly rowMixingOp: string | undefined;
   /** For each input whose values choose rows of a table of weights, the rows that there are. */
   readonly indexRanges: ReadonlyMap<string, IntegerRange>;
 }
 
 export function readGraphFacts(path: string): GraphFacts {
-  const { graph, functions } = decode('Model', readWithoutWeights(path));
+  const { graph, functions, irVersion } = decode('Model', readWithoutWeights(path));
   if (graph === null) throw new Error('It holds no graph.');
   const shapesOf = (values: readonly Uint8Array[]): [name: string, sizes: number[] | undefined][] =>
     values
@@ -34,7 +48,11 @@ export function readGraphFacts(path: string): GraphFacts {
   const inputs = shapesOf(graph.inputs);
   const bodies = [graph, ...functions.map((bytes) => decode('Function', bytes))];
   const ops = bodies.flatMap(({ nodes }) => withInnerNodes(nodes)).map(({ op }) => op);
+  const mapOutputs = mapOutputsOf(graph);
   return {
+    optionalInputs: optionalInputsOf(graph, irVersion),
+    mapOutputs,
+    hasPlainOutputs: graph.outputs.length > mapOutputs.length,
     ranked: new Set([...inputs, ...shapesOf(graph.outputs)].flatMap(([name, sizes]) => (sizes ? name : []))),
     hasFixedRows: inputs.every(([, sizes]) => sizes?.slice(1).every((size) => size > 0)),
     hasConvolutions: ops.some((op) => /^(Fused|Nhwc)?Conv(Transpose)?$/.test(op)),
@@ -42,6 +60,19 @@ export function readGraphFacts(path: string): GraphFacts {
     rowMixingOp: ops.find((op) => op.startsWith('DynamicQuantize')),
     indexRanges: indexRangesOf(graph, new Set(inputs.map(([name]) => name))),
   };
+}
+
+function optionalInputsOf({ inputs, initializers }: Graph, irVersion: number): TensorSpec[] {
+  // Before version 4 every weight had to be listed as an input, and none can be given.
+  const weights = new Set(irVersion < 4 ? [] : initializers.map((bytes) => decode('Tensor', bytes).name));
+  return inputs.flatMap((bytes) => {
+    const { name, type } = decode('Value', bytes);
+    const tensor = weights.has(name) ? type?.tensor : type?.optional?.inner?.tensor;
+    const dtype = tensor ? DTYPES.get(tensor.type) : undefined;
+    return dtype === undefined
+      ? []
+      : { name, dtype, shape: tensor?.shape?.dims.map(({ size }) => Number(size) || -1) };
+  });
 }
 
 function indexRangesOf(graph: Graph, inputs: ReadonlySet<string>): Map<string, IntegerRange> {

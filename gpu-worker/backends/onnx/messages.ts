@@ -23,6 +23,10 @@ export const TYPE_NUMBERS: Readonly<Record<DType, number>> = {
   bfloat16: 16,
 };
 
+export const DTYPES: ReadonlyMap<number, DType> = new Map(
+  Object.entries(TYPE_NUMBERS).map(([dtype, number]) => [number, dtype as DType]),
+);
+
 const ATTRIBUTE_TYPES = { int: 2, ints: 7 } as const;
 
 export interface Node {
@@ -39,6 +43,7 @@ export interface Graph {
   readonly initializers: readonly Uint8Array[];
   readonly inputs: readonly Uint8Array[];
   readonly outputs: readonly Uint8Array[];
+  readonly valueInfo?: readonly Uint8Array[];
 }
 
 interface Tensor {
@@ -53,19 +58,23 @@ interface Attribute {
   readonly type: number;
   readonly int?: Int64;
   readonly ints?: readonly Int64[];
+  readonly strings?: readonly string[];
   readonly tensor?: Tensor | null;
   readonly graph?: Graph | null;
 }
 
+export interface ValueType {
+  readonly tensor: {
+    readonly type: number;
+    /** A dimension of any size has no `size`, which reads as 0. */
+    readonly shape: { readonly dims: readonly { readonly size?: Int64 }[] } | null;
+  } | null;
+  readonly optional?: { readonly inner: ValueType | null } | null;
+}
+
 interface Value {
   readonly name: string;
-  readonly type: {
-    readonly tensor: {
-      readonly type: number;
-      /** A dimension of any size has no `size`, which reads as 0. */
-      readonly shape: { readonly dims: readonly { readonly size?: Int64 }[] } | null;
-    } | null;
-  } | null;
+  readonly type: ValueType | null;
 }
 
 export interface Messages {

@@ -5,9 +5,7 @@ import { type DType, elementBytes } from '../../tensor/dtype.ts';
 import { lend } from '../../tensor/loans.ts';
 import { bytesOf, elementCount, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
 import { type CApi, type OnnxRuntime, type Pointer, resultOf } from './c-api.ts';
-import { TYPE_NUMBERS } from './messages.ts';
-
-const DTYPES = new Map(Object.entries(TYPE_NUMBERS).map(([dtype, number]) => [number, dtype as DType]));
+import { DTYPES, TYPE_NUMBERS } from './messages.ts';
 
 export interface Layout {
   /** Absent for a type that no protocol carries. */

@@ -11,8 +11,8 @@ const hosts = { cpu: new HostPool('ONNX Runtime'), gpu: new HostPool('ONNX Runti
 
 export const onnxBackend: Backend = fileBackend('model.onnx', /\.onnx$/i, load);
 
-async function load(path: string, { log, threads, gpu }: LoadOptions): Promise<LoadedModel> {
-  const source = { format: 'onnx', path, threads } as const;
+async function load(path: string, { log, threads, gpu, mapOutputs }: LoadOptions): Promise<LoadedModel> {
+  const source = { format: 'onnx', path, threads, mapOutputs } as const;
   if (gpu !== undefined) {
     const onGpu = { ...source, precision: gpu.precision, gpuBytes: gpu.allowance?.modelBytes };
     const model = await hosts.gpu.load(await onnxHost('gpu'), onGpu, { log, gpu });

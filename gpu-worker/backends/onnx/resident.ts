@@ -4,7 +4,9 @@ import { availableParallelism } from 'node:os';
 import { basename } from 'node:path';
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { checkKnownAnswers, KNOWN_INPUTS, KNOWN_OUTPUTS } from '../../gpu/known-answers.ts';
+import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
+import { withheldNote } from '../backend.ts';
 import type { HostedRuntime, ResidentModel } from '../host/answer-requests.ts';
 import type { ModelSource } from '../host/messages.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
@@ -14,6 +16,7 @@ import { describeSession } from './describe-session.ts';
 import { withEnglishLocale } from './english-locale.ts';
 import { type GraphFacts, readGraphFacts } from './graph-facts.ts';
 import { toHalfPrecision } from './half-precision.ts';
+import { withMapsAsTensors } from './map-outputs.ts';
 import { makeModel, makeNode, makeValue } from './messages.ts';
 import { Session } from './session.ts';
 
@@ -64,23 +67,70 @@ function threadsFor({ threads }: ModelSource): number {
   return threads || Math.ceil(availableParallelism() / 2);
 }
 
-function openOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<Session> {
+function openOnCpu(runtime: OnnxRuntime, source: ModelSource, bytes?: Uint8Array): Promise<Session> {
   const { path } = source;
-  return withEnglishLocale(async () => new Session(runtime, { path }, { threads: threadsFor(source) })).catch(
-    (error: unknown) => {
-      throw loadFailure(path, error);
-    },
-  );
+  return withEnglishLocale(
+    async () => new Session(runtime, { path, bytes }, { threads: threadsFor(source) }),
+  ).catch((error: unknown) => {
+    throw loadFailure(path, error);
+  });
+}
+
+/** For a file that cannot be read here, the runtime's own message says more. */
+async function readGraph(runtime: OnnxRuntime, source: ModelSource): Promise<GraphFacts> {
+  try {
+    return readGraphFacts(source.path);
+  } catch (error) {
+    (await openOnCpu(runtime, source)).release();
+    throw loadFailure(source.path, error);
+  }
+}
+
+/** A model that has other outputs keeps the shape of its answer until its settings ask for its maps. */
+function servesMaps({ mapOutputs }: ModelSource, graph: GraphFacts): boolean {
+  return graph.mapOutputs.length > 0 && (mapOutputs ?? !graph.hasPlainOutputs);
+}
+
+/** The model's bytes, if they must differ from its file's. */
+function rewrite(source: ModelSource, graph: GraphFacts): Uint8Array | undefined {
+  const steps = [
+    ...(servesMaps(source, graph) ? [withMapsAsTensors] : []),
+    ...(source.precision === 'fp16' ? [toHalfPrecision] : []),
+  ];
+  return steps.length === 0
+    ? undefined
+    : steps.reduce<Uint8Array>((bytes, step) => step(bytes), readFileSync(source.path));
+}
+
+/** What is the same on every device. */
+function describe(
+  runtime: OnnxRuntime,
+  session: Session,
+  source: ModelSource,
+  graph: GraphFacts,
+): { signature: Signature; warnings: string[]; withheldOutputs: string[] | undefined } {
+  const warnings: string[] = [];
+  const signature = describeSession(runtime, session.pointer, graph, (warning) => warnings.push(warning));
+  if (!servesMaps(source, graph)) {
+    const withheld = source.mapOutputs === undefined ? graph.mapOutputs.map(({ name }) => name) : [];
+    if (withheld.length > 0) warnings.push(withheldNote(withheld));
+    return { signature, warnings, withheldOutputs: withheld.length > 0 ? withheld : undefined };
+  }
+  for (const { name, classes } of graph.mapOutputs) {
+    warnings.push(
+      `Output ${quote(name)} is served as a tensor, whose columns are the classes ${quoteAll(classes)}`,
+    );
+  }
+  return { signature, warnings, withheldOutputs: undefined };
 }
 
 async function loadOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<ResidentModel> {
-  const session = await openOnCpu(runtime, source);
-  const warnings: string[] = [];
-  const graph = readGraphFacts(source.path);
-  const signature = describeSession(runtime, session.pointer, graph, (warning) => warnings.push(warning));
+  const graph = await readGraph(runtime, source);
+  const session = await openOnCpu(runtime, source, rewrite(source, graph));
+  const { signature, ...facts } = describe(runtime, session, source, graph);
   const signatures = new Map([[signature.name, signature]]);
   return {
-    facts: { device: 'CPU', signatures, concurrency: runsAtOnce(threadsFor(source)), warnings },
+    facts: { ...facts, device: 'CPU', signatures, concurrency: runsAtOnce(threadsFor(source)) },
     run: (inputs, outputs) => session.run(inputs, outputs),
     close: async () => session.release(),
   };
@@ -88,17 +138,16 @@ async function loadOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
 
 async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<ResidentModel> {
   const { path, precision } = source;
-  let graph: GraphFacts;
+  const graph = await readGraph(runtime, source);
   const open = (share: number): Promise<Session> =>
     withEnglishLocale(async () => {
-      const bytes = precision === 'fp16' ? toHalfPrecision(readFileSync(path)) : undefined;
+      const bytes = rewrite(source, graph);
       const cuda = cudaOptions(source, graph, share);
       return new Session(runtime, { path, bytes }, { threads: threadsFor(source), cuda });
     });
 
   let first: Session;
   try {
-    graph = readGraphFacts(path);
     first = await open(1);
   } catch (cause) {
     if (machineFaultIn(messageOf(cause), true) !== undefined) throw runFailure(cause, true);
@@ -111,8 +160,7 @@ async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
   }
 
   const { gpu, cpu } = first.placement();
-  const warnings: string[] = [];
-  const signature = describeSession(runtime, first.pointer, graph, (warning) => warnings.push(warning));
+  const { signature, warnings, withheldOutputs } = describe(runtime, first, source, graph);
   const leftOnCpu = new Set(cpu.filter((op) => gpu.length === 0 || !SHAPE_OPS.has(op)));
   if (leftOnCpu.size > 0) {
     warnings.push(
@@ -131,6 +179,7 @@ async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
       signatures: new Map([[signature.name, { ...signature, inputRanges: graph.indexRanges }]]),
       concurrency: GPU_RUNS_AT_ONCE,
       copiesPerBucket: graph.hasConvolutions,
+      withheldOutputs,
       warnings,
     },
     run: (inputs, outputs, bucket) =>

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { dtypeOfNumber } from '../../tensor/proto/data-types.ts';
-import type { Signature, TensorSpec } from '../../tensor/signature.ts';
+import { type Signature, type TensorSpec, withInputsNamed } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { LoadedModel, LoadOptions } from '../backend.ts';
 import { GPU_RUNS_AT_ONCE } from '../runs-at-once.ts';
@@ -108,9 +108,11 @@ async function resolveSignature(
   const resolve = async (endpoints: readonly Endpoint[]): Promise<[TensorSpec[], string[]]> => {
     const specs: TensorSpec[] = [];
     const unusable: string[] = [];
-    for (const { name, tensor, shape, defaultValue } of endpoints) {
+    for (const { name, tensor, shape, defaultValue, hasOwnDefault } of endpoints) {
       const actual = tensor === undefined ? undefined : await session.describe(tensor);
       const dtype = actual && dtypeOfNumber(actual.type);
+      // A model's data may come through such a placeholder too, and must never be defaulted unseen.
+      const isSetting = actual?.shape?.length === 0 && endpoints.some((other) => !other.hasOwnDefault);
       if (dtype === undefined) unusable.push(name);
       else
         specs.push({
@@ -118,16 +120,20 @@ async function resolveSignature(
           dtype,
           shape: shape === 'any' ? undefined : (shape ?? actual?.shape),
           graphName: tensor,
-          defaultValue,
+          defaultValue:
+            defaultValue ??
+            (hasOwnDefault && isSetting ? await ownDefaultOf(session, tensor as string) : undefined),
         });
     }
     return [specs, unusable];
   };
   const [inputs, badInputs] = await resolve(plan.inputs);
+  const [optionalInputs] = await resolve(plan.optionalInputs ?? []);
   const [outputs, badOutputs] = await resolve(plan.outputs);
   const signature = {
     ...plan,
     inputs,
+    optionalInputs: optionalInputs.length > 0 ? optionalInputs : undefined,
     outputs,
     parsesExamples: plan.parsesExamples && inputs.some(({ dtype }) => dtype === 'string'),
   };
@@ -141,6 +147,13 @@ async function resolveSignature(
   return signature;
 }
 
+/** Nothing, where the default is computed from other inputs. */
+async function ownDefaultOf(session: Session, tensor: string): Promise<Tensor | undefined> {
+  // With `changesState` the value is a copy, which can be kept.
+  const request = { feeds: [], values: [], fetches: [tensor], changesState: true };
+  return (await session.run(request).catch(() => []))[0];
+}
+
 async function runSignature(
   session: Session,
   signature: Signature,
@@ -148,8 +161,12 @@ async function runSignature(
   outputs: readonly string[],
   onMetadata: RunRequest['onMetadata'],
 ): Promise<NamedTensors> {
-  const feeds = signature.inputs.map((spec) => spec.graphName as string);
-  const values = signature.inputs.map((spec) => inputs.get(spec.name) as Tensor);
+  const given =
+    inputs.size > signature.inputs.length
+      ? withInputsNamed(signature, inputs.keys()).inputs
+      : signature.inputs;
+  const feeds = given.map((spec) => spec.graphName as string);
+  const values = given.map((spec) => inputs.get(spec.name) as Tensor);
   const wanted = outputs.map(
     (name) => signature.outputs.find((spec) => spec.name === name)?.graphName as string,
   );

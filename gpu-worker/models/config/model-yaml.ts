@@ -129,6 +129,10 @@ const load = z.strictObject({
     .min(1)
     .optional()
     .describe("Shared libraries with custom ops: paths from the version's folder, or absolute ones."),
+  map_outputs: z
+    .boolean()
+    .optional()
+    .describe("Serves an ONNX model's list of maps, such as scikit-learn's probabilities, as a tensor."),
   inputs: tensors.optional().describe("A frozen graph's inputs."),
   outputs: tensors.optional().describe("A frozen graph's outputs."),
 });
@@ -238,6 +242,7 @@ export function toModelConfig(file: ModelYaml): ModelConfig {
       tags: load.tags,
       threads: load.threads,
       opLibraries: load.op_libraries,
+      mapOutputs: load.map_outputs,
       declared: load.inputs && load.outputs && { inputs: load.inputs, outputs: load.outputs },
     },
   });

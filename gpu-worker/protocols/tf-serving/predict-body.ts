@@ -6,7 +6,7 @@ import { defaultOf, defaultRemedy } from '../../tensor/defaults.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
 import { JsonReader, JsonSyntaxError, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { readColumn } from '../../tensor/json/tensor-builder.ts';
-import { isSharedInput, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import { isSharedInput, type Signature, type TensorSpec, withInputsNamed } from '../../tensor/signature.ts';
 import { concatRows, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
 import { withGuidance } from './guidance.ts';
 import { inItem, readBody, readSignatureName } from './json-body.ts';
@@ -73,8 +73,9 @@ function readTensors(
   const read = (signature: Signature): Tensors => {
     reader.position = start;
     const { config } = servable;
+    const sent = signature.optionalInputs ? withInputsNamed(signature, keysAhead(reader, format)) : signature;
     const groups =
-      format === 'instances' ? readRows(reader, signature, config) : [readColumns(reader, signature, config)];
+      format === 'instances' ? readRows(reader, sent, config) : [readColumns(reader, sent, config)];
     return { signature, groups };
   };
 
@@ -96,6 +97,26 @@ function readTensors(
         : withGuidance(error, servable, signature);
     }
   }
+}
+
+/** The keys that have a value, in the object of inputs or in any instance. */
+function keysAhead({ bytes, position }: JsonReader, format: PredictBody['format']): Set<string> {
+  const reader = new JsonReader(bytes, position);
+  const keys = new Set<string>();
+  const readObject = (): void => {
+    if (reader.peek() !== OPEN_OBJECT) {
+      reader.jumpValue();
+      return;
+    }
+    reader.eachKey((key) => {
+      if (reader.takeNull()) return;
+      keys.add(key);
+      reader.jumpValue();
+    });
+  };
+  if (format === 'instances' && reader.peek() === OPEN_LIST) reader.eachItem(readObject);
+  else readObject();
+  return keys;
 }
 
 /** Whether a body that starts so was meant for the model's own inputs: it names one, or sends only numbers to the one. */

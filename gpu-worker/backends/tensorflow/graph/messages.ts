@@ -37,6 +37,10 @@ export interface GraphDef {
 export interface TensorInfo {
   /** Empty for a sparse or composite tensor. */
   readonly name: string | null;
+  readonly coo_sparse?: Readonly<
+    Record<`${'indices' | 'values' | 'dense_shape'}_tensor_name`, string>
+  > | null;
+  readonly composite_tensor?: { readonly components: readonly TensorInfo[] } | null;
   readonly dtype: number;
   readonly tensor_shape: ShapeMessage | null;
 }

@@ -33,11 +33,16 @@ export function planGraphDef(bytes: Uint8Array, declared: PlanRequest['declared'
   );
   const isPlaceholder = (node: NodeDef): boolean => node.op === 'Placeholder' && needed.has(node);
   const inputs = declared?.inputs.length ? declared.inputs : guess('inputs', nodes.filter(isPlaceholder));
+  const fed = new Set(inputs.map(({ tensor }) => tensor));
+  const optionalInputs = nodes
+    .filter((node) => node.op === 'PlaceholderWithDefault' && needed.has(node))
+    .map(endpoint)
+    .filter(({ tensor }) => !fed.has(tensor));
 
   return {
     tags: [],
     ops: graph.ops(),
-    signatures: [planSignature(graph, DEFAULT_SIGNATURE, inputs, outputs)],
+    signatures: [{ ...planSignature(graph, DEFAULT_SIGNATURE, inputs, outputs), optionalInputs }],
     signatureDefs: new Map(),
     hasVariables: false,
     assets: [],

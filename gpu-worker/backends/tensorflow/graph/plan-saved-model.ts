@@ -1,8 +1,14 @@
 import { quoteAll, TensorlaneError } from '../../../../contracts/errors.ts';
 import { fromShapeMessage, fromTensorMessage } from '../../../tensor/proto/tensor-proto.ts';
 import { DEFAULT_SIGNATURE } from '../../../tensor/signature.ts';
-import { Graph } from './graph.ts';
-import { type CollectionDef, decode, type MetaGraphDef, type SignatureDef } from './messages.ts';
+import { Graph, producerOf } from './graph.ts';
+import {
+  type CollectionDef,
+  decode,
+  type MetaGraphDef,
+  type SignatureDef,
+  type TensorInfo,
+} from './messages.ts';
 import { type Endpoint, fullName, type GraphPlan, type SignaturePlan } from './plan.ts';
 import { endpointsOf, planSignature } from './plan-signature.ts';
 
@@ -78,6 +84,7 @@ function fromDefinition(graph: Graph, name: string, definition: SignatureDef): S
   const endpoints = (side: 'inputs' | 'outputs'): Endpoint[] =>
     Object.entries(definition[side])
       .sort(([a], [b]) => (a < b ? -1 : 1))
+      .flatMap(([key, info]) => (side === 'inputs' ? partsOf(key, info) : [[key, info] as const]))
       .map(([key, { name: tensor, tensor_shape: shape }]) => {
         const fallback = side === 'inputs' ? definition.defaults[key] : undefined;
         return {
@@ -85,12 +92,30 @@ function fromDefinition(graph: Graph, name: string, definition: SignatureDef): S
           tensor: tensor ? fullName(tensor) : undefined,
           shape: shape === null ? undefined : (fromShapeMessage(shape) ?? 'any'),
           defaultValue: fallback && fromTensorMessage(fallback, key),
+          hasOwnDefault:
+            side === 'inputs' &&
+            graph.main.nodes.get(producerOf(tensor ?? ''))?.op === 'PlaceholderWithDefault',
         };
       });
+  const plan = planSignature(graph, name, endpoints('inputs'), endpoints('outputs'));
+  const hasParts = Object.values(definition.inputs).some((info) => !info.name);
   return {
-    ...planSignature(graph, name, endpoints('inputs'), endpoints('outputs')),
+    ...plan,
+    // The first dimensions of those parts count values, not rows.
+    rowMixingOp: plan.rowMixingOp ?? (hasParts ? 'a sparse or ragged input' : undefined),
     methodName: definition.method_name,
   };
+}
+
+/** A sparse or ragged input is sent as the dense tensors that it is made of, each under a name of its own. */
+function partsOf(key: string, info: TensorInfo): (readonly [string, TensorInfo])[] {
+  const { coo_sparse: sparse, composite_tensor: composite } = info;
+  if (composite) return composite.components.flatMap((part, index) => partsOf(`${key}/${index}`, part));
+  if (!sparse) return [[key, info]];
+  return (['indices', 'values', 'dense_shape'] as const).map((part) => [
+    `${key}/${part}`,
+    { name: sparse[`${part}_tensor_name`], dtype: 0, tensor_shape: null },
+  ]);
 }
 
 /** Before signatures, exports listed their tensors in two collections, outright or as JSON of alias to name. */

@@ -4,17 +4,20 @@ import type { Traits } from './traits.ts';
 /** An input or output as the file states it. The loaded graph supplies what the file leaves out. */
 export interface Endpoint {
   readonly name: string;
-  /** `node:index`. Absent for a sparse or ragged tensor. */
+  /** `node:index`. Absent for a sparse or ragged output. */
   readonly tensor?: string;
   /** Absent where nothing is stated, and `'any'` where any rank is. */
   readonly shape?: Shape | 'any';
   readonly defaultValue?: Tensor;
+  /** Whether the graph holds a value for it, as for a `PlaceholderWithDefault`. */
+  readonly hasOwnDefault?: boolean;
 }
 
 export interface SignaturePlan extends Traits {
   readonly name: string;
   readonly methodName?: string;
   readonly inputs: readonly Endpoint[];
+  readonly optionalInputs?: readonly Endpoint[];
   readonly outputs: readonly Endpoint[];
 }
 

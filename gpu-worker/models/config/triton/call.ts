@@ -32,7 +32,7 @@ export function adaptCall(
   const inputs = new Map<string, Tensor>();
   // A client that spells its columns the other way gets its answers so.
   let otherSpelling = false;
-  for (const input of contract.inputs) {
+  for (const input of acceptedInputs(contract)) {
     const tensor = sent.get(input.name);
     if (tensor === undefined) continue;
     const form = checkInput(model, contract, input, tensor);
@@ -69,13 +69,17 @@ export function checkRows(model: string, { maxRows }: Contract, inputs: NamedTen
   );
 }
 
+function acceptedInputs({ inputs, unlisted }: Contract): readonly TensorContract[] {
+  return unlisted.length === 0 ? inputs : [...inputs, ...unlisted];
+}
+
 function checkNames(
   model: string,
   contract: Contract,
   sent: NamedTensors,
   outputs: readonly string[] = [],
 ): void {
-  const { inputs } = contract;
+  const inputs = acceptedInputs(contract);
   for (const name of outputs) {
     if (contract.outputs.some((output) => output.name === name)) continue;
     const known = describe(contract.outputs);
@@ -95,9 +99,9 @@ function checkNames(
   const problem =
     stranger !== undefined && sent.size <= inputs.length
       ? `unexpected inference input ${quoted(stranger)}`
-      : `expected ${inputs.length} inputs but got ${sent.size} inputs`;
+      : `expected ${contract.inputs.length} inputs but got ${sent.size} inputs`;
   throw invalid(
-    `${problem} for model '${model}'. Got ${quoteAll(sent.keys())}, and it takes ${describe(inputs)}`,
+    `${problem} for model '${model}'. Got ${quoteAll(sent.keys())}, and it takes ${describe(contract.inputs)}`,
   );
 }
 
@@ -116,6 +120,7 @@ function checkInput(
   }
   if (shape === undefined || fits(shape, tensor.shape)) return shape;
   if (otherShape !== undefined && fits(otherShape, tensor.shape)) return otherShape;
+  if (contract.anyRows && shape.length > 0 && fits(shape.with(0, -1), tensor.shape)) return shape;
   const lacksRows = contract.batched && fits(shape.slice(1), tensor.shape);
   throw invalid(
     `unexpected shape for input '${name}' for model '${model}'. Expected ${formatShape(shape)}, got ` +

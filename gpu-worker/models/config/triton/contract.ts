@@ -27,7 +27,11 @@ export interface Contract {
   readonly batched: boolean;
   /** The most rows in a request. There is a limit only if the config sets one. */
   readonly maxRows?: number;
+  /** Whether any number of rows will do, though the model declares one. A config's `dims` hold as written. */
+  readonly anyRows: boolean;
   readonly inputs: readonly TensorContract[];
+  /** Optional inputs that no config names. They are accepted but not published, since they may be all the weights. */
+  readonly unlisted: readonly TensorContract[];
   readonly outputs: readonly TensorContract[];
 }
 
@@ -79,7 +83,9 @@ function completeContract(servable: Servable, signature: Signature): Contract {
   const usual = defaultSignature(servable);
   const triton = signature === usual || signature === usual?.raw ? servable.config.triton : undefined;
   const message = triton?.message ?? {};
-  const inputs = pair(signature, signature.inputs, message.input);
+  const optionals = signature.optionalInputs ?? [];
+  const allInputs = pair(signature, [...signature.inputs, ...optionals], message.input);
+  const inputs = allInputs.filter(({ spec, written }) => written || !optionals.includes(spec));
   const allOutputs = pair(signature, signature.outputs, message.output);
   // To list any output is to hide the others.
   const outputs = allOutputs.some(({ written }) => written)
@@ -89,7 +95,7 @@ function completeContract(servable: Servable, signature: Signature): Contract {
   const complete = (each: Pair): TensorContract => ({
     name: each.spec.name,
     dtype: each.spec.dtype,
-    optional: each.spec.defaultValue !== undefined,
+    optional: each.spec.defaultValue !== undefined || optionals.includes(each.spec),
     ...shapesOf(each, batched, triton !== undefined),
   });
   const labels = new Map(Object.entries(triton?.labels ?? {}));
@@ -97,7 +103,9 @@ function completeContract(servable: Servable, signature: Signature): Contract {
     signature,
     batched,
     maxRows: message.max_batch_size || undefined,
+    anyRows: servable.batched.has(signature.name) && !inputs.some(({ written }) => written?.dims?.length),
     inputs: inputs.map(complete),
+    unlisted: allInputs.filter((each) => !inputs.includes(each)).map(complete),
     outputs: outputs.map((each) => ({ ...complete(each), labels: labels.get(each.spec.name) })),
   };
 }

@@ -45,7 +45,7 @@ export async function withTritonConfig(
 
 function checkAgainstModel(message: ConfigMessage, signature: Signature, batched: boolean): void {
   for (const side of ['input', 'output'] as const) {
-    const specs = signature[`${side}s`];
+    const specs = [...signature[`${side}s`], ...(side === 'input' ? (signature.optionalInputs ?? []) : [])];
     for (const written of message[side] ?? []) {
       const refuse = (problem: string): TensorlaneError =>
         new TensorlaneError('invalid', `config.pbtxt: model ${side} '${written.name}' ${problem}`);
@@ -87,7 +87,8 @@ function ignoredForModel(
 ): string[] {
   const notes = input
     .filter(
-      ({ name, optional }) => optional && !signature.inputs.find((spec) => spec.name === name)?.defaultValue,
+      ({ name, optional }) =>
+        optional && signature.inputs.some((spec) => spec.name === name && !spec.defaultValue),
     )
     .map(({ name = '' }) => `input.optional has no effect here: the model has no default for ${quote(name)}`);
   const otherKind = isOnGpu({ device }) ? 'KIND_CPU' : 'KIND_GPU';

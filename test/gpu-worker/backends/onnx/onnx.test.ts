@@ -16,7 +16,7 @@ test('a scalar and a tensor of unknown rank are told apart', () => {
 });
 
 test("scikit-learn's list of maps is left out with a warning, and the other outputs are served", async () => {
-  expect(oddities.log).toContainEqual(expect.stringMatching(/left out: "classes".*zipmap/));
+  expect(oddities.log).toContainEqual(expect.stringMatching(/"classes" is ignored.*map_outputs/));
   expect(await oddities.call({ x: [[0, 255]], k: 2, anything: [[[7]]] })).toEqual({
     y: [[0, 510]],
     same: [[[7]]],
