@@ -14,11 +14,13 @@ export interface ImageSettings {
   readonly resize?: 'stretch' | 'crop' | 'pad';
   /** How much of the picture's short side `crop` keeps. ImageNet's 224 of 256 is 0.875. @default 1 */
   readonly cropFraction?: number;
+  /** Whose centre crop to copy, where a margin cannot be halved. @default 'torchvision' */
+  readonly cropRounding?: 'torchvision' | 'transformers';
   /** @default 'bilinear' */
   readonly interpolation?: 'nearest' | 'bilinear' | 'bicubic' | 'lanczos';
   readonly layout?: Layout;
   readonly color?: 'rgb' | 'bgr' | 'gray';
-  /** What 0 and 255 become. @default [0, 1] for a float input, [0, 255] for an integer one */
+  /** What black and white become. @default [0, 1] for a float input, [0, 255] for an integer one */
   readonly range?: readonly [low: number, high: number];
   /** Subtracted after `range`: one value, or one for each channel. */
   readonly mean?: readonly number[];
@@ -26,14 +28,15 @@ export interface ImageSettings {
   readonly std?: readonly number[];
 }
 
-export interface ImagePlan
-  extends Required<Pick<ImageSettings, 'resize' | 'cropFraction' | 'interpolation' | 'layout' | 'color'>> {
+type Scaling = Pick<ImageSettings, 'range' | 'mean' | 'std'>;
+
+export interface ImagePlan extends Scaling, Required<Omit<ImageSettings, 'size' | keyof Scaling>> {
   readonly dtype: NumericDType;
   readonly size?: Size;
   readonly channels: number;
   /** Of one instance: 3 has a channel axis, 2 has none, and 1 is flat. */
   readonly rank: number;
-  /** For each channel, what each of the 256 levels becomes, as `dtype` stores it. */
+  /** For each channel, what each level of an 8-bit image becomes, as `dtype` stores it. */
   readonly levels: readonly NumericArray[];
 }
 
@@ -84,14 +87,24 @@ export function planImage(spec: TensorSpec, settings: ImageSettings = {}): Image
     }
   }
 
-  const values = Array.from({ length: channels }, (_, channel) => levelsOf(dtype, channel, settings));
+  const { range, mean, std } = settings;
+  const values = Array.from({ length: channels }, (_, channel) => {
+    const scale = scalerOf({ dtype, range, mean, std }, channel, 255);
+    return Float64Array.from({ length: 256 }, (_, level) => scale(level));
+  });
   if (!values.every((channel) => channel.every((value) => holds(dtype, value)))) {
     throw refuse(`image.range, mean and std give values that ${dtype} cannot hold`);
   }
-  const { resize = 'stretch', cropFraction = 1, interpolation = 'bilinear' } = settings;
+  const {
+    resize = 'stretch',
+    cropFraction = 1,
+    cropRounding = 'torchvision',
+    interpolation = 'bilinear',
+  } = settings;
   const levels = values.map((channel) => fromNumbers(dtype, [256], channel).data);
   const rank = dimensions.length;
-  return { dtype, size, channels, rank, levels, layout, color, resize, cropFraction, interpolation };
+  const fitting = { size, resize, cropFraction, cropRounding, interpolation };
+  return { dtype, channels, rank, layout, color, levels, range, mean, std, ...fitting };
 }
 
 function layoutOf([first = -1, , last = -1]: readonly number[]): Layout {
@@ -115,14 +128,21 @@ function geometryOf(
   return [-1, -1, -1];
 }
 
-function levelsOf(dtype: NumericDType, channel: number, settings: ImageSettings): Float64Array {
-  const [low, high] = settings.range ?? (isFloat(dtype) ? [0, 1] : [0, 255]);
-  const mean = settings.mean?.[channel] ?? settings.mean?.[0] ?? 0;
-  const std = settings.std?.[channel] ?? settings.std?.[0] ?? 1;
-  return Float64Array.from({ length: 256 }, (_, level) => {
-    const value = (low + (level * (high - low)) / 255 - mean) / std;
-    return isFloat(dtype) ? value : Math.round(value);
-  });
+/** Gives the function from a channel's samples to the input's values, for an image in which `white` is white. */
+export function scalerOf(
+  { dtype, range, mean, std }: Scaling & Pick<ImagePlan, 'dtype'>,
+  channel: number,
+  white: number,
+): (sample: number) => number {
+  const isWhole = !isFloat(dtype);
+  // A uint16 input is made for 16-bit images, whose samples it takes as they are.
+  const [low, high] = range ?? [0, isWhole ? (dtype === 'uint16' ? Math.max(white, 255) : 255) : 1];
+  const center = mean?.[channel] ?? mean?.[0] ?? 0;
+  const spread = std?.[channel] ?? std?.[0] ?? 1;
+  return (sample) => {
+    const value = (low + (sample * (high - low)) / white - center) / spread;
+    return isWhole ? Math.round(value) : value;
+  };
 }
 
 function holds(dtype: NumericDType, value: number): boolean {

@@ -1,6 +1,8 @@
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import { type FittedImage, fitImage } from '../images/fit-image.ts';
+import { fitImage } from '../images/fit-image.ts';
+import type { FittedImage } from '../images/fit-raster.ts';
 import { type ImagePlan, looksLikeImage, planImage } from '../images/image-plan.ts';
+import { DATA_URL, imageTypeOf } from '../images/image-type.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
 import { concatRows } from '../tensor/tensor.ts';
 import { samplePng } from './png.ts';
@@ -13,7 +15,11 @@ const PIECE_PIXELS = 2 ** 21;
 /** Decodes pictures and fits them to the model's input. */
 export async function imageInput(signature: Signature, settings: ImageStep): Promise<InputStep> {
   const spec = chooseInput(signature, settings.input);
-  const plan = planImage(spec, { ...settings, cropFraction: settings.crop_fraction });
+  const plan = planImage(spec, {
+    ...settings,
+    cropFraction: settings.crop_fraction,
+    cropRounding: settings.crop_rounding,
+  });
   // With no fixed size, a picture's pixels are not known until it is decoded.
   const fitting = plan.size ? Math.max(1, Math.floor(PIECE_PIXELS / (plan.size[0] * plan.size[1]))) : 1;
 
@@ -27,7 +33,7 @@ export async function imageInput(signature: Signature, settings: ImageStep): Pro
       const rows = some.map((_, at) => start + at);
       const images = await Promise.all(some.map((file, at) => fitRow(file, plan, start + at, files.length)));
       const pixels = concatRows(images.map(({ tensor }) => ({ ...tensor, shape: [1, ...tensor.shape] })));
-      const placements = images.map((image) => placementOf(image, plan));
+      const placements = images.map(placementOf);
       yield { rows, inputs: new Map([[spec.name, pixels]]), placements };
     }
   }
@@ -46,21 +52,30 @@ function chooseInput({ inputs }: Signature, named: string | undefined): TensorSp
 
 async function fitRow(file: Uint8Array, plan: ImagePlan, row: number, rows: number): Promise<FittedImage> {
   try {
-    return await fitImage(file, plan);
+    return await fitImage(withoutDataUrl(file), plan);
   } catch (cause) {
     const where = rows > 1 ? `Input "image", instance ${row}` : 'Input "image"';
-    const remedy = isBase64Picture(file) ? ' It is base64 text: in JSON, send it as {"b64": "..."}.' : '';
-    throw new TensorlaneError(kindOf(cause), `${where}: ${messageOf(cause)}${remedy}`, { cause });
+    throw new TensorlaneError(kindOf(cause), `${where}: ${messageOf(cause)}${remedyFor(file)}`, { cause });
   }
 }
 
-function isBase64Picture(file: Uint8Array): boolean {
-  return /^(data:image\/|\/9j\/|iVBORw|UklGR|R0lGOD)/.test(Buffer.from(file.subarray(0, 16)).toString());
+/** The file in a base64 `data:` URL, as browsers and OpenAI's clients write one. Other bytes are the file itself. */
+function withoutDataUrl(bytes: Uint8Array): Uint8Array {
+  const text = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  const [head] = DATA_URL.exec(text.toString('latin1', 0, 256)) ?? [];
+  return head ? Buffer.from(text.toString('latin1', head.length), 'base64') : bytes;
 }
 
-function placementOf({ width, height, fittedWidth, fittedHeight }: FittedImage, plan: ImagePlan): Placement {
-  if (plan.resize === 'stretch' || !plan.size) return { width, height, spanX: 1, spanY: 1 };
-  const [x, y] = [width / fittedWidth, height / fittedHeight];
-  const whole = plan.resize === 'pad' ? Math.max(x, y) : Math.min(x, y) * plan.cropFraction;
-  return { width, height, spanX: x / whole, spanY: y / whole };
+/** What to do about text that was sent in place of an image. */
+function remedyFor(file: Uint8Array): string {
+  const start = Buffer.from(file.subarray(0, 64)).toString('latin1');
+  if (/^(https?|s3|file):\/\//i.test(start))
+    return ' It is a URL, and none is fetched: send the file itself.';
+  if (/^data:/i.test(start)) return ' A data: URL must be in base64.';
+  const isBase64 = /^[\w+/]+=*$/.test(start) && imageTypeOf(Buffer.from(start, 'base64')) !== undefined;
+  return isBase64 ? ' It is base64 text: in JSON, send it as {"b64": "..."}.' : '';
+}
+
+function placementOf({ x, y }: FittedImage): Placement {
+  return { width: x.source, height: y.source, spanX: x.resized / x.fitted, spanY: y.resized / y.fitted };
 }

@@ -1,7 +1,14 @@
+import { fitImageFile } from '../images/fit-image.ts';
 import { readInferBody } from '../protocols/open-inference/infer-body.ts';
 import { writeInferJson } from '../protocols/open-inference/infer-json.ts';
 import { readPredictBody } from '../protocols/tf-serving/predict-body.ts';
 import { writePredictJson } from '../protocols/tf-serving/predict-json.ts';
 
 /** What another thread can be asked to do. Each takes and returns plain data. */
-export const JOBS = { readPredictBody, writePredictJson, readInferBody, writeInferJson } as const;
+export const JOBS = {
+  readPredictBody,
+  writePredictJson,
+  readInferBody,
+  writeInferJson,
+  fitImageFile,
+} as const;

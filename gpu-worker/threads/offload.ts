@@ -1,5 +1,5 @@
 /**
- * Reads and writes large JSON on other threads. A picture sent as JSON takes milliseconds to read, so on the event
+ * Decodes images, and reads and writes large JSON, on other threads. Each takes milliseconds, so on the event
  * loop alone one core would decide how fast a GPU is fed, and every small request would wait behind it.
  */
 import { once } from 'node:events';
@@ -66,7 +66,7 @@ function takeThread(): Worker {
   const waiting = idle.pop();
   clearTimeout(waiting?.ending);
   waiting?.thread.ref();
-  return waiting?.thread ?? new Worker(packagePath('dist/json-thread.js'), { execArgv: [] });
+  return waiting?.thread ?? new Worker(packagePath('dist/offload-thread.js'), { execArgv: [] });
 }
 
 function putBack(thread: Worker): void {

@@ -3,7 +3,8 @@ import type { Contract, TensorContract } from '../../models/config/triton/contra
 import { DATATYPES } from '../../models/config/triton/data-types.ts';
 import { fromRaw } from '../../models/config/triton/raw-tensor.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
-import { elementCount, formatShape, type Tensor } from '../../tensor/tensor.ts';
+import { concatRows, elementCount, formatShape, type Tensor } from '../../tensor/tensor.ts';
+import { readForm } from '../http/form.ts';
 import type { InferRequest } from './request.ts';
 
 /** Reads a body with no JSON at all, which is one row of the model's only input. */
@@ -25,6 +26,19 @@ export function readRawBody(
     inputs: new Map([[input.name, deduceTensor(body, input, batched)]]),
     outputs: [],
   };
+}
+
+/** Reads a multipart form, each of whose files is one row of the model's only input. */
+export async function readFormBody(
+  body: Buffer,
+  contentType: string,
+  contract: Contract,
+): Promise<InferRequest> {
+  const requests = (await readForm(body, contentType)).map((file) => readRawBody(file, contract, false));
+  const first = requests[0] as InferRequest;
+  const rowsOf = (name: string): Tensor =>
+    concatRows(requests.map(({ inputs }) => inputs.get(name) as Tensor));
+  return { ...first, inputs: new Map([...first.inputs.keys()].map((name) => [name, rowsOf(name)])) };
 }
 
 function deduceTensor(

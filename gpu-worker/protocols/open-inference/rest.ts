@@ -10,12 +10,13 @@ import type { Metrics } from '../../telemetry/metrics.ts';
 import { END, JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { OFFLOAD_BODY_BYTES, offload } from '../../threads/offload.ts';
 import { type HttpReply, type HttpRequest, jsonReply, type Router, textReply } from '../http/exchange.ts';
+import { isForm } from '../http/form.ts';
 import { type ControlledCatalog, loadModel, repositoryIndex, unloadModel } from './control.ts';
 import { infer } from './infer.ts';
 import { JSON_LENGTH_HEADER, readInferBody, readParameters } from './infer-body.ts';
 import { inferReply } from './infer-reply.ts';
 import { isModelReady, modelMetadata, modelRef, serverMetadata, useModel } from './models.ts';
-import { readRawBody } from './raw-body.ts';
+import { readFormBody, readRawBody } from './raw-body.ts';
 import { flagParameter, type InferRequest, NO_PARAMETERS, type Parameters } from './request.ts';
 import { modelStatistics } from './statistics.ts';
 
@@ -110,9 +111,10 @@ function decode(
       : offload('readInferBody', [body, jsonBytes, servable.config.defaults], abandoned);
   const length = headers[JSON_LENGTH_HEADER];
   if (length === undefined) {
-    return isMedia(headers['content-type'], body, servable)
-      ? readRawBody(body, contractOf(servable), false)
-      : read(body.length);
+    const type = headers['content-type'] ?? '';
+    if (!isMedia(type, body, servable)) return read(body.length);
+    const contract = contractOf(servable);
+    return isForm(type) ? readFormBody(body, type, contract) : readRawBody(body, contract, false);
   }
   const jsonBytes = /^\d+$/.test(String(length)) ? Number(length) : Number.NaN;
   if (jsonBytes === 0) return readRawBody(body, contractOf(servable), true);
@@ -122,9 +124,9 @@ function decode(
   );
 }
 
-/** Whether the body is a picture or a text for a model that takes one. `fetch` calls JSON `text/plain` too. */
-function isMedia(contentType: string | undefined, body: Buffer, servable: Servable): boolean {
-  if (contentType === undefined || !/^(?:image\/|text\/plain)/i.test(contentType)) return false;
+/** Whether the body is an image, a text or a form for a model that takes one. `fetch` calls JSON `text/plain` too. */
+function isMedia(contentType: string, body: Buffer, servable: Servable): boolean {
+  if (!/^(?:image\/|text\/plain)/i.test(contentType) && !isForm(contentType)) return false;
   if (new JsonReader(body).peek() === OPEN_OBJECT) return false;
   return takesStrings(servable);
 }

@@ -1,46 +1,58 @@
 import { isUtf8 } from 'node:buffer';
 import { invalid } from '../../../contracts/errors.ts';
-import { imageTypeOf } from '../../images/image-type.ts';
+import { DATA_URL, imageTypeOf, undecodedFormatOf } from '../../images/image-type.ts';
 import { chooseSignature } from '../../scheduling/choose-signature.ts';
 import type { Servable } from '../../scheduling/servable.ts';
 import { PICTURE_REMEDY, TEXT_REMEDY } from '../../tensor/json/tensor-builder.ts';
 import { formatSpecs } from '../../tensor/signature.ts';
 import type { HttpRequest } from '../http/exchange.ts';
+import { isForm, readForm } from '../http/form.ts';
 import type { PredictBody } from './predict-body.ts';
 
-/** Reads a picture or a text that is the whole body as one instance. Returns nothing for JSON. */
+const DESCRIPTIONS = { image: 'a picture', text: 'plain text', form: 'a form' } as const;
+
+/** Reads a body that is an image or a text as one instance, and a form as several. Returns nothing for JSON. */
 export function readRawBody(
   { body, headers, query }: HttpRequest,
   servable: Servable,
-): PredictBody | undefined {
-  // The content type alone says little: `fetch` sends JSON as text/plain, and curl sends anything as a form.
-  if (body.length === 0 || body[0] === 0x7b) return undefined;
-  const start = body.toString('utf8', 0, 256);
-  if (/^\uFEFF?\s*\{/.test(start)) return undefined;
+): PredictBody | Promise<PredictBody> | undefined {
   const type = headers['content-type'] ?? '';
-  const isImage = type.startsWith('image/') || imageTypeOf(body) !== undefined;
-  // A JSON list of sentences must be refused, not taken for one sentence.
-  const mayBeText = !type.includes('json') && !/^\uFEFF?\s*\[\s*["[{]/.test(start);
-  const isText =
-    mayBeText &&
-    (type.startsWith('text/plain') ||
-      [...servable.signatures.values()].some(({ takes }) => takes === 'text'));
-  if (!isImage && !(isText && isUtf8(body))) return undefined;
+  const kind = kindOfBody(body, type, servable);
+  if (kind === undefined) return undefined;
 
   const parameters = new URLSearchParams(query);
   const signature = chooseSignature(servable, parameters.get('signature_name') ?? undefined);
   const [input, second] = signature.inputs;
   if (input?.dtype !== 'string' || second !== undefined) {
     throw invalid(
-      `The body is ${isImage ? 'a picture' : 'plain text'}, but ${servable.name} version ${servable.version} takes ` +
-        `${formatSpecs(signature.inputs)}, as {"instances": [...]}. ${isImage ? PICTURE_REMEDY : TEXT_REMEDY}`,
+      `The body is ${DESCRIPTIONS[kind]}, but ${servable.name} version ${servable.version} takes ` +
+        `${formatSpecs(signature.inputs)}, as {"instances": [...]}. ${kind === 'text' ? TEXT_REMEDY : PICTURE_REMEDY}`,
     );
   }
-  const shape = input.shape?.map(() => 1) ?? [1];
-  return {
-    signature,
-    groups: [new Map([[input.name, { dtype: 'string', shape, data: [body] }]])],
-    format: shape.length > 0 ? 'instances' : 'inputs',
-    outputFilter: parameters.getAll('output_filter'),
+  const bodyOf = (data: Uint8Array[]): PredictBody => {
+    const isScalar = input.shape?.length === 0 && data.length === 1;
+    const shape = isScalar ? [] : [data.length, ...(input.shape?.slice(1).map(() => 1) ?? [])];
+    return {
+      signature,
+      groups: [new Map([[input.name, { dtype: 'string', shape, data }]])],
+      format: isScalar ? 'inputs' : 'instances',
+      outputFilter: parameters.getAll('output_filter'),
+    };
   };
+  return kind === 'form' ? readForm(body, type).then(bodyOf) : bodyOf([body]);
+}
+
+/** The content type alone says little: `fetch` sends JSON as text/plain, and curl sends anything as a form. */
+function kindOfBody(body: Buffer, type: string, servable: Servable): keyof typeof DESCRIPTIONS | undefined {
+  if (body.length === 0 || body[0] === 0x7b) return undefined;
+  const start = body.toString('utf8', 0, 256);
+  if (/^\uFEFF?\s*\{/.test(start)) return undefined;
+  if (isForm(type)) return 'form';
+  if (type.startsWith('image/') || imageTypeOf(body) !== undefined) return 'image';
+
+  const takes = [...servable.signatures.values()].map((signature) => signature.takes);
+  if (takes.includes('image') && (DATA_URL.test(start) || undecodedFormatOf(body))) return 'image';
+  // A JSON list of sentences must be refused, not taken for one sentence.
+  if (type.includes('json') || /^\uFEFF?\s*\[\s*["[{]/.test(start)) return undefined;
+  return (type.startsWith('text/plain') || takes.includes('text')) && isUtf8(body) ? 'text' : undefined;
 }

@@ -142,6 +142,57 @@ describe('a model with an image setting', () => {
   });
 });
 
+describe('an image may be sent', () => {
+  const dataUrl = (name) => `data:image/png;base64,${b64(name).b64}`;
+  const best = ({ predictions }) => predictions.map(({ classes }) => classes[0]);
+  const files = (...names) => names.map((name) => ['file', new File([picture(name)], name)]);
+  async function postForm(path, parts) {
+    const body = new FormData();
+    for (const [name, value] of parts) body.append(name, value);
+    const reply = await fetch(server.url + path, { method: 'POST', body });
+    return { status: reply.status, json: await reply.json() };
+  }
+  const predictForm = (parts) => postForm('/v1/models/colors:predict', parts);
+
+  test('as a data: URL, in JSON, as the body or in a form', async () => {
+    const { json } = await predict('colors', { instances: [dataUrl('red.png'), dataUrl('blue.png')] });
+    expect(best(json)).toEqual(['red', 'blue']);
+    expect(best((await predict('colors', dataUrl('green.png'))).json)).toEqual(['green']);
+    expect(best((await predictForm([['image', dataUrl('blue.png')]])).json)).toEqual(['blue']);
+  });
+
+  test('in a multipart form, where each file is an instance', async () => {
+    const parts = files('blue.png', 'orange.jpg', 'green.png');
+    expect(best((await predictForm(parts)).json)).toEqual(['blue', 'red', 'green']);
+    const { json } = await postForm('/v2/models/colors/infer', parts);
+    const { shape, data } = json.outputs.find(({ name }) => name === 'classes');
+    expect([shape, data[0], data[3], data[6]]).toEqual([[3, 3], 'blue', 'red', 'green']);
+  });
+
+  test.each([
+    [
+      'a field that would be ignored',
+      [...files('red.png'), ['top', '1']],
+      400,
+      /field "top" would be ignored/,
+    ],
+    ['nothing', [], 400, /form is empty/],
+    ['too many parts', Array(1025).fill(['image', 'x']), 413, /over 1024 parts/],
+  ])('but not in a form with %s', async (_, parts, status, message) => {
+    expect(await predictForm(parts)).toEqual({ status, json: { error: expect.stringMatching(message) } });
+  });
+
+  test.each([
+    ['a form with no boundary', '--x\r\n', { 'content-type': 'multipart/form-data' }, /Leave Content-Type/],
+    ['a link', { instances: ['https://example.com/cat.jpg'] }, {}, /URL, and none is fetched/],
+    ['HEIC', readFileSync(new URL('../images/files/a.heic', import.meta.url)), {}, /This file is HEIC/],
+    ['SVG', '<svg xmlns="http://www.w3.org/2000/svg"/>', {}, /This file is SVG/],
+  ])('but not as %s', async (_, body, headers, message) => {
+    const { status, json } = await predict('colors', body, headers);
+    expect([status, json.error]).toEqual([400, expect.stringMatching(message)]);
+  });
+});
+
 describe('classes', () => {
   test('are the best by name, with softmax over all of them', async () => {
     const instances = [[1, 3, 2, 4].map((odds) => Math.log(odds) + 100), [0, 0, 0, 0]];

@@ -1,4 +1,4 @@
-/** A thread that reads and writes large JSON for the serving process. */
+/** A thread that decodes images, and reads and writes large JSON. */
 import { type MessagePort, parentPort } from 'node:worker_threads';
 import { failureOf } from '../../contracts/errors.ts';
 import { JOBS } from './jobs.ts';

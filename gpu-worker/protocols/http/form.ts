@@ -1,0 +1,54 @@
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
+
+/** A form is parsed on the event loop, at a cost for each part. */
+const MAX_PARTS = 1024;
+
+export function isForm(contentType: string): boolean {
+  return /^multipart\/form-data/i.test(contentType);
+}
+
+/** The instances in a multipart form: its files in order, or else the values of its only field. */
+export async function readForm(body: Buffer, contentType: string): Promise<Buffer[]> {
+  checkParts(body, contentType);
+  const headers = { 'content-type': contentType };
+  const form = await new Response(body as Uint8Array<ArrayBuffer>, { headers })
+    .formData()
+    .catch((cause: unknown) => {
+      throw new TensorlaneError(
+        'invalid',
+        `The body is not a form of the type ${quote(contentType, 120)}. ` +
+          'Leave Content-Type to the client that writes the form, which adds its boundary.',
+        { cause },
+      );
+    });
+  const parts = [...form];
+  const [first] = parts;
+  if (first === undefined) throw invalid('The form is empty. Send at least one file.');
+
+  const hasFiles = parts.some(([, value]) => typeof value !== 'string');
+  const stray = parts.find(([name, value]) => typeof value === 'string' && (hasFiles || name !== first[0]));
+  if (stray !== undefined) {
+    throw invalid(
+      `The form's field ${quote(stray[0])} would be ignored. A form holds files, or the values of one field, ` +
+        'each as one instance. Send anything else as {"instances": [...]}.',
+    );
+  }
+  return Promise.all(
+    parts.map(async ([, value]) =>
+      typeof value === 'string' ? Buffer.from(value) : Buffer.from(await value.arrayBuffer()),
+    ),
+  );
+}
+
+function checkParts(body: Buffer, contentType: string): void {
+  const [, boundary] = /boundary="?([^";]+)/i.exec(contentType) ?? [];
+  if (boundary === undefined) return;
+  const delimiter = `\r\n--${boundary.trim()}`;
+  for (let parts = 0, at = body.indexOf(delimiter); at >= 0; at = body.indexOf(delimiter, at + 1)) {
+    if (++parts > MAX_PARTS)
+      throw new TensorlaneError(
+        'too-large',
+        `The form has over ${MAX_PARTS} parts. Send them in several requests.`,
+      );
+  }
+}
