@@ -118,7 +118,7 @@ export const MODEL_LIMITS = {
   warmUpRecords: 1000,
   /** Files under one location of models. */
   locationFiles: 500_000,
-  /** Folders inside one another under a local location. Deeper ones are not looked at. */
+  /** Folders inside one another under a local location. Deeper ones hold no models, and are an error in data. */
   folderDepth: 12,
   /** Entries in a model's tar or `.keras` archive. */
   archiveEntries: 100_000,

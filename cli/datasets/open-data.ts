@@ -17,7 +17,7 @@ import { printable } from '../terminal-text.ts';
 
 export interface DatasetOptions
   extends ModelChoiceOptions,
-    Omit<BatchSettings, 'columns' | 'escape' | 'escape_formulas'> {
+    Omit<BatchSettings, 'columns' | 'escape_formulas'> {
   readonly escapeFormulas?: boolean;
 }
 
@@ -48,6 +48,12 @@ export function datasetOptions(command: Command): Command {
     .option('--header', "a table's first row names its columns (default: from its content)")
     .option('--no-header', "a table's first row is data")
     .option('--delimiter <character>', 'one of , ; | a space, or "tab"', parseSetting('delimiter'))
+    .addOption(
+      new Option(
+        '--escape <style>',
+        'what stands before a quote inside a quoted cell (default: from the content)',
+      ).choices(batchSettingsSchema.shape.escape.unwrap().options),
+    )
     .option('--decimal <character>', 'the decimal mark: . or ,', parseSetting('decimal'));
 }
 
@@ -79,6 +85,7 @@ export async function forEachDataset(
       encoding,
       header,
       delimiter,
+      escape: options.escape,
       decimal,
       escape_formulas: options.escapeFormulas === false ? false : undefined,
     };

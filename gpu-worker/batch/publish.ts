@@ -61,6 +61,7 @@ export async function publishFile(
     bytes: file.sizeBytes,
     records,
     failed,
+    truncated: sum(({ summary }) => summary.truncated ?? 0),
     notes: layout.notes,
     results,
   };

@@ -45,7 +45,7 @@ export async function scoreFile(
   { source, layout, pieces }: CutFile,
 ): Promise<Published> {
   // An empty file among the results would stop pandas and Polars from reading them as one table.
-  if (layout.format === 'empty') return { ...EMPTY_TALLY, files: 1 };
+  if (layout.format === 'empty') return EMPTY_TALLY;
   return withSpools(async (newSpool) => {
     const scored: ScoredShard[] = [];
     for await (const { shard, spool } of pieces) {

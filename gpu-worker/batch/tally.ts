@@ -1,5 +1,6 @@
 import { type JobOptions, type JobRecord, lossesOf } from '../../contracts/jobs.ts';
 import type { JobEnding } from '../../contracts/jobs-rules.ts';
+import { truncationNote } from './scoring/score-shard.ts';
 
 /** What became of one file, or of several together. */
 export interface Tally {
@@ -11,6 +12,8 @@ export interface Tally {
   /** Those that failed included. */
   readonly records: number;
   readonly failed: number;
+  /** Records whose text was longer than the model reads. */
+  readonly truncated?: number;
   readonly firstError?: string;
   readonly notes: readonly string[];
 }
@@ -27,6 +30,7 @@ export function addTallies(a: Tally, b: Tally): Tally {
     unreadableBytes: (a.unreadableBytes ?? 0) + (b.unreadableBytes ?? 0),
     records: a.records + b.records,
     failed: a.failed + b.failed,
+    truncated: (a.truncated ?? 0) + (b.truncated ?? 0),
     firstError: a.firstError ?? b.firstError,
     notes: [...new Set([...a.notes, ...b.notes])].slice(0, MAX_NOTES),
   };
@@ -50,7 +54,8 @@ export function endingOf(
   keys: Pick<JobRecord, 'results' | 'errors'>,
   { folder, maxFailedPercent = 100 }: Partial<JobOptions> = {},
 ): JobEnding {
-  const { files, unreadableFiles, records, failed, firstError, notes } = tally;
+  const { files, unreadableFiles, records, failed, firstError, truncated } = tally;
+  const notes = truncated ? [truncationNote(truncated), ...tally.notes] : tally.notes;
   const outcome = {
     counts: { records, succeeded: records - failed, failed },
     files: folder ? { total: files, failed: unreadableFiles } : undefined,

@@ -31,7 +31,7 @@ const WORDS: ReadonlyMap<string, number | boolean> = new Map<string, number | bo
   ['false', false],
 ]);
 
-/** Nothing if the default does not fit: the load has checked that it suits an input of this name in another signature. */
+/** Nothing if the default does not fit. It then suits an input of this name in another signature. */
 export function defaultOf(defaults: Defaults | undefined, input: Input): InputDefault | undefined {
   if (defaults === undefined || !Object.hasOwn(defaults, input.name)) return undefined;
   const read = readDefault(defaults[input.name], input);
@@ -85,8 +85,8 @@ export class InputDefault {
     if (count === data.length) return this.required.has(index) ? undefined : data[index];
     throw new ValueError(
       index,
-      `a value is missing among ${count}, and the default of ${quote(this.input.name)} has shape ${formatShape(shape)}. ` +
-        'Make that default one value, which fills any gap',
+      `a value is missing among ${count}, and the default of ${quote(this.input.name)} has shape ` +
+        `${formatShape(shape)}. Make that default one value, which fills any gap`,
     );
   }
 

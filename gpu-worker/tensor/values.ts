@@ -135,7 +135,8 @@ export function checkEmptyRows(name: string, shape: Shape): void {
   if (!shape.includes(0) || elementCount(shape.slice(0, shape.indexOf(0))) <= LIMITS.emptyRows) return;
   throw new TensorlaneError(
     'too-large',
-    `input ${quote(name)} has shape ${formatShape(shape)}, over the limit of ${LIMITS.emptyRows} empty rows. Send fewer at once.`,
+    `input ${quote(name)} has shape ${formatShape(shape)}, ` +
+      `over the limit of ${LIMITS.emptyRows} empty rows. Send fewer at once.`,
   );
 }
 

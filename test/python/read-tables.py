@@ -1,5 +1,6 @@
 """Prints, as one JSON list, what pandas, DuckDB, Polars and pyarrow read in each KIND=PATH argument."""
 
+import glob
 import json
 import sys
 
@@ -12,8 +13,10 @@ import pyarrow.parquet as pq
 def folder(path):
     """The rows of a folder of Parquet results, as each library reads it."""
     frame = duckdb.sql(f"select * from read_parquet('{path}/**/*.out')")
+    has_errors = glob.glob(f"{path}/**/*.errors.jsonl", recursive=True)
+    for_pandas = sorted(glob.glob(f"{path}/**/*.out", recursive=True)) if has_errors else path
     return {
-        "pandas": json.loads(pd.read_parquet(path).to_json(orient="records")),
+        "pandas": json.loads(pd.read_parquet(for_pandas).to_json(orient="records")),
         "duckdb": [dict(zip(frame.columns, row, strict=True)) for row in frame.fetchall()],
         "polars": pl.read_parquet(f"{path}/**/*.out", hive_partitioning=True).to_dicts(),
     }
@@ -34,7 +37,8 @@ def changed(paths):
     def with_duckdb(path, picked):
         table = duckdb.read_parquet(path)
         texts = table.select("columns(*)::varchar").fetchall()
-        return {name: (str(table.types[at]), [texts[row][at] for row in picked]) for at, name in enumerate(table.columns)}
+        columns = enumerate(table.columns)
+        return {name: (str(table.types[at]), [texts[row][at] for row in picked]) for at, name in columns}
 
     differences = {}
     for read in [with_arrow, with_polars, with_duckdb]:

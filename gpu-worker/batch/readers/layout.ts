@@ -24,7 +24,7 @@ export interface Dialect {
 /** By column, the value that a `name=value` folder in a file's path gives to all its records. */
 export type Partitions = Readonly<Record<string, string | null>>;
 
-/** Among a feed's columns, one that a partition folder holds. The file has a gap there, which the folder's value fills. */
+/** Among a feed's columns, one that a partition folder holds. It is a gap, which the folder's value fills. */
 export const PARTITION = -1;
 
 /** Where a table's columns go. Numbers are positions in `names`. */

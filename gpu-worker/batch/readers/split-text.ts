@@ -12,6 +12,8 @@ import { checkUtf8 } from './text-encoding.ts';
 const JSON_NAME = /\.(json|jsonl|ndjson|jsons|jsonlines)$/i;
 export const TABLE_NAME: RegExp = /\.(csv|tsv|tab|psv)$/i;
 const PROSE_NAME = /\.(txt|text|log|md)$/i;
+const EMPTY_ROWS_NOTE =
+  'Rows whose cells are all empty get no result and no record number. They are scored if every input has a default.';
 
 /** Decides whether a text file is JSON, a table or plain lines, and cuts it. */
 export async function splitText(file: OpenFile, options: SplitOptions): Promise<Reading> {
@@ -49,11 +51,12 @@ export async function splitText(file: OpenFile, options: SplitOptions): Promise<
     columns.carried.length === 0 &&
     columns.feeds.every(({ input }) => servable.config.defaults?.[input] !== undefined);
   const dialect = { ...withDecimalMark(table, fed, options), keepsEmptyRows: keepsEmptyRows || undefined };
+  const dropsRows = table.hasEmptyRows && !keepsEmptyRows && columns.carried.length === 0;
   const firstLine = 1 + countLineBreaks(await file.cursor.take(table.start));
   return {
     input: { format: 'csv', dialect, columns },
     cuts: cutFrames(file, rowFraming(dialect), options, firstLine),
-    notes: [...table.notes, ...notes],
+    notes: [...table.notes, ...notes, ...(dropsRows ? [EMPTY_ROWS_NOTE] : [])],
     raw,
   };
 }

@@ -159,8 +159,9 @@ export class ParquetResultWriter implements ResultWriter {
     } catch (cause) {
       throw new TensorlaneError(
         'unsupported',
-        `The records were read and scored, but Tensorlane cannot write their results as Parquet (${messageOf(cause)}). ` +
-          'Leave out the carried column that has an unusual type, or take JSON Lines from "tensorlane predict" without -o.',
+        `The records were read and scored, but Tensorlane cannot write their results as Parquet ` +
+          `(${messageOf(cause)}). Leave out the carried column that has an unusual type, ` +
+          'or take JSON Lines from "tensorlane predict" without -o.',
         { cause },
       );
     }

@@ -119,7 +119,7 @@ function keysAhead({ bytes, position }: JsonReader, format: PredictBody['format'
   return keys;
 }
 
-/** Whether a body that starts so was meant for the model's own inputs: it names one, or sends only numbers to the one. */
+/** Whether JSON that starts so is for the model's own inputs: it names one, or gives the only one no strings. */
 function isMeantFor(raw: Signature, prepared: Signature, text: string): boolean {
   const own = raw.inputs.filter(({ name }) => !prepared.inputs.some((input) => input.name === name));
   if (own.some(({ name }) => text.includes(JSON.stringify(name)))) return true;

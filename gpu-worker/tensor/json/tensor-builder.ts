@@ -139,7 +139,7 @@ export class TensorBuilder {
     this.gaps.push(this.length++);
   }
 
-  /** Gives each gap its default. Instances of `size` elements lie from `start` on, and `nameOf` names a place in one. */
+  /** Gives each gap its default. Instances of `size` elements lie from `start` on. `nameOf` is for messages. */
   fillGaps(start: number, size: number, nameOf = (place: number): string => `value at [${place}]`): void {
     if (this.gaps.length === 0) return;
     for (const index of this.gaps.splice(0)) {

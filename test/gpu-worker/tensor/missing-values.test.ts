@@ -174,6 +174,20 @@ describe('in a table', () => {
     expect((await scoreTable('vector', name, options)).predictions).toEqual(predictions);
   });
 
+  test('with no header, a last column of gaps is still a column', async () => {
+    expect((await score('vector', 'a,1,2,\nb,3,4,\n', options)).predictions).toEqual([
+      [2, 4, 10],
+      [6, 8, 10],
+    ]);
+  });
+
+  test('a row of gaps that cannot be scored, and has no id, is noted', async () => {
+    expect((await score('add', 'a,b\n1,2\n,\n3,4\n')).layout.notes).toEqual([
+      expect.stringContaining('all empty'),
+    ]);
+    expect((await score('add', 'a,b\n1,2\n3,4\n,\n')).layout.notes).toEqual([]);
+  });
+
   test('an empty cell of text takes its default, and is the empty text with none', async () => {
     const texts = async (defaults) =>
       (await score('echo', 'id,text\n1,\n2,NA\n', { output: 'jsonl', config: { defaults } })).predictions;

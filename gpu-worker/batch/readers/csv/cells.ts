@@ -79,7 +79,8 @@ function readPrintedList(cell: string, dtype: DType): unknown {
 function readItem(token: string, dtype: DType): unknown {
   if (token === '...') {
     throw invalid(
-      'NumPy left values out of this array, and printed "..." for them. Save the table as Parquet, or call tolist() on each array first',
+      'NumPy left values out of this array, and printed "..." for them. ' +
+        'Save the table as Parquet, or call tolist() on each array first',
     );
   }
   const bare = /^np\.\w+\((.*)\)$/.exec(token)?.[1] ?? token;

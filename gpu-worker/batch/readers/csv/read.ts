@@ -23,8 +23,8 @@ export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap)
     if (cells === undefined) {
       throw new TensorlaneError(
         'invalid',
-        'A quoted cell is not closed, or has text after its closing quote. Write a quote inside a cell as "", or set batch.escape to ' +
-          `${dialect.backslashes ? '"quote"' : '"backslash"'} in model.yaml.`,
+        'A quoted cell is not closed, or has text after its closing quote. Write a quote inside a cell as "", ' +
+          `or set batch.escape to ${dialect.backslashes ? '"quote"' : '"backslash"'} in model.yaml.`,
       );
     }
     record.carried = assembler.carried((column) => cells[column]);

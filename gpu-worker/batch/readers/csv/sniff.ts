@@ -1,4 +1,5 @@
 import { TensorlaneError } from '../../../../contracts/errors.ts';
+import { instanceSize } from '../../../tensor/values.ts';
 import {
   type Column,
   featureSignature,
@@ -19,6 +20,8 @@ export interface SniffedTable extends Table {
   /** Where the first record starts. */
   readonly start: number;
   readonly sample: readonly (readonly string[])[];
+  /** Whether a row of empty cells lies among its first records. */
+  readonly hasEmptyRows: boolean;
   readonly notes: readonly string[];
 }
 
@@ -52,28 +55,47 @@ export function sniffTable(head: Buffer, whole: boolean, name: string, options: 
   const { first, named, doubt } = findFirstRow(rows, options);
   const top = rows[first] as Row;
   const body = rows.slice(named ? first + 1 : first).map(({ cells }) => cells);
-  let width = named ? top.cells.length : usualWidth(body);
+  const fullWidth = named ? top.cells.length : usualWidth(body);
+  let width = fullWidth;
   const isEmpty = (cells: readonly string[]): boolean => !cells[width - 1]?.trim();
   while (width > 1 && isEmpty(top.cells) && body.every(isEmpty)) width--;
 
-  const columns = Array.from({ length: width }, (_, column) => ({
+  const all = Array.from({ length: fullWidth }, (_, column) => ({
     name: named ? (top.cells[column] as string).trim() : `column_${column + 1}`,
     holds: contentOf(body, column),
   }));
+  // Blank columns at the right edge come of a delimiter that ends each row, unless the model needs them as gaps.
+  if (!named && fillsEveryInput(all, options)) width = fullWidth;
+  const columns = all.slice(0, width);
   const padded = width > 1 && top.text.split(delimiter).length === top.text.split(`${delimiter} `).length;
   const notes = doubt ? [doubt] : [];
   if (first > 0) notes.push(`Passed over ${first} row(s) above the table.`);
-  if (
-    width === 1 &&
-    rows.slice(first + 1).some((row, above) => row.start > (rows[first + above] as Row).end)
-  ) {
+  const skipped = rows
+    .slice(first + 1)
+    .map((row, above) => head.subarray((rows[first + above] as Row).end, row.start));
+  if (width === 1 && skipped.some(({ length }) => length > 0)) {
     notes.push(
       'Empty lines get no result and no record number. In a table of one column, write an empty cell as "".',
     );
   }
   // In a column of words, one may well be the column's own name.
   const dialect = { ...syntaxOf(delimiter), padded, headerLine: named && width > 1 ? top.text : undefined };
-  return { dialect, columns, named, start: named ? top.end : top.start, sample: body, notes };
+  return {
+    dialect,
+    columns,
+    named,
+    start: named ? top.end : top.start,
+    sample: body,
+    hasEmptyRows: skipped.some((bytes) => bytes.includes(delimiter)),
+    notes,
+  };
+}
+
+function fillsEveryInput(columns: readonly Column[], { signature: { inputs } }: SplitOptions): boolean {
+  const takesText = inputs.some(({ dtype }) => dtype === 'string');
+  const needed = inputs.reduce((sum, spec) => sum + (instanceSize(spec) ?? Number.NaN), 0);
+  const usable = columns.filter(({ holds }) => takesText || holds !== 'text');
+  return usable.length === needed && usable.every(({ holds }) => holds !== 'list');
 }
 
 /** Only the columns that feed numbers have a say: a carried price or version may be written another way. */

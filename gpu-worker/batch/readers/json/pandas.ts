@@ -33,7 +33,8 @@ export async function openPandasTable(
   if (bytes.length > FILE_LIMITS.pandasJsonBytes) {
     throw new TensorlaneError(
       'too-large',
-      `The file is a pandas table in one JSON object, which is read up to ${FILE_LIMITS.pandasJsonBytes / 2 ** 20} MiB. ${REMEDY}`,
+      `The file is a pandas table in one JSON object, which is read up to ` +
+        `${FILE_LIMITS.pandasJsonBytes / 2 ** 20} MiB. ${REMEDY}`,
     );
   }
   const table = membersOf(bytes);

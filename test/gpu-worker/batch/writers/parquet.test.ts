@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
+import { ParquetResultWriter } from '../../../../gpu-worker/batch/writers/parquet.ts';
 import { dataPath, readWithPython, scoreFile } from '../../../support/datasets.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
 
@@ -63,6 +64,12 @@ test('shards join into one file, in order', () => {
 test('a file with no rows gives one with no rows, and a column for each output', () => {
   expect(Object.values(empty).flat()).toEqual([]);
   expect(Object.keys(empty)).toEqual(expect.arrayContaining(['record', 'grid', 'text', 'uint8']));
+});
+
+test('a value that the writer cannot store is blamed on neither the file nor its record', async () => {
+  const writer = new ParquetResultWriter((await scoreFile('vector', 'wide.parquet')).layout, []);
+  writer.add(0, { carried: [['id', 'no integer']] }, { outputs: new Map(), row: 0 });
+  expect(() => writer.take(true)).toThrow(/^The records were read and scored, but Tensorlane cannot write/);
 });
 
 test('in JSON Lines, carried columns keep every digit, key and byte', async () => {

@@ -125,11 +125,11 @@ describe('a partitioned folder reads back as one table in pandas, DuckDB and Pol
     expect(await dropFolder(bucket).record('sk/folder')).toMatchObject({
       state: 'succeeded',
       counts: { succeeded: 2, failed: 1 },
-      files: { total: 5, failed: 0 },
+      files: { total: 4, failed: 0 },
     });
 
     for (const { key } of await bucket.list('batch/out/sk/')) {
-      if (!key.endsWith('.out')) continue;
+      if (!key.includes('part-')) continue;
       mkdirSync(dirname(join(scratch, key)), { recursive: true });
       saved(key, await (await bucket.get(key)).Body.transformToByteArray());
     }
