@@ -142,6 +142,12 @@ export function mapColumns(table: Table, options: SplitOptions): Mapping {
       options,
     ),
   );
+  const taken = new Set(feeds.flatMap(({ columns }) => columns));
+  for (const { name } of signature.optionalInputs ?? []) {
+    // Such an input is often a weight, so only its exact name counts.
+    const column = names.indexOf(name);
+    if (column >= 0 && !taken.has(column)) feeds.push({ input: name, columns: [column] });
+  }
   const fed = new Set(feeds.flatMap(({ columns }) => columns));
   const carried = [...names.keys()].filter((column) => !fed.has(column));
   return {

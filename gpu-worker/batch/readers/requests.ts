@@ -1,9 +1,9 @@
 import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { FILE_LIMITS, LIMITS } from '../../../contracts/limits.ts';
 import { decodePredictRequest } from '../../protocols/tf-serving/messages.ts';
-import { readColumns } from '../../protocols/tf-serving/predict-body.ts';
+import { keysAhead, readColumns } from '../../protocols/tf-serving/predict-body.ts';
 import { JsonReader } from '../../tensor/json/reader.ts';
-import { DEFAULT_SIGNATURE, isSharedInput, type Signature } from '../../tensor/signature.ts';
+import { DEFAULT_SIGNATURE, isSharedInput, type Signature, withInputsNamed } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import type { SplitOptions } from './cut.ts';
 import { type Carried, fail, type InputRecord, type Records, type ShardReading } from './records.ts';
@@ -56,7 +56,8 @@ function readColumnarBody(bytes: Buffer, reading: ShardReading): InputRecord[] {
 
   const signature = namedSignature(name, reading);
   reader.position = start;
-  const inputs = readColumns(reader, signature, reading.servable.config);
+  const sent = signature.optionalInputs ? withInputsNamed(signature, keysAhead(reader, 'inputs')) : signature;
+  const inputs = readColumns(reader, sent, reading.servable.config);
   return toRecords({ inputs, signature }, reading);
 }
 

@@ -1,7 +1,7 @@
 import { messageOf, quote } from '../../../contracts/errors.ts';
 import { defaultOf, defaultRemedy, type InputDefault } from '../../tensor/defaults.ts';
 import { encodeExample } from '../../tensor/proto/example.ts';
-import { isSharedInput, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import { isSharedInput, type Signature, type TensorSpec, withInputsNamed } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import { convertValues, fitShape, instanceShape, ValueError, type Values } from '../../tensor/values.ts';
 import { featureSignature } from './columns.ts';
@@ -30,7 +30,11 @@ export class RowAssembler {
     this.map = map;
     this.signature = (map.asFeatures && featureSignature(signature)) || signature;
     this.exampleInput = map.asFeatures ? signature.inputs[0]?.name : undefined;
-    this.feeds = this.signature.inputs.map((spec) => {
+    const { inputs } = withInputsNamed(
+      this.signature,
+      map.feeds.map(({ input }) => input),
+    );
+    this.feeds = inputs.map((spec) => {
       const fallback = defaultOf(servable.config.defaults, spec);
       const instance = fallback?.instance();
       return {
@@ -52,6 +56,7 @@ export class RowAssembler {
     for (const { spec, columns, fallback, defaultRow } of this.feeds) {
       try {
         const values = columns.length > 0 ? read(columns, spec) : undefined;
+        if (!values && !defaultRow && this.signature.optionalInputs?.includes(spec)) continue;
         const tensor = values ? this.toRow(values, spec, fallback) : (defaultRow ?? refuseGap(0, spec));
         if (this.exampleInput === undefined || tensor !== spec.defaultValue) inputs.set(spec.name, tensor);
       } catch (error) {

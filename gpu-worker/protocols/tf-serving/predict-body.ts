@@ -100,7 +100,7 @@ function readTensors(
 }
 
 /** The keys that have a value, in the object of inputs or in any instance. */
-function keysAhead({ bytes, position }: JsonReader, format: PredictBody['format']): Set<string> {
+export function keysAhead({ bytes, position }: JsonReader, format: PredictBody['format']): Set<string> {
   const reader = new JsonReader(bytes, position);
   const keys = new Set<string>();
   const readObject = (): void => {

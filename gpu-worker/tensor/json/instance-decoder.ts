@@ -50,7 +50,7 @@ interface Column {
 export class InstanceDecoder {
   /** Instances added since the last `take`. */
   rows = 0;
-  private readonly signature: Signature;
+  readonly signature: Signature;
   private readonly options: InstanceOptions;
   private readonly columns: readonly Column[];
   private readonly listedKeys: ReadonlySet<string>;

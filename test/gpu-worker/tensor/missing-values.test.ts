@@ -4,9 +4,11 @@ import { openModel } from '../../../gpu-worker/models/open-model.ts';
 import { configuredModels } from '../../support/configured-models.ts';
 import { model, modelPath, score } from '../../support/datasets.ts';
 import { silentLog } from '../../support/job-driver.ts';
+import { fixtures } from '../../support/python.ts';
 import { answerOf, scoreTable, tableModel } from '../../support/tables.ts';
 import { serve } from '../../support/tensorlane.ts';
 
+const soundModels = fixtures('sound-models');
 const CUSTOMER = { age: 31, income: 40.5, tenure: 2, plan: 'pro' };
 const repository = configuredModels({
   sk: [tableModel('sk'), 'defaults: {country: US}'],
@@ -137,6 +139,14 @@ test('a tensor of a million empty rows is refused before it is run', async () =>
     text: expect.stringContaining('empty rows'),
   });
   expect((await infer([2, 0])).json.outputs[0].data).toEqual([0, 0]);
+});
+
+test.each([
+  ['a.csv', 'id,x,b\nr,1,100\ns,2,\nt,3,200\n'],
+  ['a.jsonl', '{"x":1,"b":100}\n{"x":2}\n{"x":3,"b":200}\n'],
+])('an input that may be left out is fed by the records that have it: %s', async (name, content) => {
+  const { predictions } = await score(join(soundModels, 'optional'), content, { name, output: 'jsonl' });
+  expect(predictions).toEqual([101, 2, 203]);
 });
 
 describe('in a table', () => {

@@ -1,5 +1,7 @@
-import { InstanceDecoder } from '../../../tensor/json/instance-decoder.ts';
+import { keysAhead } from '../../../protocols/tf-serving/predict-body.ts';
+import { InstanceDecoder, type InstanceOptions } from '../../../tensor/json/instance-decoder.ts';
 import { COMMA, JsonReader } from '../../../tensor/json/reader.ts';
+import { withInputsNamed } from '../../../tensor/signature.ts';
 import { isIdColumn } from '../columns.ts';
 import { type Framing, isSpace, markLength, readFrames } from '../frames.ts';
 import { giveWay, isDue } from '../pace.ts';
@@ -19,7 +21,7 @@ export async function* readJson(reading: ShardReading, framing: Framing): Record
     extraKeys !== 'ignore' && (!signature.parsesExamples || Boolean(signature.features?.length));
   const isCarried = (key: string): boolean => carriesAll || isIdColumn(key);
   let carried: [string, RawJson][] | undefined;
-  const decoder = new InstanceDecoder(signature, {
+  const options: InstanceOptions = {
     defaults,
     batch,
     extraKeys,
@@ -29,7 +31,8 @@ export async function* readJson(reading: ShardReading, framing: Framing): Record
       carried.push([key, readRaw(reader)]);
       return true;
     },
-  });
+  };
+  let decoder = new InstanceDecoder(signature, options);
 
   let block: InputRecord[] = [];
   let textBytes = 0;
@@ -51,6 +54,13 @@ export async function* readJson(reading: ShardReading, framing: Framing): Record
       const record: InputRecord = { line, row: 0, carried: undefined, inputs: undefined };
       try {
         const reader = readerOf(frame);
+        const sent = signature.optionalInputs
+          ? withInputsNamed(signature, keysAhead(reader, 'inputs'))
+          : signature;
+        if (sent !== decoder.signature) {
+          yield takeBlock();
+          decoder = new InstanceDecoder(sent, options);
+        }
         carried = undefined;
         if (decoder.add(reader, true) !== undefined) {
           yield takeBlock();
