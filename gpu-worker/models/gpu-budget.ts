@@ -1,6 +1,6 @@
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { type GpuAllowance, isOnGpu } from '../backends/backend.ts';
-import { checkRoomToStart, findGpu } from '../gpu/driver.ts';
+import { findGpu } from '../gpu/driver.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import { MemoryBudget, type Tenant } from './memory-budget.ts';
 
@@ -86,7 +86,6 @@ export class GpuBudget {
     load: (allowance?: GpuAllowance) => Promise<Servable>,
   ): Promise<Charged> {
     const before = await findGpu();
-    if (before !== undefined) checkRoomToStart(before);
     const servable = await load(
       before && this.allowanceOf(allowed, before.memoryUsedBytes, before.memoryTotalBytes),
     );

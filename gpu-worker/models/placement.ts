@@ -1,7 +1,7 @@
 /** Decides whether a version runs on the GPU or the CPU. It never moves to the CPU without saying so. */
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import type { GpuAllowance, GpuOptions } from '../backends/backend.ts';
-import { findGpu, hasGpu } from '../gpu/driver.ts';
+import { checkRoomToStart, findGpu, hasGpu } from '../gpu/driver.ts';
 import type { GpuHealth } from '../gpu/health.ts';
 import { checkAnswers, percent, recordAnswers } from '../scheduling/precision-check.ts';
 import type { Servable } from '../scheduling/servable.ts';
@@ -54,10 +54,15 @@ async function loadOnGpu(
   { title, config, health, log }: Placement,
   allowance: GpuAllowance | undefined,
 ): Promise<Servable> {
+  const card = await findGpu();
+  if (card !== undefined) checkRoomToStart(card);
   const { precision = 'tf32' } = config;
   const gpu: GpuOptions = { health, precision, allowance };
-  if (precision === 'tf32') return finish(await prepare(gpu, log));
-  if (precision === 'fp32') return finish(await prepare(gpu, log), refuseTf32);
+  const mayUseTf32 =
+    process.env.NVIDIA_TF32_OVERRIDE !== '0' &&
+    (card?.computeCapability ?? FIRST_WITH_TF32) >= FIRST_WITH_TF32;
+  if (precision === 'fp32' && mayUseTf32) return finish(await prepare(gpu, log), refuseTf32);
+  if (precision !== 'fp16') return finish(await prepare(gpu, log));
 
   // The two are loaded in turn, so that a model need not fit twice.
   const full = await prepare(
@@ -85,9 +90,7 @@ async function finish(servable: Servable, check?: (servable: Servable) => Promis
 
 /** Only ONNX Runtime can turn TF32 off for one model. */
 async function refuseTf32({ model }: Servable): Promise<void> {
-  if (model.format === 'onnx' || process.env.NVIDIA_TF32_OVERRIDE === '0') return;
-  const gpu = await findGpu();
-  if (gpu !== undefined && gpu.computeCapability < FIRST_WITH_TF32) return;
+  if (model.format === 'onnx') return;
   throw new TensorlaneError(
     'precondition',
     'model.yaml: precision is fp32, but TensorFlow turns TF32 off only for a whole process. ' +
