@@ -9,11 +9,11 @@ interface Endpoint extends Partial<Layout> {
   readonly name: string;
 }
 
-/** A session's one signature. `warn` is told of outputs that it leaves out. */
+/** A session's one signature. `warn` is told of outputs that it leaves out and no setting could add. */
 export function describeSession(
   runtime: OnnxRuntime,
   session: Pointer,
-  { ranked, rowMixingOp, optionalInputs }: GraphFacts,
+  { ranked, rowMixingOp, optionalInputs, mapOutputs }: GraphFacts,
   warn: (message: string) => void,
 ): Signature {
   const specsOf = (endpoints: readonly Endpoint[]): TensorSpec[] =>
@@ -28,8 +28,9 @@ export function describeSession(
   );
   const outputs = endpointsOf(runtime, session, 'output');
   const leftOut = unservable(outputs);
-  if (leftOut.length > 0) {
-    warn(`These outputs are not plain tensors, and are left out: ${quoteAll(leftOut)}`);
+  const unexplained = leftOut.filter((name) => !mapOutputs.some((map) => map.name === name));
+  if (unexplained.length > 0) {
+    warn(`These outputs are not plain tensors, and are left out: ${quoteAll(unexplained)}`);
   }
   const obstacle = unservable(inputs)[0] ?? (leftOut.length === outputs.length ? leftOut[0] : undefined);
   return {
