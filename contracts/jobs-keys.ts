@@ -58,14 +58,14 @@ export function digest(text: string, length: number): string {
   return createHash('sha256').update(text).digest('hex').slice(0, length);
 }
 
-/** Folder markers, hidden files, and what Spark, Hadoop and file managers leave beside the data. */
+/** Folder markers, hidden files, and what Spark, Hadoop, Athena and file managers leave beside the data. */
 export function isPassedOver(path: string): boolean {
   return (
-    /(^|\/)(\.[^/]*|_temporary|_delta_log|__MACOSX)(\/|$)/.test(path) ||
+    /(^|\/)(\.[^/]*|_temporary|_delta_log|_spark_metadata|__MACOSX)(\/|$)/.test(path) ||
     /(^|\/)(|_SUCCESS|_(common_)?metadata|_(started|committed)_[^/]*|Thumbs\.db|desktop\.ini|~\$[^/]*)$/.test(
       path,
     ) ||
-    path.endsWith('_$folder$')
+    /(_\$folder\$|\.(csv|txt)\.metadata)$/.test(path)
   );
 }
 

@@ -27,6 +27,7 @@ export function readOptions(metadata: Readonly<Record<string, string>> = {}): Jo
 
 function areValid({
   submission,
+  partitionPath,
   privateModel,
   version,
   label,
@@ -35,7 +36,9 @@ function areValid({
 }: JobOptions): boolean {
   return (
     /^[\w-]{1,64}$/.test(submission ?? '') &&
-    [privateModel, label, signature].every((text) => text === undefined || typeof text === 'string') &&
+    [partitionPath, privateModel, label, signature].every(
+      (text) => text === undefined || typeof text === 'string',
+    ) &&
     // Both become parts of keys, which must stay inside the job's own upload.
     !/[/\\]|^\.\.?$/.test(privateModel ?? '') &&
     (version === undefined || (Number.isSafeInteger(version) && version >= 0)) &&

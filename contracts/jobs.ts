@@ -14,6 +14,8 @@ export interface JobOptions {
   readonly submission: string;
   /** The data is a folder that was uploaded with the job, and the dropped object only stands for it. */
   readonly folder?: boolean;
+  /** The partition folders that the data lay in, such as `year=2026/country=DE/`. They are columns of all of it. */
+  readonly partitionPath?: string;
   /** The model was uploaded with the job. This is its path in that upload: empty, unless it is one file. */
   readonly privateModel?: string;
   readonly version?: number;

@@ -8,9 +8,13 @@ import type { JobRecord } from '../../contracts/jobs.ts';
 import { isWrittenBy } from '../../contracts/jobs-ending.ts';
 import { ERRORS_SUFFIX, RESULTS_SUFFIX } from '../../contracts/jobs-keys.ts';
 import { runOf } from '../../contracts/jobs-rules.ts';
+import { contentTypeOf } from '../../gpu-worker/batch/writers/join.ts';
 import { type Content, type Destination, FILES_AT_ONCE, openDestination } from '../destination.ts';
 import { startProgress } from '../progress.ts';
 import { printable } from '../terminal-text.ts';
+
+/** Beside Parquet results, errors would stop pandas from reading the folder. It passes over such a name, as Spark does. */
+const PARQUET_ERRORS = '_errors/';
 
 export type Output = Destination | 'stdout' | undefined;
 
@@ -70,26 +74,38 @@ async function fetchFolder(
     .map(({ key }) => key.slice(prefix.length))
     .filter((name) => !name.split('/').includes('..'));
   const saved = new Set<string>();
+  const files = new Set<string>();
+  let hasParquet = false;
   const bar = startProgress('Fetching');
   const limit = pLimit(FILES_AT_ONCE);
+  async function fetchOne(name: string, place: string): Promise<void> {
+    const content = await openResult(bucket, job, prefix + name);
+    if (content === undefined) return;
+    hasParquet ||= content.type === contentTypeOf({ output: 'parquet' });
+    await folder.save(folder.inside(place), content);
+    files.add(dataFileOf(name));
+    bar.update(saved.add(place).size, names.length);
+  }
   try {
-    await limit.map(names, async (name) => {
-      const content = await openResult(bucket, job, prefix + name);
-      if (content === undefined) return;
-      await folder.save(folder.inside(name), content);
-      bar.update(saved.add(name).size, names.length);
-    });
+    const isErrors = (name: string): boolean => name.endsWith(ERRORS_SUFFIX);
+    await limit.map(
+      names.filter((name) => !isErrors(name)),
+      (name) => fetchOne(name, name),
+    );
+    await limit.map(names.filter(isErrors), (name) =>
+      fetchOne(name, hasParquet ? PARQUET_ERRORS + name : name),
+    );
   } finally {
     limit.clearQueue();
     bar.finish();
   }
 
-  const files = new Set(Array.from(saved, dataFileOf));
   const { total = 0 } = job.files ?? {};
-  if (files.size < total) throw gone(`What the job wrote for ${total - files.size} of its ${total} files`);
+  const missing = total - files.size;
+  if (missing > 0) throw gone(`What the job wrote for ${missing} of its ${total} files`);
   // What an earlier run left for one of these files would seem to be this run's.
   const stale = [...files]
-    .flatMap((file) => [file + RESULTS_SUFFIX, file + ERRORS_SUFFIX])
+    .flatMap((file) => [file + RESULTS_SUFFIX, file + ERRORS_SUFFIX, PARQUET_ERRORS + file + ERRORS_SUFFIX])
     .filter((name) => !saved.has(name));
   await limit.map(stale, (name) => folder.remove(folder.inside(name)));
   report(`${folder.path.replace(/\/$/, '')}/`);

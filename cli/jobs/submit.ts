@@ -6,6 +6,7 @@ import { dataPrefix, dropKey, isPassedOver, modelPrefix } from '../../contracts/
 import { optionsMetadata } from '../../contracts/jobs-options.ts';
 import type { JobStore } from '../../contracts/jobs-store.ts';
 import { bufferSource } from '../../gpu-worker/batch/readers/byte-source.ts';
+import { partitionsOf } from '../../gpu-worker/batch/readers/partitions.ts';
 import { versionNumberOf } from '../../gpu-worker/models/layout.ts';
 import type { ModelChoiceOptions } from '../model-choice.ts';
 import { uploadFiles } from '../upload-files.ts';
@@ -42,6 +43,7 @@ export async function submitJob(store: JobStore, request: Submission): Promise<J
   const options: JobOptions = {
     submission,
     folder: data.folder || undefined,
+    partitionPath: partitionFoldersOf(data),
     privateModel,
     version,
     label,
@@ -68,6 +70,12 @@ export async function submitJob(store: JobStore, request: Submission): Promise<J
     'conflict',
     `Another upload to ${quote(key, 200)} replaced this one. Choose another --name.`,
   );
+}
+
+/** The rest of the path is no business of the job's. */
+function partitionFoldersOf({ location, folder }: FoundFiles): string | undefined {
+  const folders = (folder ? location : dirname(location)).split('/').map((name) => `${name}/`);
+  return folders.filter((name) => partitionsOf(name) !== undefined).join('') || undefined;
 }
 
 function modelNameOf(given: string | undefined, model: FoundFiles | undefined): string {

@@ -32,7 +32,8 @@ export async function cutFile(
   if (file.sizeBytes <= SMALL_FILE_BYTES)
     source = bufferSource(file.name, await readBytes(source, 0, file.sizeBytes));
   const { shardRecords } = job.services.settings;
-  const partitions = partitionsOf(job.record.options?.folder ? `${job.record.name}/${file.name}` : file.name);
+  const { folder, partitionPath = '' } = job.record.options ?? {};
+  const partitions = partitionsOf(partitionPath + (folder ? `${job.record.name}/${file.name}` : file.name));
   const { layout, shards } = await splitDataset(source, { ...model, shardBytes, shardRecords, partitions });
   return { source, layout, pieces: shards };
 }

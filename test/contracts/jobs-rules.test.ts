@@ -87,6 +87,8 @@ describe('the drop folder', () => {
     'm/__MACOSX/a.png',
     'm/~$book.csv',
     'm/Thumbs.db',
+    'm/day/_spark_metadata/0',
+    'm/query.csv.metadata',
     '.retries/nonsense',
   ])('passes over %s', (path) => {
     expect(parseDropFolderKey(`batch/in/${path}`)).toEqual({ kind: 'other' });

@@ -11,6 +11,7 @@ import { startDev } from '../../support/dev.ts';
 import { dropFolder, jsonLines, parseLines } from '../../support/jobs.ts';
 import { fixtures } from '../../support/python.ts';
 import { describeWith, testdata } from '../../support/shared.ts';
+import { answerOf, readTables, tableModel, tablePath } from '../../support/tables.ts';
 import { scratchFolder, tensorlane } from '../../support/tensorlane.ts';
 
 const small = fixtures('small-models');
@@ -28,6 +29,8 @@ copy(join(small, 'half/1'), 'models/calc/1');
 copy(join(small, 'echo64/1'), 'models/calc/2');
 write('models/calc/model.yaml', 'versions: all\nlabels:\n  old: 1\n');
 copy(packagePath('examples/models/fashion-mnist'), 'models/fashion-mnist');
+copy(tableModel('sk'), 'models/sk');
+write('models/sk/model.yaml', 'defaults: {country: ""}');
 write('four.jsonl', '4\n');
 write(`deep/${'d/'.repeat(13)}a.jsonl`, '1\n');
 
@@ -107,6 +110,33 @@ describe('tensorlane batch', () => {
       stdout: '',
       stderr: expect.stringContaining(message),
     });
+  });
+});
+
+describe('a partitioned Parquet folder', () => {
+  copy(tablePath('hive'), 'hive');
+
+  test('with a failed row and an empty part is saved as one table, with its errors apart', async () => {
+    expect((await cli('batch --model-name sk --data hive -o scores')).code).toBe(0);
+    const rows = ['DE', 'US'].map((country) => ({
+      customer_id: `c-${country}`,
+      country,
+      ...answerOf('sk', country),
+    }));
+    expect(readTables(`folder=${join(cwd, 'scores')}`)).toEqual([
+      { pandas: rows, duckdb: rows, polars: rows },
+    ]);
+    expect(parseLines(read('scores/_errors/country=AT/part-1.parquet.errors.jsonl'))).toMatchObject([
+      { record: 0 },
+    ]);
+  });
+
+  test('gives its column to a job on one of its partitions, or on one of its files', async () => {
+    const [part] = readdirSync(join(cwd, 'hive/country=DE')).filter((name) => name.startsWith('part-'));
+    await cli('batch --model-name sk --data hive/country=DE --name germany -o of-folder');
+    await cli(`batch --model-name sk --data hive/country=DE/${part} -o of-file/`);
+    const tables = readTables(...['of-folder', 'of-file'].map((name) => `folder=${join(cwd, name)}`));
+    expect(tables.map(({ pandas }) => pandas)).toMatchObject(Array(2).fill([answerOf('sk', 'DE')]));
   });
 });
 

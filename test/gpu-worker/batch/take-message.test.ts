@@ -213,6 +213,11 @@ test('results in the drop folder keep their .out keys', async () => {
   ]);
 });
 
+test.each(['half', 'counter'])('an empty part dropped for %s succeeds, with no records', async (model) => {
+  const job = await run(`${model}/part-00000.csv`, '');
+  expect([job.state, job.counts.records]).toEqual(['succeeded', 0]);
+});
+
 test('a cancelled job stops and is announced once, and a retry runs it from the start', async () => {
   await folder.drop('half/stop.jsonl', jsonLines(upTo(50)));
   await worker.step(3);
