@@ -18,6 +18,12 @@ export const WORKER_METRICS = {
   ServerErrors: { type: 'counter', unit: 'Count', scope: 'model', help: 'Live requests failed or shed' },
   Predictions: { type: 'counter', unit: 'Count', scope: 'model', help: 'Rows scored, live and in jobs' },
   NonFiniteOutputs: { type: 'counter', unit: 'Count', scope: 'model', help: 'NaN and infinite values sent' },
+  TruncatedTexts: {
+    type: 'counter',
+    unit: 'Count',
+    scope: 'model',
+    help: 'Texts cut to the length of a model',
+  },
   Latency: { type: 'distribution', unit: 'Milliseconds', scope: 'model', help: 'Time to answer' },
   QueueLatency: { type: 'distribution', unit: 'Milliseconds', scope: 'model', help: 'Wait for the model' },
   ComputeLatency: { type: 'distribution', unit: 'Milliseconds', scope: 'model', help: 'Time in the model' },

@@ -13,7 +13,7 @@ tools() {
 
 # tensorflow FOLDER: makes three layers there, of about the same size. For a CPU, two are empty.
 tensorflow() {
-  fetch "$1/tensorflow" tensorflow tensorflow-text tfjs
+  fetch "$1/tensorflow" tensorflow tokenizers tensorflow-text tfjs
   move_libraries "$1/tensorflow" "$1/cudnn" cudnn cufft curand
   move_libraries "$1/tensorflow" "$1/cublas" cublas cusolver cusparse
   clear_times "$1"
@@ -25,7 +25,7 @@ onnx() {
   clear_times "$1"
 }
 
-# fetch LAYER NAME...: fetches those that are TensorFlow or in $EXTRA_RUNTIMES, for $VARIANT.
+# fetch LAYER NAME...: fetches those that are TensorFlow, tokenizers or in $EXTRA_RUNTIMES, for $VARIANT.
 fetch() {
   local cuda name
   case $VARIANT in
@@ -35,7 +35,7 @@ fetch() {
   esac
   mkdir -p "$1/$cache/runtimes"
   for name in "${@:2}"; do
-    [[ " tensorflow ${EXTRA_RUNTIMES-} " == *" $name "* ]] || continue
+    [[ " tensorflow tokenizers ${EXTRA_RUNTIMES-} " == *" $name "* ]] || continue
     TENSORLANE_CACHE_DIR=$1/$cache TENSORLANE_CUDA=$cuda node "$installer" "$name"
   done
 }

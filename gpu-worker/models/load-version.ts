@@ -125,7 +125,8 @@ async function prepare(
       log,
       readFile: async (path) => (await readFrom(beside, path)) ?? missing(found, path),
     });
-    servable = await withProcessing(servable, (path) => readFrom([...own, ...beside], path));
+    const read = (path: string): Promise<Buffer | undefined> => readFrom([...own, ...beside], path);
+    servable = await withProcessing(servable, { read, log, metrics });
     await checkDefaults(servable, [version, found], log);
     return servable;
   } catch (error) {

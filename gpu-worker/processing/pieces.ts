@@ -1,4 +1,5 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { rowOf, stackRows } from '../tensor/ragged.ts';
 import { formatSpecs } from '../tensor/signature.ts';
 import {
   concatRows,
@@ -37,10 +38,11 @@ export async function* piecesOf(
   }
 }
 
-/** Runs the pieces of a call, and puts the rows of their answers back in the caller's order. */
+/** Runs the pieces of a call, and puts the rows of their answers in the caller's order. Those of texts may be ragged. */
 export async function runPieces(
   pieces: AsyncIterable<Piece>,
   run: (piece: Piece) => Promise<NamedTensors>,
+  takes: InputStep['takes'],
 ): Promise<NamedTensors> {
   const answers: Promise<Answer>[] = [];
   try {
@@ -55,7 +57,7 @@ export async function runPieces(
     // The version is pinned only until the call settles.
     await Promise.allSettled(answers);
   }
-  return inOrder(await Promise.all(answers));
+  return inOrder(await Promise.all(answers), takes === 'text');
 }
 
 /** The strings of an input that has one a row. Triton's clients send them as [rows,1]. */
@@ -79,22 +81,25 @@ function rowsOf(tensor: Tensor, rows: readonly number[], callRows: number): Tens
   return concatRows(rows.map((row) => sliceRows(tensor, row, row + 1)));
 }
 
-function inOrder(answers: readonly Answer[]): NamedTensors {
+function inOrder(answers: readonly Answer[], mayBeRagged: boolean): NamedTensors {
   const first = answers[0] as Answer;
   if (answers.length === 1 && first.rows.every((row, at) => row === at)) return first.outputs;
   return mapTensors(first.outputs, (like, name) => {
     const ordered: Tensor[] = [];
     for (const { rows, outputs } of answers) {
       const tensor = outputs.get(name) as Tensor;
-      if (tensor.shape[0] !== rows.length || !sameShape(tensor.shape.slice(1), like.shape.slice(1))) {
+      const fits = mayBeRagged
+        ? tensor.shape.length === like.shape.length
+        : sameShape(tensor.shape.slice(1), like.shape.slice(1));
+      if (tensor.shape[0] !== rows.length || !fits) {
         throw new TensorlaneError(
           'invalid',
           `Output ${quote(name)} (${formatShape(tensor.shape)}) has no row of one shape for each instance. ` +
             'Send one instance at a time.',
         );
       }
-      for (const [at, row] of rows.entries()) ordered[row] = sliceRows(tensor, at, at + 1);
+      for (const [at, row] of rows.entries()) ordered[row] = rowOf(tensor, at);
     }
-    return concatRows(ordered);
+    return stackRows(ordered);
   });
 }

@@ -1,5 +1,9 @@
 import * as z from 'zod';
 
+export const MAX_TEXT_TOKENS = 131_072;
+/** In the order in which sentence-transformers joins them. */
+export const POOLINGS = ['cls', 'max', 'mean', 'mean_sqrt_len', 'weighted_mean', 'last'] as const;
+
 /** A path that stays inside the folder it is read from. */
 const file = z
   .string()
@@ -49,14 +53,32 @@ const image = z.strictObject({
   std: perChannel(z.number().positive()).optional().describe('Divides each channel, after mean.'),
 });
 
+const side = z.enum(['left', 'right']).optional();
+
 const text = z.strictObject({
   tokenizer: file.optional().describe('A Hugging Face tokenizer file. Default: tokenizer.json.'),
   max_length: z
     .int()
     .min(4)
-    .max(131_072)
+    .max(MAX_TEXT_TOKENS)
     .optional()
-    .describe("Tokens kept of each text, special ones included. Default: the tokenizer's own limit, or 512."),
+    .describe("Tokens kept of each text, special ones included. Default: the model's own limit, or 512."),
+  truncation_side: side.describe(
+    "The end of a long text that is dropped. Default: the model's own, or right.",
+  ),
+  truncation: z
+    .enum(['longest_first', 'only_first', 'only_second'])
+    .optional()
+    .describe("Which text of a long pair is cut. Default: the tokenizer's own, or longest_first."),
+  padding_side: side.describe("The end of a text that is padded. Default: the model's own, or right."),
+  prompt: z
+    .string()
+    .optional()
+    .describe("Goes before every text. Default: the model's default prompt, if any."),
+  lowercase: z
+    .boolean()
+    .optional()
+    .describe('Lowers texts before the tokenizer reads them. Default: as in sentence_bert_config.json.'),
   pair: z.boolean().optional().describe('Takes two texts, "text" and "text_pair", as a reranker does.'),
   inputs: z
     .strictObject({ ids: z.string().optional(), mask: z.string().optional(), types: z.string().optional() })
@@ -82,10 +104,14 @@ const classes = z.strictObject({
 const embedding = z.strictObject({
   output,
   pooling: z
-    .enum(['mean', 'cls', 'max', 'last'])
+    .union([z.enum(POOLINGS), z.array(z.enum(POOLINGS)).min(1)])
     .optional()
-    .describe('How the vectors of the tokens become one. Default: mean.'),
-  normalize: z.boolean().optional().describe('Scales each embedding to length 1. Default: true.'),
+    .describe("How the tokens' vectors become one. A list joins several. Default: the model's own, or mean."),
+  normalize: z
+    .boolean()
+    .optional()
+    .describe('Scales each embedding to length 1. Default: as in modules.json, or true.'),
+  dimensions: z.int().min(1).optional().describe('Keeps only so many values, from the first. Default: all.'),
 });
 
 const mask = z.strictObject({
@@ -117,4 +143,5 @@ export type ImageStep = z.infer<typeof image>;
 export type TextStep = z.infer<typeof text>;
 export type ClassesStep = z.infer<typeof classes>;
 export type EmbeddingStep = z.infer<typeof embedding>;
+export type Pooling = (typeof POOLINGS)[number];
 export type MaskStep = z.infer<typeof mask>;

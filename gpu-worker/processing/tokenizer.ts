@@ -1,134 +1,144 @@
-import type { Tokenizer } from '@huggingface/tokenizers';
-import { messageOf, quote } from '../../contracts/errors.ts';
-import { readModelJson } from './model-files.ts';
-import type { TextStep } from './settings.ts';
-import { misfit, type ReadModelFile } from './step.ts';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { packagePath } from '../../contracts/installation.ts';
+import { LIMITS } from '../../contracts/limits.ts';
+import type { LoadedModel } from '../backends/backend.ts';
+import { HOST_LIMITS, HostPool } from '../backends/host/host-pool.ts';
+import type { ModelSource } from '../backends/host/messages.ts';
+import { tokenizersAddonPath } from '../runtimes/tokenizers.ts';
+import type { Logger } from '../telemetry/log.ts';
+import type { Signature } from '../tensor/signature.ts';
+import type { Tensor } from '../tensor/tensor.ts';
+import { misfit } from './step.ts';
+import { FATES, type Fate, type Truncation } from './truncation.ts';
 
-const KEY = 'text.tokenizer';
-const DEFAULT_MAX_LENGTH = 512;
-/** How far a text is read for each token wanted. Only one endless word or gap needs more, and stalls the event loop. */
-const MAX_CHARACTERS_PER_TOKEN = 128;
+/** One request to the host holds about this much text, which bounds its memory and the wait of those behind it. */
+const REQUEST_BYTES = 2 ** 17;
+const SIGNATURE: Signature = { name: 'encode', inputs: [], outputs: [] };
 
-/** The parts of `tokenizer.json` that the library leaves to its caller. */
-interface TokenizerFile {
-  readonly model?: object;
-  readonly normalizer?: unknown;
-  readonly truncation?: { readonly max_length: number; readonly direction?: string } | null;
-  readonly padding?: { readonly pad_id: number } | null;
-}
+/** A process costs more memory than most tokenizers do, so all of them share one. */
+const hosts = new HostPool('the tokenizers library', { ...HOST_LIMITS, processes: 1 });
 
-interface TokenizerConfigFile {
-  readonly model_max_length?: number;
-  readonly pad_token?: string | { readonly content: string } | null;
+/** What the host loads. `format` is that of the tokenizer's model, and `path` is for messages. */
+export interface TokenizerSource extends ModelSource {
+  /** A `tokenizer.json` that neither truncates nor pads. */
+  readonly json: string;
+  readonly truncation: Truncation;
 }
 
 export interface Encoding {
-  readonly ids: readonly number[];
-  /** Which text of a pair each token is from. */
-  readonly types: readonly number[];
+  readonly ids: Int32Array;
+  readonly types: Int32Array;
+  readonly fate: Fate;
 }
 
-export interface TextEncoder {
-  readonly maxLength: number;
-  readonly padId: number;
-  encode(text: string, pair?: string): Encoding;
+/** One UTF-8 text, or the two of a pair. */
+export type TextRow = readonly Uint8Array[];
+
+export interface Tokenizer {
+  /** Calls that overlap must all have single texts, or all pairs. */
+  encode(rows: readonly TextRow[]): Promise<Encoding[]>;
+  close(): Promise<void>;
 }
 
-/** Reads a Hugging Face tokenizer. `fixedLength` is for a model that takes one length only. */
-export async function readTokenizer(
-  read: ReadModelFile,
-  settings: TextStep,
-  fixedLength?: number,
-): Promise<TextEncoder> {
-  const path = settings.tokenizer ?? 'tokenizer.json';
-  const configPath = path.replace(/[^/]*$/, 'tokenizer_config.json');
-  const file: TokenizerFile = Object(await readModelJson(read, KEY, path));
-  const config: TokenizerConfigFile = Object(
-    (await read(configPath)) && (await readModelJson(read, KEY, configPath)),
-  );
-  const tokenizer = await createTokenizer(file, path);
-  // The library has made its own tables of these, and would keep them too: megabytes for each model.
-  Object.assign(file.model ?? {}, { vocab: undefined, merges: undefined });
-
-  // Transformers writes 1e30 for "no limit".
-  const modelLimit = Number.isSafeInteger(config.model_max_length) ? config.model_max_length : undefined;
-  const maxLength =
-    settings.max_length ?? fixedLength ?? file.truncation?.max_length ?? modelLimit ?? DEFAULT_MAX_LENGTH;
-  if (fixedLength !== undefined && maxLength > fixedLength) {
-    throw misfit(`text.max_length is ${maxLength}, but the model takes ${fixedLength} tokens.`);
-  }
-
-  const idOf = (token: string): number | undefined => tokenizer.token_to_id(token);
-  const padToken = typeof config.pad_token === 'string' ? config.pad_token : config.pad_token?.content;
-  const padId = file.padding?.pad_id ?? idOf(padToken ?? '[PAD]') ?? idOf('<pad>') ?? 0;
-  const frame = (first: string[], second: string[] | null): { tokens: string[]; token_type_ids?: number[] } =>
-    tokenizer.post_processor?.(first, second, true) ?? { tokens: [...first, ...(second ?? [])] };
-  const room = maxLength - frame([], settings.pair ? [] : null).tokens.length;
-  const keepsEnd = file.truncation?.direction === 'Left';
-  const cut = (tokens: string[], count: number): string[] =>
-    keepsEnd ? tokens.slice(tokens.length - count) : tokens.slice(0, count);
-
-  const mend = menderFor(file);
-  const reach = maxLength * MAX_CHARACTERS_PER_TOKEN;
-  const readable = (text: string): string => mend(keepsEnd ? text.slice(-reach) : text.slice(0, reach));
-
-  function encode(text: string, pair?: string): Encoding {
-    // Which of two long texts is the longer decides where they are cut, so neither stops early.
-    const stopsEarly = pair === undefined && !keepsEnd;
-    const first = stopsEarly
-      ? tokenizeStart(tokenizer, readable(text), room)
-      : tokenizer.tokenize(readable(text));
-    const second = pair === undefined ? null : tokenizer.tokenize(readable(pair));
-    const [firstCount, secondCount] = shareRoom(first.length, second?.length ?? 0, room);
-    const { tokens, token_type_ids } = frame(cut(first, firstCount), second && cut(second, secondCount));
-    const ids = tokens.map((token) => idOf(token) ?? tokenizer.model?.unk_token_id ?? 0);
-    return { ids, types: token_type_ids ?? [] };
-  }
-  return { maxLength, padId, encode };
+/** Some rows of one call, on their way to the host. */
+interface Part {
+  readonly rows: readonly TextRow[];
+  readonly bytes: number;
+  resolve(encodings: Encoding[]): void;
+  reject(error: unknown): void;
 }
 
-async function createTokenizer(file: TokenizerFile, path: string): Promise<Tokenizer> {
-  const library = await import('@huggingface/tokenizers');
-  try {
-    // With no config, it does what the Rust tokenizer does with the same file, and no more.
-    return new library.Tokenizer(file, {});
-  } catch (cause) {
-    throw misfit(`${KEY}: ${quote(path)} is not a tokenizer that can be read (${messageOf(cause)}).`, {
+/** Loads a Hugging Face tokenizer in its makers' library, in a process of its own. */
+export async function openTokenizer(source: TokenizerSource, log: Logger): Promise<Tokenizer> {
+  const program = {
+    script: packagePath('dist/tokenizer-host.js'),
+    args: [await tokenizersAddonPath()],
+    // The collector cannot see the library's memory, which is freed only as often as this fills.
+    flags: ['--max-semi-space-size=1'],
+    env: { RUST_BACKTRACE: '0' },
+  };
+  const hosted = await hosts.load(program, source, { log }).catch((cause: unknown) => {
+    if (kindOf(cause) !== 'internal') throw cause;
+    const reason = messageOf(cause).replace(/\s+/g, ' ');
+    throw misfit(`text.tokenizer: ${quote(source.path)} is not a tokenizer that can be read (${reason}).`, {
       cause,
     });
+  });
+  const waiting: Part[] = [];
+  let inFlight = 0;
+
+  /** Parts that came while the host was busy go together. A trip costs several times what a sentence does. */
+  function sendWaiting(): void {
+    while (inFlight < hosted.concurrency && waiting.length > 0) {
+      inFlight++;
+      const count = countThatFit(waiting.length, (at) => (waiting[at] as Part).bytes);
+      void send(waiting.splice(0, count)).then(() => {
+        inFlight--;
+        sendWaiting();
+      });
+    }
   }
-}
 
-/** Evens out two ways in which the library differs from the Rust tokenizer that models are trained with. */
-function menderFor({ normalizer }: TokenizerFile): (text: string) => string {
-  const settings = JSON.stringify(normalizer ?? null);
-  const lowers = /"lowercase":true|"type":"Lowercase"/.test(settings);
-  const splitsChinese = settings.includes('"handle_chinese_chars":true');
-  return (text) => {
-    // JavaScript lowers a word's last sigma to "ς", and the library misses ideographs past U+FFFF.
-    const lowered = lowers ? text.replaceAll('Σ', 'σ') : text;
-    return splitsChinese
-      ? lowered.replace(
-          /[\u{20000}-\u{2a6df}\u{2a700}-\u{2b81f}\u{2b920}-\u{2ceaf}\u{2f800}-\u{2fa1f}]/gu,
-          ' $& ',
-        )
-      : lowered;
-  };
-}
-
-/** At least the first `count` tokens, without the cost of a long text's rest. */
-function tokenizeStart(tokenizer: Tokenizer, text: string, count: number): string[] {
-  for (let characters = count * 8 + 64; ; characters *= 4) {
-    const tokens = tokenizer.tokenize(text.slice(0, characters));
-    if (characters >= text.length) return tokens;
-    // The cut may have split a word, which changes the last few tokens.
-    if (tokens.length > count + 128) return tokens;
+  async function send(parts: readonly Part[]): Promise<void> {
+    try {
+      const encodings = await encodeIn(
+        hosted,
+        parts.flatMap(({ rows }) => rows),
+      );
+      for (const { rows, resolve } of parts) resolve(encodings.splice(0, rows.length));
+    } catch (error) {
+      // One caller's text must not fail another's.
+      if (parts.length > 1) for (const part of parts) await send([part]);
+      else parts[0]?.reject(error);
+    }
   }
+
+  async function encode(rows: readonly TextRow[]): Promise<Encoding[]> {
+    if (waiting.length >= LIMITS.queuedCalls) {
+      throw new TensorlaneError(
+        'busy',
+        `${waiting.length} calls are waiting for the tokenizer. Try again shortly.`,
+      );
+    }
+    const encodings: Encoding[] = [];
+    while (encodings.length < rows.length) {
+      const from = encodings.length;
+      const count = countThatFit(rows.length - from, (at) => bytesIn(rows[from + at] as TextRow));
+      const some = rows.slice(from, from + count);
+      const answer = new Promise<Encoding[]>((resolve, reject) => {
+        waiting.push({ rows: some, bytes: bytesIn(some.flat()), resolve, reject });
+      });
+      sendWaiting();
+      encodings.push(...(await answer));
+    }
+    return encodings;
+  }
+
+  return { encode, close: () => hosted.close() };
 }
 
-/** How many tokens each text of a pair keeps: Hugging Face's "longest first". */
-function shareRoom(first: number, second: number, room: number): [number, number] {
-  if (first + second <= room) return [first, second];
-  const shorter = Math.min(first, second, Math.floor(room / 2));
-  return first > second ? [room - shorter, shorter] : [shorter, room - shorter];
+/** How many of so many items go in one request. The first always does. */
+function countThatFit(items: number, bytesAt: (at: number) => number): number {
+  let count = 0;
+  for (let bytes = 0; count < items && bytes < REQUEST_BYTES; count++) bytes += bytesAt(count);
+  return count;
+}
+
+/** An empty text counts too, so that a request has a bounded number of them. */
+function bytesIn(texts: readonly Uint8Array[]): number {
+  return texts.reduce((sum, { length }) => sum + length + 16, 0);
+}
+
+async function encodeIn(hosted: LoadedModel, rows: readonly TextRow[]): Promise<Encoding[]> {
+  const texts: Tensor = { dtype: 'string', shape: [rows.length, rows[0]?.length ?? 1], data: rows.flat() };
+  const outputs = await hosted.run(SIGNATURE, new Map([['texts', texts]]), []);
+  const output = (name: string): Int32Array => outputs.get(name)?.data as Int32Array;
+  const [ids, types, fates] = [output('ids'), output('types'), output('fates')];
+  let end = 0;
+  return Array.from(output('lengths'), (length, row) => {
+    const start = end;
+    end += length;
+    const fate = FATES[fates[row] as number] as Fate;
+    return { ids: ids.subarray(start, end), types: types.subarray(start, end), fate };
+  });
 }

@@ -1,7 +1,7 @@
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { isOnGpu } from '../backends/backend.ts';
 import { chooseSignature } from '../scheduling/choose-signature.ts';
 import type { InferenceCall, Servable } from '../scheduling/servable.ts';
+import type { Metrics } from '../telemetry/metrics.ts';
 import { repaymentOf } from '../tensor/loans.ts';
 import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
@@ -12,11 +12,22 @@ import { embeddingOutput } from './embedding-output.ts';
 import { imageInput } from './image-input.ts';
 import { maskOutput } from './mask-output.ts';
 import { piecesOf, runPieces } from './pieces.ts';
+import { readSentenceSettings } from './sentence-transformers.ts';
 import type { ProcessingConfig } from './settings.ts';
-import { type InputStep, misfit, type OutputStep, type Piece, type ReadModelFile } from './step.ts';
-import { findTokenInput, type Padding, textInput } from './text-input.ts';
+import { type InputStep, misfit, type OutputStep, type Piece, type StepContext } from './step.ts';
+import { findTokenInput, textInput } from './text-input.ts';
 
 const MAX_PIECE_ROWS = 64;
+
+export interface ProcessingContext extends StepContext {
+  readonly metrics: Metrics;
+}
+
+interface Steps {
+  readonly before: InputStep | undefined;
+  readonly after: readonly OutputStep[];
+  readonly maskNames: readonly string[] | undefined;
+}
 
 /** A signature that `withProcessing` made. */
 export interface ProcessedSignature extends Signature {
@@ -29,17 +40,44 @@ export interface ProcessedSignature extends Signature {
  * Puts the steps that the model's settings ask for round its default signature, and lists the model's own
  * as `raw`. Rejects, saying which setting to change, if they do not fit the model.
  */
-export async function withProcessing(servable: Servable, read: ReadModelFile): Promise<Servable> {
-  const config: Servable['config'] & ProcessingConfig = servable.config;
-  const gives = (['classes', 'embedding', 'mask'] as const).filter((key) => config[key] !== undefined);
-  if (gives.length === 0 && config.image === undefined && config.text === undefined) return servable;
+export async function withProcessing(servable: Servable, context: ProcessingContext): Promise<Servable> {
+  const { image, text, classes, embedding, mask }: ProcessingConfig = servable.config;
+  if ([image, text, classes, embedding, mask].every((step) => step === undefined)) return servable;
+  if (image !== undefined && text !== undefined) throw misfit('image and text are both set. Keep one.');
 
   const own = chooseSignature(servable);
-  const maskNames = await readClassNames(read, 'mask.names', config.mask?.names);
-  const usesBuckets = servable.usesBuckets;
-  const before = await inputStepOf(own, config, read, { onGpu: isOnGpu(servable.model), usesBuckets });
-  const after = await outputStepsOf(own, config, read, maskNames);
+  const maskNames = await readClassNames(context.read, 'mask.names', mask?.names);
+  const mayBeSentenceModel = text !== undefined || embedding !== undefined;
+  const sentence = await readSentenceSettings(mayBeSentenceModel ? context.read : async () => undefined);
+  let before: InputStep | undefined;
+  if (image !== undefined) before = await imageInput(own, image ?? {});
+  if (text !== undefined) before = await textInput(servable, own, text ?? {}, sentence, context);
+  try {
+    const after: OutputStep[] = [];
+    if (classes !== undefined) after.push(await classesOutput(own, classes ?? {}, context.read));
+    if (embedding !== undefined) {
+      const maskName = findTokenInput(own, 'mask', text)?.name;
+      const leading = sentence.poolsPrompt ? 0 : (before?.promptTokens ?? 0);
+      const warn = (message: string): void =>
+        context.log.warn(`${servable.name} version ${servable.version}: ${message}`);
+      after.push(embeddingOutput(own, embedding ?? {}, sentence, { maskName, leading }, warn));
+    }
+    if (mask !== undefined) after.push(maskOutput(own, mask ?? {}, maskNames));
+    return await withSteps(servable, own, { before, after, maskNames }, context.metrics);
+  } catch (error) {
+    await before?.close?.();
+    throw error;
+  }
+}
 
+async function withSteps(
+  servable: Servable,
+  own: Signature,
+  { before, after, maskNames }: Steps,
+  metrics: Metrics,
+): Promise<Servable> {
+  const config: Servable['config'] & ProcessingConfig = servable.config;
+  const gives = (['classes', 'embedding', 'mask'] as const).filter((key) => config[key] !== undefined);
   const raw: Signature = { ...own, name: servable.signatures.has('raw') ? `raw_${own.name}` : 'raw' };
   const unfilled = own.inputs.filter(({ name }) => !before?.fills.includes(name));
   const signature: ProcessedSignature = {
@@ -55,7 +93,10 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
   /** Runs the model on inputs that are ready for it, and then the steps whose outputs are wanted. */
   async function run(call: InferenceCall, piece: Omit<Piece, 'rows'>): Promise<NamedTensors> {
     const ready = { ...call, signature: own, inputs: piece.inputs, usefulRows: piece.usefulRows };
-    if (after.length === 0) return servable.infer(ready);
+    if (after.length === 0) {
+      const outputs = await servable.infer(ready);
+      return before?.unpad?.(outputs, piece) ?? outputs;
+    }
     const names = outputNamesOf(call, signature, raw);
     const steps = after.filter(({ outputs }) => outputs.some(({ name }) => names.includes(name)));
     const computed = await servable.infer({
@@ -70,19 +111,25 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
   }
 
   const fixedRows = own.inputs.some(({ name, shape }) => before?.fills.includes(name) && shape?.[0] === 1);
-  const hidesPadding = own.outputs.every(({ shape }) => shape?.slice(1).every((size) => size >= 0));
-  const limits = {
-    maxRows: servable.batched.has(own.name) && !fixedRows ? MAX_PIECE_ROWS : 1,
-    mayDiffer: after.length > 0 || (usesBuckets && hidesPadding),
-  };
+  const limits = { maxRows: servable.batched.has(own.name) && !fixedRows ? MAX_PIECE_ROWS : 1 };
+  /** The samples of the load are not counted. */
+  let loaded = false;
 
   async function prepareAndRun(call: InferenceCall, step: InputStep): Promise<NamedTensors> {
     let reachedModel = false;
+    const truncated: number[] = [];
+    const runPiece = (piece: Piece): Promise<NamedTensors> => {
+      reachedModel = true;
+      truncated.push(...(piece.truncated ?? []));
+      return run(call, piece);
+    };
     try {
-      return await runPieces(piecesOf(call.inputs, step, limits), (piece) => {
-        reachedModel = true;
-        return run(call, piece);
-      });
+      const outputs = await runPieces(piecesOf(call.inputs, step, limits), runPiece, step.takes);
+      if (truncated.length > 0 && loaded) {
+        metrics.series('TruncatedTexts', { model: servable.name })(truncated.length);
+        call.onTruncated?.(truncated.sort((a, b) => a - b));
+      }
+      return outputs;
     } catch (error) {
       if (!reachedModel && call.priority !== 'background') servable.countRefusal(error);
       throw error;
@@ -98,38 +145,15 @@ export async function withProcessing(servable: Servable, read: ReadModelFile): P
   }
 
   for (const sample of before?.samples ?? [undefined]) await tryOnce(signature, before, sample, infer);
+  loaded = true;
   return {
     ...servable,
     config: { ...config, signature: own.name, outputs: after.length > 0 ? undefined : config.outputs },
     signatures: new Map([...servable.signatures, [own.name, signature], [raw.name, raw]]),
     batched: new Set([...servable.batched, ...(servable.batched.has(own.name) ? [raw.name] : [])]),
     infer,
+    close: () => servable.close().finally(before?.close),
   };
-}
-
-async function inputStepOf(
-  own: Signature,
-  { image, text }: ProcessingConfig,
-  read: ReadModelFile,
-  padding: Padding,
-): Promise<InputStep | undefined> {
-  if (image !== undefined && text !== undefined) throw misfit('image and text are both set. Keep one.');
-  if (image !== undefined) return imageInput(own, image ?? {});
-  return text === undefined ? undefined : textInput(own, text ?? {}, read, padding);
-}
-
-async function outputStepsOf(
-  own: Signature,
-  { text, classes, embedding, mask }: ProcessingConfig,
-  read: ReadModelFile,
-  maskNames: readonly string[] | undefined,
-): Promise<OutputStep[]> {
-  const steps: OutputStep[] = [];
-  if (classes !== undefined) steps.push(await classesOutput(own, classes ?? {}, read));
-  if (embedding !== undefined)
-    steps.push(embeddingOutput(own, embedding ?? {}, findTokenInput(own, 'mask', text)?.name));
-  if (mask !== undefined) steps.push(maskOutput(own, mask ?? {}, maskNames));
-  return steps;
 }
 
 function outputNamesOf({ outputs }: InferenceCall, signature: Signature, raw: Signature): readonly string[] {

@@ -29,7 +29,8 @@ export function readRawBody(
         `${formatSpecs(signature.inputs)}, as {"instances": [...]}. ${kind === 'text' ? TEXT_REMEDY : PICTURE_REMEDY}`,
     );
   }
-  const bodyOf = (data: Uint8Array[]): PredictBody => {
+  const bodyOf = (files: Uint8Array[]): PredictBody => {
+    const data = signature.takes === 'text' ? files.map(withoutByteOrderMark) : files;
     const isScalar = input.shape?.length === 0 && data.length === 1;
     const shape = isScalar ? [] : [data.length, ...(input.shape?.slice(1).map(() => 1) ?? [])];
     return {
@@ -40,6 +41,11 @@ export function readRawBody(
     };
   };
   return kind === 'form' ? readForm(body, type).then(bodyOf) : bodyOf([body]);
+}
+
+/** An editor's mark belongs to the file, and a tokenizer would read it as text. */
+function withoutByteOrderMark(file: Uint8Array): Uint8Array {
+  return file[0] === 0xef && file[1] === 0xbb && file[2] === 0xbf ? file.subarray(3) : file;
 }
 
 /** The content type alone says little: `fetch` sends JSON as text/plain, and curl sends anything as a form. */

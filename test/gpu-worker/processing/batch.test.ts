@@ -5,6 +5,7 @@ import { configuredModels } from '../../support/configured-models.ts';
 import { startDev } from '../../support/dev.ts';
 import { fixtures } from '../../support/python.ts';
 import { eventually } from '../../support/tensorlane.ts';
+import { textModel } from '../../support/text-models.ts';
 
 const model = (name) => join(fixtures('processing'), 'models', name);
 const picture = (name) => readFileSync(join(fixtures('processing'), 'pictures', name));
@@ -13,6 +14,7 @@ const repository = configuredModels({
   colors: [model('colors'), 'image:\nclasses: { names: labels.txt }', { 'labels.txt': 'red\ngreen\nblue' }],
   segment: [model('segment'), 'image:\nmask:'],
   embed: [model('vectors'), 'text:\nembedding:', { '1/tokenizer.json': tokenizer }],
+  ids: textModel('echo', 'text: { max_length: 4 }'),
 });
 
 let dev;
@@ -82,4 +84,23 @@ test('the texts of a CSV file get the embeddings of a live call', async () => {
         .map(Number),
     );
   expect(numbers).toEqual(await live('embed', TEXTS));
+});
+
+const UNEVEN = ['a', 'b c a', 'c', 'a b c a b', 'b b'];
+const UNEVEN_IDS = [[1], [2, 3, 1], [3], [1, 2, 3, 1], [2, 2]];
+
+test.each([
+  ['uneven.jsonl', UNEVEN.map((text) => JSON.stringify(text)).join('\n')],
+  ['uneven.txt', UNEVEN.join('\r\n')],
+])(
+  'each text of %s, saved with a byte order mark, gets the rows that it gets alone',
+  async (file, content) => {
+    const results = linesOf(await score(`ids/${file}`, `\ufeff${content}`));
+    expect(results.map(({ prediction }) => prediction)).toEqual(UNEVEN_IDS);
+  },
+);
+
+test('each text of a CSV file gets the rows that it gets alone', async () => {
+  const results = await score('ids/uneven.csv', `\ufefftext\n${UNEVEN.join('\n')}`);
+  expect(results.match(/\[.*\]/g).map((cell) => JSON.parse(cell))).toEqual(UNEVEN_IDS);
 });

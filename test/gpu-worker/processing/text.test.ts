@@ -24,6 +24,7 @@ const repository = configuredModels({
   cls: pooled('cls'),
   max: pooled('max'),
   last: pooled('last'),
+  states: [join(minilm, 'minilm'), 'text:'],
   noTokenizer: [model('tokens'), 'text:'],
 });
 
@@ -37,10 +38,9 @@ const predictions = async (name, instances) => (await predict(name, { instances 
 describe('text', () => {
   const { texts, pairs, wordpiece } = expected;
 
-  test('is padded to the longest of its call, with a mask to match', async () => {
-    const padded = (values) => [...values, ...Array(32 - values.length).fill(0)];
+  test('gets the ids, mask and types that it gets alone, whatever stands beside it', async () => {
     expect(await predictions('tokens', texts)).toEqual(
-      wordpiece.texts.map((ids) => ({ ids: padded(ids), mask: padded(ids.map(() => 1)), types: padded([]) })),
+      wordpiece.texts.map((ids) => ({ ids, mask: ids.map(() => 1), types: ids.map(() => 0) })),
     );
   });
 
@@ -88,6 +88,15 @@ describe("MiniLM, from raw text, is within 1e-4 of Python's tokenizer and runtim
 
   test('in one call', async () => {
     expect(furthest(await predictions('minilm', texts), embeddings)).toBeLessThan(1e-4);
+  });
+
+  test('and "Hi Bob" gets the 4 rows of its tokens beside a longer text', async () => {
+    const [[alone], [beside]] = [
+      await predictions('states', ['Hi Bob']),
+      await predictions('states', ['Hi Bob', texts[1]]),
+    ];
+    expect([alone.length, beside.length]).toEqual([4, 4]);
+    expect(furthest(beside, alone)).toBeLessThan(1e-4);
   });
 
   test('as plain text bodies from many callers at once', async () => {

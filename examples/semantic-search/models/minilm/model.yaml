@@ -1,3 +1,3 @@
-# Both keys take their defaults: tokenizer.json, mean pooling, length 1.
+# The model's own files give the rest: 256 tokens, mean pooling, length 1.
 text:
 embedding:
