@@ -40,7 +40,7 @@ test('its worker serves with nothing left to fetch, and passes the health check 
 
 test('it holds every runtime, readable by the user that it runs as', async () => {
   const { stdout, stderr } = await run(bin('tensorlane'), ['runtimes'], { env });
-  expect([stdout.split('\n').filter((line) => line.includes(root)).length, stderr]).toEqual([4, '']);
+  expect([stdout.split('\n').filter((line) => line.includes(root)).length, stderr]).toEqual([5, '']);
   const folders = ['app', 'bin', 'cache/runtimes'].map((name) => join(root, name));
   const closed = ['!', '-perm', '-o+r', '-o', '-type', 'd', '!', '-perm', '-o+x'];
   expect((await run('find', [...folders, ...closed])).stdout).toBe('');
