@@ -85,23 +85,31 @@ export function unpad(outputs: NamedTensors, spans: readonly Span[], tokenAxes: 
   });
 }
 
+/** One text of `count` tokens, padded to `length`, in each row of a run. */
+interface PaddingTrial {
+  readonly spans: readonly Span[];
+  readonly count: number;
+  readonly length: number;
+  readonly onGpu: boolean;
+}
+
 /**
- * Compares the model's answers to one text, bare and padded to `length`. A mask does not always hide padding: a graph
+ * Compares the model's answers to a text, bare and padded. A mask does not always hide padding: a graph
  * may average over it, or count positions from it. Gives the token axes if it is hidden, or else how it shows.
  */
 export function comparePadded(
   bare: NamedTensors,
   padded: NamedTensors,
-  { span, length, onGpu }: { readonly span: Span; readonly length: number; readonly onGpu: boolean },
+  { spans, count, length, onGpu }: PaddingTrial,
 ): { readonly tokenAxes: TokenAxes } | { readonly shows: string } {
   const tokenAxes = new Map(
     [...padded].map(([name, { shape }]) => {
       const followsText = (axis: number): boolean =>
-        axis > 0 && shape[axis] === length && bare.get(name)?.shape[axis] === span.end - span.start;
+        axis > 0 && shape[axis] === length && bare.get(name)?.shape[axis] === count;
       return [name, [...shape.keys()].filter(followsText)];
     }),
   );
-  for (const [name, tensor] of unpad(padded, [span], tokenAxes)) {
+  for (const [name, tensor] of unpad(padded, spans, tokenAxes)) {
     const alone = bare.get(name) as Tensor;
     const rounding = onGpu || isHalf(alone.dtype) ? ROUNDING.half : ROUNDING.single;
     if (distance(alone, tensor) > (isFloat(alone.dtype) ? rounding : 0))

@@ -17,7 +17,7 @@ import {
 } from './padding.ts';
 import type { SentenceSettings } from './sentence-transformers.ts';
 import type { TextStep } from './settings.ts';
-import { type InputStep, misfit, type Piece, type PieceLimits, type Span, type StepContext } from './step.ts';
+import { type InputStep, misfit, type Piece, type PieceLimits, type StepContext } from './step.ts';
 import { readTextConfig, type TextConfig } from './text-config.ts';
 import { type Encoding, openTokenizer, type TextRow, type Tokenizer } from './tokenizer.ts';
 
@@ -181,18 +181,19 @@ async function probePadding(model: TextModel, { log }: StepContext): Promise<Tok
   const count = Math.max(1, Math.min(ids.length, Math.floor(config.truncation.maxLength / 2)));
   const length = Math.min(3 * count, config.truncation.maxLength);
   const row = { ids: ids.subarray(0, count), types: types.subarray(0, count) };
-  const padded = padTexts([row], length, specs, config.filler);
+  const rows = new Array(Math.max(1, specs.ids.shape?.[0] ?? 1)).fill(row);
+  const padded = padTexts(rows, length, specs, config.filler);
   const run = ({ inputs }: PaddedTexts): Promise<NamedTensors> =>
     servable.model.run(
       signature,
-      new Map([...sampleInputs(signature, 1), ...inputs]),
+      new Map([...sampleInputs(signature, rows.length), ...inputs]),
       signature.outputs.map(({ name }) => name),
     );
 
   let reason: string;
   try {
-    const bare = await run(padTexts([row], count, specs, config.filler));
-    const trial = { span: padded.spans[0] as Span, length, onGpu: isOnGpu(servable.model) };
+    const bare = await run(padTexts(rows, count, specs, config.filler));
+    const trial = { spans: padded.spans, count, length, onGpu: isOnGpu(servable.model) };
     const verdict = comparePadded(bare, await run(padded), trial);
     if ('tokenAxes' in verdict) return verdict.tokenAxes;
     reason = verdict.shows;

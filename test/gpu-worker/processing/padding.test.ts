@@ -11,6 +11,7 @@ const LEFT = 'text: { padding_side: left }';
 const MODELS = {
   'a row for each token': ['vectors', 'text:', (ids) => ids.map((id) => [id, 1])],
   'a row for each token, padded on the left': ['echo', LEFT, (ids) => ids],
+  'a row for each token, in batches of four': ['fours', 'text:', (ids) => ids],
   'two token axes': [
     'products',
     'text:',
