@@ -14,5 +14,7 @@ export default {
   testTimeout: 120_000,
   // Tests spend much of their time waiting for the servers that they start.
   maxWorkers: 3,
+  // A process that has loaded TensorFlow is slow to end on a busy machine. Past the default 500 ms, Jest calls it a leak.
+  workerGracefulExitTimeout: 5000,
   workerIdleMemoryLimit: '1500MB',
 };
