@@ -252,10 +252,11 @@ class WatchedRepository implements Repository {
     return models.length + this.watcher.sources.filter(({ error }) => error !== undefined).length;
   }
 
+  /** Only versions that are being replaced are waited for. A new one may take minutes, and changes no other. */
   private async catchUp({ name, version }: ModelRef, look: boolean): Promise<boolean> {
     const atRest = await this.watcher.catchUp(name, look);
     const model = this.table.models.get(name);
-    await model?.versions.loadsEnded();
+    await model?.versions.loadsEnded(({ resident }) => resident !== undefined);
     return atRest && model?.status.reason === undefined && model?.versions.isCurrent(version) === true;
   }
 

@@ -169,9 +169,9 @@ export class Versions {
   }
 
   /** Resolves once no load is under way, including those that a failure has set off. */
-  async loadsEnded(): Promise<void> {
+  async loadsEnded(only: (slot: VersionSlot) => boolean = () => true): Promise<void> {
     for (;;) {
-      const loads = [...this.slots.values()].flatMap(({ loading }) => loading ?? []);
+      const loads = [...this.slots.values()].filter(only).flatMap(({ loading }) => loading ?? []);
       if (loads.length === 0) return;
       await Promise.all(loads);
     }

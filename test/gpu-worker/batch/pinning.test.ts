@@ -8,6 +8,7 @@ import { jobDriver } from '../../support/job-driver.ts';
 import { dropFolder, jsonLines, parseLines, upTo } from '../../support/jobs.ts';
 import { fixtures } from '../../support/python.ts';
 import { exported, lay, open } from '../../support/repository.ts';
+import { eventually } from '../../support/tensorlane.ts';
 
 const aws = await startAws();
 Object.assign(process.env, aws.env);
@@ -160,6 +161,22 @@ test('a worker that has not yet seen the files that a job began with fetches the
   expect((await behind.ask('m', 0)).y).toBe(1);
   await behind.drain();
   await expectAllPlus(2);
+});
+
+test('a job does not wait for a new version that is still being fetched', async () => {
+  await put({ 'm/1/': 'plus1' });
+  const worker = await startWorker();
+  await put({ 'm/2/': 'plus2' });
+  const fetches = [];
+  aws.intercept(({ key }) => key?.startsWith('models/m/2/') && new Promise((go) => fetches.push(go)));
+  const refreshed = worker.refresh();
+  await eventually(() => fetches.length > 0);
+  await begin(worker);
+  aws.intercept();
+  for (const go of fetches) go();
+  await refreshed;
+  await worker.drain();
+  await expectAllPlus(1);
 });
 
 test('a long job that comes just after an upload begins with that upload', async () => {
