@@ -1,3 +1,4 @@
+import pLimit from 'p-limit';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { fitImage } from '../images/fit-image.ts';
 import type { FittedImage } from '../images/fit-raster.ts';
@@ -5,6 +6,7 @@ import { type ImagePlan, looksLikeImage, planImage } from '../images/image-plan.
 import { DATA_URL, imageTypeOf } from '../images/image-type.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
 import { concatRows } from '../tensor/tensor.ts';
+import { THREADS } from '../threads/offload.ts';
 import { samplePng } from './png.ts';
 import type { ImageStep } from './settings.ts';
 import { type InputStep, misfit, type Piece, type PieceLimits, type Placement } from './step.ts';
@@ -27,11 +29,13 @@ export async function imageInput(signature: Signature, settings: ImageStep): Pro
     [files = []]: readonly (readonly Uint8Array[])[],
     { maxRows }: PieceLimits,
   ): AsyncGenerator<Piece> {
+    // A call of many images must not fill the threads' queue ahead of other callers.
+    const inTurn = pLimit(THREADS);
     const step = Math.min(maxRows, fitting);
     for (let start = 0; start < files.length; start += step) {
       const some = files.slice(start, start + step);
       const rows = some.map((_, at) => start + at);
-      const images = await Promise.all(some.map((file, at) => fitRow(file, plan, start + at, files.length)));
+      const images = await inTurn.map(some, (file, at) => fitRow(file, plan, start + at, files.length));
       const pixels = concatRows(images.map(({ tensor }) => ({ ...tensor, shape: [1, ...tensor.shape] })));
       const placements = images.map(placementOf);
       yield { rows, inputs: new Map([[spec.name, pixels]]), placements };

@@ -23,8 +23,12 @@ interface IdleThread {
   readonly ending: NodeJS.Timeout;
 }
 
-const inTurn = pLimit(Math.min(8, availableParallelism()));
+export const THREADS: number = Math.min(8, availableParallelism());
+
+const inTurn = pLimit(THREADS);
 const idle: IdleThread[] = [];
+/** A new thread takes over 0.1 s to load libvips. Once images come, one is kept, so that a rare request does not wait. */
+let threadsKept = 0;
 
 /** Whether tensors are better written as JSON on another thread. Strings cost more to hand over than to write. */
 export function worthOffloading(groups: readonly NamedTensors[]): boolean {
@@ -52,6 +56,7 @@ export function offload<Job extends keyof Jobs>(
       return copy;
     });
 
+    if (job === 'fitImageFile') threadsKept = 1;
     const thread = takeThread();
     thread.postMessage({ job, args: copied } satisfies Order, copies);
     // A thread that fails has ended, and is not put back.
@@ -71,7 +76,9 @@ function takeThread(): Worker {
 
 function putBack(thread: Worker): void {
   // The longest idle is always the first.
-  const ending = setTimeout(() => idle.shift()?.thread.terminate(), IDLE_MS).unref();
+  const ending = setTimeout(() => {
+    if (idle.length > threadsKept) idle.shift()?.thread.terminate();
+  }, IDLE_MS).unref();
   thread.unref();
   idle.push({ thread, ending });
 }
