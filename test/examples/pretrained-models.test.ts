@@ -39,6 +39,13 @@ describe('image classification', () => {
     const printed = execFileSync(process.execPath, args, { cwd: images(), encoding: 'utf8' });
     expect(printed).toMatch(/^photos\/cat\.png\n(.* cat\n){3}photos\/coffee\.png\n.*espresso\n/);
   });
+
+  test("gives the cat the scores of transformers' own pipeline", async () => {
+    const { json } = await server.call('/v1/models/resnet:predict', readFileSync(images('photos/cat.png')));
+    // From pipeline("image-classification", "microsoft/resnet-50") in transformers 5.27.1, with its Pillow processor.
+    const expected = [0.49783, 0.24864, 0.22493];
+    expect(json.predictions[0].scores.slice(0, 3)).toEqual(expected.map((score) => expect.closeTo(score, 3)));
+  });
 });
 
 describeInChromium('semantic search', () => {
