@@ -30,7 +30,7 @@ interface Canvas {
 
 /** Decodes an image, turns it upright, and converts, resizes and scales it for an input. */
 export function fitRaster(raster: Raster, plan: ImagePlan): FittedImage {
-  const { channels, interpolation, layout, color, dtype, rank } = plan;
+  const { channels, layout, color, dtype, rank } = plan;
   const { isTransposed, reversesColumns, reversesRows } = turnsOf(raster.orientation);
   const [width, height] = isTransposed ? [raster.height, raster.width] : [raster.width, raster.height];
   checkSize(width, height, plan);
@@ -53,7 +53,10 @@ export function fitRaster(raster: Raster, plan: ImagePlan): FittedImage {
   const across = walk(isTransposed ? strideY : strideX, reversesColumns);
   const down = walk(isTransposed ? strideX : strideY, reversesRows);
   const hasAlpha = !raster.isCmyk && (raster.bands === 2 || raster.bands >= 4);
-  const isFiltered = interpolation !== 'nearest' && (x.resized !== width || y.resized !== height);
+  const isNearest = plan.interpolation === 'nearest';
+  const isDeepGray = raster.dtype === 'uint16' && raster.bands === 1;
+  const interpolation = isNearest && isDeepGray ? 'nearest-exact' : plan.interpolation;
+  const isFiltered = !isNearest && (x.resized !== width || y.resized !== height);
   const resampling = {
     across: tapsOf(across.axis, interpolation, reversesColumns),
     down: tapsOf(down.axis, interpolation, reversesRows),

@@ -20,6 +20,12 @@ export interface Taps {
   readonly weights: readonly number[];
 }
 
+/**
+ * Pillow finds a pixel's nearest source by adding up steps, but in a 16-bit gray image by one product: `nearest-exact`.
+ * The two fall on different sides of some edges.
+ */
+export type Interpolation = ImagePlan['interpolation'] | 'nearest-exact';
+
 interface Filter {
   readonly radius: number;
   weight(distance: number): number;
@@ -82,12 +88,12 @@ function roundHalfToEven(value: number): number {
 }
 
 /** The taps of Pillow's `resize`. Where the axis is stored in reverse, they come in reverse too. */
-export function tapsOf(axis: Axis, interpolation: ImagePlan['interpolation'], isReversed: boolean): Taps {
+export function tapsOf(axis: Axis, interpolation: Interpolation, isReversed: boolean): Taps {
   const { source, resized, fitted, offset } = axis;
   const [first, count] = [Math.max(0, -offset), Math.min(resized, fitted)];
   const { spans, weights } =
-    interpolation === 'nearest' || source === resized
-      ? nearestTaps(source / resized, first, count)
+    interpolation === 'nearest' || interpolation === 'nearest-exact' || source === resized
+      ? nearestTaps(source / resized, first, count, interpolation === 'nearest-exact')
       : filterTaps(source, source / resized, first, count, FILTERS[interpolation]);
   if (!isReversed) return { count, spans, weights };
 
@@ -99,12 +105,11 @@ export function tapsOf(axis: Axis, interpolation: ImagePlan['interpolation'], is
   return { count, spans: reversed, weights: weights.toReversed() };
 }
 
-function nearestTaps(scale: number, first: number, count: number): Omit<Taps, 'count'> {
+function nearestTaps(scale: number, first: number, count: number, isExact: boolean): Omit<Taps, 'count'> {
   const [spans, weights]: [number[], number[]] = [[], []];
-  // Pillow adds up the steps, and a product would fall on the other side of some edges.
   for (let pixel = 0, center = scale / 2; pixel < first + count; pixel++, center += scale) {
     if (pixel < first) continue;
-    spans.push(Math.floor(center), 1);
+    spans.push(Math.floor(isExact ? (pixel + 0.5) * scale : center), 1);
     weights.push(1);
   }
   return { spans, weights };

@@ -208,3 +208,15 @@ test.each([
 ])('the shape %j with %j is refused', (shape, settings, message) => {
   expect(() => planImage({ name: 'image', dtype: 'uint8', shape }, settings)).toThrow(message);
 });
+
+test.each([
+  ['8-bit', 'b-w', [0, 0, 0, 0, 255, 255, 255]],
+  ['16-bit', 'grey16', [0, 0, 0, 255, 255, 255, 255]],
+])(
+  'nearest picks the pixel that Pillow picks in %s gray, where a middle lies on an edge',
+  async (_, space, row) => {
+    const gray = sharp(Buffer.from([0, 255]), { raw: { width: 2, height: 1, channels: 1 } });
+    const png = await gray.toColourspace(space).png().toBuffer();
+    expect((await fit(png, [-1, 1, 7], { interpolation: 'nearest' })).values).toEqual(row);
+  },
+);

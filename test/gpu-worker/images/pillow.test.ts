@@ -19,8 +19,11 @@ execFileSync(pythonProgram('tensorflow'), ['-Wignore', script, folder, String(se
 const cases = JSON.parse(readFileSync(join(folder, 'cases.json'), 'utf8'));
 const fileOf = (number) => readFileSync(join(folder, `${number}.image`));
 
-/** Mean differences, in levels of 255. Pillow drops the low byte of 16-bit colour, and decodes AVIF otherwise. */
-const toleranceOf = (kind) => (/AVIF|RGB of 16 bits/.test(kind) ? 1 : 0.1);
+/**
+ * Mean differences, in levels of 255. A sum that is halfway between two levels may be rounded either way. Pillow also
+ * drops the low byte of 16-bit colour, and has another decoder for AVIF.
+ */
+const toleranceOf = (kind) => (/AVIF|RGB of 16 bits/.test(kind) ? 1 : 0.5);
 
 test.each([...new Set(cases.map(({ kind }) => kind))])(
   '%s gives the pixels that Pillow gives, at any size and with any resize',
@@ -34,8 +37,7 @@ test.each([...new Set(cases.map(({ kind }) => kind))])(
 
       const pixels = new Float32Array(new Uint8Array(readFileSync(join(folder, `${number}.pixels`))).buffer);
       const total = pixels.reduce((sum, level, at) => sum + Math.abs(level - tensor.data[at]), 0);
-      // In the smallest images, one sum that is rounded the other way is much of the mean.
-      const difference = (total - 4) / pixels.length;
+      const difference = total / pixels.length;
       if (!(difference < toleranceOf(kind)))
         misses.push(JSON.stringify({ number, difference, shape, settings }));
     }
