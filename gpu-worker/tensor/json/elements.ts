@@ -35,7 +35,8 @@ export function readStringElement(reader: JsonReader): Uint8Array {
   reader.eachKey((key) => {
     if (key !== 'b64') throw new ElementError(`the key ${quote(key)} beside "b64"`);
     if (reader.peek() !== QUOTE) throw new ElementError(`${reader.describeValue()} as "b64"`);
-    text = reader.readString();
+    // A browser's FileReader gives a whole data: URL.
+    text = reader.readString().replace(/^data:[^,]*;base64,/i, '');
   });
   // Node's own decoder passes over what it cannot read.
   if (!BASE64.test(text)) throw new ElementError(`${quote(text, 40)}, which is not base64,`);

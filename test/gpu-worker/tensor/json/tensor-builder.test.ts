@@ -16,6 +16,10 @@ function read(text, dtype) {
 
 const write = (tensor) => Buffer.concat(new JsonWriter().tensor(tensor).take()).toString();
 
+test('b64 may hold a whole data: URL', () => {
+  expect(write(read('{"b64":"data:image/png;base64,/wA="}', 'string'))).toBe('{"b64":"/wA="}');
+});
+
 const nested = (shape, element) =>
   shape.reduceRight((item, size) => fc.array(item, { minLength: size, maxLength: size }), element);
 const shaped = (element) =>
