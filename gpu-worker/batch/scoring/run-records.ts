@@ -120,7 +120,9 @@ async function runGroup(
 /** An output with no axis of records, such as a constant or a count, belongs whole to the one record run. */
 function asOneRow(outputs: NamedTensors, { row }: InputRecord): NamedTensors {
   return mapTensors(outputs, (tensor) =>
-    row !== undefined && tensor.shape[0] === 1 ? tensor : { ...tensor, shape: [1, ...tensor.shape] },
+    row !== undefined && tensor.shape[0] === 1
+      ? tensor
+      : { ...tensor, shape: [1, ...tensor.shape], rowShapes: undefined },
   );
 }
 
