@@ -32,6 +32,8 @@ export const LIMITS = {
   rank: 64,
   /** Changes of shape among the instances of one request. Each costs a run of the model. */
   raggedGroups: 1024,
+  /** Parts of a multipart form, which is parsed on the event loop. */
+  formParts: 1024,
   /** One text to be tokenized. Far more than any model reads. */
   textBytes: MiB,
   /** Calls waiting for one model version. */
@@ -96,6 +98,10 @@ export const IMAGE_LIMITS = {
   pixels: 2 ** 28,
   /** For a model that takes pictures at their own size, where each pixel becomes up to 32 bytes. */
   unresizedPixels: 2 ** 26,
+  /** Each row and column costs some work, however few pixels it has. libpng stops at about this too. */
+  side: 2 ** 20,
+  /** A photograph needs about a megabyte. Only a sliver that is enlarged a hundredfold comes near this. */
+  resizeBytes: 2 ** 28,
   /** A mask is as large as the caller's picture, and takes a byte a pixel until it is compressed. */
   maskPixels: 2 ** 26,
 } as const;

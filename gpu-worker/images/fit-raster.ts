@@ -8,8 +8,6 @@ import { turnsOf } from './orientation.ts';
 import { depthOf, type Raster } from './raster.ts';
 import { resample } from './resample.ts';
 
-/** Each row and column costs some work however few pixels it has. libpng stops at about this too. */
-const MAX_SIDE = 2 ** 20;
 /** Sharpening and resizing leave samples a little past white. Beyond this many times white, the scale is another. */
 const OVERSHOOT = 2;
 
@@ -79,8 +77,8 @@ export function fitRaster(raster: Raster, plan: ImagePlan): FittedImage {
 
 function checkSize(width: number, height: number, plan: ImagePlan): void {
   const maxPixels = plan.size ? IMAGE_LIMITS.pixels : IMAGE_LIMITS.unresizedPixels;
-  if (width * height <= maxPixels && Math.max(width, height) <= MAX_SIDE) return;
-  const limit = width * height > maxPixels ? `${maxPixels} pixels` : `${MAX_SIDE} pixels a side`;
+  if (width * height <= maxPixels && Math.max(width, height) <= IMAGE_LIMITS.side) return;
+  const limit = width * height > maxPixels ? `${maxPixels} pixels` : `${IMAGE_LIMITS.side} pixels a side`;
   throw invalid(`The image is ${width}x${height}, over the limit of ${limit}. Send a smaller one.`);
 }
 

@@ -3,14 +3,13 @@
  * axis, with integer samples rounded after each. `resample.wasm.ts` does the arithmetic.
  */
 import { invalid } from '../../contracts/errors.ts';
+import { IMAGE_LIMITS } from '../../contracts/limits.ts';
 import type { Taps } from './geometry.ts';
 import { depthOf, type Raster } from './raster.ts';
 import { instantiate } from './webassembly.ts';
 
 const PIXEL_BYTES = 16;
 const PAGE_BYTES = 2 ** 16;
-/** A photograph needs about a megabyte. Only a sliver that is enlarged a hundredfold comes near this. */
-const MAX_MEMORY_BYTES = 2 ** 28;
 
 interface Kernels {
   readonly memory: WebAssembly.Memory;
@@ -149,9 +148,9 @@ function allocate<Part extends string>(wasm: Kernels, sizes: Record<Part, number
     addresses[part] = end;
     end += Math.ceil(sizes[part] / PIXEL_BYTES) * PIXEL_BYTES;
   }
-  if (end > MAX_MEMORY_BYTES) {
+  if (end > IMAGE_LIMITS.resizeBytes) {
     throw invalid(
-      `The image is too long and thin to resize in ${MAX_MEMORY_BYTES} bytes. Send a part of it.`,
+      `The image is too long and thin to resize in ${IMAGE_LIMITS.resizeBytes} bytes. Send a part of it.`,
     );
   }
   const missing = end - wasm.memory.buffer.byteLength;

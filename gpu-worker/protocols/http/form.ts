@@ -1,7 +1,5 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
-
-/** A form is parsed on the event loop, at a cost for each part. */
-const MAX_PARTS = 1024;
+import { LIMITS } from '../../../contracts/limits.ts';
 
 export function isForm(contentType: string): boolean {
   return /^multipart\/form-data/i.test(contentType);
@@ -45,10 +43,10 @@ function checkParts(body: Buffer, contentType: string): void {
   if (boundary === undefined) return;
   const delimiter = `\r\n--${boundary.trim()}`;
   for (let parts = 0, at = body.indexOf(delimiter); at >= 0; at = body.indexOf(delimiter, at + 1)) {
-    if (++parts > MAX_PARTS)
+    if (++parts > LIMITS.formParts)
       throw new TensorlaneError(
         'too-large',
-        `The form has over ${MAX_PARTS} parts. Send them in several requests.`,
+        `The form has over ${LIMITS.formParts} parts. Send them in several requests.`,
       );
   }
 }
