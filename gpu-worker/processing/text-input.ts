@@ -181,7 +181,7 @@ async function probePadding(model: TextModel, { log }: StepContext): Promise<Tok
   const count = Math.max(1, Math.min(ids.length, Math.floor(config.truncation.maxLength / 2)));
   const length = Math.min(3 * count, config.truncation.maxLength);
   const row = { ids: ids.subarray(0, count), types: types.subarray(0, count) };
-  const rows = new Array(Math.max(1, specs.ids.shape?.[0] ?? 1)).fill(row);
+  const rows = new Array<typeof row>(Math.max(1, specs.ids.shape?.[0] ?? 1)).fill(row);
   const padded = padTexts(rows, length, specs, config.filler);
   const run = ({ inputs }: PaddedTexts): Promise<NamedTensors> =>
     servable.model.run(

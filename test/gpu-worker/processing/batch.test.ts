@@ -15,6 +15,7 @@ const repository = configuredModels({
   segment: [model('segment'), 'image:\nmask:'],
   embed: [model('vectors'), 'text:\nembedding:', { '1/tokenizer.json': tokenizer }],
   ids: textModel('echo', 'text: { max_length: 4 }'),
+  unbatched: textModel('echo', 'text:\nbatching: { enabled: false }'),
 });
 
 let dev;
@@ -103,4 +104,14 @@ test.each([
 test('each text of a CSV file gets the rows that it gets alone', async () => {
   const results = await score('ids/uneven.csv', `\ufefftext\n${UNEVEN.join('\n')}`);
   expect(results.match(/\[.*\]/g).map((cell) => JSON.parse(cell))).toEqual(UNEVEN_IDS);
+});
+
+test('a request that is scored as one record keeps every text, filled with zeros as a whole tensor is', async () => {
+  const results = linesOf(await score('unbatched/request.json', '{"inputs": ["a b", "c"]}'));
+  expect(results.map(({ prediction }) => prediction)).toEqual([
+    [
+      [1, 2],
+      [3, 0],
+    ],
+  ]);
 });
