@@ -5,11 +5,11 @@ import { usesCuda } from './cuda.ts';
 import { CUDA_13_WHEELS, CUDA_FILES } from './cuda-wheels.ts';
 import { installOnce, isInstalled } from './install.ts';
 import { fromNpm } from './npm-packages.ts';
-import { fromWheels } from './wheels.ts';
+import { fromWheels, type Wheel } from './wheels.ts';
 
 const VERSION = '1.31.1';
 const CPU_BUILD = `onnxruntime-${VERSION}`;
-const CUDA_BUILD = `onnxruntime-cuda-${VERSION}`;
+export const ONNX_CUDA_BUILD: string = `onnxruntime-cuda-${VERSION}`;
 const BINARIES = `bin/napi-v6/${process.platform}/${process.arch}`;
 const LIBRARIES = `node_modules/onnxruntime-node/${BINARIES}`;
 
@@ -32,10 +32,14 @@ const GPU_WHEEL = {
  * The npm package leaves the CUDA provider out. The makers' wheel of the same version has it, and its own
  * `libonnxruntime` replaces the package's, so that the library and its provider come from one build.
  */
-async function fillForCuda(folder: string, scratch: string): Promise<void> {
+async function fillForCuda(
+  folder: string,
+  scratch: string,
+  nvidia: readonly Wheel[] = CUDA_13_WHEELS,
+): Promise<void> {
   await fillForCpu(folder, scratch);
   const libraries = /^onnxruntime\/capi\/libonnxruntime(_providers_(cuda|shared))?\.so/;
-  await fromWheels([GPU_WHEEL, ...CUDA_13_WHEELS], [libraries, CUDA_FILES])(folder, scratch);
+  await fromWheels([GPU_WHEEL, ...nvidia], [libraries, CUDA_FILES])(folder, scratch);
   const unpacked = join(folder, 'onnxruntime/capi');
   for (const file of await readdir(unpacked)) {
     const soname = file.replace(`.so.${VERSION}`, '.so.1');
@@ -44,12 +48,19 @@ async function fillForCuda(folder: string, scratch: string): Promise<void> {
 }
 
 export function hasOnnxRuntime(): boolean {
-  return isInstalled(usesCuda(CUDA_BUILD) ? CUDA_BUILD : CPU_BUILD);
+  return isInstalled(usesCuda(ONNX_CUDA_BUILD) ? ONNX_CUDA_BUILD : CPU_BUILD);
 }
 
 /** The folder that holds the runtime's libraries, fetched on first use. */
 export async function onnxRuntimeFolder(): Promise<string> {
-  return usesCuda(CUDA_BUILD) ? installOnce(CUDA_BUILD, fillForCuda) : installOnce(CPU_BUILD, fillForCpu);
+  return usesCuda(ONNX_CUDA_BUILD)
+    ? installOnce(ONNX_CUDA_BUILD, fillForCuda)
+    : installOnce(CPU_BUILD, fillForCpu);
+}
+
+/** A folder like the CUDA build's, for a machine that has NVIDIA's libraries already. */
+export function onnxWithoutNvidiaLibraries(): Promise<string> {
+  return installOnce(`onnxruntime-gpu-${VERSION}`, (folder, scratch) => fillForCuda(folder, scratch, []));
 }
 
 export function onnxLibraryIn(folder: string): string {

@@ -64,7 +64,7 @@ function sampleTensor(dtype: DType, shape: Shape, random: () => number, options:
 }
 
 /** Numbers from 0 up to 1, by a linear congruence. */
-function seededRandom(seed: number): () => number {
+export function seededRandom(seed: number): () => number {
   let state = Math.imul(seed + 1, 0x9e3779b1);
   return () => {
     state = Math.imul(state, 1664525) + 1013904223;
