@@ -9,17 +9,29 @@ import { distance } from '../../gpu-worker/tensor/distance.ts';
 import { fromNumbers, type NumericTensor, sliceRows } from '../../gpu-worker/tensor/tensor.ts';
 import { CONVOLUTION_ANSWER, CONVOLUTION_INPUTS } from '../smoke/convolution.ts';
 import type { Lab, Measured } from './lab.ts';
-import { inputsOf, type Model, referenceOf, SHIFTED_LOOK_UP, type TextModel } from './models.ts';
+import {
+  inputsOf,
+  type Model,
+  referenceOf,
+  SHIFTED_LOOK_UP,
+  type TextModel,
+  type Variant,
+} from './models.ts';
 import type { Server } from './server.ts';
 
 /**
  * The greatest difference, as a share of the largest answer. TF32 and float16 both round to 10 bits, or 5e-4, but
  * float16 also rounds what it stores. Its limit is the server's own.
  */
-export const TOLERANCES = { fp32: 2e-4, tf32: 1e-2, fp16: 2e-2 } as const;
+const TOLERANCES = { fp32: 2e-4, tf32: 1e-2, fp16: 2e-2 } as const;
 
 /** No bucket is of this size, so it is padded or split. */
 const ODD_ROWS = 7;
+
+/** Unless told not to, a GPU may compute float32 in TF32. */
+export function usualTolerance({ plan }: Lab, precision: Variant['precision']): number {
+  return TOLERANCES[precision === 'fp32' && !plan.cpu ? 'tf32' : precision];
+}
 
 export function within(found: number, tolerance: number): Measured {
   return { figure: `differs by ${found.toExponential(1)}`, met: found <= tolerance };
@@ -71,7 +83,7 @@ export async function checkAgreement(lab: Lab): Promise<void> {
   const variants = lab.variants('answers');
   const { cpu, repository } = lab.plan;
   for (const { name, model, precision } of variants) {
-    const tolerance = TOLERANCES[precision === 'fp32' && !cpu ? 'tf32' : precision];
+    const tolerance = usualTolerance(lab, precision);
     await lab.judge(`${name} agrees with device: cpu`, atMost(tolerance), async () =>
       within(await distanceFromCpu(server, name, model, server), tolerance),
     );

@@ -18,6 +18,9 @@ interface Order extends LoopOrder {
   readonly tiny: boolean;
 }
 
+// The parent reports the last line, which should not be one of a stack trace.
+process.on('uncaughtException', (error) => console.error(String(error)));
+
 const order: Order = JSON.parse(process.argv[2] as string);
 const { image, text } = chooseModels(order.tiny);
 const session = new Session(
@@ -44,18 +47,14 @@ async function paceAt(rows: number, seconds: number): Promise<Pace> {
   return { rows, rowsPerSecond: (1000 * rows * runs) / (end - start), start, end };
 }
 
-try {
-  let best: Pace | undefined;
-  for (const rows of order.sizes) {
-    try {
-      const pace = await paceAt(rows, order.seconds / 6);
-      if (pace.rowsPerSecond > (best?.rowsPerSecond ?? 0)) best = pace;
-    } catch (error) {
-      if (kindOf(error) !== 'busy' || best === undefined) throw error;
-      break;
-    }
+let best: Pace | undefined;
+for (const rows of order.sizes) {
+  try {
+    const pace = await paceAt(rows, order.seconds / 6);
+    if (pace.rowsPerSecond > (best?.rowsPerSecond ?? 0)) best = pace;
+  } catch (error) {
+    if (kindOf(error) !== 'busy' || best === undefined) throw error;
+    break;
   }
-  console.log('pace', JSON.stringify(await paceAt((best as Pace).rows, order.seconds)));
-} catch (error) {
-  console.error(String(error));
 }
+console.log('pace', JSON.stringify(await paceAt((best as Pace).rows, order.seconds)));

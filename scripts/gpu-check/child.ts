@@ -57,7 +57,7 @@ export class Child {
     }
   }
 
-  /** Waits for the line of JSON that it prints for this key. */
+  /** Waits for the line of JSON that it prints after this key. */
   async report<T>(key: string): Promise<T> {
     return JSON.parse(await this.find(new RegExp(`^${key} (\\{.*)`)));
   }

@@ -20,6 +20,8 @@ export interface Measured {
   readonly met: boolean;
 }
 
+export const NEEDS_GPU: Measured = { figure: 'needs a GPU', met: false };
+
 /** What checks work with: programs, servers and the report. When a check runs out of time, its lab is closed. */
 export class Lab {
   readonly plan: Plan;

@@ -1,8 +1,8 @@
 /** The check of memory, on a card that is made as small as a T4. */
 import { readGpu } from '../../gpu-worker/gpu/driver.ts';
 import { distance } from '../../gpu-worker/tensor/distance.ts';
-import { atMost, TOLERANCES, within } from './answers.ts';
-import type { Lab, Measured } from './lab.ts';
+import { atMost, usualTolerance, within } from './answers.ts';
+import { type Lab, type Measured, NEEDS_GPU } from './lab.ts';
 import { inputsOf, repeatRows, type Variant } from './models.ts';
 import type { Server } from './server.ts';
 
@@ -20,7 +20,7 @@ export async function checkMemory(lab: Lab): Promise<void> {
   await lab.stopServer();
   const holder = cpu ? undefined : lab.startProgram('hold-memory', { leaveBytes: T4_MIB * MiB });
   await lab.judgeOnGpu('another process holds all but 15 GB', `at most ${T4_MIB} MiB free`, async () => {
-    if (holder === undefined) return { figure: 'needs a GPU', met: false };
+    if (holder === undefined) return NEEDS_GPU;
     const { heldBytes, freeBytes } = await holder.report<{ heldBytes: number; freeBytes: number }>('holding');
     const figure = `${Math.round(heldBytes / MiB)} MiB held, ${Math.round(freeBytes / MiB)} free`;
     return { figure, met: freeBytes <= T4_MIB * MiB };
@@ -31,12 +31,12 @@ export async function checkMemory(lab: Lab): Promise<void> {
   for (const variant of variants) {
     const limit = `${GROWTH_SHARE * 100}% more, or ${GROWTH_MIB} MiB`;
     await lab.judgeOnGpu(`${variant.name}: GPU memory after 100 calls`, limit, async () =>
-      cpu ? { figure: 'needs a GPU', met: false } : measureGrowth(server, variant),
+      cpu ? NEEDS_GPU : measureGrowth(server, variant),
     );
   }
   for (const { name, model, precision } of variants) {
     const rows = cpu ? 12 : model.manyRows;
-    const tolerance = TOLERANCES[precision === 'fp32' && !cpu ? 'tf32' : precision];
+    const tolerance = usualTolerance(lab, precision);
     await lab.judge(`${name}: two calls of ${rows} rows agree with one of 8`, atMost(tolerance), async () => {
       const expected = repeatRows(await server.infer(name, inputsOf(model, 8)), rows);
       const inputs = inputsOf(model, rows);

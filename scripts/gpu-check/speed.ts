@@ -5,7 +5,7 @@ import { messageOf } from '../../contracts/errors.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { onnxHost } from '../../gpu-worker/backends/onnx/onnx-backend.ts';
 import { findGpu } from '../../gpu-worker/gpu/driver.ts';
-import type { Lab } from './lab.ts';
+import { type Lab, type Measured, NEEDS_GPU } from './lab.ts';
 import { inputsOf, modelFile, type Variant } from './models.ts';
 import type { Server } from './server.ts';
 
@@ -98,10 +98,10 @@ async function compareWithLoops(lab: Lab, busy: BusyShare): Promise<void> {
   }
   await lab.stopServer();
 
-  const compareRates = (ours: Pace, bare: Pace): string =>
-    `${ratio(ours.rowsPerSecond, bare.rowsPerSecond)} rows/s, at batches of ${bare.rows})`;
-  const compareShares = (ours: Pace, bare: Pace): string =>
-    cpu ? 'needs a GPU' : `${ratio(busy.percentDuring(ours), busy.percentDuring(bare))} percent busy)`;
+  const compareRates = (ours: Pace, bare: Pace): Measured =>
+    compare(ours.rowsPerSecond, bare.rowsPerSecond, `rows/s, at batches of ${bare.rows}`);
+  const compareShares = (ours: Pace, bare: Pace): Measured =>
+    compare(busy.percentDuring(ours), busy.percentDuring(bare), 'percent busy');
 
   const { args: [library] = [], env } = await onnxHost(cpu ? 'cpu' : 'gpu');
   for (const [{ name, model, precision }, ours] of served) {
@@ -111,17 +111,13 @@ async function compareWithLoops(lab: Lab, busy: BusyShare): Promise<void> {
       { ...order, library, path, model: model.name, precision, cpu, tiny },
       env,
     );
-    await lab.judgeOnGpu(`${name}: throughput against a bare ONNX Runtime loop`, limit, async () => {
-      const bare = await loop.report<Pace>('pace');
-      return { figure: compareRates(ours, bare), met: ours.rowsPerSecond >= PASS_MARK * bare.rowsPerSecond };
-    });
-    await lab.judgeOnGpu(`${name}: busy share against that loop`, limit, async () => {
-      const bare = await loop.report<Pace>('pace');
-      return {
-        figure: compareShares(ours, bare),
-        met: busy.percentDuring(ours) / busy.percentDuring(bare) >= PASS_MARK,
-      };
-    });
+    const bare = (): Promise<Pace> => loop.report('pace');
+    await lab.judgeOnGpu(`${name}: throughput against a bare ONNX Runtime loop`, limit, async () =>
+      compareRates(ours, await bare()),
+    );
+    await lab.judgeOnGpu(`${name}: busy share against that loop`, limit, async () =>
+      cpu ? NEEDS_GPU : compareShares(ours, await bare()),
+    );
     await loop.stop();
   }
 
@@ -133,12 +129,10 @@ async function compareWithLoops(lab: Lab, busy: BusyShare): Promise<void> {
   for (const [{ name }, ours] of served) {
     const subject = `${name}: against a bare PyTorch loop`;
     await torch.report<Pace>(name).then(
-      (bare) =>
-        lab.note(
-          subject,
-          'info',
-          `${compareRates(ours, bare)}${cpu ? '' : `; ${compareShares(ours, bare)}`}`,
-        ),
+      (bare) => {
+        const comparisons = [compareRates(ours, bare), ...(cpu ? [] : [compareShares(ours, bare)])];
+        lab.note(subject, 'info', comparisons.map(({ figure }) => figure).join('; '));
+      },
       (error: unknown) => lab.note(subject, 'skipped', messageOf(error)),
     );
   }
@@ -146,12 +140,13 @@ async function compareWithLoops(lab: Lab, busy: BusyShare): Promise<void> {
   await torch.stop();
 }
 
-/** The start of a figure, whose unit follows. */
-function ratio(ours: number, bare: number): string {
-  return `${Math.round((100 * ours) / bare)}% (${Math.round(ours)} against ${Math.round(bare)}`;
+function compare(ours: number, bare: number, unit: string): Measured {
+  const ratio = bare > 0 ? `${Math.round((100 * ours) / bare)}%` : 'no ratio';
+  const figure = `${ratio} (${Math.round(ours)} against ${Math.round(bare)} ${unit})`;
+  return { figure, met: bare > 0 && ours >= PASS_MARK * bare };
 }
 
-/** Loads the model with calls of one row, and with calls of several. Gives the faster. */
+/** Keeps the model busy with calls of one row, and then with calls of several. Gives the faster. */
 async function serveAtBest(lab: Lab, server: Server, { name, model }: Variant): Promise<Pace> {
   const { cpu, seconds } = lab.plan;
   const inFlight = cpu ? 8 : model.manyRows;

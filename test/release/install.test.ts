@@ -102,6 +102,13 @@ describe.each([
     expect(sizes.reduce((sum, size) => sum + size)).toBeLessThan(20e6);
   });
 
+  test('of the GPU check it holds only the page of the manual', () => {
+    const files = readdirSync(installed(), { recursive: true });
+    expect(files.filter((file) => /gpu-check|bare-loop|hold-memory/.test(file))).toEqual([
+      'docs/gpu-check.md',
+    ]);
+  });
+
   test('it holds the manual that errors point to, and the licences of what it bundles', () => {
     const pages = (folder) => readdirSync(folder).filter((name) => name.endsWith('.md'));
     expect(pages(installed('docs'))).toEqual(pages(packagePath('docs')));
