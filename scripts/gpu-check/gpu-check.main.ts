@@ -31,6 +31,9 @@ const CHECKS: readonly Check[] = [
   { title: 'tensorflow', share: 1, run: checkTensorFlow },
 ];
 
+/** As on a GPU: padded runs, which are neither kept small nor refused for being slow. */
+const CPU_BATCHING = { buckets: [1, 2, 4, 8], latency_target_ms: 60_000, max_queue_ms: 600_000 };
+
 /** A process that is stuck in the driver outlives SIGKILL. */
 const CLOSING_MS = 5000;
 
@@ -53,7 +56,7 @@ process.on('exit', () => {
 });
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => process.exit(1));
 
-writeRepository(repository, plan.models, cpu ? { buckets: [1, 2, 4, 8] } : {});
+writeRepository(repository, plan.models, cpu ? CPU_BATCHING : {});
 
 const chosen = [...CHECKS.entries()].filter(([number]) => number === 0 || (only?.includes(number) ?? true));
 const sharesFrom = (index: number): number =>
