@@ -140,6 +140,11 @@ function gatewayPaths(): Schema {
   return {
     '/v1/jobs': get('listJobs', 'Batch jobs, newest first'),
     '/v1/jobs/{id}': get('getJob', 'One batch job', { parameters }),
+    '/v1/jobs/{id}/files': get('listJobFiles', "An ended job's results and errors files", { parameters }),
+    '/v1/jobs/{id}/link': get('getJobFileLink', 'A URL that downloads one of those files', {
+      parameters: [...parameters, { name: 'file', in: 'query', required: true, schema: STRING }],
+    }),
+    '/v1/jobs/{id}/failures': get('listJobFailures', "An ended job's first failed records", { parameters }),
     '/v1/requests/{id}': get('getRequest', 'The result of a queued request', { parameters }),
   };
 }

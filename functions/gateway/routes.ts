@@ -5,6 +5,7 @@ import type { GatewayContext, GatewayRoute } from './context.ts';
 import { describeModel, describeRepository } from './describe.ts';
 import { docsRoute } from './docs.ts';
 import { infer } from './inference.ts';
+import { jobFilesRoute } from './job-files.ts';
 import { jobsRoute } from './jobs.ts';
 import { parseModelPath } from './model-path.ts';
 import { requestsRoute } from './requests.ts';
@@ -58,7 +59,7 @@ const fleetRoute: GatewayRoute = (request, context) => {
 };
 
 const OPEN_ROUTES: readonly GatewayRoute[] = [serverRoute, modelRoute, requestsRoute, docsRoute];
-const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, jobsRoute];
+const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, jobFilesRoute, jobsRoute];
 
 /** `anonymous` callers get only the routes that call and describe models. */
 export function route(

@@ -22,7 +22,7 @@ export async function copyObject(store: ObjectStore, call: S3Call): Promise<AwsR
 }
 
 /** Answers HEAD too. */
-export function getObject(store: ObjectStore, { method, bucket, key, headers }: S3Call): AwsReply {
+export function getObject(store: ObjectStore, { method, bucket, key, query, headers }: S3Call): AwsReply {
   const object = store.require(bucket, key);
   requireMatch(object, headers['if-match']);
   const { etag, size, modifiedAt } = object;
@@ -30,11 +30,13 @@ export function getObject(store: ObjectStore, { method, bucket, key, headers }: 
 
   const range = byteRange(headers.range, size);
   const [start, end] = range ?? [0, size - 1];
+  const disposition = query.get('response-content-disposition');
   return {
     status: range ? 206 : 200,
     headers: {
       'content-type': 'binary/octet-stream',
       ...object.headers,
+      ...(disposition && { 'content-disposition': disposition }),
       ...(range && { 'content-range': `bytes ${start}-${end}/${size}` }),
       'accept-ranges': 'bytes',
       'content-length': end - start + 1,
