@@ -11,6 +11,9 @@ export const REQUEST_STATE_HEADER = 'x-request-state';
 export const ERROR_SOURCE_HEADER = 'x-error-source';
 export const API_GATEWAY_SOURCE = 'api-gateway';
 
+/** The `Via` header of what `tensorlane proxy` answers. It tells the playground that any body may be sent as it is. */
+export const PROXY_VIA = '1.1 tensorlane-proxy';
+
 /** What a page from an allowed origin may send. */
 export const CORS_REQUEST_HEADERS: readonly string[] = [
   'authorization',

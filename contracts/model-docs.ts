@@ -1,3 +1,5 @@
+import type { ModelHealth } from './model-descriptions.ts';
+
 export interface TensorDocs {
   readonly name: string;
   readonly dtype: string;
@@ -67,6 +69,14 @@ export interface DocsIndex {
   readonly models: readonly string[];
   /** Whether this is a gateway, which has batch jobs and queued requests. */
   readonly gateway: boolean;
+}
+
+/** The answer to `GET /docs/status`. */
+export interface DocsStatus {
+  readonly gateway: boolean;
+  /** Whether a worker is taking requests. */
+  readonly awake: boolean;
+  readonly models: readonly ModelHealth[];
 }
 
 export function modelPath(name: string): string {

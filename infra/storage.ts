@@ -16,14 +16,24 @@ const EVENT_TYPES = { created: s3.EventType.OBJECT_CREATED, removed: s3.EventTyp
 /** The bucket, and the events that it sends. */
 export class Storage extends Construct {
   readonly bucket: s3.IBucket;
+  /** Absent for a borrowed bucket, whose rules are its owner's. */
+  readonly #ownBucket?: s3.Bucket;
 
   constructor(scope: Construct, id: string, settings: Settings) {
     super(scope, id);
     // Otherwise the CDK writes over the notifications that others have added to our bucket.
     this.node.setContext(S3_KEEP_NOTIFICATION_IN_IMPORTED_BUCKET, true);
-    this.bucket = settings.bucket
-      ? this.#borrowBucket(settings.bucket, settings)
-      : this.#createBucket(settings);
+    if (settings.bucket) this.bucket = this.#borrowBucket(settings.bucket, settings);
+    else this.bucket = this.#ownBucket = this.#createBucket(settings);
+  }
+
+  /** The playground sends a body that is too large for the gateway straight to the bucket. */
+  allowUploadsFrom(origin: string): void {
+    this.#ownBucket?.addCorsRule({
+      allowedOrigins: [origin],
+      allowedMethods: [s3.HttpMethods.PUT],
+      allowedHeaders: ['content-type'],
+    });
   }
 
   notify(queues: Readonly<Record<QueueName, IQueue>>, scaler: IFunction): void {
@@ -45,7 +55,7 @@ export class Storage extends Construct {
     }
   }
 
-  #createBucket(settings: Settings): s3.IBucket {
+  #createBucket(settings: Settings): s3.Bucket {
     const bucket = new s3.Bucket(this, 'Bucket', {
       encryption: s3.BucketEncryption.S3_MANAGED,
       blockPublicAccess: s3.BlockPublicAccess.BLOCK_ALL,
@@ -64,8 +74,8 @@ export class Storage extends Construct {
     const rules = expiryRules(settings).map(
       ({ prefix, expiration }) => `${prefix} after ${expiration?.toHumanString()}`,
     );
-    const cors =
-      settings.corsOrigins.length === 0 ? '' : ' Allow GET and PUT from corsOrigins in its CORS rules.';
+    const others = settings.corsOrigins.length === 0 ? '' : ', and GET and PUT from corsOrigins';
+    const cors = ` In its CORS rules, allow PUT from the API's origin for the playground's large requests${others}.`;
     Annotations.of(this).addWarningV2(
       'tensorlane:existingBucket',
       `Nothing expires in a bucket of your own until you give it lifecycle rules: ${rules.join(', ')}.${cors}`,

@@ -59,6 +59,7 @@ export class Tensorlane extends Construct implements IGrantable {
     storage.notify(queues.queues, scaler.function);
     const gateway = new Gateway(this, 'Gateway', network, bucket, settings);
     const api = new Api(this, 'Api', gateway.function, settings);
+    storage.allowUploadsFrom(api.origin);
     if (settings.internalLoadBalancer) {
       this.loadBalancer = new InternalLoadBalancer(
         this,

@@ -70,10 +70,12 @@ async function start(settings: StackSettings, undos: Undo[]): Promise<Omit<Local
   undos.push(lock(dataDir));
 
   let scale: ((notification: string) => void) | undefined;
+  // The playground uploads large requests to the bucket. Its origin is known only once the gateway has a port.
+  const bucketOrigins = [...corsOrigins];
   const resources = await startLocalResources({
     folder: dataDir,
     port: settings.s3Port,
-    corsOrigins,
+    corsOrigins: bucketOrigins,
     notifyScaler: (notification) => scale?.(notification),
   });
   undos.push(resources.stop);
@@ -97,6 +99,7 @@ async function start(settings: StackSettings, undos: Undo[]): Promise<Omit<Local
   undos.push(deadLetters.stop);
 
   const info = await serveGateway(settings, resources, bucket, undos);
+  bucketOrigins.push(info.url, `http://localhost:${new URL(info.url).port}`);
   undos.push(registerDev(info));
 
   const worker = new LocalWorker(resources.wiring, endpoint, log);

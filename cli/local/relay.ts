@@ -4,7 +4,7 @@ import { RequestError } from '../../client/errors.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { readPreferences } from '../../contracts/gateway-api.ts';
-import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+import { PROXY_VIA, REQUEST_ID_HEADER } from '../../contracts/headers.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from '../../functions/gateway/call-worker.ts';
 import type { Deployment } from '../deployment.ts';
@@ -60,6 +60,7 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
     for (const [name, value] of reply.headers) {
       if (!NOT_RETURNED.test(name)) response.setHeader(name, name === 'location' ? localize(value) : value);
     }
+    response.appendHeader('via', PROXY_VIA);
     response.statusCode = reply.status;
     const namesDeployment = [201, 202].includes(reply.status) || path.startsWith('/openapi.json');
     response.end(namesDeployment ? localize(await reply.text()) : Buffer.from(await reply.arrayBuffer()));

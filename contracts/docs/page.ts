@@ -10,22 +10,20 @@ export interface DocsReply {
   readonly body: string;
 }
 
-let page: DocsReply | undefined;
+let script: string | undefined;
 
-/** The playground, whole in one reply. It holds no data, so it may be served to anyone. */
-export function playgroundPage(): DocsReply {
-  page ??= assemble();
-  return page;
-}
-
-function assemble(): DocsReply {
+/**
+ * The playground, whole in one reply. It holds no data, so it may be served to anyone. Beside its own server, it
+ * may connect only to URLs under `uploadPrefixUrl`.
+ */
+export function playgroundPage(uploadPrefixUrl?: string): DocsReply {
   // A Lambda function has the script beside its bundle.
   const beside = new URL(SCRIPT, import.meta.url);
-  const script = readFileSync(existsSync(beside) ? beside : packagePath('dist', SCRIPT), 'utf8');
+  script ??= readFileSync(existsSync(beside) ? beside : packagePath('dist', SCRIPT), 'utf8');
   const policy = [
     "default-src 'none'",
     `script-src 'sha256-${createHash('sha256').update(script).digest('base64')}'`,
-    "connect-src 'self'",
+    `connect-src 'self'${uploadPrefixUrl ? ` ${uploadPrefixUrl}` : ''}`,
     'img-src blob: data:',
     "base-uri 'none'",
     "form-action 'none'",

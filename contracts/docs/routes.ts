@@ -1,5 +1,5 @@
 import { quote, TensorlaneError } from '../errors.ts';
-import type { DocsIndex, ModelDocs } from '../model-docs.ts';
+import type { DocsIndex, DocsStatus, ModelDocs } from '../model-docs.ts';
 import { decodeSegment } from '../path-segment.ts';
 import { openApiDocument } from './openapi.ts';
 import { type DocsReply, playgroundPage } from './page.ts';
@@ -8,15 +8,26 @@ import { type DocsReply, playgroundPage } from './page.ts';
 const MAX_EXAMPLE_CHARACTERS = 8 * 2 ** 20;
 const READS_AT_ONCE = 16;
 
-const ROUTE = /^\/(?:docs\/?|docs\/models(?:\/[^/]+)?|openapi\.json)$/;
+const ROUTE = /^\/(?:docs\/?|docs\/status|docs\/models(?:\/[^/]+)?|openapi\.json)$/;
+
+/** The query of `GET /docs/models/NAME`. */
+export interface DocsRequest {
+  /** @default the one that unlabelled calls get */
+  readonly version?: number;
+  /** Whether a gateway starts a worker if only a worker can answer. It then gives a 503 until one has. */
+  readonly wake?: boolean;
+}
 
 /** Where the pages get their models: a worker's memory, or what workers left in the bucket. */
 export interface DocsSource {
   readonly gateway: boolean;
   readonly baseUrl?: string;
   names(): Promise<readonly string[]>;
+  status(): Promise<Omit<DocsStatus, 'gateway'>>;
+  /** Where the page sends a body that is too large for a gateway. */
+  uploadPrefixUrl?(): Promise<string>;
   /** Rejects, with the reason, if the model cannot be described. */
-  read(name: string): Promise<ModelDocs>;
+  read(name: string, request?: DocsRequest): Promise<ModelDocs>;
   /** Like `read`, but gives nothing where that would reject, or would have to load the model. */
   peek(name: string): Promise<ModelDocs | undefined>;
 }
@@ -36,10 +47,19 @@ export async function docsReply(
     throw new TensorlaneError('wrong-method', `${quote(path)} takes GET, not ${quote(method)}.`);
   }
   if (path === '/openapi.json') return json(await describeApi(source, query.getAll('model')));
-  const [, , models, name] = path.split('/');
-  if (!models) return playgroundPage();
-  if (name !== undefined) return json(await source.read(decodeSegment(name)));
+  const [, , part, name] = path.split('/');
+  if (!part) return playgroundPage(await source.uploadPrefixUrl?.());
+  if (part === 'status') return json({ gateway: source.gateway, ...(await source.status()) });
+  if (name !== undefined) return json(await source.read(decodeSegment(name), readDocsRequest(query)));
   return json({ models: await source.names(), gateway: source.gateway } satisfies DocsIndex);
+}
+
+function readDocsRequest(query: URLSearchParams): DocsRequest {
+  const version = query.get('version');
+  if (version !== null && !/^\d{1,16}$/.test(version)) {
+    throw new TensorlaneError('invalid', `"version" is ${quote(version)}, but must be a whole number.`);
+  }
+  return { version: version === null ? undefined : Number(version), wake: query.get('wake') === 'true' };
 }
 
 async function describeApi(source: DocsSource, asked: readonly string[]): Promise<unknown> {

@@ -1,47 +1,74 @@
 import { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
-import { type DocsSource, docsReply, isDocsPath } from '../../contracts/docs/routes.ts';
+import { type DocsRequest, type DocsSource, docsReply, isDocsPath } from '../../contracts/docs/routes.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { readModelDocs } from '../../contracts/model-descriptions.ts';
+import { obstacleTo, readModelDocs } from '../../contracts/model-descriptions.ts';
 import { docsPath, type ModelDocs } from '../../contracts/model-docs.ts';
 import type { GatewayContext, GatewayRoute } from './context.ts';
 import { discard, forward } from './forward.ts';
+import { uploadPrefixUrl } from './requests.ts';
 import type { GatewayRequest } from './route.ts';
 
 const LOAD_SECONDS = 20;
 
-/** The playground and the OpenAPI document, from what workers have published. It never wakes one. */
+/** The playground and the OpenAPI document, from what workers have published. It wakes one only if asked to. */
 export const docsRoute: GatewayRoute = (request, context) => {
   const { method, path, query } = request;
   return isDocsPath(path) ? docsReply(method, path, query, publishedDocs(request, context)) : undefined;
 };
 
 function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSource {
-  const { bucket, models } = context;
+  const { bucket, models, awake } = context;
   const peek = (name: string): Promise<ModelDocs | undefined> => readModelDocs(bucket, name);
 
-  async function read(name: string): Promise<ModelDocs> {
+  async function read(name: string, { version, wake }: DocsRequest = {}): Promise<ModelDocs> {
     await models.require({ protocol: 'v1', name, action: '', infers: false });
-    const docs = (await peek(name)) ?? (await askWorker(name, request, context));
-    if (docs) return docs;
-    const description = await models.describe(name);
-    const reason = description?.reason ?? description?.versions.find(({ reason }) => reason)?.reason;
-    const why = reason ?? 'No worker has loaded it yet. Run "tensorlane wake", and try again.';
-    throw new TensorlaneError('precondition', `Model ${quote(name)} cannot be described. ${why}`);
+    const [description, published] = await Promise.all([models.describe(name), peek(name)]);
+    const refusal = `Model ${quote(name)} cannot be described.`;
+    const obstacle = description && obstacleTo(description, version);
+    if (obstacle) {
+      // The model may have been mended since, where no upload to the bucket would have woken a worker.
+      if (wake) await context.wake(`a check of ${name}`);
+      throw new TensorlaneError('precondition', `${refusal} ${obstacle}`);
+    }
+
+    const meant = version ?? description?.defaultVersion ?? published?.version;
+    const docs = published?.version === meant ? published : undefined;
+    const found = docs ?? (await askWorker(name, version, request, context));
+    if (found) return found;
+    if (!wake) {
+      const why = 'No worker has loaded it yet. Run "tensorlane wake", and try again.';
+      throw new TensorlaneError('precondition', `${refusal} ${why}`);
+    }
+    await context.wake(`a description of ${name}`);
+    throw new TensorlaneError('unavailable', `No worker has loaded ${quote(name)} yet.`);
   }
 
-  return { gateway: true, baseUrl: request.baseUrl, names: () => models.names(), read, peek };
+  return {
+    gateway: true,
+    baseUrl: request.baseUrl,
+    names: () => models.names(),
+    status: async () => ({ awake: await awake(), models: await models.health() }),
+    uploadPrefixUrl: () => uploadPrefixUrl(bucket),
+    read,
+    peek,
+  };
 }
 
-/** A model that loads on first use has nothing published until then. Asking a worker is such a use. */
+/** Only the default version is published, and only once it has loaded. A worker loads a version to describe it. */
 async function askWorker(
   name: string,
+  version: number | undefined,
   request: GatewayRequest,
   context: GatewayContext,
 ): Promise<ModelDocs | undefined> {
-  const asking = { ...request, method: 'GET', path: docsPath(name), query: new URLSearchParams() };
+  const query = new URLSearchParams(version === undefined ? {} : { version: String(version) });
+  const asking = { ...request, method: 'GET', path: docsPath(name), query };
   const { reply } = await forward(asking, name, LOAD_SECONDS, context);
-  if (reply?.status === 200) return (await json(Readable.from(reply.body))) as ModelDocs;
-  discard(reply);
-  return undefined;
+  // These mean "not yet": the worker has not found the model, or is busy loading it.
+  if (reply === undefined || [404, 429, 503].includes(reply.status)) return void discard(reply);
+  const answer = await json(Readable.from(reply.body));
+  if (reply.status === 200) return answer as ModelDocs;
+  const { error } = answer as { error: string };
+  throw new TensorlaneError('precondition', `Model ${quote(name)} cannot be described. ${error}`);
 }

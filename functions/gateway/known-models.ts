@@ -1,16 +1,25 @@
+import pLimit from 'p-limit';
 import { Bucket } from '../../contracts/bucket.ts';
-import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { DESCRIPTIONS_PREFIX, descriptionKey, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
+import {
+  type ModelDescription,
+  type ModelHealth,
+  readDescription,
+} from '../../contracts/model-descriptions.ts';
 import type { ModelSources } from '../../contracts/model-sources.ts';
 import { Cached } from './cached.ts';
 import type { ModelPath } from './model-path.ts';
 import type { ModelDirectory } from './route.ts';
 
+const READS_AT_ONCE = 32;
+
 export class KnownModels implements ModelDirectory {
   private readonly bucket: Bucket;
   private readonly reuseMs: number;
   private readonly listing: Cached<readonly string[]>;
+  /** What `health` last found, so that it reads only the descriptions that have changed. */
+  private lastHealth = new Map<string, { readonly etag?: string; readonly health: ModelHealth }>();
 
   constructor(bucket: Bucket, sources: ModelSources, reuseMs: number) {
     this.bucket = bucket;
@@ -30,6 +39,22 @@ export class KnownModels implements ModelDirectory {
 
   describe(name: string): Promise<ModelDescription | undefined> {
     return readDescription(this.bucket, name);
+  }
+
+  /** Every model's health, as workers last published it. */
+  async health(): Promise<ModelHealth[]> {
+    const [names, described] = await Promise.all([this.names(), this.bucket.list(DESCRIPTIONS_PREFIX)]);
+    const etags = new Map(described.map(({ key, etag }) => [key, etag]));
+    const found = await pLimit(READS_AT_ONCE).map(names, async (name) => {
+      const etag = etags.get(descriptionKey(name));
+      const last = this.lastHealth.get(name);
+      if (last !== undefined && last.etag === etag) return last;
+      const description = etag === undefined ? undefined : await this.describe(name);
+      const { versions = [], labels = {}, defaultVersion, reason } = description ?? {};
+      return { etag, health: { name, versions, labels, defaultVersion, reason } };
+    });
+    this.lastHealth = new Map(found.map((each) => [each.health.name, each]));
+    return found.map(({ health }) => health);
   }
 
   /** Looks again before it refuses, so that a model can be called as soon as it is uploaded. */

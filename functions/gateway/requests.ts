@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { Readable } from 'node:stream';
 import { GetObjectCommand, type GetObjectCommandOutput, PutObjectCommand } from '@aws-sdk/client-s3';
 import { getSignedUrl } from '@aws-sdk/s3-request-presigner';
+import type { Bucket } from '../../contracts/bucket.ts';
 import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/bucket-keys.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import {
@@ -56,13 +57,22 @@ async function offerUpload(request: GatewayRequest, context: GatewayContext): Pr
   const { model, sizeBytes, ...target } = readUploadOrder(request.body);
   await models.require(model);
   const id = await storeHead({ ...request, ...target }, model.name, context);
+  const uploadUrl = await signUpload(bucket, id, sizeBytes);
+  return { ...(await ticket(request, id, 'awaiting-upload', context, uploadUrl)), status: 201 };
+}
+
+function signUpload(bucket: Bucket, id: string, sizeBytes: number): Promise<string> {
   const upload = new PutObjectCommand({
     Bucket: bucket.name,
     Key: requestBodyKey(id),
     ContentLength: sizeBytes,
   });
-  const uploadUrl = await getSignedUrl(bucket.s3, upload, { expiresIn: GATEWAY_LIMITS.linkSeconds });
-  return { ...(await ticket(request, id, 'awaiting-upload', context, uploadUrl)), status: 201 };
+  return getSignedUrl(bucket.s3, upload, { expiresIn: GATEWAY_LIMITS.linkSeconds });
+}
+
+/** What every upload URL begins with. The SDK chooses the host by the bucket's name, region and endpoint. */
+export async function uploadPrefixUrl(bucket: Bucket): Promise<string> {
+  return new URL('.', await signUpload(bucket, 'any', 0)).href;
 }
 
 async function storeHead(request: GatewayRequest, model: string, context: GatewayContext): Promise<string> {

@@ -79,6 +79,10 @@ export function publishDescriptions(
     if (usual !== undefined && documented.get(name)?.deref() !== usual) {
       await bucket.putJson(modelDocsKey(name), await describeModel(usual));
       documented.set(name, new WeakRef(usual));
+    } else if (usual === undefined && (!sameDefault || status.defaultVersion === undefined)) {
+      // What was published tells how to call a version that unlabelled calls no longer get.
+      documented.delete(name);
+      await bucket.delete(modelDocsKey(name));
     }
   }
 
@@ -145,9 +149,10 @@ export function publishDescriptions(
   };
 }
 
+/** A version that is `loading` with a reason waits for something, such as a missing file, and may do so for good. */
 function isStarting({ versions }: ModelStatus): boolean {
-  const states = versions.map(({ state }) => state);
-  return states.includes('loading') && !states.includes('available') && !states.includes('standby');
+  const serves = versions.some(({ state }) => state === 'available' || state === 'standby');
+  return !serves && versions.some(({ state, reason }) => state === 'loading' && reason === undefined);
 }
 
 function signaturesOf({ signatures }: Servable): DescribedSignature[] {

@@ -22,6 +22,8 @@ export class Api extends Construct {
   readonly restApi: apigateway.RestApi;
   /** Without a slash at the end. */
   readonly url: string;
+  /** That of the playground's page. */
+  readonly origin: string;
   readonly tokenSecret?: ISecret;
 
   constructor(scope: Construct, id: string, gateway: IFunction, settings: Settings) {
@@ -64,7 +66,8 @@ export class Api extends Construct {
     const { domainName } = settings;
     if (domainName) this.#addDomain(domainName, settings);
     const ownHost = `${this.restApi.restApiId}.execute-api.${region}.${urlSuffix}`;
-    this.url = `https://${domainName ?? `${ownHost}/${this.restApi.deploymentStage.stageName}`}`;
+    this.origin = `https://${domainName ?? ownHost}`;
+    this.url = domainName ? this.origin : `${this.origin}/${this.restApi.deploymentStage.stageName}`;
   }
 
   #addRoutes(closed: apigateway.MethodOptions, { auth, allowAnonymousPredict, corsOrigins }: Settings): void {

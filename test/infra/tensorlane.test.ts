@@ -377,6 +377,13 @@ describe('the API', () => {
     expect(routes['OPTIONS /{proxy+}']).toBe('NONE');
   });
 
+  test("the bucket takes uploads from the playground's origin, and from no other", () => {
+    const { origin } = new URL(resolve(plain, plain.Outputs.TensorlaneUrl.Value));
+    expect(one('S3::Bucket').CorsConfiguration.CorsRules).toEqual([
+      { AllowedOrigins: [origin], AllowedMethods: ['PUT'], AllowedHeaders: ['content-type'] },
+    ]);
+  });
+
   test('anonymous predict leaves jobs and the fleet closed', () => {
     expect(routesOf(templateOf({ allowAnonymousPredict: true }))).toMatchObject({
       'ANY /v1/models/{proxy+}': 'NONE',

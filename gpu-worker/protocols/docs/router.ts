@@ -1,13 +1,13 @@
-import { type DocsSource, docsReply, isDocsPath } from '../../../contracts/docs/routes.ts';
+import { type DocsRequest, type DocsSource, docsReply, isDocsPath } from '../../../contracts/docs/routes.ts';
 import type { ModelDocs } from '../../../contracts/model-docs.ts';
 import type { Catalog } from '../../models/catalog.ts';
 import type { Router } from '../http/exchange.ts';
 import { describeModel } from './describe-model.ts';
 
-/** The playground and the OpenAPI document, from the versions that unlabelled calls get. */
+/** The playground and the OpenAPI document, from the models of this worker. */
 export function docsRouter(catalog: Catalog): Router {
-  const read = (name: string): Promise<ModelDocs> =>
-    catalog.use({ name, version: catalog.status(name)?.defaultVersion }, describeModel);
+  const read = (name: string, { version }: DocsRequest = {}): Promise<ModelDocs> =>
+    catalog.use({ name, version: version ?? catalog.status(name)?.defaultVersion }, describeModel);
 
   async function peek(name: string): Promise<ModelDocs | undefined> {
     const status = catalog.status(name);
@@ -17,7 +17,8 @@ export function docsRouter(catalog: Catalog): Router {
   }
 
   const names = async (): Promise<string[]> => catalog.list().map(({ name }) => name);
-  const source: DocsSource = { gateway: false, names, read, peek };
+  const status: DocsSource['status'] = async () => ({ awake: true, models: catalog.list() });
+  const source: DocsSource = { gateway: false, names, status, read, peek };
   return ({ method, path, query }) => {
     if (!isDocsPath(path)) return undefined;
     const reply = docsReply(method, path, new URLSearchParams(query), source);
