@@ -68,21 +68,23 @@ function rowOf(role: string, { name, dtype, shape, optional, shared, misdeclared
 function callsOf(model: ModelDocs, signature: SignatureDocs, { words, baseUrl }: Place): string[] {
   const { name, example, problem, takes } = signature;
   const isDefault = name === model.defaultSignature;
-  const url = `${baseUrl}${modelPath(model.name)}:predict`;
+  const path = `${modelPath(model.name)}:predict`;
   if (example === undefined) return [`No example. ${problem}`];
   const request = `tensorlane inspect ${words}${isDefault ? '' : ` --signature ${shellWord(name)}`} --request`;
   const json =
     example.body.length > MAX_PRINTED_CHARACTERS
-      ? `${request} \\\n  | curl ${shellWord(url)} --data-binary @-`
-      : curlSnippet({ url, body: { json: example.body } });
+      ? `${request} \\\n  | curl ${shellWord(baseUrl + path)} --data-binary @-`
+      : curlSnippet({ baseUrl, path, body: { json: example.body } });
   const picture = isDefault && takes === 'image' && takesRawBody(signature);
   return [
     ...json.split('\n'),
     ...(example.reply === undefined ? [] : [`# ${example.reply}`]),
     ...(picture
       ? [
-          '# Or, with a picture of your own:',
-          ...curlSnippet({ url, body: { file: 'photo.jpg', contentType: 'image/jpeg' } }).split('\n'),
+          '# Or, with a picture of your own.',
+          ...curlSnippet({ baseUrl, path, body: { file: 'photo.jpg', contentType: 'image/jpeg' } }).split(
+            '\n',
+          ),
         ]
       : []),
   ];

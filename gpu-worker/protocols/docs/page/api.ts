@@ -1,4 +1,7 @@
-import { MODEL_VERSION_HEADER } from '../../../../contracts/headers.ts';
+import { REQUESTS_PATH, type RequestTicket, type UploadOrder } from '../../../../contracts/gateway-api.ts';
+import { MODEL_VERSION_HEADER, PROXY_VIA, REQUEST_STATE_HEADER } from '../../../../contracts/headers.ts';
+import { GATEWAY_LIMITS } from '../../../../contracts/limits.ts';
+import type { DocsStatus } from '../../../../contracts/model-docs.ts';
 
 /** The page is `<base>/docs`, and behind API Gateway the base ends in a stage. */
 export const BASE_URL: string = location.origin + location.pathname.replace(/\/docs\/?$/, '');
@@ -6,20 +9,45 @@ export const BASE_URL: string = location.origin + location.pathname.replace(/\/d
 const TOKEN_KEY = `tensorlane-token ${BASE_URL}`;
 /** Longer than any cold start. */
 const MAX_WAIT_MS = 15 * 60_000;
+const REFRESH_MS = 3000;
+/** A connection that was lost may never say so. */
+const REFRESH_TIMEOUT_MS = 30_000;
 
 /** The deployment wants credentials, or other ones. */
 export class SignInNeeded extends Error {}
 
+/** No whole reply came. */
+export class Unreachable extends Error {}
+
+/** The server found fault with the request. */
+export class BadRequest extends Error {}
+
+export interface ServerStatus extends DocsStatus {
+  /** A larger body has to go by an upload URL. */
+  readonly maxBodyBytes: number;
+}
+
+export interface Call {
+  /** With its query, if any. */
+  readonly path: string;
+  readonly body: Blob;
+  /** Whether the body goes by an upload URL. */
+  readonly uploads: boolean;
+}
+
 export interface Answer {
   readonly text: string;
-  /** Of the try that was answered, without the wait for a worker. */
+  /** Of the try that was answered, without the wait for a worker. For a queued call, of all of it. */
   readonly milliseconds: number;
   readonly version: string | null;
 }
 
-export interface Outgoing {
-  readonly body: Blob | string;
-  readonly contentType: string;
+/** Told before each pause, with the server's reason if it gave one. It may throw, which ends the wait. */
+export type OnWait = (reason?: string) => void | Promise<void>;
+
+/** A reply that has been read to its end. */
+interface Reply extends Pick<Response, 'status' | 'headers'> {
+  readonly text: string;
 }
 
 /** The token stays in this tab, and goes when it closes. */
@@ -33,43 +61,117 @@ export function hasToken(): boolean {
 }
 
 export async function getText(path: string, signal?: AbortSignal): Promise<string> {
-  return textOf(await send(path, signal));
+  return textOf(await send(path, { signal }));
 }
 
 export async function getJson<T>(path: string, signal?: AbortSignal): Promise<T> {
   return JSON.parse(await getText(path, signal));
 }
 
-/** Posts, and waits out a sleeping fleet or a queued request. `onWait` gets what the server says meanwhile. */
-export async function post(
-  path: string,
-  outgoing: Outgoing,
+export async function getStatus(signal: AbortSignal): Promise<ServerStatus> {
+  const reply = await send('/docs/status', { signal });
+  const status: DocsStatus = JSON.parse(textOf(reply));
+  // The proxy uploads a large body itself, and the bucket does not know its origin.
+  const limited = status.gateway && !reply.headers.get('via')?.includes(PROXY_VIA);
+  return { ...status, maxBodyBytes: limited ? GATEWAY_LIMITS.requestBytes : Infinity };
+}
+
+/** Like `getJson`, but waits out a sleeping fleet and a lost connection. */
+export async function awaitJson<T>(path: string, signal: AbortSignal, onWait: OnWait): Promise<T> {
+  return JSON.parse(textOf(await waitOut(() => getIfReachable(path, signal), signal, onWait)));
+}
+
+/** Calls a model, and waits out a sleeping fleet or a full queue. */
+export async function post(call: Call, signal: AbortSignal, onWait: OnWait): Promise<Answer> {
+  let started = performance.now();
+  const attempt = async (): Promise<Reply> => {
+    started = performance.now();
+    const reply = await send(call.path, { method: 'POST', body: call.body, signal });
+    return reply.status === 202 ? collect(JSON.parse(reply.text), signal, onWait) : reply;
+  };
+  const reply = await (call.uploads ? upload(call, signal, onWait) : waitOut(attempt, signal, onWait));
+  const milliseconds = performance.now() - started;
+  return { text: textOf(reply), milliseconds, version: reply.headers.get(MODEL_VERSION_HEADER) };
+}
+
+/**
+ * Runs `refresh` now and every few seconds while the tab is visible, until `signal` ends it or a sign-in is needed.
+ * `onOutcome` gets each round's error, or nothing after a good one.
+ */
+export async function keepRefreshing(
+  refresh: (signal: AbortSignal) => Promise<void>,
   signal: AbortSignal,
-  onWait: (reason: string) => void,
-): Promise<Answer> {
-  const deadline = performance.now() + MAX_WAIT_MS;
-  let queuedPath: string | undefined;
-  for (let started = performance.now(); ; ) {
-    const response = await (queuedPath ? send(queuedPath, signal) : send(path, signal, outgoing));
-    const retryAfter = response.headers.get('retry-after');
-    const waits = response.status === 202 || (retryAfter !== null && [429, 503].includes(response.status));
-    if (!waits || performance.now() > deadline) {
-      const text = await textOf(response);
-      return {
-        text,
-        milliseconds: performance.now() - started,
-        version: response.headers.get(MODEL_VERSION_HEADER),
-      };
-    }
-    if (response.status === 202)
-      queuedPath ??= `/v1/requests/${encodeURIComponent((await response.json()).id)}`;
-    onWait(response.status === 202 ? 'The request is queued.' : reasonOf(await response.text(), response));
-    await pause(Math.min(5, Number(retryAfter) || 1) * 1000, signal);
-    if (queuedPath === undefined) started = performance.now();
+  onOutcome: (error?: unknown) => void,
+): Promise<never> {
+  for (;;) {
+    await refresh(AbortSignal.any([signal, AbortSignal.timeout(REFRESH_TIMEOUT_MS)])).then(
+      () => onOutcome(),
+      (error) => {
+        if (signal.aborted || error instanceof SignInNeeded) throw error;
+        onOutcome(error);
+      },
+    );
+    do await pause(REFRESH_MS, signal);
+    while (document.hidden);
   }
 }
 
-export function pause(milliseconds: number, signal: AbortSignal): Promise<void> {
+/** Puts the body, untouched, in the bucket as a queued request, and polls for its answer. */
+async function upload({ path, body }: Call, signal: AbortSignal, onWait: OnWait): Promise<Reply> {
+  const order: UploadOrder = { path, sizeBytes: body.size, headers: { 'content-type': body.type } };
+  const offer = await send(REQUESTS_PATH, { method: 'POST', body: JSON.stringify(order), signal });
+  const ticket: RequestTicket = JSON.parse(textOf(offer));
+  const stored = await fetch(ticket.uploadUrl ?? '', { method: 'PUT', body, signal }).catch((cause) => {
+    const remedy = `If you are online, its CORS rules must allow PUT from ${location.origin}.`;
+    throw new Error(`A request this large goes through the bucket, which cannot be reached. ${remedy}`, {
+      cause,
+    });
+  });
+  if (!stored.ok) throw new Error(`The bucket refused the upload, with HTTP ${stored.status}.`);
+  return collect(ticket, signal, onWait);
+}
+
+async function collect({ id }: RequestTicket, signal: AbortSignal, onWait: OnWait): Promise<Reply> {
+  const ticketPath = `${REQUESTS_PATH}/${encodeURIComponent(id)}`;
+  try {
+    const reply = await waitOut(() => getIfReachable(ticketPath, signal), signal, onWait);
+    // A redirect, which leads to an answer in the bucket, shows in a browser as status 0.
+    if (reply.status === 0)
+      throw new Error('The answer is too large for this page. Run the code below instead.');
+    return reply;
+  } catch (error) {
+    // Nobody will read the answer, so the fleet is spared the work.
+    send(ticketPath, { method: 'DELETE' }).catch(() => {});
+    throw error;
+  }
+}
+
+/** Repeats `attempt` while it gives nothing, or a reply that says to come back. */
+async function waitOut(
+  attempt: () => Promise<Reply | undefined>,
+  signal: AbortSignal,
+  onWait: OnWait,
+): Promise<Reply> {
+  for (const deadline = performance.now() + MAX_WAIT_MS; performance.now() < deadline; ) {
+    const reply = await attempt();
+    if (reply !== undefined && !saysToWait(reply)) return reply;
+    if (reply !== undefined) await onWait(reply.status === 202 ? undefined : reasonOf(reply));
+    await pause(Math.min(5, Number(reply?.headers.get('retry-after')) || 1) * 1000, signal);
+  }
+  throw new Error(`No answer came in ${MAX_WAIT_MS / 60_000} minutes. "tensorlane status" says why.`);
+}
+
+function saysToWait({ status, headers }: Reply): boolean {
+  // The stored answer to a queued request is final, whatever its status.
+  if (headers.get(REQUEST_STATE_HEADER) === 'done') return false;
+  return status === 202 || (headers.has('retry-after') && [429, 503].includes(status));
+}
+
+function getIfReachable(path: string, signal: AbortSignal): Promise<Reply | undefined> {
+  return send(path, { signal, redirect: 'manual' }).catch(() => undefined);
+}
+
+function pause(milliseconds: number, signal: AbortSignal): Promise<void> {
   return new Promise((resolve, reject) => {
     const stop = (): void => reject(signal.reason);
     signal.addEventListener('abort', stop, { once: true });
@@ -78,26 +180,27 @@ export function pause(milliseconds: number, signal: AbortSignal): Promise<void> 
   });
 }
 
-async function send(path: string, signal: AbortSignal | undefined, outgoing?: Outgoing): Promise<Response> {
+async function send(path: string, request: RequestInit): Promise<Reply> {
   const token = sessionStorage.getItem(TOKEN_KEY);
-  const headers = {
-    ...(token && { authorization: `Bearer ${token}` }),
-    ...(outgoing && { 'content-type': outgoing.contentType }),
-  };
-  const method = outgoing ? 'POST' : 'GET';
-  return fetch(BASE_URL + path, { method, headers, body: outgoing?.body, signal }).catch((cause) => {
-    throw new Error(`Nothing answers at ${BASE_URL}. Is the server still running?`, { cause });
-  });
+  const headers: HeadersInit = token ? { authorization: `Bearer ${token}` } : {};
+  try {
+    const response = await fetch(BASE_URL + path, { ...request, headers });
+    return { status: response.status, headers: response.headers, text: await response.text() };
+  } catch (cause) {
+    throw new Unreachable(`Nothing answers at ${BASE_URL}. You may be offline, or the server stopped.`, {
+      cause,
+    });
+  }
 }
 
-async function textOf(response: Response): Promise<string> {
-  const text = await response.text();
-  if (response.status === 200) return text;
-  const reason = reasonOf(text, response);
-  throw response.status === 401 || response.status === 403 ? new SignInNeeded(reason) : new Error(reason);
+function textOf(reply: Reply): string {
+  const { status, text } = reply;
+  if (status === 200 || status === 201) return text;
+  if (status === 401 || status === 403) throw new SignInNeeded(reasonOf(reply));
+  throw status === 400 ? new BadRequest(reasonOf(reply)) : new Error(reasonOf(reply));
 }
 
-function reasonOf(text: string, { status }: Response): string {
+function reasonOf({ status, text }: Reply): string {
   try {
     // The second is how API Gateway words its own refusals.
     const { error, message } = JSON.parse(text);

@@ -1,39 +1,58 @@
-import {
-  curlSnippet,
-  MAX_INLINE_CHARACTERS,
-  pythonSnippet,
-  REQUEST_FILE,
-  type ShownCall,
-  typeScriptSnippet,
-} from '../snippets.ts';
-import { card, fill, h, tabs } from './dom.ts';
+import { curlSnippet, fileOf, pythonSnippet, type ShownCall, typeScriptSnippet } from '../snippets.ts';
+import { BASE_URL, type Call, hasToken } from './api.ts';
+import { card, download, fill, h, tabs } from './dom.ts';
+import type { Draft } from './editors.ts';
 
 const SNIPPETS = { curl: curlSnippet, Python: pythonSnippet, TypeScript: typeScriptSnippet } as const;
 type Language = keyof typeof SNIPPETS;
 
-/** Kept from one model to the next. */
-let language: Language = 'curl';
+/** The code names this file until a picture is chosen. */
+const ANY_PICTURE = 'photo.jpg';
+/** A comment, or a string. */
+const COLORED = /(^(?:#|\/\/) .*|"(?:[^"\\\n]|\\.)*"|'[^']*')/m;
 
-/** Shows what `call` gives as code, and again at each `refresh`. */
-export function codeCard(call: () => ShownCall): { element: HTMLElement; refresh: () => void } {
+/** The next model's card starts with it. */
+let lastLanguage: Language = 'curl';
+
+export interface CodeCard {
+  readonly element: HTMLElement;
+  /** `source` is what the call's body was made from. */
+  show(call: Call, source: Draft['body']): void;
+}
+
+export function codeCard(): CodeCard {
   const code = h('pre', { className: 'mono code', tabIndex: 0 });
-  const save = h('button', { onclick: saveBody }, `Save ${REQUEST_FILE}`);
+  const note = h('div', 'file-note hint');
   const copy = h('button', { onclick: copyCode }, 'Copy');
+  let language = lastLanguage;
+  let shown: ShownCall | undefined;
 
-  function refresh(): void {
-    const shown = call();
-    const parts = SNIPPETS[language](shown).split(/("(?:[^"\\\n]|\\.)*"|'[^']*')/);
-    fill(
-      code,
-      parts.map((part, at) => (at % 2 === 1 ? h('span', 'string', part) : part)),
-    );
-    save.hidden = !('json' in shown.body && shown.body.json.length > MAX_INLINE_CHARACTERS);
-    copy.textContent = 'Copy';
+  function show({ path, body, uploads }: Call, source: Draft['body']): void {
+    shown = {
+      baseUrl: BASE_URL,
+      path,
+      body:
+        typeof source === 'string'
+          ? { json: source }
+          : { file: source?.name ?? ANY_PICTURE, contentType: body.type },
+      uploads,
+      withToken: hasToken(),
+    };
+    const file = fileOf(shown);
+    const save = file && source && h('button', { onclick: () => download(file, body) }, 'Save the file');
+    const where = ' from the folder where you run it.';
+    fill(note, file && [h('span', '', 'This code reads ', h('code', '', file), where), save]);
+    refresh();
   }
 
-  function saveBody(): void {
-    const { body } = call();
-    if ('json' in body) download(REQUEST_FILE, body.json);
+  function refresh(): void {
+    const parts = shown ? SNIPPETS[language](shown).split(COLORED) : [];
+    const colored = (part: string): HTMLElement => h('span', /^["']/.test(part) ? 'string' : 'comment', part);
+    fill(
+      code,
+      parts.map((part, at) => (at % 2 === 1 ? colored(part) : part)),
+    );
+    copy.textContent = 'Copy';
   }
 
   async function copyCode(): Promise<void> {
@@ -44,15 +63,9 @@ export function codeCard(call: () => ShownCall): { element: HTMLElement; refresh
   }
 
   const choose = (name: Language): void => {
-    language = name;
+    language = lastLanguage = name;
     refresh();
   };
-  const tools = h('div', 'tools', tabs(Object.keys(SNIPPETS) as Language[], choose, language), save, copy);
-  return { element: card('Code', tools, code), refresh };
-}
-
-export function download(name: string, json: string): void {
-  const href = URL.createObjectURL(new Blob([json], { type: 'application/json' }));
-  h('a', { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  const tools = h('div', 'tools', tabs(Object.keys(SNIPPETS) as Language[], choose, language), copy);
+  return { element: card('Code', tools, note, code), show };
 }

@@ -24,6 +24,23 @@ export function fill<Parent extends Element>(parent: Parent, ...children: Child[
   return parent;
 }
 
+export interface Region {
+  readonly element: HTMLElement;
+  /** Fills the element, unless `key` is the last one. So what has not changed keeps its focus and selected text. */
+  show(key: unknown, content: () => Child): void;
+}
+
+export function region(className = ''): Region {
+  const element = h('div', className);
+  let shown: unknown = element;
+  function show(key: unknown, content: () => Child): void {
+    if (key === shown) return;
+    shown = key;
+    fill(element, content());
+  }
+  return { element, show };
+}
+
 const ICONS = {
   logo: 'M7 6h13M4 12h11M10 18h10',
   image:
@@ -31,6 +48,7 @@ const ICONS = {
   bars: 'M4 6h16M4 12h10M4 18h5',
   jobs: 'M12 3l9 5-9 5-9-5zM3 12.5l9 5 9-5M3 17l9 5 9-5',
   code: 'M8 7l-5 5 5 5M16 7l5 5-5 5',
+  warning: 'M12 4l9 16H3zM12 10v4M12 17h.01',
   lock: 'M6 11h12v9H6zM8 11V8a4 4 0 0 1 8 0v3',
 } as const;
 
@@ -67,8 +85,9 @@ export function card(title: string, tools: Child, ...body: Child[]): HTMLElement
   );
 }
 
-export function notice(text: string): HTMLElement {
-  return h('p', { className: 'notice', role: 'alert' }, text);
+/** An error, or a warning of something that stops nothing. */
+export function notice(text: string, kind: 'error' | 'warning' = 'error'): HTMLElement {
+  return h('p', { className: `notice ${kind}`, role: kind === 'error' ? 'alert' : 'status' }, text);
 }
 
 export function blank(picture: Parameters<typeof icon>[0], title: string, ...hint: Child[]): HTMLElement {
@@ -85,4 +104,18 @@ export function meter(fraction: number, label: string): HTMLElement {
     { className: 'meter', role: 'meter', ariaLabel: label, ariaValueNow: percent.toFixed(0) },
     bar,
   );
+}
+
+export function formatBytes(bytes: number): string {
+  const power = Math.min(3, Math.floor(Math.log10(bytes || 1) / 3));
+  return power === 0
+    ? `${bytes} B`
+    : `${(bytes / 1000 ** power).toFixed(1)} ${['kB', 'MB', 'GB'][power - 1]}`;
+}
+
+export function download(name: string, content: Blob | string): void {
+  // With any other type, the browser may add an extension to the name.
+  const href = URL.createObjectURL(new Blob([content], { type: 'application/octet-stream' }));
+  h('a', { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

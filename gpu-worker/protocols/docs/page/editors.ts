@@ -1,14 +1,14 @@
 import { type SignatureDocs, takesRawBody } from '../../../../contracts/model-docs.ts';
-import type { ShownCall } from '../snippets.ts';
-import type { Outgoing } from './api.ts';
-import { blank, fill, h } from './dom.ts';
-import { formatJson } from './json-text.ts';
+import { blank, fill, formatBytes, h } from './dom.ts';
+import { jsonDraft, jsonEditor } from './json-editor.ts';
 
 /** What an editor holds now. */
 export interface Draft {
-  /** Absent until there is something to send. */
-  readonly outgoing?: Outgoing;
-  readonly shown: ShownCall['body'];
+  /** JSON or a picture. Absent until there is something to send. */
+  readonly body?: string | File;
+  readonly contentType: string;
+  /** What follows the call's path, with its question mark. */
+  readonly query?: string;
   /** The address of the picture that is sent. */
   readonly picture?: string;
   readonly texts?: readonly string[];
@@ -16,51 +16,37 @@ export interface Draft {
 
 export interface Editor {
   readonly element: HTMLElement;
+  /** What goes beside the Run button. */
+  readonly tools?: HTMLElement;
   draft(): Draft;
+  /** Says better than the server's `refusal` what is wrong with a draft, if it can. */
+  explain?(draft: Draft, refusal: string): string | undefined;
 }
 
 export interface EditorContext {
   readonly signature: SignatureDocs;
   readonly isDefault: boolean;
-  /** Ends when the signature is no longer shown. */
-  readonly signal: AbortSignal;
   readonly changed: () => void;
   readonly run: () => void;
 }
 
 /** The ways to fill in a call to this signature, the handiest first. */
 export function editorsFor(context: EditorContext): Map<string, Editor> {
-  const { signature } = context;
+  const { signature, isDefault } = context;
   const editors = new Map<string, Editor>();
   const allStrings = signature.inputs.every(({ dtype }) => dtype === 'string');
   if (signature.takes === 'image' && takesRawBody(signature)) editors.set('Image', imageEditor(context));
   if (signature.takes === 'text' && allStrings) editors.set('Text', textEditor(context));
-  return editors.set('JSON', jsonEditor(context));
-}
-
-function jsonDraft(json: string): Draft {
-  return { outgoing: { body: json, contentType: 'application/json' }, shown: { json } };
+  const example = signature.example?.body ?? String(instancesDraft(context, []).body);
+  const inputNames = [...signature.inputs, ...(signature.features ?? [])].map(({ name }) => name);
+  return editors.set(
+    'JSON',
+    jsonEditor(example, { inputNames, signatureName: signature.name, isDefault }, context.changed),
+  );
 }
 
 function instancesDraft({ signature, isDefault }: EditorContext, instances: unknown[]): Draft {
   return jsonDraft(JSON.stringify({ signature_name: isDefault ? undefined : signature.name, instances }));
-}
-
-function jsonEditor(context: EditorContext): Editor {
-  const body = context.signature.example?.body ?? (instancesDraft(context, []).outgoing?.body as string);
-  const value = formatJson(body);
-  const area = h('textarea', {
-    className: 'mono',
-    value,
-    ariaLabel: 'Request body',
-    spellcheck: false,
-    oninput: context.changed,
-  });
-  // While it is untouched, the code shows it without the line breaks.
-  return {
-    element: h('div', 'editor', area),
-    draft: () => jsonDraft(area.value === value ? body : area.value),
-  };
 }
 
 function textEditor(context: EditorContext): Editor {
@@ -88,7 +74,10 @@ function textEditor(context: EditorContext): Editor {
 }
 
 function imageEditor(context: EditorContext): Editor {
-  let draft: Draft = { shown: { file: 'photo.jpg', contentType: 'image/jpeg' } };
+  const query = context.isDefault
+    ? ''
+    : `?${new URLSearchParams({ signature_name: context.signature.name })}`;
+  let draft: Draft = { contentType: 'image/jpeg', query };
   const preview = h(
     'div',
     'preview',
@@ -102,20 +91,17 @@ function imageEditor(context: EditorContext): Editor {
   });
   const zone = h('label', 'editor dropzone', chooser, preview);
 
-  async function take(files: FileList | null | undefined): Promise<void> {
+  function take(files: FileList | null | undefined): void {
     const file = files?.[0];
     if (file === undefined) return;
     // The server goes by the bytes, so any image type will do for a file that names none.
     const contentType = file.type.startsWith('image/') ? file.type : 'image/jpeg';
-    const call = context.isDefault
-      ? { outgoing: { body: file, contentType }, shown: { file: file.name, contentType } }
-      : instancesDraft(context, [{ b64: await base64Of(file) }]);
     const picture = URL.createObjectURL(file);
-    context.signal.addEventListener('abort', () => URL.revokeObjectURL(picture));
-    draft = { ...call, picture };
+    if (draft.picture !== undefined) URL.revokeObjectURL(draft.picture);
+    draft = { body: file, contentType, query, picture };
     chooser.value = '';
 
-    const caption = h('span', 'hint', file.name);
+    const caption = h('span', 'hint', h('bdi', '', file.name), ` · ${formatBytes(file.size)}`);
     const image = h('img', { src: picture, alt: '', onerror: () => image.remove() });
     image.onload = (): void => {
       caption.append(` · ${image.naturalWidth} × ${image.naturalHeight}`);
@@ -127,7 +113,6 @@ function imageEditor(context: EditorContext): Editor {
   }
 
   // A picture that is dropped beside the zone would otherwise replace the page.
-  const listen = { signal: context.signal };
   for (const type of ['dragover', 'dragleave', 'drop'] as const) {
     const onDrag = (event: DragEvent): void => {
       if (!zone.isConnected) return;
@@ -135,14 +120,8 @@ function imageEditor(context: EditorContext): Editor {
       zone.classList.toggle('over', type === 'dragover');
       if (type === 'drop') take(event.dataTransfer?.files);
     };
-    document.addEventListener(type, onDrag, listen);
+    document.addEventListener(type, onDrag);
   }
-  document.addEventListener('paste', (event) => zone.isConnected && take(event.clipboardData?.files), listen);
+  document.addEventListener('paste', (event) => zone.isConnected && take(event.clipboardData?.files));
   return { element: zone, draft: () => draft };
-}
-
-async function base64Of(file: Blob): Promise<string> {
-  return btoa(
-    Array.from(new Uint8Array(await file.arrayBuffer()), (byte) => String.fromCharCode(byte)).join(''),
-  );
 }

@@ -27,3 +27,23 @@ export function parseAnswer(json: string): unknown {
     json.replace(/"(?:[^"\\]|\\.)*"|NaN|-?Infinity/g, (token) => (token[0] === '"' ? token : 'null')),
   );
 }
+
+/** The members of a JSON object as text: strings unquoted, null as nothing, and other values as they are written. */
+export function membersOf(json: string): Map<string, string> {
+  const members = new Map<string, string>();
+  let tokens: string[] = [];
+  let depth = 0;
+  for (const token of [...jsonTokens(json).slice(1, -1), ',']) {
+    if (token === '{' || token === '[') depth++;
+    if (token === '}' || token === ']') depth--;
+    if (token !== ',' || depth > 0) {
+      tokens.push(token);
+      continue;
+    }
+    const [key, , ...rest] = tokens;
+    const value = rest.join('').replace(/^null$/, '');
+    if (key !== undefined) members.set(JSON.parse(key), value.startsWith('"') ? JSON.parse(value) : value);
+    tokens = [];
+  }
+  return members;
+}

@@ -1,156 +1,183 @@
-import { messageOf } from '../../../../contracts/errors.ts';
+import { messageOf, quote, quoteAll } from '../../../../contracts/errors.ts';
 import {
-  type ModelDocs,
-  modelPath,
-  type SignatureDocs,
-  type TensorDocs,
-} from '../../../../contracts/model-docs.ts';
-import { BASE_URL, hasToken, post, SignInNeeded } from './api.ts';
-import { codeCard } from './code-card.ts';
-import { type Child, card, fill, h, notice, tabs } from './dom.ts';
-import { type Editor, editorsFor } from './editors.ts';
-import { resultCard } from './result-card.ts';
+  type DescribedVersion,
+  type ModelHealth,
+  obstacleTo,
+  problemOf,
+} from '../../../../contracts/model-descriptions.ts';
+import { docsPath, type ModelDocs } from '../../../../contracts/model-docs.ts';
+import { hashOf, type ModelAddress } from './address.ts';
+import { awaitJson, getText, SignInNeeded } from './api.ts';
+import { blank, type Child, fill, h, notice, region } from './dom.ts';
+import { progress, STARTING } from './progress.ts';
+import { type PageContext, signatureView } from './signature-view.ts';
 
-/** One model: a signature to pick, a call to fill in, its answer, and the call as code. */
-export function modelView(
-  model: ModelDocs,
-  signal: AbortSignal,
-  signIn: (error: SignInNeeded) => void,
-): Child {
-  const body = h('div', 'stack');
-  let shown = new AbortController();
-  signal.addEventListener('abort', () => shown.abort());
+const STATE_WORDS: Partial<Record<DescribedVersion['state'], string>> = {
+  failed: 'failed',
+  loading: 'loading',
+  unloading: 'not served',
+  unloaded: 'not served',
+};
 
-  function show(index: number): void {
-    shown.abort();
-    shown = new AbortController();
-    const signature = model.signatures[index];
-    fill(
-      body,
-      signature
-        ? signatureView(model, signature, shown.signal, signIn)
-        : notice('This model has no signatures.'),
-    );
-  }
-
-  const options = model.signatures.map(({ name }) => h('option', '', name));
-  const picker = h('select', { onchange: () => show(picker.selectedIndex) }, options);
-  show(0);
-  return [
-    h(
-      'div',
-      'title',
-      h('h1', '', model.name),
-      h('span', 'chip', `version ${model.version}`),
-      h('span', 'chip', model.format),
-      options.length > 1 && h('label', 'end hint', 'Signature', picker),
-    ),
-    body,
-  ];
+export interface ModelView {
+  readonly elements: Child;
+  /** Called when the address or the server's status may have changed. */
+  update(address: ModelAddress): void;
 }
 
-function signatureView(
-  model: ModelDocs,
-  signature: SignatureDocs,
-  signal: AbortSignal,
-  signIn: (error: SignInNeeded) => void,
-): Child {
-  const path = `${modelPath(model.name)}:predict`;
-  const result = resultCard(signature);
-  const button = h('button', { className: 'primary', onclick: run }, 'Run');
-  const editors = editorsFor({
-    signature,
-    isDefault: signature.name === model.defaultSignature,
-    signal,
-    changed,
-    run,
-  });
-  let editor = [...editors.values()][0] as Editor;
-  const code = codeCard(() => ({ url: BASE_URL + path, body: editor.draft().shown, withToken: hasToken() }));
-  let running = new AbortController();
-  signal.addEventListener('abort', () => running.abort());
+/** One model: what is wrong with it, a version and a signature to pick, and a call to that signature. */
+export function modelView(name: string, context: PageContext & { readonly signal: AbortSignal }): ModelView {
+  const chips = region('chips');
+  const problems = region('stack');
+  const body = region('stack');
+  const fault = notice('');
+  const versions = picker('Version', (value) => go({ version: value ? Number(value) : undefined }));
+  const signatures = picker('Signature', (signature) => go({ signature }));
+  let address: ModelAddress = { view: 'models', name };
+  /** The version that is shown, once it has been described. */
+  let docs: ModelDocs | undefined;
+  let describedKey: string | undefined;
+  let describing = new AbortController();
 
-  function changed(): void {
-    button.disabled = editor.draft().outgoing === undefined;
-    code.refresh();
+  function go(change: Partial<ModelAddress>): void {
+    location.hash = hashOf({ ...address, ...change });
   }
 
-  async function run(): Promise<void> {
-    const draft = editor.draft();
-    if (draft.outgoing === undefined) return;
-    running.abort();
-    const mine = new AbortController();
-    running = mine;
-    const cancel = (): void => {
-      mine.abort();
-      result.clear();
-    };
-    result.busy();
-    try {
-      result.answered(
-        await post(path, draft.outgoing, mine.signal, (reason) => result.waiting(reason, cancel)),
-        draft,
+  function update(now: ModelAddress): void {
+    const model = context.status().models.find((each) => each.name === name);
+    const obstacle = model ? obstacleTo(model, now.version) : `There is no model ${quote(name)}.`;
+    if (now.version !== address.version || obstacle !== undefined) docs = undefined;
+    address = now;
+    const key = JSON.stringify([now.version, model]);
+    if (key !== describedKey) {
+      describedKey = key;
+      describing.abort();
+      if (obstacle === undefined) describe();
+    }
+    if (obstacle === undefined) fault.remove();
+    else showObstacle(obstacle, model);
+
+    versions.show(model ? versionChoices(model, now.version) : [], String(now.version ?? ''));
+    if (obstacle !== undefined) signatures.show([], '');
+    const facts = docs ? [versions.element.hidden && `version ${docs.version}`, docs.format] : [];
+    chips.show(facts.join(), () => facts.map((fact) => fact && h('span', 'chip', fact)));
+    const others = model ? problemsOf(model).filter((problem) => problem !== obstacle) : [];
+    const warnings = [...others, ...(docs ? showSignature(docs) : [])];
+    problems.show(warnings.join(), () => warnings.map((warning) => notice(warning, 'warning')));
+  }
+
+  async function describe(): Promise<void> {
+    describing = new AbortController();
+    const signal = AbortSignal.any([context.signal, describing.signal]);
+    const query = address.version === undefined ? '' : `&version=${address.version}`;
+    const waiting = progress();
+    const onWait = (): void =>
+      waiting.say(
+        context.status().awake ? ['Loading the model', 'This page carries on by itself.'] : STARTING,
       );
+    onWait();
+    if (docs === undefined) body.show(waiting, () => h('div', 'card late', waiting.element));
+    try {
+      docs = await awaitJson<ModelDocs>(`${docsPath(name)}?wake=true${query}`, signal, onWait);
+      update(address);
     } catch (error) {
-      if (error instanceof SignInNeeded) signIn(error);
-      else if (!mine.signal.aborted) result.failed(messageOf(error));
+      if (signal.aborted) return;
+      if (error instanceof SignInNeeded) return context.fail(error);
+      docs = undefined;
+      const again = h('button', { onclick: describe }, 'Try again');
+      body.show(error, () => [notice(messageOf(error)), h('div', '', again)]);
+    } finally {
+      waiting.stop();
     }
   }
 
-  const slot = h('div', 'slot');
-  slot.onkeydown = (event): void => {
-    if (event.key === 'Enter' && (event.ctrlKey || event.metaKey)) run();
-  };
-  const modes = tabs([...editors.keys()], (name) => {
-    editor = editors.get(name) as Editor;
-    fill(slot, editor.element);
-    changed();
+  function showObstacle(obstacle: string, model: ModelHealth | undefined): void {
+    if (fault.textContent !== obstacle) fault.textContent = obstacle;
+    if (!fault.isConnected) problems.element.before(fault);
+    const usual = address.version === undefined ? undefined : model?.defaultVersion;
+    const href = hashOf({ ...address, version: undefined });
+    const asleep = model !== undefined && !context.status().awake;
+    const check = h('button', { type: 'button' }, 'Check again');
+    check.onclick = (): void => {
+      check.replaceWith(h('span', '', 'A worker is starting, which can take a few minutes.'));
+      // The reply only repeats the obstacle. What the worker finds comes with the server's status.
+      getText(`${docsPath(name)}?wake=true`, context.signal).catch(() => {});
+    };
+    let next: Child = asleep
+      ? 'That is what the last worker found. No worker is up now.'
+      : 'This page will notice when that changes.';
+    if (usual !== undefined) next = h('a', { className: 'link', href }, `Use version ${usual}, the default`);
+    body.show(JSON.stringify([usual, href, asleep]), () => {
+      const summary = blank(
+        'warning',
+        `This ${usual === undefined ? 'model' : 'version'} cannot be called`,
+        next,
+      );
+      if (asleep && usual === undefined) summary.append(check);
+      return h('div', 'card obstacle', summary);
+    });
+  }
+
+  /** Returns what to warn of. */
+  function showSignature(model: ModelDocs): string[] {
+    const names = model.signatures.map((each) => each.name);
+    const asked = model.signatures.find((each) => each.name === address.signature);
+    const signature = asked ?? model.signatures[0];
+    signatures.show(
+      names.map((each) => [each, each]),
+      signature?.name ?? '',
+    );
+    if (signature === undefined) {
+      body.show(model, () => notice('This model has no signatures.'));
+      return [];
+    }
+    const view = signatureView(model, signature, context);
+    view.aimAt({ version: model.version, pinned: address.version !== undefined });
+    body.show(view, () => view.elements);
+    if (asked !== undefined || address.signature === undefined) return [];
+    const missing = `Version ${model.version} has no signature ${quote(address.signature)}`;
+    return [`${missing}, so this is ${quote(signature.name)}. Its signatures: ${quoteAll(names)}.`];
+  }
+
+  const pickers = h('div', 'end tools', versions.element, signatures.element);
+  const title = h('div', 'title', h('h1', '', name), chips.element, pickers);
+  return { elements: [title, problems.element, body.element], update };
+}
+
+function problemsOf({ reason, versions }: ModelHealth): string[] {
+  return [reason, ...versions.map(problemOf)].filter((problem) => problem !== undefined);
+}
+
+type Choice = readonly [value: string, text: string];
+
+function versionChoices({ versions, labels, defaultVersion }: ModelHealth, asked?: number): Choice[] {
+  if (versions.length < 2 && asked === undefined) return [];
+  const choices = versions.map(({ version, state }): Choice => {
+    const notes = [...Object.keys(labels).filter((label) => labels[label] === version), STATE_WORDS[state]];
+    return [String(version), [String(version), ...notes].filter(Boolean).join(' · ')];
   });
-  const input = card(
-    'Input',
-    modes,
-    slot,
-    h('footer', '', h('span', 'hint', hintFor(signature)), h('span', 'end', button)),
-  );
-  return [
-    signature.problem && notice(signature.problem),
-    h('div', 'pair', input, result.element),
-    code.element,
-    tensorsCard(signature),
-  ];
+  const isUnknown = asked !== undefined && !versions.some(({ version }) => version === asked);
+  if (isUnknown) choices.push([String(asked), String(asked)]);
+  return [['', defaultVersion === undefined ? 'Default' : `Default (${defaultVersion})`], ...choices];
 }
 
-function hintFor({ stateful, inputs, name }: SignatureDocs): string {
-  if (stateful) return "Running this changes the model's state.";
-  const takesPixels = !name.startsWith('raw') && inputs.some(({ shape }) => shape?.length === 4);
-  return takesPixels ? 'To drop pictures here, add "image:" to model.yaml.' : '';
-}
-
-function tensorsCard({ inputs, outputs, features }: SignatureDocs): HTMLElement {
-  const row = ({ name, dtype, shape, optional }: TensorDocs): HTMLElement =>
-    h(
-      'li',
-      'mono',
-      h('bdi', '', name),
-      optional && h('span', 'chip', 'optional'),
-      h('span', 'end hint', `${dtype} ${shape ? `[${shape.join(', ')}]` : 'of any shape'}`),
+/** A labelled list that is hidden while there is nothing to choose. It stays in place, and so keeps the focus. */
+function picker(
+  label: string,
+  choose: (value: string) => void,
+): { element: HTMLElement; show(choices: readonly Choice[], chosen: string): void } {
+  const select = h('select', { ariaLabel: label, onchange: () => choose(select.value) });
+  const element = h('label', { className: 'hint', hidden: true }, label, select);
+  let shown = '';
+  function show(choices: readonly Choice[], chosen: string): void {
+    const key = JSON.stringify([choices, chosen]);
+    if (key === shown) return;
+    shown = key;
+    element.hidden = choices.length < 2;
+    fill(
+      select,
+      choices.map(([value, text]) => h('option', { value, selected: value === chosen }, text)),
     );
-  const list = (title: string, tensors: readonly TensorDocs[]): HTMLElement =>
-    card(
-      title,
-      undefined,
-      h('ul', 'tensors', tensors.length > 0 ? tensors.map(row) : h('li', 'hint', 'Nothing')),
-    );
-  const parsed = features?.map(({ name, dtype, length = -1, required }) => ({
-    name,
-    dtype,
-    shape: [length],
-    optional: !required || undefined,
-  }));
-  return h(
-    'div',
-    'pair',
-    parsed?.length ? list('Takes these tf.Example features', parsed) : list('Takes', inputs),
-    list('Gives', outputs),
-  );
+  }
+  return { element, show };
 }

@@ -1,108 +1,109 @@
 import { messageOf } from '../../../../contracts/errors.ts';
-import { type DocsIndex, docsPath, type ModelDocs } from '../../../../contracts/model-docs.ts';
-import { BASE_URL, getJson, getText, hasToken, SignInNeeded, saveToken } from './api.ts';
-import { download } from './code-card.ts';
+import { type Address, addressOf } from './address.ts';
+import { getStatus, keepRefreshing, type ServerStatus, SignInNeeded, saveToken } from './api.ts';
 import controls from './controls.css';
-import { blank, fill, h, icon, notice } from './dom.ts';
-import { showJobs } from './jobs-view.ts';
+import { blank, fill, h, icon, notice, region } from './dom.ts';
+import { jobsView } from './jobs-view.ts';
 import layout from './layout.css';
 import lists from './lists.css';
 import { modelView } from './model-view.ts';
+import { navView } from './nav-view.ts';
 import results from './results.css';
 import { signInView } from './sign-in-view.ts';
 
-const JOBS = '#jobs';
-/** With more models than this, the list gets a filter. */
-const FEW_MODELS = 12;
+const nav = navView({ signOut, fail });
+const trouble = region('sticky');
+const main = h('main', '', trouble.element);
 
-const nav = h('nav', '');
-const main = h('main', '');
+/** Lasts from one sign-in to the next. */
+let session = new AbortController();
+/** Lasts while one model, or the list of jobs, is shown. */
 let visit = new AbortController();
+let status: ServerStatus | undefined;
+let shown: { readonly key: string; readonly update: (address: Address) => void } | undefined;
+/** The model for an address that names none. It stays, even if another one comes to sort before it. */
+let firstModel: string | undefined;
 
-const hashOf = (model: string): string => `#models/${encodeURIComponent(model)}`;
+function start(): void {
+  stop();
+  session = new AbortController();
+  const { signal } = session;
+  const refresh = async (round: AbortSignal): Promise<void> => {
+    status = await getStatus(round);
+    render();
+  };
+  keepRefreshing(refresh, signal, (error) => {
+    const text = error === undefined ? '' : `${messageOf(error)} This page keeps trying.`;
+    trouble.show(text, () => text !== '' && notice(text, 'warning'));
+  }).catch((error) => signal.aborted || fail(error));
+}
 
-/** Shows what the address names, and stops whatever the view before it was doing. */
-async function navigate(): Promise<void> {
+function stop(): void {
+  session.abort();
+  visit.abort();
+  status = shown = undefined;
+}
+
+/** Brings the page into line with the address and the server's status, and leaves alone what has not changed. */
+function render(): void {
+  if (status === undefined) return;
+  const { gateway, models } = status;
+  if (!models.some(({ name }) => name === firstModel)) firstModel = models[0]?.name;
+  const asked = addressOf(location.hash);
+  const address: Address =
+    asked.view === 'jobs' && gateway
+      ? asked
+      : { ...asked, view: 'models', name: (asked.view === 'models' && asked.name) || firstModel };
+  const key = address.view === 'jobs' ? 'jobs' : `models/${address.name ?? ''}`;
+  if (shown?.key !== key) shown = { key, update: open(address, status) };
+  nav.update(address, status);
+  shown.update(address);
+}
+
+/** Replaces the view, and returns what updates the new one. */
+function open(address: Address, opened: ServerStatus): (address: Address) => void {
   visit.abort();
   visit = new AbortController();
   const { signal } = visit;
-  main.ariaBusy = 'true';
-  try {
-    const index = await getJson<DocsIndex>('/docs/models', signal);
-    const onJobs = index.gateway && location.hash === JOBS;
-    const named = location.hash.match(/^#models\/(.+)/)?.[1];
-    const model = onJobs ? undefined : named === undefined ? index.models[0] : decodeURIComponent(named);
-    showNav(index, onJobs ? JOBS : hashOf(model ?? ''));
-    document.title = `${model ?? (onJobs ? 'Batch jobs' : 'Playground')} · Tensorlane`;
-    if (model !== undefined) {
-      const docs = await getJson<ModelDocs>(docsPath(model), signal);
-      fill(main, modelView(docs, signal, fail));
-    } else if (!onJobs) {
-      fill(
-        main,
-        blank('logo', 'No models yet', 'Add one with ', h('code', '', 'tensorlane push'), ', then reload.'),
-      );
-    }
-    main.ariaBusy = 'false';
-    if (onJobs) await showJobs(main, signal);
-  } catch (error) {
-    if (!signal.aborted) fail(error);
+  document.title = `${address.view === 'jobs' ? 'Batch jobs' : (address.name ?? 'Playground')} · Tensorlane`;
+  if (address.view === 'jobs') {
+    const view = jobsView(signal, fail);
+    fill(main, trouble.element, view.elements);
+    return (now) => now.view === 'jobs' && view.select(now.id);
   }
+  if (address.name === undefined) {
+    const how = ['Add one with ', h('code', '', 'tensorlane push'), ', and it will appear here.'];
+    fill(main, trouble.element, blank('logo', 'No models yet', how));
+    return () => {};
+  }
+  const view = modelView(address.name, { signal, status: () => status ?? opened, fail });
+  fill(main, trouble.element, view.elements);
+  return (now) => now.view === 'models' && view.update(now);
 }
 
 function fail(error: unknown): void {
-  visit.abort();
-  main.ariaBusy = 'false';
-  if (error instanceof SignInNeeded) {
-    fill(nav);
-    fill(main, signInView(error.message, navigate)).querySelector('input')?.focus();
-  } else {
-    fill(main, notice(messageOf(error)), h('div', '', h('button', { onclick: navigate }, 'Try again')));
+  if (!(error instanceof SignInNeeded)) {
+    trouble.show(messageOf(error), () => notice(messageOf(error)));
+    return;
   }
+  stop();
+  nav.clear();
+  trouble.show('', () => undefined);
+  fill(main, trouble.element, signInView(error.message, start)).querySelector('input')?.focus();
 }
 
-function showNav({ models, gateway }: DocsIndex, current: string): void {
-  const link = (href: string, ...label: (Node | string)[]): HTMLAnchorElement =>
-    h('a', { href, ariaCurrent: href === current ? 'page' : null }, label);
-  const links = models.map((name) => Object.assign(link(hashOf(name), h('bdi', '', name)), { title: name }));
-  const filter = h('input', { type: 'search', placeholder: 'Filter', ariaLabel: 'Filter models' });
-  filter.oninput = (): void => {
-    for (const each of links) each.hidden = !each.title.toLowerCase().includes(filter.value.toLowerCase());
-  };
-
-  const openApi = link(`${BASE_URL}/openapi.json`, icon('code'), 'OpenAPI');
-  openApi.onclick = (event): void => {
-    // A plain link would not carry the token.
-    if (!hasToken()) return;
-    event.preventDefault();
-    getText('/openapi.json').then((json) => download('openapi.json', json), fail);
-  };
-  const signOut = link('#', icon('lock'), 'Sign out');
-  signOut.onclick = (): void => {
-    saveToken('');
-    navigate();
-  };
-
-  const scrolled = nav.querySelector('.models')?.scrollTop ?? 0;
-  const list = h('div', 'models', links);
-  const more = h(
-    'div',
-    'more',
-    gateway && link(JOBS, icon('jobs'), 'Batch jobs'),
-    openApi,
-    hasToken() && signOut,
-  );
-  fill(nav, h('h2', '', 'Models'), models.length > FEW_MODELS && filter, list, more);
-  list.scrollTop = scrolled;
-  list.querySelector('[aria-current]')?.scrollIntoView({ block: 'nearest', inline: 'nearest' });
+/** A reload also drops the inputs and answers that the page holds. */
+function signOut(): void {
+  saveToken('');
+  location.reload();
 }
 
 const styles = new CSSStyleSheet();
 styles.replaceSync(layout + controls + results + lists);
 document.adoptedStyleSheets = [styles];
 document.body.append(
-  h('aside', '', h('a', { className: 'brand', href: '#' }, icon('logo'), 'Tensorlane'), nav),
+  h('aside', '', h('a', { className: 'brand', href: '#' }, icon('logo'), 'Tensorlane'), nav.element),
   main,
 );
-addEventListener('hashchange', navigate);
-navigate();
+addEventListener('hashchange', render);
+start();

@@ -10,7 +10,7 @@ interface Bar {
   readonly value: number;
 }
 
-/** A picture of an answer, if it is of a kind that has one. */
+/** A picture of an answer, if the model's settings say that it is of a kind that has one. Values alone never do. */
 export function visualise(signature: SignatureDocs, answer: unknown, draft: Draft): HTMLElement | undefined {
   const { predictions } = Object(answer);
   if (!Array.isArray(predictions) || predictions.length === 0) return undefined;
@@ -25,7 +25,9 @@ export function visualise(signature: SignatureDocs, answer: unknown, draft: Draf
     ? rows.map((row) => row.embedding).filter(isVector)
     : [];
   const views: Child[] = [
-    typeof b64 === 'string' && maskView(b64, draft.picture, signature.maskNames),
+    signature.gives?.includes('mask') &&
+      typeof b64 === 'string' &&
+      maskView(b64, draft.picture, signature.maskNames),
     classBars(first),
     embeddings.length > 0 && embeddingView(embeddings, draft.texts),
   ].filter(Boolean);
@@ -35,16 +37,15 @@ export function visualise(signature: SignatureDocs, answer: unknown, draft: Draf
   return h('div', 'visual', views, more);
 }
 
-function classBars(prediction: Record<string, unknown>): HTMLElement | undefined {
-  const { classes, scores } = prediction;
-  const named = Array.isArray(classes) && isVector(scores);
-  const values = named ? scores : Object.values(prediction).filter(isVector).find(areProbabilities);
-  if (values === undefined) return undefined;
-  const bars = values.map((value, at) => ({ name: named ? String(classes[at]) : `class ${at}`, value }));
+/** For the `classes` setting, and for a classifier that names its own classes as TensorFlow's do. */
+function classBars({ classes, scores }: Record<string, unknown>): HTMLElement | undefined {
+  const named = Array.isArray(classes) && classes.every((name) => typeof name === 'string');
+  if (!named || !isVector(scores) || scores.length !== classes.length) return undefined;
+  const bars = scores.map((value, at) => ({ name: String(classes[at]), value }));
   bars.sort((a, b) => b.value - a.value);
   return barList(
-    bars.slice(0, named ? MAX_BARS : 5),
-    values.every((value) => value >= 0 && value <= 1),
+    bars.slice(0, MAX_BARS),
+    scores.every((value) => value >= 0 && value <= 1),
   );
 }
 
@@ -93,9 +94,4 @@ function barList(bars: readonly Bar[], asPercent: boolean, range?: [number, numb
 
 function isVector(value: unknown): value is number[] {
   return Array.isArray(value) && value.every((element) => typeof element === 'number');
-}
-
-function areProbabilities(values: number[]): boolean {
-  const total = values.reduce((sum, value) => sum + value, 0);
-  return values.length > 1 && Math.abs(total - 1) < 1e-3 && values.every((value) => value >= 0);
 }

@@ -1,17 +1,14 @@
-import { execFile } from 'node:child_process';
-import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
+import { copyFileSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
 import { beforeAll, expect, test } from '@jest/globals';
-import { transformSync } from '@swc/core';
 import { describeInChromium, openPage } from '../../../support/chromium.ts';
 import { configuredModels } from '../../../support/configured-models.ts';
-import { fixtures, pythonProgram } from '../../../support/python.ts';
+import { runShownCode } from '../../../support/playground.ts';
+import { fixtures } from '../../../support/python.ts';
 import { scratchFolder, serve } from '../../../support/tensorlane.ts';
 
 const ours = (name) => join(fixtures('processing'), 'models', name);
 const picture = (name) => join(fixtures('processing'), 'pictures', name);
-const python = pythonProgram('openapi');
 
 const HOSTILE_MODEL = `<img src=x onerror=alert(1)>'"$(touch oops)#?%&`;
 const HOSTILE_CLASSES = ['<script>alert(2)</script>', '"><svg onload=alert(3)>', `\u202e${'W'.repeat(300)}`];
@@ -47,29 +44,6 @@ describeInChromium('the playground', () => {
     return page.locator(selector).allTextContents();
   }
 
-  /** Runs the code shown in each language, and gives what each printed. */
-  async function runSnippets(cwd) {
-    const programs = {
-      curl: (code) => ['bash', ['-c', code]],
-      Python: (code) => [python, ['-c', code]],
-      TypeScript: (code) => {
-        writeFileSync(
-          join(cwd, 'call.mjs'),
-          transformSync(code, { jsc: { parser: { syntax: 'typescript' }, target: 'es2023' } }).code,
-        );
-        return [process.execPath, ['call.mjs']];
-      },
-    };
-    const printed = [];
-    for (const [language, program] of Object.entries(programs)) {
-      await press(language);
-      printed.push(
-        (await promisify(execFile)(...program(await page.locator('.code').textContent()), { cwd })).stdout,
-      );
-    }
-    return printed;
-  }
-
   test('shows the classes of a dropped picture as bars, with hostile names as text', async () => {
     await pick(HOSTILE_MODEL);
     const dataTransfer = await page.evaluateHandle(
@@ -94,7 +68,7 @@ describeInChromium('the playground', () => {
   test('shows that call as curl, Python and TypeScript that run', async () => {
     const cwd = scratchFolder();
     copyFileSync(picture('orange.jpg'), join(cwd, `a 'b" <i>.jpg`));
-    expect(await runSnippets(cwd)).toEqual(Array(3).fill(expect.stringContaining(HOSTILE_CLASSES[0])));
+    expect(await runShownCode(page, cwd)).toEqual(Array(3).fill(expect.stringContaining(HOSTILE_CLASSES[0])));
   });
 
   test('fits a phone, however long the names', async () => {
@@ -135,7 +109,7 @@ describeInChromium('the playground', () => {
     await page.getByLabel('Request body').fill('{"instances": [9007199254740993]}');
     await press('Run');
     expect(await textsOf('.result pre')).toEqual([expect.stringContaining('9007199254740993')]);
-    expect(await runSnippets(scratchFolder())).toEqual(
+    expect(await runShownCode(page, scratchFolder())).toEqual(
       Array(3).fill(expect.stringContaining('9007199254740993')),
     );
   });
