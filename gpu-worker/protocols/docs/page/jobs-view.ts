@@ -19,6 +19,7 @@ interface JobRow {
 /** The newest batch jobs, kept up to date until `signal` ends it. A row that has not changed is left alone. */
 export function jobsView(signal: AbortSignal, fail: (error: unknown) => void): JobsView {
   const problem = region();
+  const unreadable = region('stack');
   const body = region('card');
   const list = h('ul', 'jobs');
   const older = h('footer', 'hint', 'Older jobs are listed by ', h('code', '', 'tensorlane jobs'));
@@ -29,6 +30,8 @@ export function jobsView(signal: AbortSignal, fail: (error: unknown) => void): J
   async function refresh(round: AbortSignal): Promise<void> {
     const page = await getJson<JobList>('/v1/jobs', round);
     older.hidden = page.next === undefined;
+    const warnings = (page.unreadable ?? []).map(({ id, reason }) => `Job ${id} is not listed. ${reason}`);
+    unreadable.show(warnings.join(), () => warnings.map((warning) => notice(warning, 'warning')));
     let linked: JobRecord[] = [];
     try {
       // The open job may be older than those of the first page.
@@ -63,7 +66,12 @@ export function jobsView(signal: AbortSignal, fail: (error: unknown) => void): J
 
   keepRefreshing(refresh, signal, showOutcome).catch((error) => error instanceof SignInNeeded && fail(error));
   return {
-    elements: [h('div', 'title', h('h1', '', 'Batch jobs')), problem.element, body.element],
+    elements: [
+      h('div', 'title', h('h1', '', 'Batch jobs')),
+      problem.element,
+      unreadable.element,
+      body.element,
+    ],
     select(id: string | undefined): void {
       selected = id;
       render();

@@ -99,13 +99,15 @@ describeInChromium('the playground behind a gateway that wants a token', () => {
     expect(await row.textContent()).toContain('2 scored, 1 failed');
   });
 
-  test("shows a running job's progress", async () => {
+  test("shows a running job's progress, and names a job that it cannot read", async () => {
     const [job] = (await dev.call('/v1/jobs')).json.jobs;
     const running = { ...job, state: 'running', counts: undefined, progress: { shards: 8, shardsDone: 2 } };
-    staged.set('/v1/jobs', () => Response.json({ jobs: [running] }));
+    const unreadable = [{ id: 'later', reason: 'It is in format 2.' }];
+    staged.set('/v1/jobs', () => Response.json({ jobs: [running], unreadable }));
     const row = page.locator('.jobs .running');
     expect(await row.textContent()).toContain('2 of 8 shards');
     expect(await row.getByRole('meter').getAttribute('aria-valuenow')).toBe('25');
+    expect(await page.getByRole('status').textContent()).toBe('Job later is not listed. It is in format 2.');
   });
 
   test('forgets the token on signing out', async () => {
