@@ -1,5 +1,4 @@
 import { quoteAll } from '../../contracts/errors.ts';
-import { withheldNote } from '../backends/backend.ts';
 import type { ModelStatus, VersionStatus } from './catalog.ts';
 import type { FoundModel } from './layout.ts';
 import type { Resident } from './resident.ts';
@@ -46,12 +45,12 @@ function versionStatusOf(version: number, { versions, record, plan, current }: M
     return { version, state: unloading > 0 ? 'unloading' : 'unloaded', reason: rolledBack };
   }
   if (resident !== undefined) {
-    const { withheldOutputs } = resident.servable.model;
+    const ignored = resident.servable.ignored.join(' ') || undefined;
     const stale = failure && `Its new files or settings failed, so the old ones serve: ${failure.reason}`;
     return {
       version,
       state: 'available',
-      reason: stale ?? rolledBack ?? (withheldOutputs && withheldNote(withheldOutputs)),
+      reason: stale ?? rolledBack ?? ignored,
     };
   }
   if (obstacle !== undefined) return { version, ...obstacle };

@@ -54,16 +54,19 @@ export async function withProcessing(servable: Servable, context: ProcessingCont
   if (text !== undefined) before = await textInput(servable, own, text ?? {}, sentence, context);
   try {
     const after: OutputStep[] = [];
+    const ignored = [...servable.ignored];
     if (classes !== undefined) after.push(await classesOutput(own, classes ?? {}, context.read));
     if (embedding !== undefined) {
       const maskName = findTokenInput(own, 'mask', text)?.name;
       const leading = sentence.poolsPrompt ? 0 : (before?.promptTokens ?? 0);
-      const warn = (message: string): void =>
+      const warn = (message: string): void => {
+        ignored.push(message);
         context.log.warn(`${servable.name} version ${servable.version}: ${message}`);
+      };
       after.push(embeddingOutput(own, embedding ?? {}, sentence, { maskName, leading }, warn));
     }
     if (mask !== undefined) after.push(maskOutput(own, mask ?? {}, maskNames));
-    return await withSteps(servable, own, { before, after, maskNames }, context.metrics);
+    return await withSteps({ ...servable, ignored }, own, { before, after, maskNames }, context.metrics);
   } catch (error) {
     await before?.close?.();
     throw error;

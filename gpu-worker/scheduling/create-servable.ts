@@ -1,6 +1,6 @@
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
-import { isOnGpu, type LoadedModel } from '../backends/backend.ts';
+import { isOnGpu, type LoadedModel, withheldNote } from '../backends/backend.ts';
 import type { ModelConfig } from '../models/config/model-config.ts';
 import { inRuntime } from '../supervision/activity.ts';
 import type { Logger } from '../telemetry/log.ts';
@@ -172,6 +172,7 @@ function assemble(parts: ServableParts, batched: ReadonlyMap<string, BatchedSign
     signatures: model.signatures,
     batched: new Set(batched.keys()),
     usesBuckets,
+    ignored: model.withheldOutputs ? [withheldNote(model.withheldOutputs)] : [],
     statistics,
     infer,
     checkRoom: () => batcher.checkRoom(true),

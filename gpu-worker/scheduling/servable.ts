@@ -57,6 +57,8 @@ export interface Servable {
   readonly batched: ReadonlySet<string>;
   /** Whether runs are padded to a few sizes, so that texts should be padded to a few lengths. */
   readonly usesBuckets: boolean;
+  /** For its status: what the model's files hold or ask for that its answers do not follow, with the remedy. */
+  readonly ignored: readonly string[];
   readonly statistics: ServableStatistics;
 
   /** Checks names and types, waits its turn, and runs. A call that fails, fails alone. Large outputs are loans. */

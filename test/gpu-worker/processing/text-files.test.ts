@@ -146,5 +146,7 @@ describe('an embedding', () => {
       expect.stringContaining('modules.json lists Dense'),
       expect.stringContaining('set embedding.pooling to [cls, max]'),
     ]);
+    const [{ status }] = (await server.call('/v1/models/resized')).json.model_version_status;
+    expect(status.error_message).toMatch(/truncate_dim is ignored.*lists Dense.*poolings are ignored/);
   });
 });
