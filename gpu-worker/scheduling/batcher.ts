@@ -1,51 +1,26 @@
 import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
-import type { LoadedModel } from '../backends/backend.ts';
-import { makeRoomFor } from '../garbage.ts';
-import { repaymentOf, shareLoans } from '../tensor/loans.ts';
-import type { Signature } from '../tensor/signature.ts';
-import { mapTensors, type NamedTensors, sliceRows, totalBytes } from '../tensor/tensor.ts';
-import { bucketFor, type RowLimits, rowsToRun } from './batch-sizes.ts';
-import { joinRows, sliceInputs } from './row-layout.ts';
+import { shareLoans } from '../tensor/loans.ts';
+import { mapTensors, type NamedTensors, sliceRows } from '../tensor/tensor.ts';
+import { rowsToRun } from './batch-sizes.ts';
 import { RunCosts } from './run-costs.ts';
+import { hasRows, Runner, type RunSettings, sliceTask, type Task } from './runner.ts';
 
 /** However slow the model, this many calls may wait for it. */
 const SHORTEST_QUEUE = 8;
 /** A model with room starts on so many calls, and runs while the event loop reads the rest of a burst. */
 const EARLY_START_CALLS = 16;
 
-/** A checked call. */
-export interface Task {
-  readonly signature: Signature;
-  readonly inputs: NamedTensors;
-  readonly outputs: readonly string[];
-  readonly rows: number;
-  readonly bytes: number;
-  /** Tasks with the same key may be joined, up to `maxRows`, and split. One with no key runs alone and whole. */
-  readonly key: string | undefined;
-  readonly maxRows: number;
-  /** The sizes to which its runs are padded, in rising order. */
-  readonly buckets?: readonly number[];
-  /** Whether the graph takes `maxRows` and no other number, so that a smaller run would save nothing. */
-  readonly isFixed?: boolean;
-  readonly live: boolean;
-  readonly abandoned: (() => boolean) | undefined;
-}
-
-export interface BatcherSettings {
+export interface BatcherSettings extends RunSettings {
   readonly concurrency: number;
   /** Whether live calls wait for a job's runs too. On a GPU they do in any case, and each run takes memory. */
   readonly sharesRuns?: boolean;
   readonly preferredSizes?: readonly number[];
-  /** Remembers what did not fit in memory. It is absent where `busy` means something else. */
-  readonly limits?: RowLimits;
   readonly maxDelayMs: number;
   readonly maxQueuedCalls: number;
   readonly maxQueueMs: number;
   readonly latencyTargetMs: number | undefined;
-  readonly run: LoadedModel['run'];
   readonly onStart: (task: Task, waitedMs: number) => void;
-  readonly onRun: (rows: number, tasks: number, elapsedMs: number) => void;
 }
 
 interface Waiter {
@@ -73,12 +48,14 @@ export class Batcher {
   private readonly live: Lane = { waiters: [], waitingRows: 0, running: 0, calls: 0, bytes: 0 };
   private readonly background: Lane = { waiters: [], waitingRows: 0, running: 0, calls: 0, bytes: 0 };
   private readonly costs: RunCosts;
+  private readonly runner: Runner;
   private scheduled = false;
   private delay: NodeJS.Timeout | undefined;
 
   constructor(settings: BatcherSettings) {
     this.settings = settings;
     this.costs = new RunCosts(settings.latencyTargetMs);
+    this.runner = new Runner(settings, this.costs);
   }
 
   /** Throws `busy` if too much is waiting for a call with so many bytes to join it. */
@@ -133,17 +110,13 @@ export class Batcher {
     };
     const outcomes = await Promise.allSettled(Array.from({ length: this.settings.concurrency }, work));
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
-    return joinRows(answers);
+    return this.runner.joinPieces(task, answers);
   }
 
   /** How many of so many rows like the task's go into one run. */
   private pieceOf(task: Task, rows: number, limit: number = task.maxRows): number {
     if (task.isFixed) return Math.min(rows, task.maxRows);
-    return rowsToRun(rows, Math.min(limit, this.rowsThatFit(task)), task.buckets);
-  }
-
-  private rowsThatFit({ key }: Task): number {
-    return this.settings.limits?.of(key) ?? Infinity;
+    return rowsToRun(rows, Math.min(limit, this.runner.rowsThatFit(task)), task.buckets);
   }
 
   private enqueue(lane: Lane, task: Task): Promise<NamedTensors> {
@@ -182,7 +155,7 @@ export class Batcher {
     const { waiters } = this.live;
     const { task: first, since } = waiters[0] as Waiter;
     const remainingMs = since + maxDelayMs - performance.now();
-    const enough = Math.min(first.maxRows, this.rowsThatFit(first), ...preferredSizes);
+    const enough = Math.min(first.maxRows, this.runner.rowsThatFit(first), ...preferredSizes);
     if (first.key === undefined || remainingMs <= 0 || rowsLike(first, waiters) >= enough) return false;
     this.delay = setTimeout(() => this.dispatch(), remainingMs);
     return true;
@@ -193,7 +166,7 @@ export class Batcher {
     const { preferredSizes } = this.settings;
     const limit = first.live ? Math.min(first.maxRows, this.costs.rowLimit) : first.maxRows;
     if (first.buckets === undefined && preferredSizes === undefined)
-      return Math.min(limit, this.rowsThatFit(first));
+      return Math.min(limit, this.runner.rowsThatFit(first));
     const rows = this.pieceOf(first, rowsLike(first, waiters), limit);
     return first.buckets === undefined ? (preferredSizes?.findLast((size) => size <= rows) ?? rows) : rows;
   }
@@ -234,11 +207,11 @@ export class Batcher {
   private async answer(batch: readonly Waiter[]): Promise<void> {
     try {
       const first = batch[0] as Waiter;
-      if (batch.length === 1) return first.resolve(await this.runAlone(first.task));
+      if (batch.length === 1) return first.resolve(await this.runner.runAlone(first.task));
 
       const tasks = batch.map((waiter) => waiter.task);
       const rows = tasks.reduce((sum, task) => sum + task.rows, 0);
-      const outputs = await this.run(tasks, rows);
+      const outputs = await this.runner.run(tasks, rows);
       if (!hasRows(outputs, rows)) throw new Error('Rows were lost.');
       shareLoans(outputs, batch.length);
       let start = 0;
@@ -257,73 +230,9 @@ export class Batcher {
       await this.answer(batch.slice(half));
     }
   }
-
-  /** A backend reports that it is out of memory as `busy`. Fewer rows may fit. */
-  private async runAlone(task: Task): Promise<NamedTensors> {
-    try {
-      return await this.run([task], task.rows);
-    } catch (error) {
-      if (kindOf(error) !== 'busy' || task.key === undefined || task.rows === 1 || task.isFixed) throw error;
-      const half = task.rows >> 1;
-      const first = await this.runAlone(sliceTask(task, 0, half));
-      return joinRows([first, await this.runAlone(sliceTask(task, half, task.rows))]);
-    }
-  }
-
-  private async run(tasks: readonly Task[], rows: number): Promise<NamedTensors> {
-    const like = tasks[0] as Task;
-    const fit = this.rowsThatFit(like);
-    // These were gathered before another run showed that so many do not fit, which can take seconds to find.
-    if (rows > fit) throw new TensorlaneError('busy', `The model has no memory for ${rows} rows.`);
-    const parts = tasks.map((task) => task.inputs);
-    const bucket = bucketFor(rows, like.buckets, fit);
-
-    const start = performance.now();
-    let outputs = await this.runPadded(like, parts, rows, bucket);
-    if (bucket !== undefined && bucket > rows) {
-      if (hasRows(outputs, bucket)) outputs = mapTensors(outputs, (tensor) => sliceRows(tensor, 0, rows));
-      else {
-        // These inputs made an output of some other length, from which the padding cannot be cut.
-        repaymentOf(outputs)?.();
-        outputs = await this.runPadded(like, parts, rows, undefined);
-      }
-    }
-    const elapsedMs = performance.now() - start;
-    if (like.live) this.costs.record(rows, elapsedMs);
-    this.settings.onRun(rows, tasks.length, elapsedMs);
-    return outputs;
-  }
-
-  private async runPadded(
-    { signature, outputs: names, key, isFixed }: Task,
-    parts: readonly NamedTensors[],
-    rows: number,
-    bucket: number | undefined,
-  ): Promise<NamedTensors> {
-    const size = bucket ?? rows;
-    const inputs =
-      parts.length === 1 && size === rows ? (parts[0] as NamedTensors) : joinRows(parts, size - rows);
-    try {
-      const outputs = await this.settings.run(signature, inputs, names, bucket);
-      makeRoomFor(totalBytes(inputs) + totalBytes(outputs));
-      return outputs;
-    } catch (error) {
-      if (kindOf(error) === 'busy' && key !== undefined && !isFixed)
-        this.settings.limits?.noteShortage(key, size);
-      throw error;
-    }
-  }
 }
 
 /** The waiting rows that may share a run with the task. */
 function rowsLike({ key }: Task, waiters: readonly Waiter[]): number {
   return waiters.reduce((sum, { task }) => sum + (task.key === key ? task.rows : 0), 0);
-}
-
-function hasRows(outputs: NamedTensors, rows: number): boolean {
-  return [...outputs.values()].every(({ shape }) => shape[0] === rows);
-}
-
-function sliceTask(task: Task, start: number, end: number): Task {
-  return { ...task, inputs: sliceInputs(task.inputs, start, end), rows: end - start };
 }

@@ -9,13 +9,14 @@ import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
 import { type NamedTensors, totalBytes } from '../tensor/tensor.ts';
 import { RowLimits } from './batch-sizes.ts';
-import { Batcher, type Task } from './batcher.ts';
+import { Batcher } from './batcher.ts';
 import { CallRecorder } from './call-recorder.ts';
 import { checkInputs, checkOutputs, checkRanges, describeMisfit, rangesOf } from './check-call.ts';
 import { defaultSignature } from './choose-signature.ts';
 import { examineModel } from './examine.ts';
 import { rowLayout } from './row-layout.ts';
 import type { BatchedSignature } from './row-probe.ts';
+import type { Task } from './runner.ts';
 import type { InferenceCall, Servable } from './servable.ts';
 import { type Example, type WarmedBuckets, warmAgain, warmBuckets } from './warm-up.ts';
 

@@ -4,8 +4,8 @@ import type { LoadedModel } from '../backends/backend.ts';
 import { repaymentOf } from '../tensor/loans.ts';
 import { totalBytes } from '../tensor/tensor.ts';
 import { planBuckets } from './batch-sizes.ts';
-import type { Task } from './batcher.ts';
 import { joinRows, sliceInputs } from './row-layout.ts';
+import type { Task } from './runner.ts';
 import type { BatchingConfig } from './serving-config.ts';
 
 /** A slow model gets no bucket that could take longer than this, unless its settings ask for it. */

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { basename } from 'node:path';
-import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { checkKnownAnswers, KNOWN_INPUTS, KNOWN_OUTPUTS } from '../../gpu/known-answers.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
@@ -11,6 +11,7 @@ import type { HostedRuntime, ResidentModel } from '../host/answer-requests.ts';
 import type { ModelSource } from '../host/messages.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
 import { GPU_RUNS_AT_ONCE, runsAtOnce } from '../runs-at-once.ts';
+import { BucketSessions } from './bucket-sessions.ts';
 import type { OnnxRuntime } from './c-api.ts';
 import { describeSession } from './describe-session.ts';
 import { withEnglishLocale } from './english-locale.ts';
@@ -19,9 +20,6 @@ import { toHalfPrecision } from './half-precision.ts';
 import { withMapsAsTensors } from './map-outputs.ts';
 import { makeModel, makeNode, makeValue } from './messages.ts';
 import { Session } from './session.ts';
-
-/** Past this many copies of a model, further buckets share the first. */
-const MAX_BUCKET_SESSIONS = 8;
 
 /** The runtime keeps the arithmetic of shapes on the CPU by choice, since a trip to the GPU would cost more. */
 const SHAPE_OPS: ReadonlySet<string> = new Set(
@@ -200,57 +198,6 @@ function cudaOptions(
     ...(hasFixedRows && { arena_extend_strategy: 'kSameAsRequested' }),
     ...(precision === 'fp32' && { use_tf32: '0' }),
   };
-}
-
-/**
- * A session for each bucket. A convolution remembers its plan only for the last shape that it saw, and making a plan
- * takes longer than a run does. Buckets never make a session change its shape.
- */
-class BucketSessions {
-  /** For single rows, and for runs of no bucket. */
-  private readonly first: Session;
-  private readonly open: () => Promise<Session>;
-  private readonly others = new Map<number, { readonly session: Promise<Session>; runs: number }>();
-
-  constructor(first: Session, open: () => Promise<Session>) {
-    this.first = first;
-    this.open = open;
-  }
-
-  async run(
-    bucket: number | undefined,
-    inputs: NamedTensors,
-    outputs: readonly string[],
-  ): Promise<NamedTensors> {
-    const { others } = this;
-    if (
-      bucket === undefined ||
-      bucket === 1 ||
-      (!others.has(bucket) && others.size === MAX_BUCKET_SESSIONS)
-    ) {
-      return this.first.run(inputs, outputs);
-    }
-    const entry = others.get(bucket) ?? { session: this.open(), runs: 0 };
-    others.set(bucket, entry);
-    entry.runs++;
-    let session: Session | undefined;
-    try {
-      session = await entry.session;
-      return await session.run(inputs, outputs);
-    } catch (cause) {
-      const error = runFailure(cause, true);
-      // A session that has run out of memory keeps what it took, which a smaller bucket needs.
-      if (session === undefined || kindOf(error) === 'busy') others.delete(bucket);
-      throw error;
-    } finally {
-      if (--entry.runs === 0 && others.get(bucket) !== entry) session?.release();
-    }
-  }
-
-  async release(): Promise<void> {
-    for (const { session } of this.others.values()) (await session).release();
-    this.first.release();
-  }
 }
 
 function loadFailure(path: string, cause: unknown): TensorlaneError {

@@ -271,6 +271,20 @@ describe('with buckets', () => {
     expect(sizesOf(runs)).toEqual([8, 1, 2]);
   });
 
+  test("a call whose pieces' answers differ in shape is run whole", async () => {
+    // As a graph that pads each row to the longest answer of its batch.
+    const run = async (_, inputs) => {
+      const { data } = inputs.get('x');
+      const shape = [data.length, Math.max(...data)];
+      return new Map([
+        ['x', { dtype: 'float32', shape, data: new Float32Array(shape[0] * shape[1]).fill(1) }],
+      ]);
+    };
+    const { submit } = setUp({ run });
+    const [answer] = await settled([submit([...new Array(16).fill(3), 1, 1, 1, 1], { buckets })]);
+    expect(answer).toEqual(new Array(20 * 3).fill(1));
+  });
+
   test('an output that turns out to have no row for each row is computed again with no padding', async () => {
     const run = async (_, inputs) => tensors([...inputs.get('x').data].filter((value) => value > 1));
     const { submit } = setUp({ run });
