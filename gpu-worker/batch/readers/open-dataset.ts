@@ -106,8 +106,7 @@ export async function openDataset(
   const known = REFUSED.find(([pattern]) => pattern.test(start))?.[1];
   if (!known && soleStringInput(options.signature, options.servable.config))
     return openAsOneRecord(file, options);
-  const formats =
-    'JSON, CSV, text, Parquet, NumPy, TFRecord, PredictRequest, JPEG, PNG, WebP, zip, tar and gzip';
+  const formats = 'JSON, CSV, text, Parquet, NumPy, TFRecord, PredictRequest, images, zip, tar and gzip';
   throw new TensorlaneError(
     'invalid',
     `The file is ${known ?? `in no known format (it starts with the bytes ${start}). The formats are ${formats}`}.`,
