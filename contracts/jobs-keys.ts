@@ -54,8 +54,8 @@ export function outputStem(inputKey: string): string {
   return `${start}~${digest(stem, 16)}`;
 }
 
-export function digest(text: string, length: number): string {
-  return createHash('sha256').update(text).digest('hex').slice(0, length);
+export function digest(content: string | Uint8Array, length: number): string {
+  return createHash('sha256').update(content).digest('hex').slice(0, length);
 }
 
 /** Folder markers, hidden files, and what Spark, Hadoop, Athena and file managers leave beside the data. */

@@ -2,9 +2,9 @@
  * Keeps a job to one model. A version's number is not enough for that: its files can be replaced, its settings edited,
  * and an ensemble's steps can move on. So each load is given digests, which are the same on every worker.
  */
-import { createHash } from 'node:crypto';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelPin } from '../../contracts/jobs.ts';
+import { digest } from '../../contracts/jobs-keys.ts';
 import type { Servable } from '../scheduling/servable.ts';
 import type { Catalog, ModelRef } from './catalog.ts';
 import { type ModelConfig, withoutRollout } from './config/model-config.ts';
@@ -14,6 +14,8 @@ import type { LoadOrder } from './load-version.ts';
 import type { Work } from './resident.ts';
 import { contentRevisionOf } from './stores/local-store.ts';
 import { isRemote } from './stores/open-store.ts';
+
+const DIGEST_LENGTH = 16;
 
 type Models = Pick<Catalog, 'use'>;
 
@@ -47,7 +49,8 @@ export class Pins {
   async load(order: LoadOrder, steps: Models = this.context.models): Promise<Servable> {
     const { location, files, version } = order.version;
     const contents = new Map<string, string>();
-    const onFound = (path: string, bytes: Buffer): void => void contents.set(`side/${path}`, digest(bytes));
+    const onFound = (path: string, bytes: Buffer): void =>
+      void contents.set(`side/${path}`, digest(bytes, DIGEST_LENGTH));
     const loaded = await this.context.load({ ...order, onFound }, steps);
     const byContent = this.context.inFleet && !isRemote(location);
     for (const file of files.filter(({ path }) => !isConfigFile(path)))
@@ -55,7 +58,7 @@ export class Pins {
 
     const pin = {
       version,
-      files: digest(JSON.stringify([...contents].sort())),
+      files: digest(JSON.stringify([...contents].sort()), DIGEST_LENGTH),
       settings: settingsOf(loaded.config),
     };
     const copies: Origin['copies'] = new Map();
@@ -167,11 +170,8 @@ function settingsOf(config: ModelConfig): string {
       members.sort(([a], [b]) => (a < b ? -1 : 1)),
       exactly,
     ),
+    DIGEST_LENGTH,
   );
-}
-
-function digest(content: string | Buffer): string {
-  return createHash('sha256').update(content).digest('hex').slice(0, 16);
 }
 
 function changed(name: string, found: ModelPin, pin: ModelPin): TensorlaneError {
