@@ -3,10 +3,10 @@ import { GetSecretValueCommand, SecretsManagerClient } from '@aws-sdk/client-sec
 import { defaultProvider } from '@aws-sdk/credential-provider-node';
 import { type Command, Option } from 'commander';
 import { Connection, type ConnectionOptions, type RequestOptions, regionOf } from '../client/connection.ts';
-import { type AwsSettings, createS3Client } from '../contracts/aws-clients.ts';
-import { Bucket } from '../contracts/bucket.ts';
+import { Bucket } from '../contracts/aws/bucket.ts';
+import { type AwsSettings, createS3Client } from '../contracts/aws/clients.ts';
+import { DEFAULT_STACK_NAME, readStackOutputs, type StackOutputs } from '../contracts/aws/stack-outputs.ts';
 import { messageOf, quote, TensorlaneError } from '../contracts/errors.ts';
-import { DEFAULT_STACK_NAME, readStackOutputs, type StackOutputs } from '../contracts/stack-outputs.ts';
 import { localAwsSettings } from './local/local-resources.ts';
 import { askDev, type DevInfo, runningDevs } from './local/running-dev.ts';
 

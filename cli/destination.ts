@@ -6,13 +6,13 @@ import { dirname, join, sep } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { ListObjectsV2Command } from '@aws-sdk/client-s3';
 import pLimit from 'p-limit';
-import { awsStatusOf, type Bucket } from '../contracts/bucket.ts';
+import { awsStatusOf, type Bucket } from '../contracts/aws/bucket.ts';
 import { invalid, quote } from '../contracts/errors.ts';
-import { type Chunks, fileSource } from '../gpu-worker/batch/readers/byte-source.ts';
-import { uploadIf } from '../gpu-worker/batch/upload.ts';
-import { isRemote, normalizeLocation } from '../gpu-worker/models/stores/open-store.ts';
-import { parseS3Url } from '../gpu-worker/models/stores/s3-address.ts';
-import { s3Failure } from '../gpu-worker/models/stores/s3-failure.ts';
+import { type Chunks, fileSource } from '../gpu-worker/datasets/byte-source.ts';
+import { uploadIf } from '../gpu-worker/fleet/jobs/upload.ts';
+import { isRemote, normalizeLocation } from '../gpu-worker/repository/stores/open-store.ts';
+import { parseS3Url } from '../gpu-worker/repository/stores/s3-address.ts';
+import { s3Failure } from '../gpu-worker/repository/stores/s3-failure.ts';
 import { bucketAt } from './jobs/find-files.ts';
 
 export interface Content {

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { Environment } from '../contracts/wiring.ts';
-import type { RepositorySettings } from '../gpu-worker/models/repository-settings.ts';
-import type { TfServingSettings } from '../gpu-worker/settings.ts';
+import type { TfServingSettings } from '../gpu-worker/app/settings.ts';
+import type { RepositorySettings } from '../gpu-worker/repository/repository-settings.ts';
 import { port, wholeNumber, yesOrNo } from './arguments.ts';
 
 /** What `tensorflow_model_server`'s flags and its image's variables ask for. */

@@ -2,8 +2,8 @@ import { readFileSync } from 'node:fs';
 import { createSecureContext } from 'node:tls';
 import { type Command, Option } from 'commander';
 import { invalid, messageOf, quote } from '../contracts/errors.ts';
-import type { RepositorySettings } from '../gpu-worker/models/repository-settings.ts';
-import type { GrpcSettings } from '../gpu-worker/protocols/grpc/server.ts';
+import type { RepositorySettings } from '../gpu-worker/repository/repository-settings.ts';
+import type { GrpcSettings } from '../gpu-worker/transport/grpc/server.ts';
 import { collect, port, wholeNumber, yesOrNo } from './arguments.ts';
 
 /** What `tritonserver`'s flags ask for. Anything that they leave open is absent. */

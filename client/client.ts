@@ -1,4 +1,4 @@
-import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../contracts/gateway-api.ts';
+import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../contracts/http/gateway-api.ts';
 import {
   type Datatype,
   decodeInferReply,

@@ -3,8 +3,8 @@ import {
   type RequestTicket,
   type ResultLink,
   type UploadOrder,
-} from '../contracts/gateway-api.ts';
-import { REQUEST_ID_HEADER, REQUEST_STATE_HEADER } from '../contracts/headers.ts';
+} from '../contracts/http/gateway-api.ts';
+import { REQUEST_ID_HEADER, REQUEST_STATE_HEADER } from '../contracts/http/headers.ts';
 import type { Connection, RequestOptions } from './connection.ts';
 import { requireSuccess } from './errors.ts';
 import { fitsGateway } from './gateway-limit.ts';

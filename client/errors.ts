@@ -1,4 +1,4 @@
-import { REQUEST_ID_HEADER } from '../contracts/headers.ts';
+import { REQUEST_ID_HEADER } from '../contracts/http/headers.ts';
 
 /** The server's refusal, in its own words. */
 export class RequestError extends Error {

@@ -1,4 +1,4 @@
-export type { FleetSummary } from '../contracts/gateway-api.ts';
+export type { FleetSummary } from '../contracts/http/gateway-api.ts';
 export type { Datatype, InputTensor, NumericData, OutputTensor } from './binary-tensors.ts';
 export {
   type CallOptions,

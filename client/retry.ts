@@ -1,4 +1,4 @@
-import { API_GATEWAY_SOURCE, ERROR_SOURCE_HEADER, REQUEST_STATE_HEADER } from '../contracts/headers.ts';
+import { API_GATEWAY_SOURCE, ERROR_SOURCE_HEADER, REQUEST_STATE_HEADER } from '../contracts/http/headers.ts';
 import { ConnectionError } from './connection.ts';
 
 /** A full server, throttling, or a gateway that is not there yet. */

@@ -1,5 +1,5 @@
 /** How the parts of a deployment are connected. The CDK app and `tensorlane dev` both build from this file. */
-import { BATCH_IN_PREFIX, MODELS_PREFIX, REQUEST_BODIES_PREFIX, WAKE_PREFIX } from './bucket-keys.ts';
+import { BATCH_IN_PREFIX, MODELS_PREFIX, REQUEST_BODIES_PREFIX, WAKE_PREFIX } from './aws/bucket-keys.ts';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 

@@ -14,8 +14,10 @@ import {
   REQUESTS_PREFIX,
   STATE_PREFIX,
   WAKE_KEY,
-} from '../contracts/bucket-keys.ts';
-import { JOB_EVENT_SOURCE } from '../contracts/jobs-ending.ts';
+} from '../contracts/aws/bucket-keys.ts';
+import type { ModelSources } from '../contracts/fleet/model-sources.ts';
+import { FLEET_MEMORY_KEY } from '../contracts/fleet/scaling.ts';
+import { JOB_EVENT_SOURCE } from '../contracts/jobs/ending.ts';
 import {
   JOB_DATA_PREFIX,
   JOB_INDEX_PREFIX,
@@ -23,9 +25,7 @@ import {
   JOB_RETRIES_PREFIX,
   JOB_WORK_PREFIX,
   RECORD_SUFFIX,
-} from '../contracts/jobs-keys.ts';
-import type { ModelSources } from '../contracts/model-sources.ts';
-import { FLEET_MEMORY_KEY } from '../contracts/scaling.ts';
+} from '../contracts/jobs/keys.ts';
 
 /** A key that ends in a slash stands for everything under it. */
 type BucketAccess = Readonly<Partial<Record<keyof typeof ACTIONS, readonly string[]>>>;

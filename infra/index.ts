@@ -1,4 +1,4 @@
-export type { ScheduledMinimum, Weekday } from '../contracts/schedule.ts';
-export type { AuthMode } from '../contracts/stack-outputs.ts';
+export type { AuthMode } from '../contracts/aws/stack-outputs.ts';
+export type { ScheduledMinimum, Weekday } from '../contracts/fleet/schedule.ts';
 export type { ExtraRuntime, TensorlaneProps } from './props.ts';
 export { Tensorlane } from './tensorlane.ts';

@@ -1,7 +1,7 @@
 import { Token } from 'aws-cdk-lib';
+import { hasGpu, whyUnfit } from '../contracts/aws/instance-types.ts';
 import { quote, quoteAll } from '../contracts/errors.ts';
-import { hasGpu, whyUnfit } from '../contracts/instance-types.ts';
-import { WEEKDAYS } from '../contracts/schedule.ts';
+import { WEEKDAYS } from '../contracts/fleet/schedule.ts';
 import type { TensorlaneProps } from './props.ts';
 import type { Settings } from './settings.ts';
 

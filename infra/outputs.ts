@@ -1,7 +1,7 @@
 import { CfnOutput, Stack } from 'aws-cdk-lib';
 import type { Construct } from 'constructs';
-import { FLEET_PATH } from '../contracts/gateway-api.ts';
-import { STACK_OUTPUTS, type StackOutputs } from '../contracts/stack-outputs.ts';
+import { STACK_OUTPUTS, type StackOutputs } from '../contracts/aws/stack-outputs.ts';
+import { FLEET_PATH } from '../contracts/http/gateway-api.ts';
 
 export interface Outputs extends StackOutputs {
   readonly loadBalancer?: string;

@@ -7,8 +7,8 @@ import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import type { IHostedZone } from 'aws-cdk-lib/aws-route53';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
 import type { ITopic } from 'aws-cdk-lib/aws-sns';
-import type { ScheduledMinimum } from '../contracts/schedule.ts';
-import type { AuthMode } from '../contracts/stack-outputs.ts';
+import type { AuthMode } from '../contracts/aws/stack-outputs.ts';
+import type { ScheduledMinimum } from '../contracts/fleet/schedule.ts';
 
 export const EXTRA_RUNTIMES = ['tensorflow-text', 'onnx', 'tfjs'] as const;
 

@@ -1,9 +1,9 @@
 import { Duration } from 'aws-cdk-lib';
 import { RetentionDays } from 'aws-cdk-lib/aws-logs';
-import { DEFAULT_FLEET } from '../contracts/instance-types.ts';
-import type { ModelSources } from '../contracts/model-sources.ts';
-import type { FleetLimits } from '../contracts/scaling.ts';
-import type { AuthMode } from '../contracts/stack-outputs.ts';
+import { DEFAULT_FLEET } from '../contracts/aws/instance-types.ts';
+import type { AuthMode } from '../contracts/aws/stack-outputs.ts';
+import type { ModelSources } from '../contracts/fleet/model-sources.ts';
+import type { FleetLimits } from '../contracts/fleet/scaling.ts';
 import type { TensorlaneProps } from './props.ts';
 
 /** Enough to boot, pull the image and load models several times over. */

@@ -5,8 +5,13 @@ import { LambdaDestination, SqsDestination } from 'aws-cdk-lib/aws-s3-notificati
 import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import { S3_KEEP_NOTIFICATION_IN_IMPORTED_BUCKET } from 'aws-cdk-lib/cx-api';
 import { Construct } from 'constructs';
-import { BATCH_OUT_PREFIX, REQUESTS_PREFIX, WAKE_PREFIX, WORKERS_PREFIX } from '../contracts/bucket-keys.ts';
-import { JOB_INDEX_PREFIX, JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../contracts/jobs-keys.ts';
+import {
+  BATCH_OUT_PREFIX,
+  REQUESTS_PREFIX,
+  WAKE_PREFIX,
+  WORKERS_PREFIX,
+} from '../contracts/aws/bucket-keys.ts';
+import { JOB_INDEX_PREFIX, JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../contracts/jobs/keys.ts';
 import { BUCKET_NOTIFICATIONS, type QueueName } from '../contracts/wiring.ts';
 import { acknowledge } from './acknowledge.ts';
 import type { Settings } from './settings.ts';

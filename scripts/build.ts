@@ -17,7 +17,7 @@ import { syncFolder } from './build/sync-folder.ts';
 import { compileWebAssembly } from './build/webassembly.ts';
 
 const sources: string[] = readdirSync(packagePath())
-  .filter((folder) => ['cli', 'client', 'functions', 'gpu-worker', 'infra'].includes(folder))
+  .filter((folder) => ['cli', 'client', 'functions', 'gpu-worker', 'infra', 'playground'].includes(folder))
   .flatMap((folder) =>
     readdirSync(packagePath(folder), { recursive: true }).map((file) => `${folder}/${file}`),
   );
@@ -46,7 +46,7 @@ const results = await Promise.all([
   }),
   build({
     ...forNode,
-    entryPoints: entries(/^gpu-worker\/runtimes\/(image-installer)\.ts$/),
+    entryPoints: entries(/^gpu-worker\/platform\/runtimes\/(image-installer)\.ts$/),
     target: 'node24',
     outExtension: { '.js': '.mjs' },
     // Comments and unused code must not show in it. Shortened names would vary with both.

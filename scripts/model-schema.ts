@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { packagePath } from '../contracts/installation.ts';
-import { modelYamlJsonSchema } from '../gpu-worker/models/config/model-yaml.ts';
+import { modelYamlJsonSchema } from '../gpu-worker/config/model-yaml.ts';
 
 const file = packagePath('model.schema.json');
 writeFileSync(file, JSON.stringify(modelYamlJsonSchema(), undefined, 2));

@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { packagePath } from '../contracts/installation.ts';
-import { PLATFORM } from '../gpu-worker/runtimes/install.ts';
+import { PLATFORM } from '../gpu-worker/platform/runtimes/install.ts';
 import { buildStandIn, installCudaRuntimes } from '../test/support/cuda/build.ts';
 import { pythonProgram } from './python.ts';
 

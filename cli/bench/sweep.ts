@@ -1,5 +1,5 @@
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { docsPath, type ModelDocs, modelPath } from '../../contracts/model-docs.ts';
+import { docsPath, type ModelDocs, modelPath } from '../../contracts/openapi/model-docs.ts';
 import { connectHttp, httpRequest, type Reply } from './connection.ts';
 import { keepBusy, type Load, percentile, perSecond } from './load.ts';
 import { startPrivateWorker } from './private-worker.ts';

@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { JobStore } from '../../contracts/jobs-store.ts';
+import { JobStore } from '../../contracts/jobs/store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { openOutput } from '../jobs/fetch-results.ts';
 import { followJob, OUTPUT_HELP } from '../jobs/follow.ts';

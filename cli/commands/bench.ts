@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { DEFAULT_FLEET, HOURLY_PRICES } from '../../contracts/instance-types.ts';
+import { DEFAULT_FLEET, HOURLY_PRICES } from '../../contracts/aws/instance-types.ts';
 import { type Advice, advise } from '../bench/advice.ts';
 import { chart, figure } from '../bench/chart.ts';
 import { type Point, sweep } from '../bench/sweep.ts';

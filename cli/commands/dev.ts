@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { createLogger } from '../../gpu-worker/telemetry/log.ts';
+import { createLogger } from '../../gpu-worker/platform/log.ts';
 import { startLocalStack } from '../local/local-stack.ts';
 import { parsePort, type ServerOptions, serverOptions, stopSignal } from '../local/server-options.ts';
 import { modelsSettled, welcome } from '../local/welcome.ts';

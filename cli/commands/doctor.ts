@@ -1,6 +1,6 @@
 import { Argument, type Command } from 'commander';
-import { diagnose } from '../../gpu-worker/doctor/diagnose.ts';
-import { RUNTIME_NAMES, type RuntimeName } from '../../gpu-worker/doctor/runtimes.ts';
+import { diagnose } from '../../gpu-worker/app/doctor/diagnose.ts';
+import { RUNTIME_NAMES, type RuntimeName } from '../../gpu-worker/app/doctor/runtimes.ts';
 import { yesOrNo } from '../arguments.ts';
 import { printFindings } from '../status/finding.ts';
 

@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import type { ModelDocs, SignatureDocs } from '../../contracts/model-docs.ts';
+import type { ModelDocs, SignatureDocs } from '../../contracts/openapi/model-docs.ts';
 import { type DeploymentOptions, deploymentOptions } from '../deployment.ts';
 import { findModel } from '../inspect/find-model.ts';
 import { type Place, reportOf } from '../inspect/report.ts';

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { JOB_STATES, type JobRecord } from '../../contracts/jobs.ts';
-import { type JobQuery, JobStore } from '../../contracts/jobs-store.ts';
+import { JOB_STATES, type JobRecord } from '../../contracts/jobs/record.ts';
+import { type JobQuery, JobStore } from '../../contracts/jobs/store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { describeJob, describeJobs } from '../jobs/describe.ts';
 import { openOutput } from '../jobs/fetch-results.ts';

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { CloudWatchLogsClient } from '@aws-sdk/client-cloudwatch-logs';
 import { Argument, type Command, InvalidArgumentError, Option } from 'commander';
+import { LOG_SOURCES, type LogSource } from '../../contracts/aws/stack-outputs.ts';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { LOG_SOURCES, type LogSource } from '../../contracts/stack-outputs.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { describeEntry } from '../logs/entry.ts';
 import { readLogs } from '../logs/read-logs.ts';

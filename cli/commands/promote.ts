@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { versionNumberOf } from '../../gpu-worker/models/layout.ts';
-import { ROLLED_BACK } from '../../gpu-worker/models/status.ts';
+import { versionNumberOf } from '../../gpu-worker/repository/layout.ts';
+import { ROLLED_BACK } from '../../gpu-worker/repository/status.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type WaitOptions, waitOptions } from '../models/await-version.ts';
 import { type DeployedModel, planOf, requireDeployedModel } from '../models/deployed-model.ts';

@@ -1,19 +1,19 @@
 import { createInterface } from 'node:readline/promises';
 import { type Command, Option } from 'commander';
-import type { Bucket } from '../../contracts/bucket.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import type { ModelDocs } from '../../contracts/model-docs.ts';
-import { findModel } from '../../gpu-worker/models/open-model.ts';
-import { isRemote, normalizeLocation } from '../../gpu-worker/models/stores/open-store.ts';
-import { totalBytes } from '../../gpu-worker/models/stores/store.ts';
+import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
+import { findModel } from '../../gpu-worker/repository/open-model.ts';
+import { isRemote, normalizeLocation } from '../../gpu-worker/repository/stores/open-store.ts';
+import { totalBytes } from '../../gpu-worker/repository/stores/store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { awaitVersion, NotServed, type WaitOptions, waitOptions } from '../models/await-version.ts';
-import { breaksBetween } from '../models/breaks.ts';
-import { checkShipment, servingDocs } from '../models/check-shipment.ts';
+import { checkShipment, servingDocs } from '../models/check-upload.ts';
+import { breaksBetween } from '../models/compatibility.ts';
 import { checkModelName, type DeployedModel, planOf, readDeployedModel } from '../models/deployed-model.ts';
 import { say, tell } from '../models/output.ts';
-import { configAfter, shipmentOf } from '../models/shipment.ts';
-import { nextVersion, uploadShipment } from '../models/upload-shipment.ts';
+import { nextVersion, uploadShipment } from '../models/upload.ts';
+import { configAfter, shipmentOf } from '../models/upload-plan.ts';
 import { formatBytes } from '../terminal-text.ts';
 
 interface Options extends DeploymentOptions, WaitOptions {

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { withRollback } from '../../gpu-worker/models/rollout/record.ts';
+import { withRollback } from '../../gpu-worker/repository/rollout/record.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type WaitOptions, waitOptions } from '../models/await-version.ts';
 import { type DeployedModel, planOf, requireDeployedModel } from '../models/deployed-model.ts';

@@ -1,5 +1,5 @@
 import { Argument, type Command } from 'commander';
-import { FETCHERS } from '../../gpu-worker/runtimes/fetchers.ts';
+import { FETCHERS } from '../../gpu-worker/platform/runtimes/fetchers.ts';
 
 export function define(command: Command): void {
   command

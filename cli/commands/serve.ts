@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import type { NamedModel } from '../../gpu-worker/models/repository-settings.ts';
-import type { WorkerSettings } from '../../gpu-worker/settings.ts';
-import { supervise } from '../../gpu-worker/supervision/supervisor.ts';
-import { createLogger, type LogSettings } from '../../gpu-worker/telemetry/log.ts';
+import type { WorkerSettings } from '../../gpu-worker/app/settings.ts';
+import { supervise } from '../../gpu-worker/app/supervision/supervisor.ts';
+import { createLogger, type LogSettings } from '../../gpu-worker/platform/log.ts';
+import type { NamedModel } from '../../gpu-worker/repository/repository-settings.ts';
 import { collect, port, wholeNumber, yesOrNo } from '../arguments.ts';
 import { addTfServingFlags, readTfServingFlags, type TfServingFlags } from '../tf-serving-flags.ts';
 import { addTritonFlags, readTritonFlags, type TritonSettings } from '../triton-flags.ts';

@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { TensorlaneClient } from '../../client/client.ts';
 import { requireSuccess } from '../../client/errors.ts';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { type FleetSummary, WAKE_PATH } from '../../contracts/gateway-api.ts';
+import { type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 
 const PATIENCE_MINUTES = 20;

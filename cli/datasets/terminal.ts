@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { type ByteSink, truncationNote } from '../../gpu-worker/batch/scoring/score-shard.ts';
+import { type ByteSink, truncationNote } from '../../gpu-worker/datasets/scoring/score-shard.ts';
 
 /** A sink that waits for a slow reader, and ends the program quietly when the reader, such as `head`, has gone. */
 export function sinkTo(stream: NodeJS.WriteStream): ByteSink {

@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
 import { requireSuccess } from '../../client/errors.ts';
 import { messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import { docsPath, type ModelDocs } from '../../contracts/model-docs.ts';
-import { openModel } from '../../gpu-worker/models/open-model.ts';
+import { docsPath, type ModelDocs } from '../../contracts/openapi/model-docs.ts';
+import { shellWord } from '../../contracts/openapi/snippets.ts';
+import { createLogger } from '../../gpu-worker/platform/log.ts';
 import { describeModel } from '../../gpu-worker/protocols/docs/describe-model.ts';
-import { shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
-import { createLogger } from '../../gpu-worker/telemetry/log.ts';
+import { openModel } from '../../gpu-worker/repository/open-model.ts';
 import { type DeploymentOptions, findDeployment } from '../deployment.ts';
 import type { Place } from './report.ts';
 

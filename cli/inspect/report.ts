@@ -4,8 +4,8 @@ import {
   type SignatureDocs,
   type TensorDocs,
   takesRawBody,
-} from '../../contracts/model-docs.ts';
-import { curlSnippet, shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
+} from '../../contracts/openapi/model-docs.ts';
+import { curlSnippet, shellWord } from '../../contracts/openapi/snippets.ts';
 import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
 import { table } from '../table.ts';
 import { printable } from '../terminal-text.ts';

@@ -1,4 +1,9 @@
-import type { FeatureDocs, ModelDocs, SignatureDocs, TensorDocs } from '../../contracts/model-docs.ts';
+import type {
+  FeatureDocs,
+  ModelDocs,
+  SignatureDocs,
+  TensorDocs,
+} from '../../contracts/openapi/model-docs.ts';
 import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
 
 const BASE64 = '{ b64: string }';

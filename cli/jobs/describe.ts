@@ -1,4 +1,4 @@
-import { fractionDone, type JobRecord, lossesOf, statusOf } from '../../contracts/jobs.ts';
+import { fractionDone, type JobRecord, lossesOf, statusOf } from '../../contracts/jobs/record.ts';
 import { table } from '../table.ts';
 import { formatBytes, formatDuration } from '../terminal-text.ts';
 

@@ -1,13 +1,13 @@
 import { existsSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { Bucket } from '../../contracts/bucket.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { type ByteSource, fileSource } from '../../gpu-worker/batch/readers/byte-source.ts';
-import { s3Source } from '../../gpu-worker/batch/s3-source.ts';
-import { withoutFolders } from '../../gpu-worker/models/layout.ts';
-import { listWhole } from '../../gpu-worker/models/stores/local-store.ts';
-import { isRemote, normalizeLocation } from '../../gpu-worker/models/stores/open-store.ts';
-import { clientOf, parseS3Url, type S3Address } from '../../gpu-worker/models/stores/s3-address.ts';
+import { type ByteSource, fileSource } from '../../gpu-worker/datasets/byte-source.ts';
+import { s3Source } from '../../gpu-worker/fleet/jobs/s3-source.ts';
+import { withoutFolders } from '../../gpu-worker/repository/layout.ts';
+import { listWhole } from '../../gpu-worker/repository/stores/local-store.ts';
+import { isRemote, normalizeLocation } from '../../gpu-worker/repository/stores/open-store.ts';
+import { clientOf, parseS3Url, type S3Address } from '../../gpu-worker/repository/stores/s3-address.ts';
 
 export interface FoundFile {
   /** Within the folder, or a lone file's own name. */

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import type { JobRecord, JobStage } from '../../contracts/jobs.ts';
-import type { JobStore } from '../../contracts/jobs-store.ts';
+import type { JobRecord, JobStage } from '../../contracts/jobs/record.ts';
+import type { JobStore } from '../../contracts/jobs/store.ts';
 import { startProgress } from '../progress.ts';
 import { describeJob } from './describe.ts';
 import { fetchResults, type Output } from './fetch-results.ts';

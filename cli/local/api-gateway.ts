@@ -5,7 +5,7 @@ import type { Context } from 'aws-lambda';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { bodyTooLarge, type GatewayEvent } from '../../functions/gateway/event.ts';
 import type { GatewayHandler } from '../../functions/gateway/handler.ts';
-import { splitTarget } from '../../gpu-worker/protocols/http/plain-head.ts';
+import { splitTarget } from '../../gpu-worker/transport/http/plain-head.ts';
 import { readBody } from './http-front.ts';
 
 /** Does API Gateway's part: turns a request into a proxy event, and the function's result into a response. */

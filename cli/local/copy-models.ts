@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { readdir, realpath, stat } from 'node:fs/promises';
 import { basename, join, resolve } from 'node:path';
-import { MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { holdsModel } from '../../gpu-worker/backends/load-model.ts';
 import type { ObjectStore } from './s3/object-store.ts';

@@ -1,7 +1,7 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { join } from 'node:path';
-import { allowsOrigin } from '../../contracts/cors.ts';
 import { messageOf } from '../../contracts/errors.ts';
+import { allowsOrigin } from '../../contracts/http/cors.ts';
 import { AwsError } from './aws-error.ts';
 import { close, foreignPageReason, LOOPBACK, listen } from './listen.ts';
 import { type AwsReply, readDocument, readS3Call, xmlReply } from './s3/call.ts';

@@ -1,5 +1,5 @@
-import { HEARTBEATS_PREFIX, REQUESTS_PREFIX } from '../../contracts/bucket-keys.ts';
-import { JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../../contracts/jobs-keys.ts';
+import { HEARTBEATS_PREFIX, REQUESTS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
+import { JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../../contracts/jobs/keys.ts';
 import { LOCAL_BUCKET, type LocalResources } from './local-resources.ts';
 
 const DAY_MS = 24 * 3_600_000;

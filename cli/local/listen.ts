@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders, Server } from 'node:http';
 import { type AddressInfo, isIP } from 'node:net';
-import { allowsOrigin } from '../../contracts/cors.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { allowsOrigin } from '../../contracts/http/cors.ts';
 
 export const LOOPBACK = '127.0.0.1';
 

@@ -1,4 +1,4 @@
-import type { AwsSettings } from '../../contracts/aws-clients.ts';
+import type { AwsSettings } from '../../contracts/aws/clients.ts';
 import { BUCKET_NOTIFICATIONS, QUEUES, type QueueName, type WorkerWiring } from '../../contracts/wiring.ts';
 import { type EmbeddedAws, type EmbeddedAwsSettings, startEmbeddedAws } from './embedded-aws.ts';
 import { notificationOf } from './s3/notification.ts';

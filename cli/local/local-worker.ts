@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { packagePath } from '../../contracts/installation.ts';
 import { readWorkerWiring, type WorkerWiring, workerEnvironment } from '../../contracts/wiring.ts';
-import type { Logger } from '../../gpu-worker/telemetry/log.ts';
+import type { Logger } from '../../gpu-worker/platform/log.ts';
 import { localAwsEnvironment } from './local-resources.ts';
 
 const MAX_RESTART_DELAY_MS = 30_000;

@@ -1,10 +1,10 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
 import { TensorlaneClient } from '../../client/client.ts';
 import { RequestError } from '../../client/errors.ts';
-import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import { readPreferences } from '../../contracts/gateway-api.ts';
-import { PROXY_VIA, REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
+import { readPreferences } from '../../contracts/http/gateway-api.ts';
+import { PROXY_VIA, REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from '../../functions/gateway/call-worker.ts';
 import type { Deployment } from '../deployment.ts';

@@ -1,12 +1,12 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { MODELS_PREFIX, modelDocsKey } from '../../contracts/bucket-keys.ts';
-import type { FleetSummary } from '../../contracts/gateway-api.ts';
-import { FLEET_PATH } from '../../contracts/gateway-api.ts';
-import { readDescription, readModelDocs } from '../../contracts/model-descriptions.ts';
-import { modelPath } from '../../contracts/model-docs.ts';
-import { shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
+import { MODELS_PREFIX, modelDocsKey } from '../../contracts/aws/bucket-keys.ts';
+import { readDescription, readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
+import type { FleetSummary } from '../../contracts/http/gateway-api.ts';
+import { FLEET_PATH } from '../../contracts/http/gateway-api.ts';
+import { modelPath } from '../../contracts/openapi/model-docs.ts';
+import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { localAwsEnvironment } from './local-resources.ts';
 import type { LocalStack } from './local-stack.ts';
 

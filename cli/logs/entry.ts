@@ -1,4 +1,4 @@
-import type { LogSource } from '../../contracts/stack-outputs.ts';
+import type { LogSource } from '../../contracts/aws/stack-outputs.ts';
 import { printable } from '../terminal-text.ts';
 
 export interface Entry {

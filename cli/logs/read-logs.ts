@@ -4,7 +4,7 @@ import {
   type FilteredLogEvent,
   paginateFilterLogEvents,
 } from '@aws-sdk/client-cloudwatch-logs';
-import type { LogSource } from '../../contracts/stack-outputs.ts';
+import type { LogSource } from '../../contracts/aws/stack-outputs.ts';
 import { parseEntry, type SourcedEntry } from './entry.ts';
 
 const POLL_MS = 2_000;

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
-import type { Bucket } from '../../contracts/bucket.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import { readHeartbeats } from '../../contracts/heartbeats.ts';
-import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
-import { wakeFleet } from '../../contracts/wake.ts';
-import { readRollout } from '../../gpu-worker/models/rollout/record.ts';
-import { shellWord } from '../../gpu-worker/protocols/docs/snippets.ts';
+import { readHeartbeats } from '../../contracts/fleet/heartbeats.ts';
+import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
+import { wakeFleet } from '../../contracts/fleet/wake.ts';
+import { shellWord } from '../../contracts/openapi/snippets.ts';
+import { readRollout } from '../../gpu-worker/repository/rollout/record.ts';
 import { wholeNumber } from '../arguments.ts';
 import { startProgress } from '../progress.ts';
 

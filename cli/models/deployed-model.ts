@@ -1,18 +1,18 @@
 import pLimit from 'p-limit';
-import type { Bucket } from '../../contracts/bucket.ts';
-import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
 import { MODEL_LIMITS } from '../../contracts/limits.ts';
-import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
-import type { ModelConfig } from '../../gpu-worker/models/config/model-config.ts';
-import { readModelConfig, versionsOf } from '../../gpu-worker/models/config/read-config.ts';
-import { type FoundModel, isUploading, modelIn, modelsIn } from '../../gpu-worker/models/layout.ts';
-import { deploymentRoot } from '../../gpu-worker/models/repository-settings.ts';
-import { type Plan, planVersions } from '../../gpu-worker/models/rollout/plan.ts';
-import { type RolloutRecord, readRollout } from '../../gpu-worker/models/rollout/record.ts';
-import { reachBucketThrough } from '../../gpu-worker/models/stores/s3-address.ts';
-import { s3Store } from '../../gpu-worker/models/stores/s3-store.ts';
-import { isHidden } from '../../gpu-worker/models/stores/store.ts';
+import type { ModelConfig } from '../../gpu-worker/config/model-config.ts';
+import { type FoundModel, isUploading, modelIn, modelsIn } from '../../gpu-worker/repository/layout.ts';
+import { readModelConfig, versionsOf } from '../../gpu-worker/repository/read-config.ts';
+import { deploymentRoot } from '../../gpu-worker/repository/repository-settings.ts';
+import { type Plan, planVersions } from '../../gpu-worker/repository/rollout/plan.ts';
+import { type RolloutRecord, readRollout } from '../../gpu-worker/repository/rollout/record.ts';
+import { reachBucketThrough } from '../../gpu-worker/repository/stores/s3-address.ts';
+import { s3Store } from '../../gpu-worker/repository/stores/s3-store.ts';
+import { isHidden } from '../../gpu-worker/repository/stores/store.ts';
 
 const READS_AT_ONCE = 16;
 

@@ -1,7 +1,7 @@
-import type { DescribedVersion } from '../../contracts/model-descriptions.ts';
-import { isUploading } from '../../gpu-worker/models/layout.ts';
-import { describeEmpty, ROLLED_BACK } from '../../gpu-worker/models/status.ts';
+import type { DescribedVersion } from '../../contracts/fleet/model-descriptions.ts';
 import type { IndexEntry } from '../../gpu-worker/protocols/open-inference/control.ts';
+import { isUploading } from '../../gpu-worker/repository/layout.ts';
+import { describeEmpty, ROLLED_BACK } from '../../gpu-worker/repository/status.ts';
 import { table } from '../table.ts';
 import { type DeployedModel, planOf } from './deployed-model.ts';
 

@@ -1,7 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Bucket } from '../../contracts/bucket.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import { changeRollout, type RolloutRecord, withPromotion } from '../../gpu-worker/models/rollout/record.ts';
+import {
+  changeRollout,
+  type RolloutRecord,
+  withPromotion,
+} from '../../gpu-worker/repository/rollout/record.ts';
 import { awaitVersion, NotServed, type WaitOptions } from './await-version.ts';
 import { type DeployedModel, failureOf, planOf } from './deployed-model.ts';
 import { say, tell } from './output.ts';

@@ -1,7 +1,7 @@
 import { stripVTControlCharacters } from 'node:util';
 import { type EC2Client, GetConsoleOutputCommand } from '@aws-sdk/client-ec2';
+import { CONSOLE_TAG } from '../../contracts/aws/stack-outputs.ts';
 import { messageOf } from '../../contracts/errors.ts';
-import { CONSOLE_TAG } from '../../contracts/stack-outputs.ts';
 
 const MAX_LINES = 8;
 const MAX_LINE_LENGTH = 300;

@@ -1,6 +1,6 @@
+import { FREE_PLAN_TYPE } from '../../contracts/aws/instance-types.ts';
 import { messageOf } from '../../contracts/errors.ts';
 import type { Finding, Verdict } from '../../contracts/findings.ts';
-import { FREE_PLAN_TYPE } from '../../contracts/instance-types.ts';
 import { printable } from '../terminal-text.ts';
 
 export type { Finding, Verdict };

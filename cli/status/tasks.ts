@@ -1,6 +1,6 @@
 import { type CloudWatchLogsClient, GetLogEventsCommand } from '@aws-sdk/client-cloudwatch-logs';
 import { DescribeTasksCommand, type ECSClient, ListTasksCommand, type Task } from '@aws-sdk/client-ecs';
-import { type StackResources, workerLogStream } from '../../contracts/stack-outputs.ts';
+import { type StackResources, workerLogStream } from '../../contracts/aws/stack-outputs.ts';
 import { parseEntry } from '../logs/entry.ts';
 import { formatDuration } from '../terminal-text.ts';
 import { counted, type Remedies, remedyFor, type Verdict } from './finding.ts';

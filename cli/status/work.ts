@@ -1,12 +1,12 @@
 /** What a deployment and `tensorlane dev` have alike: an API, workers, queues and models. */
 import pLimit from 'p-limit';
 import { requireSuccess } from '../../client/errors.ts';
-import type { Bucket } from '../../contracts/bucket.ts';
-import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, quote, quoteAll } from '../../contracts/errors.ts';
-import { FLEET_PATH, type FleetSummary } from '../../contracts/gateway-api.ts';
-import type { Heartbeat } from '../../contracts/heartbeats.ts';
-import { type ModelDescription, readDescription } from '../../contracts/model-descriptions.ts';
+import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
+import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
+import { FLEET_PATH, type FleetSummary } from '../../contracts/http/gateway-api.ts';
 import type { QueueName } from '../../contracts/wiring.ts';
 import type { Deployment } from '../deployment.ts';
 import { formatDuration } from '../terminal-text.ts';

@@ -1,11 +1,11 @@
 import middy from '@middy/core';
 import type { SQSBatchResponse, SQSEvent, SQSRecord } from 'aws-lambda';
-import { createS3Client } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { createS3Client } from '../../contracts/aws/clients.ts';
 import { messageOf } from '../../contracts/errors.ts';
-import type { JobRecord } from '../../contracts/jobs.ts';
-import { eventAnnouncer } from '../../contracts/jobs-ending.ts';
-import { embeddedMetricLine } from '../../contracts/metrics.ts';
+import { embeddedMetricLine } from '../../contracts/fleet/metrics.ts';
+import { eventAnnouncer } from '../../contracts/jobs/ending.ts';
+import type { JobRecord } from '../../contracts/jobs/record.ts';
 import { readGatewayWiring } from '../../contracts/wiring.ts';
 import { settleDeadLetter } from './settle.ts';
 

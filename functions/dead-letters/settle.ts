@@ -1,11 +1,11 @@
-import type { Bucket } from '../../contracts/bucket.ts';
-import type { JobRecord } from '../../contracts/jobs.ts';
-import { type Announce, settleRun } from '../../contracts/jobs-ending.ts';
-import { isJobMessage, type JobMessage, tokenOfBody } from '../../contracts/jobs-messages.ts';
-import { ended, isLive, runOf } from '../../contracts/jobs-rules.ts';
-import { JobStore, type StoredJob } from '../../contracts/jobs-store.ts';
-import { queuedRequestId, storeFailure } from '../../contracts/queued-requests.ts';
-import { objectEvents } from '../../contracts/s3-events.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { objectEvents } from '../../contracts/aws/s3-events.ts';
+import { queuedRequestId, storeFailure } from '../../contracts/fleet/queued-requests.ts';
+import { type Announce, settleRun } from '../../contracts/jobs/ending.ts';
+import { isJobMessage, type JobMessage, tokenOfBody } from '../../contracts/jobs/messages.ts';
+import type { JobRecord } from '../../contracts/jobs/record.ts';
+import { ended, isLive, runOf } from '../../contracts/jobs/rules.ts';
+import { JobStore, type StoredJob } from '../../contracts/jobs/store.ts';
 import { refuseLater } from '../../contracts/stored-format.ts';
 import { QUEUES } from '../../contracts/wiring.ts';
 

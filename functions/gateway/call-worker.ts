@@ -1,8 +1,8 @@
 import { Agent, request as httpRequest, type IncomingMessage } from 'node:http';
 import { connect } from 'node:net';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
-import type { Heartbeat } from '../../contracts/heartbeats.ts';
+import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
+import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import type { GatewayReply, GatewayRequest } from './route.ts';
 
 const CONNECT_TIMEOUT_MS = 1_000;

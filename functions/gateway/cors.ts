@@ -1,4 +1,4 @@
-import { allowsOrigin, corsHeaders } from '../../contracts/cors.ts';
+import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
 import type { Middleware } from './event.ts';
 
 /** Lets pages from these origins read every reply, errors included. Cookies are never allowed. */

@@ -1,5 +1,5 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import type { ModelDescription } from '../../contracts/model-descriptions.ts';
+import type { ModelDescription } from '../../contracts/fleet/model-descriptions.ts';
 import type { GatewayContext } from './context.ts';
 import { discard, forward } from './forward.ts';
 import type { ModelPath } from './model-path.ts';

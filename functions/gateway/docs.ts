@@ -1,9 +1,9 @@
 import { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
-import { type DocsRequest, type DocsSource, docsReply, isDocsPath } from '../../contracts/docs/routes.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { obstacleTo, readModelDocs } from '../../contracts/model-descriptions.ts';
-import { docsPath, type ModelDocs } from '../../contracts/model-docs.ts';
+import { obstacleTo, readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
+import { docsPath, type ModelDocs } from '../../contracts/openapi/model-docs.ts';
+import { type DocsRequest, type DocsSource, docsReply, isDocsPath } from '../../contracts/openapi/routes.ts';
 import type { GatewayContext, GatewayRoute } from './context.ts';
 import { discard, forward } from './forward.ts';
 import { uploadPrefixUrl } from './requests.ts';

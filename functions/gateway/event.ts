@@ -3,8 +3,8 @@ import { randomUUID } from 'node:crypto';
 import { Readable } from 'node:stream';
 import type { MiddlewareObj } from '@middy/core';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { REQUESTS_PATH } from '../../contracts/gateway-api.ts';
-import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+import { REQUESTS_PATH } from '../../contracts/http/gateway-api.ts';
+import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import type { GatewayRequest } from './route.ts';
 

@@ -1,7 +1,11 @@
-import type { Bucket } from '../../contracts/bucket.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { messageOf } from '../../contracts/errors.ts';
-import { HEARTBEAT_LIFETIME_SECONDS, type Heartbeat, readHeartbeats } from '../../contracts/heartbeats.ts';
-import { wakeFleet } from '../../contracts/wake.ts';
+import {
+  HEARTBEAT_LIFETIME_SECONDS,
+  type Heartbeat,
+  readHeartbeats,
+} from '../../contracts/fleet/heartbeats.ts';
+import { wakeFleet } from '../../contracts/fleet/wake.ts';
 import { Cached } from './cached.ts';
 import type { Telemetry } from './telemetry.ts';
 

@@ -1,8 +1,8 @@
 import middy from '@middy/core';
-import type { Bucket } from '../../contracts/bucket.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { httpStatusOf, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
-import type { ModelSources } from '../../contracts/model-sources.ts';
+import type { ModelSources } from '../../contracts/fleet/model-sources.ts';
+import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import type { GatewayWiring } from '../../contracts/wiring.ts';
 import { compression } from './compression.ts';
 import type { GatewayContext } from './context.ts';

@@ -1,5 +1,5 @@
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { readPreferences } from '../../contracts/gateway-api.ts';
+import { readPreferences } from '../../contracts/http/gateway-api.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import type { GatewayContext } from './context.ts';
 import { discard, forward } from './forward.ts';

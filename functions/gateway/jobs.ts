@@ -1,7 +1,7 @@
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { JOB_STATES } from '../../contracts/jobs.ts';
-import { isJobId } from '../../contracts/jobs-rules.ts';
-import { type JobQuery, JobStore } from '../../contracts/jobs-store.ts';
+import { JOB_STATES } from '../../contracts/jobs/record.ts';
+import { isJobId } from '../../contracts/jobs/rules.ts';
+import { type JobQuery, JobStore } from '../../contracts/jobs/store.ts';
 import { type GatewayReply, type GatewayRequest, jsonReply, type RouteContext } from './route.ts';
 
 const DEFAULT_PAGE_SIZE = 20;

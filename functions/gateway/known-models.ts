@@ -1,13 +1,13 @@
 import pLimit from 'p-limit';
-import { Bucket } from '../../contracts/bucket.ts';
-import { DESCRIPTIONS_PREFIX, descriptionKey, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { DESCRIPTIONS_PREFIX, descriptionKey, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import {
   type ModelDescription,
   type ModelHealth,
   readDescription,
-} from '../../contracts/model-descriptions.ts';
-import type { ModelSources } from '../../contracts/model-sources.ts';
+} from '../../contracts/fleet/model-descriptions.ts';
+import type { ModelSources } from '../../contracts/fleet/model-sources.ts';
 import { Cached } from './cached.ts';
 import type { ModelPath } from './model-path.ts';
 import type { ModelDirectory } from './route.ts';

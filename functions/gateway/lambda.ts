@@ -1,7 +1,7 @@
 import { executionModeStreamifyResponse } from '@middy/core/StreamifyResponse';
-import { createS3Client } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
-import { readModelSources } from '../../contracts/model-sources.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { createS3Client } from '../../contracts/aws/clients.ts';
+import { readModelSources } from '../../contracts/fleet/model-sources.ts';
 import { readGatewayWiring } from '../../contracts/wiring.ts';
 import { createGateway, type GatewayHandler } from './handler.ts';
 import { cloudWatchTelemetry } from './telemetry.ts';

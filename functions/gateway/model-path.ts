@@ -1,4 +1,4 @@
-import { decodeSegment } from '../../contracts/path-segment.ts';
+import { decodeSegment } from '../../contracts/http/path-segment.ts';
 
 export interface ModelPath {
   readonly protocol: 'v1' | 'v2';

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Heartbeat } from '../../contracts/heartbeats.ts';
+import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
 
 /** With this many requests in flight on every holder of a model, loading it elsewhere is worth the wait. */
 const CROWDED = 8;

@@ -2,17 +2,9 @@ import { randomUUID } from 'node:crypto';
 import type { Readable } from 'node:stream';
 import { GetObjectCommand, type GetObjectCommandOutput, PutObjectCommand } from '@aws-sdk/client-s3';
 import { getSignedUrl } from '@aws-sdk/s3-request-presigner';
-import type { Bucket } from '../../contracts/bucket.ts';
-import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/bucket-keys.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/aws/bucket-keys.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import {
-  REQUESTS_PATH,
-  type RequestState,
-  type RequestTicket,
-  type ResultLink,
-} from '../../contracts/gateway-api.ts';
-import { REQUEST_STATE_HEADER } from '../../contracts/headers.ts';
-import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import {
   EXPIRED_MESSAGE,
   hasExpired,
@@ -20,7 +12,15 @@ import {
   type ResultHead,
   resultHeadOf,
   storeFailure,
-} from '../../contracts/queued-requests.ts';
+} from '../../contracts/fleet/queued-requests.ts';
+import {
+  REQUESTS_PATH,
+  type RequestState,
+  type RequestTicket,
+  type ResultLink,
+} from '../../contracts/http/gateway-api.ts';
+import { REQUEST_STATE_HEADER } from '../../contracts/http/headers.ts';
+import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from './call-worker.ts';
 import type { GatewayContext, GatewayRoute } from './context.ts';
 import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';

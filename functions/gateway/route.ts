@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream';
-import type { Bucket } from '../../contracts/bucket.ts';
-import type { ModelDescription } from '../../contracts/model-descriptions.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import type { ModelDescription } from '../../contracts/fleet/model-descriptions.ts';
 import type { GatewayWiring } from '../../contracts/wiring.ts';
 
 export interface GatewayRequest {

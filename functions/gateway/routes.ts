@@ -1,5 +1,5 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../../contracts/gateway-api.ts';
+import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import manifest from '../../package.json' with { type: 'json' };
 import type { GatewayContext, GatewayRoute } from './context.ts';
 import { describeModel, describeRepository } from './describe.ts';

@@ -1,4 +1,4 @@
-import { hasExpired } from '../../contracts/queued-requests.ts';
+import { hasExpired } from '../../contracts/fleet/queued-requests.ts';
 
 const MAX_REMEMBERED = 10_000;
 

@@ -1,5 +1,5 @@
-import { GATEWAY_METRICS, type GatewayMetric } from '../../contracts/gateway-metrics.ts';
-import { embeddedMetricLine } from '../../contracts/metrics.ts';
+import { GATEWAY_METRICS, type GatewayMetric } from '../../contracts/fleet/gateway-metrics.ts';
+import { embeddedMetricLine } from '../../contracts/fleet/metrics.ts';
 
 export interface LogEntry {
   readonly level: 'info' | 'warn' | 'error';

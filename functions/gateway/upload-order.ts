@@ -1,5 +1,5 @@
 import { TensorlaneError } from '../../contracts/errors.ts';
-import type { UploadOrder } from '../../contracts/gateway-api.ts';
+import type { UploadOrder } from '../../contracts/http/gateway-api.ts';
 import { GATEWAY_LIMITS, LIMITS } from '../../contracts/limits.ts';
 import { type ModelPath, parseModelPath } from './model-path.ts';
 import type { GatewayRequest } from './route.ts';

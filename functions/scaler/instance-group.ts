@@ -7,7 +7,7 @@ import {
   SuspendProcessesCommand,
   TerminateInstanceInAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
-import { hasGpu } from '../../contracts/instance-types.ts';
+import { hasGpu } from '../../contracts/aws/instance-types.ts';
 
 export interface GroupInstance {
   readonly id: string;

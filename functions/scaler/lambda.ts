@@ -1,10 +1,10 @@
 import { AutoScalingClient } from '@aws-sdk/client-auto-scaling';
 import { ECSClient } from '@aws-sdk/client-ecs';
 import type { S3Event, ScheduledEvent } from 'aws-lambda';
-import { createS3Client, createSqsClient } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
-import { objectEvents } from '../../contracts/s3-events.ts';
-import { readScalerWiring } from '../../contracts/scaling.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { createS3Client, createSqsClient } from '../../contracts/aws/clients.ts';
+import { objectEvents } from '../../contracts/aws/s3-events.ts';
+import { readScalerWiring } from '../../contracts/fleet/scaling.ts';
 import { InstanceGroup } from './instance-group.ts';
 import { react, type ScalerContext, scale } from './scaler.ts';
 import { WorkerService } from './worker-service.ts';

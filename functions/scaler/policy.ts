@@ -1,12 +1,12 @@
 /** Every scaling decision, as pure functions. Times are milliseconds since the epoch. */
-import type { Heartbeat } from '../../contracts/heartbeats.ts';
+import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
 import {
   BACKLOG_PER_WORKER,
   DEPLOY_LIMIT_MS,
   type FleetLimits,
   type FleetMemory,
   type InstanceMemory,
-} from '../../contracts/scaling.ts';
+} from '../../contracts/fleet/scaling.ts';
 import type { QueueName } from '../../contracts/wiring.ts';
 import type { GroupInstance } from './instance-group.ts';
 import { scheduledMinimum } from './schedule.ts';

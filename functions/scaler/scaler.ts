@@ -1,17 +1,17 @@
 import type { SQSClient } from '@aws-sdk/client-sqs';
-import { readBacklog } from '../../contracts/backlog.ts';
-import type { Bucket } from '../../contracts/bucket.ts';
-import { DRAIN_ORDERS_PREFIX, MODELS_PREFIX, WAKE_KEY } from '../../contracts/bucket-keys.ts';
-import { orderDrain, readHeartbeats, withdrawDrain } from '../../contracts/heartbeats.ts';
-import { embeddedMetricLine, SCALER_METRICS } from '../../contracts/metrics.ts';
-import type { ObjectEvent } from '../../contracts/s3-events.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { DRAIN_ORDERS_PREFIX, MODELS_PREFIX, WAKE_KEY } from '../../contracts/aws/bucket-keys.ts';
+import type { ObjectEvent } from '../../contracts/aws/s3-events.ts';
+import { readBacklog } from '../../contracts/fleet/backlog.ts';
+import { orderDrain, readHeartbeats, withdrawDrain } from '../../contracts/fleet/heartbeats.ts';
+import { embeddedMetricLine, SCALER_METRICS } from '../../contracts/fleet/metrics.ts';
 import {
   DEPLOY_METRICS,
   FLEET_MEMORY_KEY,
   readFleetMemory,
   type ScalerWiring,
-} from '../../contracts/scaling.ts';
-import { announceModelChange, wakeFleet } from '../../contracts/wake.ts';
+} from '../../contracts/fleet/scaling.ts';
+import { announceModelChange, wakeFleet } from '../../contracts/fleet/wake.ts';
 import type { GroupState, InstanceGroup } from './instance-group.ts';
 import { type EndReason, type Fleet, type Plan, planFleet, planWake } from './policy.ts';
 import type { WorkerService } from './worker-service.ts';

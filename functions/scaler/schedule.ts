@@ -1,4 +1,4 @@
-import { type ScheduledMinimum, WEEKDAYS, type Weekday } from '../../contracts/schedule.ts';
+import { type ScheduledMinimum, WEEKDAYS, type Weekday } from '../../contracts/fleet/schedule.ts';
 
 /** The largest of the minimums that hold at `now`, or 0. */
 export function scheduledMinimum(schedule: readonly ScheduledMinimum[], now: number): number {

@@ -1,6 +1,6 @@
 import { quoteAll } from '../../contracts/errors.ts';
-import type { GpuHealth } from '../gpu/health.ts';
-import type { Logger } from '../telemetry/log.ts';
+import type { GpuHealth } from '../platform/gpu/health.ts';
+import type { Logger } from '../platform/log.ts';
 import type { Signature, TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
 
@@ -45,10 +45,48 @@ export interface LoadOptions {
 }
 
 /** A model in a runtime's memory. No method blocks the event loop. */
-export interface LoadedModel {
+export type Model = TensorModel | TextGenerator;
+
+interface ModelBase {
   readonly format: ModelFormat;
   /** Where it runs, for the log: `CPU`, or a text that starts with `GPU`. */
   readonly device: string;
+
+  /** Frees the model. The caller has let its runs finish. */
+  close(): Promise<void>;
+}
+
+export interface GenerationRequest {
+  readonly prompt: string;
+  readonly maxTokens?: number;
+  readonly temperature?: number;
+  readonly stop?: readonly string[];
+}
+
+export type GenerationEvent =
+  | { readonly type: 'text'; readonly text: string }
+  | {
+      readonly type: 'end';
+      readonly reason: 'stop' | 'length';
+      readonly promptTokens: number;
+      readonly completionTokens: number;
+    };
+
+/** A model that writes text. Its own engine joins the sequences, so the worker's batcher has no part in it. */
+export interface TextGenerator extends ModelBase {
+  readonly kind: 'generator';
+  /** How many sequences the engine works on at once. Further ones wait inside it. */
+  readonly maxSequences: number;
+
+  /** Gives `text` events and then one `end`. The work stops when `signal` aborts, or when the reader stops. */
+  generate(request: GenerationRequest, signal: AbortSignal): AsyncIterable<GenerationEvent>;
+}
+
+/** A model that maps tensors to tensors. The worker batches its calls. */
+export interface TensorModel extends ModelBase {
+  readonly kind: 'tensor';
+  /** By output, the names of its classes, where the model brings its own. */
+  readonly labels?: Readonly<Record<string, readonly string[]>>;
   readonly tags: readonly string[];
   readonly signatures: ReadonlyMap<string, Signature>;
   /** How many runs at once put the device to good use. More are still safe. */
@@ -72,9 +110,6 @@ export interface LoadedModel {
 
   /** For a model that can lose its process: `warmUp` is to be run once it is back on the GPU in another. */
   onReload?(warmUp: () => Promise<void>): void;
-
-  /** Frees the model. The caller has let its runs finish. */
-  close(): Promise<void>;
 }
 
 /** What the log and a model's status say of its `withheldOutputs`. */
@@ -82,7 +117,7 @@ export function withheldNote(outputs: readonly string[]): string {
   return `Output ${quoteAll(outputs)} is ignored. To get it too, set "load: {map_outputs: true}" in model.yaml.`;
 }
 
-export function isOnGpu({ device }: Pick<LoadedModel, 'device'>): boolean {
+export function isOnGpu({ device }: Pick<TensorModel, 'device'>): boolean {
   return device.startsWith('GPU');
 }
 
@@ -91,5 +126,5 @@ export interface Backend {
   find(path: string): Promise<string | undefined>;
 
   /** Loads what `find` found, or rejects with a message that says what is missing or wrong. */
-  load(path: string, options: LoadOptions): Promise<LoadedModel>;
+  load(path: string, options: LoadOptions): Promise<TensorModel>;
 }

@@ -2,7 +2,7 @@ import { readdir, stat } from 'node:fs/promises';
 import { basename, join, relative, resolve, sep } from 'node:path';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { archiveBackend } from './archive/archive-backend.ts';
-import type { Backend, LoadedModel, LoadOptions } from './backend.ts';
+import type { Backend, LoadOptions, TensorModel } from './backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
 import { readStart, refuseStandIn } from './stand-in-files.ts';
@@ -42,7 +42,7 @@ export async function holdsModel(path: string): Promise<boolean> {
 }
 
 /** Loads the model at `path`, a version folder or a model's own file or folder, whatever its format. */
-export async function loadModel(path: string, { filename, ...options }: LoadOptions): Promise<LoadedModel> {
+export async function loadModel(path: string, { filename, ...options }: LoadOptions): Promise<TensorModel> {
   const target = filename === undefined ? resolve(path) : inside(resolve(path), filename);
   const found = (await findModel(target)) ?? (await findByContent(target, quote(filename ?? path, 300)));
   const { backend, path: chosen } = await correctByContent(found);
@@ -103,7 +103,7 @@ async function backendByContent(file: string): Promise<Backend | undefined> {
   return { '\x08': onnxBackend, '\n': graphDefBackend, '{': tfjsBackend }[await readStart(file, 1)];
 }
 
-function reportUnused({ format }: LoadedModel, { log, tags, opLibraries, threads, gpu }: LoadOptions): void {
+function reportUnused({ format }: TensorModel, { log, tags, opLibraries, threads, gpu }: LoadOptions): void {
   const onTensorFlow = format === 'savedmodel' || format === 'graphdef';
   const unused = [
     ...(tags?.length && format !== 'savedmodel' ? ['tags'] : []),

@@ -9,8 +9,8 @@ import {
   type SQSClient,
 } from '@aws-sdk/client-sqs';
 import { messageOf } from '../../contracts/errors.ts';
-import type { Service } from '../service.ts';
-import type { Logger } from '../telemetry/log.ts';
+import type { Logger } from '../platform/log.ts';
+import type { Service } from '../platform/service.ts';
 
 const MAX_MESSAGES_PER_RECEIVE = 10;
 const MAX_DELAY_SECONDS = 900;

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { hostname, networkInterfaces } from 'node:os';
-import type { Heartbeat } from '../../contracts/heartbeats.ts';
+import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
 import type { WorkerWiring } from '../../contracts/wiring.ts';
 
 /** Nitro instances show their id here, so the worker needs no access to the metadata service. */

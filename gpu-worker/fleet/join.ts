@@ -1,32 +1,33 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createS3Client } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
-import { drainOrderKey, heartbeatKey } from '../../contracts/bucket-keys.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { drainOrderKey, heartbeatKey } from '../../contracts/aws/bucket-keys.ts';
+import { createS3Client } from '../../contracts/aws/clients.ts';
 import { messageOf } from '../../contracts/errors.ts';
-import { HEARTBEAT_SECONDS, type Heartbeat, type WorkerState } from '../../contracts/heartbeats.ts';
-import type { Service, ServiceContext } from '../service.ts';
+import { HEARTBEAT_SECONDS, type Heartbeat, type WorkerState } from '../../contracts/fleet/heartbeats.ts';
+import type { Service } from '../platform/service.ts';
+import type { FleetContext } from './context.ts';
 import { identify } from './identity.ts';
 import { LoadMeter } from './load-meter.ts';
 import { publishDescriptions } from './publish-descriptions.ts';
 import { startRequestService } from './queued-requests.ts';
 
 /** Starts something that takes work from a queue. It may be called again once that has stopped. */
-export type StartService = (context: ServiceContext) => Promise<Service>;
+export type StartService = (context: FleetContext) => Promise<Service>;
 
 /**
  * Makes a worker that listens on `port` part of a deployment: it announces itself, describes its models, and
  * runs the request queue and `queueServices` for as long as it is not told to drain.
  */
 export async function joinFleet(
-  context: ServiceContext,
+  context: FleetContext,
   port: number,
   queueServices: readonly StartService[] = [],
 ): Promise<Service> {
-  const { wiring, catalog, log } = context;
+  const { wiring, repository, log } = context;
   const bucket = new Bucket(createS3Client(), wiring.bucket);
   const identity = identify(wiring, port);
   const startedAt = Date.now();
-  const meter = new LoadMeter(catalog, startedAt);
+  const meter = new LoadMeter(repository, startedAt);
   const descriptions = publishDescriptions(context, bucket);
 
   const startQueues = (): Promise<Service[]> =>

@@ -1,6 +1,6 @@
-import type { Heartbeat } from '../../contracts/heartbeats.ts';
-import type { Catalog } from '../models/catalog.ts';
-import type { Servable } from '../scheduling/servable.ts';
+import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
+import type { Catalog } from '../repository/catalog.ts';
+import type { Servable } from '../servable/servable.ts';
 
 const AVERAGING_MS = 30_000;
 
@@ -8,25 +8,25 @@ export type Load = Pick<Heartbeat, 'models' | 'inFlight' | 'lastActiveAt'>;
 
 /** Works out a worker's load from totals that the models keep anyway, so that requests pay nothing for it. */
 export class LoadMeter {
-  private readonly catalog: Catalog;
+  private readonly repository: Catalog;
   private readonly countedMs = new WeakMap<Servable['statistics'], number>();
   private readAt: number;
   private lastActiveAt: number;
   private inFlight = 0;
 
-  constructor(catalog: Catalog, now: number) {
-    this.catalog = catalog;
+  constructor(repository: Catalog, now: number) {
+    this.repository = repository;
     this.readAt = now;
     this.lastActiveAt = now;
   }
 
   /** Whether any call is waiting or running. */
   isBusy(): boolean {
-    return this.catalog.loaded().some(({ statistics }) => statistics.pending > 0);
+    return this.repository.loaded().some(({ statistics }) => statistics.pending > 0);
   }
 
   read(now: number): Load {
-    const loaded = this.catalog.loaded();
+    const loaded = this.repository.loaded();
     let spentMs = 0;
     for (const { statistics } of loaded) {
       const totalMs = statistics.succeeded.totalMs + statistics.failed.totalMs;

@@ -1,14 +1,14 @@
 import { randomUUID } from 'node:crypto';
 import pLimit from 'p-limit';
-import type { Bucket } from '../../contracts/bucket.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
 import {
   DESCRIPTIONS_PREFIX,
   descriptionKey,
   MODELS_PREFIX,
   modelDocsKey,
-} from '../../contracts/bucket-keys.ts';
+} from '../../contracts/aws/bucket-keys.ts';
 import { messageOf, quote } from '../../contracts/errors.ts';
-import { HEARTBEAT_SECONDS } from '../../contracts/heartbeats.ts';
+import { HEARTBEAT_SECONDS } from '../../contracts/fleet/heartbeats.ts';
 import {
   type DescribedSignature,
   type DescribedTensor,
@@ -16,17 +16,19 @@ import {
   type ModelDescription,
   readDescription,
   type StoredReply,
-} from '../../contracts/model-descriptions.ts';
-import type { ModelStatus } from '../models/catalog.ts';
+} from '../../contracts/fleet/model-descriptions.ts';
+import type { Service } from '../platform/service.ts';
 import { describeModel } from '../protocols/docs/describe-model.ts';
-import type { Servable } from '../scheduling/servable.ts';
-import type { Service, ServiceContext } from '../service.ts';
+import type { ModelStatus } from '../repository/catalog.ts';
+import type { Servable } from '../servable/servable.ts';
+import { readReply } from '../transport/http/exchange.ts';
+import type { FleetContext } from './context.ts';
 
 const MODELS_AT_ONCE = 4;
 
 /** Keeps in the bucket what the gateway needs to describe each model while no worker is awake. */
 export function publishDescriptions(
-  { wiring, catalog, handle, log }: ServiceContext,
+  { wiring, repository, handle, log }: FleetContext,
   bucket: Bucket,
 ): Service {
   const limit = pLimit(MODELS_AT_ONCE);
@@ -55,7 +57,7 @@ export function publishDescriptions(
 
   async function publish(name: string): Promise<void> {
     const previous = await readDescription(bucket, name);
-    const status = catalog.status(name);
+    const status = repository.status(name);
     if (status === undefined) {
       documented.delete(name);
       await Promise.all([bucket.delete(descriptionKey(name)), bucket.delete(modelDocsKey(name))]);
@@ -64,7 +66,7 @@ export function publishDescriptions(
     // A worker that has just started must not erase what the one before it found out.
     if (previous?.defaultVersion !== undefined && isStarting(status)) return;
 
-    const loaded = catalog.loaded().filter((servable) => servable.name === name);
+    const loaded = repository.loaded().filter((servable) => servable.name === name);
     const usual = loaded.find(({ version }) => version === status.defaultVersion);
     const sameDefault = previous?.defaultVersion === status.defaultVersion;
     const replies = await collectReplies(status, loaded, previous);
@@ -111,11 +113,12 @@ export function publishDescriptions(
 
   async function ask(path: string): Promise<StoredReply> {
     const request = { id: randomUUID(), method: 'GET', path, query: '', headers: {}, body: Buffer.alloc(0) };
-    const { status, headers, body } = await handle({ ...request, abandoned: () => stopped });
+    const reply = await handle({ ...request, signal: new AbortController().signal });
+    const { status, headers } = reply;
     return {
       status,
       contentType: headers['content-type'] ?? 'text/plain',
-      body: Buffer.concat(body).toString(),
+      body: (await readReply(reply)).toString(),
     };
   }
 
@@ -127,12 +130,12 @@ export function publishDescriptions(
     ]);
     for (const { key } of described) {
       const name = key.slice(DESCRIPTIONS_PREFIX.length, -'.json'.length);
-      if (!present.includes(name) && catalog.status(name) === undefined) schedule(name);
+      if (!present.includes(name) && repository.status(name) === undefined) schedule(name);
     }
   }
 
-  const unsubscribe = catalog.onChange(schedule);
-  for (const { name } of catalog.list()) schedule(name);
+  const unsubscribe = repository.onChange(schedule);
+  for (const { name } of repository.list()) schedule(name);
   const swept = sweep().catch((error) => log.warn(`Cannot clear old descriptions: ${messageOf(error)}`));
   const retries = setInterval(
     () => [...stale].forEach(schedule),

@@ -1,8 +1,8 @@
 import pLimit from 'p-limit';
-import { createS3Client, createSqsClient } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
-import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/bucket-keys.ts';
-import { LIMITS } from '../../contracts/limits.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/aws/bucket-keys.ts';
+import { createS3Client, createSqsClient } from '../../contracts/aws/clients.ts';
+import { objectEvents } from '../../contracts/aws/s3-events.ts';
 import {
   EXPIRED_MESSAGE,
   hasExpired,
@@ -10,11 +10,13 @@ import {
   type RequestHead,
   storeFailure,
   storeResult,
-} from '../../contracts/queued-requests.ts';
-import { objectEvents } from '../../contracts/s3-events.ts';
+} from '../../contracts/fleet/queued-requests.ts';
+import { LIMITS } from '../../contracts/limits.ts';
 import { QUEUES } from '../../contracts/wiring.ts';
-import type { Service, ServiceContext } from '../service.ts';
+import type { Service } from '../platform/service.ts';
+import { readReply } from '../transport/http/exchange.ts';
 import { consumeQueue, type Postponement, type QueueMessage } from './consume-queue.ts';
+import type { FleetContext } from './context.ts';
 
 /** Enough at once to fill batches. */
 const CONCURRENCY = 32;
@@ -27,10 +29,10 @@ const LATER: Postponement = { retryAfterSeconds: 1 };
 /** Answers queued requests just as live ones, and stores each answer, error or not, as the request's result. */
 export async function startRequestService({
   wiring,
-  catalog,
+  repository,
   handle,
   log,
-}: ServiceContext): Promise<Service> {
+}: FleetContext): Promise<Service> {
   const bucket = new Bucket(createS3Client(), wiring.bucket);
   const sqs = createSqsClient();
   const startedAt = Date.now();
@@ -65,15 +67,24 @@ export async function startRequestService({
     if (bytes === undefined) return fail(id, 410, 'The body of this request was deleted before it ran.');
     const { requestId, method, path, query, headers } = head;
     const body = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-    const reply = await handle({ id: requestId, method, path, query, headers, body, abandoned: () => false });
+    const reply = await handle({
+      id: requestId,
+      method,
+      path,
+      query,
+      headers,
+      body,
+      signal: new AbortController().signal,
+    });
+    const answer = await readReply(reply);
     if (reply.status === 429 || (reply.status === 503 && stopping.aborted)) return false;
-    await storeResult(bucket, id, reply, Buffer.concat(reply.body));
+    await storeResult(bucket, id, reply, answer);
     log.debug({ requestId }, `Queued request ${id} ended with ${reply.status}.`);
     return true;
   }
 
   function isArriving(model: string): boolean {
-    const status = catalog.status(model);
+    const status = repository.status(model);
     if (status === undefined) return true;
     const { defaultVersion, reason, versions } = status;
     return (

@@ -1,11 +1,11 @@
 import { ResponseType, type RestApi } from 'aws-cdk-lib/aws-apigateway';
+import type { AuthMode } from '../../contracts/aws/stack-outputs.ts';
 import {
   API_GATEWAY_SOURCE,
   CORS_REPLY_HEADERS,
   ERROR_SOURCE_HEADER,
   REQUEST_ID_HEADER,
-} from '../../contracts/headers.ts';
-import type { AuthMode } from '../../contracts/stack-outputs.ts';
+} from '../../contracts/http/headers.ts';
 import type { Settings } from '../settings.ts';
 
 const HOW_TO_AUTHENTICATE: Readonly<Record<AuthMode, string>> = {

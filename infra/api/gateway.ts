@@ -4,7 +4,7 @@ import { LambdaFunction } from 'aws-cdk-lib/aws-events-targets';
 import { ManagedPolicy } from 'aws-cdk-lib/aws-iam';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
 import type { Construct } from 'constructs';
-import { modelSourcesEnvironment } from '../../contracts/model-sources.ts';
+import { modelSourcesEnvironment } from '../../contracts/fleet/model-sources.ts';
 import { gatewayEnvironment } from '../../contracts/wiring.ts';
 import { grantBucketAccess, grantModelSources } from '../access.ts';
 import { acknowledge } from '../acknowledge.ts';

@@ -3,9 +3,9 @@ import { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { closest, distance } from 'fastest-levenshtein';
 import * as z from 'zod';
 import { toDotPath } from 'zod/v4/core';
+import { DEFAULT_STACK_NAME } from '../../contracts/aws/stack-outputs.ts';
 import { quote } from '../../contracts/errors.ts';
-import { WEEKDAYS } from '../../contracts/schedule.ts';
-import { DEFAULT_STACK_NAME } from '../../contracts/stack-outputs.ts';
+import { WEEKDAYS } from '../../contracts/fleet/schedule.ts';
 import { EXTRA_RUNTIMES } from '../props.ts';
 
 function parseJson(value: unknown): unknown {

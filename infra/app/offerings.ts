@@ -3,8 +3,8 @@ import {
   type EC2Client,
   paginateDescribeInstanceTypeOfferings,
 } from '@aws-sdk/client-ec2';
+import { hasGpu } from '../../contracts/aws/instance-types.ts';
 import { quoteAll } from '../../contracts/errors.ts';
-import { hasGpu } from '../../contracts/instance-types.ts';
 import { type AccountFinding, timeLimit } from './finding.ts';
 
 /** What to suggest in place of a type that is not offered. The cheapest of each kind come first. */

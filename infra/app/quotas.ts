@@ -5,7 +5,7 @@ import {
   type ServiceQuota,
   type ServiceQuotasClient,
 } from '@aws-sdk/client-service-quotas';
-import { hasGpu, quotaOf, vcpusOf } from '../../contracts/instance-types.ts';
+import { hasGpu, quotaOf, vcpusOf } from '../../contracts/aws/instance-types.ts';
 import { type AccountFinding, timeLimit } from './finding.ts';
 
 /** Lambda starts ten calls a second for each one that it may run at once. */

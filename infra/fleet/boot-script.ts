@@ -1,4 +1,4 @@
-import { CONSOLE_TAG } from '../../contracts/stack-outputs.ts';
+import { CONSOLE_TAG } from '../../contracts/aws/stack-outputs.ts';
 import type { Settings } from '../settings.ts';
 
 /** How long a worker has between SIGTERM and SIGKILL. Spot gives two minutes' notice. */

@@ -2,7 +2,7 @@ import { Duration } from 'aws-cdk-lib';
 import { Peer, Port, SecurityGroup } from 'aws-cdk-lib/aws-ec2';
 import * as elb from 'aws-cdk-lib/aws-elasticloadbalancingv2';
 import { Construct } from 'constructs';
-import { WORKER_CONTAINER } from '../../contracts/stack-outputs.ts';
+import { WORKER_CONTAINER } from '../../contracts/aws/stack-outputs.ts';
 import { acknowledge } from '../acknowledge.ts';
 import { GRPC_PORT, type Network, REST_PORT } from '../network.ts';
 import type { Instances } from './instances.ts';

@@ -3,7 +3,7 @@ import { Rule, Schedule } from 'aws-cdk-lib/aws-events';
 import { LambdaFunction } from 'aws-cdk-lib/aws-events-targets';
 import { PolicyStatement } from 'aws-cdk-lib/aws-iam';
 import type { Construct } from 'constructs';
-import { scalerEnvironment } from '../../contracts/scaling.ts';
+import { scalerEnvironment } from '../../contracts/fleet/scaling.ts';
 import { grantBucketAccess } from '../access.ts';
 import { BundledFunction } from '../bundled-function.ts';
 import type { Workers, WorkersProps } from './workers.ts';

@@ -1,14 +1,14 @@
 import { Duration } from 'aws-cdk-lib';
 import { MathExpression, Metric, type MetricOptions } from 'aws-cdk-lib/aws-cloudwatch';
-import type { GatewayMetric } from '../../contracts/gateway-metrics.ts';
+import type { GatewayMetric } from '../../contracts/fleet/gateway-metrics.ts';
 import {
   type DEAD_LETTER_METRICS,
   METRIC_NAMESPACE,
   type ScalerMetric,
   WORKER_METRICS,
   type WorkerMetric,
-} from '../../contracts/metrics.ts';
-import type { DEPLOY_METRICS } from '../../contracts/scaling.ts';
+} from '../../contracts/fleet/metrics.ts';
+import type { DEPLOY_METRICS } from '../../contracts/fleet/scaling.ts';
 
 export type MetricName =
   | WorkerMetric

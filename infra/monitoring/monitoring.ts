@@ -10,8 +10,8 @@ import {
 } from 'aws-cdk-lib/aws-cloudwatch';
 import { SnsAction } from 'aws-cdk-lib/aws-cloudwatch-actions';
 import { Construct } from 'constructs';
+import { HOURLY_PRICES } from '../../contracts/aws/instance-types.ts';
 import { packagePath } from '../../contracts/installation.ts';
-import { HOURLY_PRICES } from '../../contracts/instance-types.ts';
 import type { Settings } from '../settings.ts';
 import { alarmDefinitions, type Watched } from './alarms.ts';
 import { graphRows } from './widgets.ts';

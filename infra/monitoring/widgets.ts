@@ -7,7 +7,7 @@ import {
   MathExpression,
   TextWidget,
 } from 'aws-cdk-lib/aws-cloudwatch';
-import type { WorkerMetric } from '../../contracts/metrics.ts';
+import type { WorkerMetric } from '../../contracts/fleet/metrics.ts';
 import { type DeploymentMetrics, type MetricName, MINUTE } from './metrics.ts';
 
 /** The dashboard's graphs, row by row. */

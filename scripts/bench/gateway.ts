@@ -16,10 +16,10 @@ import {
   localAwsSettings,
   startLocalResources,
 } from '../../cli/local/local-resources.ts';
-import { createS3Client } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
-import { heartbeatKey } from '../../contracts/bucket-keys.ts';
-import { HEARTBEAT_SECONDS, type Heartbeat } from '../../contracts/heartbeats.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { heartbeatKey } from '../../contracts/aws/bucket-keys.ts';
+import { createS3Client } from '../../contracts/aws/clients.ts';
+import { HEARTBEAT_SECONDS, type Heartbeat } from '../../contracts/fleet/heartbeats.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { gatewayEnvironment } from '../../contracts/wiring.ts';
 import { type LabelledImage, readTestImages, toInstance } from '../fashion-mnist.ts';

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { keepBusy } from '../../cli/bench/load.ts';
 import type { Finding } from '../../contracts/findings.ts';
 import { packagePath } from '../../contracts/installation.ts';
-import { RUNTIMES } from '../../gpu-worker/doctor/runtimes.ts';
+import { RUNTIMES } from '../../gpu-worker/app/doctor/runtimes.ts';
 import { distance } from '../../gpu-worker/tensor/distance.ts';
 import { fromNumbers, type NumericTensor, sliceRows } from '../../gpu-worker/tensor/tensor.ts';
 import { CONVOLUTION_ANSWER, CONVOLUTION_INPUTS } from '../smoke/convolution.ts';

@@ -15,8 +15,11 @@ import {
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { packagePath } from '../../contracts/installation.ts';
-import { PLATFORM } from '../../gpu-worker/runtimes/install.ts';
-import { ONNX_CUDA_BUILD, onnxWithoutNvidiaLibraries } from '../../gpu-worker/runtimes/onnx-runtime.ts';
+import { PLATFORM } from '../../gpu-worker/platform/runtimes/install.ts';
+import {
+  ONNX_CUDA_BUILD,
+  onnxWithoutNvidiaLibraries,
+} from '../../gpu-worker/platform/runtimes/onnx-runtime.ts';
 import { progress } from '../bench/report.ts';
 
 const PART_BYTES = 50_000_000;

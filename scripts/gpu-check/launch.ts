@@ -4,7 +4,7 @@ import { join, resolve } from 'node:path';
 import { build } from 'esbuild';
 import { messageOf } from '../../contracts/errors.ts';
 import { packagePath } from '../../contracts/installation.ts';
-import { onnxRuntimeFolder } from '../../gpu-worker/runtimes/onnx-runtime.ts';
+import { onnxRuntimeFolder } from '../../gpu-worker/platform/runtimes/onnx-runtime.ts';
 import { forPrograms } from '../build/options.ts';
 import { syncFolder } from '../build/sync-folder.ts';
 import { writeBundle } from './bundle.ts';

@@ -4,7 +4,7 @@ import { keepBusy, perSecond } from '../../cli/bench/load.ts';
 import { messageOf } from '../../contracts/errors.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { onnxHost } from '../../gpu-worker/backends/onnx/onnx-backend.ts';
-import { findGpu } from '../../gpu-worker/gpu/driver.ts';
+import { findGpu } from '../../gpu-worker/platform/gpu/driver.ts';
 import { type Lab, type Measured, NEEDS_GPU } from './lab.ts';
 import { inputsOf, modelFile, type Variant } from './models.ts';
 import type { Server } from './server.ts';

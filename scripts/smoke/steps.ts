@@ -9,20 +9,20 @@ import { readLogs } from '../../cli/logs/read-logs.ts';
 import { TensorlaneClient } from '../../client/client.ts';
 import type { RequestOptions } from '../../client/connection.ts';
 import { requireSuccess } from '../../client/errors.ts';
-import type { Bucket } from '../../contracts/bucket.ts';
-import { BATCH_IN_PREFIX, BATCH_OUT_PREFIX, MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { BATCH_IN_PREFIX, BATCH_OUT_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
+import { hasGpu } from '../../contracts/aws/instance-types.ts';
 import {
   FLEET_PATH,
   type FleetSummary,
   REQUESTS_PATH,
   type RequestTicket,
   type UploadOrder,
-} from '../../contracts/gateway-api.ts';
-import { REQUEST_ID_HEADER } from '../../contracts/headers.ts';
+} from '../../contracts/http/gateway-api.ts';
+import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import { packagePath } from '../../contracts/installation.ts';
-import { hasGpu } from '../../contracts/instance-types.ts';
-import type { JobRecord } from '../../contracts/jobs.ts';
-import { dropKey, indexKey, recordKey } from '../../contracts/jobs-keys.ts';
+import { dropKey, indexKey, recordKey } from '../../contracts/jobs/keys.ts';
+import type { JobRecord } from '../../contracts/jobs/record.ts';
 import { CONVOLUTION_ANSWER, CONVOLUTION_INPUTS } from './convolution.ts';
 
 export interface Smoke {

@@ -1,6 +1,6 @@
 import { beforeEach, expect, test } from '@jest/globals';
 import { findDeployment } from '../../cli/deployment.ts';
-import { STACK_OUTPUTS } from '../../contracts/stack-outputs.ts';
+import { STACK_OUTPUTS } from '../../contracts/aws/stack-outputs.ts';
 import { startMock } from '../support/gateway.ts';
 import { scratchFolder } from '../support/tensorlane.ts';
 

@@ -4,9 +4,9 @@ import { expect, test } from '@jest/globals';
 import { SignatureV4 } from '@smithy/signature-v4';
 import { buildSync } from 'esbuild';
 import { TensorlaneClient } from '../../client/index.ts';
-import { createS3Client } from '../../contracts/aws-clients.ts';
+import { createS3Client } from '../../contracts/aws/clients.ts';
+import { storeFailure } from '../../contracts/fleet/queued-requests.ts';
 import { packagePath } from '../../contracts/installation.ts';
-import { storeFailure } from '../../contracts/queued-requests.ts';
 import { startGateway, startMock } from '../support/gateway.ts';
 import { eventually } from '../support/tensorlane.ts';
 

@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { ERRORS_SUFFIX, outputStem, parseDropFolderKey, recordKey } from '../../contracts/jobs-keys.ts';
-import { optionsMetadata, readOptions } from '../../contracts/jobs-options.ts';
+import { ERRORS_SUFFIX, outputStem, parseDropFolderKey, recordKey } from '../../contracts/jobs/keys.ts';
+import { optionsMetadata, readOptions } from '../../contracts/jobs/options.ts';
 import {
   cancelled,
   ended,
@@ -12,7 +12,7 @@ import {
   nextAttempt,
   reopened,
   runOf,
-} from '../../contracts/jobs-rules.ts';
+} from '../../contracts/jobs/rules.ts';
 
 const now = new Date('2027-01-02T03:04:05Z');
 const input = { key: 'batch/in/m/a.csv', sizeBytes: 3, etag: 'e1', modifiedAt: 't1', sequencer: '00FF' };

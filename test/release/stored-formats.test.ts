@@ -1,13 +1,13 @@
 /** `record.ts` tells what is in a recorded deployment. Version N of its model adds N, and 3 was rolled back. */
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import { parquetReadObjects } from 'hyparquet';
-import { readHeartbeats } from '../../contracts/heartbeats.ts';
-import { readOptions } from '../../contracts/jobs-options.ts';
-import { JobStore } from '../../contracts/jobs-store.ts';
-import { readDescription, readModelDocs } from '../../contracts/model-descriptions.ts';
-import { readStackOutputs, STACK_OUTPUTS } from '../../contracts/stack-outputs.ts';
+import { readStackOutputs, STACK_OUTPUTS } from '../../contracts/aws/stack-outputs.ts';
+import { readHeartbeats } from '../../contracts/fleet/heartbeats.ts';
+import { readDescription, readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
+import { readOptions } from '../../contracts/jobs/options.ts';
+import { JobStore } from '../../contracts/jobs/store.ts';
 import { settleDeadLetter } from '../../functions/dead-letters/settle.ts';
-import { readRollout } from '../../gpu-worker/models/rollout/record.ts';
+import { readRollout } from '../../gpu-worker/repository/rollout/record.ts';
 import { startAws } from '../support/aws.ts';
 import { jobDriver } from '../support/job-driver.ts';
 import { dropFolder, parseLines, upTo } from '../support/jobs.ts';

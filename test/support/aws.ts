@@ -7,11 +7,11 @@ import {
   localAwsSettings,
   startLocalResources,
 } from '../../cli/local/local-resources.ts';
-import { createS3Client, createSqsClient } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
-import { MODELS_PREFIX } from '../../contracts/bucket-keys.ts';
-import { objectEvents } from '../../contracts/s3-events.ts';
-import { announceModelChange } from '../../contracts/wake.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
+import { createS3Client, createSqsClient } from '../../contracts/aws/clients.ts';
+import { objectEvents } from '../../contracts/aws/s3-events.ts';
+import { announceModelChange } from '../../contracts/fleet/wake.ts';
 import { workerEnvironment } from '../../contracts/wiring.ts';
 import { scratchFolder } from './tensorlane.ts';
 

@@ -1,6 +1,6 @@
 import { localAwsEnvironment, localAwsSettings } from '../../cli/local/local-resources.ts';
-import { createS3Client } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { createS3Client } from '../../contracts/aws/clients.ts';
 import { uploadFolder } from './aws.ts';
 import { call, scratchFolder, startTensorlane } from './tensorlane.ts';
 

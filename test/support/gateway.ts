@@ -3,7 +3,7 @@ import { afterAll } from '@jest/globals';
 import { invokeGateway } from '../../cli/local/api-gateway.ts';
 import { sendError } from '../../cli/local/http-front.ts';
 import { close, LOOPBACK, listen } from '../../cli/local/listen.ts';
-import { heartbeatKey } from '../../contracts/bucket-keys.ts';
+import { heartbeatKey } from '../../contracts/aws/bucket-keys.ts';
 import { createGateway } from '../../functions/gateway/handler.ts';
 import { startAws } from './aws.ts';
 import { call } from './tensorlane.ts';

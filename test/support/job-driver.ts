@@ -1,11 +1,11 @@
-import { createS3Client } from '../../contracts/aws-clients.ts';
-import { Bucket } from '../../contracts/bucket.ts';
-import { JobStore } from '../../contracts/jobs-store.ts';
-import { JobModels } from '../../gpu-worker/batch/job-models.ts';
-import { jobSettings } from '../../gpu-worker/batch/job-settings.ts';
-import { takeMessage } from '../../gpu-worker/batch/take-message.ts';
-import { createLogger } from '../../gpu-worker/telemetry/log.ts';
-import { NO_METRICS } from '../../gpu-worker/telemetry/metrics.ts';
+import { Bucket } from '../../contracts/aws/bucket.ts';
+import { createS3Client } from '../../contracts/aws/clients.ts';
+import { JobStore } from '../../contracts/jobs/store.ts';
+import { JobModels } from '../../gpu-worker/fleet/jobs/job-models.ts';
+import { jobSettings } from '../../gpu-worker/fleet/jobs/job-settings.ts';
+import { takeMessage } from '../../gpu-worker/fleet/jobs/take-message.ts';
+import { createLogger } from '../../gpu-worker/platform/log.ts';
+import { NO_METRICS } from '../../gpu-worker/platform/metrics.ts';
 
 export const silentLog = createLogger({ format: 'text', level: 'silent' });
 
@@ -13,10 +13,10 @@ export const silentLog = createLogger({ format: 'text', level: 'silent' });
  * A worker's batch code with the test in the place of SQS, so that the test chooses the order of everything.
  * `pending` holds the bodies of the messages that wait, and `announced` the records of the jobs that ended.
  */
-export function jobDriver(aws, catalog, settings) {
+export function jobDriver(aws, repository, settings) {
   const pending = [];
   const announced = [];
-  const models = new JobModels({ wiring: aws.wiring, catalog, log: silentLog });
+  const models = new JobModels({ wiring: aws.wiring, repository, log: silentLog });
   const s3 = createS3Client(aws.settings, { maxAttempts: 1 });
 
   /** Moves S3's own events into `pending`. */

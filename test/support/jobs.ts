@@ -1,4 +1,4 @@
-import { recordKey } from '../../contracts/jobs-keys.ts';
+import { recordKey } from '../../contracts/jobs/keys.ts';
 import { eventually } from './tensorlane.ts';
 
 /** The drop folder of a bucket, as a user sees it. A `path` is `<model>/<name>`. */

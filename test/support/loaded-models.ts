@@ -2,9 +2,9 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, expect } from '@jest/globals';
 import { loadModel } from '../../gpu-worker/backends/load-model.ts';
-import { chooseSignature } from '../../gpu-worker/scheduling/choose-signature.ts';
-import { createServable } from '../../gpu-worker/scheduling/create-servable.ts';
-import { NO_METRICS } from '../../gpu-worker/telemetry/metrics.ts';
+import { NO_METRICS } from '../../gpu-worker/platform/metrics.ts';
+import { chooseSignature } from '../../gpu-worker/servable/choose-signature.ts';
+import { createServable } from '../../gpu-worker/servable/create-servable.ts';
 import { ARRAY_TYPES } from '../../gpu-worker/tensor/dtype.ts';
 
 const opened = [];

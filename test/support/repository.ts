@@ -2,8 +2,8 @@ import { cpSync, mkdirSync, mkdtempSync, renameSync, writeFileSync } from 'node:
 import { dirname, join, resolve } from 'node:path';
 import { afterEach } from '@jest/globals';
 import { pino } from 'pino';
-import { openRepository } from '../../gpu-worker/models/repository.ts';
-import { chooseSignature } from '../../gpu-worker/scheduling/choose-signature.ts';
+import { openRepository } from '../../gpu-worker/repository/repository.ts';
+import { chooseSignature } from '../../gpu-worker/servable/choose-signature.ts';
 import { fixtures } from './python.ts';
 import { scratchFolder } from './tensorlane.ts';
 

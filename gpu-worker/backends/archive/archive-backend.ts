@@ -3,7 +3,7 @@ import { mkdtemp, readdir, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join, relative } from 'node:path';
 import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
-import type { Backend, LoadedModel, LoadOptions } from '../backend.ts';
+import type { Backend, LoadOptions, TensorModel } from '../backend.ts';
 import { fileBackend } from '../file-backend.ts';
 import { extractTar } from './extract-tar.ts';
 
@@ -23,6 +23,7 @@ export function archiveBackend(backends: readonly Backend[]): Backend {
       const model = await loadInside(folder, quote(basename(file)), backends, options);
       // The files stay while the model does: a graph may open its assets at any time.
       return {
+        kind: 'tensor',
         format: model.format,
         device: model.device,
         tags: model.tags,
@@ -46,7 +47,7 @@ async function loadInside(
   archive: string,
   backends: readonly Backend[],
   options: LoadOptions,
-): Promise<LoadedModel> {
+): Promise<TensorModel> {
   const entries = await readdir(root, { recursive: true, withFileTypes: true });
   const folders = [
     root,

@@ -1,6 +1,6 @@
 import { Socket } from 'node:net';
 import { failureOf } from '../../../contracts/errors.ts';
-import { collectAll, noteGarbage } from '../../garbage.ts';
+import { collectAll, noteGarbage } from '../../platform/garbage.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
 import { CHANNEL_FD, receive, send } from './channel.ts';

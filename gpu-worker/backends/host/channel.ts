@@ -4,8 +4,8 @@
  */
 import type { Socket } from 'node:net';
 import { deserialize, serialize } from 'node:v8';
-import { noteGarbage } from '../../garbage.ts';
-import { readInPlace } from '../../in-place-reads.ts';
+import { noteGarbage } from '../../platform/garbage.ts';
+import { readInPlace } from '../../platform/in-place-reads.ts';
 import { FREES_EARLY, lend } from '../../tensor/loans.ts';
 import {
   bytesOf,

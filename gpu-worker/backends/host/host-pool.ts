@@ -1,7 +1,7 @@
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
-import type { GpuHealth } from '../../gpu/health.ts';
-import type { LoadedModel, LoadOptions } from '../backend.ts';
+import type { GpuHealth } from '../../platform/gpu/health.ts';
+import type { LoadOptions, TensorModel } from '../backend.ts';
 import { HostEnded, HostProcess, type HostProgram } from './host-process.ts';
 import { type CrashLimits, HostedModel, type Seat } from './hosted-model.ts';
 import type { ModelFacts, ModelSource } from './messages.ts';
@@ -39,7 +39,7 @@ export class HostPool {
     program: HostProgram,
     source: ModelSource,
     { log, gpu }: Pick<LoadOptions, 'log' | 'gpu'>,
-  ): Promise<LoadedModel> {
+  ): Promise<TensorModel> {
     const takeSeat = (): Promise<Seat> => this.#takeSeat(program, source, gpu?.health);
     const seat = await takeSeat().catch((error: unknown) => {
       throw error instanceof HostEnded

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
-import { noteGarbage } from '../../garbage.ts';
-import type { GpuHealth } from '../../gpu/health.ts';
+import { noteGarbage } from '../../platform/garbage.ts';
+import type { GpuHealth } from '../../platform/gpu/health.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
-import type { LoadedModel, LoadOptions, ModelFormat } from '../backend.ts';
+import type { LoadOptions, ModelFormat, TensorModel } from '../backend.ts';
 import { HostEnded, type HostProcess } from './host-process.ts';
 import type { ModelFacts, RunRequest } from './messages.ts';
 
@@ -33,7 +33,8 @@ export interface Hosting extends CrashLimits, Pick<LoadOptions, 'log' | 'gpu'> {
 }
 
 /** A model in a host process, which it outlives: when that ends, the model loads again in another. */
-export class HostedModel implements LoadedModel {
+export class HostedModel implements TensorModel {
+  readonly kind = 'tensor';
   readonly format: ModelFormat;
   readonly device: string;
   readonly tags: readonly string[] = [];

@@ -1,8 +1,8 @@
 import type { Failure } from '../../../contracts/errors.ts';
-import type { LoadedModel, LoadOptions, Precision } from '../backend.ts';
+import type { LoadOptions, Precision, TensorModel } from '../backend.ts';
 
 export interface ModelSource extends Pick<LoadOptions, 'threads' | 'mapOutputs'> {
-  readonly format: LoadedModel['format'];
+  readonly format: TensorModel['format'];
   readonly path: string;
   /** These two are for a host on the GPU. */
   readonly precision?: Precision;
@@ -10,7 +10,7 @@ export interface ModelSource extends Pick<LoadOptions, 'threads' | 'mapOutputs'>
 }
 
 export interface ModelFacts
-  extends Pick<LoadedModel, 'device' | 'signatures' | 'concurrency' | 'copiesPerBucket' | 'withheldOutputs'> {
+  extends Pick<TensorModel, 'device' | 'signatures' | 'concurrency' | 'copiesPerBucket' | 'withheldOutputs'> {
   /** What the load assumed or left out. */
   readonly warnings: readonly string[];
 }

@@ -1,8 +1,12 @@
 import { existsSync } from 'node:fs';
 import { delimiter } from 'node:path';
 import { packagePath } from '../../../contracts/installation.ts';
-import { onnxCudaLibraryFolders, onnxLibraryIn, onnxRuntimeFolder } from '../../runtimes/onnx-runtime.ts';
-import { type Backend, isOnGpu, type LoadedModel, type LoadOptions } from '../backend.ts';
+import {
+  onnxCudaLibraryFolders,
+  onnxLibraryIn,
+  onnxRuntimeFolder,
+} from '../../platform/runtimes/onnx-runtime.ts';
+import { type Backend, isOnGpu, type LoadOptions, type TensorModel } from '../backend.ts';
 import { fileBackend } from '../file-backend.ts';
 import { HostPool } from '../host/host-pool.ts';
 import type { HostProgram } from '../host/host-process.ts';
@@ -11,7 +15,7 @@ const hosts = { cpu: new HostPool('ONNX Runtime'), gpu: new HostPool('ONNX Runti
 
 export const onnxBackend: Backend = fileBackend('model.onnx', /\.onnx$/i, load);
 
-async function load(path: string, { log, threads, gpu, mapOutputs }: LoadOptions): Promise<LoadedModel> {
+async function load(path: string, { log, threads, gpu, mapOutputs }: LoadOptions): Promise<TensorModel> {
   const source = { format: 'onnx', path, threads, mapOutputs } as const;
   if (gpu !== undefined) {
     const onGpu = { ...source, precision: gpu.precision, gpuBytes: gpu.allowance?.modelBytes };

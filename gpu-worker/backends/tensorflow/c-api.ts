@@ -3,7 +3,7 @@ import { totalmem } from 'node:os';
 import { promisify } from 'node:util';
 import koffi from 'koffi';
 import { type ErrorKind, TensorlaneError } from '../../../contracts/errors.ts';
-import { libtensorflowPath } from '../../runtimes/libtensorflow.ts';
+import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
 import { machineFaultIn } from '../run-failure.ts';
 import { linkTensorFlow } from './link.ts';
 

@@ -1,5 +1,5 @@
 import { messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
-import { textOpLibraries } from '../../runtimes/tensorflow-text.ts';
+import { textOpLibraries } from '../../platform/runtimes/tensorflow-text.ts';
 import type { LoadOptions } from '../backend.ts';
 import { type CApi, checked } from './c-api.ts';
 

@@ -1,6 +1,6 @@
 import { readFile, stat } from 'node:fs/promises';
 import type { TensorSpec } from '../../tensor/signature.ts';
-import type { Backend, LoadedModel, LoadOptions } from '../backend.ts';
+import type { Backend, LoadOptions, TensorModel } from '../backend.ts';
 import { fileBackend } from '../file-backend.ts';
 import { openCApi } from './c-api.ts';
 import { type Endpoint, fullName } from './graph/plan.ts';
@@ -13,7 +13,7 @@ const FILE_NAME = /^(?!(saved_model|keras_metadata|fingerprint)\.pb$).+\.(graphd
 
 export const graphDefBackend: Backend = fileBackend('model.graphdef', FILE_NAME, load);
 
-async function load(path: string, options: LoadOptions): Promise<LoadedModel> {
+async function load(path: string, options: LoadOptions): Promise<TensorModel> {
   const declared = options.declared && {
     inputs: options.declared.inputs.map(toEndpoint),
     outputs: options.declared.outputs.map(toEndpoint),

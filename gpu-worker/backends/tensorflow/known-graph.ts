@@ -1,8 +1,8 @@
 import { kindOf, messageOf } from '../../../contracts/errors.ts';
-import { checkKnownAnswers, KNOWN_INPUTS, KNOWN_OUTPUTS } from '../../gpu/known-answers.ts';
 import { tensorflowSchema } from '../../tensor/proto/schema.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { GpuOptions } from '../backend.ts';
+import { checkKnownAnswers, KNOWN_INPUTS, KNOWN_OUTPUTS } from '../known-answers.ts';
 import type { CApi } from './c-api.ts';
 import { graphDefOpener, Session } from './session.ts';
 import { sessionConfig } from './session-config.ts';

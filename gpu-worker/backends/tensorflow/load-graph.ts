@@ -3,7 +3,7 @@ import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../co
 import { dtypeOfNumber } from '../../tensor/proto/data-types.ts';
 import { type Signature, type TensorSpec, withInputsNamed } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
-import type { LoadedModel, LoadOptions } from '../backend.ts';
+import type { LoadOptions, TensorModel } from '../backend.ts';
 import { GPU_RUNS_AT_ONCE } from '../runs-at-once.ts';
 import type { CApi } from './c-api.ts';
 import { provideOps } from './custom-ops.ts';
@@ -25,7 +25,7 @@ export interface GraphSource {
   readonly open: SessionOpener;
 }
 
-export interface TensorFlowModel extends LoadedModel {
+export interface TensorFlowModel extends TensorModel {
   /** Each `SignatureDef` as the file holds it, those for TensorFlow's own use included. */
   readonly signatureDefs: ReadonlyMap<string, Uint8Array>;
 }
@@ -65,6 +65,7 @@ export async function loadGraph(
     );
     for (const assumption of plan.assumptions) options.log.info(`${source.path}: ${assumption}`);
     return {
+      kind: 'tensor',
       format: source.format,
       device: gpu === undefined ? 'CPU' : `GPU${gpu.precision === 'fp16' ? ' (fp16)' : ''}`,
       tags: plan.tags,

@@ -1,6 +1,6 @@
 /** Where TensorFlow put a graph's ops. It moves those with no kernel for the GPU to the CPU, and says nothing. */
 import { quoteAll } from '../../../contracts/errors.ts';
-import type { Logger } from '../../telemetry/log.ts';
+import type { Logger } from '../../platform/log.ts';
 import { decodeMessage, tensorflowSchema } from '../../tensor/proto/schema.ts';
 
 const SCHEMA = `syntax = "proto3";

@@ -1,7 +1,7 @@
 import { readdir, stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { messageOf, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
-import type { Backend, LoadedModel, LoadOptions } from '../backend.ts';
+import type { Backend, LoadOptions, TensorModel } from '../backend.ts';
 import { refusePointer, refuseStandIn } from '../stand-in-files.ts';
 import { checked, openCApi } from './c-api.ts';
 import { readPlan } from './graph/read-plan.ts';
@@ -18,7 +18,7 @@ async function find(path: string): Promise<string | undefined> {
   return undefined;
 }
 
-async function load(path: string, options: LoadOptions): Promise<LoadedModel> {
+async function load(path: string, options: LoadOptions): Promise<TensorModel> {
   const file = join(path, GRAPH_FILE);
   await refuseStandIn(file);
   const [plan, api] = await Promise.all([

@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { checkKnownAnswers } from '../../gpu/known-answers.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { ResidentModel } from '../host/answer-requests.ts';
+import { checkKnownAnswers } from '../known-answers.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
 import type { Tfjs, TfjsTensor } from './library.ts';
 import { fromTfjs, toTfjs } from './tensors.ts';

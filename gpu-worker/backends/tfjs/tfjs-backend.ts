@@ -1,8 +1,8 @@
 import { messageOf } from '../../../contracts/errors.ts';
 import { packagePath } from '../../../contracts/installation.ts';
-import { libtensorflowPath } from '../../runtimes/libtensorflow.ts';
-import { tfjsBindingPath, tfjsFolder } from '../../runtimes/tfjs.ts';
-import type { Logger } from '../../telemetry/log.ts';
+import type { Logger } from '../../platform/log.ts';
+import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
+import { tfjsBindingPath, tfjsFolder } from '../../platform/runtimes/tfjs.ts';
 import type { Backend, GpuAllowance } from '../backend.ts';
 import { fileBackend } from '../file-backend.ts';
 import { HostPool } from '../host/host-pool.ts';

@@ -1,4 +1,4 @@
-import { samplePng } from '../../processing/png.ts';
+import { samplePng } from '../../servable/processing/png.ts';
 import { type SampleOptions, sampleInputs } from '../../tensor/sample.ts';
 import { isSharedInput, type Signature } from '../../tensor/signature.ts';
 import {

@@ -1,7 +1,7 @@
-import type { ModelDocs, SignatureDocs, TensorDocs } from '../../../contracts/model-docs.ts';
-import type { ProcessedSignature } from '../../processing/with-processing.ts';
-import { defaultSignature } from '../../scheduling/choose-signature.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import type { ModelDocs, SignatureDocs, TensorDocs } from '../../../contracts/openapi/model-docs.ts';
+import { defaultSignature } from '../../servable/choose-signature.ts';
+import type { ProcessedSignature } from '../../servable/processing/with-processing.ts';
+import type { Servable } from '../../servable/servable.ts';
 import { isSharedInput, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import { findExample } from './find-example.ts';

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import type { ExampleDocs } from '../../../contracts/model-docs.ts';
+import type { ExampleDocs } from '../../../contracts/openapi/model-docs.ts';
 import { numbersOf } from '../../tensor/half.ts';
 import { writeOutputs, writePrediction } from '../../tensor/json/predictions.ts';
 import { JsonWriter } from '../../tensor/json/writer.ts';

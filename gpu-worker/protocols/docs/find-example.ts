@@ -1,6 +1,6 @@
 import { kindOf, messageOf } from '../../../contracts/errors.ts';
-import type { SignatureDocs } from '../../../contracts/model-docs.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import type { SignatureDocs } from '../../../contracts/openapi/model-docs.ts';
+import type { Servable } from '../../servable/servable.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { candidatesFor, MAX_EXAMPLE_ELEMENTS } from './candidates.ts';

@@ -1,7 +1,12 @@
-import { type DocsRequest, type DocsSource, docsReply, isDocsPath } from '../../../contracts/docs/routes.ts';
-import type { ModelDocs } from '../../../contracts/model-docs.ts';
-import type { Catalog } from '../../models/catalog.ts';
-import type { Router } from '../http/exchange.ts';
+import type { ModelDocs } from '../../../contracts/openapi/model-docs.ts';
+import {
+  type DocsRequest,
+  type DocsSource,
+  docsReply,
+  isDocsPath,
+} from '../../../contracts/openapi/routes.ts';
+import type { Catalog } from '../../repository/catalog.ts';
+import type { Router } from '../../transport/http/exchange.ts';
 import { describeModel } from './describe-model.ts';
 
 /** The playground and the OpenAPI document, from the models of this worker. */

@@ -1,8 +1,8 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
-import type { Catalog, ModelStatus, VersionStatus } from '../../models/catalog.ts';
-import { stepsOf } from '../../models/config/read-config.ts';
-import { readTritonConfigJson } from '../../models/config/triton/read-config.ts';
-import type { Repository } from '../../models/repository.ts';
+import { readTritonConfigJson } from '../../config/triton/read-config.ts';
+import type { Catalog, ModelStatus, VersionStatus } from '../../repository/catalog.ts';
+import { stepsOf } from '../../repository/read-config.ts';
+import type { Repository } from '../../repository/repository.ts';
 import { canServe } from './models.ts';
 import { flagParameter, type Parameters, textParameter } from './request.ts';
 

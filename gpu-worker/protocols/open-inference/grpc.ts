@@ -1,6 +1,12 @@
-import { completedConfig } from '../../models/config/triton/completed-config.ts';
-import modelConfigProto from '../../models/config/triton/model-config.proto';
-import { type GrpcCall, type GrpcMessage, type GrpcService, parseProtos, plain } from '../grpc/service.ts';
+import modelConfigProto from '../../config/triton/model-config.proto';
+import { completedConfig } from '../../servable/triton/completed-config.ts';
+import {
+  type GrpcCall,
+  type GrpcMessage,
+  type GrpcService,
+  parseProtos,
+  plain,
+} from '../../transport/grpc/service.ts';
 import { type ControlledCatalog, loadModel, repositoryIndex, unloadModel } from './control.ts';
 import { infer } from './infer.ts';
 import {
@@ -30,13 +36,9 @@ interface PlainRequest {
 export function openInferenceService(repository: ControlledCatalog, isReady: () => boolean): GrpcService {
   const definition = parseProtos(modelConfigProto, inferenceProto).lookupService('GRPCInferenceService');
 
-  function answer(envelope: Envelope, { abandoned }: GrpcCall, streamed: boolean): Promise<GrpcMessage> {
+  function answer(envelope: Envelope, { signal }: GrpcCall, streamed: boolean): Promise<GrpcMessage> {
     return useModel(repository, modelRef(envelope.model, envelope.version), async (servable) =>
-      writeInferMessage(
-        servable,
-        await infer(servable, () => readInferMessage(envelope), abandoned),
-        streamed,
-      ),
+      writeInferMessage(servable, await infer(servable, () => readInferMessage(envelope), signal), streamed),
     );
   }
 

@@ -1,5 +1,5 @@
 import { invalid, quote } from '../../../contracts/errors.ts';
-import { checkedCount, fromRaw, type TensorHead } from '../../models/config/triton/raw-tensor.ts';
+import { checkedCount, fromRaw, type TensorHead } from '../../servable/triton/raw-tensor.ts';
 import { type Defaults, defaultOf } from '../../tensor/defaults.ts';
 import { scanInteger } from '../../tensor/json/decimal.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';

@@ -1,4 +1,4 @@
-import { DATATYPES } from '../../models/config/triton/data-types.ts';
+import { DATATYPES } from '../../config/triton/data-types.ts';
 import type { DType } from '../../tensor/dtype.ts';
 import { JsonWriter, type WrittenJson } from '../../tensor/json/writer.ts';
 import { type NamedTensors, type Shape, sameShape } from '../../tensor/tensor.ts';

@@ -4,12 +4,11 @@
  */
 import protobuf, { type Reader } from 'protobufjs';
 import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { DATATYPES } from '../../models/config/triton/data-types.ts';
-import { fromRaw, toRaw } from '../../models/config/triton/raw-tensor.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import { DATATYPES } from '../../config/triton/data-types.ts';
+import type { Servable } from '../../servable/servable.ts';
+import { fromRaw, toRaw } from '../../servable/triton/raw-tensor.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
-import type { GrpcMessage } from '../grpc/service.ts';
-import { piecesThen } from '../pieces.ts';
+import type { GrpcMessage } from '../../transport/grpc/service.ts';
 import type { InferResult } from './infer.ts';
 import {
   addInput,
@@ -112,13 +111,13 @@ export function writeInferMessage(
     const length = response.reduce((sum, piece) => sum + piece.length, 0);
     response.unshift(delimitedPrefix(2, length));
   }
-  return piecesThen(response, repay);
+  return { body: response, onSent: repay };
 }
 
 /** On a stream, a request that fails gets a message of its own, and the stream goes on. */
 export function writeStreamError(error: unknown, id: string): GrpcMessage {
   const writer = protobuf.Writer.create().uint32(tagOf(1)).string(messageOf(error));
-  return [writer.uint32(tagOf(2)).fork().uint32(tagOf(3)).string(id).ldelim().finish()];
+  return { body: [writer.uint32(tagOf(2)).fork().uint32(tagOf(3)).string(id).ldelim().finish()] };
 }
 
 function readInput(message: Uint8Array, raw: Uint8Array | undefined, inputs: Map<string, Tensor>): void {

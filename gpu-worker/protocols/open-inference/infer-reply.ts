@@ -1,12 +1,11 @@
-import { MODEL_VERSION_HEADER } from '../../../contracts/headers.ts';
-import { toRaw } from '../../models/config/triton/raw-tensor.ts';
-import type { Servable } from '../../scheduling/servable.ts';
-import type { Metrics } from '../../telemetry/metrics.ts';
+import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
+import type { Metrics } from '../../platform/metrics.ts';
+import { offload, worthOffloading } from '../../platform/threads/offload.ts';
+import type { Servable } from '../../servable/servable.ts';
+import { toRaw } from '../../servable/triton/raw-tensor.ts';
 import type { WrittenJson } from '../../tensor/json/writer.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
-import { offload, worthOffloading } from '../../threads/offload.ts';
-import type { HttpReply } from '../http/exchange.ts';
-import { piecesThen } from '../pieces.ts';
+import type { HttpReply } from '../../transport/http/exchange.ts';
 import type { InferResult } from './infer.ts';
 import { JSON_LENGTH_HEADER } from './infer-body.ts';
 import { type OutputHead, type ReplyHead, writeInferJson } from './infer-json.ts';
@@ -17,7 +16,7 @@ export function inferReply(
   { name: model, version, config }: Servable,
   { request, outputs, repay }: InferResult,
   metrics: Metrics,
-  abandoned: () => boolean,
+  signal: AbortSignal,
 ): HttpReply | Promise<HttpReply> {
   const allBinary = flagParameter(request.parameters, 'binary_data_output') ?? false;
   const heads: OutputHead[] = [];
@@ -38,11 +37,11 @@ export function inferReply(
       [MODEL_VERSION_HEADER]: String(version),
     };
     if (binary.length > 0) headers[JSON_LENGTH_HEADER] = String(bytes);
-    return { status: 200, headers, body: piecesThen([...pieces, ...binary], repay) };
+    return { status: 200, headers, body: [...pieces, ...binary], onSent: repay };
   }
 
   const head: ReplyHead = { id: request.id, model, version, outputs: heads, strictJson: config.strictJson };
   return worthOffloading([inline])
-    ? offload('writeInferJson', [head, inline], abandoned).then(replyWith)
+    ? offload('writeInferJson', [head, inline], signal).then(replyWith)
     : replyWith(writeInferJson(head, inline));
 }

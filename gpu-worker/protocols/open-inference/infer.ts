@@ -1,8 +1,8 @@
 import { invalid, kindOf, TensorlaneError } from '../../../contracts/errors.ts';
-import { adaptCall, checkRows } from '../../models/config/triton/call.ts';
-import { contractOf } from '../../models/config/triton/contract.ts';
-import { chooseSignature } from '../../scheduling/choose-signature.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import { chooseSignature } from '../../servable/choose-signature.ts';
+import type { Servable } from '../../servable/servable.ts';
+import { adaptCall, checkRows } from '../../servable/triton/call.ts';
+import { contractOf } from '../../servable/triton/contract.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
@@ -21,7 +21,7 @@ export interface InferResult {
 export async function infer(
   servable: Servable,
   decode: () => InferRequest | Promise<InferRequest>,
-  abandoned: () => boolean,
+  signal: AbortSignal,
 ): Promise<InferResult> {
   let submitted = false;
   let deadline = Number.POSITIVE_INFINITY;
@@ -39,9 +39,10 @@ export async function infer(
     if (timeoutMs > 0) deadline = performance.now() + timeoutMs;
 
     submitted = true;
-    const dropped = timeoutMs > 0 ? (): boolean => performance.now() > deadline || abandoned() : abandoned;
+    const dropped =
+      timeoutMs > 0 ? AbortSignal.any([signal, AbortSignal.timeout(Math.ceil(timeoutMs))]) : signal;
     const computed = toClient(
-      await servable.infer({ signature: contract.signature, inputs, outputs, abandoned: dropped }),
+      await servable.infer({ signature: contract.signature, inputs, outputs, signal: dropped }),
     );
 
     const answers = new Map<string, Tensor>();

@@ -1,13 +1,13 @@
 import { readFileSync } from 'node:fs';
 import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { packagePath } from '../../../contracts/installation.ts';
-import type { Catalog, ModelRef, VersionStatus } from '../../models/catalog.ts';
-import { quoted } from '../../models/config/triton/call.ts';
-import { platformOf } from '../../models/config/triton/completed-config.ts';
-import { contractOf, type TensorContract } from '../../models/config/triton/contract.ts';
-import { DATATYPES } from '../../models/config/triton/data-types.ts';
-import type { EnsembleStep } from '../../models/config/triton/triton-config.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import { DATATYPES } from '../../config/triton/data-types.ts';
+import type { EnsembleStep } from '../../config/triton/triton-config.ts';
+import type { Catalog, ModelRef, VersionStatus } from '../../repository/catalog.ts';
+import type { Servable } from '../../servable/servable.ts';
+import { quoted } from '../../servable/triton/call.ts';
+import { platformOf } from '../../servable/triton/completed-config.ts';
+import { contractOf, type TensorContract } from '../../servable/triton/contract.ts';
 
 const EXTENSIONS: readonly string[] = [
   'classification',

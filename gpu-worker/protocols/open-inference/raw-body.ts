@@ -1,10 +1,10 @@
 import { invalid, quote } from '../../../contracts/errors.ts';
-import type { Contract, TensorContract } from '../../models/config/triton/contract.ts';
-import { DATATYPES } from '../../models/config/triton/data-types.ts';
-import { fromRaw } from '../../models/config/triton/raw-tensor.ts';
+import { DATATYPES } from '../../config/triton/data-types.ts';
+import type { Contract, TensorContract } from '../../servable/triton/contract.ts';
+import { fromRaw } from '../../servable/triton/raw-tensor.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
 import { concatRows, elementCount, formatShape, type Tensor } from '../../tensor/tensor.ts';
-import { readForm } from '../http/form.ts';
+import { readForm } from '../../transport/http/form.ts';
 import type { InferRequest } from './request.ts';
 
 /** Reads a body with no JSON at all, which is one row of the model's only input. */

@@ -1,6 +1,6 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
-import { DATATYPES, fromDatatype } from '../../models/config/triton/data-types.ts';
+import { DATATYPES, fromDatatype } from '../../config/triton/data-types.ts';
 import type { DType } from '../../tensor/dtype.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 

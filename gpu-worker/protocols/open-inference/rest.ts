@@ -1,16 +1,22 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { decodeSegment } from '../../../contracts/path-segment.ts';
-import type { ModelRef } from '../../models/catalog.ts';
-import { completedConfig } from '../../models/config/triton/completed-config.ts';
-import { contractOf } from '../../models/config/triton/contract.ts';
-import { configType } from '../../models/config/triton/schema.ts';
-import { takesStrings } from '../../scheduling/choose-signature.ts';
-import type { Servable } from '../../scheduling/servable.ts';
-import type { Metrics } from '../../telemetry/metrics.ts';
+import { decodeSegment } from '../../../contracts/http/path-segment.ts';
+import { configType } from '../../config/triton/schema.ts';
+import type { Metrics } from '../../platform/metrics.ts';
+import { OFFLOAD_BODY_BYTES, offload } from '../../platform/threads/offload.ts';
+import type { ModelRef } from '../../repository/catalog.ts';
+import { takesStrings } from '../../servable/choose-signature.ts';
+import type { Servable } from '../../servable/servable.ts';
+import { completedConfig } from '../../servable/triton/completed-config.ts';
+import { contractOf } from '../../servable/triton/contract.ts';
 import { END, JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
-import { OFFLOAD_BODY_BYTES, offload } from '../../threads/offload.ts';
-import { type HttpReply, type HttpRequest, jsonReply, type Router, textReply } from '../http/exchange.ts';
-import { isForm } from '../http/form.ts';
+import {
+  type HttpReply,
+  type HttpRequest,
+  jsonReply,
+  type Router,
+  textReply,
+} from '../../transport/http/exchange.ts';
+import { isForm } from '../../transport/http/form.ts';
 import { type ControlledCatalog, loadModel, repositoryIndex, unloadModel } from './control.ts';
 import { infer } from './infer.ts';
 import { JSON_LENGTH_HEADER, readInferBody, readParameters } from './infer-body.ts';
@@ -35,8 +41,8 @@ const OK = textReply('', 'text/plain');
 export function openInferenceRouter(repository: ControlledCatalog, metrics: Metrics): Router {
   function inferRoute(request: HttpRequest, ref: ModelRef): Promise<HttpReply> {
     return useModel(repository, ref, async (servable) => {
-      const result = await infer(servable, () => decode(request, servable), request.abandoned);
-      return inferReply(servable, result, metrics, request.abandoned);
+      const result = await infer(servable, () => decode(request, servable), request.signal);
+      return inferReply(servable, result, metrics, request.signal);
     });
   }
 
@@ -102,13 +108,13 @@ export function openInferenceRouter(repository: ControlledCatalog, metrics: Metr
 }
 
 function decode(
-  { headers, body, abandoned }: HttpRequest,
+  { headers, body, signal }: HttpRequest,
   servable: Servable,
 ): InferRequest | Promise<InferRequest> {
   const read = (jsonBytes: number): InferRequest | Promise<InferRequest> =>
     jsonBytes < OFFLOAD_BODY_BYTES || takesStrings(servable)
       ? readInferBody(body, jsonBytes, servable.config.defaults)
-      : offload('readInferBody', [body, jsonBytes, servable.config.defaults], abandoned);
+      : offload('readInferBody', [body, jsonBytes, servable.config.defaults], signal);
   const length = headers[JSON_LENGTH_HEADER];
   if (length === undefined) {
     const type = headers['content-type'] ?? '';

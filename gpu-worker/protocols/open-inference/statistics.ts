@@ -1,5 +1,5 @@
-import type { Catalog, ModelRef } from '../../models/catalog.ts';
-import type { Duration, Servable, ServableStatistics } from '../../scheduling/servable.ts';
+import type { Catalog, ModelRef } from '../../repository/catalog.ts';
+import type { Duration, Servable, ServableStatistics } from '../../servable/servable.ts';
 import { useModel } from './models.ts';
 
 /** Copies to and from the device are part of a run here, and there is no response cache. */

@@ -1,7 +1,7 @@
 import type { Reader } from 'protobufjs';
 import { invalid, quote } from '../../../contracts/errors.ts';
-import { DATATYPES } from '../../models/config/triton/data-types.ts';
-import { checkedCount, fromRaw, type TensorHead } from '../../models/config/triton/raw-tensor.ts';
+import { DATATYPES } from '../../config/triton/data-types.ts';
+import { checkedCount, fromRaw, type TensorHead } from '../../servable/triton/raw-tensor.ts';
 import { ARRAY_TYPES, type DType } from '../../tensor/dtype.ts';
 import { toBigInt } from '../../tensor/proto/schema.ts';
 import { formatShape, type Tensor } from '../../tensor/tensor.ts';

@@ -1,7 +1,7 @@
 /** The gRPC API's inference calls, from decoded messages. Warm-up records hold the same messages. */
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { chooseSignature } from '../../scheduling/choose-signature.ts';
-import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
+import { chooseSignature } from '../../servable/choose-signature.ts';
+import type { InferenceCall, Servable } from '../../servable/servable.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import { classify, type ExampleCall, exampleSignature, type Method, regress } from './examples.ts';
 import {
@@ -14,7 +14,7 @@ import {
 } from './messages.ts';
 import { servingSchema } from './schema.ts';
 
-export type CallOptions = Pick<InferenceCall, 'abandoned' | 'uncounted'>;
+export type CallOptions = Pick<InferenceCall, 'signal' | 'uncounted'>;
 
 interface InputMessage {
   readonly example_list?: { readonly examples: readonly object[] } | null;
@@ -47,8 +47,8 @@ export async function callPredict(
   options: CallOptions & { readonly asContent?: boolean },
 ): Promise<Uint8Array> {
   const signature = chooseSignature(servable, spec.signature);
-  const { abandoned, uncounted, asContent } = options;
-  const outputs = await servable.infer({ signature, inputs, outputs: outputFilter, abandoned, uncounted });
+  const { signal, uncounted, asContent } = options;
+  const outputs = await servable.infer({ signature, inputs, outputs: outputFilter, signal, uncounted });
   const response = encodePredictResponse(answeredBy(servable, signature.name), outputs, asContent);
   repaymentOf(outputs)?.();
   return response;

@@ -1,7 +1,7 @@
 /** Classify and regress: the two calls whose input is a list of `tf.Example`. */
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
-import { defaultSignature } from '../../scheduling/choose-signature.ts';
-import type { InferenceCall, Servable } from '../../scheduling/servable.ts';
+import { defaultSignature } from '../../servable/choose-signature.ts';
+import type { InferenceCall, Servable } from '../../servable/servable.ts';
 import { DEFAULT_SIGNATURE, formatSpecs, type Signature } from '../../tensor/signature.ts';
 import {
   formatShape,
@@ -12,7 +12,7 @@ import {
 
 export type Method = 'classify' | 'regress';
 
-export interface ExampleCall extends Pick<InferenceCall, 'signature' | 'abandoned' | 'uncounted'> {
+export interface ExampleCall extends Pick<InferenceCall, 'signature' | 'signal' | 'uncounted'> {
   /** Serialized. */
   readonly examples: readonly Uint8Array[];
 }

@@ -1,9 +1,9 @@
 import { invalid, quoteAll } from '../../../contracts/errors.ts';
-import type { Repository } from '../../models/repository.ts';
-import { admit } from '../../scheduling/admit.ts';
-import type { Logger } from '../../telemetry/log.ts';
+import type { Logger } from '../../platform/log.ts';
+import type { Repository } from '../../repository/repository.ts';
+import { admit } from '../../servable/admit.ts';
 import { decodeMessage } from '../../tensor/proto/schema.ts';
-import { type GrpcMethod, type GrpcService, plain } from '../grpc/service.ts';
+import { type GrpcMethod, type GrpcService, plain } from '../../transport/grpc/service.ts';
 import {
   callExamples,
   callMultiInference,
@@ -46,32 +46,34 @@ export function tfServingServices(repository: Repository, options: TfServingGrpc
 function predictionService(repository: Repository, { use, asContent }: TfServingGrpcOptions): GrpcService {
   const definition = servingSchema.lookupService('PredictionService');
   const withExamples = (method: Method, api: string, message: string): GrpcMethod => {
-    return async (bytes, { abandoned }) => {
+    return async (bytes, { signal }) => {
       const decode = (): ExamplesRequest => decodeMessage(servingType(`${message}Request`), bytes);
       const response = await use('GRPC', api, specIn(bytes, `${message}Request`), async (servable) =>
-        callExamples(servable, method, admit(servable, decode), { abandoned }),
+        callExamples(servable, method, admit(servable, decode), { signal }),
       );
-      return [servingType(`${message}Response`).encode(response).finish()];
+      return { body: [servingType(`${message}Response`).encode(response).finish()] };
     };
   };
   const methods: Record<string, GrpcMethod> = {
-    Predict: async (bytes, { abandoned }) => {
+    Predict: async (bytes, { signal }) => {
       const decode = (): PredictRequest => decodePredictRequest(bytes);
-      return [
-        await use('GRPC', 'Predict', specIn(bytes, 'PredictRequest'), async (servable) =>
-          callPredict(servable, admit(servable, decode), { abandoned, asContent }),
-        ),
-      ];
+      return {
+        body: [
+          await use('GRPC', 'Predict', specIn(bytes, 'PredictRequest'), async (servable) =>
+            callPredict(servable, admit(servable, decode), { signal, asContent }),
+          ),
+        ],
+      };
     },
     Classify: withExamples('classify', 'Classify', 'Classification'),
     Regress: withExamples('regress', 'Regress', 'Regression'),
-    MultiInference: async (bytes, { abandoned }) => {
+    MultiInference: async (bytes, { signal }) => {
       const request = decodeMessage<MultiInferenceRequest>(servingType('MultiInferenceRequest'), bytes);
       const ref = named(specOfTasks(request));
       const response = await use('GRPC', 'MultiInference', ref, (servable) =>
-        callMultiInference(servable, request, { abandoned }),
+        callMultiInference(servable, request, { signal }),
       );
-      return [servingType('MultiInferenceResponse').encode(response).finish()];
+      return { body: [servingType('MultiInferenceResponse').encode(response).finish()] };
     },
     GetModelMetadata: plain<AboutModel & { metadata_field: string[] }>(
       definition,

@@ -1,5 +1,5 @@
 import protobuf from 'protobufjs';
-import type { ModelRef } from '../../models/catalog.ts';
+import type { ModelRef } from '../../repository/catalog.ts';
 import { decodeMessage, type Int64 } from '../../tensor/proto/schema.ts';
 import {
   delimited,

@@ -1,6 +1,6 @@
 import type { TensorFlowModel } from '../../backends/tensorflow/load-graph.ts';
-import type { Catalog, ModelRef } from '../../models/catalog.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import type { Catalog, ModelRef } from '../../repository/catalog.ts';
+import type { Servable } from '../../servable/servable.ts';
 import { DATA_TYPE_NUMBERS } from '../../tensor/proto/data-types.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
 import { servingSchema, servingType } from './schema.ts';

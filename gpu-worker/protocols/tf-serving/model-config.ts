@@ -1,12 +1,12 @@
 /** `models.config`, which the reload call also carries. */
 import { invalid, messageOf, quote } from '../../../contracts/errors.ts';
-import type { VersionPolicy } from '../../models/config/model-config.ts';
-import type { Repository } from '../../models/repository.ts';
-import type { NamedModel } from '../../models/repository-settings.ts';
-import { readText } from '../../models/stores/open-store.ts';
-import type { Service } from '../../service.ts';
-import type { Logger } from '../../telemetry/log.ts';
-import { parseTextFormat } from '../../text-format/parse.ts';
+import type { VersionPolicy } from '../../config/model-config.ts';
+import { parseTextFormat } from '../../config/text-format/parse.ts';
+import type { Logger } from '../../platform/log.ts';
+import type { Service } from '../../platform/service.ts';
+import type { Repository } from '../../repository/repository.ts';
+import type { NamedModel } from '../../repository/repository-settings.ts';
+import { readText } from '../../repository/stores/open-store.ts';
 import { servingType } from './schema.ts';
 
 interface PolicyMessage {

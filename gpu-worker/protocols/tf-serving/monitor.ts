@@ -1,7 +1,7 @@
 import { Counter, exponentialBuckets, Histogram, type Registry } from 'prom-client';
 import { grpcCodeOf } from '../../../contracts/errors.ts';
-import type { Catalog, ModelRef } from '../../models/catalog.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import type { Catalog, ModelRef } from '../../repository/catalog.ts';
+import type { Servable } from '../../servable/servable.ts';
 import { servingSchema } from './schema.ts';
 
 /** `Catalog.use`, for a call that TensorFlow Serving would count. `api` is `Predict`, `Classify` and so on. */

@@ -1,7 +1,7 @@
 import { invalid, kindOf, quote, quoteAll } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
-import { type Choices, chooseSignature } from '../../scheduling/choose-signature.ts';
-import type { ServingConfig } from '../../scheduling/serving-config.ts';
+import type { ServingConfig } from '../../config/serving-config.ts';
+import { type Choices, chooseSignature } from '../../servable/choose-signature.ts';
 import { defaultOf, defaultRemedy } from '../../tensor/defaults.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
 import { JsonReader, JsonSyntaxError, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';

@@ -1,12 +1,12 @@
 import { isUtf8 } from 'node:buffer';
 import { invalid } from '../../../contracts/errors.ts';
-import { DATA_URL, imageTypeOf, undecodedFormatOf } from '../../images/image-type.ts';
-import { chooseSignature } from '../../scheduling/choose-signature.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import { chooseSignature } from '../../servable/choose-signature.ts';
+import type { Servable } from '../../servable/servable.ts';
+import { DATA_URL, imageTypeOf, undecodedFormatOf } from '../../tensor/images/image-type.ts';
 import { PICTURE_REMEDY, TEXT_REMEDY } from '../../tensor/json/tensor-builder.ts';
 import { formatSpecs } from '../../tensor/signature.ts';
-import type { HttpRequest } from '../http/exchange.ts';
-import { isForm, readForm } from '../http/form.ts';
+import type { HttpRequest } from '../../transport/http/exchange.ts';
+import { isForm, readForm } from '../../transport/http/form.ts';
 import type { PredictBody } from './predict-body.ts';
 
 const DESCRIPTIONS = { image: 'a picture', text: 'plain text', form: 'a form' } as const;

@@ -1,11 +1,11 @@
 import { invalid } from '../../../contracts/errors.ts';
-import { admit } from '../../scheduling/admit.ts';
-import type { Servable } from '../../scheduling/servable.ts';
+import { admit } from '../../servable/admit.ts';
+import type { Servable } from '../../servable/servable.ts';
 import { readFeatures } from '../../tensor/json/features.ts';
 import { JsonReader, OPEN_LIST } from '../../tensor/json/reader.ts';
 import { JsonWriter } from '../../tensor/json/writer.ts';
 import { encodeExample } from '../../tensor/proto/example.ts';
-import type { HttpReply, HttpRequest } from '../http/exchange.ts';
+import type { HttpReply, HttpRequest } from '../../transport/http/exchange.ts';
 import {
   type Classification,
   classify,
@@ -22,8 +22,8 @@ export async function answerExamples(
   servable: Servable,
   method: Method,
 ): Promise<HttpReply> {
-  const { body, abandoned } = request;
-  const call: ExampleCall = { ...admit(servable, () => readExamplesBody(body, servable, method)), abandoned };
+  const { body, signal } = request;
+  const call: ExampleCall = { ...admit(servable, () => readExamplesBody(body, servable, method)), signal };
   const writer = new JsonWriter(servable.config).raw('{"results":');
   if (method === 'regress') writer.flat(await regress(servable, call));
   else writeClassification(writer, await classify(servable, call), call.examples.length);

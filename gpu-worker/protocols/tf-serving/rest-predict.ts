@@ -1,14 +1,14 @@
-import { MODEL_VERSION_HEADER } from '../../../contracts/headers.ts';
-import { imageTypeOf } from '../../images/image-type.ts';
-import { admit } from '../../scheduling/admit.ts';
-import { takesStrings } from '../../scheduling/choose-signature.ts';
-import type { Servable } from '../../scheduling/servable.ts';
-import type { Metrics } from '../../telemetry/metrics.ts';
+import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
+import type { Metrics } from '../../platform/metrics.ts';
+import { OFFLOAD_BODY_BYTES, offload, worthOffloading } from '../../platform/threads/offload.ts';
+import { admit } from '../../servable/admit.ts';
+import { takesStrings } from '../../servable/choose-signature.ts';
+import type { Servable } from '../../servable/servable.ts';
 import { runWithBareValues } from '../../tensor/bare-values.ts';
+import { imageTypeOf } from '../../tensor/images/image-type.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import { OFFLOAD_BODY_BYTES, offload, worthOffloading } from '../../threads/offload.ts';
-import type { HttpReply, HttpRequest } from '../http/exchange.ts';
+import type { HttpReply, HttpRequest } from '../../transport/http/exchange.ts';
 import { type PredictBody, readPredictBody } from './predict-body.ts';
 import { writePredictJson } from './predict-json.ts';
 import { readRawBody } from './raw-body.ts';
@@ -18,14 +18,14 @@ export async function predict(
   servable: Servable,
   metrics: Metrics,
 ): Promise<HttpReply> {
-  const { abandoned } = request;
+  const { signal } = request;
   const body = admit(servable, () => readRawBody(request, servable) ?? readJsonBody(request, servable));
   const { signature, groups, format, outputFilter: outputs } = body instanceof Promise ? await body : body;
   const answers: NamedTensors[] = [];
   for (const group of groups) {
     answers.push(
       await runWithBareValues(signature, group, (inputs) =>
-        servable.infer({ signature, inputs, outputs, abandoned, uncounted: answers.length > 0 }),
+        servable.infer({ signature, inputs, outputs, signal, uncounted: answers.length > 0 }),
       ),
     );
   }
@@ -35,7 +35,7 @@ export async function predict(
 
   const { strictJson } = servable.config;
   const { pieces, nonFinite } = worthOffloading(answers)
-    ? await offload('writePredictJson', [format, answers, strictJson], abandoned)
+    ? await offload('writePredictJson', [format, answers, strictJson], signal)
     : writePredictJson(format, answers, strictJson);
   for (const outputs of answers) repaymentOf(outputs)?.();
   if (nonFinite > 0) metrics.series('NonFiniteOutputs', { model: servable.name })(nonFinite);
@@ -54,17 +54,14 @@ export function answer(
   };
 }
 
-function readJsonBody(
-  { body, abandoned }: HttpRequest,
-  servable: Servable,
-): PredictBody | Promise<PredictBody> {
+function readJsonBody({ body, signal }: HttpRequest, servable: Servable): PredictBody | Promise<PredictBody> {
   if (body.length < OFFLOAD_BODY_BYTES || takesStrings(servable)) return readPredictBody(body, servable);
 
   const { name, version, signatures } = servable;
   const { signature, defaults, batch, extraKeys, raggedInstances } = servable.config;
   const config = { signature, defaults, batch, extraKeys, raggedInstances };
   const choices = { name, version, signatures, config };
-  return offload('readPredictBody', [body, choices], abandoned).then((read) => {
+  return offload('readPredictBody', [body, choices], signal).then((read) => {
     // What comes back is a copy, and signatures are known by their identity.
     const original = [...signatures.values()]
       .flatMap((each) => (each.raw ? [each, each.raw] : [each]))

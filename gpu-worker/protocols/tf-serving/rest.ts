@@ -1,8 +1,8 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
-import { decodeSegment } from '../../../contracts/path-segment.ts';
-import type { Catalog, ModelRef } from '../../models/catalog.ts';
-import type { Metrics } from '../../telemetry/metrics.ts';
-import { jsonReply, type Router } from '../http/exchange.ts';
+import { decodeSegment } from '../../../contracts/http/path-segment.ts';
+import type { Metrics } from '../../platform/metrics.ts';
+import type { Catalog, ModelRef } from '../../repository/catalog.ts';
+import { jsonReply, type Router } from '../../transport/http/exchange.ts';
 import { metadataJson, settledRef } from './metadata.ts';
 import type { Use } from './monitor.ts';
 import { answerExamples } from './rest-examples.ts';

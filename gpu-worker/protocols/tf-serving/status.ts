@@ -1,5 +1,5 @@
 import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
-import type { Catalog, ModelRef, VersionStatus } from '../../models/catalog.ts';
+import type { Catalog, ModelRef, VersionStatus } from '../../repository/catalog.ts';
 
 const STATES: Readonly<Record<VersionStatus['state'], string>> = {
   loading: 'LOADING',

@@ -2,8 +2,8 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { invalid, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
-import type { Servable } from '../../scheduling/servable.ts';
-import type { Logger } from '../../telemetry/log.ts';
+import type { Logger } from '../../platform/log.ts';
+import type { Servable } from '../../servable/servable.ts';
 import { decodeMessage } from '../../tensor/proto/schema.ts';
 import { tfRecordsOf } from '../../tensor/proto/tfrecord.ts';
 import {

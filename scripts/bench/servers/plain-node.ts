@@ -6,7 +6,7 @@
  */
 import { createServer } from 'node:http';
 import koffi from 'koffi';
-import { libtensorflowPath } from '../../../gpu-worker/runtimes/libtensorflow.ts';
+import { libtensorflowPath } from '../../../gpu-worker/platform/runtimes/libtensorflow.ts';
 
 const [port, folder, feedName, fetchName] = process.argv.slice(2);
 const library = koffi.load(await libtensorflowPath());

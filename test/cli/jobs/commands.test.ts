@@ -3,7 +3,7 @@ import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, test } from '@jest/globals';
-import { Bucket } from '../../../contracts/bucket.ts';
+import { Bucket } from '../../../contracts/aws/bucket.ts';
 import { packagePath } from '../../../contracts/installation.ts';
 import { bestClass, FASHION_MNIST_DIR, readTestImages, toInstance } from '../../../scripts/fashion-mnist.ts';
 import { AwsError, startAws } from '../../support/aws.ts';

@@ -1,7 +1,7 @@
 import { expect, test } from '@jest/globals';
-import { ended, runOf } from '../../../contracts/jobs-rules.ts';
-import { JobStore } from '../../../contracts/jobs-store.ts';
-import { resultHeadOf } from '../../../contracts/queued-requests.ts';
+import { resultHeadOf } from '../../../contracts/fleet/queued-requests.ts';
+import { ended, runOf } from '../../../contracts/jobs/rules.ts';
+import { JobStore } from '../../../contracts/jobs/store.ts';
 import { settleDeadLetter } from '../../../functions/dead-letters/settle.ts';
 import { startAws } from '../../support/aws.ts';
 import { createdEvent, dropFolder } from '../../support/jobs.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import { httpStatusOf } from '../../../contracts/errors.ts';
-import { JobStore } from '../../../contracts/jobs-store.ts';
+import { JobStore } from '../../../contracts/jobs/store.ts';
 import { jobsRoute } from '../../../functions/gateway/jobs.ts';
 import { startAws } from '../../support/aws.ts';
 

@@ -1,6 +1,6 @@
 import { afterEach, describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { NO_MEMORY } from '../../../contracts/scaling.ts';
+import { NO_MEMORY } from '../../../contracts/fleet/scaling.ts';
 import { scheduledMinimum } from '../../../functions/scaler/schedule.ts';
 import { MINUTE, Simulation, simulations } from './simulation.ts';
 

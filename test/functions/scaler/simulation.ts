@@ -1,4 +1,4 @@
-import { NO_MEMORY } from '../../../contracts/scaling.ts';
+import { NO_MEMORY } from '../../../contracts/fleet/scaling.ts';
 import { planFleet, planWake } from '../../../functions/scaler/policy.ts';
 
 export const MINUTE = 60_000;

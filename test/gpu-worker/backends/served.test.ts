@@ -2,7 +2,7 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
-import { libtensorflowPath } from '../../../gpu-worker/runtimes/libtensorflow.ts';
+import { libtensorflowPath } from '../../../gpu-worker/platform/runtimes/libtensorflow.ts';
 import { startAws } from '../../support/aws.ts';
 import { expectClose, recorded } from '../../support/loaded-models.ts';
 import { fixtures } from '../../support/python.ts';

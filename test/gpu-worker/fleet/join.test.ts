@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { afterEach, beforeEach, describe, expect, test } from '@jest/globals';
-import { requestBodyKey, requestHeadKey, requestResultKey } from '../../../contracts/bucket-keys.ts';
-import { orderDrain, readHeartbeats, withdrawDrain } from '../../../contracts/heartbeats.ts';
-import { resultHeadOf, storeFailure } from '../../../contracts/queued-requests.ts';
+import { requestBodyKey, requestHeadKey, requestResultKey } from '../../../contracts/aws/bucket-keys.ts';
+import { orderDrain, readHeartbeats, withdrawDrain } from '../../../contracts/fleet/heartbeats.ts';
+import { resultHeadOf, storeFailure } from '../../../contracts/fleet/queued-requests.ts';
 import { joinFleet } from '../../../gpu-worker/fleet/join.ts';
 import { LoadMeter } from '../../../gpu-worker/fleet/load-meter.ts';
-import { textReply } from '../../../gpu-worker/protocols/http/exchange.ts';
-import { createLogger } from '../../../gpu-worker/telemetry/log.ts';
+import { createLogger } from '../../../gpu-worker/platform/log.ts';
+import { textReply } from '../../../gpu-worker/transport/http/exchange.ts';
 import { AwsError, startAws } from '../../support/aws.ts';
 import { eventually } from '../../support/tensorlane.ts';
 
@@ -31,7 +31,7 @@ afterEach(() => worker?.stop());
 async function join(answer = echo, problem?) {
   const context = {
     wiring: { ...aws.wiring, workerId: 'w', heartbeatSeconds: 0.05 },
-    catalog: { status: () => status, list: () => [], loaded: () => [], onChange: () => () => {} },
+    repository: { status: () => status, list: () => [], loaded: () => [], onChange: () => () => {} },
     handle: async (request) => handled.push(request) && answer(request),
     problem,
     log: createLogger({ format: 'text', level: 'silent' }),

@@ -1,7 +1,7 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { firstVisible } from '../../../gpu-worker/gpu/driver.ts';
+import { firstVisible } from '../../../gpu-worker/platform/gpu/driver.ts';
 import { gpuRepository, serveOnGpu } from '../../support/gpu-models.ts';
 import { standInGpu } from '../../support/stand-in-gpu.ts';
 import { scratchFolder, tensorlane } from '../../support/tensorlane.ts';

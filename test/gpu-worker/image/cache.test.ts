@@ -74,11 +74,11 @@ test('neither context holds the constructs, so a change to one makes no new imag
 });
 
 test("a change to the worker makes a new image, and leaves the runtime stages' inputs as they were", async () => {
-  appendFileSync(join(clone, 'gpu-worker/worker.ts'), 'process.env.CHANGED = "1";\n');
+  appendFileSync(join(clone, 'gpu-worker/app/worker.ts'), 'process.env.CHANGED = "1";\n');
   appendFileSync(join(clone, 'gpu-worker/image/build.sh'), '# changed\n');
   edit('contracts/limits.ts', /archiveEntries: /g, 'archiveEntries: 1 + ');
   edit('contracts/errors.ts', /http: 504/, 'http: 599');
-  edit('gpu-worker/gpu/driver.ts', /TIMEOUT_MS = /, 'TIMEOUT_MS = 1 + ');
+  edit('gpu-worker/platform/gpu/driver.ts', /TIMEOUT_MS = /, 'TIMEOUT_MS = 1 + ');
   edit('package.json', /"version": "/, '"version": "1');
   const { name, context } = await stage();
   expect(name).not.toBe(first.name);
@@ -87,7 +87,7 @@ test("a change to the worker makes a new image, and leaves the runtime stages' i
 });
 
 test('a change of a pin does reach the runtime stages', async () => {
-  edit('gpu-worker/runtimes/cuda-wheels.ts', /nvidia-cublas 1/, 'nvidia-cublas 2');
+  edit('gpu-worker/platform/runtimes/cuda-wheels.ts', /nvidia-cublas 1/, 'nvidia-cublas 2');
   await build();
   expect(runtimeInputs(clone)).not.toEqual(fromClone.inputs);
 });

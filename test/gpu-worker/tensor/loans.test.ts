@@ -1,5 +1,5 @@
 import { expect, jest, test } from '@jest/globals';
-import { Batcher } from '../../../gpu-worker/scheduling/batcher.ts';
+import { Batcher } from '../../../gpu-worker/servable/batcher.ts';
 import { keepLoans, lend, repaymentOf } from '../../../gpu-worker/tensor/loans.ts';
 import { packTensors } from '../../../gpu-worker/tensor/pack.ts';
 

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
-import { openModel } from '../../../gpu-worker/models/open-model.ts';
+import { openModel } from '../../../gpu-worker/repository/open-model.ts';
 import { configuredModels } from '../../support/configured-models.ts';
 import { model, modelPath, score } from '../../support/datasets.ts';
 import { silentLog } from '../../support/job-driver.ts';

@@ -2,7 +2,7 @@
 import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Bucket } from '../../../contracts/bucket.ts';
+import { Bucket } from '../../../contracts/aws/bucket.ts';
 import { packagePath } from '../../../contracts/installation.ts';
 import { repeat, startProcess } from '../../support/processes.ts';
 import { synthesize } from '../../support/synthesize.ts';

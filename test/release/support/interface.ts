@@ -1,9 +1,9 @@
 /** The public interface as lists of statements. An addition to it makes new statements, and changes none. */
 import { readdirSync, readFileSync } from 'node:fs';
 import { Command } from 'commander';
-import { readHeartbeats } from '../../../contracts/heartbeats.ts';
+import { STACK_OUTPUTS } from '../../../contracts/aws/stack-outputs.ts';
+import { readHeartbeats } from '../../../contracts/fleet/heartbeats.ts';
 import { packagePath } from '../../../contracts/installation.ts';
-import { STACK_OUTPUTS } from '../../../contracts/stack-outputs.ts';
 import { CONTEXT_KEYS } from '../../../infra/app/context.ts';
 import { eventually, tensorlane } from '../../support/tensorlane.ts';
 import { resume } from './data-folder.ts';

@@ -2,8 +2,8 @@ import { cpSync, mkdirSync, readFileSync, rmSync, symlinkSync, truncateSync, wri
 import { basename, join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { readModelJson } from '../../../../gpu-worker/backends/tfjs/model-json.ts';
-import { libtensorflowPath } from '../../../../gpu-worker/runtimes/libtensorflow.ts';
-import { tfjsFolder } from '../../../../gpu-worker/runtimes/tfjs.ts';
+import { libtensorflowPath } from '../../../../gpu-worker/platform/runtimes/libtensorflow.ts';
+import { tfjsFolder } from '../../../../gpu-worker/platform/runtimes/tfjs.ts';
 import { failure, openServable } from '../../../support/loaded-models.ts';
 import { fixtures } from '../../../support/python.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';

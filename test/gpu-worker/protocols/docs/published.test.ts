@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { descriptionKey, modelDocsKey } from '../../../../contracts/bucket-keys.ts';
+import { descriptionKey, modelDocsKey } from '../../../../contracts/aws/bucket-keys.ts';
 import { startGateway } from '../../../support/gateway.ts';
 
 const docs = { schemaVersion: 1, name: 'half', version: 1, format: 'savedmodel', tags: [], signatures: [] };

@@ -3,7 +3,7 @@ import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { kindOf } from '../../../../contracts/errors.ts';
 import { packagePath } from '../../../../contracts/installation.ts';
-import { parseProtos } from '../../../../gpu-worker/protocols/grpc/service.ts';
+import { NO_METRICS } from '../../../../gpu-worker/platform/metrics.ts';
 import { readInferBody } from '../../../../gpu-worker/protocols/open-inference/infer-body.ts';
 import {
   readEnvelope,
@@ -11,7 +11,7 @@ import {
   writeInferMessage,
 } from '../../../../gpu-worker/protocols/open-inference/infer-message.ts';
 import { inferReply } from '../../../../gpu-worker/protocols/open-inference/infer-reply.ts';
-import { NO_METRICS } from '../../../../gpu-worker/telemetry/metrics.ts';
+import { parseProtos } from '../../../../gpu-worker/transport/grpc/service.ts';
 import { propertyRuns } from '../../../support/property.ts';
 
 const protos = ['models/config/triton/model-config', 'protocols/open-inference/inference'];

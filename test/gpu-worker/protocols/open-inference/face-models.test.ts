@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Client, credentials } from '@grpc/grpc-js';
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import { packagePath } from '../../../../contracts/installation.ts';
-import { parseProtos } from '../../../../gpu-worker/protocols/grpc/service.ts';
+import { parseProtos } from '../../../../gpu-worker/transport/grpc/service.ts';
 import { startAws } from '../../../support/aws.ts';
 import { fixtures } from '../../../support/python.ts';
 import { serve } from '../../../support/tensorlane.ts';

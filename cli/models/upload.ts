@@ -1,0 +1,72 @@
+import { join } from 'node:path';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
+import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { announceModelChange } from '../../contracts/fleet/wake.ts';
+import { bufferSource, fileSource } from '../../gpu-worker/datasets/byte-source.ts';
+import { isConfigFile, UPLOADING_FILE } from '../../gpu-worker/repository/layout.ts';
+import { s3Failure } from '../../gpu-worker/repository/stores/s3-failure.ts';
+import { type Transfer, uploadFiles } from '../upload-files.ts';
+import type { DeployedModel } from './deployed-model.ts';
+import type { Shipment } from './upload-plan.ts';
+
+/** Above every number that is or was in use, so that no decision about an earlier version applies to it. */
+export function nextVersion({ found, record, description }: DeployedModel): number {
+  const listed = [...found.versions, ...(description?.versions ?? [])].map(({ version }) => version);
+  const decided = Object.keys(record.rolledBack).map(Number);
+  return [...listed, ...decided].reduce((a, b) => Math.max(a, b), record.promoted ?? 0) + 1;
+}
+
+/** Uploads it as version `first`, or the next that no other push has taken. Workers see all of it or none. */
+export async function uploadShipment(
+  bucket: Bucket,
+  name: string,
+  first: number,
+  { version: own, beside, settings }: Shipment,
+): Promise<number> {
+  const prefix = `${MODELS_PREFIX}${name}/`;
+  const version = await claimVersion(bucket, prefix, first).catch((error) => {
+    throw s3Failure(error, 's3:PutObject', bucket.name, prefix);
+  });
+  const folder = `${prefix}${version}/`;
+  const transfers = ({ location, files }: Shipment['beside'], to: string): Transfer[] =>
+    files.map(({ path }) => ({ key: to + path, source: fileSource(join(location, path)) }));
+  try {
+    const side = transfers(beside, prefix);
+    const isSetting = ({ key }: Transfer): boolean => isConfigFile(key.slice(prefix.length));
+    // Settings take effect at once, so they follow the files that they name.
+    await uploadFiles(bucket, [
+      transfers(own, folder),
+      settings
+        ? [{ key: folder + settings.path, source: bufferSource(settings.path, Buffer.from(settings.text)) }]
+        : [],
+      side.filter((transfer) => !isSetting(transfer)),
+      side.filter(isSetting),
+    ]);
+    // A version of an ensemble is an empty folder.
+    if (own.files.length === 0) await bucket.put(folder, '');
+    await bucket.delete(folder + UPLOADING_FILE);
+  } catch (cause) {
+    const isLocal = (cause as NodeJS.ErrnoException).path !== undefined;
+    const failure = isLocal ? cause : s3Failure(cause, 's3:PutObject', bucket.name, folder);
+    const remedy = `What arrived is never served. Push again, and delete s3://${bucket.name}/${folder} if you like.`;
+    throw new TensorlaneError(kindOf(failure), `${messageOf(failure).replace(/\.?$/, '.')} ${remedy}`, {
+      cause,
+    });
+  }
+  // S3's own notification says the same, a few seconds later.
+  await announceModelChange(bucket).catch(() => {});
+  return version;
+}
+
+/** The marker is written only if it is absent, so it is also a lock on the number. */
+async function claimVersion(bucket: Bucket, prefix: string, first: number): Promise<number> {
+  for (let version = first; ; version++) {
+    const folder = `${prefix}${version}/`;
+    if ((await bucket.list(folder)).length > 0) continue;
+    if (!(await bucket.put(folder + UPLOADING_FILE, '', { IfNoneMatch: '*' }))) continue;
+    if ((await bucket.list(folder)).length === 1) return version;
+    // Another push began and ended between the two calls before.
+    await bucket.delete(folder + UPLOADING_FILE);
+  }
+}

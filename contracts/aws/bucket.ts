@@ -1,0 +1,121 @@
+import {
+  DeleteObjectCommand,
+  GetObjectCommand,
+  type GetObjectCommandOutput,
+  HeadObjectCommand,
+  type HeadObjectCommandOutput,
+  ListObjectsV2Command,
+  type ListObjectsV2CommandOutput,
+  PutObjectCommand,
+  type PutObjectCommandInput,
+  type S3Client,
+} from '@aws-sdk/client-s3';
+import { refuseLater } from '../stored-format.ts';
+
+export interface ListedObject {
+  readonly key: string;
+  readonly sizeBytes: number;
+  /** As S3 gives it, in quotes. */
+  readonly etag: string;
+  readonly modifiedAt: Date;
+}
+
+export type PutOptions = Omit<PutObjectCommandInput, 'Bucket' | 'Key' | 'Body'>;
+
+/** The HTTP status behind a failed AWS call, if it got an answer. */
+export function awsStatusOf(error: unknown): number | undefined {
+  return (error as { $metadata?: { httpStatusCode?: number } } | undefined)?.$metadata?.httpStatusCode;
+}
+
+/** Whole objects in one bucket. A missing object is `undefined`; a missing bucket is an error. */
+export class Bucket {
+  readonly s3: S3Client;
+  readonly name: string;
+
+  constructor(s3: S3Client, name: string) {
+    this.s3 = s3;
+    this.name = name;
+  }
+
+  head(key: string): Promise<HeadObjectCommandOutput | undefined> {
+    return this.s3.send(new HeadObjectCommand({ Bucket: this.name, Key: key })).catch(unlessMissing);
+  }
+
+  /** The caller must read or destroy the body. */
+  get(key: string): Promise<GetObjectCommandOutput | undefined> {
+    return this.s3.send(new GetObjectCommand({ Bucket: this.name, Key: key })).catch(unlessMissing);
+  }
+
+  async getJson<T>(key: string): Promise<T | undefined> {
+    const text = await (await this.get(key))?.Body?.transformToString();
+    return text === undefined ? undefined : JSON.parse(text);
+  }
+
+  /** One of our own records. It is refused if a later release wrote it. */
+  async getRecord<T>(key: string): Promise<T | undefined> {
+    return refuseLater(await this.getJson<T>(key), `s3://${this.name}/${key}`);
+  }
+
+  /** Resolves to false, with nothing written, if an `IfMatch` or `IfNoneMatch` condition does not hold. */
+  async put(key: string, body: string | Uint8Array, options: PutOptions = {}): Promise<boolean> {
+    // Without it, the SDK warns that an empty body is a stream of unknown length.
+    const ContentLength = Buffer.byteLength(body);
+    for (let attempt = 1; ; attempt++) {
+      try {
+        await this.s3.send(
+          new PutObjectCommand({ Bucket: this.name, Key: key, Body: body, ContentLength, ...options }),
+        );
+        return true;
+      } catch (error) {
+        const status = awsStatusOf(error);
+        if (status === 412 || (status === 404 && options.IfMatch !== undefined)) return false;
+        // 409 means that another conditional write was under way, and says nothing of who won.
+        if (status !== 409 || attempt === 5) throw error;
+      }
+    }
+  }
+
+  putJson(key: string, value: unknown, options: PutOptions = {}): Promise<boolean> {
+    return this.put(key, JSON.stringify(value), { ContentType: 'application/json', ...options });
+  }
+
+  async delete(key: string): Promise<void> {
+    await this.s3.send(new DeleteObjectCommand({ Bucket: this.name, Key: key }));
+  }
+
+  /** Every object under `prefix`, in key order. */
+  async list(prefix: string): Promise<ListedObject[]> {
+    const objects: ListedObject[] = [];
+    for await (const page of this.pages(prefix)) {
+      for (const { Key = '', Size = 0, ETag = '', LastModified = new Date(0) } of page.Contents ?? []) {
+        objects.push({ key: Key, sizeBytes: Size, etag: ETag, modifiedAt: LastModified });
+      }
+    }
+    return objects;
+  }
+
+  /** The names of the folders directly under `prefix`, which is empty or ends in a slash. */
+  async folders(prefix: string): Promise<string[]> {
+    const names: string[] = [];
+    for await (const page of this.pages(prefix, '/')) {
+      for (const { Prefix = '' } of page.CommonPrefixes ?? []) names.push(Prefix.slice(prefix.length, -1));
+    }
+    return names;
+  }
+
+  private async *pages(Prefix: string, Delimiter?: string): AsyncGenerator<ListObjectsV2CommandOutput> {
+    let ContinuationToken: string | undefined;
+    do {
+      const page = await this.s3.send(
+        new ListObjectsV2Command({ Bucket: this.name, Prefix, Delimiter, ContinuationToken }),
+      );
+      yield page;
+      ContinuationToken = page.NextContinuationToken;
+    } while (ContinuationToken);
+  }
+}
+
+function unlessMissing(error: Error): undefined {
+  if (awsStatusOf(error) !== 404 || error.name === 'NoSuchBucket') throw error;
+  return undefined;
+}

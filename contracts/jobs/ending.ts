@@ -1,0 +1,104 @@
+/** What must follow the end of a run. Every step can be repeated, by whoever holds a message about that run. */
+import { EventBridgeClient, PutEventsCommand } from '@aws-sdk/client-eventbridge';
+import { DeleteObjectCommand } from '@aws-sdk/client-s3';
+import pLimit from 'p-limit';
+import type { Bucket } from '../aws/bucket.ts';
+import { digest, ERRORS_SUFFIX, outputStem, RESULTS_SUFFIX, type Run, runName, workPrefix } from './keys.ts';
+import type { JobRecord } from './record.ts';
+import { hasPredecessor, isRecordOf, runOf } from './rules.ts';
+import { isLostRace, type JobStore } from './store.ts';
+
+export const JOB_EVENT_SOURCE = 'tensorlane';
+const JOB_EVENT_TYPE = 'Batch Job Ended';
+
+/** Tells the world of a job that has ended. */
+export type Announce = (record: JobRecord) => Promise<void>;
+
+const S3_CALLS_AT_ONCE = 32;
+
+/** Every result object says which run wrote it, and under which name. */
+export function resultMetadata(run: Run): Record<string, string> {
+  return { 'job-run': runName(run), 'job-input': digest(run.input, 16) };
+}
+
+export function isWrittenBy(run: Run, metadata: Readonly<Record<string, string>> | undefined): boolean {
+  return metadata?.['job-run'] === runName(run);
+}
+
+/** Whether `token` is the first to ask for `key`. It is told so again each time it asks. */
+export async function claimStep(bucket: Bucket, key: string, token: string): Promise<boolean> {
+  if (await bucket.putJson(key, { version: 1, token }, { IfNoneMatch: '*' })) return true;
+  return (await bucket.getRecord<{ token?: string }>(key))?.token === token;
+}
+
+export const endMarkerKey = (run: Run): string => `${workPrefix(run)}ended`;
+
+/** For a message whose run is no longer live. `record` is what has been on record since. */
+export async function settleRun(
+  store: JobStore,
+  { run, token }: { readonly run: Run; readonly token: string },
+  record: JobRecord | undefined,
+  announce: Announce,
+): Promise<void> {
+  // A run that has been replaced leaves its results to the one that replaced it.
+  if (record === undefined || record.state === 'running') return;
+  if (!isRecordOf(run, record)) return removeStaleResults(store, record);
+  if (!(await claimStep(store.bucket, endMarkerKey(run), token))) return;
+  if (hasPredecessor(record)) await removeStaleResults(store, record);
+  await announce(record);
+  // With the token gone, not even a repeat of this message announces it again.
+  await store.bucket.putJson(endMarkerKey(run), { version: 1 });
+}
+
+/**
+ * Deletes what earlier runs left among a job's results. Call it only once the job will write no more: a key
+ * that it is about to write with the same bytes has the same ETag, and no condition could protect it.
+ */
+export async function removeStaleResults(store: JobStore, record: JobRecord): Promise<void> {
+  const { bucket } = store;
+  const run = runOf(record);
+  const stem = outputStem(run.input);
+  const keys = [stem + RESULTS_SUFFIX, stem + ERRORS_SUFFIX, ...(stem.endsWith('.pb') ? [stem] : [])];
+  if (record.options?.folder) for (const { key } of await bucket.list(`${stem}/`)) keys.push(key);
+
+  const ownName = resultMetadata(run)['job-input'];
+  const suspects = keys.filter((key) => key !== record.results && key !== record.errors);
+  await pLimit(S3_CALLS_AT_ONCE).map(suspects, async (Key) => {
+    const head = await bucket.head(Key);
+    if (head?.Metadata?.['job-input'] !== ownName || isWrittenBy(run, head?.Metadata)) return;
+    // After the look at the object, so that what was seen cannot be a later run's.
+    if (!isRecordOf(run, (await store.read(run.input))?.record)) return;
+    await bucket.s3
+      .send(new DeleteObjectCommand({ Bucket: bucket.name, Key, IfMatch: head?.ETag }))
+      .catch((error) => {
+        if (!isLostRace(error)) throw error;
+      });
+  });
+}
+
+export interface EventWiring {
+  readonly deployment: string;
+  readonly bucket: string;
+  readonly eventBus?: string;
+}
+
+/** Sends an EventBridge event, or does nothing where the deployment has no bus. */
+export function eventAnnouncer({ deployment, bucket, eventBus }: EventWiring): Announce {
+  if (eventBus === undefined) return async () => {};
+  const events = new EventBridgeClient({
+    requestHandler: { connectionTimeout: 5_000, socketTimeout: 30_000 },
+  });
+  return async (record) => {
+    const entry = {
+      EventBusName: eventBus,
+      Source: JOB_EVENT_SOURCE,
+      DetailType: JOB_EVENT_TYPE,
+      Detail: JSON.stringify({ ...record, deployment, bucket }),
+    };
+    const { Entries } = await events.send(new PutEventsCommand({ Entries: [entry] }));
+    // EventBridge reports a refused entry inside a 200.
+    const { ErrorCode, ErrorMessage } = Entries?.[0] ?? {};
+    if (ErrorCode)
+      throw new Error(`EventBridge refused the event of job ${record.id}: ${ErrorMessage ?? ErrorCode}`);
+  };
+}

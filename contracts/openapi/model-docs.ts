@@ -1,0 +1,94 @@
+import type { ModelHealth } from '../fleet/model-descriptions.ts';
+
+export interface TensorDocs {
+  readonly name: string;
+  readonly dtype: string;
+  /** As the model declares it, with -1 for any size. Absent when even the rank is unknown. */
+  readonly shape?: readonly number[];
+  /** Callers may leave this input out. */
+  readonly optional?: true;
+  /** This input is one value for all instances. */
+  readonly shared?: true;
+  /** The example shows that the declared shape is not the one to send or expect. */
+  readonly misdeclared?: true;
+}
+
+/** A feature of a `tf.Example`. */
+export interface FeatureDocs {
+  readonly name: string;
+  readonly dtype: string;
+  readonly length?: number;
+  readonly required: boolean;
+}
+
+export interface ExampleDocs {
+  /** A JSON body for `:predict`. */
+  readonly body: string;
+  /** Which key holds its tensors. `instances` is answered by `predictions`, and `inputs` by `outputs`. */
+  readonly form: 'instances' | 'inputs';
+  /** Whether the model has answered it. One that changes state is never tried. */
+  readonly tried: boolean;
+  /** The model's answer, if it is short. */
+  readonly reply?: string;
+}
+
+export interface SignatureDocs {
+  readonly name: string;
+  readonly inputs: readonly TensorDocs[];
+  readonly outputs: readonly TensorDocs[];
+  /** What its string inputs hold. */
+  readonly takes?: 'image' | 'text';
+  /** What the server makes of the model's own outputs. */
+  readonly gives?: readonly ('classes' | 'embedding' | 'mask')[];
+  /** The name of each class number in a mask. */
+  readonly maskNames?: readonly string[];
+  /** Present if an instance is the features of a `tf.Example`. */
+  readonly features?: readonly FeatureDocs[];
+  /** The route beside `:predict` that it also answers. */
+  readonly alsoAnswers?: 'classify' | 'regress';
+  readonly stateful?: true;
+  readonly example?: ExampleDocs;
+  /** Why there is no example. */
+  readonly problem?: string;
+}
+
+/** How to call one version of a model. Workers publish it, and `tensorlane inspect --json` prints it. */
+export interface ModelDocs {
+  readonly schemaVersion: 1;
+  readonly name: string;
+  readonly version: number;
+  readonly format: string;
+  readonly tags: readonly string[];
+  /** The one for calls that name none, which comes first. */
+  readonly defaultSignature?: string;
+  readonly signatures: readonly SignatureDocs[];
+}
+
+/** The answer to `GET /docs/models`. */
+export interface DocsIndex {
+  readonly models: readonly string[];
+  /** Whether this is a gateway, which has batch jobs and queued requests. */
+  readonly gateway: boolean;
+}
+
+/** The answer to `GET /docs/status`. */
+export interface DocsStatus {
+  readonly gateway: boolean;
+  /** Whether a worker is taking requests. */
+  readonly awake: boolean;
+  readonly models: readonly ModelHealth[];
+}
+
+export function modelPath(name: string): string {
+  return `/v1/models/${encodeURIComponent(name)}`;
+}
+
+/** Where a server gives a model's `ModelDocs`. */
+export function docsPath(name: string): string {
+  return `/docs/models/${encodeURIComponent(name)}`;
+}
+
+/** Whether a request's whole body may be one picture or text. */
+export function takesRawBody({ takes, inputs }: SignatureDocs): boolean {
+  return takes !== undefined && inputs.length === 1;
+}

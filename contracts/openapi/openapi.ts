@@ -1,0 +1,175 @@
+import { type ModelDocs, modelPath, type SignatureDocs, takesRawBody } from './model-docs.ts';
+import {
+  featuresSchema,
+  listOf,
+  objectOf,
+  ref,
+  replySchemas,
+  requestSchemas,
+  type Schema,
+} from './schemas.ts';
+
+export interface ApiFacts {
+  /** Where the API is, if not at the root of the document's own host. */
+  readonly baseUrl?: string;
+  readonly gateway: boolean;
+  /** Models that the document leaves out. */
+  readonly undescribed: number;
+}
+
+const STRING = { type: 'string' };
+const BINARY = { schema: { type: 'string', format: 'binary' } };
+const DATATYPES = 'BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 BF16 FP32 FP64 BYTES'.split(
+  ' ',
+);
+
+const SCHEMAS = {
+  Error: objectOf({ error: STRING }),
+  Bytes: {
+    description: 'Text, or any bytes as base64.',
+    anyOf: [STRING, objectOf({ b64: { type: 'string', contentEncoding: 'base64' } })],
+  },
+  InferTensor: objectOf({
+    name: STRING,
+    datatype: { enum: DATATYPES },
+    shape: listOf({ type: 'integer', minimum: 0 }),
+    data: listOf({}, { description: 'The elements in row-major order, flat or nested.' }),
+  }),
+};
+
+/** An OpenAPI 3.1 document for these models. */
+export function openApiDocument(
+  models: readonly ModelDocs[],
+  { baseUrl, gateway, undescribed }: ApiFacts,
+): Schema {
+  const rest = ` ${undescribed} more not described here; ask for one with /openapi.json?model=NAME.`;
+  return {
+    openapi: '3.1.0',
+    info: {
+      title: 'Tensorlane',
+      version: '1',
+      description: `Generated from the signatures of the models being served.${undescribed > 0 ? rest : ''}`,
+    },
+    servers: [{ url: baseUrl ?? '/' }],
+    paths: Object.assign({}, ...models.map(pathsOf), gateway ? gatewayPaths() : {}),
+    components: {
+      schemas: SCHEMAS,
+      ...(gateway && { securitySchemes: { bearer: { type: 'http', scheme: 'bearer' } } }),
+    },
+    ...(gateway && { security: [{ bearer: [] }, {}] }),
+  };
+}
+
+function pathsOf(model: ModelDocs): Schema {
+  const path = modelPath(model.name);
+  const operation = (verb: string, summary: string, more: Schema): Schema => ({
+    operationId: `${model.name}.${verb}`,
+    tags: [model.name],
+    summary,
+    ...more,
+  });
+  const paths: Record<string, Schema> = {
+    [path]: { get: operation('status', 'The state of each version', { responses: responses() }) },
+    [`${path}/metadata`]: { get: operation('metadata', 'Signatures', { responses: responses() }) },
+    [`${path}:predict`]: { post: operation('predict', 'Predict', predict(model)) },
+  };
+  for (const verb of ['classify', 'regress'] as const) {
+    const signatures = model.signatures.filter(({ alsoAnswers }) => alsoAnswers === verb);
+    if (signatures.length > 0)
+      paths[`${path}:${verb}`] = { post: operation(verb, `${verb} tf.Examples`, onExamples(signatures)) };
+  }
+  if (model.defaultSignature !== undefined) {
+    const summary = 'Predict, by the Open Inference Protocol';
+    paths[`${path.replace('v1', 'v2')}/infer`] = { post: operation('infer', summary, infer()) };
+  }
+  return paths;
+}
+
+function predict({ signatures, defaultSignature }: ModelDocs): Schema {
+  const usual = signatures.find(({ name }) => name === defaultSignature);
+  const schema = { anyOf: signatures.flatMap((signature) => requestSchemas(signature, signature === usual)) };
+  const raw = usual && takesRawBody(usual) ? usual.takes : undefined;
+  const content = {
+    'application/json': { schema, examples: examplesOf(signatures, ({ example }) => example?.body) },
+    ...(raw === 'image' && { 'image/jpeg': BINARY, 'image/png': BINARY }),
+    ...(raw === 'text' && { 'text/plain': { schema: STRING, example: 'A sentence to try.' } }),
+  };
+  const answers = {
+    'application/json': {
+      schema: { anyOf: signatures.flatMap(replySchemas) },
+      examples: examplesOf(signatures, ({ example }) => example?.reply),
+    },
+    ...(usual?.gives?.join() === 'mask' && { 'image/png': BINARY }),
+  };
+  return { requestBody: { required: true, content }, responses: responses(answers) };
+}
+
+function onExamples(signatures: readonly SignatureDocs[]): Schema {
+  const anyOf = signatures.map(({ name, features = [] }) =>
+    objectOf({
+      signature_name: { const: name },
+      examples: listOf(featuresSchema(features), { minItems: 1 }),
+    }),
+  );
+  const examples = examplesOf(signatures, ({ name, example }) => {
+    if (example?.form !== 'instances') return undefined;
+    return JSON.stringify({ signature_name: name, examples: JSON.parse(example.body).instances });
+  });
+  return {
+    requestBody: { required: true, content: { 'application/json': { schema: { anyOf }, examples } } },
+    responses: responses(json(objectOf({ results: listOf({}) }))),
+  };
+}
+
+function infer(): Schema {
+  const tensors = listOf(ref('InferTensor'));
+  const request = objectOf({ id: STRING, inputs: tensors, outputs: listOf(objectOf({ name: STRING })) }, [
+    'inputs',
+  ]);
+  return {
+    requestBody: { required: true, content: json(request) },
+    responses: responses(json(objectOf({ model_name: STRING, model_version: STRING, outputs: tensors }))),
+  };
+}
+
+function gatewayPaths(): Schema {
+  const parameters = [{ name: 'id', in: 'path', required: true, schema: STRING }];
+  const get = (operationId: string, summary: string, more: Schema = {}): Schema => ({
+    get: { operationId, tags: ['deployment'], summary, ...more, responses: responses() },
+  });
+  return {
+    '/v1/jobs': get('listJobs', 'Batch jobs, newest first'),
+    '/v1/jobs/{id}': get('getJob', 'One batch job', { parameters }),
+    '/v1/jobs/{id}/files': get('listJobFiles', "An ended job's results and errors files", { parameters }),
+    '/v1/jobs/{id}/link': get('getJobFileLink', 'A URL that downloads one of those files', {
+      parameters: [...parameters, { name: 'file', in: 'query', required: true, schema: STRING }],
+    }),
+    '/v1/jobs/{id}/failures': get('listJobFailures', "An ended job's first failed records", { parameters }),
+    '/v1/requests/{id}': get('getRequest', 'The result of a queued request', { parameters }),
+  };
+}
+
+function examplesOf(
+  signatures: readonly SignatureDocs[],
+  text: (signature: SignatureDocs) => string | undefined,
+): Schema {
+  return Object.fromEntries(
+    signatures.flatMap((signature) => {
+      const found = text(signature);
+      return found === undefined
+        ? []
+        : [[signature.name, { summary: signature.name, value: JSON.parse(found) }]];
+    }),
+  );
+}
+
+function json(schema: Schema): Schema {
+  return { 'application/json': { schema } };
+}
+
+function responses(content: Schema = json({ type: 'object' })): Schema {
+  return {
+    200: { description: 'The answer', content },
+    default: { description: 'What went wrong, and what to do about it', content: json(ref('Error')) },
+  };
+}

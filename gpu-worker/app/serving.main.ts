@@ -1,0 +1,52 @@
+/** The process that holds the listeners and TensorFlow. The supervisor starts it. */
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../../contracts/errors.ts';
+import { freezeActivity, trackActivity } from '../platform/activity.ts';
+import { makeRoomFor } from '../platform/garbage.ts';
+import { createLogger } from '../platform/log.ts';
+import { favourEventLoop } from '../platform/thread-priority.ts';
+import type { Assignment, Report } from './supervision/messages.ts';
+import { startWorker } from './worker.ts';
+
+/** How long answers have to leave a process that has lost the GPU. */
+const LAST_ANSWERS_MS = 5_000;
+
+// Small tensors and replies are cut from this pool. At the default 8 KiB, an image's worth gets its own malloc.
+Buffer.poolSize = 128 * 1024;
+// Little garbage is allowed until large tensors come.
+makeRoomFor(0);
+
+// Nothing may outlive its supervisor. An orderly exit would wait for the models that are running.
+process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
+const stopRequested = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
+
+const [assignment] = (await once(process, 'message')) as [Assignment];
+const log = createLogger(assignment.settings.log);
+trackActivity(assignment.activityFile, assignment.suspects, assignment.settings.hangSeconds);
+await favourEventLoop();
+
+function refuse(error: unknown): void {
+  const report: Report = { type: 'refused', message: messageOf(error) };
+  process.send?.(report, () => process.exit(1));
+}
+
+/** Ends this process as a crash would, so that the supervisor starts another, but lets its answers leave first. */
+async function giveWay(reason: string): Promise<void> {
+  freezeActivity();
+  log.error(`Replacing the serving process. ${reason}`);
+  await Promise.race([starting.then((worker) => worker.stop()).catch(() => {}), sleep(LAST_ANSWERS_MS)]);
+  process.kill(process.pid, 'SIGKILL');
+}
+
+const starting = startWorker(assignment, log, giveWay);
+try {
+  const worker = await starting;
+  process.send?.({ type: 'listening', ...worker.ports } satisfies Report);
+  await stopRequested;
+  log.info('Stopping: finishing the work in hand');
+  await worker.stop();
+  process.exit(0);
+} catch (error) {
+  refuse(error);
+}

@@ -1,4 +1,0 @@
-import type { Servable } from '../../scheduling/servable.ts';
-
-/** As much of a model as scoring needs. All but `infer` is plain data, so another thread can have a copy. */
-export type ScoringModel = Pick<Servable, 'name' | 'version' | 'config' | 'signatures' | 'batched' | 'infer'>;

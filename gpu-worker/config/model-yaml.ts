@@ -1,0 +1,269 @@
+import * as z from 'zod';
+import { ARRAY_TYPES, type DType } from '../tensor/dtype.ts';
+import { batchSettingsSchema } from './batch-settings.ts';
+import { type ModelConfig, mergeConfigs, type TrialConfig, type VersionPolicy } from './model-config.ts';
+import { processingShape } from './processing-config.ts';
+
+const version = z.int().min(0);
+const count = z.int().min(1);
+const percent = z.number().min(0).max(100);
+const names = z.array(z.string().min(1)).min(1);
+
+const MAX_BUCKETS = 64;
+
+const trialShape = {
+  version: version.describe('The first version to go on trial. A later one takes its place.'),
+  max_error_percent: percent
+    .optional()
+    .describe('Past this share of failures it is rolled back. Default: 5.'),
+  min_requests: count
+    .max(100_000)
+    .optional()
+    .describe('Calls on one worker before its failures are judged. Default: 20.'),
+};
+
+const rolloutShape = {
+  versions: z
+    .union([z.enum(['latest', 'all']), z.array(version).min(1), z.strictObject({ latest: count })], {
+      error: 'must be latest, all, a list such as [1, 3], or a count such as {latest: 2}',
+    })
+    .optional()
+    .describe('The versions to serve: latest, all, a list such as [1, 3], or {latest: 2}. Default: latest.'),
+  labels: z
+    .record(z.string().regex(/^[^/:]+$/), version)
+    .optional()
+    .describe('Names for versions, called as /labels/NAME. A labelled version is always served.'),
+  canary: z
+    .strictObject({
+      ...trialShape,
+      percent: percent.optional().describe('The share of unlabelled calls that it answers. Default: 10.'),
+    })
+    .optional()
+    .describe('Sends a share of the calls to a new version, until it is promoted or rolled back.'),
+  shadow: z
+    .strictObject({
+      ...trialShape,
+      percent: percent.optional().describe('The share of unlabelled calls that are copied. Default: 100.'),
+    })
+    .optional()
+    .describe('Copies calls to a new version and compares its answers, which no caller sees.'),
+  pinned: z
+    .boolean()
+    .optional()
+    .describe('Loads the model at the start and never evicts it. Default: false.'),
+  preload: z
+    .boolean()
+    .optional()
+    .describe(
+      'Loads the model before its first call, if there is room. Default: true among 50 models or fewer.',
+    ),
+  memory_mb: count
+    .optional()
+    .describe('MiB that one loaded version takes. Default: from the size of its files.'),
+};
+
+const batching = z.strictObject({
+  enabled: z.boolean().optional().describe('Default: true, wherever rows are independent.'),
+  independent_rows: z
+    .boolean()
+    .optional()
+    .describe('Your word that no row depends on another, which overrules the test at load. Default: false.'),
+  buckets: z
+    .union([z.boolean(), z.array(count).min(1).max(MAX_BUCKETS)], {
+      error: `must be true, false, or a list of up to ${MAX_BUCKETS} sizes such as [1, 8, 32]`,
+    })
+    .optional()
+    .describe(
+      'Pads runs to a few sizes, which are warmed up at load, or lists those sizes. Default: true on a GPU.',
+    ),
+  max_batch_size: count.optional().describe('The most rows in one run. Larger calls are split.'),
+  max_delay_ms: z
+    .number()
+    .min(0)
+    .max(60_000)
+    .optional()
+    .describe('How long a call may wait for others while the model is idle. Default: 0.'),
+  max_queued_calls: count.optional().describe('Calls that may wait. Past that, they are refused at once.'),
+  max_queue_ms: count
+    .optional()
+    .describe('A call that would wait longer is refused at once with 429. Default: 10000.'),
+  latency_target_ms: z
+    .number()
+    .positive()
+    .optional()
+    .describe(
+      'Keeps runs small enough to answer within this time, while the load allows it. Default: 2000 on a CPU.',
+    ),
+  concurrency: count.max(256).optional().describe('Runs at once. Default: what suits the runtime.'),
+});
+
+const tensors = z
+  .array(
+    z.strictObject({
+      name: z.string().min(1),
+      dtype: z.enum([...Object.keys(ARRAY_TYPES), 'string'] as DType[]),
+      shape: z.array(z.int().min(-1)).optional().describe('With -1 for any size.'),
+    }),
+  )
+  .min(1);
+
+const load = z.strictObject({
+  filename: z
+    .string()
+    .regex(/^(?!\/)(?!(.*\/)?\.\.(\/|$)).+$/, "must be a path inside the version's folder")
+    .optional()
+    .describe("The model's file in a version's folder, where it has none of the usual names."),
+  tags: names
+    .optional()
+    .describe("Chooses among a SavedModel's graphs. Default: [serve], or the only graph."),
+  threads: count
+    .max(1024)
+    .optional()
+    .describe('CPU threads for one run. Default: what suits the model and its runtime.'),
+  op_libraries: z
+    .array(
+      z
+        .string()
+        .regex(/^(?!(.*\/)?\.\.(\/|$)).+$/, "must be a path inside the version's folder, or an absolute one"),
+    )
+    .min(1)
+    .optional()
+    .describe("Shared libraries with custom ops: paths from the version's folder, or absolute ones."),
+  map_outputs: z
+    .boolean()
+    .optional()
+    .describe("Serves an ONNX model's list of maps, such as scikit-learn's probabilities, as a tensor."),
+  inputs: tensors.optional().describe("A frozen graph's inputs."),
+  outputs: tensors.optional().describe("A frozen graph's outputs."),
+});
+
+/** The one definition of `model.yaml`. Its JSON Schema and the suggestions for typos both come from it. */
+export const modelYamlSchema = z
+  .strictObject({
+    ...rolloutShape,
+    signature: z.string().min(1).optional().describe('The signature for calls that name none.'),
+    outputs: names.optional().describe('The outputs for calls that name none. Default: all.'),
+    defaults: z
+      .record(z.string(), z.unknown())
+      .optional()
+      .describe(
+        'For each input, what stands in for a missing value: one value, such as NaN, or a list with one for each place.',
+      ),
+    input_ranges: z
+      .record(
+        z.string(),
+        z
+          .tuple([z.int(), z.int()], {
+            error: 'must be the least and the greatest value, such as [0, 30521]',
+          })
+          .refine(([least, greatest]) => least <= greatest, { error: 'must have its least value first' }),
+      )
+      .optional()
+      .describe(
+        'For integer inputs, the least and the greatest value. A GPU does not refuse an index out of range.',
+      ),
+    extra_keys: z
+      .enum(['refuse', 'ignore'])
+      .optional()
+      .describe('What to do with keys of an instance that are no input. Default: refuse.'),
+    ragged_instances: z
+      .enum(['refuse', 'group'])
+      .optional()
+      .describe('What to do with instances of different shapes in one request. Default: refuse.'),
+    strict_json: z
+      .boolean()
+      .optional()
+      .describe('Writes NaN and the infinities as quoted strings, which JSON.parse accepts. Default: false.'),
+    batching: batching.optional().describe('How calls are joined into runs of the model.'),
+    device: z
+      .enum(['auto', 'cpu'])
+      .optional()
+      .describe('cpu keeps the model off the GPU. Default: auto, which is the GPU where there is one.'),
+    precision: z
+      .enum(['tf32', 'fp32', 'fp16'])
+      .optional()
+      .describe(
+        'What a GPU computes in. fp16 is faster, and is compared with float32 at load. Default: tf32.',
+      ),
+    load: load.optional().describe('How a version is loaded.'),
+    warm_up_iterations: z
+      .int()
+      .min(0)
+      .max(1000)
+      .optional()
+      .describe('How often assets.extra/tf_serving_warmup_requests is replayed. Default: 1.'),
+    ...processingShape,
+    batch: batchSettingsSchema.optional().describe('How the files of batch jobs are read.'),
+  })
+  .refine((file) => !(file.canary && file.shadow), {
+    path: ['shadow'],
+    error: 'cannot be set together with canary. Keep one of the two',
+  })
+  .refine((file) => !file.load?.inputs === !file.load?.outputs, {
+    path: ['load'],
+    error: 'must give both inputs and outputs, or neither',
+  })
+  .meta({ title: 'model.yaml', description: "A model's settings in Tensorlane. Every key is optional." });
+
+type ModelYaml = z.infer<typeof modelYamlSchema>;
+
+export function modelYamlJsonSchema(): z.core.JSONSchema.JSONSchema {
+  return z.toJSONSchema(modelYamlSchema, { target: 'draft-7', io: 'input' });
+}
+
+export function toModelConfig(file: ModelYaml): ModelConfig {
+  const { versions, canary, shadow, memory_mb, batching, load, ...serving } = file;
+  const { input_ranges, extra_keys, ragged_instances, strict_json, warm_up_iterations, ...sameNames } =
+    serving;
+  return mergeConfigs({
+    ...sameNames,
+    defaults: file.defaults && JSON.parse(JSON.stringify(file.defaults, spellNonFinite)),
+    versions: versions && toPolicy(versions),
+    trial: canary ? toTrial('canary', canary, 10) : shadow && toTrial('shadow', shadow, 100),
+    memoryBytes: memory_mb && memory_mb * 2 ** 20,
+    inputRanges: input_ranges,
+    extraKeys: extra_keys,
+    raggedInstances: ragged_instances,
+    strictJson: strict_json,
+    warmUpIterations: warm_up_iterations,
+    batching: batching && {
+      enabled: batching.enabled,
+      independentRows: batching.independent_rows,
+      buckets: batching.buckets,
+      maxBatchSize: batching.max_batch_size,
+      maxDelayMs: batching.max_delay_ms,
+      maxQueuedCalls: batching.max_queued_calls,
+      maxQueueMs: batching.max_queue_ms,
+      latencyTargetMs: batching.latency_target_ms,
+      concurrency: batching.concurrency,
+    },
+    load: load && {
+      filename: load.filename,
+      tags: load.tags,
+      threads: load.threads,
+      opLibraries: load.op_libraries,
+      mapOutputs: load.map_outputs,
+      declared: load.inputs && load.outputs && { inputs: load.inputs, outputs: load.outputs },
+    },
+  });
+}
+
+/** Settings must stay plain JSON, which would turn `.nan` into null. */
+function spellNonFinite(_key: string, value: unknown): unknown {
+  return typeof value === 'number' && !Number.isFinite(value) ? String(value) : value;
+}
+
+function toPolicy(versions: NonNullable<ModelYaml['versions']>): VersionPolicy {
+  if (versions === 'all') return { kind: 'all' };
+  if (Array.isArray(versions)) return { kind: 'specific', versions };
+  return { kind: 'latest', count: versions === 'latest' ? 1 : versions.latest };
+}
+
+function toTrial(
+  mode: TrialConfig['mode'],
+  trial: NonNullable<ModelYaml['canary']>,
+  defaultPercent: number,
+): TrialConfig {
+  const { version, percent = defaultPercent, max_error_percent = 5, min_requests = 20 } = trial;
+  return { mode, version, percent, maxErrorPercent: max_error_percent, minRequests: min_requests };
+}

@@ -1,0 +1,102 @@
+import { isUtf8 } from 'node:buffer';
+import type { Enum } from 'protobufjs';
+import { quote } from '../../../contracts/errors.ts';
+import type { Scanner, Token } from './scanner.ts';
+
+export type Scalar = string | number | boolean | Uint8Array;
+
+const BOOLEANS: ReadonlyMap<string, boolean> = new Map([
+  ...['true', 'True', 't', '1'].map((word): [string, boolean] => [word, true]),
+  ...['false', 'False', 'f', '0'].map((word): [string, boolean] => [word, false]),
+]);
+
+const ESCAPE =
+  /(\\(?:[0-7]{1,3}|[xX][\da-fA-F]{1,2}|u[\da-fA-F]{4}(?:\\u[\da-fA-F]{4})*|U[\da-fA-F]{8}|[\s\S]))/;
+const ESCAPED_BYTES: Readonly<Record<string, number>> = {
+  ...{ a: 7, b: 8, t: 9, n: 10, v: 11, f: 12, r: 13 },
+  ...{ '"': 34, "'": 39, '?': 63, '\\': 92 },
+};
+
+/** Reads one value of a built-in type such as `int64`, for the field called `name`. */
+export function readScalar(scanner: Scanner, type: string, name: string): Scalar {
+  if (type === 'bytes') return readBytes(scanner, name);
+  if (type === 'string') return readString(scanner, name);
+  if (type === 'float' || type === 'double') return readFloat(scanner, name);
+  if (type !== 'bool') return readInteger(scanner, type, name);
+  const token = scanner.take();
+  return BOOLEANS.get(token.text) ?? scanner.expected(`true or false for ${name}`, token);
+}
+
+/** Reads a value of an enum, by name or by number, and returns its name. */
+export function readEnum(scanner: Scanner, type: Enum, name: string): string {
+  const token = scanner.take();
+  if (Object.hasOwn(type.values, token.text)) return token.text;
+  const numbered = token.kind === 'number' ? type.valuesById[Number(token.text)] : undefined;
+  const unquoted = token.kind === 'string' ? ', without quotes' : '';
+  return (
+    numbered ??
+    scanner.expected(`one of ${Object.keys(type.values).join(', ')} for ${name}${unquoted}`, token)
+  );
+}
+
+function readInteger(scanner: Scanner, type: string, name: string): number {
+  const { offset } = scanner.peek();
+  const negative = scanner.accept('-');
+  const token = scanner.take();
+  if (!/^(?:0[xX][\da-fA-F]{1,32}|0[0-7]{0,32}|[1-9]\d{0,32})$/.test(token.text)) {
+    const octal = /^0\d+$/.test(token.text) ? ' (a leading zero means octal)' : '';
+    scanner.expected(`a whole number for ${name}${octal}`, token);
+  }
+  const value = BigInt(token.text.replace(/^0(?=\d)/, '0o')) * (negative ? -1n : 1n);
+  const span = 2n ** (type.endsWith('64') ? 64n : 32n);
+  const least = /^(?:uint|fixed)/.test(type) ? 0n : -span / 2n;
+  if (value < least || value >= least + span) {
+    scanner.fail(offset, `${name} is ${value}, but must be from ${least} to ${least + span - 1n}`);
+  }
+  return Number(value);
+}
+
+function readFloat(scanner: Scanner, name: string): number {
+  const sign = scanner.accept('-') ? -1 : 1;
+  const token = scanner.take();
+  if (/^nan$/i.test(token.text)) return Number.NaN;
+  if (/^inf(?:inity)?$/i.test(token.text)) return sign * Number.POSITIVE_INFINITY;
+  if (!/^(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?f?$/i.test(token.text)) {
+    scanner.expected(`a number for ${name}`, token);
+  }
+  return sign * Number.parseFloat(token.text);
+}
+
+function readString(scanner: Scanner, name: string): string {
+  const { offset } = scanner.peek();
+  const bytes = readBytes(scanner, name);
+  if (!isUtf8(bytes)) scanner.fail(offset, `the escapes in ${name} do not spell UTF-8 text`);
+  return bytes.toString();
+}
+
+/** Strings that follow one another are one value. */
+function readBytes(scanner: Scanner, name: string): Buffer {
+  if (scanner.peek().kind !== 'string') scanner.expected(`a string in quotes for ${name}`);
+  const pieces: Uint8Array[] = [];
+  while (scanner.peek().kind === 'string') {
+    const token = scanner.take();
+    if (token.text.includes('\ufffd')) {
+      scanner.fail(token.offset, `${name} holds a character that is not UTF-8. Save the file as UTF-8`);
+    }
+    for (const [index, part] of token.text.slice(1, -1).split(ESCAPE).entries()) {
+      pieces.push(index % 2 === 0 ? Buffer.from(part) : readEscape(scanner, token, part));
+    }
+  }
+  return Buffer.concat(pieces);
+}
+
+function readEscape(scanner: Scanner, token: Token, sequence: string): Uint8Array {
+  const [, letter = '', ...rest] = sequence;
+  const hex = Number.parseInt(rest.join(''), 16);
+  // JSON joins surrogate pairs as protobuf does.
+  if (letter === 'u' && rest.length > 0) return Buffer.from(JSON.parse(`"${sequence}"`));
+  if (letter === 'U' && hex <= 0x10ffff) return Buffer.from(String.fromCodePoint(hex));
+  const byte = /x/i.test(letter) ? hex : (ESCAPED_BYTES[letter] ?? Number.parseInt(sequence.slice(1), 8));
+  if (byte <= 0xff) return Uint8Array.of(byte);
+  scanner.fail(token.offset, `${quote(sequence)} is not an escape. Write a backslash as \\\\`);
+}

@@ -1,0 +1,270 @@
+import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
+import { zeros } from '../tensor/tensor.ts';
+import { instanceSize } from '../tensor/values.ts';
+import type { SplitOptions } from './cut.ts';
+import { type ColumnMap, PARTITION, type Partitions } from './layout.ts';
+
+export interface Column {
+  readonly name: string;
+  /** A `list` holds a whole instance in each cell. */
+  readonly holds: 'number' | 'text' | 'list';
+}
+
+export interface Table {
+  readonly columns: readonly Column[];
+  /** False when the names were made up for a table with no header. */
+  readonly named: boolean;
+}
+
+export interface Mapping {
+  readonly columns: ColumnMap;
+  readonly notes: readonly string[];
+  readonly raw: boolean;
+}
+
+type Config = SplitOptions['servable']['config'];
+type Feed = ColumnMap['feeds'][number];
+
+const REMEDY = 'Name the columns after the inputs, or list them under batch.columns in model.yaml.';
+
+/** A name with its case, spacing and punctuation taken out. */
+export function foldName(name: string): string {
+  return name
+    .normalize('NFKC')
+    .toLowerCase()
+    .replace(/[^\p{L}\p{N}]/gu, '');
+}
+
+export const isIdColumn = (name: string): boolean => foldName(name) === 'id';
+
+/** Ids, and the row index that pandas writes, are never matched by position. */
+export function isLabelColumn(name: string): boolean {
+  return /^(id|unnamed\d+|indexlevel\d+|)$/.test(foldName(name));
+}
+
+/** The names of the columns that feed an input. */
+export function sourcesOf({ name }: TensorSpec, config: Config): string[] {
+  return [config.batch?.columns?.[name] ?? name].flat();
+}
+
+/** The value of a partition column: null for a missing one, and nothing if there is no such column. */
+export function findPartition(column: string, partitions: Partitions = {}): string | null | undefined {
+  return Object.entries(partitions).findLast(([name]) => foldName(name) === foldName(column))?.[1];
+}
+
+/** Whatever a file may feed: the inputs, those behind image or text preparation, and an example's features. */
+export function everyInput(signature: Signature): TensorSpec[] {
+  return [signature, signature.raw, featureSignature(signature)].flatMap((side) => side?.inputs ?? []);
+}
+
+/** A note on the columns that a file lacks altogether, since a misspelt name would pass for a column of gaps. */
+export function absenceNotes(absent: readonly string[], { partitions }: SplitOptions): string[] {
+  const defaulted = absent.filter((column) => findPartition(column, partitions) === undefined);
+  return defaulted.length > 0
+    ? [
+        `The data has no column ${quoteAll(defaulted, 12)}, so its default was used. Check the names of the columns.`,
+      ]
+    : [];
+}
+
+/** Whether these names include one of the signature's inputs. */
+export function namesAnInput(names: readonly string[], { inputs }: Signature, config: Config): boolean {
+  const wanted = inputs.flatMap((spec) => sourcesOf(spec, config)).map(foldName);
+  return names.some((name) => wanted.includes(foldName(name)));
+}
+
+/** For a model that parses `tf.Example`, a signature whose inputs are the features that it parses. */
+export function featureSignature(signature: Signature): Signature | undefined {
+  if (!signature.features?.length || signature.inputs.length !== 1) return undefined;
+  const inputs = signature.features.map(({ name, dtype, length = -1, required }) => ({
+    name,
+    dtype,
+    shape: [-1, length],
+    defaultValue: required ? undefined : zeros(dtype, [0]),
+  }));
+  return { ...signature, inputs };
+}
+
+/** Columns go to inputs by name. Where no name matches, they go by position. The rest are carried. */
+export function mapColumns(table: Table, options: SplitOptions): Mapping {
+  const { signature: offered, partitions } = options;
+  const { config } = options.servable;
+  const names = table.columns.map(({ name }) => name);
+  const features = namesAnInput(names, offered, config) ? undefined : featureSignature(offered);
+  const signature = features ?? sideFor(table, offered, config);
+  const isRequired = (spec: TensorSpec): boolean =>
+    spec.defaultValue === undefined && config.defaults?.[spec.name] === undefined;
+
+  let feeds = signature.inputs.flatMap((spec) => feedByName(spec, names, options) ?? []);
+  const inFile = signature.inputs.filter((spec) =>
+    sourcesOf(spec, config).some((column) => findPartition(column, partitions) === undefined),
+  );
+  const notes: string[] = [];
+  if (feeds.length === 0 && signature.inputs.length > 0 && (inFile.length > 0 || !table.named)) {
+    feeds =
+      feedsByPosition(table, inFile) ??
+      feedsByPosition(table, signature.inputs) ??
+      feedsByPosition(table, signature.inputs.filter(isRequired)) ??
+      [];
+    if (feeds.length === 0) {
+      const found = table.named
+        ? `the columns ${quoteAll(names, 12)}`
+        : `no header and ${names.length} column(s)`;
+      throw new TensorlaneError(
+        'invalid',
+        `The file has ${found}, which match the model's inputs neither by name nor in number: ` +
+          `it takes ${formatSpecs(signature.inputs)}. ${REMEDY}`,
+      );
+    }
+    const [spec] = signature.inputs as [TensorSpec];
+    const isPlain =
+      feeds.length === 1 &&
+      feeds[0]?.columns.length === names.length &&
+      (names.length === 1 || instanceSize(spec) !== 1);
+    if (!isPlain) {
+      notes.push(
+        `Columns were matched by position: ${feeds.map((feed) => describe(feed, names)).join(', ')}.`,
+      );
+    }
+  }
+  const unfed = inFile.filter((spec) => !feeds.some(({ input }) => input === spec.name));
+  const missing = unfed.filter(isRequired);
+  if (missing.length > 0) {
+    throw new TensorlaneError(
+      'invalid',
+      `The file has no column for input ${formatSpecs(missing)}. Its columns are ${quoteAll(names, 12)}. ${REMEDY}`,
+    );
+  }
+  notes.push(
+    ...absenceNotes(
+      unfed.map(({ name }) => name),
+      options,
+    ),
+  );
+  const taken = new Set(feeds.flatMap(({ columns }) => columns));
+  for (const { name } of signature.optionalInputs ?? []) {
+    // Such an input is often a weight, so only its exact name counts.
+    const column = names.indexOf(name);
+    if (column >= 0 && !taken.has(column)) feeds.push({ input: name, columns: [column] });
+  }
+  const fed = new Set(feeds.flatMap(({ columns }) => columns));
+  const carried = [...names.keys()].filter((column) => !fed.has(column));
+  return {
+    columns: { names, feeds, carried, asFeatures: signature === features },
+    notes,
+    raw: signature === offered.raw,
+  };
+}
+
+/** A model with image or text preparation also takes the numbers that the preparation would give. */
+function sideFor({ columns }: Table, signature: Signature, config: Config): Signature {
+  const names = columns.map(({ name }) => name);
+  if (signature.raw === undefined) return signature;
+  const texts = columns.filter(({ name, holds }) => holds === 'text' && !isLabelColumn(name));
+  if (
+    namesAnInput(
+      texts.map(({ name }) => name),
+      signature,
+      config,
+    )
+  )
+    return signature;
+  return texts.length === 0 || namesAnInput(names, signature.raw, config) ? signature.raw : signature;
+}
+
+function feedByName(
+  spec: TensorSpec,
+  names: readonly string[],
+  { servable, partitions }: SplitOptions,
+): Feed | undefined {
+  const listed = servable.config.batch?.columns?.[spec.name];
+  if (listed !== undefined) {
+    const columns = [listed].flat().map((name) => {
+      const column = findColumn(name, names);
+      if (column !== undefined) return column;
+      if (findPartition(name, partitions) !== undefined) return PARTITION;
+      throw new TensorlaneError(
+        'invalid',
+        `batch.columns in model.yaml names the column ${quote(name)}, but the file has ${quoteAll(names, 12)}.`,
+      );
+    });
+    return columns.every((column) => column === PARTITION) ? undefined : { input: spec.name, columns };
+  }
+  const column = findColumn(spec.name, names);
+  const columns = column === undefined ? numberedColumns(names).get(foldName(spec.name)) : [column];
+  if (columns === undefined) return undefined;
+  const size = instanceSize(spec);
+  if (column === undefined && size !== undefined && size !== columns.length) {
+    throw new TensorlaneError(
+      'invalid',
+      `Input ${formatSpecs([spec])} takes ${size} value(s), but ${columns.length} column(s) are named after it. ${REMEDY}`,
+    );
+  }
+  return { input: spec.name, columns };
+}
+
+function findColumn(wanted: string, names: readonly string[]): number | undefined {
+  for (const fold of [(name: string): string => name.trim(), foldName]) {
+    const key = fold(wanted);
+    const found = [...names.keys()].filter((column) => fold(names[column] as string) === key);
+    if (found.length === 1) return found[0];
+    if (found.length > 1) {
+      const which = found.map((column) => column + 1).join(' and ');
+      throw new TensorlaneError('invalid', `Columns ${which} are both named ${quote(wanted)}. Rename one.`);
+    }
+  }
+  return undefined;
+}
+
+/** Runs such as `pixel1` to `pixel784`, by their stem and in the order of their numbers. */
+function numberedColumns(names: readonly string[]): Map<string, number[]> {
+  const runs = new Map<string, { column: number; number: number }[]>();
+  for (const [column, name] of names.entries()) {
+    const [, stem, digits] = /^(.*\D|)(\d+)$/.exec(foldName(name.slice(0, 200))) ?? [];
+    if (stem === undefined) continue;
+    if (!runs.has(stem)) runs.set(stem, []);
+    runs.get(stem)?.push({ column, number: Number(digits) });
+  }
+  const sorted = [...runs].map(([stem, run]) => [stem, run.sort((a, b) => a.number - b.number)] as const);
+  return new Map(sorted.map(([stem, run]) => [stem, run.map(({ column }) => column)]));
+}
+
+/** Tries ever fewer columns, and takes the first set that is exactly as many as the inputs need. */
+function feedsByPosition({ columns, named }: Table, inputs: readonly TensorSpec[]): Feed[] | undefined {
+  const names = columns.map(({ name }) => name);
+  const holding = (among: readonly number[], ...kinds: Column['holds'][]): number[] =>
+    among.filter((column) => kinds.includes((columns[column] as Column).holds));
+  const all = [...names.keys()].filter((column) => !isLabelColumn(names[column] as string));
+  const texts = inputs.filter(({ dtype }) => dtype === 'string').length;
+  const suitable =
+    texts === 0 ? holding(all, 'number', 'list') : texts === inputs.length ? holding(all, 'text') : all;
+  const runs = named ? [...numberedColumns(names).values()].filter((run) => run.length > 1) : [];
+  const [onlyInput] = inputs.length === 1 ? inputs : [];
+  const lists = holding(all, 'list');
+
+  if (onlyInput && instanceSize(onlyInput) === undefined) {
+    const chosen = lists.length > 0 ? lists : runs.length === 1 ? (runs[0] as number[]) : suitable;
+    return chosen.length === 0 || lists.length > 1 ? undefined : [{ input: onlyInput.name, columns: chosen }];
+  }
+  for (const candidates of [all, suitable, lists, ...(onlyInput && runs.length === 1 ? runs : [])]) {
+    const left = [...candidates];
+    const feeds = inputs.map((spec) => {
+      const size = columns[left[0] ?? -1]?.holds === 'list' ? 1 : (instanceSize(spec) ?? 1);
+      return { input: spec.name, columns: left.length < size ? [] : left.splice(0, size) };
+    });
+    if (left.length === 0 && feeds.length > 0 && feeds.every((feed) => feed.columns.length > 0)) return feeds;
+  }
+  // A graph that works value by value declares one, and its callers send rows. Two columns stay in doubt: they
+  // may be an id and a value, or a decimal comma.
+  const isRow = !named && all.length > 2 && holding(all, 'number').length === all.length;
+  return onlyInput && isRow && instanceSize(onlyInput) === 1
+    ? [{ input: onlyInput.name, columns: all }]
+    : undefined;
+}
+
+function describe({ input, columns }: Feed, names: readonly string[]): string {
+  const shown = columns.map((column) => quote(names[column] as string));
+  const listed = shown.length > 4 ? `${shown[0]} to ${shown.at(-1)}` : shown.join(' + ');
+  return `${quote(input)} takes ${listed}`;
+}

@@ -1,0 +1,79 @@
+import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../contracts/limits.ts';
+import type { TensorSpec } from '../../tensor/signature.ts';
+import { instanceSize, ValueError, type Values } from '../../tensor/values.ts';
+import { foldName } from '../columns.ts';
+import { countLineBreaks, LF, lineContent } from '../frames.ts';
+import type { ColumnMap, Dialect } from '../layout.ts';
+import { type Records, readEachFrame, type ShardReading } from '../records.ts';
+import { RowAssembler } from '../row-assembler.ts';
+import { checkUtf8 } from '../text-encoding.ts';
+import { isMissingText, readCell, readList } from './cells.ts';
+import { rowFraming, splitCells } from './syntax.ts';
+
+export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap): Records {
+  const assembler = new RowAssembler(map, reading);
+  const width = map.names.length;
+  const startsWithId = map.carried[0] === 0 && foldName(map.names[0] as string).endsWith('id');
+  // With no default, an empty cell of text is the empty text.
+  const textHasGaps = ({ name }: TensorSpec): boolean =>
+    map.asFeatures || reading.servable.config.defaults?.[name] !== undefined;
+  return readEachFrame(reading, rowFraming(dialect), (frame, record) => {
+    const cells = splitCells(lineContent(frame).toString(), dialect);
+    if (cells === undefined) {
+      throw new TensorlaneError(
+        'invalid',
+        'A quoted cell is not closed, or has text after its closing quote. Write a quote inside a cell as "", ' +
+          `or set batch.escape to ${dialect.backslashes ? '"quote"' : '"backslash"'} in model.yaml.`,
+      );
+    }
+    record.carried = assembler.carried((column) => cells[column]);
+    if (frame.length - (frame.indexOf(LF) + 1 || frame.length) > FILE_LIMITS.quotedLinesBytes) {
+      record.carried = record.carried.filter(([, cell]) => !String(cell).includes('\n'));
+      throw new TensorlaneError(
+        'too-large',
+        `A quoted cell runs over ${countLineBreaks(lineContent(frame)) + 1} lines, and past the limit of ` +
+          `${FILE_LIMITS.quotedLinesBytes / 2 ** 20} MiB for one with line breaks. Shorten it, or use JSON Lines.`,
+      );
+    }
+    checkUtf8(frame);
+    if (cells.length < width || cells.slice(width).some((cell) => cell.trim() !== '')) {
+      // The cells may have shifted, so only an id that comes first can be trusted.
+      record.carried = startsWithId ? record.carried.slice(0, 1) : [];
+      const hint =
+        cells.length > width ? ` Put quotes around a cell that holds ${quote(dialect.delimiter)}.` : '';
+      throw new TensorlaneError(
+        'invalid',
+        `The row has ${cells.length} cell(s), but the table has ${width} columns.${hint}`,
+      );
+    }
+    record.inputs = assembler.inputs((columns, spec) =>
+      readCells(cells, columns, spec, dialect, textHasGaps(spec)),
+    );
+  });
+}
+
+function readCells(
+  cells: readonly string[],
+  columns: readonly number[],
+  spec: TensorSpec,
+  dialect: Dialect,
+  textHasGaps: boolean,
+): Values | undefined {
+  const isText = spec.dtype === 'string';
+  if (columns.length === 1) {
+    const cell = (cells[columns[0] as number] as string).trim();
+    if (cell.startsWith('[') && (!isText || (instanceSize(spec) ?? 1) > 1)) return readList(cell, spec);
+  }
+  const data = columns.map((column, index) => {
+    const cell = cells[column];
+    if (cell === undefined || (isText && textHasGaps && isMissingText(cell))) return null;
+    try {
+      return readCell(cell, spec.dtype, dialect);
+    } catch (error) {
+      throw new ValueError(index, messageOf(error));
+    }
+  });
+  if (columns.length > 1) return { shape: [columns.length], data };
+  return data[0] === null ? undefined : { shape: [], data };
+}

@@ -1,0 +1,142 @@
+import { FILE_LIMITS } from '../../contracts/limits.ts';
+import type { Servable } from '../servable/servable.ts';
+import type { Signature } from '../tensor/signature.ts';
+import type { ByteCursor } from './byte-cursor.ts';
+import { bufferSource, readRange, type SizedSource } from './byte-source.ts';
+import { countLineBreaks, type Framing, LF, lineFraming, readFrames } from './frames.ts';
+import type { InputLayout, Partitions, Shard } from './layout.ts';
+import { overLimit } from './over-limit.ts';
+import { giveWay, isDue } from './pace.ts';
+
+export interface SplitOptions {
+  readonly servable: Pick<Servable, 'config' | 'signatures' | 'batched'>;
+  readonly signature: Signature;
+  /** A shard ends at the first record boundary at or after either size. */
+  readonly shardBytes: number;
+  /** An estimate, for files that are cut without being read through. */
+  readonly shardRecords?: number;
+  readonly partitions?: Partitions;
+}
+
+/** A data file with its wrappings taken off. */
+export interface OpenFile {
+  readonly name: string;
+  readonly cursor: ByteCursor;
+  /** Present when the cursor's bytes are this source's own, so that a shard can be a range of it. */
+  readonly source?: SizedSource;
+}
+
+export interface Cut {
+  readonly shard: Omit<Shard, 'spooled' | 'sourceEnd'>;
+  readonly spool?: Uint8Array;
+}
+
+/** How one format reads a file. */
+export interface Reading {
+  readonly input: InputLayout;
+  readonly cuts: AsyncIterable<Cut> | Iterable<Cut>;
+  readonly notes?: readonly string[];
+  readonly raw?: boolean;
+  readonly signature?: string;
+}
+
+/** How much of a file is looked at to tell what it is. */
+export const HEAD_BYTES: number = 2 ** 20;
+const PROBE_BYTES = 2 ** 16;
+
+export function spooledCut(spool: Uint8Array, firstRecord = 0, firstLine = 1): Cut {
+  return { shard: { start: 0, end: spool.length, bytes: spool.length, firstRecord, firstLine }, spool };
+}
+
+/** Reads the rest of the file, counting its records. */
+export async function* cutFrames(
+  { cursor, source }: OpenFile,
+  framing: Framing,
+  { shardBytes, shardRecords = Infinity }: SplitOptions,
+  startLine = 1,
+): AsyncIterable<Cut> {
+  let first = { start: cursor.position, firstRecord: 0, firstLine: startLine };
+  let [end, record, line] = [cursor.position, 0, startLine];
+  let held: Buffer[] = [];
+
+  const cut = (): Cut => {
+    const shard = { ...first, end, bytes: end - first.start };
+    const result = source ? { shard } : spooledCut(Buffer.concat(held), first.firstRecord, first.firstLine);
+    first = { start: end, firstRecord: record, firstLine: line };
+    held = [];
+    return result;
+  };
+
+  for await (const frames of readFrames(cursor, framing)) {
+    for (const frame of frames) {
+      end += frame.length;
+      line += framing.lineBreaks(frame);
+      if (framing.isRecord(frame)) record++;
+      if (!source) held.push(frame);
+      if (end - first.start >= shardBytes || record - first.firstRecord >= shardRecords) yield cut();
+    }
+    if (!source && end - first.start > FILE_LIMITS.heldBytes) {
+      throw overLimit('A compressed or piped file that must be scored in one piece', FILE_LIMITS.heldBytes);
+    }
+    if (isDue()) await giveWay();
+  }
+  if (record > first.firstRecord) yield cut();
+}
+
+/**
+ * Cuts a file of lines, where it can, by looking only for the line break after each shard's nominal end, so that
+ * the fleet does not wait for one worker to read it all.
+ */
+export async function* cutLines(file: OpenFile, options: SplitOptions): AsyncIterable<Cut> {
+  const { cursor, source } = file;
+  const head = await cursor.peek(HEAD_BYTES);
+  if (source === undefined || head.length < HEAD_BYTES) {
+    yield* cutFrames(file, lineFraming, options);
+    return;
+  }
+  await cursor.close();
+  const lineBytes = head.length / Math.max(1, countLineBreaks(head));
+  const step = Math.ceil(Math.min(options.shardBytes, (options.shardRecords ?? Infinity) * lineBytes));
+  for (let start = cursor.position; start < source.size; ) {
+    const end = await endOfLine(source, Math.min(start + step, source.size) - 1);
+    yield { shard: { start, end, bytes: end - start, firstRecord: 0, firstLine: 1 } };
+    start = end;
+  }
+}
+
+async function endOfLine(source: SizedSource, from: number): Promise<number> {
+  for (let at = from, length = PROBE_BYTES; at < source.size - 1; length *= 2) {
+    if (at - from > FILE_LIMITS.recordBytes)
+      throw overLimit('One line of this file', FILE_LIMITS.recordBytes);
+    for await (const chunk of readRange(source, at, Math.min(at + length, source.size))) {
+      const lineFeed = chunk.indexOf(LF);
+      if (lineFeed >= 0) return at + lineFeed + 1;
+      at += chunk.length;
+    }
+  }
+  return source.size;
+}
+
+/** For a format that is one record. */
+export async function* cutWhole({ cursor, source }: OpenFile, what: string): AsyncIterable<Cut> {
+  if (source === undefined) {
+    yield spooledCut(await cursor.takeRest(FILE_LIMITS.recordBytes, what));
+    return;
+  }
+  if (source.size > FILE_LIMITS.recordBytes) throw overLimit(what, FILE_LIMITS.recordBytes);
+  const start = cursor.position;
+  yield { shard: { start, end: source.size, bytes: source.size - start, firstRecord: 0, firstLine: 1 } };
+}
+
+/** For a format that is read from its end. One that arrives as a stream is held in memory. */
+export async function withRandomAccess(file: OpenFile, what: string): Promise<SizedSource> {
+  if (file.source === undefined) {
+    const bytes = await file.cursor.takeRest(
+      FILE_LIMITS.heldBytes,
+      `${what} that is piped or compressed again`,
+    );
+    return bufferSource(file.name, bytes);
+  }
+  await file.cursor.close();
+  return file.source;
+}

@@ -1,0 +1,112 @@
+import { keysAhead } from '../../protocols/tf-serving/predict-body.ts';
+import { InstanceDecoder, type InstanceOptions } from '../../tensor/json/instance-decoder.ts';
+import { COMMA, JsonReader } from '../../tensor/json/reader.ts';
+import { withInputsNamed } from '../../tensor/signature.ts';
+import { isIdColumn } from '../columns.ts';
+import { type Framing, isSpace, markLength, readFrames } from '../frames.ts';
+import { giveWay, isDue } from '../pace.ts';
+import { fail, type InputRecord, RawJson, type Records, type ShardReading } from '../records.ts';
+
+/** Records are decoded into shared blocks of typed memory, which go to the model without a copy. */
+const BLOCK_ROWS = 256;
+const BLOCK_ELEMENTS = 2 ** 20;
+const BLOCK_TEXT_BYTES = 2 ** 23;
+
+/** Reads one JSON instance from each frame. Keys that are no input are carried. */
+export async function* readJson(reading: ShardReading, framing: Framing): Records {
+  const { signature, servable } = reading;
+  const { defaults, batch, extraKeys } = servable.config;
+  // Where the graph does not show which features it parses, any key may be one.
+  const carriesAll =
+    extraKeys !== 'ignore' && (!signature.parsesExamples || Boolean(signature.features?.length));
+  const isCarried = (key: string): boolean => carriesAll || isIdColumn(key);
+  let carried: [string, RawJson][] | undefined;
+  const options: InstanceOptions = {
+    defaults,
+    batch,
+    extraKeys,
+    readExtraKey(key: string, reader: JsonReader): boolean {
+      if (!isCarried(key)) return false;
+      carried ??= [];
+      carried.push([key, readRaw(reader)]);
+      return true;
+    },
+  };
+  let decoder = new InstanceDecoder(signature, options);
+
+  let block: InputRecord[] = [];
+  let textBytes = 0;
+  const takeBlock = (): InputRecord[] => {
+    const inputs = decoder.rows > 0 ? decoder.take() : undefined;
+    const records = block;
+    for (const record of records) if (record.failure === undefined) record.inputs = inputs;
+    block = [];
+    textBytes = 0;
+    return records;
+  };
+
+  for await (const frames of readFrames(reading.cursor, framing)) {
+    for (const frame of frames) {
+      const { line } = reading;
+      reading.line += framing.lineBreaks(frame);
+      if (!framing.isRecord(frame)) continue;
+
+      const record: InputRecord = { line, row: 0, carried: undefined, inputs: undefined };
+      try {
+        const reader = readerOf(frame);
+        const sent = signature.optionalInputs
+          ? withInputsNamed(signature, keysAhead(reader, 'inputs'))
+          : signature;
+        if (sent !== decoder.signature) {
+          yield takeBlock();
+          decoder = new InstanceDecoder(sent, options);
+        }
+        carried = undefined;
+        if (decoder.add(reader, true) !== undefined) {
+          yield takeBlock();
+          carried = undefined;
+          decoder.add(reader, true);
+        }
+        record.row = decoder.rows - 1;
+        record.carried = carried;
+      } catch (error) {
+        fail(record, error);
+        record.carried = findCarried(frame, (key) => isCarried(key) && !decoder.takes(key));
+      }
+      block.push(record);
+      textBytes += frame.length;
+      if (block.length >= BLOCK_ROWS || decoder.elements >= BLOCK_ELEMENTS || textBytes >= BLOCK_TEXT_BYTES) {
+        yield takeBlock();
+      }
+      if (isDue()) await giveWay();
+    }
+  }
+  yield takeBlock();
+}
+
+/** A line that was copied out of a list may still end in its comma. */
+function readerOf(frame: Buffer): JsonReader {
+  let end = frame.length;
+  while (isSpace(frame[end - 1])) end--;
+  return new JsonReader(frame, markLength(frame), frame[end - 1] === COMMA ? end - 1 : end);
+}
+
+function readRaw(reader: JsonReader): RawJson {
+  reader.peek();
+  const start = reader.position;
+  reader.skipValue();
+  // Outside its strings, where none can be, a value's line breaks are only layout.
+  return new RawJson(reader.bytes.toString('utf8', start, reader.position).replace(/[\r\n]\s*/g, ''));
+}
+
+/** What a bad record carries, which may come after the fault. */
+function findCarried(frame: Buffer, isCarried: (key: string) => boolean): [string, RawJson][] {
+  const reader = readerOf(frame);
+  const found: [string, RawJson][] = [];
+  try {
+    reader.eachKey((key) => (isCarried(key) ? found.push([key, readRaw(reader)]) : reader.jumpValue()));
+  } catch {
+    // The record's own failure says what is wrong with it.
+  }
+  return found;
+}

@@ -1,0 +1,221 @@
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
+import { CLOSE_LIST, JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
+import type { Signature } from '../../tensor/signature.ts';
+import { readBytes } from '../byte-source.ts';
+import { absenceNotes, sourcesOf } from '../columns.ts';
+import {
+  type Cut,
+  cutFrames,
+  cutLines,
+  cutWhole,
+  HEAD_BYTES,
+  type OpenFile,
+  type Reading,
+  type SplitOptions,
+} from '../cut.ts';
+import { countLineBreaks, LF, skipSpace } from '../frames.ts';
+import { namedSignature } from '../requests.ts';
+import { endOfValue, valueFraming } from './framing.ts';
+import { openPandasTable } from './pandas.ts';
+
+const SIGNATURE_NAME = /"signature_name"\s*:\s*("(?:[^"\\]|\\.)*")/;
+const LINES_NAME = /\.(jsonl|ndjson|jsons|jsonlines)$/i;
+const TAIL_BYTES = 4096;
+
+/** Tells JSON Lines, a list, a request body and values that follow one another apart, and cuts the file. */
+export async function splitJson(file: OpenFile, options: SplitOptions): Promise<Reading> {
+  const head = await file.cursor.peek(HEAD_BYTES);
+  const start = skipSpace(head, 0);
+  if (!LINES_NAME.test(file.name)) refuseDecoration(head, start);
+  const end = endOfValue(head, start);
+  const isAlone =
+    end < 0 ? head.length === HEAD_BYTES || !isOneLine(head, start) : skipSpace(head, end) === head.length;
+  const body = findBody(head, options.signature);
+  if (body?.key === 'inputs' && isAlone)
+    return { input: { format: 'request' }, cuts: cutWhole(file, 'The request') };
+
+  const mayBeTable =
+    head[start] === OPEN_OBJECT && isAlone && body === undefined && !LINES_NAME.test(file.name);
+  const table = mayBeTable ? await openPandasTable(file, head, options) : undefined;
+  if (table !== undefined) return splitJson(table, options);
+
+  const isList =
+    head[start] === OPEN_LIST && isAlone && !isOneInstance(head, start, end, file.name, options.signature);
+  if (body?.key === 'instances' || isList) {
+    const opening = await file.cursor.take((body?.at ?? start) + 1);
+    const signature = body && (await signatureNameOf(opening, head, file));
+    const named = namedSignature(signature, options);
+    const cuts = cutList(file, options, 1 + countLineBreaks(opening), body && { signature });
+    const raw = feedsRaw(head, opening.length, named, options);
+    const notes = absenceNotes(
+      absentKeys(head, opening.length, (raw && named.raw) || named, options),
+      options,
+    );
+    return { input: { format: 'json' }, cuts, signature: named.name, raw, notes };
+  }
+
+  const raw = feedsRaw(head, start, options.signature, options);
+  const side = (raw && options.signature.raw) || options.signature;
+  const notes = absenceNotes(absentKeys(head, start, side, options), options);
+  const isIndented =
+    end < 0
+      ? /^[[{]\s*\n/.test(head.toString('latin1', start, start + 8))
+      : head.subarray(start, end).includes(LF) && isJson(head, start, end);
+  if (isIndented) return { input: { format: 'json' }, cuts: cutValues(file, options), raw, notes };
+  return { input: { format: 'jsonl' }, cuts: cutLines(file, options), raw, notes };
+}
+
+/** The keys that have a default, and that none of the records in the head of the file has. */
+function absentKeys(
+  head: Buffer,
+  start: number,
+  { inputs }: Signature,
+  { servable }: SplitOptions,
+): string[] {
+  const { config } = servable;
+  // A key that is not ASCII may be written with escapes, so its absence cannot be seen here.
+  const has = (key: string): boolean => head.includes(JSON.stringify(key), start) || /[^ -~]/.test(key);
+  if (head[skipSpace(head, start)] !== OPEN_OBJECT) return [];
+  return inputs
+    .filter(({ name }) => config.defaults?.[name] !== undefined && !has(name))
+    .flatMap((spec) => sourcesOf(spec, config).filter((key) => !has(key)));
+}
+
+/** What follows one of these is mostly one document, whose lines must not be taken for records. */
+function refuseDecoration(head: Buffer, start: number): void {
+  const mark = /^(```|\/[/*]|#)/.exec(head.toString('latin1', start, start + 3))?.[0];
+  if (mark === undefined) return;
+  const what = mark === '```' ? 'a Markdown fence' : 'a comment';
+  throw new TensorlaneError(
+    'invalid',
+    `The file starts with ${what} (${mark}), which is not JSON. Remove it.`,
+  );
+}
+
+/** A first line that is cut short is still a line, if another value starts the next. */
+function isOneLine(head: Buffer, start: number): boolean {
+  const lineFeed = head.indexOf(LF, start);
+  return lineFeed > start + 2 && head[lineFeed + 1] === head[start] && head[start + 1] !== head[start];
+}
+
+function isJson(head: Buffer, start: number, end: number): boolean {
+  try {
+    new JsonReader(head, start, end).skipValue();
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** Where the value of a request body's `instances` or `inputs` starts. */
+function findBody(head: Buffer, { inputs }: Signature): { key: string; at: number } | undefined {
+  const reader = new JsonReader(head);
+  let body: { key: string; at: number } | undefined;
+  try {
+    reader.eachKey((key) => {
+      const isBody = key === 'inputs' || (key === 'instances' && reader.peek() === OPEN_LIST);
+      if (isBody && !inputs.some(({ name }) => name === key)) body ??= { key, at: reader.position };
+      reader.jumpValue();
+    });
+  } catch {
+    // The file is no object, or the head ends within it.
+  }
+  return body;
+}
+
+/** `[1, 2, 5]` alone is three instances, unless that is what one instance looks like. */
+function isOneInstance(
+  head: Buffer,
+  start: number,
+  end: number,
+  name: string,
+  signature: Signature,
+): boolean {
+  const [input, another] = (signature.raw ?? signature).inputs;
+  const opening = /^[[\s]*/.exec(head.toString('latin1', start, start + 4096))?.[0] ?? '';
+  if (head[start + opening.length] === OPEN_OBJECT || another !== undefined) return false;
+  if (signature.raw && head[start + opening.length] === 0x22) return false;
+  const depth = opening.replace(/\s/g, '').length;
+  const dimensions = input?.shape?.length ? input.shape.slice(1) : undefined;
+  const isNamedLines = LINES_NAME.test(name);
+  if (dimensions === undefined) return isNamedLines;
+  if (depth !== dimensions.length) return isNamedLines && depth !== dimensions.length + 1;
+  if (end < 0 || !isJson(head, start, end)) return true;
+  const reader = new JsonReader(head, start, end);
+  let items = 0;
+  reader.eachItem((index) => {
+    items = index + 1;
+    reader.jumpValue();
+  });
+  return isNamedLines || dimensions[0] === -1 || dimensions[0] === items;
+}
+
+/** Whether the first record is numbers for the model itself, and not an image or text to prepare. */
+function feedsRaw(head: Buffer, start: number, signature: Signature, { servable }: SplitOptions): boolean {
+  if (signature.raw === undefined) return false;
+  const takes = (side: Signature): boolean => {
+    try {
+      new InstanceDecoder(side, { ...servable.config, extraKeys: 'ignore' }).add(new JsonReader(head, start));
+      return true;
+    } catch {
+      return false;
+    }
+  };
+  if (endOfValue(head, skipSpace(head, start)) < 0) return !head.includes('"b64"');
+  return !takes(signature) && takes(signature.raw);
+}
+
+/** `signature_name` may come before the instances or after them. */
+async function signatureNameOf(
+  opening: Buffer,
+  head: Buffer,
+  { source }: OpenFile,
+): Promise<string | undefined> {
+  const whole = head.length < HEAD_BYTES ? head : undefined;
+  const tail = whole ?? (source && (await readBytes(source, source.size - TAIL_BYTES, source.size)));
+  return signatureIn(opening) ?? (tail && signatureIn(tail.subarray(tail.lastIndexOf(CLOSE_LIST))));
+}
+
+function signatureIn(text: Buffer): string | undefined {
+  const quoted = SIGNATURE_NAME.exec(text.toString())?.[1];
+  return (quoted && new JsonReader(Buffer.from(quoted)).readString()) || undefined;
+}
+
+async function* cutList(
+  file: OpenFile,
+  options: SplitOptions,
+  line: number,
+  body: { signature: string | undefined } | undefined,
+): AsyncIterable<Cut> {
+  yield* cutFrames(file, valueFraming, options, line);
+  const rest = await file.cursor.peek(HEAD_BYTES);
+  // What follows the list must complete what came before it.
+  const completed = Buffer.concat([Buffer.from(body ? '{"instances":[' : '['), rest]);
+  const end = endOfValue(completed, 0);
+  if (end < 0)
+    throw new TensorlaneError('invalid', 'The JSON ends before its closing bracket: the file is cut short.');
+  if (skipSpace(completed, end) < completed.length) {
+    throw new TensorlaneError(
+      'invalid',
+      `More follows the ${body ? 'request body' : 'list'}: ${quote(completed.toString('utf8', end, end + 60).trim(), 40)}. ` +
+        'Give one list or body for the whole file, or one instance on each line of a .jsonl file.',
+    );
+  }
+  if (body && (signatureIn(rest) ?? body.signature) !== body.signature) {
+    throw new TensorlaneError(
+      'invalid',
+      'In a large piped or compressed body, put "signature_name" before "instances".',
+    );
+  }
+}
+
+async function* cutValues(file: OpenFile, options: SplitOptions): AsyncIterable<Cut> {
+  yield* cutFrames(file, valueFraming, options);
+  if ((await file.cursor.peek(1)).length > 0) {
+    throw new TensorlaneError(
+      'invalid',
+      `The JSON has a "]" that closes nothing, at byte ${file.cursor.position}.`,
+    );
+  }
+}

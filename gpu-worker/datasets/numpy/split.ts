@@ -1,0 +1,201 @@
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { FILE_LIMITS } from '../../../contracts/limits.ts';
+import { elementCount, formatShape, type Shape } from '../../tensor/tensor.ts';
+import { instanceSize } from '../../tensor/values.ts';
+import type { Member } from '../archives/member.ts';
+import { ByteCursor } from '../byte-cursor.ts';
+import type { Chunks } from '../byte-source.ts';
+import { type Column, mapColumns } from '../columns.ts';
+import { type Cut, type OpenFile, type Reading, type SplitOptions, spooledCut } from '../cut.ts';
+import type { ArrayField } from '../layout.ts';
+import { overLimit } from '../over-limit.ts';
+import { giveWay, isDue } from '../pace.ts';
+import { type ArrayHeader, readArrayHeader } from './header.ts';
+
+interface OpenArray extends ArrayHeader {
+  /** Over its rows, in C order. */
+  readonly cursor: ByteCursor;
+}
+
+const PLAIN_NAME = 'array';
+
+export async function splitNpy({ cursor, source }: OpenFile, options: SplitOptions): Promise<Reading> {
+  const array = asModelTakesIt(await openArray(cursor, PLAIN_NAME), options);
+  const [first] = array.fields;
+  const isTable =
+    first?.name === PLAIN_NAME &&
+    first.shape.length === 1 &&
+    (options.signature.raw ?? options.signature).inputs.length > 1;
+  // For a model with several inputs, a matrix is a table with no header.
+  const fields =
+    isTable && (first.shape[0] as number) <= 10_000
+      ? Array.from({ length: first.shape[0] as number }, (_, column) => ({
+          ...first,
+          name: `column_${column + 1}`,
+          shape: [],
+        }))
+      : array.fields;
+  if (source === undefined || array.fortranShape)
+    return toReading(fields, cutArrays([array], options), options);
+
+  const start = cursor.position;
+  const { rows, rowBytes } = array;
+  await cursor.close();
+  checkLength(source.size - start, rows * rowBytes);
+  async function* cutRanges(): AsyncIterable<Cut> {
+    for (let row = 0, step = rowsInShard(rowBytes, options); row < rows; row += step) {
+      const [from, to] = [start + row * rowBytes, start + Math.min(rows, row + step) * rowBytes];
+      yield { shard: { start: from, end: to, bytes: to - from, firstRecord: row, firstLine: 1 } };
+    }
+  }
+  return toReading(fields, cutRanges(), options);
+}
+
+/** The arrays of an `.npz` file are the columns of a table. */
+export async function splitNpz(members: readonly Member[], options: SplitOptions): Promise<Reading> {
+  const arrays: OpenArray[] = [];
+  for (const member of members) {
+    if (member.fault) throw new TensorlaneError('invalid', `${quote(member.name)}: ${member.fault}`);
+    arrays.push(await openArray(new ByteCursor(member.read()), member.name.replace(/\.npy$/, '')));
+  }
+  const { input } = toReading(
+    arrays.flatMap(({ fields }) => fields),
+    cutArrays([], options),
+    options,
+  );
+  const fedName = input.columns.names[input.columns.feeds[0]?.columns[0] ?? 0];
+  const { rows } = arrays.find(({ fields }) => fields.some(({ name }) => name === fedName)) as OpenArray;
+
+  // An array of another length, such as a list of class names, is no column.
+  const kept = arrays.filter((array) => array.rows === rows);
+  const others = arrays.filter((array) => array.rows !== rows);
+  const described = others
+    .map((array) => `${quote(array.fields[0]?.name ?? '')} has ${array.rows} rows`)
+    .join(', ');
+  const fed = input.columns.feeds.flatMap(({ columns }) =>
+    columns.map((column) => input.columns.names[column]),
+  );
+  if (others.some(({ fields }) => fields.some(({ name }) => fed.includes(name)))) {
+    throw new TensorlaneError(
+      'invalid',
+      `The arrays differ in length: ${described}, but ${quote(fedName ?? '')} has ${rows}.`,
+    );
+  }
+  for (const { cursor } of others) await cursor.close();
+  const reading = toReading(
+    kept.flatMap(({ fields }) => fields),
+    cutArrays(kept, options),
+    options,
+  );
+  const notes = others.length > 0 ? [`Left out, since the inputs have ${rows} rows: ${described}.`] : [];
+  return { ...reading, notes: [...(reading.notes ?? []), ...notes] };
+}
+
+function toReading(
+  fields: readonly ArrayField[],
+  cuts: AsyncIterable<Cut>,
+  options: SplitOptions,
+): Reading & { input: { format: 'numpy' } } {
+  const columns = fields.map(
+    ({ name, type, shape }): Column => ({
+      name,
+      holds: shape.length > 0 ? 'list' : /[SUVMm]/.test(type[1] as string) ? 'text' : 'number',
+    }),
+  );
+  const mapping = mapColumns({ columns, named: true }, options);
+  // The padding of an aligned structure has no name.
+  const carried = mapping.columns.carried.filter((column) => fields[column]?.name !== '');
+  return { ...mapping, input: { format: 'numpy', fields, columns: { ...mapping.columns, carried } }, cuts };
+}
+
+/** An array that is exactly one instance, such as one image, has no axis of records. */
+function asModelTakesIt(array: OpenArray, { signature }: SplitOptions): OpenArray {
+  const [spec, another] = (signature.raw ?? signature).inputs;
+  const [field, otherField] = array.fields;
+  if (!spec || another || !field || otherField || array.rows < 2) return array;
+  const shape = [array.rows, ...field.shape];
+  if (instanceSize(spec) !== elementCount(shape) || shape.length >= (spec.shape?.length ?? 0)) return array;
+  return { ...array, rows: 1, rowBytes: array.rows * array.rowBytes, fields: [{ ...field, shape }] };
+}
+
+async function openArray(cursor: ByteCursor, name: string): Promise<OpenArray> {
+  const header = await readArrayHeader(cursor, name);
+  const { fortranShape, rows, rowBytes } = header;
+  if (fortranShape === undefined) return { ...header, cursor };
+  if (rows * rowBytes > FILE_LIMITS.heldBytes) {
+    throw overLimit(
+      `An array in Fortran order (${formatShape(fortranShape)}; save np.ascontiguousarray of it)`,
+      FILE_LIMITS.heldBytes,
+    );
+  }
+  return { ...header, cursor: new ByteCursor(toRowOrder(cursor, fortranShape, rowBytes)) };
+}
+
+/** pandas gives its values in Fortran order, and `np.save` keeps that. */
+async function* toRowOrder(cursor: ByteCursor, [rows = 0, ...rowShape]: Shape, rowBytes: number): Chunks {
+  const bytes = await cursor.takeRest(FILE_LIMITS.heldBytes, 'The array');
+  checkLength(bytes.length, rows * rowBytes);
+  const size = rowBytes / elementCount(rowShape);
+  let offsets = [0];
+  let stride = rows * size;
+  for (const length of rowShape) {
+    offsets = offsets.flatMap((offset) => Array.from({ length }, (_, index) => offset + index * stride));
+    stride *= length;
+  }
+  for (let row = 0; row < rows; row++) {
+    const ordered = Buffer.allocUnsafe(rowBytes);
+    let at = 0;
+    for (const offset of offsets) {
+      for (let byte = 0; byte < size; byte++) ordered[at++] = bytes[offset + row * size + byte] as number;
+    }
+    yield ordered;
+    if (isDue()) await giveWay();
+  }
+}
+
+function rowsInShard(
+  rowBytes: number,
+  { shardBytes, shardRecords = Number.MAX_SAFE_INTEGER }: SplitOptions,
+): number {
+  return Math.min(shardRecords, Math.ceil(shardBytes / rowBytes));
+}
+
+/** Spools the arrays side by side, as if they were the fields of one structured array. */
+async function* cutArrays(arrays: readonly OpenArray[], options: SplitOptions): AsyncIterable<Cut> {
+  const rows = arrays[0]?.rows ?? 0;
+  const rowBytes = arrays.reduce((sum, array) => sum + array.rowBytes, 0);
+  try {
+    for (let first = 0, step = rowsInShard(rowBytes, options); first < rows; first += step) {
+      const count = Math.min(step, rows - first);
+      if (count * rowBytes > FILE_LIMITS.heldBytes)
+        throw overLimit('A shard of these arrays', FILE_LIMITS.heldBytes);
+      const blocks: Buffer[] = [];
+      for (const array of arrays) {
+        blocks.push(await array.cursor.take(count * array.rowBytes));
+        if ((blocks.at(-1) as Buffer).length < count * array.rowBytes) checkLength(0, 1);
+      }
+      const spool = Buffer.allocUnsafe(count * rowBytes);
+      for (let row = 0, at = 0; row < count; row++) {
+        for (const [index, array] of arrays.entries()) {
+          at += (blocks[index] as Buffer).copy(spool, at, row * array.rowBytes, (row + 1) * array.rowBytes);
+        }
+        if (isDue()) await giveWay();
+      }
+      yield spooledCut(spool, first);
+    }
+    for (const { cursor } of arrays) checkLength((await cursor.peek(1)).length, 0);
+  } finally {
+    for (const { cursor } of arrays) await cursor.close();
+  }
+}
+
+function checkLength(actual: number, expected: number): void {
+  if (actual < expected)
+    throw new TensorlaneError('invalid', 'The array is cut short: it has fewer rows than its header says.');
+  if (actual > expected) {
+    throw new TensorlaneError(
+      'invalid',
+      'More follows the array. Save one array in each .npy file, or several with np.savez.',
+    );
+  }
+}

@@ -1,0 +1,57 @@
+/** Spark, Athena and pandas leave a partition column out of their files, and name a folder `column=value`. */
+import { unescape as percentDecode } from 'node:querystring';
+import { invalid, quote } from '../../contracts/errors.ts';
+import { readDefault } from '../tensor/defaults.ts';
+import { formatSpecs, type TensorSpec } from '../tensor/signature.ts';
+import { flattenLists, ValueError } from '../tensor/values.ts';
+import { everyInput, findPartition, sourcesOf } from './columns.ts';
+import type { SplitOptions } from './cut.ts';
+import type { Partitions } from './layout.ts';
+
+const HIVE_NULL = '__HIVE_DEFAULT_PARTITION__';
+
+export function partitionsOf(path: string): Partitions | undefined {
+  const columns = path
+    .split('/')
+    .slice(0, -1)
+    .flatMap((folder) => {
+      const [, name, value = ''] = /^([^=]+)=(.*)$/.exec(folder) ?? [];
+      return name === undefined
+        ? []
+        : [[percentDecode(name), value === HIVE_NULL ? null : percentDecode(value)]];
+    });
+  return columns.length > 0 ? Object.fromEntries(columns) : undefined;
+}
+
+/**
+ * The model, with the partitions' values as its defaults for this file. So they fill whatever the file leaves out, in
+ * every format, and feed an input by name alone.
+ */
+export function withPartitions(
+  { servable, signature }: Pick<SplitOptions, 'servable' | 'signature'>,
+  partitions: Partitions | undefined,
+): SplitOptions['servable'] {
+  if (partitions === undefined) return servable;
+  const { config } = servable;
+  const defaults = { ...config.defaults };
+  for (const spec of everyInput(signature)) {
+    const values = sourcesOf(spec, config).map((column) => partitionValue(column, spec, partitions));
+    if (values.every((value) => value === null)) continue;
+    const { shape, data } = flattenLists(config.defaults?.[spec.name] ?? null);
+    defaults[spec.name] =
+      values.length === 1
+        ? values[0]
+        : values.map((value, place) => value ?? data[shape.length && place] ?? null);
+  }
+  return { ...servable, config: { ...config, defaults } };
+}
+
+function partitionValue(column: string, spec: TensorSpec, partitions: Partitions): string | null {
+  const value = findPartition(column, partitions) ?? null;
+  const read = value === null ? undefined : readDefault(value, spec);
+  if (!(read instanceof ValueError)) return value;
+  throw invalid(
+    `The folder ${quote(`${column}=${value}`)} does not fit input ${formatSpecs([spec])}: ${read.message}. ` +
+      'Rename the folder.',
+  );
+}

@@ -1,0 +1,77 @@
+import type { Signature } from '../tensor/signature.ts';
+import { ByteCursor } from './byte-cursor.ts';
+import { readRange } from './byte-source.ts';
+import { readCsv } from './csv/read.ts';
+import type { SplitOptions } from './cut.ts';
+import { readFiles } from './files.ts';
+import { lineFraming } from './frames.ts';
+import { valueFraming } from './json/framing.ts';
+import { readJson } from './json/read.ts';
+import type { Layout } from './layout.ts';
+import { readNumpy } from './numpy/read.ts';
+import { withPartitions } from './partitions.ts';
+import type { Records, ShardReading } from './records.ts';
+import { readRequestFile } from './requests.ts';
+import { readLines } from './split-text.ts';
+import { readTfRecord } from './tfrecord.ts';
+
+/** The signature that a file's records are for, given the one that the job chose. */
+export function signatureFor(
+  { signature: named, raw }: Pick<Layout, 'signature' | 'raw'>,
+  { servable, signature }: Pick<SplitOptions, 'servable' | 'signature'>,
+): Signature {
+  const chosen = servable.signatures.get(named ?? '') ?? signature;
+  return (raw && chosen.raw) || chosen;
+}
+
+export function openShard(
+  layout: Layout,
+  given: Pick<ShardReading, 'servable' | 'signature' | 'shard' | 'source'>,
+): ShardReading {
+  const { shard, source } = given;
+  const cursor = new ByteCursor(readRange(source, shard.start, shard.end));
+  return {
+    servable: withPartitions(given, layout.partitions),
+    signature: signatureFor(layout, given),
+    shard,
+    source,
+    cursor,
+    output: layout.output,
+    line: shard.firstLine,
+  };
+}
+
+/** A shard's records, in order. */
+export async function* readShard(layout: Layout, reading: ShardReading): Records {
+  if (reading.shard.start === reading.shard.end) return;
+  try {
+    yield* await readerFor(layout, reading);
+  } finally {
+    await reading.cursor.close();
+  }
+}
+
+async function readerFor(layout: Layout, reading: ShardReading): Promise<Records> {
+  switch (layout.format) {
+    case 'jsonl':
+      return readJson(reading, lineFraming);
+    case 'json':
+      return readJson(reading, valueFraming);
+    case 'csv':
+      return readCsv(reading, layout.dialect, layout.columns);
+    case 'text':
+    case 'empty':
+      return readLines(reading);
+    case 'parquet':
+      return (await import('./parquet/read.ts')).readParquet(reading, layout.columns);
+    case 'numpy':
+      return readNumpy(reading, layout.fields, layout.columns);
+    case 'tfrecord':
+      return readTfRecord(reading, layout.holds);
+    case 'files':
+      return readFiles(reading);
+    case 'pb':
+    case 'request':
+      return readRequestFile(reading, layout.format);
+  }
+}

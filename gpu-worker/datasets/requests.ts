@@ -1,0 +1,80 @@
+import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { FILE_LIMITS, LIMITS } from '../../contracts/limits.ts';
+import { decodePredictRequest } from '../protocols/tf-serving/messages.ts';
+import { keysAhead, readColumns } from '../protocols/tf-serving/predict-body.ts';
+import { JsonReader } from '../tensor/json/reader.ts';
+import { DEFAULT_SIGNATURE, isSharedInput, type Signature, withInputsNamed } from '../tensor/signature.ts';
+import type { NamedTensors } from '../tensor/tensor.ts';
+import type { SplitOptions } from './cut.ts';
+import { type Carried, fail, type InputRecord, type Records, type ShardReading } from './records.ts';
+
+/** Reads a file that is one request: a `PredictRequest`, or a JSON body with `inputs`. */
+export async function* readRequestFile(reading: ShardReading, format: 'pb' | 'request'): Records {
+  const bytes = await reading.cursor.takeRest(FILE_LIMITS.recordBytes, 'The request');
+  try {
+    yield format === 'pb' ? readRequest(bytes, reading) : readColumnarBody(bytes, reading);
+  } catch (error) {
+    const record: InputRecord = {};
+    fail(record, error);
+    yield [record];
+  }
+}
+
+/** The job chooses the model and the version, whatever the request says. */
+export function readRequest(bytes: Uint8Array, reading: ShardReading, carried?: Carried): InputRecord[] {
+  const { spec, inputs, outputFilter } = decodePredictRequest(bytes);
+  const named = namedSignature(spec.signature, reading);
+  const isRaw = !named.inputs.some(({ name, dtype }) => inputs.get(name)?.dtype === dtype);
+  const signature = (isRaw && named.raw) || named;
+  const outputs = outputFilter?.length ? outputFilter : undefined;
+  return toRecords({ inputs, signature, outputs, carried }, reading);
+}
+
+/** A request that names the default signature leaves the choice to the job. */
+export function namedSignature(
+  name: string | undefined,
+  { servable, signature }: Pick<SplitOptions, 'servable' | 'signature'>,
+): Signature {
+  if (!name || name === DEFAULT_SIGNATURE) return signature;
+  const named = servable.signatures.get(name);
+  if (named !== undefined) return named;
+  throw new TensorlaneError(
+    'invalid',
+    `The request names the signature ${quote(name)}, but the model has ${quoteAll(servable.signatures.keys())}.`,
+  );
+}
+
+function readColumnarBody(bytes: Buffer, reading: ShardReading): InputRecord[] {
+  const reader = new JsonReader(bytes);
+  let [name, start] = ['', 0];
+  reader.eachKey((key) => {
+    if (key === 'inputs') start = reader.position;
+    if (key === 'signature_name') name = reader.readString();
+    else reader.jumpValue();
+  });
+  reader.expectEnd();
+
+  const signature = namedSignature(name, reading);
+  reader.position = start;
+  const sent = signature.optionalInputs ? withInputsNamed(signature, keysAhead(reader, 'inputs')) : signature;
+  const inputs = readColumns(reader, sent, reading.servable.config);
+  return toRecords({ inputs, signature }, reading);
+}
+
+/** One record for each row, where the results have a line for each and the rows are independent. */
+function toRecords(
+  request: InputRecord & { inputs: NamedTensors; signature: Signature },
+  { servable, output }: ShardReading,
+): InputRecord[] {
+  const { inputs, signature } = request;
+  const counts = new Set<number | undefined>();
+  for (const [name, { shape }] of inputs) {
+    const spec = signature.inputs.find((input) => input.name === name);
+    if (spec === undefined || shape.length > 0 || !isSharedInput(signature, spec)) counts.add(shape[0]);
+  }
+  const [rows] = counts;
+  const isCut =
+    output !== 'pb' && counts.size === 1 && rows && (rows === 1 || servable.batched.has(signature.name));
+  if (!isCut || rows > LIMITS.stringElements) return [request];
+  return Array.from({ length: rows }, (_, row) => ({ ...request, row }));
+}

@@ -1,0 +1,120 @@
+import { messageOf, quote } from '../../contracts/errors.ts';
+import { defaultOf, defaultRemedy, type InputDefault } from '../tensor/defaults.ts';
+import { encodeExample } from '../tensor/proto/example.ts';
+import { isSharedInput, type Signature, type TensorSpec, withInputsNamed } from '../tensor/signature.ts';
+import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
+import { convertValues, fitShape, instanceShape, ValueError, type Values } from '../tensor/values.ts';
+import { featureSignature } from './columns.ts';
+import type { ColumnMap } from './layout.ts';
+import { type Carried, ColumnError, isBadData, type ShardReading } from './records.ts';
+
+/** Reads the given columns of the present row, or gives nothing if they are empty. */
+export type FeedReader = (columns: readonly number[], spec: TensorSpec) => Values | undefined;
+
+interface Feed {
+  readonly spec: TensorSpec;
+  readonly columns: readonly number[];
+  readonly fallback?: InputDefault;
+  /** What a row gets that has no value at all. */
+  readonly defaultRow?: Tensor;
+}
+
+/** Makes the model's inputs from the rows of a table, whatever format it came in. */
+export class RowAssembler {
+  private readonly map: ColumnMap;
+  private readonly signature: Signature;
+  private readonly exampleInput?: string;
+  private readonly feeds: readonly Feed[];
+
+  constructor(map: ColumnMap, { signature, servable }: Pick<ShardReading, 'signature' | 'servable'>) {
+    this.map = map;
+    this.signature = (map.asFeatures && featureSignature(signature)) || signature;
+    this.exampleInput = map.asFeatures ? signature.inputs[0]?.name : undefined;
+    const { inputs } = withInputsNamed(
+      this.signature,
+      map.feeds.map(({ input }) => input),
+    );
+    this.feeds = inputs.map((spec) => {
+      const fallback = defaultOf(servable.config.defaults, spec);
+      const instance = fallback?.instance();
+      return {
+        spec,
+        columns: map.feeds.find(({ input }) => input === spec.name)?.columns ?? [],
+        fallback,
+        defaultRow: instance ? this.toRow(instance, spec) : spec.defaultValue,
+      };
+    });
+  }
+
+  carried(read: (column: number) => unknown): Carried {
+    return this.map.carried.map((column) => [this.map.names[column] as string, read(column)]);
+  }
+
+  /** One row of each input. */
+  inputs(read: FeedReader): NamedTensors {
+    const inputs = new Map<string, Tensor>();
+    for (const { spec, columns, fallback, defaultRow } of this.feeds) {
+      try {
+        const values = columns.length > 0 ? read(columns, spec) : undefined;
+        if (!values && !defaultRow && this.signature.optionalInputs?.includes(spec)) continue;
+        const tensor = values ? this.toRow(values, spec, fallback) : (defaultRow ?? refuseGap(0, spec));
+        if (this.exampleInput === undefined || tensor !== spec.defaultValue) inputs.set(spec.name, tensor);
+      } catch (error) {
+        if (!isBadData(error)) throw error;
+        const column = (error instanceof ValueError ? columns[error.index] : undefined) ?? columns[0];
+        const name = this.map.names[column ?? -1] ?? spec.name;
+        throw new ColumnError(name, `Column ${quote(name)}: ${messageOf(error).replace(/\.?$/, '.')}`);
+      }
+    }
+    return this.exampleInput === undefined ? inputs : oneString(this.exampleInput, encodeExample(inputs));
+  }
+
+  private toRow(values: Values, spec: TensorSpec, fallback?: InputDefault): Tensor {
+    const data = convertValues(
+      values,
+      spec.dtype,
+      (index, count) => fallback?.at(index, count) ?? refuseGap(index, spec),
+    );
+    if (data.length === 1 && isSharedInput(this.signature, spec)) {
+      return { dtype: spec.dtype, shape: [], data } as Tensor;
+    }
+    return {
+      dtype: spec.dtype,
+      shape: [1, ...fitShape(values.shape, data.length, instanceShape(spec))],
+      data,
+    } as Tensor;
+  }
+}
+
+function refuseGap(index: number, spec: TensorSpec): never {
+  throw new ValueError(index, `the value is missing; fill it in, or ${defaultRemedy(spec)}`);
+}
+
+function oneString(input: string, bytes: Uint8Array): NamedTensors {
+  return new Map([[input, { dtype: 'string', shape: [1], data: [bytes] }]]);
+}
+
+/** The input that can take a whole line or file: the only one that needs a value, if it is one string. */
+export function soleStringInput(
+  { inputs }: Signature,
+  config: ShardReading['servable']['config'],
+): TensorSpec | undefined {
+  const needed = inputs.filter(
+    ({ name, defaultValue }) => !defaultValue && config.defaults?.[name] === undefined,
+  );
+  const [spec, another] = inputs.length === 1 ? inputs : needed;
+  const takesOne = spec?.dtype === 'string' && !spec.shape?.slice(1).some((size) => size > 1);
+  return takesOne && another === undefined ? spec : undefined;
+}
+
+/** For records that are one value of one input, beside any defaults. */
+export function soleInputAssembler(
+  { name }: TensorSpec,
+  reading: Pick<ShardReading, 'signature' | 'servable'>,
+): (values: Values) => NamedTensors {
+  const assembler = new RowAssembler(
+    { names: [name], feeds: [{ input: name, columns: [0] }], carried: [] },
+    reading,
+  );
+  return (values) => assembler.inputs(() => values);
+}

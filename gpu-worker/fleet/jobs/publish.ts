@@ -1,0 +1,142 @@
+/** Puts results where users find them, such that a slow old run cannot overwrite a newer one's. */
+import { quote } from '../../../contracts/errors.ts';
+import { isWrittenBy, removeStaleResults, resultMetadata } from '../../../contracts/jobs/ending.ts';
+import { ERRORS_SUFFIX, outputStem, RESULTS_SUFFIX } from '../../../contracts/jobs/keys.ts';
+import type { JobRecord } from '../../../contracts/jobs/record.ts';
+import { hasPredecessor, shortened } from '../../../contracts/jobs/rules.ts';
+import { bufferSource, type Chunks } from '../../datasets/byte-source.ts';
+import type { Layout, ShardSummary } from '../../datasets/layout.ts';
+import { contentTypeOf, joinErrors, joinResults } from '../../datasets/writers/join.ts';
+import type { LiveJob } from './live-job.ts';
+import type { DataFile } from './plan.ts';
+import { EMPTY_TALLY, endingOf, type Tally } from './tally.ts';
+import { uploadIf } from './upload.ts';
+
+/** Bytes that can be read more than once. */
+export interface Replayable {
+  readonly size: number;
+  read(): Chunks;
+}
+
+export interface ScoredShard {
+  readonly summary: ShardSummary;
+  readonly results: Replayable;
+  readonly errors: Replayable;
+}
+
+export type Published = Tally & Pick<JobRecord, 'results' | 'errors'>;
+
+const JSON_LINES = 'application/x-ndjson';
+const MAX_TRIES = 5;
+/** Below this, a write that turns out to be refused costs less than a look beforehand. */
+const HOPEFUL_BYTES = 2 ** 22;
+
+/** Joins the shards of one file, which are given in order. */
+export async function publishFile(
+  job: LiveJob,
+  file: DataFile,
+  layout: Layout,
+  shards: readonly ScoredShard[],
+): Promise<Published> {
+  const sum = (count: (shard: ScoredShard) => number): number =>
+    shards.reduce((total, shard) => total + count(shard), 0);
+  const parts = (kind: 'results' | 'errors'): { summary: ShardSummary; read(): Chunks }[] =>
+    shards.map((shard) => ({ summary: shard.summary, read: () => shard[kind].read() }));
+  const records = sum(({ summary }) => summary.records);
+  const failed = sum(({ summary }) => summary.failed);
+  const stem = stemOf(job, file);
+
+  let results: string | undefined;
+  if (layout.output !== 'pb' || failed === 0) {
+    results = layout.output === 'pb' && stem.endsWith('.pb') ? stem : stem + RESULTS_SUFFIX;
+    const body = {
+      size: sum((shard) => shard.results.size),
+      read: () => joinResults(layout, parts('results')),
+    };
+    await publish(job, results, contentTypeOf(layout), body);
+  }
+  const published = {
+    ...EMPTY_TALLY,
+    files: 1,
+    bytes: file.sizeBytes,
+    records,
+    failed,
+    truncated: sum(({ summary }) => summary.truncated ?? 0),
+    notes: layout.notes,
+    results,
+  };
+  if (failed === 0) return published;
+
+  const body = { size: sum((shard) => shard.errors.size), read: () => joinErrors(parts('errors')) };
+  await publish(job, stem + ERRORS_SUFFIX, JSON_LINES, body);
+  return {
+    ...published,
+    errors: stem + ERRORS_SUFFIX,
+    firstError: describe(job, file, await firstError(body.read())),
+  };
+}
+
+/** A file of a folder that cannot be read fails alone. */
+export async function publishUnreadable(job: LiveJob, file: DataFile, reason: string): Promise<Published> {
+  const line = Buffer.from(`${JSON.stringify({ record: null, error: reason })}\n`);
+  const body = { size: line.length, read: () => bufferSource(file.name, line).read() };
+  await publish(job, stemOf(job, file) + ERRORS_SUFFIX, JSON_LINES, body);
+  return {
+    ...EMPTY_TALLY,
+    files: 1,
+    unreadableFiles: 1,
+    bytes: file.sizeBytes,
+    unreadableBytes: file.sizeBytes,
+    firstError: describe(job, file, reason),
+  };
+}
+
+/** Ends a job whose every result is in place. */
+export async function finishJob(job: LiveJob, { results, errors, ...tally }: Published): Promise<void> {
+  const folder = job.record.options?.folder === true;
+  const keys = folder ? { results: `${outputStem(job.run.input)}/` } : { results, errors };
+  // With no predecessor on record, old errors can still lie here, if someone deleted the old record.
+  if (!folder || hasPredecessor(job.record))
+    await removeStaleResults(job.services.store, { ...job.record, ...keys });
+  await job.end(endingOf(tally, keys, job.record.options));
+}
+
+async function publish(job: LiveJob, key: string, ContentType: string, body: Replayable): Promise<void> {
+  const options = { ContentType, Metadata: resultMetadata(job.run) };
+  const hopeful = body.size < HOPEFUL_BYTES && !hasPredecessor(job.record);
+  if (hopeful && (await uploadIf(job.bucket, key, body.read(), body.size, { ...options, IfNoneMatch: '*' })))
+    return;
+
+  async function* fenced(): Chunks {
+    for await (const chunk of body.read()) {
+      job.signal.throwIfAborted();
+      yield chunk;
+    }
+    // The run was live after the object was looked at. So a later run's write comes after that look, and fails this one.
+    await job.confirm();
+  }
+  for (let tries = 0; tries < MAX_TRIES; tries++) {
+    const found = await job.bucket.head(key);
+    if (isWrittenBy(job.run, found?.Metadata)) return;
+    const condition = found === undefined ? { IfNoneMatch: '*' } : { IfMatch: found.ETag };
+    if (await uploadIf(job.bucket, key, fenced(), body.size, { ...options, ...condition })) return;
+  }
+  throw new Error(`Something else keeps writing ${quote(key, 1024)}.`);
+}
+
+function stemOf({ run, record }: LiveJob, file: DataFile): string {
+  return outputStem(record.options?.folder ? `${run.input}/${file.name}` : run.input);
+}
+
+function describe({ record }: LiveJob, file: DataFile, error: string): string {
+  return shortened(record.options?.folder ? `${quote(file.name)}: ${error}` : error);
+}
+
+async function firstError(errors: Chunks): Promise<string> {
+  let start = Buffer.alloc(0);
+  for await (const chunk of errors) {
+    start = Buffer.concat([start, chunk]);
+    if (start.includes('\n')) break;
+  }
+  return JSON.parse(start.subarray(0, start.indexOf('\n')).toString()).error;
+}

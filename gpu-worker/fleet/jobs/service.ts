@@ -1,0 +1,78 @@
+import { SendMessageCommand } from '@aws-sdk/client-sqs';
+import { Bucket } from '../../../contracts/aws/bucket.ts';
+import { createS3Client, createSqsClient } from '../../../contracts/aws/clients.ts';
+import { quote } from '../../../contracts/errors.ts';
+import { eventAnnouncer } from '../../../contracts/jobs/ending.ts';
+import type { JobMessage } from '../../../contracts/jobs/messages.ts';
+import { type JobRecord, lossesOf, statusOf } from '../../../contracts/jobs/record.ts';
+import { JobStore } from '../../../contracts/jobs/store.ts';
+import type { WorkerWiring } from '../../../contracts/wiring.ts';
+import type { Service } from '../../platform/service.ts';
+import { consumeQueue } from '../consume-queue.ts';
+import { jobSettings } from './job-settings.ts';
+import type { JobServices } from './live-job.ts';
+import { takeMessage } from './take-message.ts';
+
+/** Many, so that the rows of tiny files meet in the batcher. */
+const DROPS_AT_ONCE = 32;
+/** One is read while the other is scored. More would keep shards from workers that are idle. */
+const SHARDS_AT_ONCE = 2;
+
+interface BatchContext extends Pick<JobServices, 'models' | 'log' | 'metrics'> {
+  readonly wiring: WorkerWiring;
+}
+
+/** Takes this worker's share of batch jobs, from the queue of dropped files and the queue of shards. */
+export function startBatchService({ wiring, models, log, metrics }: BatchContext): Service {
+  const settings = jobSettings(wiring.batch);
+  const s3 = createS3Client();
+  const sqs = createSqsClient();
+  const sendEvent = eventAnnouncer(wiring);
+
+  const services: JobServices = {
+    store: new JobStore(new Bucket(s3, wiring.bucket)),
+    models,
+    settings,
+    log,
+    metrics,
+    async announce(record: JobRecord): Promise<void> {
+      await sendEvent(record);
+      if (!record.cancelled) metrics.series(record.state === 'failed' ? 'JobsFailed' : 'JobsSucceeded')(1);
+      log[record.state === 'failed' ? 'warn' : 'info']({ jobId: record.id }, summaryOf(record));
+    },
+    async send(message: JobMessage, DelaySeconds?: number): Promise<void> {
+      const QueueUrl = message.step === 'start' ? wiring.batchQueueUrl : wiring.shardQueueUrl;
+      await sqs.send(
+        new SendMessageCommand({ QueueUrl, MessageBody: JSON.stringify(message), DelaySeconds }),
+      );
+    },
+  };
+
+  const consume = (queueUrl: string, concurrency: number): Service =>
+    consumeQueue({
+      sqs,
+      queueUrl,
+      concurrency,
+      log,
+      visibilitySeconds: settings.visibilitySeconds,
+      handle: (delivery, stopping) => takeMessage(services, delivery, stopping),
+    });
+  const consumers = [
+    consume(wiring.batchQueueUrl, DROPS_AT_ONCE),
+    consume(wiring.shardQueueUrl, SHARDS_AT_ONCE),
+  ];
+
+  return {
+    async stop(): Promise<void> {
+      await Promise.all(consumers.map((consumer) => consumer.stop()));
+      s3.destroy();
+      sqs.destroy();
+    },
+  };
+}
+
+function summaryOf(record: JobRecord): string {
+  const { id, input, counts, reason } = record;
+  const outcome = reason ?? `${lossesOf(record) ?? 'nothing failed'}; ${counts?.succeeded} records scored`;
+  return `Job ${id} (${quote(input.key, 200)}) ${statusOf(record)}: ${outcome}`;
+}

@@ -1,0 +1,77 @@
+/** A finished shard is one object, its results and then its errors. The first to write it is the one that counts. */
+import { refuseLater } from '../../../contracts/stored-format.ts';
+import { type Chunks, readBytes, readRange } from '../../datasets/byte-source.ts';
+import type { ShardSummary } from '../../datasets/layout.ts';
+import type { LiveJob } from './live-job.ts';
+import { doneKey } from './plan.ts';
+import type { Replayable, ScoredShard } from './publish.ts';
+import { s3Source } from './s3-source.ts';
+import { workIsGone } from './split-step.ts';
+import type { Tally } from './tally.ts';
+import { uploadIf } from './upload.ts';
+
+export type ShardResult =
+  | ({ readonly kind: 'piece' } & ScoredShard)
+  | { readonly kind: 'bundle'; readonly tally: Tally }
+  /** A piece of one file in a folder. */
+  | { readonly kind: 'unreadable'; readonly reason: string };
+
+/** In the object's metadata. For any but a piece, the body is the result as JSON. */
+interface Label {
+  readonly version: 1;
+  readonly token: string;
+  readonly piece?: { readonly summary: ShardSummary; readonly resultBytes: number };
+}
+
+const LABEL_NAME = 'shard';
+
+/** The token of the message that finished a shard, if one has. */
+export async function finisherOf(job: LiveJob, shard: number): Promise<string | undefined> {
+  const head = await job.bucket.head(doneKey(job.run, shard));
+  return head && labelOf(head.Metadata).token;
+}
+
+/** Returns the token of the message whose result counts. */
+export async function commitShard(job: LiveJob, shard: number, result: ShardResult): Promise<string> {
+  const piece =
+    result.kind === 'piece' ? { summary: result.summary, resultBytes: result.results.size } : undefined;
+  const label: Label = { version: 1, token: job.token, piece };
+  async function* body(): Chunks {
+    if (result.kind !== 'piece') return yield Buffer.from(JSON.stringify(result));
+    yield* result.results.read();
+    yield* result.errors.read();
+  }
+  const key = doneKey(job.run, shard);
+  const options = {
+    IfNoneMatch: '*',
+    Metadata: { [LABEL_NAME]: Buffer.from(JSON.stringify(label)).toString('base64url') },
+  };
+  const size = result.kind === 'piece' ? result.results.size + result.errors.size : 0;
+  const finisher = (await uploadIf(job.bucket, key, body(), size, options))
+    ? job.token
+    : await finisherOf(job, shard);
+  if (finisher === undefined) throw new Error(`Two workers wrote ${key} at once, and neither succeeded.`);
+  return finisher;
+}
+
+export async function readShardResult(job: LiveJob, shard: number): Promise<ShardResult> {
+  const key = doneKey(job.run, shard);
+  const head = await job.bucket.head(key);
+  if (head === undefined) throw workIsGone(key);
+  const { ContentLength: sizeBytes = 0, ETag: etag = '' } = head;
+  const source = s3Source(job.bucket, { key, sizeBytes, etag });
+  const { piece } = labelOf(head.Metadata);
+  if (piece === undefined) return JSON.parse((await readBytes(source, 0, sizeBytes)).toString());
+
+  const range = (start: number, end: number): Replayable => ({
+    size: end - start,
+    read: () => readRange(source, start, end),
+  });
+  const { summary, resultBytes } = piece;
+  return { kind: 'piece', summary, results: range(0, resultBytes), errors: range(resultBytes, sizeBytes) };
+}
+
+function labelOf(metadata: Readonly<Record<string, string>> | undefined): Label {
+  const label: Label = JSON.parse(Buffer.from(metadata?.[LABEL_NAME] ?? '', 'base64url').toString());
+  return refuseLater(label, "A shard's result");
+}

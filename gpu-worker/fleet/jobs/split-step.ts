@@ -1,0 +1,139 @@
+import { randomUUID } from 'node:crypto';
+import { PutObjectCommand } from '@aws-sdk/client-s3';
+import pLimit from 'p-limit';
+import { TensorlaneError } from '../../../contracts/errors.ts';
+import { claimStep } from '../../../contracts/jobs/ending.ts';
+import { dataPrefix, isPassedOver } from '../../../contracts/jobs/keys.ts';
+import { FILE_LIMITS } from '../../../contracts/limits.ts';
+import type { JobModel, LiveJob } from './live-job.ts';
+import {
+  bundle,
+  type DataFile,
+  firstShards,
+  type Plan,
+  planKey,
+  type ShardWork,
+  SMALL_FILE_BYTES,
+  type SplitFile,
+  shardBytesFor,
+  shardWorkKey,
+  spoolKey,
+  stepClaimKey,
+} from './plan.ts';
+import { isPermanent } from './retry-policy.ts';
+import type { ObjectVersion } from './s3-source.ts';
+import { cutFile } from './score-file.ts';
+import { droppedFile } from './start-step.ts';
+
+/** Stores the work of every shard, then the plan, and then queues the head of each lane. */
+export async function splitJob(job: LiveJob): Promise<void> {
+  const { bucket, run } = job;
+  if (!(await claimStep(bucket, stepClaimKey(run, 'split'), job.token))) return;
+  if ((await bucket.head(planKey(run))) === undefined) {
+    await bucket.putJson(planKey(run), await job.withModel((model) => makePlan(job, model)), {
+      IfNoneMatch: '*',
+    });
+  }
+  const plan = await readWork<Plan>(job, planKey(run));
+  await job.change(({ progress }) =>
+    progress
+      ? undefined
+      : { stage: 'scoring', reason: undefined, progress: { shards: plan.shards, shardsDone: 0 } },
+  );
+  await pLimit(16).map(firstShards(plan), (shard) => job.send({ step: 'score', shard }));
+}
+
+export async function readWork<T>({ bucket }: LiveJob, key: string): Promise<T> {
+  const work = await bucket.getRecord<T>(key);
+  if (work === undefined) throw workIsGone(key);
+  return work;
+}
+
+export function workIsGone(key: string): TensorlaneError {
+  return new TensorlaneError(
+    'precondition',
+    `The job's own ${key} has expired or been deleted. Retry the job.`,
+  );
+}
+
+async function makePlan(job: LiveJob, model: JobModel): Promise<Plan> {
+  const { settings } = job.services;
+  const folder = job.record.options?.folder === true;
+  const files = folder ? await listFolder(job) : [droppedFile(job.record)];
+  const shardBytes = shardBytesFor(
+    files.reduce((sum, file) => sum + file.sizeBytes, 0),
+    settings.shardBytes,
+  );
+  const id = randomUUID();
+  const splitFiles: SplitFile[] = [];
+  const whole: DataFile[] = [];
+  let shards = 0;
+
+  async function store(work: ShardWork): Promise<void> {
+    job.signal.throwIfAborted();
+    await job.bucket.putJson(shardWorkKey(job.run, id, shards++), { version: 1, ...work });
+  }
+
+  async function split(file: DataFile): Promise<void> {
+    const start = shards;
+    try {
+      const { layout, pieces } = await cutFile(job, model, file, shardBytes);
+      for await (const { shard, spool } of pieces) {
+        await store({
+          kind: 'piece',
+          file,
+          layout,
+          shard,
+          spool: spool && (await storeSpool(job, spoolKey(job.run, id, shards), spool)),
+        });
+      }
+      splitFiles.push({ file, layout, start, end: shards });
+    } catch (error) {
+      if (!folder || !isPermanent(error)) throw error;
+      // In a bundle it fails again, and is reported like any other file that cannot be read.
+      shards = start;
+      whole.push(file);
+    }
+  }
+
+  for (const file of files) {
+    if (folder && file.sizeBytes <= Math.min(SMALL_FILE_BYTES, shardBytes)) whole.push(file);
+    else await split(file);
+  }
+  for (const files of bundle(whole, shardBytes)) await store({ kind: 'bundle', files });
+  // A model that keeps state sees a folder's shards one after another.
+  return {
+    version: 1,
+    id,
+    shards,
+    lanes: model.signature.statefulOp === undefined ? settings.lanes : 1,
+    splitFiles,
+  };
+}
+
+async function storeSpool({ bucket }: LiveJob, key: string, bytes: Uint8Array): Promise<ObjectVersion> {
+  const { ETag = '' } = await bucket.s3.send(
+    new PutObjectCommand({ Bucket: bucket.name, Key: key, Body: bytes }),
+  );
+  return { key, sizeBytes: bytes.length, etag: ETag };
+}
+
+async function listFolder({ bucket, record }: LiveJob): Promise<DataFile[]> {
+  const prefix = dataPrefix(record.options?.submission ?? '');
+  const files = (await bucket.list(prefix))
+    .map(({ key, sizeBytes, etag }) => ({ key, sizeBytes, etag, name: key.slice(prefix.length) }))
+    .filter(({ name }) => !isPassedOver(name));
+  if (files.length === 0) {
+    throw new TensorlaneError(
+      'precondition',
+      `There are no files under ${prefix}. Uploads expire: run "tensorlane batch" again.`,
+    );
+  }
+  if (files.length > FILE_LIMITS.folderFiles) {
+    throw new TensorlaneError(
+      'too-large',
+      `The folder has ${files.length} files, and a job takes ${FILE_LIMITS.folderFiles}. Pack them into tar or zip archives.`,
+    );
+  }
+  return files;
+}

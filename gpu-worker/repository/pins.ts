@@ -1,0 +1,192 @@
+/**
+ * Keeps a job to one model. A version's number is not enough for that: its files can be replaced, its settings edited,
+ * and an ensemble's steps can move on. So each load is given digests, which are the same on every worker.
+ */
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { digest } from '../../contracts/jobs/keys.ts';
+import type { ModelPin } from '../../contracts/jobs/record.ts';
+import { type ModelConfig, withoutRollout } from '../config/model-config.ts';
+import type { EnsembleStep } from '../config/triton/triton-config.ts';
+import type { Servable } from '../servable/servable.ts';
+import type { Catalog, ModelRef } from './catalog.ts';
+import { isConfigFile } from './layout.ts';
+import type { LoadOrder } from './load-version.ts';
+import type { Work } from './resident.ts';
+import { contentRevisionOf } from './stores/local-store.ts';
+import { isRemote } from './stores/open-store.ts';
+
+const DIGEST_LENGTH = 16;
+
+type Models = Pick<Catalog, 'use'>;
+
+export interface PinContext {
+  readonly models: Models;
+  /** An ensemble finds its steps in `steps`. */
+  readonly load: (order: LoadOrder, steps: Models) => Promise<Servable>;
+  /** Waits for the changes to a model that are known, or that a `look` finds. False if more may be on their way. */
+  readonly catchUp: (ref: ModelRef, look: boolean) => Promise<boolean>;
+  /** Whether other machines, with their own copies of a local folder, score the same jobs. */
+  readonly inFleet: boolean;
+}
+
+/** What a loaded version was made from. */
+interface Origin {
+  readonly order: LoadOrder;
+  readonly pin: ModelPin;
+  /** For an ensemble, its copies that call pinned steps, by those pins. They hold no weights. */
+  readonly copies: Map<string, Promise<Servable>>;
+}
+
+export class Pins {
+  private readonly origins = new WeakMap<Servable, Origin>();
+  private readonly context: PinContext;
+
+  constructor(context: PinContext) {
+    this.context = context;
+  }
+
+  /** Every version that `models` hands out must have been loaded here. */
+  async load(order: LoadOrder, steps: Models = this.context.models): Promise<Servable> {
+    const { location, files, version } = order.version;
+    const contents = new Map<string, string>();
+    const onFound = (path: string, bytes: Buffer): void =>
+      void contents.set(`side/${path}`, digest(bytes, DIGEST_LENGTH));
+    const loaded = await this.context.load({ ...order, onFound }, steps);
+    const byContent = this.context.inFleet && !isRemote(location);
+    for (const file of files.filter(({ path }) => !isConfigFile(path)))
+      contents.set(`own/${file.path}`, byContent ? await contentRevisionOf(location, file) : file.revision);
+
+    const pin = {
+      version,
+      files: digest(JSON.stringify([...contents].sort()), DIGEST_LENGTH),
+      settings: settingsOf(loaded.config),
+    };
+    const copies: Origin['copies'] = new Map();
+    async function close(): Promise<void> {
+      await Promise.allSettled([...copies.values()].map(async (copy) => (await copy).close()));
+      await loaded.close();
+    }
+    const servable = { ...loaded, close };
+    this.origins.set(servable, { order, pin, copies });
+    return servable;
+  }
+
+  async pin(ref: ModelRef, look: boolean): Promise<ModelPin> {
+    await this.context.catchUp(ref, look);
+    const { pin, steps } = await this.inspect(ref);
+    if (steps.length === 0) return pin;
+    const pinStep = ({ model, version }: EnsembleStep): Promise<ModelPin> =>
+      this.pin({ name: model, version }, look);
+    return { ...pin, steps: await Promise.all(steps.map(pinStep)) };
+  }
+
+  async use<T>(name: string, pin: ModelPin, work: Work<T>): Promise<T> {
+    await this.check(name, pin);
+    return this.hold(name, pin, work);
+  }
+
+  /** Another worker may have seen a change first, so a difference is final only once this one has caught up. */
+  private async check(name: string, pin: ModelPin): Promise<void> {
+    const ref = { name, version: pin.version };
+    let found = await this.inspect(ref);
+    if (differs(found.pin, pin)) {
+      const isCurrent = await this.context.catchUp(ref, true);
+      found = await this.inspect(ref);
+      if (differs(found.pin, pin)) throw isCurrent ? changed(name, found.pin, pin) : notCaughtUp(name, pin);
+    }
+    for (const [at, { model }] of found.steps.entries()) await this.check(model, stepOf(pin, at));
+  }
+
+  private hold<T>(name: string, pin: ModelPin, work: Work<T>): Promise<T> {
+    return this.context.models.use({ name, version: pin.version, forJob: true }, async (servable) => {
+      const origin = this.originOf(servable);
+      if (differs(origin.pin, pin)) throw notCaughtUp(name, pin);
+      return work(pin.steps === undefined ? servable : await this.copyOf(origin, pin));
+    });
+  }
+
+  /** The ensemble that live calls use follows its steps' new versions and canaries, so a job cannot share it. */
+  private copyOf({ order, copies }: Origin, pin: ModelPin): Promise<Servable> {
+    const { model, version, config } = order;
+    const steps = config.triton?.steps ?? [];
+    const pinnedSteps: Models = {
+      use: (ref, work) => {
+        const at = steps.findIndex((step) => step.model === ref.name && step.version === ref.version);
+        return this.hold(ref.name, stepOf(pin, at), work);
+      },
+    };
+    const key = JSON.stringify(pin.steps);
+    const load = async (): Promise<Servable> => {
+      const copy = await this.load({ model, version, config }, pinnedSteps);
+      if (!differs(this.originOf(copy).pin, pin)) return copy;
+      await copy.close();
+      throw notCaughtUp(model.name, pin);
+    };
+    const copy = copies.get(key) ?? load();
+    copies.set(key, copy);
+    copy.catch(() => copies.delete(key));
+    return copy;
+  }
+
+  private inspect(ref: ModelRef): Promise<{ pin: ModelPin; steps: readonly EnsembleStep[] }> {
+    return this.context.models.use({ ...ref, forJob: true }, async (servable) => ({
+      pin: this.originOf(servable).pin,
+      steps: servable.config.triton?.steps ?? [],
+    }));
+  }
+
+  private originOf(servable: Servable): Origin {
+    return this.origins.get(servable) as Origin;
+  }
+}
+
+/** For a pin whose settings, and so its list of steps, have been found unchanged. */
+function stepOf({ steps = [] }: ModelPin, at: number): ModelPin {
+  return steps[at] as ModelPin;
+}
+
+function differs(a: ModelPin, b: ModelPin): boolean {
+  return a.files !== b.files || a.settings !== b.settings;
+}
+
+/** Leaves out what only decides where and how fast a model runs, so that it can be tuned during a job. */
+function settingsOf(config: ModelConfig): string {
+  const {
+    batching,
+    device,
+    warmUpIterations,
+    load: { threads, ...load } = {},
+    triton,
+    ...rest
+  } = withoutRollout(config);
+  const { input, output, max_batch_size: maxBatchSize = 0 } = triton?.message ?? {};
+  const settings = { ...rest, load, input, output, batched: maxBatchSize > 0, steps: triton?.steps };
+  const members = Object.entries(settings).filter(([, value]) => value !== undefined);
+  // JSON has no big integers, and writes NaN and both infinities alike.
+  const exactly = (_key: string, value: unknown): unknown =>
+    typeof value === 'bigint' || typeof value === 'number' ? [typeof value, String(value)] : value;
+  return digest(
+    JSON.stringify(
+      members.sort(([a], [b]) => (a < b ? -1 : 1)),
+      exactly,
+    ),
+    DIGEST_LENGTH,
+  );
+}
+
+function changed(name: string, found: ModelPin, pin: ModelPin): TensorlaneError {
+  const what = found.settings === pin.settings ? 'files' : 'settings';
+  return new TensorlaneError(
+    'precondition',
+    `The ${what} of model ${quote(name)} version ${pin.version} changed while this job ran, and one model must ` +
+      'score every record. Retry the job to score them all with the model as it is now. A new version, in a ' +
+      'folder of its own, disturbs no job.',
+  );
+}
+
+function notCaughtUp(name: string, { version }: ModelPin): TensorlaneError {
+  return new TensorlaneError(
+    'unavailable',
+    `This worker holds other files or settings for model ${quote(name)} version ${version} than this job began with.`,
+  );
+}

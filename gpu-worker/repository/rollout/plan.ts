@@ -1,0 +1,62 @@
+import type { RolloutConfig } from '../../config/model-config.ts';
+import type { KnownRollout } from './record.ts';
+
+/** When this many versions in a row have failed, the fault is not in the versions. */
+const MAX_FALLBACKS = 10;
+
+export interface Plan {
+  /** What unlabelled calls should get. */
+  readonly stable?: number;
+  /** The version to try as a canary or a shadow. */
+  readonly candidate?: number;
+  /** Every version that should be in memory, including unusable ones that others stand in for. */
+  readonly wanted: ReadonlySet<number>;
+  /** Why unlabelled calls must get no version, not even the one that they had. */
+  readonly withheld?: string;
+}
+
+/** Decides which of a model's `versions`, highest first, to serve. An older one stands in for an unusable one. */
+export function planVersions(
+  versions: readonly number[],
+  { versions: policy = { kind: 'latest', count: 1 }, labels = {}, trial }: RolloutConfig,
+  record: KnownRollout,
+  usable: (version: number) => boolean = () => true,
+): Plan {
+  const allowed = policy.kind === 'specific' ? versions.filter((v) => policy.versions.includes(v)) : versions;
+  const labelled = Object.values(labels).filter((version) => versions.includes(version));
+  const named = [...labelled, ...(policy.kind === 'latest' ? [] : allowed)];
+  // A lone version is served whatever the record says.
+  if (record.unreadable !== undefined && allowed.length > 1) {
+    const withheld = `Any of its versions may have been rolled back, since ${record.unreadable}`;
+    return { wanted: new Set(named), withheld };
+  }
+
+  const standing = allowed.filter((version) => record.rolledBack[version] === undefined);
+  // A version that was rolled back is still better than none.
+  const eligible = standing.length > 0 ? standing : allowed;
+
+  // The lowest version has nothing to be tried against.
+  const firstOnTrial = trial ? Math.max(trial.version, (record.promoted ?? -1) + 1) : Infinity;
+  const onTrial = standing.slice(0, -1).filter((version) => version >= firstOnTrial);
+  const proven = eligible.slice(onTrial.length);
+
+  const served = take(proven, policy.kind === 'latest' ? policy.count : 1, usable);
+  const tried = take(onTrial, 1, usable);
+  return {
+    stable: served.find(usable),
+    candidate: tried.find(usable),
+    wanted: new Set([...served, ...tried, ...named]),
+  };
+}
+
+/** The first versions, as far as it takes to find `count` usable ones. */
+function take(versions: readonly number[], count: number, usable: (version: number) => boolean): number[] {
+  const taken: number[] = [];
+  let found = 0;
+  for (const version of versions) {
+    if (found === count || taken.length - found === MAX_FALLBACKS) break;
+    taken.push(version);
+    if (usable(version)) found++;
+  }
+  return taken;
+}

@@ -1,0 +1,85 @@
+import pLimit from 'p-limit';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import type { ImageStep } from '../../config/processing-config.ts';
+import { THREADS } from '../../platform/threads/offload.ts';
+import { fitImage } from '../../tensor/images/fit-image.ts';
+import type { FittedImage } from '../../tensor/images/fit-raster.ts';
+import { type ImagePlan, looksLikeImage, planImage } from '../../tensor/images/image-plan.ts';
+import { DATA_URL, imageTypeOf } from '../../tensor/images/image-type.ts';
+import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import { concatRows } from '../../tensor/tensor.ts';
+import { samplePng } from './png.ts';
+import { type InputStep, misfit, type Piece, type PieceLimits, type Placement } from './step.ts';
+
+/** Pixels decoded for one run. A few bytes of JPEG become megabytes, and a mask's scores many times more. */
+const PIECE_PIXELS = 2 ** 21;
+
+/** Decodes pictures and fits them to the model's input. */
+export async function imageInput(signature: Signature, settings: ImageStep): Promise<InputStep> {
+  const spec = chooseInput(signature, settings.input);
+  const plan = planImage(spec, {
+    ...settings,
+    cropFraction: settings.crop_fraction,
+    cropRounding: settings.crop_rounding,
+  });
+  // With no fixed size, a picture's pixels are not known until it is decoded.
+  const fitting = plan.size ? Math.max(1, Math.floor(PIECE_PIXELS / (plan.size[0] * plan.size[1]))) : 1;
+
+  async function* prepare(
+    [files = []]: readonly (readonly Uint8Array[])[],
+    { maxRows }: PieceLimits,
+  ): AsyncGenerator<Piece> {
+    // A call of many images must not fill the threads' queue ahead of other callers.
+    const inTurn = pLimit(THREADS);
+    const step = Math.min(maxRows, fitting);
+    for (let start = 0; start < files.length; start += step) {
+      const some = files.slice(start, start + step);
+      const rows = some.map((_, at) => start + at);
+      const images = await inTurn.map(some, (file, at) => fitRow(file, plan, start + at, files.length));
+      const pixels = concatRows(images.map(({ tensor }) => ({ ...tensor, shape: [1, ...tensor.shape] })));
+      const placements = images.map(placementOf);
+      yield { rows, inputs: new Map([[spec.name, pixels]]), placements };
+    }
+  }
+
+  const inputs: TensorSpec[] = [{ name: 'image', dtype: 'string', shape: [-1] }];
+  return { takes: 'image', inputs, fills: [spec.name], samples: [await samplePng(224)], prepare };
+}
+
+function chooseInput({ inputs }: Signature, named: string | undefined): TensorSpec {
+  const likely = inputs.length === 1 ? inputs : inputs.filter(looksLikeImage);
+  const [chosen, another] = named === undefined ? likely : inputs.filter(({ name }) => name === named);
+  if (chosen && !another) return chosen;
+  const problem = named === undefined ? 'is not set' : `is ${quote(named)}`;
+  throw misfit(`image.input ${problem}. Name the one that takes pixels: ${formatSpecs(inputs)}.`);
+}
+
+async function fitRow(file: Uint8Array, plan: ImagePlan, row: number, rows: number): Promise<FittedImage> {
+  try {
+    return await fitImage(withoutDataUrl(file), plan);
+  } catch (cause) {
+    const where = rows > 1 ? `Input "image", instance ${row}` : 'Input "image"';
+    throw new TensorlaneError(kindOf(cause), `${where}: ${messageOf(cause)}${remedyFor(file)}`, { cause });
+  }
+}
+
+/** The file in a base64 `data:` URL, as browsers and OpenAI's clients write one. Other bytes are the file itself. */
+function withoutDataUrl(bytes: Uint8Array): Uint8Array {
+  const text = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  const [head] = DATA_URL.exec(text.toString('latin1', 0, 256)) ?? [];
+  return head ? Buffer.from(text.toString('latin1', head.length), 'base64') : bytes;
+}
+
+/** What to do about text that was sent in place of an image. */
+function remedyFor(file: Uint8Array): string {
+  const start = Buffer.from(file.subarray(0, 64)).toString('latin1');
+  if (/^(https?|s3|file):\/\//i.test(start))
+    return ' It is a URL, and none is fetched: send the file itself.';
+  if (/^data:/i.test(start)) return ' A data: URL must be in base64.';
+  const isBase64 = /^[\w+/]+=*$/.test(start) && imageTypeOf(Buffer.from(start, 'base64')) !== undefined;
+  return isBase64 ? ' It is base64 text: in JSON, send it as {"b64": "..."}.' : '';
+}
+
+function placementOf({ x, y }: FittedImage): Placement {
+  return { width: x.source, height: y.source, spanX: x.resized / x.fitted, spanY: y.resized / y.fitted };
+}

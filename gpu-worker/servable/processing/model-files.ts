@@ -1,0 +1,46 @@
+import type * as z from 'zod';
+import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { decodeText } from '../../platform/decode-text.ts';
+import { misfit, type ReadModelFile } from './step.ts';
+
+/** A text file that the setting `key` names, however an editor saved it. */
+export async function readModelText(read: ReadModelFile, key: string, path: string): Promise<string> {
+  const bytes = await read(path);
+  if (bytes === undefined) {
+    throw misfit(`${key} is ${quote(path)}, which is neither in the version's folder nor beside model.yaml.`);
+  }
+  return decodeText(bytes, `model.yaml: ${key}: ${quote(path)}`);
+}
+
+export async function readModelJson(read: ReadModelFile, key: string, path: string): Promise<unknown> {
+  const text = await readModelText(read, key, path);
+  try {
+    return JSON.parse(text);
+  } catch (cause) {
+    throw misfit(`${key}: ${quote(path)} is not JSON (${messageOf(cause).replace(/\s+/g, ' ')}).`, { cause });
+  }
+}
+
+/** A JSON file of settings that the model's own library wrote, if the model has it. */
+export async function readOwnSettings<T>(
+  read: ReadModelFile,
+  path: string,
+  schema: z.ZodType<T>,
+): Promise<T | undefined> {
+  const bytes = await read(path);
+  if (bytes === undefined) return undefined;
+  const refuse = (problem: string): TensorlaneError =>
+    new TensorlaneError('precondition', `${quote(path)} ${problem}. Correct the file, or remove it.`);
+  const text = decodeText(bytes, quote(path));
+  let json: unknown;
+  try {
+    json = JSON.parse(text);
+  } catch (error) {
+    throw refuse(`is not JSON (${messageOf(error).replace(/\s+/g, ' ')})`);
+  }
+  const { data, error } = schema.safeParse(json, { reportInput: true });
+  const [issue] = error?.issues ?? [];
+  if (issue === undefined) return data;
+  const value = String(JSON.stringify(issue.input)).slice(0, 80);
+  throw refuse(`has ${value} as ${issue.path.join('.') || 'its content'} (${issue.message})`);
+}

@@ -1,0 +1,105 @@
+import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { rowOf, stackRows } from '../../tensor/ragged.ts';
+import { formatSpecs } from '../../tensor/signature.ts';
+import {
+  concatRows,
+  formatShape,
+  mapTensors,
+  type NamedTensors,
+  sameShape,
+  sliceRows,
+  type Tensor,
+} from '../../tensor/tensor.ts';
+import type { InputStep, Piece, PieceLimits } from './step.ts';
+
+/** Enough to prepare one piece while others run, and few enough to bound memory. */
+const PIECES_IN_FLIGHT = 3;
+
+interface Answer {
+  readonly rows: readonly number[];
+  readonly outputs: NamedTensors;
+}
+
+/** Has `step` prepare a call, and gives each piece its rows of the inputs that need no preparing. */
+export async function* piecesOf(
+  inputs: NamedTensors,
+  step: InputStep,
+  limits: PieceLimits,
+): AsyncGenerator<Piece> {
+  const columns = step.inputs.map(({ name }) => columnOf(inputs, name));
+  const rows = columns[0]?.length ?? 0;
+  if (columns.some(({ length }) => length !== rows)) {
+    throw new TensorlaneError('invalid', `Inputs ${formatSpecs(step.inputs)} must have as many rows each.`);
+  }
+  const others = new Map([...inputs].filter(([name]) => !step.inputs.some((spec) => spec.name === name)));
+  for await (const piece of step.prepare(columns, limits)) {
+    const theirRows = mapTensors(others, (tensor) => rowsOf(tensor, piece.rows, rows));
+    yield { ...piece, inputs: new Map([...theirRows, ...piece.inputs]) };
+  }
+}
+
+/** Runs the pieces of a call, and puts the rows of their answers in the caller's order. Those of texts may be ragged. */
+export async function runPieces(
+  pieces: AsyncIterable<Piece>,
+  run: (piece: Piece) => Promise<NamedTensors>,
+  takes: InputStep['takes'],
+): Promise<NamedTensors> {
+  const answers: Promise<Answer>[] = [];
+  try {
+    for await (const piece of pieces) {
+      const { rows } = piece;
+      const answer = run(piece).then((outputs) => ({ rows, outputs }));
+      answer.catch(() => {}); // It is awaited later, perhaps after it has failed.
+      answers.push(answer);
+      await answers.at(-PIECES_IN_FLIGHT);
+    }
+  } finally {
+    // The version is pinned only until the call settles.
+    await Promise.allSettled(answers);
+  }
+  return inOrder(await Promise.all(answers), takes === 'text');
+}
+
+/** The strings of an input that has one a row. Triton's clients send them as [rows,1]. */
+function columnOf(inputs: NamedTensors, name: string): readonly Uint8Array[] {
+  const tensor = inputs.get(name);
+  if (tensor?.dtype === 'string' && tensor.data.length > 0 && tensor.data.length === (tensor.shape[0] ?? 1)) {
+    return tensor.data;
+  }
+  const came = tensor
+    ? `is ${tensor.dtype} ${formatShape(tensor.shape)}`
+    : `is not among ${quoteAll(inputs.keys())}`;
+  throw new TensorlaneError(
+    'invalid',
+    `Input ${quote(name)} ${came}. It takes one string for each instance.`,
+  );
+}
+
+/** The rows of `tensor` that belong to a piece. A tensor that has no row for each of the call's is shared. */
+function rowsOf(tensor: Tensor, rows: readonly number[], callRows: number): Tensor {
+  if (tensor.shape[0] !== callRows) return tensor;
+  return concatRows(rows.map((row) => sliceRows(tensor, row, row + 1)));
+}
+
+function inOrder(answers: readonly Answer[], mayBeRagged: boolean): NamedTensors {
+  const first = answers[0] as Answer;
+  if (answers.length === 1 && first.rows.every((row, at) => row === at)) return first.outputs;
+  return mapTensors(first.outputs, (like, name) => {
+    const ordered: Tensor[] = [];
+    for (const { rows, outputs } of answers) {
+      const tensor = outputs.get(name) as Tensor;
+      const fits = mayBeRagged
+        ? tensor.shape.length === like.shape.length
+        : sameShape(tensor.shape.slice(1), like.shape.slice(1));
+      if (tensor.shape[0] !== rows.length || !fits) {
+        throw new TensorlaneError(
+          'invalid',
+          `Output ${quote(name)} (${formatShape(tensor.shape)}) has no row of one shape for each instance. ` +
+            'Send one instance at a time.',
+        );
+      }
+      for (const [at, row] of rows.entries()) ordered[row] = rowOf(tensor, at);
+    }
+    return stackRows(ordered);
+  });
+}

@@ -1,0 +1,96 @@
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import type { Logger } from '../../platform/log.ts';
+import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import type { NamedTensors, NumericTensor } from '../../tensor/tensor.ts';
+import type { InferenceCall } from '../servable.ts';
+
+/** Reads a file of the model's, by a path relative to its folder. Gives nothing for a missing one. */
+export type ReadModelFile = (path: string) => Promise<Buffer | undefined>;
+
+/** What the steps of a version are given as it loads. */
+export interface StepContext {
+  readonly read: ReadModelFile;
+  readonly log: Logger;
+}
+
+/** A caller's picture, and how much of the model's input it spans: 1 is all, and more where it was cropped. */
+export interface Placement {
+  readonly width: number;
+  readonly height: number;
+  readonly spanX: number;
+  readonly spanY: number;
+}
+
+/** Where a text's own tokens lie in its padded row. */
+export interface Span {
+  readonly start: number;
+  readonly end: number;
+}
+
+/** Some rows of a call, ready for one run of the model. */
+export interface Piece extends Pick<InferenceCall, 'usefulRows'> {
+  /** Where each stood in the call. */
+  readonly rows: readonly number[];
+  readonly inputs: NamedTensors;
+  readonly placements?: readonly Placement[];
+  readonly spans?: readonly Span[];
+  /** Those of `rows` whose text was cut. */
+  readonly truncated?: readonly number[];
+}
+
+export interface PieceLimits {
+  readonly maxRows: number;
+}
+
+/** Turns what callers have into what the model takes. */
+export interface InputStep {
+  readonly takes: 'image' | 'text';
+  /** What callers send. Each holds one string a row. */
+  readonly inputs: readonly TensorSpec[];
+  /** The model's inputs that this step fills. */
+  readonly fills: readonly string[];
+  /** Valid elements, for the trial at load. Where runs are padded, there is one for each shape to be warmed up. */
+  readonly samples: readonly Uint8Array[];
+  /** How many tokens at the start of every text are the prompt's. */
+  readonly promptTokens?: number;
+
+  /** Takes the elements of each of `inputs`. Pieces come one at a time, so that a large call stays small. */
+  prepare(columns: readonly (readonly Uint8Array[])[], limits: PieceLimits): AsyncIterable<Piece>;
+
+  /** Takes what was added to a piece out of the model's own outputs. */
+  unpad?(outputs: NamedTensors, piece: Omit<Piece, 'rows'>): NamedTensors;
+
+  close?(): Promise<void>;
+}
+
+/** Turns one of the model's outputs into what callers want. */
+export interface OutputStep {
+  readonly reads: string;
+  readonly outputs: readonly TensorSpec[];
+
+  finish(output: NumericTensor, piece: Omit<Piece, 'rows'>): NamedTensors | Promise<NamedTensors>;
+}
+
+/** The settings do not fit the model. */
+export function misfit(message: string, options?: ErrorOptions): TensorlaneError {
+  return new TensorlaneError('precondition', `model.yaml: ${message}`, options);
+}
+
+/** The numeric output that `key.output` names, or else the only one, or else the first with a usual name. */
+export function chooseOutput(
+  { outputs }: Signature,
+  key: string,
+  named: string | undefined,
+  usualNames: readonly string[],
+): TensorSpec {
+  const numeric = outputs.filter(({ dtype }) => dtype !== 'string');
+  const [chosen] =
+    named === undefined && numeric.length === 1
+      ? numeric
+      : (named === undefined ? usualNames : [named]).flatMap((wanted) =>
+          numeric.filter(({ name }) => name === wanted),
+        );
+  if (chosen) return chosen;
+  const problem = named === undefined ? 'is not set' : `is ${quote(named)}`;
+  throw misfit(`${key}.output ${problem}. Name one of the model's numeric outputs: ${formatSpecs(numeric)}.`);
+}

@@ -1,0 +1,260 @@
+import { isUtf8 } from 'node:buffer';
+import { availableParallelism } from 'node:os';
+import { invalid, kindOf, messageOf, quote } from '../../../contracts/errors.ts';
+import { LIMITS } from '../../../contracts/limits.ts';
+import { isOnGpu } from '../../backends/backend.ts';
+import type { TextStep } from '../../config/processing-config.ts';
+import { sampleInputs } from '../../tensor/sample.ts';
+import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
+import type { Servable } from '../servable.ts';
+import {
+  comparePadded,
+  type PaddedTexts,
+  padTexts,
+  type TokenAxes,
+  type TokenInputs,
+  unpad,
+} from './padding.ts';
+import type { SentenceSettings } from './sentence-transformers.ts';
+import { type InputStep, misfit, type Piece, type PieceLimits, type StepContext } from './step.ts';
+import { readTextConfig, type TextConfig } from './text-config.ts';
+import { type Encoding, openTokenizer, type TextRow, type Tokenizer } from './tokenizer.ts';
+
+/** Only equal shapes share a run, so lengths are rounded up to let callers meet. A CPU pays in full for padding. */
+const LENGTH_STEP = 4;
+/** With buckets, lengths are powers of two from this one up. */
+const SHORTEST_BUCKET = 16;
+/** Longer texts are rare, and warming them up would take long. Their buckets are planned when they first come. */
+const LONGEST_WARMED_BUCKET = 512;
+/** Padding tokens that cost less than another run of the model would. */
+const SPARE_TOKENS = 64;
+/** A larger run outgrows the CPU's caches, and is slower for each token. */
+const CPU_RUN_TOKENS = 128 * availableParallelism();
+/** This many fill a GPU. More only take memory, which attention needs by the square of the length. */
+const GPU_RUN_TOKENS = 16_384;
+const SAMPLE = Buffer.from('The quick brown fox jumps over the lazy dog.');
+/** Texts are tokenized, and sorted by length, this many at a time. */
+const WINDOW_ROWS = 1024;
+
+const USUAL_NAMES = {
+  ids: ['input_ids', 'input_word_ids', 'token_ids'],
+  mask: ['attention_mask', 'input_mask', 'padding_mask'],
+  types: ['token_type_ids', 'input_type_ids', 'segment_ids'],
+} as const;
+
+/** A model that takes tokens, with what makes them. */
+interface TextModel {
+  readonly servable: Servable;
+  readonly signature: Signature;
+  readonly specs: TokenInputs;
+  /** The only length that the model takes, if it has one. */
+  readonly fixedLength: number | undefined;
+  readonly config: TextConfig;
+  readonly tokenizer: Tokenizer;
+  /** Of the inputs that callers send. */
+  readonly names: readonly string[];
+}
+
+type Columns = readonly (readonly Uint8Array[])[];
+
+interface Row extends Encoding {
+  /** Its place in the call. */
+  readonly at: number;
+}
+
+/** The model's input for ids, for the attention mask or for token types. */
+export function findTokenInput(
+  { inputs }: Signature,
+  role: keyof typeof USUAL_NAMES,
+  settings: TextStep | null | undefined,
+): TensorSpec | undefined {
+  const named = settings?.inputs?.[role];
+  const names: readonly string[] = named === undefined ? USUAL_NAMES[role] : [named];
+  const onlyOne = role === 'ids' && named === undefined && inputs.length === 1;
+  const found = inputs.find(({ name, dtype }) => dtype !== 'string' && (onlyOne || names.includes(name)));
+  if (found || (named === undefined && role !== 'ids')) return found;
+  const problem = named === undefined ? 'is not set' : `is ${quote(named)}`;
+  throw misfit(`text.inputs.${role} ${problem}. Name a numeric input of the model: ${formatSpecs(inputs)}.`);
+}
+
+/** Tokenizes texts, and gathers those of like length into runs. */
+export async function textInput(
+  servable: Servable,
+  signature: Signature,
+  settings: TextStep,
+  sentence: SentenceSettings,
+  context: StepContext,
+): Promise<InputStep> {
+  const specs: TokenInputs = {
+    ids: findTokenInput(signature, 'ids', settings) as TensorSpec,
+    mask: findTokenInput(signature, 'mask', settings),
+    types: findTokenInput(signature, 'types', settings),
+  };
+  const fixedLength = (specs.ids.shape?.[1] ?? -1) > 0 ? specs.ids.shape?.[1] : undefined;
+  const config = await readTextConfig(settings, sentence, fixedLength, context);
+  const { path, json, truncation } = config;
+  const tokenizer = await openTokenizer(
+    { format: servable.model.format, path, json, truncation },
+    context.log,
+  );
+  const names = settings.pair ? ['text', 'text_pair'] : ['text'];
+  const model: TextModel = { servable, signature, specs, fixedLength, config, tokenizer, names };
+  try {
+    return await stepOf(model, await probePadding(model, context));
+  } catch (error) {
+    await tokenizer.close();
+    throw error;
+  }
+}
+
+/** Without `tokenAxes`, padding might show in an answer, so there is none beyond a fixed length. */
+async function stepOf(model: TextModel, tokenAxes: TokenAxes | undefined): Promise<InputStep> {
+  const { servable, specs, fixedLength, config, names } = model;
+  const runTokens = isOnGpu(servable.model) ? GPU_RUN_TOKENS : CPU_RUN_TOKENS;
+  const roundUp = (length: number): number =>
+    servable.usesBuckets
+      ? Math.max(SHORTEST_BUCKET, 2 ** Math.ceil(Math.log2(length)))
+      : Math.ceil(length / LENGTH_STEP) * LENGTH_STEP;
+  const paddedLength = ({ ids: { length } }: Encoding): number =>
+    fixedLength ?? Math.max(1, tokenAxes ? Math.min(config.truncation.maxLength, roundUp(length)) : length);
+
+  /** A text for each length that texts are padded to, the longest first. */
+  async function textsOfEachLength(): Promise<Buffer[]> {
+    const texts = new Map<number, Buffer>();
+    for (let words = 1; words <= LONGEST_WARMED_BUCKET; words = Math.ceil(words * 1.3)) {
+      const text = Buffer.from('the '.repeat(words));
+      const encoding = await encodeSample(model, text);
+      const length = paddedLength(encoding);
+      if (encoding.fate !== 'unfit' && length <= LONGEST_WARMED_BUCKET) texts.set(length, text);
+    }
+    return [...texts.values()].reverse();
+  }
+
+  function pieceOf(rows: readonly Row[], length: number): Piece {
+    return {
+      ...padTexts(rows, length, specs, config.filler),
+      rows: rows.map(({ at }) => at),
+      truncated: rows.filter(({ fate }) => fate === 'truncated').map(({ at }) => at),
+      usefulRows: Math.floor(runTokens / length),
+    };
+  }
+
+  async function* prepare(columns: Columns, { maxRows }: PieceLimits): AsyncGenerator<Piece> {
+    for (let start = 0; start < (columns[0]?.length ?? 0); start += WINDOW_ROWS) {
+      const rows = (await encodeWindow(model, columns, start)).sort((a, b) => b.ids.length - a.ids.length);
+      for (let from = 0; from < rows.length; ) {
+        const length = paddedLength(rows[from] as Row);
+        let spare = tokenAxes ? SPARE_TOKENS : 0;
+        let to = from + 1;
+        for (; to < rows.length && to - from < maxRows; to++) {
+          spare -= length - paddedLength(rows[to] as Row);
+          if (spare < 0) break;
+        }
+        yield pieceOf(rows.slice(from, to), length);
+        from = to;
+      }
+    }
+  }
+
+  const warmed = servable.usesBuckets && tokenAxes ? await textsOfEachLength() : [];
+  return {
+    takes: 'text',
+    inputs: names.map((name) => ({ name, dtype: 'string', shape: [-1] })),
+    fills: Object.values(specs).flatMap((spec?: TensorSpec) => spec?.name ?? []),
+    samples: [...warmed, await fittingSample(model)],
+    promptTokens: await countPromptTokens(model),
+    prepare,
+    unpad: tokenAxes && ((outputs, { spans = [] }) => unpad(outputs, spans, tokenAxes)),
+    close: model.tokenizer.close,
+  };
+}
+
+/** Finds the outputs' token axes, if texts may be padded so as to share runs. */
+async function probePadding(model: TextModel, { log }: StepContext): Promise<TokenAxes | undefined> {
+  const { servable, signature, specs, config } = model;
+  const gains = servable.usesBuckets || servable.batched.has(signature.name);
+  if (!gains || !specs.mask || model.fixedLength !== undefined || signature.statefulOp !== undefined)
+    return undefined;
+
+  const { ids, types } = await encodeSample(model, await fittingSample(model));
+  const count = Math.max(1, Math.min(ids.length, Math.floor(config.truncation.maxLength / 2)));
+  const length = Math.min(3 * count, config.truncation.maxLength);
+  const row = { ids: ids.subarray(0, count), types: types.subarray(0, count) };
+  const rows = new Array<typeof row>(Math.max(1, specs.ids.shape?.[0] ?? 1)).fill(row);
+  const padded = padTexts(rows, length, specs, config.filler);
+  const run = ({ inputs }: PaddedTexts): Promise<NamedTensors> =>
+    servable.model.run(
+      signature,
+      new Map([...sampleInputs(signature, rows.length), ...inputs]),
+      signature.outputs.map(({ name }) => name),
+    );
+
+  let reason: string;
+  try {
+    const bare = await run(padTexts(rows, count, specs, config.filler));
+    const trial = { spans: padded.spans, count, length, onGpu: isOnGpu(servable.model) };
+    const verdict = comparePadded(bare, await run(padded), trial);
+    if ('tokenAxes' in verdict) return verdict.tokenAxes;
+    reason = verdict.shows;
+  } catch (error) {
+    if (kindOf(error) === 'device' || kindOf(error) === 'busy') throw error;
+    reason = `it refused a trial of padding (${messageOf(error)})`;
+  }
+  log.warn(
+    `${servable.name} version ${servable.version}: only texts of equal length share a run, since ${reason}`,
+  );
+  return undefined;
+}
+
+/** Checks and tokenizes one window of a call's texts. */
+async function encodeWindow(model: TextModel, columns: Columns, start: number): Promise<Row[]> {
+  const texts = (columns[0] ?? [])
+    .slice(start, start + WINDOW_ROWS)
+    .map((_, row) =>
+      model.names.map((name, column) =>
+        checked(columns[column]?.[start + row] as Uint8Array, name, start + row),
+      ),
+    );
+  const rows = (await encode(model, texts)).map((encoding, row) => ({ ...encoding, at: start + row }));
+  const unfit = rows.find(({ fate }) => fate === 'unfit');
+  if (unfit === undefined) return rows;
+  const { maxLength, strategy } = model.config.truncation;
+  throw invalid(
+    `Instance ${unfit.at} cannot be cut to the model's ${maxLength} tokens by ${strategy} truncation. ` +
+      'Shorten it, or change text.truncation or text.max_length in model.yaml.',
+  );
+}
+
+function checked(bytes: Uint8Array, input: string, row: number): Uint8Array {
+  if (bytes.length <= LIMITS.textBytes && isUtf8(bytes)) return bytes;
+  const problem =
+    bytes.length > LIMITS.textBytes
+      ? `has ${bytes.length} bytes, over the limit of ${LIMITS.textBytes}. Split it into passages.`
+      : 'is not UTF-8 text.';
+  throw invalid(`Input "${input}", instance ${row}, ${problem}`);
+}
+
+function encode({ tokenizer, config: { prompt } }: TextModel, rows: readonly TextRow[]): Promise<Encoding[]> {
+  const prompted = (row: TextRow): TextRow =>
+    row.with(0, Buffer.concat([Buffer.from(prompt), row[0] as Uint8Array]));
+  return tokenizer.encode(prompt === '' ? rows : rows.map(prompted));
+}
+
+/** Encodes one text, which stands for both of a pair. */
+async function encodeSample(model: TextModel, text: Uint8Array): Promise<Encoding> {
+  return (await encode(model, [model.names.map(() => text)]))[0] as Encoding;
+}
+
+/** A sentence, or one word where a pair of sentences cannot be cut to fit. */
+async function fittingSample(model: TextModel): Promise<Buffer> {
+  return (await encodeSample(model, SAMPLE)).fate === 'unfit' ? Buffer.from('a') : SAMPLE;
+}
+
+/** As sentence-transformers counts them: with the special tokens before the prompt, and without one that ends it. */
+async function countPromptTokens({ tokenizer, config }: TextModel): Promise<number> {
+  if (config.prompt === '') return 0;
+  const texts = [[Buffer.from(config.prompt)], [Buffer.alloc(0)]];
+  const [prompt, empty] = (await tokenizer.encode(texts)) as [Encoding, Encoding];
+  return prompt.ids.length - Number(prompt.ids.at(-1) === empty.ids.at(-1));
+}

@@ -1,0 +1,134 @@
+/**
+ * The process that holds tokenizers. Its argument is the library's addon. A panic in the library aborts its process,
+ * and a large vocabulary blocks its thread for a second as it loads, so neither happens in the serving process.
+ */
+import { createRequire } from 'node:module';
+import { invalid, messageOf } from '../../../contracts/errors.ts';
+import { answerRequests, type ResidentModel } from '../../backends/host/answer-requests.ts';
+import type { NamedTensors, StringTensor, Tensor } from '../../tensor/tensor.ts';
+import type { TokenizerSource } from './tokenizer.ts';
+import { FATES, type Fate, keptCounts, type Truncation } from './truncation.ts';
+
+interface NativeEncoding {
+  getLength(): number;
+  getIds(): number[];
+  getTypeIds(): number[];
+  /** For each token, which text of a pair it is from. The tokens that frame the texts are from neither. */
+  getSequenceIds(): (0 | 1 | null)[];
+}
+
+interface NativeTokenizer {
+  encode(text: string, pair?: string): Promise<NativeEncoding>;
+  encodeBatch(texts: string[]): Promise<NativeEncoding[]>;
+}
+
+interface Row {
+  readonly ids: readonly number[];
+  readonly types: readonly number[];
+  readonly fate: Fate;
+}
+
+/** Requests in hand at once: the library's threads tokenize one while this thread packs the other's answer. */
+const CONCURRENCY = 2;
+/** The start of a long text is tried first, at this many characters for each token wanted. */
+const CHARACTERS_PER_TOKEN = 8;
+/** Where a start ends may change its last tokens, so it must have this many more than are kept. */
+const MARGIN_TOKENS = 32;
+
+const { Tokenizer }: { Tokenizer: { fromString(json: string): NativeTokenizer } } = createRequire(
+  import.meta.url,
+)(process.argv[2] as string);
+
+answerRequests({ check: async () => {}, load: async (source) => load(source as TokenizerSource) });
+
+function load({ json, truncation }: TokenizerSource): ResidentModel {
+  const tokenizer = Tokenizer.fromString(json);
+
+  async function run(inputs: NamedTensors): Promise<NamedTensors> {
+    const { shape, data } = inputs.get('texts') as StringTensor;
+    // Unlike TextDecoder, a Buffer keeps a leading U+FEFF, as a string does in Python.
+    const texts = data.map((bytes) => Buffer.from(bytes).toString());
+    const encoding =
+      shape[1] === 2 ? encodePairs(tokenizer, texts) : encodeEnough(tokenizer, texts, truncation);
+    const encodings = await encoding.catch((error: unknown) => {
+      throw invalid(`The tokenizer refused a text: ${messageOf(error)}`);
+    });
+    return flatten(encodings.map((encoding) => truncate(encoding, truncation)));
+  }
+
+  const facts = { device: 'CPU', signatures: new Map(), concurrency: CONCURRENCY, warnings: [] };
+  return { facts, run, close: async () => {} };
+}
+
+/** The addon's batches take no pairs. Both texts are read whole, since the longer one is cut first. */
+function encodePairs(tokenizer: NativeTokenizer, texts: readonly string[]): Promise<NativeEncoding[]> {
+  const firsts = texts.filter((_, at) => at % 2 === 0);
+  return Promise.all(firsts.map((text, row) => tokenizer.encode(text, texts[2 * row + 1])));
+}
+
+/** Encodes as much of each text as is kept of it, without the cost of a long text's rest. */
+async function encodeEnough(
+  tokenizer: NativeTokenizer,
+  texts: readonly string[],
+  { maxLength, side }: Truncation,
+): Promise<NativeEncoding[]> {
+  const enough = maxLength + MARGIN_TOKENS;
+  const starts = texts.map((text) => {
+    const wordEnd = side === 'right' ? text.indexOf(' ', enough * CHARACTERS_PER_TOKEN) : -1;
+    return wordEnd < 0 ? text : text.slice(0, wordEnd);
+  });
+  // A batch wakes the library's own threads, which costs more than one short text does.
+  const encodings =
+    starts.length === 1 ? [await tokenizer.encode(starts[0] as string)] : await tokenizer.encodeBatch(starts);
+  for (const [at, text] of texts.entries()) {
+    if (starts[at] !== text && (encodings[at] as NativeEncoding).getLength() < enough)
+      encodings[at] = await tokenizer.encode(text);
+  }
+  return encodings;
+}
+
+/**
+ * The library's own truncation is off. It does not always tell that it cut, it builds every combination of what it cut
+ * from a pair, and in 0.23.2 it shares an odd token between two long texts otherwise than Python's 0.23.3.
+ */
+function truncate(encoding: NativeEncoding, truncation: Truncation): Row {
+  const [ids, types] = [encoding.getIds(), encoding.getTypeIds()];
+  if (ids.length <= truncation.maxLength) return { ids, types, fate: 'whole' };
+
+  const owners = encoding.getSequenceIds();
+  const counts: [number, number] = [0, 0];
+  for (const owner of owners) if (owner !== null) counts[owner]++;
+  const kept = keptCounts(counts, ids.length - truncation.maxLength, truncation.strategy);
+  if (kept === undefined) return { ids: [], types: [], fate: 'unfit' };
+
+  const seen: [number, number] = [0, 0];
+  const stays = owners.map((owner) => {
+    if (owner === null) return true;
+    const place = seen[owner]++;
+    return (truncation.side === 'right' ? place : counts[owner] - 1 - place) < kept[owner];
+  });
+  return {
+    ids: ids.filter((_, at) => stays[at]),
+    types: types.filter((_, at) => stays[at]),
+    fate: 'truncated',
+  };
+}
+
+function flatten(rows: readonly Row[]): NamedTensors {
+  const joined = (part: (row: Row) => readonly number[]): Tensor => {
+    const parts = rows.map(part);
+    const data = new Int32Array(parts.reduce((sum, { length }) => sum + length, 0));
+    let at = 0;
+    for (const values of parts) {
+      data.set(values, at);
+      at += values.length;
+    }
+    return { dtype: 'int32', shape: [data.length], data };
+  };
+  return new Map([
+    ['ids', joined(({ ids }) => ids)],
+    ['types', joined(({ types }) => types)],
+    ['lengths', joined(({ ids }) => [ids.length])],
+    ['fates', joined(({ fate }) => [FATES.indexOf(fate)])],
+  ]);
+}

@@ -1,0 +1,144 @@
+import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { packagePath } from '../../../contracts/installation.ts';
+import { LIMITS } from '../../../contracts/limits.ts';
+import type { TensorModel } from '../../backends/backend.ts';
+import { HOST_LIMITS, HostPool } from '../../backends/host/host-pool.ts';
+import type { ModelSource } from '../../backends/host/messages.ts';
+import type { Logger } from '../../platform/log.ts';
+import { tokenizersAddonPath } from '../../platform/runtimes/tokenizers.ts';
+import type { Signature } from '../../tensor/signature.ts';
+import type { Tensor } from '../../tensor/tensor.ts';
+import { misfit } from './step.ts';
+import { FATES, type Fate, type Truncation } from './truncation.ts';
+
+/** One request to the host holds about this much text, which bounds its memory and the wait of those behind it. */
+const REQUEST_BYTES = 2 ** 17;
+const SIGNATURE: Signature = { name: 'encode', inputs: [], outputs: [] };
+
+/** A process costs more memory than most tokenizers do, so all of them share one. */
+const hosts = new HostPool('the tokenizers library', { ...HOST_LIMITS, processes: 1 });
+
+/** What the host loads. `format` is that of the tokenizer's model, and `path` is for messages. */
+export interface TokenizerSource extends ModelSource {
+  /** A `tokenizer.json` that neither truncates nor pads. */
+  readonly json: string;
+  readonly truncation: Truncation;
+}
+
+export interface Encoding {
+  readonly ids: Int32Array;
+  readonly types: Int32Array;
+  readonly fate: Fate;
+}
+
+/** One UTF-8 text, or the two of a pair. */
+export type TextRow = readonly Uint8Array[];
+
+export interface Tokenizer {
+  /** Calls that overlap must all have single texts, or all pairs. */
+  encode(rows: readonly TextRow[]): Promise<Encoding[]>;
+  close(): Promise<void>;
+}
+
+/** Some rows of one call, on their way to the host. */
+interface Part {
+  readonly rows: readonly TextRow[];
+  readonly bytes: number;
+  resolve(encodings: Encoding[]): void;
+  reject(error: unknown): void;
+}
+
+/** Loads a Hugging Face tokenizer in its makers' library, in a process of its own. */
+export async function openTokenizer(source: TokenizerSource, log: Logger): Promise<Tokenizer> {
+  const program = {
+    script: packagePath('dist/tokenizer-host.js'),
+    args: [await tokenizersAddonPath()],
+    // The collector cannot see the library's memory, which is freed only as often as this fills.
+    flags: ['--max-semi-space-size=1'],
+    env: { RUST_BACKTRACE: '0' },
+  };
+  const hosted = await hosts.load(program, source, { log }).catch((cause: unknown) => {
+    if (kindOf(cause) !== 'internal') throw cause;
+    const reason = messageOf(cause).replace(/\s+/g, ' ');
+    throw misfit(`text.tokenizer: ${quote(source.path)} is not a tokenizer that can be read (${reason}).`, {
+      cause,
+    });
+  });
+  const waiting: Part[] = [];
+  let inFlight = 0;
+
+  /** Parts that came while the host was busy go together. A trip costs several times what a sentence does. */
+  function sendWaiting(): void {
+    while (inFlight < hosted.concurrency && waiting.length > 0) {
+      inFlight++;
+      const count = countThatFit(waiting.length, (at) => (waiting[at] as Part).bytes);
+      void send(waiting.splice(0, count)).then(() => {
+        inFlight--;
+        sendWaiting();
+      });
+    }
+  }
+
+  async function send(parts: readonly Part[]): Promise<void> {
+    try {
+      const encodings = await encodeIn(
+        hosted,
+        parts.flatMap(({ rows }) => rows),
+      );
+      for (const { rows, resolve } of parts) resolve(encodings.splice(0, rows.length));
+    } catch (error) {
+      // One caller's text must not fail another's.
+      if (parts.length > 1) for (const part of parts) await send([part]);
+      else parts[0]?.reject(error);
+    }
+  }
+
+  async function encode(rows: readonly TextRow[]): Promise<Encoding[]> {
+    if (waiting.length >= LIMITS.queuedCalls) {
+      throw new TensorlaneError(
+        'busy',
+        `${waiting.length} calls are waiting for the tokenizer. Try again shortly.`,
+      );
+    }
+    const encodings: Encoding[] = [];
+    while (encodings.length < rows.length) {
+      const from = encodings.length;
+      const count = countThatFit(rows.length - from, (at) => bytesIn(rows[from + at] as TextRow));
+      const some = rows.slice(from, from + count);
+      const answer = new Promise<Encoding[]>((resolve, reject) => {
+        waiting.push({ rows: some, bytes: bytesIn(some.flat()), resolve, reject });
+      });
+      sendWaiting();
+      encodings.push(...(await answer));
+    }
+    return encodings;
+  }
+
+  return { encode, close: () => hosted.close() };
+}
+
+/** How many of so many items go in one request. The first always does. */
+function countThatFit(items: number, bytesAt: (at: number) => number): number {
+  let count = 0;
+  for (let bytes = 0; count < items && bytes < REQUEST_BYTES; count++) bytes += bytesAt(count);
+  return count;
+}
+
+/** An empty text counts too, so that a request has a bounded number of them. */
+function bytesIn(texts: readonly Uint8Array[]): number {
+  return texts.reduce((sum, { length }) => sum + length + 16, 0);
+}
+
+async function encodeIn(hosted: TensorModel, rows: readonly TextRow[]): Promise<Encoding[]> {
+  const texts: Tensor = { dtype: 'string', shape: [rows.length, rows[0]?.length ?? 1], data: rows.flat() };
+  const outputs = await hosted.run(SIGNATURE, new Map([['texts', texts]]), []);
+  const output = (name: string): Int32Array => outputs.get(name)?.data as Int32Array;
+  const [ids, types, fates] = [output('ids'), output('types'), output('fates')];
+  let end = 0;
+  return Array.from(output('lengths'), (length, row) => {
+    const start = end;
+    end += length;
+    const fate = FATES[fates[row] as number] as Fate;
+    return { ids: ids.subarray(start, end), types: types.subarray(start, end), fate };
+  });
+}

@@ -1,0 +1,28 @@
+import type { TextStep } from '../../config/processing-config.ts';
+
+/** How a text, or a pair, with too many tokens is cut. The words are Hugging Face's. */
+export interface Truncation {
+  /** Special tokens included. */
+  readonly maxLength: number;
+  /** The end of a text that is dropped. */
+  readonly side: NonNullable<TextStep['truncation_side']>;
+  readonly strategy: NonNullable<TextStep['truncation']>;
+}
+
+/** What became of a text. One is `unfit` if the strategy allows no cut that makes it short enough. */
+export const FATES = ['whole', 'truncated', 'unfit'] as const;
+export type Fate = (typeof FATES)[number];
+
+/** How many of its tokens each text of a pair keeps when `excess` must go, if the strategy allows that. */
+export function keptCounts(
+  [first, second]: readonly [number, number],
+  excess: number,
+  strategy: Truncation['strategy'],
+): [number, number] | undefined {
+  if (strategy === 'only_first') return first > excess ? [first - excess, second] : undefined;
+  if (strategy === 'only_second') return second > excess ? [first, second - excess] : undefined;
+  const room = first + second - excess;
+  if (room < 0) return undefined;
+  const shorter = Math.min(first, second, Math.floor(room / 2));
+  return first > second ? [room - shorter, shorter] : [shorter, room - shorter];
+}

@@ -1,0 +1,66 @@
+import { randomFillSync } from 'node:crypto';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { fromConfigType } from '../../config/triton/data-types.ts';
+import type { WarmUpInputMessage, WarmUpMessage } from '../../config/triton/triton-config.ts';
+import { bytesOf, concatRows, type Tensor, zeros } from '../../tensor/tensor.ts';
+import type { Servable } from '../servable.ts';
+import { callByContract } from './call.ts';
+import { type Contract, contractOf } from './contract.ts';
+import { checkedCount, fromRaw } from './raw-tensor.ts';
+
+/** Reads a file of the model's folder, beside `config.pbtxt`. */
+export type ReadModelFile = (relativePath: string) => Promise<Uint8Array>;
+
+/** Runs the config's `model_warmup` samples. As in Triton, one that fails, fails the load. */
+export async function warmUp(
+  servable: Servable,
+  samples: readonly WarmUpMessage[],
+  readFile: ReadModelFile,
+): Promise<void> {
+  const contract = contractOf(servable);
+  for (const { name = '', batch_size: rows = 0, count, inputs: written = {} } of samples) {
+    // Triton skips these too.
+    if (rows === 0) continue;
+    try {
+      const inputs = new Map<string, Tensor>();
+      for (const [input, sample] of Object.entries(written)) {
+        inputs.set(input, await sampleTensor(contract, input, sample, rows, readFile));
+      }
+      for (let run = 0; run < (count || 1); run++) {
+        await callByContract(servable, contract, { inputs, priority: 'background' });
+      }
+    } catch (cause) {
+      throw new TensorlaneError(kindOf(cause), `model_warmup ${quote(name)} failed: ${messageOf(cause)}`, {
+        cause,
+      });
+    }
+  }
+}
+
+async function sampleTensor(
+  { batched }: Contract,
+  name: string,
+  { data_type, dims = [], zero_data, random_data, input_data_file: file }: WarmUpInputMessage,
+  rows: number,
+  readFile: ReadModelFile,
+): Promise<Tensor> {
+  const dtype = fromConfigType(data_type);
+  if (dtype === undefined || !(zero_data || random_data || file)) {
+    const needs = 'data_type, and one of zero_data, random_data and input_data_file';
+    throw new TensorlaneError('invalid', `input ${quote(name)} needs ${needs}`);
+  }
+  const shape = batched ? [rows, ...dims] : dims;
+  checkedCount({ name, dtype, shape });
+
+  if (file) {
+    // The file holds one row.
+    const row = fromRaw(
+      { name, dtype, shape: batched ? [1, ...dims] : dims },
+      Buffer.from(await readFile(`warmup/${file}`)),
+    );
+    return batched ? concatRows(new Array(rows).fill(row)) : row;
+  }
+  const tensor = zeros(dtype, shape);
+  if (random_data && tensor.dtype !== 'string' && tensor.dtype !== 'bool') randomFillSync(bytesOf(tensor));
+  return tensor;
+}

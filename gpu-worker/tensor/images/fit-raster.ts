@@ -1,0 +1,136 @@
+import { invalid } from '../../../contracts/errors.ts';
+import { IMAGE_LIMITS } from '../../../contracts/limits.ts';
+import { ARRAY_TYPES, integerRange, isFloat, type NumericArray } from '../dtype.ts';
+import { fromNumbers, type NumericTensor } from '../tensor.ts';
+import { type Axis, axesOf, isHeightFirst, tapsOf } from './geometry.ts';
+import { type ImagePlan, scalerOf } from './image-plan.ts';
+import { turnsOf } from './orientation.ts';
+import { depthOf, type Raster } from './raster.ts';
+import { resample } from './resample.ts';
+
+/** Sharpening and resizing leave samples a little past white. Beyond this many times white, the scale is another. */
+const OVERSHOOT = 2;
+
+export interface FittedImage {
+  /** One instance, with no batch dimension. */
+  readonly tensor: NumericTensor;
+  /** How the upright image lies in the tensor. */
+  readonly x: Axis;
+  readonly y: Axis;
+}
+
+/** The values of one instance, as they are being written. */
+interface Canvas {
+  /** Writes `count` samples of a channel, four apart in `pixels`, to the values at `to`, `to + step` and so on. */
+  put(channel: number, pixels: Float32Array, from: number, count: number, to: number, step: number): void;
+  finish(): NumericArray;
+}
+
+/** Decodes an image, turns it upright, and converts, resizes and scales it for an input. */
+export function fitRaster(raster: Raster, plan: ImagePlan): FittedImage {
+  const { channels, layout, color, dtype, rank } = plan;
+  const { isTransposed, reversesColumns, reversesRows } = turnsOf(raster.orientation);
+  const [width, height] = isTransposed ? [raster.height, raster.width] : [raster.width, raster.height];
+  checkSize(width, height, plan);
+  const { x, y } = axesOf(width, height, plan);
+  const area = x.fitted * y.fitted;
+  const [channelStep, pixelStep] = layout === 'hwc' ? [1, channels] : [area, 1];
+
+  const canvas =
+    raster.dtype === 'uint8' ? byteCanvas(area * channels, plan) : deepCanvas(area * channels, plan, raster);
+  if (x.resized < x.fitted || y.resized < y.fitted) {
+    const black = new Float32Array(x.fitted * 4);
+    for (let channel = 0; channel < channels; channel++) {
+      for (let pixel = 0; pixel < area; pixel += x.fitted)
+        canvas.put(channel, black, 0, x.fitted, channel * channelStep + pixel * pixelStep, pixelStep);
+    }
+  }
+
+  const strideX = { axis: x, step: pixelStep };
+  const strideY = { axis: y, step: pixelStep * x.fitted };
+  const across = walk(isTransposed ? strideY : strideX, reversesColumns);
+  const down = walk(isTransposed ? strideX : strideY, reversesRows);
+  const hasAlpha = !raster.isCmyk && (raster.bands === 2 || raster.bands >= 4);
+  const isNearest = plan.interpolation === 'nearest';
+  const isDeepGray = raster.dtype === 'uint16' && raster.bands === 1;
+  const interpolation = isNearest && isDeepGray ? 'nearest-exact' : plan.interpolation;
+  const isFiltered = !isNearest && (x.resized !== width || y.resized !== height);
+  const resampling = {
+    across: tapsOf(across.axis, interpolation, reversesColumns),
+    down: tapsOf(down.axis, interpolation, reversesRows),
+    isDownFirst: isHeightFirst(x, y) !== isTransposed,
+    toGray: color === 'gray' && raster.bands > 2,
+    weighsByAlpha: channels === 4 && hasAlpha && isFiltered,
+  };
+  resample(raster, resampling, (row, pixels, start) => {
+    for (let channel = 0; channel < channels; channel++) {
+      const from = start + (color === 'bgr' && channel < 3 ? 2 - channel : channel);
+      const to = channel * channelStep + across.start + down.start + row * down.step;
+      canvas.put(channel, pixels, from, resampling.across.count, to, across.step);
+    }
+  });
+
+  const full = layout === 'hwc' ? [y.fitted, x.fitted, channels] : [channels, y.fitted, x.fitted];
+  const shape = rank === 3 ? full : rank === 2 ? [y.fitted, x.fitted] : [area * channels];
+  return { tensor: { dtype, shape, data: canvas.finish() }, x, y };
+}
+
+function checkSize(width: number, height: number, plan: ImagePlan): void {
+  const maxPixels = plan.size ? IMAGE_LIMITS.pixels : IMAGE_LIMITS.unresizedPixels;
+  if (width * height <= maxPixels && Math.max(width, height) <= IMAGE_LIMITS.side) return;
+  const limit = width * height > maxPixels ? `${maxPixels} pixels` : `${IMAGE_LIMITS.side} pixels a side`;
+  throw invalid(`The image is ${width}x${height}, over the limit of ${limit}. Send a smaller one.`);
+}
+
+/** Where in the tensor the first stored pixel along an axis goes, and the step to the next. */
+function walk(
+  { axis, step }: { axis: Axis; step: number },
+  isReversed: boolean,
+): { axis: Axis; start: number; step: number } {
+  const first = Math.max(0, axis.offset);
+  const last = first + Math.min(axis.resized, axis.fitted) - 1;
+  return isReversed ? { axis, start: last * step, step: -step } : { axis, start: first * step, step };
+}
+
+/** An 8-bit sample is looked up among the plan's 256 levels. */
+function byteCanvas(length: number, plan: ImagePlan): Canvas {
+  const values = new ARRAY_TYPES[plan.dtype](length);
+  return {
+    put(channel, pixels, from, count, to, step) {
+      const levels = plan.levels[channel] as NumericArray;
+      for (let n = 0; n < count; n++)
+        values[to + n * step] = levels[(pixels[from + n * 4] as number) | 0] as number;
+    },
+    finish: () => values,
+  };
+}
+
+/** A sample of 16 bits or more keeps its precision, so each is scaled by itself. */
+function deepCanvas(length: number, plan: ImagePlan, raster: Raster): Canvas {
+  const { dtype, channels } = plan;
+  const { white, isOpenEnded } = depthOf(raster);
+  const scalers = plan.levels.map((_, channel) => scalerOf(plan, channel, white));
+  const [least = -Infinity, most = Infinity] = isFloat(dtype) ? [] : integerRange(dtype).map(Number);
+  // A model of colour images expects black to white. One of measurements, such as depths, takes any value.
+  const needsWhite = isOpenEnded && raster.bands < 3 && channels > 1;
+  const values = new (dtype === 'float32' ? Float32Array : Float64Array)(length);
+  return {
+    put(channel, pixels, from, count, to, step) {
+      const scale = scalers[channel] as (sample: number) => number;
+      for (let n = 0; n < count; n++) {
+        const sample = pixels[from + n * 4] as number;
+        const value = scale(sample);
+        const isPastWhite = !(Math.abs(sample) <= OVERSHOOT * white);
+        if (isPastWhite && (needsWhite || !(isFloat(dtype) || (value >= least && value <= most)))) {
+          throw invalid(
+            `The image holds the ${raster.dtype} sample ${sample}, and this input needs samples from 0 for black ` +
+              `to ${white} for white. Scale them to that, or save the image with 8 or 16 unsigned bits.`,
+          );
+        }
+        values[to + n * step] = Math.min(Math.max(value, least), most);
+      }
+    },
+    finish: () =>
+      dtype === 'float32' || dtype === 'float64' ? values : fromNumbers(dtype, [length], values).data,
+  };
+}

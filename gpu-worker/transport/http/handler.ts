@@ -1,0 +1,115 @@
+import { promisify } from 'node:util';
+import { brotliDecompress, unzip } from 'node:zlib';
+import { httpStatusOf, kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { LIMITS } from '../../../contracts/limits.ts';
+import type { Logger } from '../../platform/log.ts';
+import { errorReply, type HttpHandler, type HttpReply, type HttpRequest, type Router } from './exchange.ts';
+
+const DECOMPRESSORS: ReadonlyMap<string, typeof unzip> = new Map([
+  ['gzip', unzip],
+  ['x-gzip', unzip],
+  ['deflate', unzip],
+  ['br', brotliDecompress],
+]);
+
+export interface HandlerOptions {
+  readonly log: Logger;
+  /** Logs a line for every call of a model, and not only for our own faults. */
+  readonly logCalls?: boolean;
+  /** Answers 504 after this long. By default a call may take as long as its caller waits. */
+  readonly timeoutMs?: number;
+}
+
+/** Gives each request to the first router that wants it. */
+export function createHandler(
+  routers: readonly Router[],
+  { log, logCalls, timeoutMs }: HandlerOptions,
+): HttpHandler {
+  const route = (request: HttpRequest): Promise<HttpReply> | HttpReply => {
+    for (const router of routers) {
+      const reply = router(request);
+      if (reply !== undefined) return reply;
+    }
+    throw new TensorlaneError(
+      'not-found',
+      `Nothing is at ${quote(request.path, 200)}. The routes are listed at /docs.`,
+    );
+  };
+
+  return async (received) => {
+    const { id: requestId, method, path, headers } = received;
+    const start = logCalls ? performance.now() : 0;
+    let reply: HttpReply;
+    try {
+      const request = headers['content-encoding'] === undefined ? received : await decompress(received);
+      reply = await (timeoutMs ? withTimeout(request, timeoutMs, route) : route(request));
+    } catch (error) {
+      if (kindOf(error) === 'internal') {
+        log.error(
+          { requestId, err: error },
+          `${method} ${path} gave ${httpStatusOf(error)}: ${messageOf(error)}`,
+        );
+      }
+      reply = errorReply(error);
+    }
+    if (logCalls && method === 'POST') {
+      const elapsedMs = Math.round(performance.now() - start);
+      log.info(
+        { requestId, status: reply.status, elapsedMs },
+        `${method} ${path} ${reply.status} in ${elapsedMs} ms`,
+      );
+    }
+    return reply;
+  };
+}
+
+async function decompress(request: HttpRequest): Promise<HttpRequest> {
+  const encoding = String(request.headers['content-encoding']).toLowerCase();
+  // Some clients name their character set here.
+  if (/^(identity|utf-?8|)$/.test(encoding) || request.body.length === 0) return request;
+  const decompressor = DECOMPRESSORS.get(encoding);
+  if (decompressor === undefined) {
+    throw new TensorlaneError('invalid', `Content-Encoding is ${quote(encoding)}. Use gzip, deflate or br.`);
+  }
+  try {
+    return {
+      ...request,
+      body: await promisify(decompressor)(request.body, { maxOutputLength: LIMITS.requestBytes }),
+    };
+  } catch (cause) {
+    if ((cause as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE')
+      throw bodyTooLarge('decompressed body');
+    throw new TensorlaneError(
+      'invalid',
+      `Content-Encoding is ${encoding}, but the body is not: ${messageOf(cause)}.`,
+    );
+  }
+}
+
+export function bodyTooLarge(what: string): TensorlaneError {
+  return new TensorlaneError(
+    'too-large',
+    `The ${what} is over the limit of ${LIMITS.requestBytes / 2 ** 20} MiB. ` +
+      'Send fewer instances, or binary tensors, or run the data as a batch job.',
+  );
+}
+
+function withTimeout(
+  request: HttpRequest,
+  timeoutMs: number,
+  route: (request: HttpRequest) => Promise<HttpReply> | HttpReply,
+): Promise<HttpReply> {
+  const late = new AbortController();
+  return new Promise((resolve, reject) => {
+    const answering = Promise.resolve(
+      route({ ...request, signal: AbortSignal.any([late.signal, request.signal]) }),
+    );
+    const timer = setTimeout(() => {
+      late.abort();
+      reject(
+        new TensorlaneError('timeout', `No answer within ${timeoutMs} ms. Raise --rest_api_timeout_in_ms.`),
+      );
+    }, timeoutMs);
+    void answering.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}

@@ -1,0 +1,97 @@
+import type { SignatureDocs } from '../contracts/openapi/model-docs.ts';
+import { type Child, h, meter } from './dom.ts';
+import type { Draft } from './editors.ts';
+import { maskView } from './mask-view.ts';
+
+const MAX_BARS = 10;
+
+interface Bar {
+  readonly name: string;
+  readonly value: number;
+}
+
+/** A picture of an answer, if the model's settings say that it is of a kind that has one. Values alone never do. */
+export function visualise(signature: SignatureDocs, answer: unknown, draft: Draft): HTMLElement | undefined {
+  const { predictions } = Object(answer);
+  if (!Array.isArray(predictions) || predictions.length === 0) return undefined;
+  const [only, another] = signature.outputs;
+  const rows: Record<string, unknown>[] = predictions.map((row) =>
+    only && !another ? { [only.name]: row } : Object(row),
+  );
+  const first = rows[0] ?? {};
+
+  const { b64 } = Object(first.mask_bytes);
+  const embeddings = signature.gives?.includes('embedding')
+    ? rows.map((row) => row.embedding).filter(isVector)
+    : [];
+  const views: Child[] = [
+    signature.gives?.includes('mask') &&
+      typeof b64 === 'string' &&
+      maskView(b64, draft.picture, signature.maskNames),
+    classBars(first),
+    embeddings.length > 0 && embeddingView(embeddings, draft.texts),
+  ].filter(Boolean);
+  if (views.length === 0) return undefined;
+  const more =
+    rows.length > 1 && embeddings.length === 0 && h('p', 'hint', `The first of ${rows.length} predictions.`);
+  return h('div', 'visual', views, more);
+}
+
+/** For the `classes` setting, and for a classifier that names its own classes as TensorFlow's do. */
+function classBars({ classes, scores }: Record<string, unknown>): HTMLElement | undefined {
+  const named = Array.isArray(classes) && classes.every((name) => typeof name === 'string');
+  if (!named || !isVector(scores) || scores.length !== classes.length) return undefined;
+  const bars = scores.map((value, at) => ({ name: String(classes[at]), value }));
+  bars.sort((a, b) => b.value - a.value);
+  return barList(
+    bars.slice(0, MAX_BARS),
+    scores.every((value) => value >= 0 && value <= 1),
+  );
+}
+
+function embeddingView(vectors: number[][], texts: readonly string[] = []): HTMLElement {
+  const [first = [], ...others] = vectors;
+  const dot = (a: number[], b: number[]): number =>
+    a.reduce((sum, value, at) => sum + value * (b[at] ?? 0), 0);
+  const bars = others.map((vector, at) => ({
+    name: texts[at + 1] ?? `instance ${at + 1}`,
+    value: dot(first, vector) / Math.sqrt(dot(first, first) * dot(vector, vector)),
+  }));
+  bars.sort((a, b) => b.value - a.value);
+
+  const greatest = Math.max(...first.map(Math.abs)) || 1;
+  const cells = first.slice(0, 1024).map((value) => {
+    const cell = h('i', { className: value < 0 ? 'negative' : '', title: String(value) });
+    cell.style.opacity = String(0.08 + (0.92 * Math.abs(value)) / greatest);
+    return cell;
+  });
+  return h(
+    'div',
+    'visual',
+    bars.length > 0 && [
+      h('h3', '', 'Cosine similarity to the first'),
+      barList(bars.slice(0, MAX_BARS), false, [0, 1]),
+    ],
+    h('h3', '', `${others.length > 0 ? 'First embedding' : 'Embedding'}, ${first.length} values`),
+    h('div', 'vector', cells),
+  );
+}
+
+function barList(bars: readonly Bar[], asPercent: boolean, range?: [number, number]): HTMLElement {
+  const values = bars.map(({ value }) => value);
+  const [least, greatest] = range ?? (asPercent ? [0, 1] : [Math.min(0, ...values), Math.max(0, ...values)]);
+  const items = bars.map(({ name, value }) =>
+    h(
+      'li',
+      '',
+      h('bdi', { title: name }, name),
+      h('span', 'figure', asPercent ? `${(value * 100).toFixed(1)}%` : value.toFixed(3)),
+      meter((value - least) / (greatest - least), name),
+    ),
+  );
+  return h('ol', 'bars', items);
+}
+
+function isVector(value: unknown): value is number[] {
+  return Array.isArray(value) && value.every((element) => typeof element === 'number');
+}
