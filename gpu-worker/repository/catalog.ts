@@ -1,4 +1,5 @@
 import type { ModelPin } from '../../contracts/jobs/record.ts';
+import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
 
 /** With neither `version` nor `label`, the version that unlabelled calls get. */
@@ -37,19 +38,22 @@ export interface ModelStatus {
 /** The models of a worker, as protocols and jobs see them. */
 export interface Catalog {
   /**
-   * Runs `work` on one version, which stays loaded until `work` settles. Rejects with `not-found` for an
-   * unknown model or version, `invalid` for an unknown label, and `unavailable`, with the reason, for a
-   * model that is present but cannot be served. It waits for a model that is on its way into memory.
-   *
-   * If `work` fails on a canary, it runs again on the stable version. So let it decode, infer and encode,
-   * and send the reply only once `use` has resolved.
+   * Leases one version, which stays loaded until the lease is released. It waits for a model that is on its way into
+   * memory, until `signal` aborts. Rejects with `not-found` for an unknown model or version, `invalid` for an unknown
+   * label, and `unavailable`, with the reason, for a model that is present but cannot be served.
    */
+  acquire(ref: ModelRef, signal?: AbortSignal): Promise<Lease>;
+
+  /** As `acquire`, on exactly what was pinned. Rejects with `precondition` once the store no longer has that. */
+  acquirePinned(name: string, pin: ModelPin, signal?: AbortSignal): Promise<Lease>;
+
+  // SHIM
   use<T>(ref: ModelRef, work: (servable: Servable) => Promise<T>): Promise<T>;
 
   /** What a job that names `ref` should keep to. With `look`, the store is first asked whether it has changed. */
   pin(ref: ModelRef, look: boolean): Promise<ModelPin>;
 
-  /** As `use`, on exactly what was pinned. Rejects with `precondition` once the store no longer has that. */
+  // SHIM
   usePinned<T>(name: string, pin: ModelPin, work: (servable: Servable) => Promise<T>): Promise<T>;
 
   status(name: string): ModelStatus | undefined;

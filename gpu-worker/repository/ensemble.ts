@@ -3,18 +3,19 @@ import { isOnGpu, type TensorModel } from '../backends/backend.ts';
 import { DATATYPES } from '../config/triton/data-types.ts';
 import { declaredTensors } from '../config/triton/read-config.ts';
 import type { EnsembleStep, TritonConfig } from '../config/triton/triton-config.ts';
+import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
-import { callByContract } from '../servable/triton/call.ts';
+import { adaptCall } from '../servable/triton/call.ts';
 import { type Contract, contractOf, type TensorContract } from '../servable/triton/contract.ts';
 import type { DType } from '../tensor/dtype.ts';
 import { keepLoans } from '../tensor/loans.ts';
 import { DEFAULT_SIGNATURE, type Signature } from '../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
-import type { Catalog } from './catalog.ts';
+import type { ModelRef } from './catalog.ts';
 
-export interface EnsembleModel extends TensorModel {
-  /** The class names that its outputs inherit from the steps that give them. */
-  readonly labels: Readonly<Record<string, readonly string[]>>;
+/** Where an ensemble finds the models of its steps. */
+export interface StepSource {
+  acquire(ref: ModelRef, signal?: AbortSignal): Promise<Lease>;
 }
 
 /** An ensemble only waits for its steps, and they have queues of their own. */
@@ -28,37 +29,39 @@ interface Member {
   readonly joinsRows: boolean;
 }
 
-/** A model that calls others through the catalog. Each run uses the versions that they serve at that moment. */
+/** A model that calls others. Each run uses the versions that they serve at that moment. */
 export async function loadEnsemble(
   name: string,
   config: TritonConfig,
-  catalog: Pick<Catalog, 'use'>,
-): Promise<EnsembleModel> {
+  source: StepSource | { use: unknown }, // SHIM: only a StepSource, once LoadContext says so
+): Promise<TensorModel> {
   const { message, steps = [] } = config;
   const declared = declaredTensors(message);
   if (declared === undefined)
     throw new TensorlaneError('invalid', `ensemble ${name} must list its inputs and outputs`);
 
-  function use<T>(step: EnsembleStep, work: (servable: Servable) => Promise<T>): Promise<T> {
-    return catalog.use({ name: step.model, version: step.version }, work).catch((cause) => {
-      // It is the ensemble that the caller named, and that does exist.
+  async function use<T>(step: EnsembleStep, work: (lease: Lease) => Promise<T> | T): Promise<T> {
+    try {
+      const lease = await (source as StepSource).acquire({ name: step.model, version: step.version });
+      return await lease.use(work);
+    } catch (cause) {
+      // A missing step is not reported as `not-found`, since the ensemble that the caller named does exist.
       const kind = kindOf(cause) === 'not-found' ? 'unavailable' : kindOf(cause);
-      throw new TensorlaneError(kind, `in ensemble '${name}', step '${step.model}': ${messageOf(cause)}`, {
-        cause,
-      });
-    });
+      const message = `in ensemble '${name}', step '${step.model}': ${messageOf(cause)}`;
+      throw new TensorlaneError(kind, message, { cause });
+    }
   }
 
   const members = await Promise.all(
-    steps.map((step) => use(step, async (servable) => memberOf(step, servable))),
+    steps.map((step) => use(step, ({ servable }) => memberOf(step, servable))),
   );
   checkTypes(declared, members);
-  const loner = members.find(({ joinsRows }) => !joinsRows);
+  const mixing = members.find(({ joinsRows }) => !joinsRows);
   const signature: Signature = {
     name: DEFAULT_SIGNATURE,
     ...declared,
     statefulOp: members.find(({ contract }) => contract.signature.statefulOp)?.contract.signature.statefulOp,
-    rowMixingOp: loner && `step ${loner.step.model}`,
+    rowMixingOp: mixing && `step ${mixing.step.model}`,
   };
 
   /** Each step starts once its inputs exist, and only if something wanted depends on it. */
@@ -66,11 +69,8 @@ export async function loadEnsemble(
     const started = new Map<EnsembleStep, Promise<NamedTensors>>();
 
     async function runStep(step: EnsembleStep): Promise<NamedTensors> {
-      const call = { inputs: await gather(Object.entries(step.inputs)), outputs: Object.keys(step.outputs) };
-      const computed = await use(step, (servable) => callByContract(servable, contractOf(servable), call));
-      // One tensor may go to several steps, and to the caller too.
-      keepLoans(computed);
-      return computed;
+      const stepInputs = await gather(Object.entries(step.inputs));
+      return use(step, (lease) => callStep(lease, stepInputs, Object.keys(step.outputs)));
     }
 
     async function tensorCalled(tensor: string): Promise<Tensor> {
@@ -103,6 +103,15 @@ export async function loadEnsemble(
     run,
     close: async () => {},
   };
+}
+
+async function callStep(lease: Lease, sent: NamedTensors, wanted: readonly string[]): Promise<NamedTensors> {
+  const contract = contractOf(lease.servable);
+  const { inputs, outputs, toClient } = adaptCall(lease.servable.name, contract, sent, wanted);
+  const computed = await lease.infer({ signature: contract.signature, inputs, outputs });
+  // The tensors outlive the lease: each may go to several steps, and to the caller too.
+  keepLoans(computed);
+  return toClient(computed);
 }
 
 function memberOf(step: EnsembleStep, servable: Servable): Member {
@@ -163,7 +172,7 @@ function find(
   );
 }
 
-function inheritedLabels(members: readonly Member[]): EnsembleModel['labels'] {
+function inheritedLabels(members: readonly Member[]): TensorModel['labels'] {
   return Object.fromEntries(
     members.flatMap(({ step, contract }) =>
       contract.outputs.flatMap(({ name, labels }) =>

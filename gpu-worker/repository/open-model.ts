@@ -52,7 +52,8 @@ export async function openChosen(
   );
   try {
     const servable = await loadVersion(chosen, { log, metrics, cache, catalog });
-    return { ...servable, close: () => servable.close().finally(() => catalog.stop()) };
+    servable.onClose(() => catalog.stop());
+    return servable;
   } catch (error) {
     await catalog.stop();
     throw error;

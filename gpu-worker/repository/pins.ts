@@ -7,22 +7,21 @@ import { digest } from '../../contracts/jobs/keys.ts';
 import type { ModelPin } from '../../contracts/jobs/record.ts';
 import { type ModelConfig, withoutRollout } from '../config/model-config.ts';
 import type { EnsembleStep } from '../config/triton/triton-config.ts';
+import { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
-import type { Catalog, ModelRef } from './catalog.ts';
+import type { ModelRef } from './catalog.ts';
+import type { StepSource } from './ensemble.ts';
 import { isConfigFile } from './layout.ts';
 import type { LoadOrder } from './load-version.ts';
-import type { Work } from './resident.ts';
 import { contentRevisionOf } from './stores/local-store.ts';
 import { isRemote } from './stores/open-store.ts';
 
 const DIGEST_LENGTH = 16;
 
-type Models = Pick<Catalog, 'use'>;
-
 export interface PinContext {
-  readonly models: Models;
+  readonly models: StepSource;
   /** An ensemble finds its steps in `steps`. */
-  readonly load: (order: LoadOrder, steps: Models) => Promise<Servable>;
+  readonly load: (order: LoadOrder, steps: StepSource) => Promise<Servable>;
   /** Waits for the changes to a model that are known, or that a `look` finds. False if more may be on their way. */
   readonly catchUp: (ref: ModelRef, look: boolean) => Promise<boolean>;
   /** Whether other machines, with their own copies of a local folder, score the same jobs. */
@@ -46,12 +45,12 @@ export class Pins {
   }
 
   /** Every version that `models` hands out must have been loaded here. */
-  async load(order: LoadOrder, steps: Models = this.context.models): Promise<Servable> {
+  async load(order: LoadOrder, steps: StepSource = this.context.models): Promise<Servable> {
     const { location, files, version } = order.version;
     const contents = new Map<string, string>();
     const onFound = (path: string, bytes: Buffer): void =>
       void contents.set(`side/${path}`, digest(bytes, DIGEST_LENGTH));
-    const loaded = await this.context.load({ ...order, onFound }, steps);
+    const servable = await this.context.load({ ...order, onFound }, steps);
     const byContent = this.context.inFleet && !isRemote(location);
     for (const file of files.filter(({ path }) => !isConfigFile(path)))
       contents.set(`own/${file.path}`, byContent ? await contentRevisionOf(location, file) : file.revision);
@@ -59,14 +58,12 @@ export class Pins {
     const pin = {
       version,
       files: digest(JSON.stringify([...contents].sort()), DIGEST_LENGTH),
-      settings: settingsOf(loaded.config),
+      settings: settingsOf(servable.config),
     };
     const copies: Origin['copies'] = new Map();
-    async function close(): Promise<void> {
-      await Promise.allSettled([...copies.values()].map(async (copy) => (await copy).close()));
-      await loaded.close();
-    }
-    const servable = { ...loaded, close };
+    servable.onClose(() =>
+      Promise.allSettled([...copies.values()].map(async (copy) => (await copy).close())),
+    );
     this.origins.set(servable, { order, pin, copies });
     return servable;
   }
@@ -80,39 +77,44 @@ export class Pins {
     return { ...pin, steps: await Promise.all(steps.map(pinStep)) };
   }
 
-  async use<T>(name: string, pin: ModelPin, work: Work<T>): Promise<T> {
-    await this.check(name, pin);
-    return this.hold(name, pin, work);
+  async acquire(name: string, pin: ModelPin, signal?: AbortSignal): Promise<Lease> {
+    await this.check(name, pin, signal);
+    return this.lease(name, pin, signal);
   }
 
   /** Another worker may have seen a change first, so a difference is final only once this one has caught up. */
-  private async check(name: string, pin: ModelPin): Promise<void> {
+  private async check(name: string, pin: ModelPin, signal?: AbortSignal): Promise<void> {
     const ref = { name, version: pin.version };
-    let found = await this.inspect(ref);
+    let found = await this.inspect(ref, signal);
     if (differs(found.pin, pin)) {
       const isCurrent = await this.context.catchUp(ref, true);
-      found = await this.inspect(ref);
+      found = await this.inspect(ref, signal);
       if (differs(found.pin, pin)) throw isCurrent ? changed(name, found.pin, pin) : notCaughtUp(name, pin);
     }
-    for (const [at, { model }] of found.steps.entries()) await this.check(model, stepOf(pin, at));
+    for (const [at, { model }] of found.steps.entries()) await this.check(model, stepOf(pin, at), signal);
   }
 
-  private hold<T>(name: string, pin: ModelPin, work: Work<T>): Promise<T> {
-    return this.context.models.use({ name, version: pin.version, forJob: true }, async (servable) => {
-      const origin = this.originOf(servable);
+  private async lease(name: string, pin: ModelPin, signal?: AbortSignal): Promise<Lease> {
+    const lease = await this.context.models.acquire({ name, version: pin.version, forJob: true }, signal);
+    try {
+      const origin = this.originOf(lease.servable);
       if (differs(origin.pin, pin)) throw notCaughtUp(name, pin);
-      return work(pin.steps === undefined ? servable : await this.copyOf(origin, pin));
-    });
+      if (pin.steps === undefined) return lease;
+      return new Lease(await this.copyOf(origin, pin), signal, { onRelease: () => lease.release() });
+    } catch (error) {
+      lease.release();
+      throw error;
+    }
   }
 
   /** The ensemble that live calls use follows its steps' new versions and canaries, so a job cannot share it. */
   private copyOf({ order, copies }: Origin, pin: ModelPin): Promise<Servable> {
     const { model, version, config } = order;
     const steps = config.triton?.steps ?? [];
-    const pinnedSteps: Models = {
-      use: (ref, work) => {
+    const pinnedSteps: StepSource = {
+      acquire: (ref, signal) => {
         const at = steps.findIndex((step) => step.model === ref.name && step.version === ref.version);
-        return this.hold(ref.name, stepOf(pin, at), work);
+        return this.lease(ref.name, stepOf(pin, at), signal);
       },
     };
     const key = JSON.stringify(pin.steps);
@@ -128,11 +130,13 @@ export class Pins {
     return copy;
   }
 
-  private inspect(ref: ModelRef): Promise<{ pin: ModelPin; steps: readonly EnsembleStep[] }> {
-    return this.context.models.use({ ...ref, forJob: true }, async (servable) => ({
-      pin: this.originOf(servable).pin,
-      steps: servable.config.triton?.steps ?? [],
-    }));
+  private async inspect(
+    ref: ModelRef,
+    signal?: AbortSignal,
+  ): Promise<{ pin: ModelPin; steps: readonly EnsembleStep[] }> {
+    const lease = await this.context.models.acquire({ ...ref, forJob: true }, signal);
+    lease.release();
+    return { pin: this.originOf(lease.servable).pin, steps: lease.servable.config.triton?.steps ?? [] };
   }
 
   private originOf(servable: Servable): Origin {

@@ -8,6 +8,7 @@ import type { GpuHealth } from '../platform/gpu/health.ts';
 import type { Logger } from '../platform/log.ts';
 import type { Metrics } from '../platform/metrics.ts';
 import type { Service } from '../platform/service.ts';
+import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
 import type { Catalog, ModelRef, ModelStatus } from './catalog.ts';
 import { GpuBudget, type GpuTenant, gpuBudgetBytes } from './gpu-budget.ts';
@@ -114,7 +115,7 @@ class WatchedRepository implements Repository {
     this.pollMs = settings.pollSeconds && settings.pollSeconds * 1000;
     this.pins = new Pins({
       models: this,
-      load: (order, catalog) => loadVersion(order, { log, metrics, cache, gpuHealth, catalog }),
+      load: (order, steps) => loadVersion(order, { log, metrics, cache, gpuHealth, catalog: steps as never }), // SHIM: the cast
       catchUp: (ref, look) => this.catchUp(ref, look),
       inFleet: wiring !== undefined,
     });
@@ -164,18 +165,28 @@ class WatchedRepository implements Repository {
     }
   }
 
-  use<T>(ref: ModelRef, work: Work<T>): Promise<T> {
+  async acquire(ref: ModelRef, signal?: AbortSignal): Promise<Lease> {
     const model = this.table.models.get(ref.name);
     const known = model !== undefined && (!ref.forJob || model.has(ref.version));
-    return known ? model.use(ref, work) : this.useAfterLook(ref, work);
+    return known ? model.acquire(ref, signal) : this.acquireAfterLook(ref, signal);
+  }
+
+  acquirePinned(name: string, pin: ModelPin, signal?: AbortSignal): Promise<Lease> {
+    return this.pins.acquire(name, pin, signal);
+  }
+
+  // SHIM
+  async use<T>(ref: ModelRef, work: Work<T>): Promise<T> {
+    return (await this.acquire(ref)).use(({ servable }) => work(servable));
   }
 
   pin(ref: ModelRef, look: boolean): Promise<ModelPin> {
     return this.pins.pin(ref, look);
   }
 
-  usePinned<T>(name: string, pin: ModelPin, work: Work<T>): Promise<T> {
-    return this.pins.use(name, pin, work);
+  // SHIM
+  async usePinned<T>(name: string, pin: ModelPin, work: Work<T>): Promise<T> {
+    return (await this.acquirePinned(name, pin)).use(({ servable }) => work(servable));
   }
 
   status(name: string): ModelStatus | undefined {
@@ -260,7 +271,7 @@ class WatchedRepository implements Repository {
     return atRest && model?.status.reason === undefined && model?.versions.isCurrent(version) === true;
   }
 
-  private async useAfterLook<T>(ref: ModelRef, work: Work<T>): Promise<T> {
+  private async acquireAfterLook(ref: ModelRef, signal?: AbortSignal): Promise<Lease> {
     const { models } = this.table;
     if (ref.forJob) await this.watcher.refresh();
     else if (this.pollMs !== 0 && Date.now() >= this.nextLookOnMissAt) {
@@ -279,7 +290,7 @@ class WatchedRepository implements Repository {
       );
     }
     if (model === undefined) throw unknownModel(ref, [...models.keys()].sort());
-    return model.use(ref, work);
+    return model.acquire(ref, signal);
   }
 
   private async checkLoaded(names: readonly string[]): Promise<void> {

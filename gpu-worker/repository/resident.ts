@@ -1,3 +1,4 @@
+import { Lease, type LeaseHooks } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
 
 export type Work<T> = (servable: Servable) => Promise<T>;
@@ -8,6 +9,7 @@ export class Resident {
   /** Its shares of the budgets of the machine's memory and of the GPU's. */
   readonly bytes: number;
   readonly gpuBytes: number;
+  private readonly hooks: LeaseHooks = { onRelease: () => this.release() };
   private users = 0;
   private onIdle: (() => void) | undefined;
 
@@ -17,13 +19,17 @@ export class Resident {
     this.gpuBytes = gpuBytes;
   }
 
-  async use<T>(work: Work<T>): Promise<T> {
+  lease(signal: AbortSignal | undefined): Lease {
+    this.retain();
+    return new Lease(this.servable, signal, this.hooks);
+  }
+
+  retain(): void {
     this.users++;
-    try {
-      return await work(this.servable);
-    } finally {
-      if (--this.users === 0) this.onIdle?.();
-    }
+  }
+
+  release(): void {
+    if (--this.users === 0) this.onIdle?.();
   }
 
   /** Waits for its users, then frees it. The caller gives it no new ones. */

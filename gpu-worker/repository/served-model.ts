@@ -2,15 +2,16 @@ import { isDeepStrictEqual } from 'node:util';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import type { ModelConfig } from '../config/model-config.ts';
+import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
 import type { ModelRef, ModelStatus } from './catalog.ts';
 import type { GpuTenant } from './gpu-budget.ts';
 import type { FoundModel } from './layout.ts';
 import { refusalOf } from './refusals.ts';
-import type { Resident, Work } from './resident.ts';
+import type { Resident } from './resident.ts';
 import type { RolloutLedger } from './rollout/ledger.ts';
 import { type Plan, planVersions } from './rollout/plan.ts';
-import { Trial } from './rollout/trial.ts';
+import { TrafficSplit } from './rollout/traffic-split.ts';
 import { statusOf } from './status.ts';
 import { type Owner, Versions, type Workshop } from './versions.ts';
 
@@ -55,7 +56,7 @@ export class ServedModel implements Owner {
   private plan: Plan = NO_PLAN;
   /** What unlabelled calls get now. It lags the plan until the planned version is ready. */
   private current: Resident | undefined;
-  private trial: Trial | undefined;
+  private trial: TrafficSplit | undefined;
   /** `new` may still be preloaded; `evicted` waits for a call. */
   private demand: 'new' | 'active' | 'evicted' = 'new';
   private waiters: Waiter[] = [];
@@ -71,13 +72,13 @@ export class ServedModel implements Owner {
     this.status = { name: found.name, versions: [], labels: {} };
   }
 
-  use<T>(ref: ModelRef, work: Work<T>): Promise<T> {
+  acquire(ref: ModelRef, signal?: AbortSignal): Lease | Promise<Lease> {
     this.lastUse = ++calls;
     if (ref.forJob && ref.version !== undefined && this.versions.found.has(ref.version)) {
       this.versions.slotOf(ref.version).keptUntil = Date.now() + KEPT_FOR_JOB_MS;
     }
     const resident = this.residentFor(ref);
-    return resident === undefined ? this.useOnceLoaded(ref, work) : this.dispatch(ref, resident, work);
+    return resident === undefined ? this.waitForLoad(ref, signal) : this.lease(ref, resident, signal);
   }
 
   /** Takes effect at the next `reconcile`. */
@@ -194,13 +195,13 @@ export class ServedModel implements Owner {
     return resident === this.current || this.plan.wanted.has(version as number) ? resident : undefined;
   }
 
-  private dispatch<T>(ref: ModelRef, resident: Resident, work: Work<T>): Promise<T> {
+  private lease(ref: ModelRef, resident: Resident, signal?: AbortSignal): Lease {
     const shared =
       this.trial !== undefined && ref.version === undefined && ref.label === undefined && !ref.forJob;
-    return shared ? (this.trial as Trial).use(work) : resident.use(work);
+    return shared ? (this.trial as TrafficSplit).lease(signal) : resident.lease(signal);
   }
 
-  private async useOnceLoaded<T>(ref: ModelRef, work: Work<T>): Promise<T> {
+  private async waitForLoad(ref: ModelRef, signal?: AbortSignal): Promise<Lease> {
     const version = this.versionFor(ref);
     // A call that no load could answer must not wake the model.
     if (version === undefined || !(ref.forJob || this.plan.wanted.has(version)))
@@ -211,11 +212,19 @@ export class ServedModel implements Owner {
         `${this.waiters.length} calls are waiting for ${quote(this.name)} to load.`,
       );
     }
-    return new Promise((resolve, refuse) => {
-      const joins = this.waiters.some((waiter) => isDeepStrictEqual(waiter.ref, ref));
-      this.waiters.push({ ref, refuse, start: (resident) => resolve(this.dispatch(ref, resident, work)) });
+    let leave = (): void => {};
+    return new Promise<Lease>((resolve, refuse) => {
+      const waiter: Waiter = { ref, refuse, start: (resident) => resolve(this.lease(ref, resident, signal)) };
+      leave = () => {
+        this.waiters = this.waiters.filter((each) => each !== waiter);
+        refuse(new TensorlaneError('cancelled', `The caller left while ${quote(this.name)} was loading.`));
+      };
+      if (signal?.aborted) return leave();
+      signal?.addEventListener('abort', leave);
+      const joins = this.waiters.some((each) => isDeepStrictEqual(each.ref, ref));
+      this.waiters.push(waiter);
       if (!joins) this.reconcile();
-    });
+    }).finally(() => signal?.removeEventListener('abort', leave));
   }
 
   private answerWaiters(): void {
@@ -256,14 +265,14 @@ export class ServedModel implements Owner {
 
     const config = versions.config.trial;
     const candidate = versions.residentOf(plan.candidate);
-    if (this.trial?.isOf(current, candidate, config)) return;
+    if (this.trial?.matches(current, candidate, config)) return;
     this.trial?.end();
     this.trial = undefined;
     if (config === undefined || current === undefined || candidate === undefined || candidate === current)
       return;
     const { version } = candidate.servable;
     host.log.info(`${this.name} version ${version} is a ${config.mode} for ${config.percent}% of the calls`);
-    this.trial = new Trial(current, candidate, config, host.metrics, (reason) => {
+    this.trial = new TrafficSplit(current, candidate, config, host.metrics, (reason) => {
       host.log.error(`Rolled back ${this.name} version ${version}: ${reason}`);
       host.metrics.series('Rollbacks')(1);
       host.ledger.rollBack(this.name, version, reason);

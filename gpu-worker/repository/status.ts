@@ -4,7 +4,7 @@ import type { FoundModel } from './layout.ts';
 import type { Resident } from './resident.ts';
 import type { Plan } from './rollout/plan.ts';
 import type { RolloutRecord } from './rollout/record.ts';
-import type { Trial } from './rollout/trial.ts';
+import type { TrafficSplit } from './rollout/traffic-split.ts';
 import type { Versions } from './versions.ts';
 
 /** Starts the reason of a version that was rolled back. */
@@ -19,7 +19,7 @@ export interface ModelState {
   readonly record: RolloutRecord;
   readonly plan: Plan;
   readonly current: Resident | undefined;
-  readonly trial: Trial | undefined;
+  readonly trial: TrafficSplit | undefined;
 }
 
 export function statusOf(state: ModelState): ModelStatus {
@@ -32,7 +32,11 @@ export function statusOf(state: ModelState): ModelStatus {
     labels: versions.config.labels ?? {},
     defaultVersion: current?.servable.version ?? plan.stable,
     reason: problemOf(state),
-    trial: trial && { mode: trial.config.mode, version: trial.version, percent: trial.config.percent },
+    trial: trial && {
+      mode: trial.config.mode,
+      version: trial.candidateVersion,
+      percent: trial.config.percent,
+    },
   };
 }
 

@@ -26,12 +26,15 @@ export function lay(entries, root = scratchFolder()) {
 }
 
 /** One call with one row: the version that answered, and its answer. */
-export function ask(catalog, ref, x = 0) {
-  return catalog.use(typeof ref === 'string' ? { name: ref } : ref, async (servable) => {
-    const inputs = new Map([['x', { dtype: 'float32', shape: [1], data: Float32Array.of(x) }]]);
-    const outputs = await servable.infer({ signature: chooseSignature(servable), inputs });
-    return { version: servable.version, y: outputs.get('y').data[0] };
-  });
+export async function ask(repository, ref, x = 0) {
+  const acquired = await repository.acquire(typeof ref === 'string' ? { name: ref } : ref);
+  return acquired.use((lease) => askOn(lease, x));
+}
+
+export async function askOn(lease, x = 0) {
+  const inputs = new Map([['x', { dtype: 'float32', shape: [1], data: Float32Array.of(x) }]]);
+  const outputs = await lease.infer({ signature: chooseSignature(lease.servable), inputs });
+  return { version: lease.servable.version, y: outputs.get('y').data[0] };
 }
 
 const opened = [];
