@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { encodingNamed } from '../platform/decode-text.ts';
 
 /** The `batch` section of `model.yaml`: what to do where a file alone does not say. */
 export const batchSettingsSchema = z.strictObject({
@@ -8,7 +9,7 @@ export const batchSettingsSchema = z.strictObject({
     .describe('How to read text files. By default their content and name decide.'),
   encoding: z
     .string()
-    .refine(isKnownEncoding, 'must name a text encoding, such as "windows-1252" or "shift_jis"')
+    .refine(encodingNamed, 'must name a text encoding, such as "windows-1252" or "shift_jis"')
     .optional()
     .describe('The encoding of text files that have no byte-order mark. UTF-8 by default.'),
   header: z.boolean().optional().describe("Whether a table's first row names its columns."),
@@ -29,11 +30,3 @@ export const batchSettingsSchema = z.strictObject({
 });
 
 export type BatchSettings = z.infer<typeof batchSettingsSchema>;
-
-function isKnownEncoding(label: string): boolean {
-  try {
-    return Boolean(new TextDecoder(label));
-  } catch {
-    return false;
-  }
-}

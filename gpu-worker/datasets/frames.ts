@@ -1,4 +1,5 @@
 import { FILE_LIMITS } from '../../contracts/limits.ts';
+import { byteOrderMarkLength } from '../platform/decode-text.ts';
 import type { ByteCursor } from './byte-cursor.ts';
 import { overLimit } from './over-limit.ts';
 
@@ -54,7 +55,7 @@ export const lineFraming: Framing = {
     const lineFeed = buffer.indexOf(LF, start);
     return lineFeed >= 0 ? lineFeed + 1 : atEndOfFile ? buffer.length : MORE;
   },
-  isRecord: (frame: Buffer): boolean => skipSpace(frame, markLength(frame)) < frame.length,
+  isRecord: (frame: Buffer): boolean => skipSpace(frame, byteOrderMarkLength(frame)) < frame.length,
   lineBreaks: (): number => 1,
 };
 
@@ -74,14 +75,9 @@ export function skipSpace(bytes: Uint8Array, start: number): number {
   return at;
 }
 
-/** The length of a leading UTF-8 byte-order mark. Files joined end to end have them in the middle too. */
-export function markLength(bytes: Uint8Array): number {
-  return bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? 3 : 0;
-}
-
-/** A line without its byte-order mark and its ending. */
+/** A line without its ending and its byte-order mark, which files joined end to end have in the middle too. */
 export function lineContent(frame: Buffer): Buffer {
   let end = frame.length;
   while (frame[end - 1] === LF || frame[end - 1] === CR) end--;
-  return frame.subarray(markLength(frame), end);
+  return frame.subarray(byteOrderMarkLength(frame), end);
 }

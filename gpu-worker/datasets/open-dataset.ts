@@ -1,6 +1,7 @@
 import { createGunzip, createInflate } from 'node:zlib';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../contracts/limits.ts';
+import { unicodeEncodingOf } from '../platform/decode-text.ts';
 import { imageTypeOf } from '../tensor/images/image-type.ts';
 import { isTfRecord } from '../tensor/proto/tfrecord.ts';
 import { decompress, ZLIB_OPTIONS } from './archives/decompress.ts';
@@ -14,14 +15,14 @@ import { isNumpy } from './numpy/header.ts';
 import { splitNpy, splitNpz } from './numpy/split.ts';
 import { soleStringInput } from './row-assembler.ts';
 import { splitText } from './split-text.ts';
-import { openText, wideEncodingOf } from './text-encoding.ts';
+import { openText } from './text-encoding.ts';
 import { splitTfRecord } from './tfrecord.ts';
 
 export interface OpenDataset extends Reading {
   /** The name that is left when wrappings are taken off. */
   readonly name: string;
   /** Whether it is text that says a spreadsheet will open the results. */
-  readonly marked?: boolean;
+  readonly fromSpreadsheet?: boolean;
 }
 
 const SNIFF_BYTES = 4096;
@@ -37,6 +38,7 @@ const REFUSED: readonly (readonly [RegExp, string])[] = [
     /^(425a683.314159|fd377a585a00|28b52ffd|04224d18|377abcaf271c|526172211a07)/,
     'compressed in a way that is not read. Use gzip or zip',
   ],
+  [/^(fffe0000|0000feff)/, 'in UTF-32. Save it as UTF-8'],
   [/^d0cf11e0a1b11ae1/, 'an Excel workbook. Save the sheet as CSV'],
   [/^894844460d0a1a0a/, 'HDF5. Save the data as .npz or Parquet'],
   [/^(4152524f5731|4f626a01)/, 'Arrow or Avro. Save the data as Parquet'],
@@ -89,7 +91,7 @@ export async function openDataset(
   if (imageTypeOf(head)) return openAsOneRecord(file, options);
 
   const bare = { ...file, name: name.replace(/(\.gz)+$/i, '') };
-  const isText = wideEncodingOf(head) !== undefined || !isBinary(head);
+  const isText = unicodeEncodingOf(head)?.startsWith('utf-16') || !isBinary(head);
   if (/\.pb$/i.test(bare.name) || (/^(0a|12)/.test(start) && head.includes(0x12))) {
     return { name, input: { format: 'pb' }, cuts: cutWhole(file, 'The request') };
   }
@@ -99,7 +101,7 @@ export async function openDataset(
     return {
       ...reading,
       name: bare.name,
-      marked: text.marked,
+      fromSpreadsheet: text.fromSpreadsheet,
       notes: [...text.notes, ...(reading.notes ?? [])],
     };
   }

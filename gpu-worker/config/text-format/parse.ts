@@ -2,6 +2,7 @@ import { closest, distance } from 'fastest-levenshtein';
 import protobuf, { type Enum, type Type } from 'protobufjs';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
+import { decodeLeniently } from '../../platform/decode-text.ts';
 import { readEnum, readScalar } from './scalars.ts';
 import { Scanner, type Token } from './scanner.ts';
 
@@ -41,17 +42,6 @@ export function parseTextFormat<T>(type: Type, file: string | Uint8Array, source
   type.root.resolveAll();
   const scanner = new Scanner(typeof file === 'string' ? file : decodeLeniently(file), source);
   return readFields(scanner, type, undefined, 0) as T;
-}
-
-/**
- * UTF-8, or the UTF-16 that Windows tools write. These files start with ASCII, so a zero byte tells.
- * Other bytes become U+FFFD, because they do no harm in a comment.
- */
-export function decodeLeniently(bytes: Uint8Array): string {
-  const [first, second] = bytes;
-  if ((first === 0xff && second === 0xfe) || second === 0) return new TextDecoder('utf-16le').decode(bytes);
-  if ((first === 0xfe && second === 0xff) || first === 0) return new TextDecoder('utf-16be').decode(bytes);
-  return new TextDecoder().decode(bytes);
 }
 
 /** With no `type`, the fields are checked for syntax and dropped. */
@@ -167,3 +157,5 @@ function unknownField(type: Schema, name: string): string {
   if (distance(typed, nearest) <= 2) return `${problem}. Did you mean ${nearest}?`;
   return `${problem}. Its fields are ${known.join(', ')}`;
 }
+
+export { decodeLeniently } from '../../platform/decode-text.ts'; // SHIM

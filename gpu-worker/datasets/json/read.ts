@@ -1,9 +1,10 @@
+import { byteOrderMarkLength } from '../../platform/decode-text.ts';
 import { keysAhead } from '../../protocols/tf-serving/predict-body.ts';
 import { InstanceDecoder, type InstanceOptions } from '../../tensor/json/instance-decoder.ts';
 import { COMMA, JsonReader } from '../../tensor/json/reader.ts';
 import { withInputsNamed } from '../../tensor/signature.ts';
 import { isIdColumn } from '../columns.ts';
-import { type Framing, isSpace, markLength, readFrames } from '../frames.ts';
+import { type Framing, isSpace, readFrames } from '../frames.ts';
 import { giveWay, isDue } from '../pace.ts';
 import { fail, type InputRecord, RawJson, type Records, type ShardReading } from '../records.ts';
 
@@ -88,7 +89,7 @@ export async function* readJson(reading: ShardReading, framing: Framing): Record
 function readerOf(frame: Buffer): JsonReader {
   let end = frame.length;
   while (isSpace(frame[end - 1])) end--;
-  return new JsonReader(frame, markLength(frame), frame[end - 1] === COMMA ? end - 1 : end);
+  return new JsonReader(frame, byteOrderMarkLength(frame), frame[end - 1] === COMMA ? end - 1 : end);
 }
 
 function readRaw(reader: JsonReader): RawJson {

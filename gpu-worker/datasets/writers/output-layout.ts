@@ -29,7 +29,7 @@ export function distinctName(name: string, carried: readonly string[]): string {
 
 /** Tables give tables, a request gives a response, and all else gives JSON Lines. */
 export function chooseOutput(dataset: OpenDataset, options: SplitOptions): OutputLayout {
-  const { input, name, marked = false } = dataset;
+  const { input, name, fromSpreadsheet = false } = dataset;
   if (input.format === 'parquet' || input.format === 'pb') return { output: input.format };
   if (input.format !== 'csv' && !(input.format === 'text' && TABLE_NAME.test(name)))
     return { output: 'jsonl' };
@@ -61,7 +61,7 @@ export function chooseOutput(dataset: OpenDataset, options: SplitOptions): Outpu
   const style = {
     delimiter: delimiter === ' ' || delimiter === HIVE_DELIMITER ? ',' : delimiter,
     decimal: table?.dialect.decimal ?? '.',
-    byteOrderMark: marked,
+    byteOrderMark: fromSpreadsheet,
     escapeFormulas: config.batch?.escape_formulas ?? true,
     numbered,
     outputs,
