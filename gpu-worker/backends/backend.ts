@@ -4,17 +4,17 @@ import type { Logger } from '../platform/log.ts';
 import type { Signature, TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
 
-export type ModelFormat = 'savedmodel' | 'graphdef' | 'onnx' | 'tfjs' | 'keras' | 'ensemble';
+export type ModelFormat = 'savedmodel' | 'graphdef' | 'onnx' | 'tfjs' | 'keras' | 'ensemble'; // SHIM
 
-/** What a GPU computes in. `tf32` is float32, but for the products on cards that have TF32. */
+/** What a GPU computes in. `tf32` is float32, except that cards with TF32 use it for matrix products. */
 export type Precision = 'tf32' | 'fp32' | 'fp16';
 
 /** What the budget of GPU memory lets a runtime grow to. */
 export interface GpuAllowance {
   readonly modelBytes: number;
-  /** For all the models of the serving process's TensorFlow, which share one pool. Its first load fixes it. */
+  /** For all the models of the serving process's TensorFlow, which share one pool. Its first load sets the size. */
   readonly tensorFlowBytes: number;
-  /** The card's, as the load begins. */
+  /** The card's free and total memory as the load begins. */
   readonly freeBytes: number;
   readonly totalBytes: number;
 }
@@ -22,13 +22,13 @@ export interface GpuAllowance {
 export interface GpuOptions {
   readonly health: GpuHealth;
   readonly precision: Precision;
-  /** Without one, the model may take all that is free. */
+  /** Without an allowance, the model may take all free memory. */
   readonly allowance?: GpuAllowance;
 }
 
 export interface LoadOptions {
   readonly log: Logger;
-  /** Loads the model on the GPU, or rejects as `device`, or as `busy` if it does not fit. Otherwise it is the CPU. */
+  /** Absent for the CPU. A load on the GPU rejects as `device` if the GPU fails, and as `busy` if it is full. */
   readonly gpu?: GpuOptions;
   /** Chooses among a SavedModel's graphs. */
   readonly tags?: readonly string[];
@@ -48,7 +48,8 @@ export interface LoadOptions {
 export type Model = TensorModel | TextGenerator;
 
 interface ModelBase {
-  readonly format: ModelFormat;
+  /** The name of the backend that runs it, or `ensemble`. It is for people to read: code asks `backendOf`. */
+  readonly format: string;
   /** Where it runs, for the log: `CPU`, or a text that starts with `GPU`. */
   readonly device: string;
 
@@ -85,21 +86,26 @@ export interface TextGenerator extends ModelBase {
 /** A model that maps tensors to tensors. The worker batches its calls. */
 export interface TensorModel extends ModelBase {
   readonly kind: 'tensor';
+  readonly format: ModelFormat; // SHIM
+  /** Whether it only calls other models, which batch and compute for it. */
+  readonly isEnsemble?: boolean;
   /** By output, the names of its classes, where the model brings its own. */
   readonly labels?: Readonly<Record<string, readonly string[]>>;
   readonly tags: readonly string[];
   readonly signatures: ReadonlyMap<string, Signature>;
+  /** A SavedModel's serialized `SignatureDef`s, those for TensorFlow's own use included. */
+  readonly signatureDefs?: ReadonlyMap<string, Uint8Array>;
   /** How many runs at once put the device to good use. More are still safe. */
   readonly concurrency: number;
   /** The outputs that `mapOutputs` would add. */
   readonly withheldOutputs?: readonly string[];
-  /** Whether each bucket takes a copy of the weights, so that there should be few. */
+  /** Whether each bucket of `run` takes its own copy of the weights, so that buckets should be few. */
   readonly copiesPerBucket?: boolean;
 
   /**
    * Computes the named outputs. The caller has checked names and types; shapes are the graph's to refuse,
    * with a `TensorlaneError` of kind `invalid`. Rejects as `busy` if memory runs out. `bucket` is the number of
-   * rows, where that is one of a few which will come again and again.
+   * rows, if the caller pads its batches to a few fixed sizes.
    */
   run(
     signature: Signature,
@@ -108,7 +114,7 @@ export interface TensorModel extends ModelBase {
     bucket?: number,
   ): Promise<NamedTensors>;
 
-  /** For a model that can lose its process: `warmUp` is to be run once it is back on the GPU in another. */
+  /** Registers a warm-up, which runs whenever the model is loaded on the GPU again after its host process ended. */
   onReload?(warmUp: () => Promise<void>): void;
 }
 
@@ -117,14 +123,60 @@ export function withheldNote(outputs: readonly string[]): string {
   return `Output ${quoteAll(outputs)} is ignored. To get it too, set "load: {map_outputs: true}" in model.yaml.`;
 }
 
-export function isOnGpu({ device }: Pick<TensorModel, 'device'>): boolean {
+export function isOnGpu({ device }: Pick<Model, 'device'>): boolean {
   return device.startsWith('GPU');
 }
 
-export interface Backend {
-  /** The model that this backend would load from `path`, a version folder or a model's own file or folder. */
-  find(path: string): Promise<string | undefined>;
+/** A file in a listing of a version's folder. */
+export interface ListedFile {
+  /** From that folder, with `/` between its parts. */
+  readonly path: string;
+  readonly sizeBytes: number;
+}
 
-  /** Loads what `find` found, or rejects with a message that says what is missing or wrong. */
-  load(path: string, options: LoadOptions): Promise<TensorModel>;
+/** `filename` reaches a backend in normal form, and `.` stands for the listed folder itself. */
+export type DetectOptions = Pick<LoadOptions, 'filename'>;
+
+/** What a backend would load from a listing, and what that would need. */
+export interface Candidate<File extends ListedFile = ListedFile> {
+  /** The backend's name. A loaded model's `format` may differ, as for an archive or a renamed file. */
+  readonly backend: string;
+  /** The model's own file or folder in the listing. */
+  readonly path: string;
+  /** What to fetch: every listed file that the load may read. */
+  readonly files: readonly File[];
+  /** Estimates. `gpuBytes` applies only if it is loaded on a GPU. */
+  readonly memory: { readonly hostBytes: number; readonly gpuBytes: number };
+  /** Empty for a format that is recognized only to be refused. */
+  readonly devices: readonly ('cpu' | 'gpu')[];
+  /** The serving process's TensorFlow, whose models share one pool of GPU memory, or a host process. */
+  readonly runsIn: 'tensorflow' | 'host';
+
+  /** Loads it from a local copy of `files`, or rejects with a message that says what is missing or wrong. */
+  load(directory: string, options: LoadOptions): Promise<Model>;
+}
+
+/** A setting of model.yaml that only some formats have a use for. */
+export type Setting = 'tags' | 'op_libraries' | 'threads' | 'precision';
+
+/** Recognizes and loads one format of model. */
+export interface Backend {
+  /** Also the `format` of its models. */
+  readonly name: string;
+  /** Those that it honors. A load warns of any other that is set. */
+  readonly settings?: readonly Setting[];
+  /** Whether it can turn TF32 off for one model, as precision `fp32` asks. */
+  readonly canDisableTf32?: boolean;
+  /** What Triton's model config calls the format. */
+  readonly triton?: {
+    readonly platform: string;
+    readonly backend?: string;
+    readonly default_model_filename?: string;
+  };
+
+  /** Goes by names and sizes alone, so that it can be asked before anything is downloaded. */
+  detect<File extends ListedFile>(
+    files: readonly File[],
+    options: DetectOptions,
+  ): Candidate<File> | undefined;
 }

@@ -1,41 +1,84 @@
-import { readdir, stat } from 'node:fs/promises';
-import { basename, join } from 'node:path';
-import { quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import type { Backend } from './backend.ts';
-import { refuseStandIn } from './stand-in-files.ts';
+/** What backends share in reading a listing: which file is the model, what to fetch with it, and what it needs. */
+import { join, posix } from 'node:path';
+import { invalid, quoteAll } from '../../contracts/errors.ts';
+import type { Backend, Candidate, ListedFile, LoadOptions, Model } from './backend.ts';
+import { refuseStandIn } from './model-files.ts';
 
-/**
- * The backend of a format that lives in a file whose name matches `pattern`. In a folder, that is the file
- * called `usualName`, or else the only one that matches.
- */
-export function fileBackend(usualName: string, pattern: RegExp, load: Backend['load']): Backend {
-  async function candidates(path: string): Promise<string[]> {
-    const found = await stat(path).catch(() => undefined);
-    if (found === undefined) return [];
-    if (!found.isDirectory()) return pattern.test(basename(path)) ? [path] : [];
-    const entries = await readdir(path, { withFileTypes: true });
+/** A runtime's session, graph and buffers, beyond the weights. */
+const OVERHEAD_BYTES = 16 * 2 ** 20;
+
+/** Whole models, which no other model reads. `.safetensors` is absent because ONNX may keep external data in one. */
+const WHOLE_MODEL =
+  /\.(onnx|h5|hdf5|keras|tflite|plan|trt|pt|pth|gguf)$|(^|\/)(pytorch_model[^/]*\.bin|flax_model\.msgpack)$/i;
+
+/** A SavedModel's assets may have any name. */
+const ASSET = /(^|\/)assets(\.extra)?\//;
+
+/** The listed files that loading the model at `path` may read, and the memory that the model would take. */
+export function needsOf<File extends ListedFile>(
+  listing: readonly File[],
+  path: string,
+): Pick<Candidate<File>, 'path' | 'files' | 'memory'> {
+  const files = listing.filter(
+    (file) => file.path === path || !WHOLE_MODEL.test(file.path) || ASSET.test(file.path),
+  );
+  // No runtime says what one model takes, so it is estimated from the size of its files.
+  const bytes = Math.ceil(files.reduce((sum, file) => sum + file.sizeBytes, 0) * 1.25) + OVERHEAD_BYTES;
+  return { path, files, memory: { hostBytes: bytes, gpuBytes: bytes } };
+}
+
+/** A format whose model is one file. */
+export interface FileFormat extends Omit<Backend, 'detect'>, Partial<Pick<Candidate, 'devices' | 'runsIn'>> {
+  readonly usualName: string;
+  /** Matches the name of every file in this format. */
+  readonly pattern: RegExp;
+  load(file: string, options: LoadOptions): Promise<Model>;
+}
+
+export interface FileBackend extends Backend {
+  /** Loads a file as this format, whatever its name. */
+  loadFile: FileFormat['load'];
+}
+
+/** In a folder, the model is the file that has the usual name, or else the only one whose name matches. */
+export function fileBackend(format: FileFormat): FileBackend {
+  const { usualName, pattern, load, devices = ['cpu', 'gpu'], runsIn = 'host', ...facts } = format;
+  const loadFile: FileFormat['load'] = (file, options) => refuseStandIn(file).then(() => load(file, options));
+
+  function matchesAt(target: string, paths: readonly string[]): string[] {
+    if (paths.includes(target)) return pattern.test(posix.basename(target)) ? [target] : [];
     // Triton lets `model.onnx` be a folder, for a model whose weights are in files of their own.
-    if (entries.some(({ name }) => name === usualName)) return candidates(join(path, usualName));
-    return entries
-      .filter((entry) => !entry.isDirectory() && !entry.name.startsWith('.') && pattern.test(entry.name))
-      .map(({ name }) => join(path, name));
+    const usual = posix.join(target, usualName);
+    if (paths.some((path) => path === usual || path.startsWith(`${usual}/`))) return matchesAt(usual, paths);
+    return paths.filter((path) => {
+      const name = posix.basename(path);
+      return posix.join(target, name) === path && !name.startsWith('.') && pattern.test(name);
+    });
   }
 
   return {
-    async find(path) {
-      const files = await candidates(path);
-      return files.length > 1 ? path : files[0];
-    },
-
-    async load(path, options) {
-      const files = await candidates(path);
-      const [file = path] = files;
-      if (files.length <= 1) return refuseStandIn(file).then(() => load(file, options));
-      throw new TensorlaneError(
-        'invalid',
-        `Any of ${quoteAll(files.map((file) => basename(file)).sort())} could be the model. Call the right one ` +
-          `${usualName}, or name it with "filename" under "load" in model.yaml.`,
+    ...facts,
+    loadFile,
+    detect(files, { filename = '.' }) {
+      const matches = matchesAt(
+        filename,
+        files.map(({ path }) => path),
       );
+      const [first] = matches;
+      if (first === undefined) return undefined;
+      return {
+        backend: format.name,
+        ...needsOf(files, matches.length === 1 ? first : filename),
+        devices,
+        runsIn,
+        async load(directory, options) {
+          if (matches.length === 1) return loadFile(join(directory, first), options);
+          throw invalid(
+            `Any of ${quoteAll(matches.map((path) => posix.basename(path)).sort())} could be the model. Call the ` +
+              `right one ${usualName}, or name it with "filename" under "load" in model.yaml.`,
+          );
+        },
+      };
     },
   };
 }

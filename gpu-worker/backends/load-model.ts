@@ -1,116 +1,144 @@
 import { readdir, stat } from 'node:fs/promises';
-import { basename, join, relative, resolve, sep } from 'node:path';
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { archiveBackend } from './archive/archive-backend.ts';
-import type { Backend, LoadOptions, TensorModel } from './backend.ts';
+import { basename, dirname, join, posix, relative, resolve, sep } from 'node:path';
+import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import type {
+  Backend,
+  Candidate,
+  DetectOptions,
+  ListedFile,
+  LoadOptions,
+  Model,
+  Setting,
+  TensorModel,
+} from './backend.ts';
+import { type FileBackend, needsOf } from './file-backend.ts';
+import { listFiles, readStart, refuseStandIn } from './model-files.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
-import { REFUSED_FORMATS } from './refused-formats.ts';
-import { readStart, refuseStandIn } from './stand-in-files.ts';
-import { graphDefBackend } from './tensorflow/graph-def.ts';
-import { savedModelBackend } from './tensorflow/saved-model.ts';
-import { kerasBackend, tfjsBackend } from './tfjs/tfjs-backend.ts';
-
-const RUNNABLE: readonly Backend[] = [
-  savedModelBackend,
-  onnxBackend,
-  kerasBackend,
-  tfjsBackend,
-  graphDefBackend,
-];
-
-/** Where a folder holds a model in several formats, the first of these wins. */
-const BACKENDS: readonly Backend[] = [
-  ...RUNNABLE,
-  archiveBackend([...RUNNABLE, ...REFUSED_FORMATS]),
-  ...REFUSED_FORMATS,
-];
-
-interface Found {
-  readonly backend: Backend;
-  readonly path: string;
-}
-
-/** Field 1 is 1: the version of the schema. In an ONNX file it is that of the IR, from 3 up. */
-const SAVED_MODEL_START = '\x08\x01';
+import { BACKENDS } from './registry.ts';
+import { GRAPH_FILE, graphDefBackend, savedModelBackend } from './tensorflow/tensorflow-backend.ts';
+import { tfjsBackend } from './tfjs/tfjs-backend.ts';
 
 const EXPECTED =
   'saved_model.pb, model.savedmodel/, model.graphdef, model.json, or a file ending in .pb, .onnx, .h5, .keras or .tar.gz';
 
+/** A file's first byte tells its format: JSON's brace, or the tag of a protobuf message's field 1. */
+const BY_FIRST_BYTE: Readonly<Record<string, FileBackend>> = {
+  '\x08': onnxBackend,
+  '\n': graphDefBackend,
+  '{': tfjsBackend,
+};
+
+/** A SavedModel's field 1 is 1, the version of its schema. An ONNX file's is the version of its IR, from 3 up. */
+const SAVED_MODEL_START = '\x08\x01';
+
+/** How many folders deep a local folder is listed. No backend looks further for a model. */
+const LISTING_DEPTH = 2;
+
+/** What would be loaded from a folder that holds `files`. Where it gives nothing, `loadModel` says why. */
+export function detectModel<File extends ListedFile>(
+  files: readonly File[],
+  options: DetectOptions = {},
+): Candidate<File> | undefined {
+  const filename = posix.join('.', options.filename ?? '').replace(/\/$/, '');
+  for (const backend of BACKENDS) {
+    const candidate = backend.detect(files, { filename });
+    if (candidate !== undefined) return withChecks(candidate);
+  }
+  if (!files.some(({ path }) => path === filename)) return undefined;
+  // Triton's `default_model_filename` may be anything, so only the named file's content can tell its format.
+  return withChecks({
+    backend: 'unknown',
+    ...needsOf(files, filename),
+    devices: ['cpu', 'gpu'],
+    runsIn: 'host',
+    load: (directory, loadOptions) => loadByContent(join(directory, filename), loadOptions),
+  });
+}
+
+/** The backend that runs a loaded model. An ensemble has none. */
+export function backendOf({ format }: Pick<Model, 'format'>): Backend | undefined {
+  return BACKENDS.find(({ name }) => name === format);
+}
+
 /** Whether `path` is a model's file, or a folder with a model directly in it. The model may yet fail to load. */
 export async function holdsModel(path: string): Promise<boolean> {
-  return (await findModel(path)) !== undefined;
+  const local = await listLocal(resolve(path));
+  return local !== undefined && BACKENDS.some((backend) => backend.detect(local.files, local));
 }
 
-/** Loads the model at `path`, a version folder or a model's own file or folder, whatever its format. */
+/** Loads the model at a local `path`: a version folder, or a model's own file or folder. */
 export async function loadModel(path: string, { filename, ...options }: LoadOptions): Promise<TensorModel> {
-  const target = filename === undefined ? resolve(path) : inside(resolve(path), filename);
-  const found = (await findModel(target)) ?? (await findByContent(target, quote(filename ?? path, 300)));
-  const { backend, path: chosen } = await correctByContent(found);
-  const model = await backend.load(chosen, options);
-  reportUnused(model, options);
-  return model;
+  const target = resolve(join(path, filename ?? ''));
+  if (filename !== undefined && relative(path, target).split(sep)[0] === '..') {
+    throw invalid(`The model's filename, ${quote(filename)}, must be inside its version folder.`);
+  }
+  const name = quote(filename ?? path, 300);
+  const local = await listLocal(target);
+  if (local === undefined) throw new TensorlaneError('not-found', `${name} does not exist.`);
+  const candidate = detectModel(local.files, local);
+  if (candidate !== undefined) return (await candidate.load(local.directory, options)) as TensorModel;
+  const found = quoteAll((await readdir(target)).sort(), 10);
+  throw invalid(`${name} holds no model. Expected ${EXPECTED}. Found: ${found}.`);
 }
 
-/** For a path whose name says nothing. Rejects with what is there, if that is no model. */
-async function findByContent(target: string, name: string): Promise<Found> {
-  const stats = await stat(target).catch(() => undefined);
-  if (stats === undefined) throw new TensorlaneError('not-found', `${name} does not exist.`);
-  if (stats.isDirectory()) {
-    const files = quoteAll((await readdir(target)).sort(), 10);
-    throw new TensorlaneError('invalid', `${name} holds no model. Expected ${EXPECTED}. Found: ${files}.`);
+interface LocalListing extends DetectOptions {
+  readonly directory: string;
+  readonly files: readonly ListedFile[];
+}
+
+/** A file is listed alone, since the folder around it may be large and hold anything. */
+async function listLocal(path: string): Promise<LocalListing | undefined> {
+  const stats = await stat(path).catch(() => undefined);
+  if (stats?.isDirectory()) return { directory: path, files: await listFiles(path, LISTING_DEPTH) };
+  const filename = basename(path);
+  return stats && { directory: dirname(path), files: [{ path: filename, sizeBytes: stats.size }], filename };
+}
+
+/** Adds what every load does: it corrects the format by the file's content, and reports unused settings. */
+function withChecks<File extends ListedFile>(candidate: Candidate<File>): Candidate<File> {
+  async function load(directory: string, options: LoadOptions): Promise<Model> {
+    const model =
+      (await loadIfRenamed(candidate, directory, options)) ?? (await candidate.load(directory, options));
+    reportUnused(model, options);
+    return model;
   }
-  await refuseStandIn(target);
-  const backend = await backendByContent(target);
-  if (backend !== undefined) return { backend, path: target };
-  throw new TensorlaneError('invalid', `${quote(basename(target))} is not a model. Expected ${EXPECTED}.`);
+  return { ...candidate, load };
+}
+
+async function loadByContent(file: string, options: LoadOptions): Promise<Model> {
+  await refuseStandIn(file);
+  const backend = BY_FIRST_BYTE[await readStart(file, 1)];
+  if (backend !== undefined) return backend.loadFile(file, options);
+  throw invalid(`${quote(basename(file))} is not a model. Expected ${EXPECTED}.`);
 }
 
 /** Three formats are saved under names that end in `.pb`, and people rename one as another. */
-async function correctByContent(found: Found): Promise<Found> {
-  const { backend, path } = found;
-  const file = backend === savedModelBackend ? join(path, 'saved_model.pb') : path;
-  if ((backend !== savedModelBackend && backend !== graphDefBackend) || !(await stat(file)).isFile())
-    return found;
+async function loadIfRenamed(
+  { backend, path }: Candidate,
+  directory: string,
+  options: LoadOptions,
+): Promise<Model | undefined> {
+  const isSavedModel = backend === savedModelBackend.name;
+  const file = join(directory, path, isSavedModel ? GRAPH_FILE : '');
+  if ((!isSavedModel && backend !== graphDefBackend.name) || !(await stat(file)).isFile()) return undefined;
   const start = await readStart(file, 2);
-  const actual = start === SAVED_MODEL_START ? savedModelBackend : await backendByContent(file);
-  if (actual === backend || actual === undefined || actual === tfjsBackend) return found;
-  if (actual !== savedModelBackend) return { backend: actual, path: file };
-  throw new TensorlaneError(
-    'invalid',
-    `${quote(basename(file))} is a SavedModel's graph. Call it saved_model.pb.`,
-  );
-}
-
-async function findModel(path: string): Promise<Found | undefined> {
-  for (const backend of BACKENDS) {
-    const found = await backend.find(path);
-    if (found !== undefined) return { backend, path: found };
+  if (start === SAVED_MODEL_START) {
+    if (isSavedModel) return undefined;
+    throw invalid(`${quote(basename(file))} is a SavedModel's graph. Call it saved_model.pb.`);
   }
-  return undefined;
+  const actual = BY_FIRST_BYTE[start.charAt(0)];
+  return actual === tfjsBackend ? undefined : actual?.loadFile(file, options);
 }
 
-function inside(folder: string, filename: string): string {
-  const path = join(folder, filename);
-  if (relative(folder, path).split(sep)[0] !== '..') return path;
-  throw new TensorlaneError(
-    'invalid',
-    `The model's filename, ${quote(filename)}, must be inside its version folder.`,
-  );
-}
-
-/** Triton's `default_model_filename` may be anything. The first byte tells: JSON's brace, or the tag of a proto's field 1. */
-async function backendByContent(file: string): Promise<Backend | undefined> {
-  return { '\x08': onnxBackend, '\n': graphDefBackend, '{': tfjsBackend }[await readStart(file, 1)];
-}
-
-function reportUnused({ format }: TensorModel, { log, tags, opLibraries, threads, gpu }: LoadOptions): void {
-  const onTensorFlow = format === 'savedmodel' || format === 'graphdef';
-  const unused = [
-    ...(tags?.length && format !== 'savedmodel' ? ['tags'] : []),
-    ...(opLibraries?.length && !onTensorFlow ? ['op_libraries'] : []),
-    ...(threads && !onTensorFlow && format !== 'onnx' ? ['threads'] : []),
-    ...(gpu?.precision === 'fp16' && !onTensorFlow && format !== 'onnx' ? ['precision'] : []),
-  ];
-  if (unused.length > 0)
-    log.warn(`These settings do nothing for a model in ${format} format: ${quoteAll(unused)}`);
+function reportUnused(model: Model, { log, tags, opLibraries, threads, gpu }: LoadOptions): void {
+  const given = {
+    tags: tags?.length,
+    op_libraries: opLibraries?.length,
+    threads,
+    precision: gpu?.precision === 'fp16',
+  };
+  const honored = backendOf(model)?.settings ?? [];
+  const unused = (Object.keys(given) as Setting[]).filter((name) => given[name] && !honored.includes(name));
+  if (unused.length === 0) return;
+  log.warn(`These settings do nothing for a model in ${model.format} format: ${quoteAll(unused)}`);
 }

@@ -6,12 +6,11 @@ import { fileBackend } from './file-backend.ts';
 const EXPORT_AGAIN = 'Restore it in TensorFlow and export a SavedModel with tf.saved_model.save.';
 
 function refuse(usualName: string, pattern: RegExp, what: string, remedy: string): Backend {
-  return fileBackend(usualName, pattern, async (file) => {
-    throw new TensorlaneError(
-      'unsupported',
-      `${quote(basename(file))} is ${what}, which Tensorlane does not run. ${remedy}`,
-    );
-  });
+  async function load(file: string): Promise<never> {
+    const message = `${quote(basename(file))} is ${what}, which Tensorlane does not run. ${remedy}`;
+    throw new TensorlaneError('unsupported', message);
+  }
+  return fileBackend({ name: 'unsupported', usualName, pattern, devices: [], load });
 }
 
 /** Formats that people bring and that no runtime here reads. Each is recognised in order to say what to do. */

@@ -7,7 +7,7 @@ import { createGunzip } from 'node:zlib';
 import { extract, type Header } from 'tar-stream';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
-import { readStart } from '../stand-in-files.ts';
+import { readStart, refuseFullDisk } from '../model-files.ts';
 
 export interface ArchiveLimits {
   readonly entries: number;
@@ -83,10 +83,10 @@ export async function extractTar(
     }
   } catch (cause) {
     if (cause instanceof TensorlaneError) throw cause;
+    refuseFullDisk(file, cause);
     const { code } = cause as NodeJS.ErrnoException;
-    const kind = code === 'ENOSPC' ? 'unavailable' : 'invalid';
     const reason = code?.startsWith('E') ? 'cannot be unpacked' : 'is cut short, damaged or not a tar file';
-    throw new TensorlaneError(kind, `${archive} ${reason}: ${messageOf(cause)}`, { cause });
+    throw new TensorlaneError('invalid', `${archive} ${reason}: ${messageOf(cause)}`, { cause });
   }
 }
 

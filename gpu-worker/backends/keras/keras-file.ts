@@ -1,11 +1,13 @@
+import { randomUUID } from 'node:crypto';
 import { createWriteStream, existsSync } from 'node:fs';
-import { mkdtemp, rm } from 'node:fs/promises';
+import { mkdir, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import yauzl from 'yauzl';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
+import { refuseFullDisk } from '../model-files.ts';
 import { readJson } from '../tfjs/model-json.ts';
 import type { KerasLayer } from './architecture.ts';
 import { readWeights, textAttribute, withHdf5 } from './hdf5.ts';
@@ -43,8 +45,9 @@ export async function withKerasFile<Result>(
     });
   }
 
-  const folder = await mkdtemp(join(tmpdir(), 'tensorlane-keras-'));
+  const folder = join(tmpdir(), `tensorlane-keras-${randomUUID()}`);
   try {
+    await mkdir(folder, { mode: 0o700 });
     let entries = 0;
     let bytes = 0;
     for await (const entry of zip.eachEntry()) {
@@ -66,8 +69,11 @@ export async function withKerasFile<Result>(
         weights: readWeights(file, architecture),
       }),
     );
+  } catch (error) {
+    refuseFullDisk(path, error);
+    throw error;
   } finally {
-    await rm(folder, { recursive: true });
+    await rm(folder, { recursive: true, force: true });
   }
 }
 

@@ -6,14 +6,22 @@ import {
   onnxLibraryIn,
   onnxRuntimeFolder,
 } from '../../platform/runtimes/onnx-runtime.ts';
-import { type Backend, isOnGpu, type LoadOptions, type TensorModel } from '../backend.ts';
-import { fileBackend } from '../file-backend.ts';
+import { isOnGpu, type LoadOptions, type TensorModel } from '../backend.ts';
+import { type FileBackend, fileBackend } from '../file-backend.ts';
 import { HostPool } from '../host/host-pool.ts';
 import type { HostProgram } from '../host/host-process.ts';
 
 const hosts = { cpu: new HostPool('ONNX Runtime'), gpu: new HostPool('ONNX Runtime') };
 
-export const onnxBackend: Backend = fileBackend('model.onnx', /\.onnx$/i, load);
+export const onnxBackend: FileBackend = fileBackend({
+  name: 'onnx',
+  usualName: 'model.onnx',
+  pattern: /\.onnx$/i,
+  settings: ['threads', 'precision'],
+  canDisableTf32: true,
+  triton: { platform: 'onnxruntime_onnx', backend: 'onnxruntime', default_model_filename: 'model.onnx' },
+  load,
+});
 
 async function load(path: string, { log, threads, gpu, mapOutputs }: LoadOptions): Promise<TensorModel> {
   const source = { format: 'onnx', path, threads, mapOutputs } as const;

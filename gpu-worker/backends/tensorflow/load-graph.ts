@@ -25,17 +25,10 @@ export interface GraphSource {
   readonly open: SessionOpener;
 }
 
-export interface TensorFlowModel extends TensorModel {
-  /** Each `SignatureDef` as the file holds it, those for TensorFlow's own use included. */
-  readonly signatureDefs: ReadonlyMap<string, Uint8Array>;
-}
+export type { TensorModel as TensorFlowModel }; // SHIM
 
 /** What a SavedModel and a frozen graph have in common, once their files are read. */
-export async function loadGraph(
-  api: CApi,
-  source: GraphSource,
-  options: LoadOptions,
-): Promise<TensorFlowModel> {
+export async function loadGraph(api: CApi, source: GraphSource, options: LoadOptions): Promise<TensorModel> {
   const { plan } = source;
   const { gpu } = options;
   if (gpu !== undefined) await checkGpu(api, gpu);

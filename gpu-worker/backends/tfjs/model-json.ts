@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { basename, dirname, join, normalize, sep } from 'node:path';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { elementCount } from '../../tensor/tensor.ts';
-import { refusePointer } from '../stand-in-files.ts';
+import { refusePointer } from '../model-files.ts';
 import type { Artifacts, WeightSpec } from './library.ts';
 
 interface WeightGroup {

@@ -3,14 +3,30 @@ import { packagePath } from '../../../contracts/installation.ts';
 import type { Logger } from '../../platform/log.ts';
 import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
 import { tfjsBindingPath, tfjsFolder } from '../../platform/runtimes/tfjs.ts';
-import type { Backend, GpuAllowance } from '../backend.ts';
-import { fileBackend } from '../file-backend.ts';
+import type { GpuAllowance } from '../backend.ts';
+import { type FileBackend, fileBackend } from '../file-backend.ts';
 import { HostPool } from '../host/host-pool.ts';
 import type { HostProgram } from '../host/host-process.ts';
 
 const hosts = { cpu: new HostPool('TF.js'), gpu: new HostPool('TF.js') };
 
-function loadAs(format: 'tfjs' | 'keras'): Backend['load'] {
+export const tfjsBackend: FileBackend = fileBackend({
+  name: 'tfjs',
+  usualName: 'model.json',
+  pattern: /(^|\.)model\.json$/,
+  triton: { platform: 'tensorflow_js' },
+  load: loadAs('tfjs'),
+});
+
+export const kerasBackend: FileBackend = fileBackend({
+  name: 'keras',
+  usualName: 'model.h5',
+  pattern: /\.(h5|hdf5|keras)$/i,
+  triton: { platform: 'keras_h5' },
+  load: loadAs('keras'),
+});
+
+function loadAs(format: 'tfjs' | 'keras'): FileBackend['loadFile'] {
   return async (path, { log, gpu }) => {
     const device = gpu === undefined ? 'cpu' : 'gpu';
     return hosts[device].load(await tfjsHost(device, log, gpu?.allowance), { format, path }, { log, gpu });
@@ -47,7 +63,3 @@ async function nativeLibraries(log: Logger): Promise<string[]> {
     return [];
   }
 }
-
-export const tfjsBackend: Backend = fileBackend('model.json', /(^|\.)model\.json$/, loadAs('tfjs'));
-
-export const kerasBackend: Backend = fileBackend('model.h5', /\.(h5|hdf5|keras)$/i, loadAs('keras'));

@@ -1,24 +1,77 @@
-import { readdir, stat } from 'node:fs/promises';
-import { basename, dirname, join } from 'node:path';
+/** TensorFlow's two formats: the SavedModel, and the frozen graph. */
+import { readdir, readFile, stat } from 'node:fs/promises';
+import { join, posix } from 'node:path';
 import { messageOf, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import type { TensorSpec } from '../../tensor/signature.ts';
 import type { Backend, LoadOptions, TensorModel } from '../backend.ts';
-import { refusePointer, refuseStandIn } from '../stand-in-files.ts';
+import { type FileBackend, fileBackend, needsOf } from '../file-backend.ts';
+import { refusePointer, refuseStandIn } from '../model-files.ts';
 import { checked, openCApi } from './c-api.ts';
+import { type Endpoint, fullName } from './graph/plan.ts';
 import { readPlan } from './graph/read-plan.ts';
 import { loadGraph } from './load-graph.ts';
-import type { SessionOpener } from './session.ts';
+import { graphDefOpener, type SessionOpener } from './session.ts';
 
-const GRAPH_FILE = 'saved_model.pb';
+export const GRAPH_FILE = 'saved_model.pb';
 
-export const savedModelBackend: Backend = { find, load };
+export const savedModelBackend: Backend = {
+  name: 'savedmodel',
+  settings: ['tags', 'op_libraries', 'threads', 'precision'],
+  triton: {
+    platform: 'tensorflow_savedmodel',
+    backend: 'tensorflow',
+    default_model_filename: 'model.savedmodel',
+  },
 
-async function find(path: string): Promise<string | undefined> {
-  const folders = basename(path) === GRAPH_FILE ? [dirname(path)] : [path, join(path, 'model.savedmodel')];
-  for (const folder of folders) if ((await sizeOf(join(folder, GRAPH_FILE))) !== undefined) return folder;
-  return undefined;
+  detect(files, { filename = '.' }) {
+    const folders =
+      posix.basename(filename) === GRAPH_FILE
+        ? [posix.dirname(filename)]
+        : [filename, posix.join(filename, 'model.savedmodel')];
+    const folder = folders.find((each) => files.some(({ path }) => path === posix.join(each, GRAPH_FILE)));
+    if (folder === undefined) return undefined;
+    return {
+      backend: 'savedmodel',
+      ...needsOf(files, folder),
+      devices: ['cpu', 'gpu'],
+      runsIn: 'tensorflow',
+      load: (directory, options) => loadSavedModel(join(directory, folder), options),
+    };
+  },
+};
+
+export const graphDefBackend: FileBackend = fileBackend({
+  name: 'graphdef',
+  usualName: 'model.graphdef',
+  // A SavedModel's own `.pb` files are not frozen graphs, even while the rest of it has not arrived.
+  pattern: /^(?!(saved_model|keras_metadata|fingerprint)\.pb$).+\.(graphdef|pb)$/,
+  settings: ['op_libraries', 'threads', 'precision'],
+  triton: {
+    platform: 'tensorflow_graphdef',
+    backend: 'tensorflow',
+    default_model_filename: 'model.graphdef',
+  },
+  runsIn: 'tensorflow',
+  load: loadGraphDef,
+});
+
+async function loadGraphDef(path: string, options: LoadOptions): Promise<TensorModel> {
+  const toEndpoint = ({ name, graphName = name, shape }: TensorSpec): Endpoint => ({
+    name,
+    tensor: fullName(graphName),
+    shape,
+  });
+  const declared = options.declared && {
+    inputs: options.declared.inputs.map(toEndpoint),
+    outputs: options.declared.outputs.map(toEndpoint),
+  };
+  const [plan, api] = await Promise.all([readPlan({ format: 'graphdef', file: path, declared }), openCApi()]);
+  const open: SessionOpener = async (graph, sessionOptions) =>
+    graphDefOpener(api, await readFile(path))(graph, sessionOptions);
+  return loadGraph(api, { format: 'graphdef', path, plan, bytes: (await stat(path)).size, open }, options);
 }
 
-async function load(path: string, options: LoadOptions): Promise<TensorModel> {
+async function loadSavedModel(path: string, options: LoadOptions): Promise<TensorModel> {
   const file = join(path, GRAPH_FILE);
   await refuseStandIn(file);
   const [plan, api] = await Promise.all([
@@ -41,7 +94,7 @@ async function load(path: string, options: LoadOptions): Promise<TensorModel> {
   if (lostWeights.length > 0 || (lostAssets.length > 0 && plan.ops.includes('ReadFile'))) {
     throw incomplete([...lostWeights, ...lostAssets]);
   }
-  // TensorFlow would take a pointer's three lines for a vocabulary.
+  // TensorFlow would take the three lines of a Git LFS pointer for a vocabulary.
   for (const name of [...weights, ...assets]) {
     if ((await stat(join(path, name)).catch(() => undefined))?.isFile())
       await refusePointer(join(path, name));
@@ -64,7 +117,7 @@ async function load(path: string, options: LoadOptions): Promise<TensorModel> {
   return model;
 }
 
-/** The index, and as many shards as the names of those that are present say there are. */
+/** The files of a whole checkpoint: its index and its shards. Each shard's name says how many there are. */
 function checkpointFiles(present: readonly string[]): string[] {
   const count = present.map((name) => /\.data-\d{5}-of-(\d{5})$/.exec(name)?.[1]).find(Boolean) ?? '00001';
   const shard = (_: unknown, index: number): string =>
