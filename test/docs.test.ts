@@ -62,6 +62,15 @@ test('every page and heading of the manual that the source names exists', () => 
   expectAllToResolve(sources, (path) => read(path).match(/\bdocs\/[\w-]+\.md(#[\w-]+)?/g) ?? []);
 });
 
+test('every pattern that the manual gives to npm test matches a test file', () => {
+  const testFiles = filesLike(/^test\/.*\.test\.ts$/);
+  const patterns = filesLike(/\.md$/)
+    .flatMap((page) => [...read(page).matchAll(/npm test -- (\w[\w /-]*)/g)])
+    .flatMap(([, words]) => words.trim().split(/ +/));
+  expect(patterns).not.toEqual([]);
+  expect(patterns.filter((pattern) => !testFiles.some((file) => file.includes(pattern)))).toEqual([]);
+});
+
 test('every alarm has its heading in the runbook', () => {
   expectAllToResolve(['infra/monitoring/alarms.ts'], (path) =>
     [...read(path).matchAll(/^ {4}([A-Z]\w+): /gm)].map(
