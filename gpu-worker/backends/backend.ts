@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { quoteAll } from '../../contracts/errors.ts';
 import type { GpuHealth } from '../platform/gpu/health.ts';
 import type { Logger } from '../platform/log.ts';
@@ -179,4 +180,15 @@ export interface Backend {
     files: readonly File[],
     options: DetectOptions,
   ): Candidate<File> | undefined;
+}
+
+/** A GPU computes one run at a time, and a second waits so that it never idles. More would only split the batches. */
+export const GPU_RUNS_AT_ONCE = 2;
+
+/**
+ * How many runs of `threads` threads each keep the cores busy. It is at least two, so that the device has its next
+ * batch while the last one's answers are being sent.
+ */
+export function runsAtOnce(threads: number, cores: number = availableParallelism()): number {
+  return Math.min(8, Math.max(2, Math.floor(cores / threads)));
 }

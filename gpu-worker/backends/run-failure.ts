@@ -3,7 +3,7 @@ import { type ErrorKind, messageOf, TensorlaneError } from '../../contracts/erro
 const OUT_OF_MEMORY =
   /failed to allocate|alloc(ation)?[ _]failed|bad_alloc|out[ _]of[ _]memory|\bOOM\b|RESOURCE_EXHAUSTED|is smaller than requested bytes/i;
 /**
- * The words in which CUDA, its libraries and the runtimes report them. The bare word "cuda" is no sign: it is in the
+ * How CUDA, its libraries and the runtimes report a fault of the GPU. The bare word "cuda" is no sign: it is in the
  * paths of source files, which ONNX Runtime names when it refuses an input too.
  */
 const DEVICE_FAULT = new RegExp(

@@ -1,12 +1,21 @@
-import type { Layer, OpenShape, Tfjs, TfjsTensor } from '../tfjs/library.ts';
+/** Keras layers that are built here from TF.js's ops. */
+
+import type { Shape } from '../../tensor/tensor.ts';
+import type {
+  Layer,
+  OneOrMany,
+  OpenShape,
+  SymbolicTensor,
+  Tfjs,
+  TfjsTensor,
+  Variable,
+} from '../tfjs/library.ts';
 import { Untranslatable } from './architecture.ts';
-import { customLayer, inSequence } from './custom-layer.ts';
-import { bidirectional, gru } from './recurrent.ts';
 
 type Numbers = number | number[];
 type Pair = [number, number];
 
-/** Layers that TF.js lacks, or computes for only some of Keras's settings. These stand in front of `tf.layers`. */
+/** Layers that TF.js lacks, or computes for only some of Keras's settings. They take precedence over `tf.layers`. */
 export const ADDED_LAYERS: Readonly<Record<string, (tf: Tfjs, settings: never) => Layer>> = {
   bidirectional,
   conv1d,
@@ -67,7 +76,7 @@ function normalization(tf: Tfjs, { axis, mean, variance, invert }: Normalization
         throw new Untranslatable(`A Normalization layer has axis=${JSON.stringify(axis)}`);
       }
       const shape = axes.map(() => input.at(-1) as number);
-      // The third counts the samples seen.
+      // The third weight counts the samples that `adapt` saw.
       return (mean ?? undefined) === undefined ? [shape, shape, []] : [];
     },
     compute([x], [storedMean, storedVariance]) {
@@ -86,7 +95,7 @@ function subtract(tf: Tfjs): Layer {
   return customLayer(tf, { compute: ([left, right]) => left.toFloat().sub(right as TfjsTensor) });
 }
 
-/** TF.js's bilinear one lines up the pixels' corners, and Keras their centres. */
+/** TF.js's bilinear upsampling lines up the pixels' corners, and Keras their centres. */
 function upSampling2d(tf: Tfjs, settings: { size: Pair; interpolation?: string }): Layer {
   const { size, interpolation = 'nearest' } = settings;
   if (interpolation === 'nearest') return tf.layers.upSampling2d({ size });
@@ -105,4 +114,148 @@ function zeroPadding1d(tf: Tfjs, { padding }: { padding: Pair }): Layer {
       shape.map((length, axis) => (axis === 1 ? length && length + padding[0] + padding[1] : length)),
     compute: ([x]) => x.pad([none, padding, none]),
   });
+}
+
+export interface GruSettings {
+  readonly units: number;
+  readonly activation: string;
+  readonly recurrentActivation: string;
+  readonly useBias: boolean;
+  readonly returnSequences: boolean;
+  readonly returnState: boolean;
+  readonly goBackwards: boolean;
+  readonly resetAfter?: boolean;
+}
+
+type Gates = [update: TfjsTensor, reset: TfjsTensor, candidate: TfjsTensor];
+
+/** Since TensorFlow 2, Keras applies the reset gate after the recurrent product, and TF.js only before it. */
+function gru(tf: Tfjs, settings: GruSettings): Layer {
+  if (!settings.resetAfter) return tf.layers.gru(settings);
+  const { units, useBias, returnSequences, returnState, goBackwards } = settings;
+  const { activation } = tf.layers.activation({ activation: settings.activation });
+  const { activation: gate } = tf.layers.activation({ activation: settings.recurrentActivation });
+
+  return customLayer(tf, {
+    trainable: true,
+    weightShapes: ([, , features]) => [
+      [features as number, 3 * units],
+      [units, 3 * units],
+      ...(useBias ? [[2, 3 * units]] : []),
+    ],
+    outputShape([batch = null, steps = null]) {
+      const output = returnSequences ? [batch, steps, units] : [batch, units];
+      return returnState ? [output, [batch, units]] : output;
+    },
+    compute([x], [kernel, recurrentKernel, bias]) {
+      const [inputBias = 0, recurrentBias = 0] = bias?.unstack(0) ?? [];
+      const gates = (from: TfjsTensor, weights: TfjsTensor | undefined, offset: TfjsTensor | number): Gates =>
+        from
+          .matMul(weights as TfjsTensor)
+          .add(offset)
+          .split(3, 1) as Gates;
+
+      let state = tf.zeros([x.shape[0] as number, units]);
+      const states = (goBackwards ? x.unstack(1).reverse() : x.unstack(1)).map((step) => {
+        state = tf.tidy(() => {
+          const fromInput = gates(step, kernel, inputBias);
+          const fromState = gates(state, recurrentKernel, recurrentBias);
+          const update = gate.apply(fromInput[0].add(fromState[0]));
+          const reset = gate.apply(fromInput[1].add(fromState[1]));
+          const candidate = activation.apply(fromInput[2].add(reset.mul(fromState[2])));
+          return candidate.add(update.mul(state.sub(candidate)));
+        });
+        return state;
+      });
+      const output = returnSequences ? tf.stack(states, 1) : state;
+      return returnState ? [output, state.clone()] : output;
+    },
+  });
+}
+
+export interface BidirectionalSettings {
+  readonly layer: Layer;
+  readonly backwardLayer: Layer;
+  readonly returnSequences: boolean;
+  readonly mergeMode: 'concat' | 'sum' | 'ave' | 'mul' | null;
+}
+
+const MERGES = { concat: 'concatenate', sum: 'add', ave: 'average', mul: 'multiply' } as const;
+
+/** TF.js's Bidirectional makes the backward half by copying the forward one, which it can do only for its own layers. */
+function bidirectional(
+  tf: Tfjs,
+  { layer, backwardLayer, returnSequences, mergeMode }: BidirectionalSettings,
+): Layer {
+  const reverse = customLayer(tf, { compute: ([x]) => x.reverse(1) });
+  return compositeLayer([layer, backwardLayer], (inputs) => {
+    const [forward, ...forwardStates] = [layer.apply(inputs)].flat() as [SymbolicTensor];
+    const [backward, ...backwardStates] = [backwardLayer.apply(inputs)].flat() as [SymbolicTensor];
+    const halves = [forward, returnSequences ? reverse.apply(backward) : backward].flat();
+    const merged = mergeMode === null ? halves : tf.layers[MERGES[mergeMode]]({}).apply(halves);
+    return [merged, forwardStates, backwardStates].flat();
+  });
+}
+
+type Shapes = [OpenShape, ...OpenShape[]];
+
+/** A layer as a function. */
+export interface LayerDefinition {
+  /** @default the first input's */
+  readonly outputShape?: (...inputs: Shapes) => OneOrMany<OpenShape>;
+  /** In Keras's order. */
+  readonly weightShapes?: (...inputs: Shapes) => Shape[];
+  /** Decides where its weights stand among those of a nested model. */
+  readonly trainable?: boolean;
+  compute(inputs: [TfjsTensor, ...TfjsTensor[]], weights: TfjsTensor[]): OneOrMany<TfjsTensor>;
+}
+
+export function customLayer(tf: Tfjs, definition: LayerDefinition): Layer {
+  const listed = (shapes: OneOrMany<OpenShape>): Shapes =>
+    (Array.isArray(shapes[0]) ? shapes : [shapes]) as Shapes;
+  let variables: Variable[] = [];
+
+  class Custom extends tf.layers.Layer {
+    static readonly className = 'Custom';
+
+    build(shapes: OneOrMany<OpenShape>): void {
+      variables = (definition.weightShapes?.(...listed(shapes)) ?? []).map((shape, index) =>
+        this.addWeight(
+          `w${index}`,
+          shape,
+          'float32',
+          tf.initializers.zeros(),
+          null,
+          definition.trainable ?? false,
+        ),
+      );
+    }
+
+    computeOutputShape(shapes: OneOrMany<OpenShape>): OneOrMany<OpenShape> {
+      return definition.outputShape?.(...listed(shapes)) ?? listed(shapes)[0];
+    }
+
+    call(inputs: OneOrMany<TfjsTensor>): OneOrMany<TfjsTensor> {
+      const weights = variables.map((variable) => variable.read());
+      return tf.tidy(() => definition.compute([inputs].flat() as [TfjsTensor], weights));
+    }
+  }
+  return new Custom({});
+}
+
+/** One Keras layer as several of TF.js's. Its weights are those of `parts`, in order. */
+function compositeLayer(parts: readonly Layer[], apply: Layer['apply']): Layer {
+  return {
+    apply,
+    get trainableWeights() {
+      return parts.flatMap((part) => part.trainableWeights);
+    },
+    get nonTrainableWeights() {
+      return parts.flatMap((part) => part.nonTrainableWeights);
+    },
+  };
+}
+
+function inSequence(...parts: Layer[]): Layer {
+  return compositeLayer(parts, (inputs) => parts.reduce((flow, part) => part.apply(flow), inputs));
 }

@@ -1,6 +1,7 @@
 /** Operators on a model's tensors, as in `x / 127.5 - 1`, which Keras stores as layers. */
 import { quote } from '../../../contracts/errors.ts';
 import type { Layer, OpenShape, Tfjs, TfjsTensor } from '../tfjs/library.ts';
+import { customLayer } from './added-layers.ts';
 import {
   type KerasLayer,
   nameOf,
@@ -9,7 +10,6 @@ import {
   type TensorReference,
   Untranslatable,
 } from './architecture.ts';
-import { customLayer } from './custom-layer.ts';
 
 type Operator = 'add' | 'sub' | 'mul' | 'div';
 

@@ -1,17 +1,26 @@
+/** Reads the architecture and the weights from Keras's files: HDF5, or a zip that holds HDF5. */
 import { randomUUID } from 'node:crypto';
 import { createWriteStream, existsSync } from 'node:fs';
 import { mkdir, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
+import type { Dataset, File, Group } from 'h5wasm/node';
 import yauzl from 'yauzl';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
+import type { Shape } from '../../tensor/tensor.ts';
 import { refuseFullDisk } from '../model-files.ts';
 import { readJson } from '../tfjs/model-json.ts';
-import type { KerasLayer } from './architecture.ts';
-import { readWeights, textAttribute, withHdf5 } from './hdf5.ts';
-import type { StoredWeights } from './weights.ts';
+import { isModel, type KerasLayer, layersOf, nameOf } from './architecture.ts';
+
+export interface StoredWeight {
+  readonly shape: Shape;
+  readonly values: ArrayLike<number>;
+}
+
+/** Layers that together cover a model, each with its weights in Keras's order. */
+export type StoredWeights = Iterable<readonly [KerasLayer, readonly StoredWeight[]]>;
 
 export interface KerasModel {
   readonly architecture: KerasLayer;
@@ -51,7 +60,7 @@ export async function withKerasFile<Result>(
     let entries = 0;
     let bytes = 0;
     for await (const entry of zip.eachEntry()) {
-      // The library holds an entry to the size that it states.
+      // The stated size can be trusted: yauzl refuses an entry that exceeds it.
       bytes += entry.uncompressedSize;
       checkArchiveSize(name, ++entries, bytes);
       if (!ZIP_MEMBERS.some((member) => member === entry.fileName)) continue;
@@ -96,4 +105,89 @@ async function architectureBeside(weights: string): Promise<unknown> {
     'invalid',
     `${quote(basename(weights))} holds weights but no architecture. Save the whole model with model.save(), or put the text of model.to_json() beside it as model.json.`,
   );
+}
+
+/** Runs `read` on an open HDF5 file. `name` is what the user calls it. */
+async function withHdf5<Result>(
+  path: string,
+  name: string,
+  read: (file: File) => Promise<Result>,
+): Promise<Result> {
+  const h5wasm = await import('h5wasm/node');
+  await h5wasm.ready;
+  const file = new h5wasm.File(path, 'r');
+  if (file.file_id < 0) {
+    throw new TensorlaneError('invalid', `${quote(name)} is cut short, or is not a Keras file.`);
+  }
+  try {
+    return await read(file);
+  } finally {
+    file.close();
+  }
+}
+
+function textAttribute(group: Group, name: string): string | undefined {
+  const value = group.attrs[name]?.value;
+  return typeof value === 'string' ? value : undefined;
+}
+
+function readWeights(file: File, model: KerasLayer): StoredWeights {
+  if (file.keys().includes('model_weights')) return weightsByName(file.get('model_weights') as Group, model);
+  return file.keys().includes('vars') ? weightsByClass(file, model) : weightsByName(file, model);
+}
+
+/** The layout of `.h5` files: a group for each top-level layer, which lists its weights in an attribute. */
+function* weightsByName(root: Group, model: KerasLayer): StoredWeights {
+  for (const layer of layersOf(model)) {
+    const group = root.get(nameOf(layer)) as Group | null;
+    // A long list is split over `weight_names0`, `weight_names1` and so on.
+    const names = Object.entries(group?.attrs ?? {})
+      .filter(([key]) => key.startsWith('weight_names'))
+      .sort(([a], [b]) => a.localeCompare(b, 'en', { numeric: true }))
+      .flatMap(([, attribute]) => Array.from((attribute.value ?? []) as string[]));
+    yield [layer, names.map((name) => toWeight(group?.get(name) as Dataset))];
+  }
+}
+
+/** The layout of `.keras` and `.weights.h5` files: a tree of groups, named for each layer's class and its index among that class. */
+function* weightsByClass(root: Group | null, model: KerasLayer): StoredWeights {
+  const counts = new Map<string, number>();
+  for (const layer of layersOf(model)) {
+    const name = snakeCase(layer.class_name);
+    const index = counts.get(name) ?? 0;
+    counts.set(name, index + 1);
+    const group = child(child(root, 'layers'), index === 0 ? name : `${name}_${index}`);
+    if (isModel(layer)) yield* weightsByClass(group, layer);
+    else yield [layer, variablesIn(group)];
+  }
+}
+
+function variablesIn(group: Group | null): StoredWeight[] {
+  if (group === null) return [];
+  const own = child(group, 'vars');
+  return [
+    ...(own?.keys() ?? []).map((_, index) => toWeight(own?.get(String(index)) as Dataset)),
+    ...['cell', 'layer', 'forward_layer', 'backward_layer'].flatMap((part) =>
+      variablesIn(child(group, part)),
+    ),
+  ];
+}
+
+function child(group: Group | null, name: string): Group | null {
+  return group?.keys().includes(name) ? (group.get(name) as Group) : null;
+}
+
+function toWeight({ shape, value }: Dataset): StoredWeight {
+  return {
+    shape: shape ?? [],
+    values: typeof value === 'object' ? (value as Float32Array) : [Number(value)],
+  };
+}
+
+/** As Keras does it: `Conv2DTranspose` is `conv2d_transpose`, and `ReLU` is `re_lu`. */
+function snakeCase(name: string): string {
+  return name
+    .replace(/(.)([A-Z][a-z]+)/g, '$1_$2')
+    .replace(/([a-z])([A-Z])/g, '$1_$2')
+    .toLowerCase();
 }

@@ -1,6 +1,5 @@
 import { quote } from '../../../contracts/errors.ts';
-import type { Layer, LayerFactory, Tfjs } from '../tfjs/library.ts';
-import { activationName } from './activations.ts';
+import type { Layer, LayerFactory, Tfjs, TfjsTensor } from '../tfjs/library.ts';
 import { ADDED_LAYERS } from './added-layers.ts';
 import { type KerasLayer, nameOf, numbersIn, type Settings, Untranslatable } from './architecture.ts';
 
@@ -147,4 +146,46 @@ function withBothHalves(config: Settings): Settings {
   const forward = config.layer as KerasLayer;
   const mirror = { ...forward, config: { ...forward.config, go_backwards: !forward.config.go_backwards } };
   return { ...config, backward_layer: config.backward_layer ?? mirror };
+}
+
+type Activation = (x: TfjsTensor) => TfjsTensor;
+
+const BUILT_IN_ACTIVATIONS: Readonly<Record<string, string>> = {
+  ...Object.fromEntries(
+    'elu gelu linear mish relu relu6 selu sigmoid softmax softplus softsign swish tanh'
+      .split(' ')
+      .map((name) => [name, name]),
+  ),
+  silu: 'swish',
+  log_softmax: 'logSoftmax',
+};
+
+const hardSigmoid: Activation = (x) => x.add(3).relu6().div(6);
+const hardSilu: Activation = (x) => x.mul(hardSigmoid(x));
+
+const ADDED_ACTIVATIONS: Readonly<Record<string, Activation>> = {
+  exponential: (x) => x.exp(),
+  hard_sigmoid: hardSigmoid,
+  hard_silu: hardSilu,
+  hard_swish: hardSilu,
+  leaky_relu: (x) => x.leakyRelu(0.2),
+};
+
+/** What TF.js's layers call a Keras activation. One that TF.js lacks is registered with it first. */
+function activationName(tf: Tfjs, name: unknown, kerasMajor: number): string | undefined {
+  if (typeof name !== 'string') return undefined;
+  // Keras 3 changed its slope.
+  if (name === 'hard_sigmoid' && kerasMajor < 3) return 'hardSigmoid';
+  if (Object.hasOwn(BUILT_IN_ACTIVATIONS, name)) return BUILT_IN_ACTIVATIONS[name];
+  if (!Object.hasOwn(ADDED_ACTIVATIONS, name)) return undefined;
+
+  const className = `keras_${name}`;
+  const activation = ADDED_ACTIVATIONS[name] as Activation;
+  tf.serialization.registerClass(
+    class extends tf.serialization.Serializable {
+      static readonly className = className;
+      apply = activation;
+    },
+  );
+  return className;
 }

@@ -1,12 +1,11 @@
 import { basename } from 'node:path';
 import { TensorlaneError } from '../../../contracts/errors.ts';
-import { fromLayers } from '../tfjs/layers-model.ts';
 import type { Artifacts, Tfjs } from '../tfjs/library.ts';
+import { fromLayers } from '../tfjs/models.ts';
 import type { TfjsModel } from '../tfjs/resident.ts';
 import { type KerasLayer, leavesOf, nameOf, Untranslatable } from './architecture.ts';
-import { type KerasModel, withKerasFile } from './keras-file.ts';
-import { buildNetwork } from './network.ts';
-import { assignWeights, type StoredWeight } from './weights.ts';
+import { type KerasModel, type StoredWeight, withKerasFile } from './keras-file.ts';
+import { assignWeights, buildNetwork } from './network.ts';
 
 export function loadKerasFile(tf: Tfjs, path: string): Promise<TfjsModel> {
   return withKerasFile(path, (model) => translate(tf, model, basename(path)));

@@ -1,19 +1,30 @@
-import { quote } from '../../../contracts/errors.ts';
-import type { Naming } from '../tfjs/layers-model.ts';
-import type { Layer, LayersModel, OpenShape, SymbolicTensor, Tfjs } from '../tfjs/library.ts';
-import { computedAs, servedAs } from '../tfjs/tensors.ts';
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { formatShape, type Shape, sameShape } from '../../tensor/tensor.ts';
+import {
+  computedAs,
+  type Layer,
+  type LayersModel,
+  type OpenShape,
+  type SymbolicTensor,
+  servedAs,
+  type Tfjs,
+  type Variable,
+} from '../tfjs/library.ts';
+import type { Naming } from '../tfjs/models.ts';
 import {
   type Call,
   callsOf,
   isModel,
   type KerasLayer,
   layersOf,
+  leavesOf,
   nameOf,
   referencesIn,
   type TensorReference,
   Untranslatable,
 } from './architecture.ts';
 import { arithmeticOf } from './arithmetic.ts';
+import type { StoredWeights } from './keras-file.ts';
 import { createLayer } from './layers.ts';
 
 /** A Keras architecture rebuilt from TF.js layers, with nested models laid flat and no weights yet. */
@@ -142,4 +153,41 @@ function inputOf(layer: KerasLayer, model: KerasLayer): InputSpec {
     dtype: servedAs(typeof dtype === 'string' ? dtype : undefined),
     batchShape,
   };
+}
+
+/** Keras matches weights by position and not by name, and so does this. */
+export function assignWeights(tf: Tfjs, { layers }: Network, stored: StoredWeights): void {
+  for (const [layer, weights] of stored) {
+    const variables = variablesOf(layer, layers);
+    if (
+      variables.length !== weights.length ||
+      !variables.every(({ shape }, index) => sameShape(shape, weights[index]?.shape ?? []))
+    ) {
+      throw new TensorlaneError(
+        'invalid',
+        `Layer ${quote(nameOf(layer))} needs weights of shape ${formatShapes(variables)}, but the file has ${formatShapes(weights)}.`,
+      );
+    }
+    for (const [index, { shape, values }] of weights.entries()) {
+      const tensor = tf.tensor(new Float32Array(values), shape, 'float32');
+      variables[index]?.write(tensor);
+      tf.dispose(tensor);
+    }
+  }
+}
+
+/** A nested model stores its trainable weights first, then the rest, which include all those of a frozen layer. */
+function variablesOf(layer: KerasLayer, layers: Network['layers']): Variable[] {
+  const trained: Variable[] = [];
+  const fixed: Variable[] = [];
+  for (const leaf of leavesOf(layer)) {
+    const { trainableWeights = [], nonTrainableWeights = [] } = layers.get(leaf) ?? {};
+    (leaf.config.trainable === false ? fixed : trained).push(...trainableWeights);
+    fixed.push(...nonTrainableWeights);
+  }
+  return [...trained, ...fixed];
+}
+
+function formatShapes(weights: readonly { readonly shape: Shape }[]): string {
+  return weights.map(({ shape }) => formatShape(shape)).join(' ') || 'none';
 }

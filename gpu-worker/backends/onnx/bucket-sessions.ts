@@ -8,7 +8,7 @@ const MAX_BUCKET_SESSIONS = 8;
 
 /**
  * A session for each bucket. A convolution remembers its plan only for the last shape that it saw, and making a plan
- * takes longer than a run does. Buckets never make a session change its shape.
+ * takes longer than a run does. With one session for each batch size, no session sees its shape change.
  */
 export class BucketSessions {
   /** For single rows, and for runs of no bucket. */

@@ -12,7 +12,7 @@ type Library = ReturnType<typeof koffi.load>;
 /** Where a function puts its result. */
 type Out = BigUint64Array;
 
-/** Each throws the message of the status that it gets. */
+/** A function that fails throws an error with the runtime's message. */
 export interface CApi {
   createEnv(severity: number, name: string, env: Out): void;
   disableTelemetry(env: Pointer): void;
@@ -38,7 +38,7 @@ export interface CApi {
     session: Out,
   ): void;
   releaseSession(session: Pointer): void;
-  /** The parts of the graph that were given to each provider. All that these four give belongs to the session. */
+  /** The parts of the graph that were given to each provider. The session owns the results of these four. */
   assignedParts(session: Pointer, parts: Out, count: Out): void;
   partProvider(part: Pointer, name: Out): void;
   partNodes(part: Pointer, nodes: Out, count: Out): void;
@@ -130,7 +130,7 @@ const DECLARATIONS: Readonly<Record<keyof CApi, readonly [number, string]>> = {
   nodeOp: [412, 'EpAssignedNode_GetOperatorType(void *, void *)'],
 };
 
-/** The first version of the table that has them all. */
+/** The first version of the table that has all of those functions. */
 const API_VERSION = 24;
 const POINTER_BYTES = 8;
 const ERRORS_ONLY = 3;
@@ -160,8 +160,8 @@ export function openRuntime(path: string): OnnxRuntime {
     const message: string = statusMessage(status);
     const ofProvider = statusCode(status) === PROVIDER_FAILED;
     releaseStatus(status);
-    const isOurs = ofProvider && machineFaultIn(message, true) === undefined;
-    throw isOurs ? new TensorlaneError('device', message.slice(0, 1000)) : new Error(message);
+    const isDeviceFault = ofProvider && machineFaultIn(message, true) === undefined;
+    throw isDeviceFault ? new TensorlaneError('device', message.slice(0, 1000)) : new Error(message);
   }
 
   function bind([place, declaration]: readonly [number, string]): (...args: unknown[]) => unknown {
@@ -179,7 +179,7 @@ export function openRuntime(path: string): OnnxRuntime {
   return { library, api, env, allocator: resultOf(api.defaultAllocator) };
 }
 
-/** The pointer or number that `call` puts out. */
+/** The pointer or number that `call` writes to its output parameter. */
 export function resultOf(call: (out: Out) => void): bigint {
   const out = new BigUint64Array(1);
   call(out);

@@ -1,15 +1,14 @@
 import type { IntegerRange, TensorSpec } from '../../tensor/signature.ts';
-import { type MapOutput, mapOutputsOf } from './map-outputs.ts';
 import {
   attributesOf,
   DTYPES,
   decode,
   type Graph,
   type Node,
+  readWithoutWeights,
   TYPE_NUMBERS,
   withInnerNodes,
-} from './messages.ts';
-import { readWithoutWeights } from './without-weights.ts';
+} from './onnx-file.ts';
 
 /** Ops that hand every value of their first input on. */
 const CARRIERS: ReadonlySet<string> = new Set([
@@ -21,6 +20,15 @@ const CARRIERS: ReadonlySet<string> = new Set([
   'Unsqueeze',
 ]);
 
+/** An output of a `ZipMap`, with which scikit-learn's classifiers turn probabilities into a list of maps. */
+export interface MapOutput {
+  readonly name: string;
+  /** The tensor that it is made from. */
+  readonly source: string;
+  /** The class of each of that tensor's columns. */
+  readonly classes: readonly string[];
+}
+
 /** What a model's file says and the runtime's C API does not. */
 export interface GraphFacts {
   /** Inputs and outputs that declare a shape. The runtime reports the others as scalars. */
@@ -28,13 +36,14 @@ export interface GraphFacts {
   /** Whether every input has a fixed size past its first dimension. */
   readonly hasFixedRows: boolean;
   readonly hasConvolutions: boolean;
-  /** Those of an optional type, and weights that are inputs too, whose own values stand unless a call gives others. */
+  readonly foldsCase: boolean;
+  /** Inputs of an optional type, and weights that are listed as inputs, which a request may override. */
   readonly optionalInputs: readonly TensorSpec[];
   readonly mapOutputs: readonly MapOutput[];
-  /** Whether it has any output but those. */
+  /** Whether it has any output besides its `mapOutputs`. */
   readonly hasPlainOutputs: boolean;
   readonly rowMixingOp: string | undefined;
-  /** For each input whose values choose rows of a table of weights, the rows that there are. */
+  /** For each input whose values index a table of weights, the valid indices. */
   readonly indexRanges: ReadonlyMap<string, IntegerRange>;
 }
 
@@ -56,10 +65,26 @@ export function readGraphFacts(path: string): GraphFacts {
     ranked: new Set([...inputs, ...shapesOf(graph.outputs)].flatMap(([name, sizes]) => (sizes ? name : []))),
     hasFixedRows: inputs.every(([, sizes]) => sizes?.slice(1).every((size) => size > 0)),
     hasConvolutions: ops.some((op) => /^(Fused|Nhwc)?Conv(Transpose)?$/.test(op)),
-    // These take their scale from the whole batch. The effect on a row is too small for a probe to be sure of.
+    foldsCase: ops.includes('StringNormalizer'),
+    // Dynamic quantization takes its scale from the whole batch. The effect is too small for the row probe to see.
     rowMixingOp: ops.find((op) => op.startsWith('DynamicQuantize')),
     indexRanges: indexRangesOf(graph, new Set(inputs.map(([name]) => name))),
   };
+}
+
+export function mapOutputsOf({ nodes, outputs }: Graph): MapOutput[] {
+  const names = outputs.map((bytes) => decode('Value', bytes).name);
+  return nodes
+    .filter(({ op, outputs: [name = ''] }) => op === 'ZipMap' && names.includes(name))
+    .map((node) => ({
+      name: node.outputs[0] as string,
+      source: node.inputs[0] as string,
+      classes: classesOf(node),
+    }));
+}
+
+function classesOf(zipMap: Node): string[] {
+  return attributesOf(zipMap).flatMap(({ strings = [], ints = [] }) => [...strings, ...ints.map(String)]);
 }
 
 function optionalInputsOf({ inputs, initializers }: Graph, irVersion: number): TensorSpec[] {

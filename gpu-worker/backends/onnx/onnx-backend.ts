@@ -41,11 +41,11 @@ export async function onnxHost(device: 'cpu' | 'gpu'): Promise<HostProgram> {
   return {
     script: packagePath('dist/onnx-host.js'),
     args: [onnxLibraryIn(runtime), device],
-    // It makes few objects of its own, and needs little room for them.
+    // The host makes few JavaScript objects, so a small young generation saves memory.
     flags: ['--max-semi-space-size=1'],
     env: {
       LD_LIBRARY_PATH: [...cudaFolders, process.env.LD_LIBRARY_PATH].filter(Boolean).join(delimiter),
-      // The makers' builds report usage to Microsoft unless told not to.
+      // The published builds report usage to Microsoft unless told not to.
       ORT_DISABLE_TELEMETRY: '1',
       // The runtime makes a CUDA stream and its handles for each thread that calls it, in the middle of a request.
       // One thread has them all from the warm-up on, and the main thread readies the next run meanwhile.

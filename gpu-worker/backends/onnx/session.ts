@@ -1,9 +1,28 @@
-import { dirname } from 'node:path';
+/** An ONNX Runtime session: its settings, its runs, and the tensors that cross into and out of native memory. */
+
+import { isUtf8 } from 'node:buffer';
+import { existsSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join } from 'node:path';
 import koffi from 'koffi';
-import type { NamedTensors } from '../../tensor/tensor.ts';
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
+import { type DType, elementBytes } from '../../tensor/dtype.ts';
+import { lend } from '../../tensor/loans.ts';
+import { DEFAULT_SIGNATURE, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import {
+  bytesOf,
+  elementCount,
+  fromBytes,
+  type NamedTensors,
+  type Shape,
+  type Tensor,
+} from '../../tensor/tensor.ts';
 import { runFailure } from '../run-failure.ts';
-import { type OnnxRuntime, type Pointer, resultOf } from './c-api.ts';
-import { fromNative, toNative } from './native-tensors.ts';
+import { type CApi, type OnnxRuntime, type Pointer, resultOf } from './c-api.ts';
+import { type GraphFacts, readGraphFacts } from './graph-facts.ts';
+import { DTYPES, TYPE_NUMBERS } from './onnx-file.ts';
+
+const C_UTF8_LOCALE = '/usr/lib/locale/C.utf8';
 
 export interface SessionSettings {
   readonly threads: number;
@@ -11,7 +30,7 @@ export interface SessionSettings {
   readonly cuda?: Readonly<Record<string, string>>;
 }
 
-/** A model's file. With `bytes`, they stand in for it, and only the files that they name are read from beside it. */
+/** A model's file. `bytes` replace its content, and external data is still read from beside it. */
 export interface SessionSource {
   readonly path: string;
   readonly bytes?: Uint8Array;
@@ -37,11 +56,15 @@ export class Session {
       // A plan of memory is made and kept for each shape of input, and batches and texts come in many.
       api.disableMemoryPattern(options);
       if (cuda !== undefined) useCuda(runtime, options, cuda);
-      this.pointer = resultOf((out) => {
-        if (bytes === undefined) return api.createSession(env, path, options, out);
+      if (bytes)
         api.setOption(options, 'session.model_external_initializers_file_folder_path', dirname(path));
-        api.createSessionFromBytes(env, bytes, bytes.length, options, out);
-      });
+      this.pointer = withEnglishLocale(path, () =>
+        resultOf((out) =>
+          bytes
+            ? api.createSessionFromBytes(env, bytes, bytes.length, options, out)
+            : api.createSession(env, path, options, out),
+        ),
+      );
     } finally {
       api.releaseOptions(options);
     }
@@ -83,6 +106,36 @@ export class Session {
   }
 }
 
+/**
+ * Text pipelines from scikit-learn fold case with the locale en_US.UTF-8, which servers and containers seldom have.
+ * glibc's C.UTF-8 folds case the same way, so such a model that fails to open is tried again with it under that name.
+ */
+function withEnglishLocale(path: string, open: () => Pointer): Pointer {
+  try {
+    return open();
+  } catch (error) {
+    if (!existsSync(C_UTF8_LOCALE) || !foldsCase(path)) throw error;
+  }
+  const folder = mkdtempSync(join(tmpdir(), 'tensorlane-locale-'));
+  try {
+    symlinkSync(C_UTF8_LOCALE, join(folder, 'en_US.UTF-8'));
+    process.env.LOCPATH = folder;
+    return open();
+  } finally {
+    delete process.env.LOCPATH;
+    rmSync(folder, { recursive: true });
+  }
+}
+
+function foldsCase(path: string): boolean {
+  try {
+    return readGraphFacts(path).foldsCase;
+  } catch {
+    // The runtime's own error says more about a damaged file.
+    return false;
+  }
+}
+
 function useCuda({ api }: OnnxRuntime, options: Pointer, settings: Readonly<Record<string, string>>): void {
   // The CUDA kernel that this fusion brings in reads its tables with no check of the token ids.
   api.setOption(options, 'optimization.disable_specified_optimizers', 'EmbedLayerNormFusion');
@@ -104,4 +157,126 @@ function listOf(call: (list: BigUint64Array, count: BigUint64Array) => void): Po
   const list = resultOf((out) => call(out, count));
   const bytes = Number(count[0]) * BigUint64Array.BYTES_PER_ELEMENT;
   return bytes === 0 ? [] : [...new BigUint64Array(koffi.view(list, bytes))];
+}
+
+export interface Layout {
+  /** Absent for a type that no protocol carries. */
+  readonly dtype: DType | undefined;
+  readonly shape: Shape;
+}
+
+function readLayout(api: CApi, layout: Pointer): Layout {
+  const sizes = new BigInt64Array(Number(resultOf((out) => api.rank(layout, out))));
+  api.dimensions(layout, sizes, sizes.length);
+  const type = Number(resultOf((out) => api.elementType(layout, out)));
+  return { dtype: DTYPES.get(type), shape: Array.from(sizes, Number) };
+}
+
+/** Copies a tensor into a value, which the caller releases. */
+function toNative({ api, allocator }: OnnxRuntime, name: string, tensor: Tensor): Pointer {
+  const { dtype, shape, data } = tensor;
+  const texts = dtype === 'string' ? data.map((bytes, index) => textOf(bytes, name, index)) : [];
+  const sizes = BigInt64Array.from(shape, BigInt);
+  const value = resultOf((out) => api.createTensor(allocator, sizes, sizes.length, TYPE_NUMBERS[dtype], out));
+  if (dtype === 'string') api.setStrings(value, texts, texts.length);
+  else memoryOf(api, value, data.byteLength).set(bytesOf(tensor));
+  return value;
+}
+
+/** Copies a tensor out of a value. A numeric one is freed when it is released. */
+function fromNative(api: CApi, value: Pointer): Tensor {
+  const layout = resultOf((out) => api.layoutOfValue(value, out));
+  const { dtype, shape } = readLayout(api, layout) as Layout & { dtype: DType };
+  api.releaseLayout(layout);
+  const count = elementCount(shape);
+  if (dtype !== 'string') {
+    const copy = memoryOf(api, value, count * elementBytes(dtype)).slice();
+    lend(copy.buffer);
+    return fromBytes(dtype, shape, copy);
+  }
+
+  const bytes = Buffer.alloc(Number(resultOf((out) => api.stringBytes(value, out))));
+  const starts = new BigUint64Array(count);
+  if (count > 0) api.copyStrings(value, bytes, bytes.length, starts, count);
+  const data = Array.from(starts, (start, at) =>
+    bytes.subarray(Number(start), Number(starts[at + 1] ?? bytes.length)),
+  );
+  return { dtype, shape, data };
+}
+
+function memoryOf(api: CApi, value: Pointer, bytes: number): Uint8Array {
+  if (bytes === 0) return new Uint8Array(0);
+  return new Uint8Array(
+    koffi.view(
+      resultOf((out) => api.tensorData(value, out)),
+      bytes,
+    ),
+  );
+}
+
+function textOf(bytes: Uint8Array, input: string, index: number): string {
+  // The runtime ends each string at its first NUL.
+  if (isUtf8(bytes) && !bytes.includes(0)) return Buffer.from(bytes).toString();
+  throw invalid(
+    `Element ${index} of input ${quote(input)} is binary, but ONNX strings are UTF-8 text with no NUL.`,
+  );
+}
+
+interface Endpoint extends Partial<Layout> {
+  readonly name: string;
+}
+
+/** A session's one signature. `warn` is told of outputs that it leaves out and no setting could add. */
+export function describeSession(
+  runtime: OnnxRuntime,
+  session: Pointer,
+  { ranked, rowMixingOp, optionalInputs, mapOutputs }: GraphFacts,
+  warn: (message: string) => void,
+): Signature {
+  const specsOf = (endpoints: readonly Endpoint[]): TensorSpec[] =>
+    endpoints.flatMap(({ name, dtype, shape = [] }) =>
+      dtype === undefined ? [] : { name, dtype, ...((shape.length > 0 || ranked.has(name)) && { shape }) },
+    );
+  const unservable = (endpoints: readonly Endpoint[]): string[] =>
+    endpoints.filter(({ dtype }) => dtype === undefined).map(({ name }) => name);
+
+  const inputs = endpointsOf(runtime, session, 'input').filter(
+    ({ name }) => !optionalInputs.some((spec) => spec.name === name),
+  );
+  const outputs = endpointsOf(runtime, session, 'output');
+  const leftOut = unservable(outputs);
+  const unexplained = leftOut.filter((name) => !mapOutputs.some((map) => map.name === name));
+  if (unexplained.length > 0) {
+    warn(`These outputs are not plain tensors, and are left out: ${quoteAll(unexplained)}`);
+  }
+  const firstUnservable =
+    unservable(inputs)[0] ?? (leftOut.length === outputs.length ? leftOut[0] : undefined);
+  return {
+    name: DEFAULT_SIGNATURE,
+    inputs: specsOf(inputs),
+    optionalInputs: optionalInputs.length > 0 ? optionalInputs : undefined,
+    outputs: specsOf(outputs),
+    rowMixingOp,
+    unsupported:
+      firstUnservable &&
+      `${quote(firstUnservable)} is a sequence or a map. Export the model with tensors in its place.`,
+  };
+}
+
+function endpointsOf(
+  { api, allocator }: OnnxRuntime,
+  session: Pointer,
+  side: 'input' | 'output',
+): Endpoint[] {
+  const length = Number(resultOf((out) => api[`${side}Count`](session, out)));
+  return Array.from({ length }, (_, index) => {
+    const text = resultOf((out) => api[`${side}Name`](session, index, allocator, out));
+    const name: string = koffi.decode(text, 'char', -1);
+    api.free(allocator, text);
+    const type = resultOf((out) => api[`${side}Type`](session, index, out));
+    const layout = resultOf((out) => api.layoutOfType(type, out));
+    const endpoint = layout === 0n ? { name } : { name, ...readLayout(api, layout) };
+    api.releaseType(type);
+    return endpoint;
+  });
 }

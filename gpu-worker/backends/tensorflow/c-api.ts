@@ -1,22 +1,24 @@
 /** The part of TensorFlow's C API that serving needs. */
+
+import { existsSync } from 'node:fs';
 import { totalmem } from 'node:os';
+import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import koffi from 'koffi';
 import { type ErrorKind, TensorlaneError } from '../../../contracts/errors.ts';
 import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
 import { machineFaultIn } from '../run-failure.ts';
-import { linkTensorFlow } from './link.ts';
 
 export type Pointer = bigint;
 type Memory = Pointer | ArrayBufferView | null;
 
-/** Read when the library starts. What the user has set is kept. */
+/** Variables that TensorFlow reads as it starts. A value that the user has set is kept. */
 const ENVIRONMENT: Readonly<Record<string, string>> = {
   // Every failure also comes back as a status, which we report with its request.
   TF_CPP_MIN_LOG_LEVEL: '3',
   // Lets each model have its own number of threads. Otherwise the first to load decides for all.
   TF_OVERRIDE_GLOBAL_THREADPOOL: 'true',
-  // Reuses the memory of large tensors. From malloc each is fresh pages, and the heap fragments without bound.
+  // Reuses the memory of large tensors. With malloc each takes fresh pages, and the heap fragments without bound.
   TF_CPU_ALLOCATOR_USE_BFC: 'true',
   // That allocator would stop at 64 GiB.
   TF_CPU_BFC_MEM_LIMIT_IN_MB: String(Math.floor(totalmem() / 2 ** 20)),
@@ -185,7 +187,7 @@ export function openCApi(): Promise<CApi> {
   return opening;
 }
 
-/** Native memory as it is, with no copy. It is good for as long as its owner is. */
+/** Native memory as it is, with no copy. It is valid only until that memory is freed. */
 export function viewOf(memory: Pointer, length: number): ArrayBuffer {
   return koffi.view(memory, length);
 }
@@ -201,9 +203,9 @@ export async function checked<T>(
     const result = await call(status);
     const code = api.statusCode(status);
     if (code === 0) return result;
-    // The rest is a trace through the graph, and now and then a whole input.
+    // What follows `[[` is a trace through the graph, which sometimes holds a whole input.
     const [message = ''] = api.statusMessage(status).split(/\n\s*\[\[/);
-    // The codes of a GPU's failures are as various as the kernels that report them.
+    // Kernels report a GPU's failures under many codes, so only TensorFlow's message identifies them.
     const kind = (onGpu ? machineFaultIn(message, true) : undefined) ?? KINDS[code] ?? 'internal';
     throw new TensorlaneError(kind, message.replace(/\s+/g, ' ').slice(0, 1000));
   } finally {
@@ -222,4 +224,20 @@ async function bind(): Promise<CApi> {
     return [name, declaration.startsWith('async ') ? promisify(native.async) : native];
   });
   return Object.fromEntries(functions);
+}
+
+const RTLD_NOW = 2;
+
+/**
+ * TensorFlow registers no GPU unless it can open cuSOLVER by name, but its search path lacks cuSOLVER's folder.
+ * Opening the library first by its path makes the name resolve.
+ */
+const CUSOLVER = '../nvidia/cusolver/lib/libcusolver.so.11';
+
+/** Brings TensorFlow's library into this process for good. That takes a third of a second, on another thread. */
+export async function linkTensorFlow(library: string): Promise<void> {
+  const dlopen = promisify(koffi.load(null).func('void *dlopen(const char *, int)').async);
+  const cusolver = join(dirname(library), CUSOLVER);
+  if (existsSync(cusolver)) await dlopen(cusolver, RTLD_NOW);
+  await dlopen(library, RTLD_NOW);
 }

@@ -1,20 +1,32 @@
+import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { textOpLibraries } from '../../platform/runtimes/libtensorflow.ts';
 import { dtypeOfNumber } from '../../tensor/proto/data-types.ts';
 import { type Signature, type TensorSpec, withInputsNamed } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
-import type { LoadOptions, TensorModel } from '../backend.ts';
-import { GPU_RUNS_AT_ONCE } from '../runs-at-once.ts';
-import type { CApi } from './c-api.ts';
-import { provideOps } from './custom-ops.ts';
+import { GPU_RUNS_AT_ONCE, type LoadOptions, runsAtOnce, type TensorModel } from '../backend.ts';
+import { type CApi, checked } from './c-api.ts';
+import { checkGpu, reportCpuOps } from './gpu-checks.ts';
 import type { Endpoint, GraphPlan, SignaturePlan } from './graph/plan.ts';
-import { checkGpu } from './known-graph.ts';
-import { reportCpuOps } from './placement.ts';
-import { type RunRequest, Session, type SessionOpener } from './session.ts';
-import { planThreads, sessionConfig } from './session-config.ts';
+import { type RunRequest, Session, type SessionOpener, sessionConfig } from './session.ts';
 
-/** The graphs that a run reports hold the constants too, and no message may pass 2 GiB. */
+/** A larger model gets no report of its ops' devices: the report holds its constants, and protobuf stops at 2 GiB. */
 const MAX_REPORTED_BYTES = 2 ** 30;
+
+/** Below this size, a model's ops are too short to share among threads. It runs several batches at once instead. */
+const SMALL_MODEL_BYTES = 2 * 2 ** 20;
+
+/** Where ops that are not TensorFlow's own usually come from. */
+const OP_PACKAGES: readonly (readonly [RegExp, string])[] = [
+  [/^Addons>/, 'tensorflow-addons'],
+  [/^IO>/, 'tensorflow-io'],
+  [/^TFRA>/, 'tensorflow-recommenders-addons'],
+  [/^Scann>/, 'scann'],
+  [/^SimpleML/, 'tensorflow-decision-forests'],
+  [/^Sentencepiece(Encode|Decode|GetPieceSize)/, 'tf-sentencepiece'],
+  [/^(Eager)?PyFunc/, 'tf.py_function, which only Python can run'],
+];
 
 export interface GraphSource {
   readonly format: 'savedmodel' | 'graphdef';
@@ -27,16 +39,16 @@ export interface GraphSource {
 
 export type { TensorModel as TensorFlowModel }; // SHIM
 
-/** What a SavedModel and a frozen graph have in common, once their files are read. */
+/** Opens a session on a SavedModel or a frozen graph whose file has been read into a plan. */
 export async function loadGraph(api: CApi, source: GraphSource, options: LoadOptions): Promise<TensorModel> {
   const { plan } = source;
   const { gpu } = options;
   if (gpu !== undefined) await checkGpu(api, gpu);
   await provideOps(api, plan.ops, options);
-  const threadPlan = planThreads(source.bytes, options.threads);
-  const session = await Session.open(api, sessionConfig(threadPlan, gpu), source.open, gpu !== undefined);
+  const threads = options.threads || (source.bytes < SMALL_MODEL_BYTES ? 1 : availableParallelism());
+  const session = await Session.open(api, sessionConfig(threads, gpu), source.open, gpu !== undefined);
 
-  /** For the first run that succeeds on a GPU, which is the trial at load. */
+  /** Reports the ops that ran on the CPU, once: for the first run that succeeds on a GPU. */
   let onMetadata: RunRequest['onMetadata'];
   if (gpu !== undefined && source.bytes < MAX_REPORTED_BYTES) {
     onMetadata = (metadata) => {
@@ -46,7 +58,7 @@ export async function loadGraph(api: CApi, source: GraphSource, options: LoadOpt
   }
 
   async function explainFailure(cause: unknown): Promise<never> {
-    // cuDNN also fails on shapes that it cannot take. The check tells those from a ruined context.
+    // cuDNN also fails on shapes that it cannot take. The check shows whether the CUDA context is lost.
     if (gpu !== undefined && kindOf(cause) === 'device') await checkGpu(api, gpu).catch(() => {});
     return explainLostVariable(cause, source);
   }
@@ -64,7 +76,7 @@ export async function loadGraph(api: CApi, source: GraphSource, options: LoadOpt
       tags: plan.tags,
       signatures: new Map(signatures.map((signature) => [signature.name, signature])),
       signatureDefs: plan.signatureDefs,
-      concurrency: gpu === undefined ? threadPlan.concurrency : GPU_RUNS_AT_ONCE,
+      concurrency: gpu === undefined ? runsAtOnce(threads) : GPU_RUNS_AT_ONCE,
       run: (signature, inputs, outputs) =>
         runSignature(session, signature, inputs, outputs, onMetadata).catch(explainFailure),
       close: () => session.close(),
@@ -105,7 +117,7 @@ async function resolveSignature(
     for (const { name, tensor, shape, defaultValue, hasOwnDefault } of endpoints) {
       const actual = tensor === undefined ? undefined : await session.describe(tensor);
       const dtype = actual && dtypeOfNumber(actual.type);
-      // A model's data may come through such a placeholder too, and must never be defaulted unseen.
+      // Only a scalar beside other inputs may take the graph's default. Data must never be defaulted silently.
       const isSetting = actual?.shape?.length === 0 && endpoints.some((other) => !other.hasOwnDefault);
       if (dtype === undefined) unusable.push(name);
       else
@@ -141,7 +153,7 @@ async function resolveSignature(
   return signature;
 }
 
-/** Nothing, where the default is computed from other inputs. */
+/** The value of a `PlaceholderWithDefault`, or nothing if it is computed from other inputs. */
 async function ownDefaultOf(session: Session, tensor: string): Promise<Tensor | undefined> {
   // With `changesState` the value is a copy, which can be kept.
   const request = { feeds: [], values: [], fetches: [tensor], changesState: true };
@@ -192,4 +204,49 @@ function explainLostVariable(cause: unknown, { format }: GraphSource): never {
     `The graph reads the variable ${quote(name)}, which was not saved with it. ${LOST_VARIABLE_REMEDIES[format]}`,
     { cause },
   );
+}
+
+/** Makes every op of a graph known to the runtime, or rejects with the names of all that are missing. */
+async function provideOps(api: CApi, ops: readonly string[], options: LoadOptions): Promise<void> {
+  await loadLibraries(api, options.opLibraries ?? []);
+  const textLibraries = await textOpLibraries(await unknownOps(api, ops));
+  await loadLibraries(api, textLibraries);
+  if (textLibraries.length > 0) options.log.info('Loaded the ops of tensorflow-text');
+
+  const missing = await unknownOps(api, ops);
+  if (missing.length === 0) return;
+  const sources = OP_PACKAGES.filter(([pattern]) => missing.some((op) => pattern.test(op))).map(
+    ([, name]) => name,
+  );
+  throw new TensorlaneError(
+    'unsupported',
+    `The graph uses ops that TensorFlow ${api.version()} does not have: ${quoteAll(missing)}` +
+      `${sources.length > 0 ? ` (from ${sources.join('; ')})` : ''}. Put the library that defines them, built ` +
+      'for that version, beside the model, and name it under "load.op_libraries" in model.yaml.',
+  );
+}
+
+async function loadLibraries(api: CApi, paths: readonly string[]): Promise<void> {
+  for (const path of paths) {
+    await checked(api, (status) => api.loadOpLibrary(path, status)).catch((cause) => {
+      throw new TensorlaneError(
+        'precondition',
+        `Cannot load the op library ${quote(path, 300)}: ${messageOf(cause)}`,
+      );
+    });
+  }
+}
+
+async function unknownOps(api: CApi, ops: readonly string[]): Promise<string[]> {
+  const graph = api.newGraph();
+  const status = api.newStatus();
+  const unknown = ops.filter((op) => {
+    const definition = api.newEmptyBuffer();
+    api.findOpDef(graph, op, definition, status);
+    api.deleteBuffer(definition);
+    return api.statusCode(status) !== 0;
+  });
+  api.deleteStatus(status);
+  await api.deleteGraph(graph);
+  return unknown.sort();
 }

@@ -1,11 +1,47 @@
+/** A TensorFlow session: its settings, its runs, and the tensors that cross into and out of native memory. */
+
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import type { Shape, Tensor } from '../../tensor/tensor.ts';
+import { elementBytes } from '../../tensor/dtype.ts';
+import { lend } from '../../tensor/loans.ts';
+import { DATA_TYPE_NUMBERS, dtypeOfNumber } from '../../tensor/proto/data-types.ts';
+import { tensorflowSchema } from '../../tensor/proto/schema.ts';
+import { elementCount, formatShape, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
+import type { GpuOptions } from '../backend.ts';
 import { machineFaultIn } from '../run-failure.ts';
 import { type CApi, checked, type Output, type Pointer, viewOf } from './c-api.ts';
-import { adoptNative, freeNative, fromNative, toNative } from './native-tensors.ts';
 
 /** A serialized `RunOptions`, with `output_partition_graphs` set. */
 const WITH_PARTITION_GRAPHS = Uint8Array.of(5 << 3, 1);
+
+/** The size of a `TF_TString`, which holds a short string itself and points to a longer one. */
+const STRING_BYTES = 24;
+
+/** An output this large stays where TensorFlow put it, since a copy would hold up the event loop. */
+const MIN_ADOPTED_BYTES = 2 ** 20;
+
+const CONFIG = tensorflowSchema(`
+  syntax = "proto2";
+  message ConfigProto {
+    message GPUOptions {
+      optional double per_process_gpu_memory_fraction = 1;
+      optional bool allow_growth = 4;
+    }
+    message GraphOptions {
+      message RewriterConfig {
+        optional bool auto_mixed_precision = 23;
+      }
+      optional RewriterConfig rewrite_options = 10;
+    }
+    map<string, int32> device_count = 1;
+    optional int32 intra_op_parallelism_threads = 2;
+    optional int32 inter_op_parallelism_threads = 5;
+    optional GPUOptions gpu_options = 6;
+    optional bool allow_soft_placement = 7;
+    optional GraphOptions graph_options = 10;
+  }`).lookupType('ConfigProto');
+
+/** TensorFlow's share of the GPU's memory where no budget sets one. The rest is for the context, cuDNN and cuBLAS. */
+const DEFAULT_GPU_SHARE = 0.9;
 
 export interface RunRequest {
   /** Tensors are named `node:index`. */
@@ -14,9 +50,30 @@ export interface RunRequest {
   readonly fetches: readonly string[];
   /** Nodes to run for their effect. */
   readonly targets?: readonly string[];
+  /** Whether the run may assign variables. If so its outputs are copied, and its inputs may outlive it. */
   readonly changesState: boolean;
-  /** Is given the serialized `RunMetadata` of a run that succeeds, with the graph as each device ran it. */
+  /** Receives the serialized `RunMetadata` of a run that succeeds, with the graph as each device ran it. */
   readonly onMetadata?: (metadata: Uint8Array) => void;
+}
+
+/** A serialized `ConfigProto`, in which one op may use `threads` threads. Without `gpu` it is for the CPU. */
+export function sessionConfig(threads: number, gpu?: Omit<GpuOptions, 'health'>): Uint8Array {
+  const budgeted = gpu?.allowance && gpu.allowance.tensorFlowBytes / gpu.allowance.totalBytes;
+  return CONFIG.encode({
+    // Only the first GPU computes. TensorFlow would otherwise take a context on each.
+    device_count: { GPU: gpu === undefined ? 0 : 1 },
+    intra_op_parallelism_threads: threads,
+    // A negative number runs ops on the calling thread. Handing each to a pool costs more than a small op does.
+    inter_op_parallelism_threads: threads === 1 ? -1 : 0,
+    gpu_options: {
+      allow_growth: true,
+      per_process_gpu_memory_fraction:
+        Number(process.env.TENSORLANE_TENSORFLOW_GPU_SHARE) || budgeted || DEFAULT_GPU_SHARE,
+    },
+    // A graph pinned to a GPU still runs without one.
+    allow_soft_placement: true,
+    ...(gpu?.precision === 'fp16' && { graph_options: { rewrite_options: { auto_mixed_precision: true } } }),
+  }).finish();
 }
 
 /** Fills a new graph, and returns a session on it. */
@@ -176,8 +233,89 @@ export class Session {
   }
 }
 
-/** A view of a `TF_Buffer`'s bytes. It begins with their address and their length. */
+/** A view of a `TF_Buffer`'s bytes. The struct begins with their address and their length. */
 function contentsOf(buffer: Pointer): Uint8Array {
   const [data = 0n, length = 0n] = new BigUint64Array(viewOf(buffer, 2 * BigUint64Array.BYTES_PER_ELEMENT));
   return length === 0n ? new Uint8Array(0) : new Uint8Array(viewOf(data, Number(length)));
+}
+
+/** Copies a tensor into TensorFlow's memory, which is aligned as its kernels need. */
+function toNative(api: CApi, tensor: Tensor): Pointer {
+  const { dtype, shape, data } = tensor;
+  const bytes = dtype === 'string' ? data.length * STRING_BYTES : data.byteLength;
+  const dims = new BigInt64Array(shape.map(BigInt));
+  const native = api.allocateTensor(DATA_TYPE_NUMBERS[dtype], dims, shape.length, bytes);
+  if (native === null)
+    throw new TensorlaneError('busy', `No memory for a ${dtype} ${formatShape(shape)} tensor.`);
+  if (dtype !== 'string') {
+    if (bytes > 0) api.copyMemory(api.tensorData(native), data, bytes);
+    return native;
+  }
+  eachString(api, native, data.length, (string, index) => {
+    const element = data[index] as Uint8Array;
+    api.initString(string);
+    if (element.length > 0) api.setString(string, element, element.length);
+  });
+  return native;
+}
+
+/**
+ * Frees what `toNative` made. TensorFlow does not free the strings of a tensor that we allocated. A graph that
+ * changes state may have kept the tensor, as a variable's value, and then its strings must stay.
+ */
+function freeNative(api: CApi, native: Pointer, tensor: Tensor, mayBeKept: boolean): void {
+  if (tensor.dtype === 'string' && (!mayBeKept || api.tensorIfUnshared(native) !== null)) {
+    eachString(api, native, tensor.data.length, (string) => api.freeString(string));
+  }
+  api.deleteTensor(native);
+}
+
+/** Wraps a large numeric output with no copy, to be freed when it is released. Any other output gives nothing. */
+function adoptNative(api: CApi, native: Pointer): Tensor | undefined {
+  const bytes = api.tensorBytes(native);
+  const dtype = bytes < MIN_ADOPTED_BYTES ? undefined : dtypeOfNumber(api.tensorType(native));
+  if (dtype === undefined || dtype === 'string') return undefined;
+  const memory = viewOf(api.tensorData(native), bytes);
+  lend(memory, api.deleteTensor.bind(api, native));
+  return fromBytes(dtype, shapeOf(api, native), new Uint8Array(memory));
+}
+
+/** Copies a tensor out of TensorFlow's memory. */
+function fromNative(api: CApi, native: Pointer): Tensor {
+  const dtype = dtypeOfNumber(api.tensorType(native));
+  if (dtype === undefined)
+    throw new TensorlaneError('unsupported', 'An output is no number, bool or string.');
+  const shape = shapeOf(api, native);
+  const count = elementCount(shape);
+  if (dtype !== 'string')
+    return fromBytes(dtype, shape, copyOut(api, api.tensorData(native), count * elementBytes(dtype)));
+
+  const data: Uint8Array[] = [];
+  eachString(api, native, count, (string) =>
+    data.push(copyOut(api, api.stringData(string), api.stringLength(string))),
+  );
+  return { dtype, shape, data };
+}
+
+function shapeOf(api: CApi, native: Pointer): Shape {
+  const shape: number[] = [];
+  for (const rank = api.tensorRank(native); shape.length < rank; )
+    shape.push(api.tensorSize(native, shape.length));
+  return shape;
+}
+
+function eachString(
+  api: CApi,
+  native: Pointer,
+  count: number,
+  visit: (string: Pointer, index: number) => void,
+): void {
+  const first = api.tensorData(native);
+  for (let index = 0; index < count; index++) visit(first + BigInt(index * STRING_BYTES), index);
+}
+
+function copyOut(api: CApi, source: Pointer, length: number): Buffer {
+  const bytes = Buffer.allocUnsafe(length);
+  if (length > 0) api.copyMemory(bytes, source, length);
+  return bytes;
 }

@@ -7,8 +7,7 @@ import type { Backend, LoadOptions, TensorModel } from '../backend.ts';
 import { type FileBackend, fileBackend, needsOf } from '../file-backend.ts';
 import { refusePointer, refuseStandIn } from '../model-files.ts';
 import { checked, openCApi } from './c-api.ts';
-import { type Endpoint, fullName } from './graph/plan.ts';
-import { readPlan } from './graph/read-plan.ts';
+import { type Endpoint, fullName, readPlan } from './graph/plan.ts';
 import { loadGraph } from './load-graph.ts';
 import { graphDefOpener, type SessionOpener } from './session.ts';
 

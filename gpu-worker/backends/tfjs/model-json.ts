@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { basename, dirname, join, normalize, sep } from 'node:path';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { decodeLeniently } from '../../platform/decode-text.ts';
 import { elementCount } from '../../tensor/tensor.ts';
 import { refusePointer } from '../model-files.ts';
 import type { Artifacts, WeightSpec } from './library.ts';
@@ -22,7 +23,7 @@ const STORED_BYTES: Readonly<Record<string, number>> = {
 
 export async function readJson(path: string): Promise<unknown> {
   try {
-    return JSON.parse((await readFile(path, 'utf8')).replace(/^\uFEFF/, ''));
+    return JSON.parse(decodeLeniently(await readFile(path)));
   } catch (cause) {
     throw new TensorlaneError(
       'invalid',

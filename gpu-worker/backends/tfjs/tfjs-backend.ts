@@ -38,7 +38,7 @@ export async function tfjsHost(
   log: Logger,
   allowance?: GpuAllowance,
 ): Promise<HostProgram> {
-  // The binding takes no options. This says how much of what is free TensorFlow must leave alone.
+  // The binding takes no options, so its memory is limited by how much of the free memory it must leave alone.
   const spareMiB = allowance && Math.floor((allowance.freeBytes - allowance.modelBytes) / 2 ** 20);
   return {
     script: packagePath('dist/tfjs-host.js'),

@@ -5,7 +5,7 @@ import { promisify } from 'node:util';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 
 const MiB = 2 ** 20;
-/** With less free, a runtime cannot start: TensorFlow then waits for memory for ever, and TF.js crashes. */
+/** With less free memory, a runtime cannot start: TensorFlow then waits for memory for ever, and TF.js crashes. */
 const LEAST_FREE_MIB = 512;
 const FIELDS = 'utilization.gpu,memory.used,memory.total,uuid,driver_version,compute_cap,name';
 const TIMEOUT_MS = 30_000;
@@ -28,7 +28,7 @@ export function hasNvidiaDriver(): boolean {
   return DRIVER_FILES.some((file) => existsSync(file));
 }
 
-/** Whether models should run on a GPU here, be it a working one or not. */
+/** Whether models should run on a GPU here, whether or not that GPU works. */
 export async function hasGpu(): Promise<boolean> {
   if (/^(-\d+)?$/.test(process.env.CUDA_VISIBLE_DEVICES ?? '0')) return false;
   return hasNvidiaDriver() || (await findGpu()) !== undefined;

@@ -3,9 +3,9 @@ import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts
 export interface GpuHealthSettings {
   /** A model that cannot use the GPU fails to load. Otherwise it runs on the CPU, with a warning. */
   readonly required: boolean;
-  /** Told when a runtime fails its check. */
+  /** Called when a runtime fails its check. */
   readonly onFailedCheck?: () => void;
-  /** Told when this process can never use the GPU again, and only another one could. */
+  /** Called when this process can never use the GPU again, and only another one could. */
   readonly onContextLost?: (reason: string) => void;
 }
 
@@ -45,7 +45,7 @@ export class GpuHealth {
     }
   }
 
-  /** Notes a fault, which stands until what this returns is called. */
+  /** Notes a fault, which lasts until the returned function is called. */
   noteFault(reason: string): () => void {
     const fault = { reason };
     this.faults.add(fault);

@@ -1,10 +1,9 @@
-import { libtensorflowPath } from './libtensorflow.ts';
+import { libtensorflowPath, textOpsFolder } from './libtensorflow.ts';
 import { onnxRuntimeFolder } from './onnx-runtime.ts';
-import { textOpsFolder } from './tensorflow-text.ts';
 import { tfjsBindingPath, tfjsFolder } from './tfjs.ts';
 import { tokenizersAddonPath } from './tokenizers.ts';
 
-/** By name, what fetches each runtime unless it is there already, and gives its path. */
+/** For each runtime's name, the function that gives its path, and first fetches it if it is missing. */
 export const FETCHERS: Readonly<Record<string, () => Promise<string>>> = {
   tensorflow: libtensorflowPath,
   'tensorflow-text': textOpsFolder,

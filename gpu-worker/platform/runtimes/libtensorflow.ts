@@ -1,10 +1,10 @@
+/** TensorFlow's native library, and the op libraries of tensorflow-text. */
 import { existsSync, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { usesCuda } from './cuda.ts';
-import { CUDA_12_WHEELS, CUDA_FILES } from './cuda-wheels.ts';
+import { CUDA_12_WHEELS, CUDA_FILES, usesCuda } from './cuda.ts';
 import { installOnce, isInstalled, PLATFORM } from './install.ts';
-import { fromWheels, type Wheel } from './wheels.ts';
+import { fromWheels, type Wheel } from './packages.ts';
 
 const TENSORFLOW_VERSION = '2.21.0';
 const CPU_BUILD = `tensorflow-${TENSORFLOW_VERSION}`;
@@ -24,7 +24,7 @@ const CUDA_WHEEL = wheel('tensorflow', 'b3b95643c4e70eb925839938fb35cbe142f317ec
 
 const LIBRARY = process.platform === 'darwin' ? 'libtensorflow_cc.2.dylib' : 'libtensorflow_cc.so.2';
 
-/** The names that the C API's library has in a wheel, in the makers' C archives and in conda. */
+/** The names that the C API's library has in a wheel, in TensorFlow's C archives and in conda. */
 const LIBRARY_NAMES = ['libtensorflow.so.2', 'libtensorflow.so', 'libtensorflow.dylib', LIBRARY];
 
 /** The two libraries, their licences, and the C headers that the TF.js binding is compiled against. */
@@ -75,4 +75,72 @@ function existingCopy(path: string): string {
     `TENSORLANE_LIBTENSORFLOW is ${quote(path, 300)}, which is neither a file nor a folder that holds ` +
       `${LIBRARY_NAMES.join(' or ')}. Unset it to have TensorFlow fetched.`,
   );
+}
+
+/** tensorflow-text is built against one TensorFlow, so the two versions must change together. */
+const TEXT_VERSION = '2.21.1';
+
+const TEXT_SHA256: Readonly<Record<string, string>> = {
+  'linux-x64': '1c8f089dfc8b274abb7f2964ae4d5d16d9961be7d254f4c096694724999114b3',
+  'linux-arm64': 'ddfeb7c308810a5902f9544d2ee5df6ec42658496ee5b88ec1d75241bcc3d686',
+  'darwin-arm64': '14c85e100d0758cf7b81c8e3379b6142f2b352cf03f4ebebc7cb79541d779be9',
+};
+
+/** The ops that each library of the wheel registers. */
+const TEXT_OPS: Readonly<Record<string, readonly string[]>> = {
+  _boise_offset_converter: ['TFText>OffsetsToBoiseTags', 'TFText>BoiseTagsToOffsets'],
+  _byte_splitter: ['TFText>ByteSplitWithOffsets', 'TFText>ByteSplitByOffsets'],
+  _constrained_sequence_op: ['ConstrainedSequence'],
+  _fast_bert_normalizer: ['FastBertNormalize'],
+  _fast_sentencepiece_tokenizer: ['TFText>FastSentencepieceTokenize', 'TFText>FastSentencepieceDetokenize'],
+  _fast_wordpiece_tokenizer: ['FastWordpieceTokenizeWithOffsets', 'TFText>FastWordpieceDetokenize'],
+  _mst_ops: ['MaxSpanningTree'],
+  _ngrams_op: ['TFText>NgramsStringJoin'],
+  _normalize_ops: ['CaseFoldUTF8', 'NormalizeUTF8', 'NormalizeUTF8WithOffsetsMap', 'FindSourceOffsets'],
+  _phrase_tokenizer: ['PhraseTokenize', 'TFText>PhraseDetokenize'],
+  _regex_split_ops: ['RegexSplitWithOffsets'],
+  _sentence_breaking_ops: ['SentenceFragments'],
+  _sentencepiece_tokenizer: [
+    'SentencepieceOp',
+    'SentencepieceTokenizeOp',
+    'SentencepieceTokenizeWithOffsetsOp',
+    'SentencepieceDetokenizeOp',
+    'SentencepieceVocabSizeOp',
+    'SentencepieceIdToStringOp',
+    'SentencepieceStringToIdOp',
+  ],
+  _split_merge_from_logits_tokenizer: ['TokenizerFromLogits'],
+  _split_merge_tokenizer: ['SplitMergeTokenizeWithOffsets'],
+  _state_based_sentence_breaker_op: ['SentenceFragmentsV2'],
+  _trimmer_ops: ['TFText>RoundRobinGenerateMasks', 'TFText>RoundRobinTrim'],
+  _unicode_script_tokenizer: ['UnicodeScriptTokenizeWithOffsets'],
+  _utf8_binarize_op: ['TFText>Utf8Binarize'],
+  _whitespace_tokenizer: ['WhitespaceTokenizeWithOffsets'],
+  _whitespace_tokenizer_v2: ['TFText>WhitespaceTokenizeWithOffsetsV2'],
+  _wordpiece_tokenizer: ['WordpieceTokenizeWithOffsets'],
+};
+
+/** The folder of tensorflow-text's op libraries, fetched on first use. */
+export async function textOpsFolder(): Promise<string> {
+  const sha256 = TEXT_SHA256[PLATFORM];
+  if (sha256 === undefined) {
+    throw new TensorlaneError(
+      'unsupported',
+      `tensorflow-text ${TEXT_VERSION} is not published for ${PLATFORM}.`,
+    );
+  }
+  const wheel = { name: 'tensorflow-text', version: TEXT_VERSION, sha256 };
+  const wanted = [/^tensorflow_text\/python\/ops\/\w+\.(so|dylib)$/, /\/LICENSE$/];
+  const folder = await installOnce(`tensorflow-text-${TEXT_VERSION}`, fromWheels([wheel], wanted));
+  return join(folder, 'tensorflow_text/python/ops');
+}
+
+/** The libraries that register those of `missingOps` that are tensorflow-text's. Fetches nothing if none is. */
+export async function textOpLibraries(missingOps: Iterable<string>): Promise<string[]> {
+  const missing = new Set(missingOps);
+  const needed = Object.entries(TEXT_OPS).filter(([, ops]) => ops.some((op) => missing.has(op)));
+  if (needed.length === 0) return [];
+  const folder = await textOpsFolder();
+  const extension = process.platform === 'darwin' ? 'dylib' : 'so';
+  return needed.map(([library]) => join(folder, `${library}.${extension}`));
 }

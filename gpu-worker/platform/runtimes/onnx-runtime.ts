@@ -1,11 +1,9 @@
 import { readdirSync } from 'node:fs';
 import { readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { usesCuda } from './cuda.ts';
-import { CUDA_13_WHEELS, CUDA_FILES } from './cuda-wheels.ts';
+import { CUDA_13_WHEELS, CUDA_FILES, usesCuda } from './cuda.ts';
 import { installOnce, isInstalled } from './install.ts';
-import { fromNpm } from './npm-packages.ts';
-import { fromWheels, type Wheel } from './wheels.ts';
+import { fromNpm, fromWheels, type Wheel } from './packages.ts';
 
 const VERSION = '1.31.1';
 const CPU_BUILD = `onnxruntime-${VERSION}`;
@@ -29,7 +27,7 @@ const GPU_WHEEL = {
 };
 
 /**
- * The npm package leaves the CUDA provider out. The makers' wheel of the same version has it, and its own
+ * The npm package leaves the CUDA provider out. Microsoft's wheel of the same version has it, and its own
  * `libonnxruntime` replaces the package's, so that the library and its provider come from one build.
  */
 async function fillForCuda(

@@ -2,7 +2,7 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { installOnce, isInstalled, runTool } from './install.ts';
 import { libtensorflowPath } from './libtensorflow.ts';
-import { fromNpm } from './npm-packages.ts';
+import { fromNpm } from './packages.ts';
 
 const VERSION = '4.22.0';
 

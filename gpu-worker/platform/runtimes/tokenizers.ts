@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { installOnce, PLATFORM } from './install.ts';
-import { fromNpm } from './npm-packages.ts';
+import { fromNpm } from './packages.ts';
 
 const VERSION = '0.23.2';
 /** The package holds a build for each of 13 platforms, 64 MB in all. Only this one is kept. */

@@ -87,7 +87,7 @@ test("a change to the worker makes a new image, and leaves the runtime stages' i
 });
 
 test('a change of a pin does reach the runtime stages', async () => {
-  edit('gpu-worker/platform/runtimes/cuda-wheels.ts', /nvidia-cublas 1/, 'nvidia-cublas 2');
+  edit('gpu-worker/platform/runtimes/cuda.ts', /nvidia-cublas 1/, 'nvidia-cublas 2');
   await build();
   expect(runtimeInputs(clone)).not.toEqual(fromClone.inputs);
 });

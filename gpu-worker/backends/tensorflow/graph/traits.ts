@@ -1,12 +1,12 @@
-import { DATA_TYPE_NUMBERS } from '../../../tensor/proto/data-types.ts';
-import type { Signature } from '../../../tensor/signature.ts';
-import { exampleFeatures } from './example-features.ts';
-import { dataInputs, type Graph, type GraphFunction, producerOf, type Scope } from './graph.ts';
-import type { NodeDef } from './messages.ts';
+import { DATA_TYPE_NUMBERS, dtypeOfNumber } from '../../../tensor/proto/data-types.ts';
+import { fromShapeMessage } from '../../../tensor/proto/tensor-proto.ts';
+import type { FeatureSpec, Signature } from '../../../tensor/signature.ts';
+import { elementCount } from '../../../tensor/tensor.ts';
+import { dataInputs, type Graph, type GraphFunction, type NodeDef, producerOf, type Scope } from './graph.ts';
 
 export type Traits = Pick<Signature, 'statefulOp' | 'rowMixingOp' | 'parsesExamples' | 'features'>;
 
-/** TensorFlow's own "stateful" mark is no use here: it is also on every read of a weight. */
+/** Ops that change state. TensorFlow's own "stateful" mark cannot be used: every read of a weight has it too. */
 const CHANGES_STATE = new RegExp(
   '^(' +
     [
@@ -28,7 +28,7 @@ const CHANGES_STATE = new RegExp(
     ')$',
 );
 
-/** Each takes its axes as its last input. */
+/** Ops that work along axes, which each takes as its last input. */
 const ALONG_AXES: ReadonlySet<string> = new Set(
   'Mean Sum Max Min Prod All Any ArgMax ArgMin EuclideanNorm Cumsum Cumprod ReverseV2 Roll'.split(' '),
 );
@@ -36,7 +36,7 @@ const ALONG_AXES: ReadonlySet<string> = new Set(
 const READS_SHAPE_ONLY: ReadonlySet<string> = new Set(['Shape', 'ShapeN', 'Size', 'Rank']);
 const PLAIN_CALLS: ReadonlySet<string> = new Set(['PartitionedCall', 'StatefulPartitionedCall']);
 
-interface Placed {
+interface ScopedNode {
   readonly node: NodeDef;
   readonly scope: Scope;
 }
@@ -50,11 +50,11 @@ export function traitsOf(graph: Graph, feeds: readonly string[], fetches: readon
   const takesOnlyText = feeds.every(
     (feed) => graph.main.producer(feed)?.attr.dtype?.type === DATA_TYPE_NUMBERS.string,
   );
-  const isBookkeeping = ({ node }: Placed): boolean =>
+  const isBookkeeping = ({ node }: ScopedNode): boolean =>
     isOnIntegers(node) && (takesOnlyText || node.op === 'Prod');
   return {
     statefulOp: findStatefulOp(graph, graph.main.upstream(fetches, feeds, 'all'), new Set()),
-    rowMixingOp: onTheWay.find((placed) => worksAcrossRows(placed) && !isBookkeeping(placed))?.node.op,
+    rowMixingOp: onTheWay.find((scoped) => worksAcrossRows(scoped) && !isBookkeeping(scoped))?.node.op,
     parsesExamples: parsers.length > 0,
     features: parsers.flatMap(({ node, scope }) => exampleFeatures(node, scope)),
   };
@@ -78,7 +78,7 @@ function findStatefulOp(
 
 /**
  * The nodes through which the inputs' values reach the outputs, inside called functions too. Loops and
- * branches are left to the probe: there, the first axis is seldom the batch.
+ * branches are left to the row probe: there, the first axis is seldom the batch.
  */
 function* nodesCarryingInput(
   graph: Graph,
@@ -86,7 +86,7 @@ function* nodesCarryingInput(
   feeds: readonly string[],
   fetches: readonly string[],
   seen: Set<GraphFunction>,
-): Generator<Placed> {
+): Generator<ScopedNode> {
   const consumers = new Map<string, NodeDef[]>();
   for (const node of scope.upstream(fetches, feeds, 'data')) {
     for (const producer of dataInputs(node).map(producerOf)) {
@@ -117,10 +117,36 @@ function isOnIntegers({ attr }: NodeDef): boolean {
   return attr.T?.type === DATA_TYPE_NUMBERS.int64 || attr.T?.type === DATA_TYPE_NUMBERS.int32;
 }
 
-function worksAcrossRows({ node, scope }: Placed): boolean {
+function worksAcrossRows({ node, scope }: ScopedNode): boolean {
   if (!ALONG_AXES.has(node.op)) return false;
   // Where the rank is unknown, "all axes" is written as a range.
   const axes = dataInputs(node).at(-1);
   if (scope.producer(axes)?.op === 'Range') return true;
   return Array.from((scope.constant(axes)?.data ?? []) as Iterable<unknown>, Number).includes(0);
+}
+
+/** The features that a `ParseExample` or `ParseExampleV2` node reads. */
+function exampleFeatures(node: NodeDef, scope: Scope): FeatureSpec[] {
+  const types = (attribute: string): readonly number[] => node.attr[attribute]?.list?.type ?? [];
+  const sparse = types('sparse_types');
+  const dense = types('Tdense');
+  const allTypes = [...sparse, ...dense, ...types('ragged_value_types')];
+
+  // Both take the examples, their names, the keys in the order above, and then a default for each dense key.
+  const inputs = dataInputs(node).slice(2);
+  const firstDefault = inputs.length - dense.length;
+  const keys = inputs.slice(0, firstDefault).flatMap((input) => {
+    const constant = scope.constant(input);
+    return constant?.dtype === 'string' ? constant.data.map((key) => Buffer.from(key).toString()) : [];
+  });
+  if (keys.length !== allTypes.length) return [];
+
+  return keys.map((name, index): FeatureSpec => {
+    const dtype = dtypeOfNumber(allTypes[index] as number) as FeatureSpec['dtype'];
+    const denseShape = node.attr.dense_shapes?.list?.shape[index - sparse.length];
+    const shape = denseShape && fromShapeMessage(denseShape);
+    if (shape === undefined || shape.includes(-1)) return { name, dtype, required: false };
+    const fallback = scope.constant(inputs[firstDefault + index - sparse.length]);
+    return { name, dtype, length: elementCount(shape), required: fallback?.data.length === 0 };
+  });
 }

@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { toHalfPrecision } from '../../../../gpu-worker/backends/onnx/half-precision.ts';
+import { toHalfPrecision } from '../../../../gpu-worker/backends/onnx/rewrites.ts';
 import { errorOf, GPU_MODELS } from '../../../support/gpu-models.ts';
 import { recorded } from '../../../support/loaded-models.ts';
 import { pythonProgram } from '../../../support/python.ts';

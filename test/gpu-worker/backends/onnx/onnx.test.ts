@@ -1,7 +1,11 @@
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
+import protobuf from 'protobufjs';
+import { makeModel, makeNode, makeValue } from '../../../../gpu-worker/backends/onnx/onnx-file.ts';
 import { failure, openServable, toTensor } from '../../../support/loaded-models.ts';
 import { fixtures } from '../../../support/python.ts';
+import { scratchFolder } from '../../../support/tensorlane.ts';
 
 const models = fixtures('model-formats');
 
@@ -41,3 +45,26 @@ test.each([[[0xff, 0xfe]], [[0x61, 0, 0x62]]])(
     );
   },
 );
+
+test('a text pipeline folds case where the English locale that it asks for is not installed', async () => {
+  // AttributeProto: name (field 1), string value (field 4), and type STRING (field 20).
+  const attribute = protobuf.Writer.create()
+    .uint32(10)
+    .string('case_change_action')
+    .uint32(34)
+    .string('LOWER')
+    .uint32(160)
+    .int32(3)
+    .finish();
+  const file = join(scratchFolder(), 'model.onnx');
+  const graph = {
+    name: 'lower',
+    nodes: [{ ...makeNode('StringNormalizer', ['x'], 'y'), attributes: [attribute] }],
+    initializers: [],
+    inputs: [makeValue('x', 'string', [-1])],
+    outputs: [makeValue('y', 'string', [-1])],
+  };
+  writeFileSync(file, makeModel(graph));
+  const { call } = await openServable(file);
+  expect(await call({ x: ['ÉTÉ', 'Sun'] })).toEqual({ y: ['été', 'sun'] });
+});

@@ -2,7 +2,7 @@ import { cpSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
-import { textOpLibraries } from '../../../../gpu-worker/platform/runtimes/tensorflow-text.ts';
+import { textOpLibraries } from '../../../../gpu-worker/platform/runtimes/libtensorflow.ts';
 import { expectClose, failure, openServable, recorded } from '../../../support/loaded-models.ts';
 import { fixtures } from '../../../support/python.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';

@@ -4,7 +4,7 @@ import { afterEach, beforeEach, expect, jest, test } from '@jest/globals';
 import { usesCuda } from '../../../../gpu-worker/platform/runtimes/cuda.ts';
 import { installOnce, runtimeFolder } from '../../../../gpu-worker/platform/runtimes/install.ts';
 import { libtensorflowPath } from '../../../../gpu-worker/platform/runtimes/libtensorflow.ts';
-import { fromNpm } from '../../../../gpu-worker/platform/runtimes/npm-packages.ts';
+import { fromNpm } from '../../../../gpu-worker/platform/runtimes/packages.ts';
 import { failure } from '../../../support/loaded-models.ts';
 import { scratchFolder, tensorlane } from '../../../support/tensorlane.ts';
 
