@@ -5,7 +5,7 @@ import { PassThrough } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip } from 'node:zlib';
 import { extract, type Header } from 'tar-stream';
-import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import { readStart, refuseFullDisk } from '../model-files.ts';
 
@@ -72,8 +72,7 @@ export async function extractTar(
     for (const { name, from, to } of links) {
       const size = sizes.get(from);
       if (from === undefined || size === undefined) {
-        throw new TensorlaneError(
-          'invalid',
+        throw invalid(
           `${archive} has a link, ${quote(name)}, to something that is not a file inside it. Pack it again with "tar --dereference".`,
         );
       }
@@ -98,8 +97,7 @@ function linkTarget({ name, type, linkname }: Header): string {
 function confined(name: string, archive: string): string {
   const path = posix.normalize(name);
   if (!posix.isAbsolute(path) && path.split('/')[0] !== '..') return path;
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `${archive} refers to ${quote(name)}, which is outside it. Pack it again from inside the model's folder, with "tar --dereference".`,
   );
 }

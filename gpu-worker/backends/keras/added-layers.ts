@@ -1,5 +1,4 @@
 /** Keras layers that are built here from TF.js's ops. */
-
 import type { Shape } from '../../tensor/tensor.ts';
 import type {
   Layer,

@@ -7,7 +7,7 @@ import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import type { Dataset, File, Group } from 'h5wasm/node';
 import yauzl from 'yauzl';
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { Shape } from '../../tensor/tensor.ts';
 import { refuseFullDisk } from '../model-files.ts';
@@ -67,8 +67,7 @@ export async function withKerasFile<Result>(
       await pipeline(await zip.openReadStreamPromise(entry), createWriteStream(join(folder, entry.fileName)));
     }
     const missing = ZIP_MEMBERS.find((member) => !existsSync(join(folder, member)));
-    if (missing !== undefined)
-      throw new TensorlaneError('invalid', `${quote(name)} is a zip file with no ${missing}.`);
+    if (missing !== undefined) throw invalid(`${quote(name)} is a zip file with no ${missing}.`);
     const architecture = (await readJson(join(folder, 'config.json'))) as KerasLayer;
     const { keras_version } = (await readJson(join(folder, 'metadata.json'))) as { keras_version: string };
     return await withHdf5(join(folder, 'model.weights.h5'), name, async (file) =>
@@ -101,8 +100,7 @@ async function architectureBeside(weights: string): Promise<unknown> {
   const found = candidates.find((path) => path !== weights && existsSync(path));
   const architecture = found === undefined ? undefined : await readJson(found);
   if ('class_name' in Object(architecture)) return architecture;
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `${quote(basename(weights))} holds weights but no architecture. Save the whole model with model.save(), or put the text of model.to_json() beside it as model.json.`,
   );
 }
@@ -117,7 +115,7 @@ async function withHdf5<Result>(
   await h5wasm.ready;
   const file = new h5wasm.File(path, 'r');
   if (file.file_id < 0) {
-    throw new TensorlaneError('invalid', `${quote(name)} is cut short, or is not a Keras file.`);
+    throw invalid(`${quote(name)} is cut short, or is not a Keras file.`);
   }
   try {
     return await read(file);

@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { formatShape, type Shape, sameShape } from '../../tensor/tensor.ts';
 import {
   computedAs,
@@ -163,8 +163,7 @@ export function assignWeights(tf: Tfjs, { layers }: Network, stored: StoredWeigh
       variables.length !== weights.length ||
       !variables.every(({ shape }, index) => sameShape(shape, weights[index]?.shape ?? []))
     ) {
-      throw new TensorlaneError(
-        'invalid',
+      throw invalid(
         `Layer ${quote(nameOf(layer))} needs weights of shape ${formatShapes(variables)}, but the file has ${formatShapes(weights)}.`,
       );
     }

@@ -1,5 +1,4 @@
 /** The messages of an ONNX file: their types, and ways to read and write them. */
-
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import protobuf from 'protobufjs';
 import type { DType } from '../../tensor/dtype.ts';

@@ -1,5 +1,4 @@
 /** Changes to an ONNX model that are made in memory, as it loads. Each takes and gives the bytes of its file. */
-
 import { mapOutputsOf } from './graph-facts.ts';
 import {
   attributesOf,

@@ -1,5 +1,4 @@
 /** An ONNX Runtime session: its settings, its runs, and the tensors that cross into and out of native memory. */
-
 import { isUtf8 } from 'node:buffer';
 import { existsSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';

@@ -1,5 +1,4 @@
 /** The part of TensorFlow's C API that serving needs. */
-
 import { existsSync } from 'node:fs';
 import { totalmem } from 'node:os';
 import { dirname, join } from 'node:path';

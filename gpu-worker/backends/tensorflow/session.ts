@@ -1,6 +1,5 @@
 /** A TensorFlow session: its settings, its runs, and the tensors that cross into and out of native memory. */
-
-import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
 import { lend } from '../../tensor/loans.ts';
 import { DATA_TYPE_NUMBERS, dtypeOfNumber } from '../../tensor/proto/data-types.ts';
@@ -219,7 +218,7 @@ export class Session {
       const colon = tensor.lastIndexOf(':');
       output = { operation: this.operation(tensor.slice(0, colon)), index: Number(tensor.slice(colon + 1)) };
       if (output.index >= this.api.outputCount(output.operation)) {
-        throw new TensorlaneError('invalid', `The graph has no tensor ${quote(tensor)}.`);
+        throw invalid(`The graph has no tensor ${quote(tensor)}.`);
       }
       this.outputs.set(tensor, output);
     }
@@ -229,7 +228,7 @@ export class Session {
   private operation(name: string): Pointer {
     const operation = this.api.findOperation(this.graph, name);
     if (operation !== null) return operation;
-    throw new TensorlaneError('invalid', `The graph has no node ${quote(name)}.`);
+    throw invalid(`The graph has no node ${quote(name)}.`);
   }
 }
 

@@ -2,8 +2,7 @@
  * The part of TF.js that is used here, and the conversion of its tensors. The package is fetched at run time, so its
  * own types are not at hand.
  */
-
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { ARRAY_TYPES, type DType, isFloat } from '../../tensor/dtype.ts';
 import type { Shape, Tensor } from '../../tensor/tensor.ts';
 
@@ -200,10 +199,7 @@ export function toTfjs(tf: Tfjs, name: string, { dtype, shape, data }: Tensor): 
     const value = Number(data[index]);
     narrowed[index] = value;
     if (narrowed[index] === value) continue;
-    throw new TensorlaneError(
-      'invalid',
-      `Input ${quote(name)} holds ${data[index]}, but TF.js computes with 32-bit integers.`,
-    );
+    throw invalid(`Input ${quote(name)} holds ${data[index]}, but TF.js computes with 32-bit integers.`);
   }
   return tf.tensor(narrowed, shape, 'int32');
 }

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { basename, dirname, join, normalize, sep } from 'node:path';
-import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { decodeLeniently } from '../../platform/decode-text.ts';
 import { elementCount } from '../../tensor/tensor.ts';
 import { refusePointer } from '../model-files.ts';
@@ -44,10 +44,7 @@ export async function readModelJson(path: string): Promise<Artifacts> {
       'class_name' in Object(json)
         ? ' It is a Keras architecture: put its weights, an .h5 file, beside it.'
         : '';
-    throw new TensorlaneError(
-      'invalid',
-      `${quote(basename(path))} has no "modelTopology", so it is not a TF.js model.${remedy}`,
-    );
+    throw invalid(`${quote(basename(path))} has no "modelTopology", so it is not a TF.js model.${remedy}`);
   }
   const groups: Buffer[] = [];
   for (const group of weightsManifest) groups.push(await readGroup(dirname(path), group));
@@ -63,7 +60,7 @@ async function readGroup(folder: string, { paths, weights }: WeightGroup): Promi
   const shards: Buffer[] = [];
   for (const path of paths) {
     if (normalize(path).split(sep)[0] === '..') {
-      throw new TensorlaneError('invalid', `The weight file ${quote(path)} is outside the model's folder.`);
+      throw invalid(`The weight file ${quote(path)} is outside the model's folder.`);
     }
     shards.push(
       await readFile(join(folder, path)).catch((cause: NodeJS.ErrnoException) => {
@@ -80,8 +77,7 @@ async function readGroup(folder: string, { paths, weights }: WeightGroup): Promi
   }
   // Strings have no fixed size, and so cannot be checked.
   if (Number.isNaN(expected) || bytes.length === expected) return bytes;
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `The weights in ${quote(paths.join(', '))} are ${bytes.length} bytes, but the model needs ${expected}. A file is cut short, or from another model.`,
   );
 }

@@ -1,10 +1,9 @@
 /** Reads a SavedModel's or a frozen graph's file into a plan: what to load, and the signatures to serve. */
-
 import { once } from 'node:events';
 import { readFile, stat } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { Worker } from 'node:worker_threads';
-import { messageOf, quoteAll, TensorlaneError } from '../../../../contracts/errors.ts';
+import { invalid, messageOf, quoteAll, TensorlaneError } from '../../../../contracts/errors.ts';
 import { packagePath } from '../../../../contracts/installation.ts';
 import { fromShapeMessage, fromTensorMessage } from '../../../tensor/proto/tensor-proto.ts';
 import { DEFAULT_SIGNATURE } from '../../../tensor/signature.ts';
@@ -151,15 +150,14 @@ function tagsOf({ meta_info_def }: MetaGraphDef): string[] {
 }
 
 function chooseMetaGraph(all: readonly MetaGraphDef[], wanted: readonly string[] | undefined): MetaGraphDef {
-  if (all.length === 0) throw new TensorlaneError('invalid', 'It holds no graph. Was its upload cut short?');
+  if (all.length === 0) throw invalid('It holds no graph. Was its upload cut short?');
   const exact = all.find((graph) => tagsOf(graph).join() === [...(wanted ?? ['serve'])].sort().join());
   const serving = all.filter((graph) => tagsOf(graph).includes('serve'));
   const notTraining = all.filter((graph) => !tagsOf(graph).includes('train'));
   const [only, second] = [serving, notTraining].find((graphs) => graphs.length > 0) ?? all;
   const chosen = exact ?? (wanted === undefined && second === undefined ? only : undefined);
   if (chosen !== undefined) return chosen;
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `No graph is tagged ${quoteAll(wanted ?? ['serve'])}. Its graphs are tagged ` +
       `${all.map((graph) => `[${quoteAll(tagsOf(graph))}]`).join(' and ')}. Choose with "load.tags" in model.yaml.`,
   );
@@ -214,8 +212,7 @@ function fromCollections(graph: Graph, collections: Readonly<Record<string, Coll
     },
   );
   if (outputs.length > 0) return planSignature(graph, DEFAULT_SIGNATURE, inputs, outputs);
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     'It has no signature, so nothing says which tensors to feed and fetch. ' +
       'Export it again with tf.saved_model.save(model, path, signatures=...), or with model.export(path) in Keras.',
   );
@@ -226,7 +223,7 @@ function planGraphDef(bytes: Uint8Array, declared: PlanRequest['declared']): Gra
   const graph = new Graph(decode('GraphDef', bytes));
   const nodes = [...graph.main.nodes.values()];
   if (nodes.length === 0 || nodes.some(({ op }) => op === '')) {
-    throw new TensorlaneError('invalid', 'It is not a GraphDef, or its upload was cut short.');
+    throw invalid('It is not a GraphDef, or its upload was cut short.');
   }
   const endpoint = ({ name }: NodeDef): Endpoint => ({ name, tensor: `${name}:0` });
   const assumptions: string[] = [];

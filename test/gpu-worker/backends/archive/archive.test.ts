@@ -148,3 +148,12 @@ test('a damaged archive gives its true content or a clean error', async () => {
   });
   await fc.assert(property, propertyRuns(150));
 });
+
+test.each(['ENOSPC', 'EDQUOT'])('%s while unpacking is no fault of the archive', async (code) => {
+  const fullDisk = () => {
+    throw Object.assign(new Error('no room'), { code });
+  };
+  await expect(extractTar(await archiveOf({ a: '1' }), scratchFolder(), fullDisk)).rejects.toMatchObject(
+    failure('unavailable', '"model.tar.gz" cannot be unpacked: no room'),
+  );
+});
