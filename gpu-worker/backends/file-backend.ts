@@ -52,7 +52,7 @@ export function fileBackend(format: FileFormat): FileBackend {
     if (paths.some((path) => path === usual || path.startsWith(`${usual}/`))) return matchesAt(usual, paths);
     return paths.filter((path) => {
       const name = posix.basename(path);
-      return posix.join(target, name) === path && !name.startsWith('.') && pattern.test(name);
+      return pattern.test(name) && !name.startsWith('.') && path === posix.join(target, name);
     });
   }
 

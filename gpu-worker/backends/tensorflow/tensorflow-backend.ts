@@ -27,7 +27,8 @@ export const savedModelBackend: Backend = {
       posix.basename(filename) === GRAPH_FILE
         ? [posix.dirname(filename)]
         : [filename, posix.join(filename, 'model.savedmodel')];
-    const folder = folders.find((each) => files.some(({ path }) => path === posix.join(each, GRAPH_FILE)));
+    const paths = files.map(({ path }) => path);
+    const folder = folders.find((each) => paths.includes(posix.join(each, GRAPH_FILE)));
     if (folder === undefined) return undefined;
     return {
       backend: 'savedmodel',
