@@ -24,6 +24,9 @@ const COMMANDS: Readonly<Record<string, string>> = {
   runtimes: 'fetch native runtimes ahead of need',
 };
 
+// The AWS SDK is pinned, so its warning about what its later releases will need is none of a user's concern.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+
 const program = new Command('tensorlane')
   .description('Serve trained models, on a laptop or on AWS.')
   .showHelpAfterError('(--help lists the options)');

@@ -1,10 +1,9 @@
 import pLimit from 'p-limit';
 import type { Bucket, PutOptions } from '../contracts/aws/bucket.ts';
-import { quote } from '../contracts/errors.ts';
+import { formatBytes, quote } from '../contracts/errors.ts';
 import type { ByteSource, Chunks } from '../gpu-worker/datasets/byte-source.ts';
 import { uploadIf } from '../gpu-worker/fleet/jobs/upload.ts';
 import { startProgress } from './progress.ts';
-import { formatBytes } from './terminal-text.ts';
 
 export interface Transfer {
   readonly key: string;

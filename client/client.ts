@@ -7,9 +7,8 @@ import {
   type InputTensor,
   type OutputTensor,
 } from './binary-tensors.ts';
-import { Connection, type ConnectionOptions, type RequestOptions } from './connection.ts';
+import { Connection, type ConnectionOptions, type RequestOptions, requireSuccess } from './connection.ts';
 import { deliver } from './deliver.ts';
-import { requireSuccess } from './errors.ts';
 import { parseJson, stringifyJson } from './json.ts';
 import { pause, withDeadline, withRetries } from './retry.ts';
 
@@ -124,7 +123,7 @@ export class TensorlaneClient<Models extends Record<keyof Models, ModelTypes> = 
     });
   }
 
-  /** Any other route, with the same patience. Like the global `fetch`, it resolves whatever the status. */
+  /** Any other route, with the same retries and waits. Like the global `fetch`, it resolves whatever the status. */
   fetch(path: string, request: RequestOptions = {}): Promise<Response> {
     const { waitSeconds = 120, retries = 5, onQueued } = this.options;
     const { method = request.body === undefined ? 'GET' : 'POST' } = request;

@@ -1,3 +1,4 @@
+/** Gets a request to its model and back: directly, through the queue, or by upload when it is too large. */
 import {
   REQUESTS_PATH,
   type RequestTicket,
@@ -5,10 +6,9 @@ import {
   type UploadOrder,
 } from '../contracts/http/gateway-api.ts';
 import { REQUEST_ID_HEADER, REQUEST_STATE_HEADER } from '../contracts/http/headers.ts';
-import type { Connection, RequestOptions } from './connection.ts';
-import { requireSuccess } from './errors.ts';
-import { fitsGateway } from './gateway-limit.ts';
-import { backOffMs, pause, type RetrySettings, spread, withRetries } from './retry.ts';
+import { GATEWAY_LIMITS } from '../contracts/limits.ts';
+import { type Connection, type RequestOptions, requireSuccess } from './connection.ts';
+import { backOffMs, pause, type RetrySettings, withJitter, withRetries } from './retry.ts';
 
 /** Giving up on a poll loses work that is already paid for, so polls outlast about a minute of trouble. */
 const POLL_RETRIES = 20;
@@ -68,10 +68,10 @@ async function ticketOf(response: Response): Promise<Ticket> {
   };
 }
 
-/** One second is the least that the header can say, and means that the result may come at any moment. */
+/** `Retry-After` cannot say less than one second, so that value means that the result may come at any moment. */
 function askedPauseMs({ headers }: Response): number {
   const seconds = Number(headers.get('retry-after'));
-  return seconds > 1 ? spread(seconds * 1000) : 0;
+  return seconds > 1 ? withJitter(seconds * 1000) : 0;
 }
 
 function idHeaderIn(headers: HeadersInit | undefined): Record<string, string> {
@@ -118,18 +118,18 @@ async function collect(
   { signal, onQueued }: DeliverySettings,
 ): Promise<Response> {
   const path = `${REQUESTS_PATH}/${id}`;
-  const patiently: RetrySettings = { retries: POLL_RETRIES, signal, storage: true };
+  const pollRetries: RetrySettings = { retries: POLL_RETRIES, signal, storage: true };
   onQueued?.(id);
   try {
     for (let poll = 0, askedMs = firstPauseMs; ; poll++) {
       await pause(Math.max(askedMs, backOffMs(poll)), signal);
       const response = await withRetries(
         () => connection.fetch(`${path}?link=true`, { headers: idHeader, signal }),
-        patiently,
+        pollRetries,
       );
       if (response.headers.get(REQUEST_STATE_HEADER) === 'linked') {
         const { url, status, headers }: ResultLink = await response.json();
-        const stored = await withRetries(() => connection.fetchUnsigned(url, { signal }), patiently);
+        const stored = await withRetries(() => connection.fetchUnsigned(url, { signal }), pollRetries);
         return new Response((await requireSuccess(stored)).body, {
           status,
           headers: { ...headers, ...idHeader },
@@ -143,4 +143,42 @@ async function collect(
     if (signal.aborted) connection.fetch(path, { method: 'DELETE' }).catch(() => {});
     throw error;
   }
+}
+
+/** Deflate grows 1,032-fold at most, so one slice never inflates to more than about 4 MiB. */
+const SLICE_BYTES = 4096;
+
+/**
+ * Whether a body may be sent to the gateway itself. API Gateway inflates a compressed one before the gateway measures
+ * it, so this inflates it too, keeping nothing and stopping at the limit.
+ */
+async function fitsGateway(body: Uint8Array, headers: Headers): Promise<boolean> {
+  if (body.length > GATEWAY_LIMITS.requestBytes) return false;
+  const encoding = headers.get('content-encoding')?.toLowerCase();
+  if (encoding !== 'gzip' && encoding !== 'deflate') return true;
+
+  const reader = slicesOf(body).pipeThrough(new DecompressionStream(encoding)).getReader();
+  try {
+    for (let size = 0; size <= GATEWAY_LIMITS.requestBytes; ) {
+      const { done, value } = await reader.read();
+      if (done) return true;
+      size += value.length;
+    }
+  } catch {
+    // The server says what is wrong with a damaged body.
+    return true;
+  }
+  reader.cancel().catch(() => {});
+  return false;
+}
+
+function slicesOf(body: Uint8Array): ReadableStream<BufferSource> {
+  let at = 0;
+  return new ReadableStream({
+    pull(controller): void {
+      controller.enqueue(body.subarray(at, at + SLICE_BYTES) as BufferSource);
+      at += SLICE_BYTES;
+      if (at >= body.length) controller.close();
+    },
+  });
 }

@@ -10,5 +10,10 @@ export {
   TensorlaneClient,
   type TensorMetadata,
 } from './client.ts';
-export { type AwsCredentials, ConnectionError, type Renewable, type RequestOptions } from './connection.ts';
-export { RequestError } from './errors.ts';
+export {
+  type AwsCredentials,
+  ConnectionError,
+  type Renewable,
+  RequestError,
+  type RequestOptions,
+} from './connection.ts';

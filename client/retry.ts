@@ -2,9 +2,9 @@ import { API_GATEWAY_SOURCE, ERROR_SOURCE_HEADER, REQUEST_STATE_HEADER } from '.
 import { ConnectionError } from './connection.ts';
 
 /** A full server, throttling, or a gateway that is not there yet. */
-const PASSING_STATUSES = [429, 502, 503];
-/** From a model these are its answer. From S3 or API Gateway they pass too. */
-const STORAGE_STATUSES = [...PASSING_STATUSES, 500, 504];
+const TRANSIENT_STATUSES = [429, 502, 503];
+/** From a model, a 500 or a 504 is its final answer. From S3 or API Gateway, those are transient too. */
+const STORAGE_STATUSES = [...TRANSIENT_STATUSES, 500, 504];
 const MAX_PAUSE_MS = 5_000;
 /** The longest that a timer can be set for. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
@@ -25,7 +25,7 @@ export async function withRetries(
     let askedMs = 0;
     try {
       const response = await send();
-      if (!isPassing(response, storage) || attempt >= retries) return response;
+      if (!isTransient(response, storage) || attempt >= retries) return response;
       askedMs = Number(response.headers.get('retry-after')) * 1000 || 0;
     } catch (error) {
       if (!(error instanceof ConnectionError) || attempt >= retries) throw error;
@@ -34,12 +34,12 @@ export async function withRetries(
   }
 }
 
-function isPassing({ status, headers }: Response, storage = false): boolean {
+function isTransient({ status, headers }: Response, storage = false): boolean {
   // A queued request's result is final, whatever its status.
   if (headers.has(REQUEST_STATE_HEADER)) return false;
   // This is how API Gateway reports that Lambda throttled the call.
   if (status === 500 && headers.get(ERROR_SOURCE_HEADER) === API_GATEWAY_SOURCE) return true;
-  return (storage ? STORAGE_STATUSES : PASSING_STATUSES).includes(status);
+  return (storage ? STORAGE_STATUSES : TRANSIENT_STATUSES).includes(status);
 }
 
 /** Gives `work` a signal that fires with the caller's own, or with a `TimeoutError` after `seconds`. */
@@ -66,11 +66,11 @@ export async function withDeadline<T>(
 }
 
 export function backOffMs(attempt: number): number {
-  return spread(Math.min(200 * 1.6 ** attempt, MAX_PAUSE_MS));
+  return withJitter(Math.min(200 * 1.6 ** attempt, MAX_PAUSE_MS));
 }
 
 /** From half of `ms` to all of it, so that callers who began together do not stay together. */
-export function spread(ms: number): number {
+export function withJitter(ms: number): number {
   return ms * (0.5 + Math.random() / 2);
 }
 

@@ -33,7 +33,7 @@ export class TensorlaneError extends Error {
 
   constructor(kind: ErrorKind, message: string, options?: ErrorOptions) {
     const { stackTraceLimit } = Error;
-    // An overloaded server makes these by the thousand, and a trace would be the dearest part of each refusal.
+    // An overloaded server makes these by the thousand, and a trace would be the costliest part of each refusal.
     if (kind === 'busy') Error.stackTraceLimit = 0;
     super(message, options);
     if (kind === 'busy') Error.stackTraceLimit = stackTraceLimit;
@@ -88,4 +88,10 @@ export function quoteAll(names: Iterable<string>, maxNames = 50): string {
   const shown = all.slice(0, maxNames).map((name) => quote(name));
   if (all.length > maxNames) shown.push(`and ${all.length - maxNames} more`);
   return shown.join(', ') || 'none';
+}
+
+/** A size inside a message: `512 B`, `1.5 MB`. */
+export function formatBytes(bytes: number): string {
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
+  return power === 0 ? `${bytes} B` : `${(bytes / 1000 ** power).toFixed(1)} ${'kMGT'[power - 1]}B`;
 }

@@ -92,17 +92,17 @@ export const FILE_LIMITS = {
   parquetPageBytes: 1024 * MiB,
 } as const;
 
-/** What is refused before a picture is decoded or drawn. */
+/** What is refused before an image is decoded or drawn. */
 export const IMAGE_LIMITS = {
   /** Above the largest photographs that phones take. */
   pixels: 2 ** 28,
-  /** For a model that takes pictures at their own size, where each pixel becomes up to 32 bytes. */
+  /** For a model that takes images at their own size, where each pixel becomes up to 32 bytes. */
   unresizedPixels: 2 ** 26,
   /** Each row and column costs some work, however few pixels it has. libpng stops at about this too. */
   side: 2 ** 20,
   /** A photograph needs about a megabyte. Only a sliver that is enlarged a hundredfold comes near this. */
   resizeBytes: 2 ** 28,
-  /** A mask is as large as the caller's picture, and takes a byte a pixel until it is compressed. */
+  /** A mask is as large as the caller's image, and takes a byte a pixel until it is compressed. */
   maskPixels: 2 ** 26,
 } as const;
 

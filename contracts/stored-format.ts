@@ -1,4 +1,4 @@
-/** Every stored record and queued message says which format it has. So far, each has had only one. */
+/** Every stored record and queued message says which format it has, so that a newer one is never misread. */
 import { TensorlaneError } from './errors.ts';
 
 const LATEST_FORMAT = 1;
@@ -11,7 +11,7 @@ function formatOf(record: unknown): number {
 }
 
 /** Returns `record`, unless a later release wrote it. `name` says what it is, or where. */
-export function refuseLater<T>(record: T, name: string): T {
+export function refuseNewerFormat<T>(record: T, name: string): T {
   const format = formatOf(record);
   if (format <= LATEST_FORMAT) return record;
   throw new TensorlaneError(
@@ -21,6 +21,8 @@ export function refuseLater<T>(record: T, name: string): T {
 }
 
 /** For a record that workers can write again, where one from a later release is as good as none. */
-export function ignoreLater<T>(record: T): T | undefined {
+export function ignoreNewerFormat<T>(record: T): T | undefined {
   return formatOf(record) <= LATEST_FORMAT ? record : undefined;
 }
+
+export { refuseNewerFormat as refuseLater }; // SHIM

@@ -33,7 +33,7 @@ interface SharedWiring {
   readonly bucket: string;
 }
 
-/** Goes over the batch service's own choices. */
+/** Overrides the batch service's defaults. */
 export interface BatchTuning {
   readonly shardBytes?: number;
   readonly shardRecords?: number;
@@ -63,7 +63,7 @@ export interface GatewayWiring extends SharedWiring {
   readonly corsOrigins?: readonly string[];
   /** The longest wait for a worker's answer. The function's own timeout must leave time to send it. @default GATEWAY_LIMITS.answerSeconds */
   readonly answerTimeoutSeconds?: number;
-  /** Whether callers with no identity get this far. They may call and describe models, and no more. */
+  /** Whether API Gateway lets callers with no identity through. They may call and describe models, and no more. */
   readonly anonymous?: boolean;
   /** How long the lists of workers and models are reused. @default 3 */
   readonly discoverySeconds?: number;
@@ -142,4 +142,38 @@ function read<Wiring>(variables: Variables<Wiring>, env: Environment): Wiring {
     }
   }
   return wiring as Wiring;
+}
+
+/** Models that a deployment serves from outside its own `models/` prefix. */
+export interface ModelSources {
+  /** `s3://` URLs of whole repositories. Of two models with one name, the earlier source wins. */
+  readonly repositories: readonly string[];
+  /** Each name's `s3://` URL: a folder of versions, or the model itself. */
+  readonly models: Readonly<Record<string, string>>;
+}
+
+const MODEL_SOURCES_VARIABLE = 'TENSORLANE_MODEL_SOURCES';
+
+export function modelSourcesEnvironment(sources: ModelSources): Record<string, string> {
+  const none = sources.repositories.length === 0 && Object.keys(sources.models).length === 0;
+  return none ? {} : { [MODEL_SOURCES_VARIABLE]: JSON.stringify(sources) };
+}
+
+export function readModelSources(env: Environment): ModelSources {
+  const text = env[MODEL_SOURCES_VARIABLE] || '{}';
+  try {
+    const { repositories = [], models = {} }: Partial<ModelSources> = JSON.parse(text);
+    if (
+      Array.isArray(repositories) &&
+      [...repositories, ...Object.values(models)].every((url) => typeof url === 'string')
+    ) {
+      return { repositories, models };
+    }
+  } catch {
+    // Reported below, with the form that is wanted.
+  }
+  throw new Error(
+    `${MODEL_SOURCES_VARIABLE} is ${text}, but must be JSON such as ` +
+      '{"repositories":["s3://bucket/models"],"models":{"name":"s3://bucket/export"}}.',
+  );
 }

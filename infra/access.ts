@@ -15,7 +15,6 @@ import {
   STATE_PREFIX,
   WAKE_KEY,
 } from '../contracts/aws/bucket-keys.ts';
-import type { ModelSources } from '../contracts/fleet/model-sources.ts';
 import { FLEET_MEMORY_KEY } from '../contracts/fleet/scaling.ts';
 import { JOB_EVENT_SOURCE } from '../contracts/jobs/ending.ts';
 import {
@@ -26,6 +25,7 @@ import {
   JOB_WORK_PREFIX,
   RECORD_SUFFIX,
 } from '../contracts/jobs/keys.ts';
+import type { ModelSources } from '../contracts/wiring.ts';
 
 /** A key that ends in a slash stands for everything under it. */
 type BucketAccess = Readonly<Partial<Record<keyof typeof ACTIONS, readonly string[]>>>;
@@ -73,7 +73,7 @@ const ACCESS = {
 
 export function grantBucketAccess(bucket: IBucket, grantee: IGrantable, as: keyof typeof ACCESS): Grant {
   const access: BucketAccess = ACCESS[as];
-  // Without leave to list the whole bucket, a missing object is a 403 and not a 404.
+  // Without permission to list the whole bucket, a missing object is a 403 and not a 404.
   let grant = Grant.addToPrincipal({ grantee, actions: ['s3:ListBucket'], resourceArns: [bucket.bucketArn] });
   for (const [verb, keys] of Object.entries(access)) {
     const resourceArns = keys.map((key) => bucket.arnForObjects(key.replace(/\/$/, '/*')));

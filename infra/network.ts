@@ -20,7 +20,7 @@ export class Network extends Construct {
 
   constructor(scope: Construct, id: string, settings: Settings) {
     super(scope, id);
-    const vpc = settings.vpc ?? this.#createVpc(settings);
+    const vpc = settings.vpc ?? this.createVpc(settings);
     const hasEgress = vpc.privateSubnets.length > 0;
     if (!hasEgress && vpc.publicSubnets.length === 0 && !settings.workerSubnets) {
       throw new Error(
@@ -50,7 +50,7 @@ export class Network extends Construct {
     this.gatewayGroup.connections.allowToAnyIpv4(ec2.Port.HTTPS, 'S3');
   }
 
-  #createVpc({ availabilityZones }: Settings): ec2.IVpc {
+  private createVpc({ availabilityZones }: Settings): ec2.IVpc {
     const vpc = new ec2.Vpc(this, 'Vpc', {
       ...(availabilityZones ? { availabilityZones: [...availabilityZones] } : { maxAzs: 2 }),
       natGateways: 0,

@@ -2,8 +2,8 @@ import { Duration } from 'aws-cdk-lib';
 import { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { DEFAULT_FLEET } from '../contracts/aws/instance-types.ts';
 import type { AuthMode } from '../contracts/aws/stack-outputs.ts';
-import type { ModelSources } from '../contracts/fleet/model-sources.ts';
 import type { FleetLimits } from '../contracts/fleet/scaling.ts';
+import type { ModelSources } from '../contracts/wiring.ts';
 import type { TensorlaneProps } from './props.ts';
 
 /** Enough to boot, pull the image and load models several times over. */

@@ -22,19 +22,19 @@ const EVENT_TYPES = { created: s3.EventType.OBJECT_CREATED, removed: s3.EventTyp
 export class Storage extends Construct {
   readonly bucket: s3.IBucket;
   /** Absent for a borrowed bucket, whose rules are its owner's. */
-  readonly #ownBucket?: s3.Bucket;
+  private readonly ownBucket?: s3.Bucket;
 
   constructor(scope: Construct, id: string, settings: Settings) {
     super(scope, id);
     // Otherwise the CDK writes over the notifications that others have added to our bucket.
     this.node.setContext(S3_KEEP_NOTIFICATION_IN_IMPORTED_BUCKET, true);
-    if (settings.bucket) this.bucket = this.#borrowBucket(settings.bucket, settings);
-    else this.bucket = this.#ownBucket = this.#createBucket(settings);
+    if (settings.bucket) this.bucket = this.borrowBucket(settings.bucket, settings);
+    else this.bucket = this.ownBucket = this.createBucket(settings);
   }
 
   /** The playground sends a body that is too large for the gateway straight to the bucket. */
   allowUploadsFrom(origin: string): void {
-    this.#ownBucket?.addCorsRule({
+    this.ownBucket?.addCorsRule({
       allowedOrigins: [origin],
       allowedMethods: [s3.HttpMethods.PUT],
       allowedHeaders: ['content-type'],
@@ -60,7 +60,7 @@ export class Storage extends Construct {
     }
   }
 
-  #createBucket(settings: Settings): s3.Bucket {
+  private createBucket(settings: Settings): s3.Bucket {
     const bucket = new s3.Bucket(this, 'Bucket', {
       encryption: s3.BucketEncryption.S3_MANAGED,
       blockPublicAccess: s3.BlockPublicAccess.BLOCK_ALL,
@@ -75,7 +75,7 @@ export class Storage extends Construct {
     return bucket;
   }
 
-  #borrowBucket(bucket: s3.IBucket, settings: Settings): s3.IBucket {
+  private borrowBucket(bucket: s3.IBucket, settings: Settings): s3.IBucket {
     const rules = expiryRules(settings).map(
       ({ prefix, expiration }) => `${prefix} after ${expiration?.toHumanString()}`,
     );

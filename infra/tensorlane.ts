@@ -15,7 +15,6 @@ import { Instances } from './fleet/instances.ts';
 import { InternalLoadBalancer } from './fleet/load-balancer.ts';
 import { Scaler } from './fleet/scaler.ts';
 import { Workers } from './fleet/workers.ts';
-import { findMistakes } from './mistakes.ts';
 import { DeploymentMetrics } from './monitoring/metrics.ts';
 import { Monitoring } from './monitoring/monitoring.ts';
 import { Network } from './network.ts';
@@ -24,6 +23,7 @@ import type { TensorlaneProps } from './props.ts';
 import { Queues } from './queues.ts';
 import { withDefaults } from './settings.ts';
 import { Storage } from './storage.ts';
+import { validateProps } from './validate-props.ts';
 
 /** A predict API, a drop folder for batch jobs and a dashboard, on a GPU fleet that sleeps when it is idle. */
 export class Tensorlane extends Construct implements IGrantable {
@@ -39,14 +39,14 @@ export class Tensorlane extends Construct implements IGrantable {
   readonly loadBalancer?: INetworkLoadBalancer;
   /** The workers' role, for such grants as the key that encrypts `modelRepository`. */
   readonly grantPrincipal: IPrincipal;
+  // This class uses `#`, since a `private` member would appear in its published type and could clash in a subclass.
   readonly #metrics: DeploymentMetrics;
 
   constructor(scope: Construct, id: string, props: TensorlaneProps = {}) {
     super(scope, id);
     const settings = withDefaults(props);
-    const mistakes = [...findMistakes(props, settings), ...this.#findRivals()];
-    if (mistakes.length > 0)
-      throw new Error(`${this.node.path} cannot be deployed:\n- ${mistakes.join('\n- ')}`);
+    const errors = [...validateProps(props, settings), ...this.#findOtherDeployments()];
+    if (errors.length > 0) throw new Error(`${this.node.path} cannot be deployed:\n- ${errors.join('\n- ')}`);
 
     const storage = new Storage(this, 'Storage', settings);
     const { bucket } = storage;
@@ -171,7 +171,7 @@ export class Tensorlane extends Construct implements IGrantable {
   }
 
   /** Commands, metrics and outputs all know a deployment by the name of its stack. */
-  #findRivals(): string[] {
+  #findOtherDeployments(): string[] {
     const stack = Stack.of(this);
     return stack.node
       .findAll()

@@ -1,7 +1,8 @@
+import { pause } from '../client/retry.ts';
 import { REQUESTS_PATH, type RequestTicket, type UploadOrder } from '../contracts/http/gateway-api.ts';
 import { MODEL_VERSION_HEADER, PROXY_VIA, REQUEST_STATE_HEADER } from '../contracts/http/headers.ts';
 import { GATEWAY_LIMITS } from '../contracts/limits.ts';
-import type { DocsStatus } from '../contracts/openapi/model-docs.ts';
+import type { DocsStatus } from '../contracts/openapi/routes.ts';
 
 /** The page is `<base>/docs`, and behind API Gateway the base ends in a stage. */
 export const BASE_URL: string = location.origin + location.pathname.replace(/\/docs\/?$/, '');
@@ -169,15 +170,6 @@ function saysToWait({ status, headers }: Reply): boolean {
 
 function getIfReachable(path: string, signal: AbortSignal): Promise<Reply | undefined> {
   return send(path, { signal, redirect: 'manual' }).catch(() => undefined);
-}
-
-function pause(milliseconds: number, signal: AbortSignal): Promise<void> {
-  return new Promise((resolve, reject) => {
-    const stop = (): void => reject(signal.reason);
-    signal.addEventListener('abort', stop, { once: true });
-    setTimeout(() => resolve(signal.removeEventListener('abort', stop)), milliseconds);
-    if (signal.aborted) stop();
-  });
 }
 
 async function send(path: string, request: RequestInit): Promise<Reply> {

@@ -12,8 +12,8 @@ import type { Draft } from './editors.ts';
 const SNIPPETS = { curl: curlSnippet, Python: pythonSnippet, TypeScript: typeScriptSnippet } as const;
 type Language = keyof typeof SNIPPETS;
 
-/** The code names this file until a picture is chosen. */
-const ANY_PICTURE = 'photo.jpg';
+/** The code names this file until an image is chosen. */
+const EXAMPLE_IMAGE = 'photo.jpg';
 /** A comment, or a string. */
 const COLORED = /(^(?:#|\/\/) .*|"(?:[^"\\\n]|\\.)*"|'[^']*')/m;
 
@@ -40,7 +40,7 @@ export function codeCard(): CodeCard {
       body:
         typeof source === 'string'
           ? { json: source }
-          : { file: source?.name ?? ANY_PICTURE, contentType: body.type },
+          : { file: source?.name ?? EXAMPLE_IMAGE, contentType: body.type },
       uploads,
       withToken: hasToken(),
     };

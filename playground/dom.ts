@@ -90,8 +90,8 @@ export function notice(text: string, kind: 'error' | 'warning' = 'error'): HTMLE
   return h('p', { className: `notice ${kind}`, role: kind === 'error' ? 'alert' : 'status' }, text);
 }
 
-export function blank(picture: Parameters<typeof icon>[0], title: string, ...hint: Child[]): HTMLElement {
-  return h('div', 'blank', icon(picture), h('strong', '', title), h('span', '', hint));
+export function blank(iconName: Parameters<typeof icon>[0], title: string, ...hint: Child[]): HTMLElement {
+  return h('div', 'blank', icon(iconName), h('strong', '', title), h('span', '', hint));
 }
 
 /** A bar that is filled to `fraction`. */
@@ -104,13 +104,6 @@ export function meter(fraction: number, label: string): HTMLElement {
     { className: 'meter', role: 'meter', ariaLabel: label, ariaValueNow: percent.toFixed(0) },
     bar,
   );
-}
-
-export function formatBytes(bytes: number): string {
-  const power = Math.min(3, Math.floor(Math.log10(bytes || 1) / 3));
-  return power === 0
-    ? `${bytes} B`
-    : `${(bytes / 1000 ** power).toFixed(1)} ${['kB', 'MB', 'GB'][power - 1]}`;
 }
 
 export function download(name: string, content: Blob | string): void {

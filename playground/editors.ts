@@ -1,16 +1,18 @@
+import { formatBytes } from '../contracts/errors.ts';
 import { type SignatureDocs, takesRawBody } from '../contracts/openapi/model-docs.ts';
-import { blank, fill, formatBytes, h } from './dom.ts';
-import { jsonDraft, jsonEditor } from './json-editor.ts';
+import { blank, fill, h } from './dom.ts';
+import { type Expected, findJsonError, type JsonError } from './json-errors.ts';
+import { formatJson } from './json-text.ts';
 
 /** What an editor holds now. */
 export interface Draft {
-  /** JSON or a picture. Absent until there is something to send. */
+  /** JSON or an image. Absent until there is something to send. */
   readonly body?: string | File;
   readonly contentType: string;
   /** What follows the call's path, with its question mark. */
   readonly query?: string;
-  /** The address of the picture that is sent. */
-  readonly picture?: string;
+  /** The address of the image that is sent. */
+  readonly imageUrl?: string;
   readonly texts?: readonly string[];
 }
 
@@ -81,12 +83,12 @@ function imageEditor(context: EditorContext): Editor {
   const preview = h(
     'div',
     'preview',
-    blank('image', 'Drop a picture here', 'or paste one, or click to choose a file'),
+    blank('image', 'Drop an image here', 'or paste one, or click to choose a file'),
   );
   const chooser = h('input', {
     type: 'file',
     accept: 'image/*',
-    ariaLabel: 'Picture',
+    ariaLabel: 'Image',
     onchange: () => take(chooser.files),
   });
   const zone = h('label', 'editor dropzone', chooser, preview);
@@ -96,13 +98,13 @@ function imageEditor(context: EditorContext): Editor {
     if (file === undefined) return;
     // The server goes by the bytes, so any image type will do for a file that names none.
     const contentType = file.type.startsWith('image/') ? file.type : 'image/jpeg';
-    const picture = URL.createObjectURL(file);
-    if (draft.picture !== undefined) URL.revokeObjectURL(draft.picture);
-    draft = { body: file, contentType, query, picture };
+    const imageUrl = URL.createObjectURL(file);
+    if (draft.imageUrl !== undefined) URL.revokeObjectURL(draft.imageUrl);
+    draft = { body: file, contentType, query, imageUrl };
     chooser.value = '';
 
     const caption = h('span', 'hint', h('bdi', '', file.name), ` · ${formatBytes(file.size)}`);
-    const image = h('img', { src: picture, alt: '', onerror: () => image.remove() });
+    const image = h('img', { src: imageUrl, alt: '', onerror: () => image.remove() });
     image.onload = (): void => {
       caption.append(` · ${image.naturalWidth} × ${image.naturalHeight}`);
       image.classList.toggle('tiny', image.naturalWidth < 100);
@@ -112,7 +114,7 @@ function imageEditor(context: EditorContext): Editor {
     context.run();
   }
 
-  // A picture that is dropped beside the zone would otherwise replace the page.
+  // An image that is dropped beside the zone would otherwise replace the page.
   for (const type of ['dragover', 'dragleave', 'drop'] as const) {
     const onDrag = (event: DragEvent): void => {
       if (!zone.isConnected) return;
@@ -124,4 +126,84 @@ function imageEditor(context: EditorContext): Editor {
   }
   document.addEventListener('paste', (event) => zone.isConnected && take(event.clipboardData?.files));
   return { element: zone, draft: () => draft };
+}
+
+/** Longer text is checked only once the server has refused it, and not at every key. */
+const MAX_CHECKED_CHARACTERS = 100_000;
+
+function jsonDraft(body: string): Draft {
+  return { body, contentType: 'application/json' };
+}
+
+/** A request body as text, starting from `example`. The line of its first error is marked. */
+function jsonEditor(example: string, expected: Expected, changed: () => void): Editor {
+  const laidOut = formatJson(example);
+  const area = h('textarea', {
+    className: 'mono',
+    value: laidOut,
+    ariaLabel: 'Request body',
+    spellcheck: false,
+  });
+  // A textarea cannot style a part of its text, so an unseen copy lies behind it and carries the mark.
+  const backdrop = h('div', { className: 'mono backdrop', ariaHidden: 'true' });
+  const message = h('p', { className: 'mistake', role: 'status' });
+  const reset = h('button', { hidden: true, onclick: restore }, 'Reset');
+  area.onscroll = (): void => backdrop.scrollTo(0, area.scrollTop);
+  area.oninput = edited;
+
+  function edited(): void {
+    mark(area.value.length > MAX_CHECKED_CHARACTERS ? undefined : findJsonError(area.value, expected));
+    reset.hidden = area.value === laidOut;
+    changed();
+  }
+
+  function restore(): void {
+    area.value = laidOut;
+    area.focus();
+    edited();
+  }
+
+  function mark(error: JsonError | undefined): void {
+    area.ariaInvalid = String(error !== undefined);
+    if (error === undefined) {
+      fill(backdrop);
+      fill(message);
+      return;
+    }
+    const { start, end } = error;
+    const before = area.value.slice(0, start);
+    const lineStart = before.lastIndexOf('\n') + 1;
+    const lineEnd = `${area.value}\n`.indexOf('\n', end);
+    const piece = (from: number, to?: number): string => area.value.slice(from, to);
+    const line = h('mark', '', piece(lineStart, start), h('u', '', piece(start, end)), piece(end, lineEnd));
+    fill(backdrop, piece(0, lineStart), line, `${piece(lineEnd + 1)}\n`).scrollTo(0, area.scrollTop);
+    const goThere = (): void => {
+      area.setSelectionRange(start, end);
+      area.focus();
+      area.scrollTo(0, line.offsetTop - area.clientHeight / 2);
+    };
+    const place = h('button', { className: 'link', onclick: goThere }, lineOf(area.value, error));
+    fill(message, place, `: ${error.message}`);
+  }
+
+  function explain({ body }: Draft, refusal: string): string | undefined {
+    const error = findJsonError(String(body), expected);
+    if (error === undefined) return undefined;
+    if (body === area.value) mark(error);
+    const found = `${lineOf(String(body), error)}: ${error.message}`;
+    // The server places a syntax error by its byte offset, which is no help here.
+    return error.kind === 'syntax' ? found : `${found}\n\n${refusal}`;
+  }
+
+  return {
+    element: h('div', 'editor', h('div', 'marked', backdrop, area), message),
+    tools: reset,
+    // While it is untouched, the code shows it without the line breaks.
+    draft: () => jsonDraft(area.value === laidOut ? example : area.value),
+    explain,
+  };
+}
+
+function lineOf(text: string, { start }: JsonError): string {
+  return `Line ${text.slice(0, start).split('\n').length}`;
 }

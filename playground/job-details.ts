@@ -1,14 +1,14 @@
-import { messageOf } from '../contracts/errors.ts';
+import { formatBytes, messageOf } from '../contracts/errors.ts';
 import type {
   JobFailure,
   JobFailureList,
   JobFile,
   JobFileLink,
   JobFileList,
-} from '../contracts/jobs/files.ts';
-import type { JobRecord } from '../contracts/jobs/record.ts';
+  JobRecord,
+} from '../contracts/jobs/record.ts';
 import { awaitJson, getJson, SignInNeeded } from './api.ts';
-import { type Child, fill, formatBytes, h, notice } from './dom.ts';
+import { type Child, fill, h, notice } from './dom.ts';
 import { membersOf } from './json-text.ts';
 
 const MAX_CELL_CHARACTERS = 1000;

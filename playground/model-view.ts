@@ -2,8 +2,8 @@ import { messageOf, quote, quoteAll } from '../contracts/errors.ts';
 import {
   type DescribedVersion,
   type ModelHealth,
-  obstacleTo,
   problemOf,
+  whyUnavailable,
 } from '../contracts/fleet/model-descriptions.ts';
 import { docsPath, type ModelDocs } from '../contracts/openapi/model-docs.ts';
 import { hashOf, type ModelAddress } from './address.ts';
@@ -45,23 +45,23 @@ export function modelView(name: string, context: PageContext & { readonly signal
 
   function update(now: ModelAddress): void {
     const model = context.status().models.find((each) => each.name === name);
-    const obstacle = model ? obstacleTo(model, now.version) : `There is no model ${quote(name)}.`;
-    if (now.version !== address.version || obstacle !== undefined) docs = undefined;
+    const refusal = model ? whyUnavailable(model, now.version) : `There is no model ${quote(name)}.`;
+    if (now.version !== address.version || refusal !== undefined) docs = undefined;
     address = now;
     const key = JSON.stringify([now.version, model]);
     if (key !== describedKey) {
       describedKey = key;
       describing.abort();
-      if (obstacle === undefined) describe();
+      if (refusal === undefined) describe();
     }
-    if (obstacle === undefined) fault.remove();
-    else showObstacle(obstacle, model);
+    if (refusal === undefined) fault.remove();
+    else showUnavailable(refusal, model);
 
     versions.show(model ? versionChoices(model, now.version) : [], String(now.version ?? ''));
-    if (obstacle !== undefined) signatures.show([], '');
+    if (refusal !== undefined) signatures.show([], '');
     const facts = docs ? [versions.element.hidden && `version ${docs.version}`, docs.format] : [];
     chips.show(facts.join(), () => facts.map((fact) => fact && h('span', 'chip', fact)));
-    const others = model ? problemsOf(model).filter((problem) => problem !== obstacle) : [];
+    const others = model ? problemsOf(model).filter((problem) => problem !== refusal) : [];
     const warnings = [...others, ...(docs ? showSignature(docs) : [])];
     problems.show(warnings.join(), () => warnings.map((warning) => notice(warning, 'warning')));
   }
@@ -91,8 +91,8 @@ export function modelView(name: string, context: PageContext & { readonly signal
     }
   }
 
-  function showObstacle(obstacle: string, model: ModelHealth | undefined): void {
-    if (fault.textContent !== obstacle) fault.textContent = obstacle;
+  function showUnavailable(refusal: string, model: ModelHealth | undefined): void {
+    if (fault.textContent !== refusal) fault.textContent = refusal;
     if (!fault.isConnected) problems.element.before(fault);
     const usual = address.version === undefined ? undefined : model?.defaultVersion;
     const href = hashOf({ ...address, version: undefined });
@@ -100,7 +100,7 @@ export function modelView(name: string, context: PageContext & { readonly signal
     const check = h('button', { type: 'button' }, 'Check again');
     check.onclick = (): void => {
       check.replaceWith(h('span', '', 'A worker is starting, which can take a few minutes.'));
-      // The reply only repeats the obstacle. What the worker finds comes with the server's status.
+      // The reply only repeats the reason. What the worker finds comes with the server's status.
       getText(`${docsPath(name)}?wake=true`, context.signal).catch(() => {});
     };
     let next: Child = asleep

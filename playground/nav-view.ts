@@ -1,4 +1,4 @@
-import { type ModelHealth, obstacleTo, problemOf } from '../contracts/fleet/model-descriptions.ts';
+import { type ModelHealth, problemOf, whyUnavailable } from '../contracts/fleet/model-descriptions.ts';
 import { type Address, hashOf } from './address.ts';
 import { BASE_URL, getText, hasToken, type ServerStatus } from './api.ts';
 import { download, fill, h, icon } from './dom.ts';
@@ -65,12 +65,12 @@ function modelLink(name: string): HTMLAnchorElement {
 
 /** The link's name stays the model's own. Its title, which screen readers also give, says what the mark means. */
 function mark(link: HTMLAnchorElement, model: ModelHealth): void {
-  const obstacle = obstacleTo(model);
-  const problem = obstacle ?? model.reason ?? model.versions.map(problemOf).find(Boolean);
+  const refusal = whyUnavailable(model);
+  const problem = refusal ?? model.reason ?? model.versions.map(problemOf).find(Boolean);
   const isOnItsWay = model.reason === undefined && model.versions.some(({ state }) => state === 'loading');
   link.title = problem ?? model.name;
   Object.assign(link.lastElementChild as HTMLElement, {
-    className: obstacle ? 'mark' : 'mark warning',
-    textContent: problem && (obstacle ? (isOnItsWay ? 'not ready' : 'broken') : 'warning'),
+    className: refusal ? 'mark' : 'mark warning',
+    textContent: problem && (refusal ? (isOnItsWay ? 'not ready' : 'broken') : 'warning'),
   });
 }

@@ -1,6 +1,6 @@
 import { messageOf } from '../contracts/errors.ts';
 import { type Address, addressOf } from './address.ts';
-import { getStatus, keepRefreshing, type ServerStatus, SignInNeeded, saveToken } from './api.ts';
+import { getStatus, hasToken, keepRefreshing, type ServerStatus, SignInNeeded, saveToken } from './api.ts';
 import controls from './controls.css';
 import { blank, fill, h, icon, notice, region } from './dom.ts';
 import { jobsView } from './jobs-view.ts';
@@ -9,7 +9,6 @@ import lists from './lists.css';
 import { modelView } from './model-view.ts';
 import { navView } from './nav-view.ts';
 import results from './results.css';
-import { signInView } from './sign-in-view.ts';
 
 const nav = navView({ signOut, fail });
 const trouble = region('sticky');
@@ -107,3 +106,41 @@ document.body.append(
 );
 addEventListener('hashchange', render);
 start();
+
+/** Asks for a token. `refusal` is what the deployment said to the last one. */
+function signInView(refusal: string, done: () => void): HTMLElement {
+  const token = h('input', {
+    type: 'password',
+    required: true,
+    autocomplete: 'off',
+    ariaLabel: 'Token',
+    placeholder: 'Token',
+    pattern: '[ -~]+',
+  });
+  const onsubmit = (event: Event): void => {
+    event.preventDefault();
+    saveToken(token.value.trim().replace(/^Bearer\s+/i, ''));
+    done();
+  };
+  return h(
+    'form',
+    { className: 'card sign-in', onsubmit },
+    icon('lock'),
+    h('h1', '', 'Sign in'),
+    h(
+      'p',
+      'hint',
+      "Paste the deployment's bearer token, or an ID token from its Cognito user pool. It stays in this tab.",
+    ),
+    hasToken() && notice(`That token was refused: ${refusal}`),
+    token,
+    h('button', 'primary', 'Continue'),
+    h(
+      'p',
+      'hint',
+      'If the deployment uses IAM, run ',
+      h('code', '', 'tensorlane proxy'),
+      ' and open /docs there.',
+    ),
+  );
+}

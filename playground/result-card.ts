@@ -1,13 +1,14 @@
+import { formatBytes } from '../contracts/errors.ts';
 import type { SignatureDocs } from '../contracts/openapi/model-docs.ts';
 import type { Answer } from './api.ts';
-import { blank, type Child, card, fill, formatBytes, h, notice, tabs } from './dom.ts';
+import { blank, type Child, card, fill, h, notice, tabs } from './dom.ts';
 import type { Draft } from './editors.ts';
 import { formatJson, parseAnswer } from './json-text.ts';
 import { type Progress, progress, type Stage } from './progress.ts';
 import { visualise } from './results.ts';
 
 const MAX_SHOWN_CHARACTERS = 100_000;
-/** Parsing more than this for a picture would freeze the tab. */
+/** Parsing more than this for a chart would freeze the tab. */
 const MAX_PARSED_CHARACTERS = 4_000_000;
 /** A quicker call shows no spinner, which would only flicker. */
 const SPINNER_DELAY_MS = 200;

@@ -1,7 +1,6 @@
-import type { SignatureDocs } from '../contracts/openapi/model-docs.ts';
-import { type Child, h, meter } from './dom.ts';
+import { classColor, type SignatureDocs } from '../contracts/openapi/model-docs.ts';
+import { type Child, fill, h, meter } from './dom.ts';
 import type { Draft } from './editors.ts';
-import { maskView } from './mask-view.ts';
 
 const MAX_BARS = 10;
 
@@ -10,7 +9,7 @@ interface Bar {
   readonly value: number;
 }
 
-/** A picture of an answer, if the model's settings say that it is of a kind that has one. Values alone never do. */
+/** A chart or an overlay for an answer, if the model's settings say that it is of a kind that has one. Values alone never do. */
 export function visualise(signature: SignatureDocs, answer: unknown, draft: Draft): HTMLElement | undefined {
   const { predictions } = Object(answer);
   if (!Array.isArray(predictions) || predictions.length === 0) return undefined;
@@ -27,7 +26,7 @@ export function visualise(signature: SignatureDocs, answer: unknown, draft: Draf
   const views: Child[] = [
     signature.gives?.includes('mask') &&
       typeof b64 === 'string' &&
-      maskView(b64, draft.picture, signature.maskNames),
+      maskView(b64, draft.imageUrl, signature.maskNames),
     classBars(first),
     embeddings.length > 0 && embeddingView(embeddings, draft.texts),
   ].filter(Boolean);
@@ -94,4 +93,56 @@ function barList(bars: readonly Bar[], asPercent: boolean, range?: [number, numb
 
 function isVector(value: unknown): value is number[] {
   return Array.isArray(value) && value.every((element) => typeof element === 'number');
+}
+
+/** Shares are counted on a copy of this many pixels a side. */
+const SAMPLE_SIDE = 256;
+
+/** A mask over its image, with a key to the classes in it. */
+function maskView(base64: string, imageUrl: string | undefined, names: readonly string[] = []): HTMLElement {
+  const key = h('ul', 'key');
+  const mask = h('img', { className: 'mask', src: `data:image/png;base64,${base64}`, alt: 'The mask' });
+  mask.onload = (): void => {
+    const items = sharesIn(mask).map(([index, share]) => {
+      const swatch = h('i', '');
+      swatch.style.background = `rgb(${classColor(index)})`;
+      return h(
+        'li',
+        '',
+        swatch,
+        h('bdi', '', names[index] ?? `class ${index}`),
+        h('span', 'figure', `${(share * 100).toFixed(1)}%`),
+      );
+    });
+    fill(key, items.length > 0 ? items : h('li', 'hint', 'Nothing but background.'));
+  };
+
+  const slider = h('input', { type: 'range', value: imageUrl ? '60' : '100' });
+  const fade = (): void => mask.style.setProperty('opacity', `${slider.value}%`);
+  slider.oninput = fade;
+  fade();
+  return h(
+    'div',
+    'visual',
+    h('div', 'overlay', imageUrl && h('img', { src: imageUrl, alt: 'The image' }), mask),
+    h('div', 'spread', key, imageUrl && h('label', 'slider hint', 'Mask', slider)),
+  );
+}
+
+/** Each class that shows in the mask with its share of the pixels, the largest first. */
+function sharesIn(mask: HTMLImageElement): [index: number, share: number][] {
+  const context = new OffscreenCanvas(SAMPLE_SIDE, SAMPLE_SIDE).getContext(
+    '2d',
+  ) as OffscreenCanvasRenderingContext2D;
+  context.imageSmoothingEnabled = false;
+  context.drawImage(mask, 0, 0, SAMPLE_SIDE, SAMPLE_SIDE);
+  const { data } = context.getImageData(0, 0, SAMPLE_SIDE, SAMPLE_SIDE);
+
+  const classes = new Map(Array.from({ length: 256 }, (_, index) => [classColor(index).join(), index]));
+  const shares = new Map<number, number>();
+  for (let at = 0; at < data.length; at += 4) {
+    const index = data[at + 3] === 0 ? undefined : classes.get(data.subarray(at, at + 3).join());
+    if (index !== undefined) shares.set(index, (shares.get(index) ?? 0) + SAMPLE_SIDE ** -2);
+  }
+  return [...shares].sort((a, b) => b[1] - a[1]);
 }

@@ -1,5 +1,5 @@
-import { messageOf } from '../contracts/errors.ts';
-import { obstacleTo } from '../contracts/fleet/model-descriptions.ts';
+import { formatBytes, messageOf } from '../contracts/errors.ts';
+import { whyUnavailable } from '../contracts/fleet/model-descriptions.ts';
 import {
   type ModelDocs,
   modelPath,
@@ -8,7 +8,7 @@ import {
 } from '../contracts/openapi/model-docs.ts';
 import { BadRequest, type Call, getStatus, post, type ServerStatus, SignInNeeded } from './api.ts';
 import { codeCard } from './code-card.ts';
-import { type Child, card, fill, formatBytes, h, notice, tabs } from './dom.ts';
+import { type Child, card, fill, h, notice, tabs } from './dom.ts';
 import { type Draft, type Editor, editorsFor } from './editors.ts';
 import { STARTING, type Stage } from './progress.ts';
 import { resultCard } from './result-card.ts';
@@ -97,8 +97,8 @@ function createView(model: ModelDocs, signature: SignatureDocs, context: PageCon
       const { awake, models } = await getStatus(signal).catch(context.status);
       const health = models.find(({ name }) => name === model.name);
       // A model that is broken says "not now" as one that is loading does, but waiting for it is no use.
-      const obstacle = health && obstacleTo(health, pinned ? version : undefined);
-      if (obstacle) throw new Error(obstacle);
+      const refusal = health && whyUnavailable(health, pinned ? version : undefined);
+      if (refusal) throw new Error(refusal);
       asleep ||= !awake;
       say(asleep ? STARTING : ['Waiting for the model', reason ?? 'The request is queued.']);
     }
@@ -158,7 +158,7 @@ function createView(model: ModelDocs, signature: SignatureDocs, context: PageCon
 function hintFor({ stateful, inputs, name }: SignatureDocs): string {
   if (stateful) return "Running this changes the model's state.";
   const takesPixels = !name.startsWith('raw') && inputs.some(({ shape }) => shape?.length === 4);
-  return takesPixels ? 'To drop pictures here, add "image:" to model.yaml.' : '';
+  return takesPixels ? 'To drop images here, add "image:" to model.yaml.' : '';
 }
 
 function tensorsCard({ inputs, outputs, features }: SignatureDocs): HTMLElement {

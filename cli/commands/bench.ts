@@ -21,7 +21,7 @@ export function define(command: Command): void {
       "Measure a model's throughput against its latency on this machine, and suggest its settings.",
     )
     .argument('<model>', 'a folder, a file or an s3:// URL')
-    .option('--request <file>', "a body for :predict, such as a real picture (default: the model's example)")
+    .option('--request <file>', "a body for :predict, such as a real image (default: the model's example)")
     .option('--seconds <seconds>', 'how long each load lasts', positive, 2)
     .option('--latency-ms <ms>', 'the p99 to stay within', positive)
     .addOption(

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
-import { requireSuccess } from '../../client/errors.ts';
+import { requireSuccess } from '../../client/connection.ts';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { readHeartbeats } from '../../contracts/fleet/heartbeats.ts';
+import { readHeartbeats } from '../../contracts/fleet/signals.ts';
 import { type Deployment, type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { readDeployedModels, requireDeployedModel } from '../models/deployed-model.ts';
 import { describeModels, type ModelSummary, summarize, summarizeIndex } from '../models/summary.ts';

@@ -1,7 +1,7 @@
 import { createInterface } from 'node:readline/promises';
 import { type Command, Option } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
-import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { formatBytes, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
 import { findModel } from '../../gpu-worker/repository/open-model.ts';
 import { isRemote, normalizeLocation } from '../../gpu-worker/repository/stores/open-store.ts';
@@ -14,7 +14,6 @@ import { checkModelName, type DeployedModel, planOf, readDeployedModel } from '.
 import { say, tell } from '../models/output.ts';
 import { nextVersion, uploadShipment } from '../models/upload.ts';
 import { configAfter, shipmentOf } from '../models/upload-plan.ts';
-import { formatBytes } from '../terminal-text.ts';
 
 interface Options extends DeploymentOptions, WaitOptions {
   readonly name?: string;

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { TensorlaneClient } from '../../client/client.ts';
-import { requireSuccess } from '../../client/errors.ts';
+import { requireSuccess } from '../../client/connection.ts';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import { isPassedOver } from '../../contracts/jobs/keys.ts';
+import { isIgnoredFile } from '../../contracts/jobs/keys.ts';
 import { type BatchSettings, batchSettingsSchema } from '../../gpu-worker/config/batch-settings.ts';
 import { type ByteSource, streamSource } from '../../gpu-worker/datasets/byte-source.ts';
 import { partitionsOf } from '../../gpu-worker/datasets/partitions.ts';
@@ -123,7 +123,7 @@ async function findData(data: string): Promise<{ file?: string; source: ByteSour
   const { location, folder, files } = await findFiles('The data', data);
   const { compare } = new Intl.Collator('en', { numeric: true });
   const wanted = files
-    .filter(({ path }) => !folder || !isPassedOver(path))
+    .filter(({ path }) => !folder || !isIgnoredFile(path))
     .sort((a, b) => compare(a.path, b.path));
   if (wanted.length === 0) throw new TensorlaneError('invalid', `${quote(data, 200)} holds no data files.`);
   return wanted.map(({ path, source }) => ({

@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { requireSuccess } from '../../client/errors.ts';
+import { requireSuccess } from '../../client/connection.ts';
 import { messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { docsPath, type ModelDocs } from '../../contracts/openapi/model-docs.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';

@@ -75,13 +75,13 @@ function callsOf(model: ModelDocs, signature: SignatureDocs, { words, baseUrl }:
     example.body.length > MAX_PRINTED_CHARACTERS
       ? `${request} \\\n  | curl ${shellWord(baseUrl + path)} --data-binary @-`
       : curlSnippet({ baseUrl, path, body: { json: example.body } });
-  const picture = isDefault && takes === 'image' && takesRawBody(signature);
+  const image = isDefault && takes === 'image' && takesRawBody(signature);
   return [
     ...json.split('\n'),
     ...(example.reply === undefined ? [] : [`# ${example.reply}`]),
-    ...(picture
+    ...(image
       ? [
-          '# Or, with a picture of your own.',
+          '# Or, with an image of your own.',
           ...curlSnippet({ baseUrl, path, body: { file: 'photo.jpg', contentType: 'image/jpeg' } }).split(
             '\n',
           ),

@@ -1,6 +1,7 @@
+import { formatBytes } from '../../contracts/errors.ts';
 import { fractionDone, type JobRecord, lossesOf, statusOf } from '../../contracts/jobs/record.ts';
 import { table } from '../table.ts';
-import { formatBytes, formatDuration } from '../terminal-text.ts';
+import { formatDuration } from '../terminal-text.ts';
 
 const count = (value: number): string => value.toLocaleString('en-US');
 

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { basename, dirname, extname } from 'node:path';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { dataPrefix, dropKey, isPassedOver, modelPrefix } from '../../contracts/jobs/keys.ts';
-import { optionsMetadata } from '../../contracts/jobs/options.ts';
+import { dataPrefix, dropKey, isIgnoredFile, modelPrefix } from '../../contracts/jobs/keys.ts';
+import { optionsMetadata } from '../../contracts/jobs/messages.ts';
 import type { JobOptions, JobRecord } from '../../contracts/jobs/record.ts';
 import type { JobStore } from '../../contracts/jobs/store.ts';
 import { bufferSource } from '../../gpu-worker/datasets/byte-source.ts';
@@ -27,7 +27,7 @@ export async function submitJob(store: JobStore, request: Submission): Promise<J
   const data = await findFiles('--data', request.data, bucket);
   const model =
     modelLocation === undefined ? undefined : await findFiles('--model-location', modelLocation, bucket);
-  const files = data.files.filter(({ path }) => !data.folder || !isPassedOver(path));
+  const files = data.files.filter(({ path }) => !data.folder || !isIgnoredFile(path));
   const [first] = files;
   if (first === undefined)
     throw new TensorlaneError('invalid', `--data ${quote(request.data, 200)} holds no data files.`);
@@ -101,7 +101,7 @@ function checked(flag: '--name' | '--model-name', name: string): string {
       `--model-name is ${quote(name)}, but a name has no slash. For a path, use --model-location.`,
     );
   }
-  if (isPassedOver(name) || name.split('/').includes('')) {
+  if (isIgnoredFile(name) || name.split('/').includes('')) {
     throw new TensorlaneError(
       'invalid',
       `The drop folder passes over ${quote(name)}, as hidden or empty. Give another ${flag}.`,

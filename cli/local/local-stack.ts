@@ -6,7 +6,7 @@ import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { createS3Client, createSqsClient } from '../../contracts/aws/clients.ts';
 import { objectEvents } from '../../contracts/aws/s3-events.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import { announceModelChange } from '../../contracts/fleet/wake.ts';
+import { announceModelChange } from '../../contracts/fleet/signals.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { gatewayEnvironment, readGatewayWiring } from '../../contracts/wiring.ts';

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import { announceModelChange } from '../../contracts/fleet/wake.ts';
+import { announceModelChange } from '../../contracts/fleet/signals.ts';
 import { bufferSource, fileSource } from '../../gpu-worker/datasets/byte-source.ts';
 import { isConfigFile, UPLOADING_FILE } from '../../gpu-worker/repository/layout.ts';
 import { s3Failure } from '../../gpu-worker/repository/stores/s3-failure.ts';

@@ -3,8 +3,8 @@ import {
   type AutoScalingClient,
   DescribeScalingActivitiesCommand,
 } from '@aws-sdk/client-auto-scaling';
-import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
 import { DEPLOY_LIMIT_MS, type FleetMemory } from '../../contracts/fleet/scaling.ts';
+import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import type { GroupState } from '../../functions/scaler/instance-group.ts';
 import { formatDuration } from '../terminal-text.ts';
 import { counted, INSTANCE_TYPE_REMEDIES, type Remedies, remedyFor, type Verdict } from './finding.ts';

@@ -5,9 +5,14 @@ import type { CloudFormationClient } from '@aws-sdk/client-cloudformation';
 import { EC2Client } from '@aws-sdk/client-ec2';
 import { LambdaClient } from '@aws-sdk/client-lambda';
 import { ServiceQuotasClient } from '@aws-sdk/client-service-quotas';
-import type { AccountFinding } from '../../infra/app/finding.ts';
-import { checkOfferings } from '../../infra/app/offerings.ts';
-import { type ApiLoad, checkConcurrency, checkQuota, type FleetSize } from '../../infra/app/quotas.ts';
+import {
+  type AccountFinding,
+  type ApiLoad,
+  checkConcurrency,
+  checkOfferings,
+  checkQuota,
+  type FleetSize,
+} from '../../infra/app/account-checks.ts';
 import type { Checks, Verdict } from './finding.ts';
 import { findStack } from './stack.ts';
 

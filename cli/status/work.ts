@@ -1,11 +1,11 @@
 /** What a deployment and `tensorlane dev` have alike: an API, workers, queues and models. */
 import pLimit from 'p-limit';
-import { requireSuccess } from '../../client/errors.ts';
+import { requireSuccess } from '../../client/connection.ts';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, quote, quoteAll } from '../../contracts/errors.ts';
-import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
 import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
+import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import { FLEET_PATH, type FleetSummary } from '../../contracts/http/gateway-api.ts';
 import type { QueueName } from '../../contracts/wiring.ts';
 import type { Deployment } from '../deployment.ts';

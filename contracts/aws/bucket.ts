@@ -10,7 +10,7 @@ import {
   type PutObjectCommandInput,
   type S3Client,
 } from '@aws-sdk/client-s3';
-import { refuseLater } from '../stored-format.ts';
+import { refuseNewerFormat } from '../stored-format.ts';
 
 export interface ListedObject {
   readonly key: string;
@@ -53,7 +53,7 @@ export class Bucket {
 
   /** One of our own records. It is refused if a later release wrote it. */
   async getRecord<T>(key: string): Promise<T | undefined> {
-    return refuseLater(await this.getJson<T>(key), `s3://${this.name}/${key}`);
+    return refuseNewerFormat(await this.getJson<T>(key), `s3://${this.name}/${key}`);
   }
 
   /** Resolves to false, with nothing written, if an `IfMatch` or `IfNoneMatch` condition does not hold. */

@@ -8,13 +8,10 @@ export interface AwsSettings {
   readonly credentials?: S3ClientConfig['credentials'];
 }
 
-// The SDK is pinned, so its eight-line warning about what its later releases will need is none of a user's concern.
-process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
-
 /** A connection that dies silently must end in an error. The idle limit is above SQS's 20 s long poll. */
 const TIMEOUTS = { connectionTimeout: 5_000, socketTimeout: 60_000 } as const;
 
-/** `overrides` go over everything here, for a caller with needs of its own. */
+/** `overrides` take precedence over every setting here. */
 export function createS3Client(settings: AwsSettings = {}, overrides: S3ClientConfig = {}): S3Client {
   const { AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL } = process.env;
   return new S3Client({

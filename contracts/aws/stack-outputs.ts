@@ -1,4 +1,4 @@
-import { refuseLater } from '../stored-format.ts';
+import { refuseNewerFormat } from '../stored-format.ts';
 import type { QueueName } from '../wiring.ts';
 
 /** The stack that the app in `cdk.json` makes, and that commands look for. */
@@ -79,6 +79,6 @@ export function readStackOutputs(
     dashboard: value('dashboard') ?? '',
     auth: value('auth') as AuthMode,
     tokenSecret: value('tokenSecret'),
-    resources: refuseLater(JSON.parse(resources), "The stack's list of resources"),
+    resources: refuseNewerFormat(JSON.parse(resources), "The stack's list of resources"),
   };
 }

@@ -1,3 +1,5 @@
+/** Every metric that a deployment emits, and the log line that carries it to CloudWatch. */
+
 export const METRIC_NAMESPACE = 'Tensorlane';
 
 export type MetricUnit = 'Count' | 'Milliseconds' | 'Percent' | 'Bytes' | 'Seconds';
@@ -11,87 +13,76 @@ export interface MetricDefinition {
   readonly help: string;
 }
 
+type Scope = MetricDefinition['scope'];
+
+function counter(scope: Scope, help: string): MetricDefinition {
+  return { type: 'counter', unit: 'Count', scope, help };
+}
+
+function gauge(scope: Scope, unit: MetricUnit, help: string): MetricDefinition {
+  return { type: 'gauge', unit, scope, help };
+}
+
+function distribution(scope: Scope, unit: MetricUnit, help: string): MetricDefinition {
+  return { type: 'distribution', unit, scope, help };
+}
+
 /** What workers emit, to CloudWatch and to Prometheus. Each series is billed, so none is per worker or per job. */
 export const WORKER_METRICS = {
-  Requests: { type: 'counter', unit: 'Count', scope: 'model', help: 'Live requests answered' },
-  ClientErrors: { type: 'counter', unit: 'Count', scope: 'model', help: 'Live requests refused as bad' },
-  ServerErrors: { type: 'counter', unit: 'Count', scope: 'model', help: 'Live requests failed or shed' },
-  Predictions: { type: 'counter', unit: 'Count', scope: 'model', help: 'Rows scored, live and in jobs' },
-  NonFiniteOutputs: { type: 'counter', unit: 'Count', scope: 'model', help: 'NaN and infinite values sent' },
-  TruncatedTexts: {
-    type: 'counter',
-    unit: 'Count',
-    scope: 'model',
-    help: 'Texts cut to the length of a model',
-  },
-  Latency: { type: 'distribution', unit: 'Milliseconds', scope: 'model', help: 'Time to answer' },
-  QueueLatency: { type: 'distribution', unit: 'Milliseconds', scope: 'model', help: 'Wait for the model' },
-  ComputeLatency: { type: 'distribution', unit: 'Milliseconds', scope: 'model', help: 'Time in the model' },
-  BatchSize: { type: 'distribution', unit: 'Count', scope: 'model', help: 'Rows in one run of the model' },
-  ModelLoadFailures: { type: 'counter', unit: 'Count', scope: 'deployment', help: 'Loads that failed' },
-  ModelsBehind: {
-    type: 'gauge',
-    unit: 'Count',
-    scope: 'deployment',
-    help: 'Models not on their wanted version',
-  },
-  Rollbacks: { type: 'counter', unit: 'Count', scope: 'deployment', help: 'Canaries rolled back' },
-  VersionRequests: { type: 'counter', unit: 'Count', scope: 'version', help: 'Calls during a rollout' },
-  VersionErrors: { type: 'counter', unit: 'Count', scope: 'version', help: 'Failures during a rollout' },
-  VersionLatency: {
-    type: 'distribution',
-    unit: 'Milliseconds',
-    scope: 'version',
-    help: 'Time during a rollout',
-  },
-  VersionAgreement: {
-    type: 'distribution',
-    unit: 'Percent',
-    scope: 'version',
-    help: 'Rows equal to the stable',
-  },
-  BatchRecords: { type: 'counter', unit: 'Count', scope: 'deployment', help: 'Job records scored' },
-  BatchRecordErrors: { type: 'counter', unit: 'Count', scope: 'deployment', help: 'Job records that failed' },
-  JobsSucceeded: { type: 'counter', unit: 'Count', scope: 'deployment', help: 'Jobs that succeeded' },
-  JobsFailed: { type: 'counter', unit: 'Count', scope: 'deployment', help: 'Jobs that failed' },
-  GpuUtilization: { type: 'gauge', unit: 'Percent', scope: 'deployment', help: 'GPU time in use' },
-  GpuMemoryUsed: { type: 'gauge', unit: 'Bytes', scope: 'deployment', help: 'GPU memory in use' },
-} as const satisfies Record<string, MetricDefinition>;
+  Requests: counter('model', 'Live requests answered'),
+  ClientErrors: counter('model', 'Live requests refused as bad'),
+  ServerErrors: counter('model', 'Live requests failed or shed'),
+  Predictions: counter('model', 'Rows scored, live and in jobs'),
+  NonFiniteOutputs: counter('model', 'NaN and infinite values sent'),
+  TruncatedTexts: counter('model', 'Texts cut to the length of a model'),
+  Latency: distribution('model', 'Milliseconds', 'Time to answer'),
+  QueueLatency: distribution('model', 'Milliseconds', 'Wait for the model'),
+  ComputeLatency: distribution('model', 'Milliseconds', 'Time in the model'),
+  BatchSize: distribution('model', 'Count', 'Rows in one run of the model'),
+  ModelLoadFailures: counter('deployment', 'Loads that failed'),
+  ModelsBehind: gauge('deployment', 'Count', 'Models not on their wanted version'),
+  Rollbacks: counter('deployment', 'Canaries rolled back'),
+  VersionRequests: counter('version', 'Calls during a rollout'),
+  VersionErrors: counter('version', 'Failures during a rollout'),
+  VersionLatency: distribution('version', 'Milliseconds', 'Time during a rollout'),
+  VersionAgreement: distribution('version', 'Percent', 'Rows equal to the stable'),
+  BatchRecords: counter('deployment', 'Job records scored'),
+  BatchRecordErrors: counter('deployment', 'Job records that failed'),
+  JobsSucceeded: counter('deployment', 'Jobs that succeeded'),
+  JobsFailed: counter('deployment', 'Jobs that failed'),
+  GpuUtilization: gauge('deployment', 'Percent', 'GPU time in use'),
+  GpuMemoryUsed: gauge('deployment', 'Bytes', 'GPU memory in use'),
+} as const;
 
 export type WorkerMetric = keyof typeof WORKER_METRICS;
 
 /** What the scaler emits each minute. It emits nothing while the fleet sleeps, so that those hours are not billed. */
 export const SCALER_METRICS = {
-  Instances: { type: 'gauge', unit: 'Count', scope: 'deployment', help: 'Instances booting or running' },
-  Workers: { type: 'gauge', unit: 'Count', scope: 'deployment', help: 'Workers taking requests' },
-  MissingInstances: {
-    type: 'gauge',
-    unit: 'Count',
-    scope: 'deployment',
-    help: 'Asked of EC2, and not supplied',
-  },
-  UnhealthyInstances: {
-    type: 'counter',
-    unit: 'Count',
-    scope: 'deployment',
-    help: 'Ended for having no worker',
-  },
-  ColdStartTime: { type: 'distribution', unit: 'Seconds', scope: 'deployment', help: 'From launch to ready' },
-  RequestBacklog: { type: 'gauge', unit: 'Count', scope: 'deployment', help: 'Queued requests' },
-  BatchBacklog: { type: 'gauge', unit: 'Count', scope: 'deployment', help: 'Dropped files and shards to do' },
-} as const satisfies Record<string, MetricDefinition>;
+  Instances: gauge('deployment', 'Count', 'Instances booting or running'),
+  Workers: gauge('deployment', 'Count', 'Workers taking requests'),
+  MissingInstances: gauge('deployment', 'Count', 'Asked of EC2, and not supplied'),
+  UnhealthyInstances: counter('deployment', 'Ended for having no worker'),
+  ColdStartTime: distribution('deployment', 'Seconds', 'From launch to ready'),
+  RequestBacklog: gauge('deployment', 'Count', 'Queued requests'),
+  BatchBacklog: gauge('deployment', 'Count', 'Dropped files and shards to do'),
+  DeployOverdue: gauge('deployment', 'Count', '1 while a deploy is past its time limit'),
+} as const;
 
 export type ScalerMetric = keyof typeof SCALER_METRICS;
 
 /** What the dead-letter function emits. It also adds to `JobsFailed`. */
 export const DEAD_LETTER_METRICS = {
-  DeadLetters: {
-    type: 'counter',
-    unit: 'Count',
-    scope: 'deployment',
-    help: 'Messages that no worker could finish',
-  },
-} as const satisfies Record<string, MetricDefinition>;
+  DeadLetters: counter('deployment', 'Messages that no worker could finish'),
+} as const;
+
+/** What only the gateway sees. Each is emitted when it happens, so most minutes have no data point. */
+export const GATEWAY_METRICS = {
+  RequestsQueued: counter('deployment', 'Requests answered with 202'),
+  RequestsTurnedAway: counter('deployment', 'Requests refused because no worker could take them'),
+  WorkerRetries: counter('deployment', 'Times that a worker was full or gone, and was passed over'),
+} as const;
+
+export type GatewayMetric = keyof typeof GATEWAY_METRICS;
 
 export interface MetricValues {
   readonly name: string;

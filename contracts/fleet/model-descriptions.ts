@@ -1,7 +1,7 @@
 import type { Bucket } from '../aws/bucket.ts';
 import { descriptionKey, modelDocsKey } from '../aws/bucket-keys.ts';
 import type { ModelDocs } from '../openapi/model-docs.ts';
-import { ignoreLater } from '../stored-format.ts';
+import { ignoreNewerFormat } from '../stored-format.ts';
 
 export interface StoredReply {
   readonly status: number;
@@ -59,7 +59,7 @@ export function problemOf({ version, state, reason }: DescribedVersion): string 
 }
 
 /** Why a call to this version, or with none named to the default one, cannot be answered however long it waits. */
-export function obstacleTo(model: ModelHealth, version = model.defaultVersion): string | undefined {
+export function whyUnavailable(model: ModelHealth, version = model.defaultVersion): string | undefined {
   const { versions, reason } = model;
   if (version === undefined) return reason ?? versions.map(problemOf).find(Boolean);
   const found = versions.find((each) => each.version === version);
@@ -73,11 +73,11 @@ export function obstacleTo(model: ModelHealth, version = model.defaultVersion): 
 }
 
 export function readDescription(bucket: Bucket, name: string): Promise<ModelDescription | undefined> {
-  return bucket.getJson<ModelDescription>(descriptionKey(name)).then(ignoreLater);
+  return bucket.getJson<ModelDescription>(descriptionKey(name)).then(ignoreNewerFormat);
 }
 
 export function readModelDocs(bucket: Bucket, name: string): Promise<ModelDocs | undefined> {
-  return bucket.getJson<ModelDocs>(modelDocsKey(name)).then(ignoreLater);
+  return bucket.getJson<ModelDocs>(modelDocsKey(name)).then(ignoreNewerFormat);
 }
 
 /** The paths whose replies describe a model, or one version of it. Only `metadata` needs the model in memory. */
@@ -88,3 +88,5 @@ export function descriptionPaths(name: string, version?: number): { status: stri
     metadata: [`/v1/${model}/metadata`, `/v2/${model}`, `/v2/${model}/config`],
   };
 }
+
+export { whyUnavailable as obstacleTo }; // SHIM

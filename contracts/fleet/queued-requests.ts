@@ -6,7 +6,7 @@
 import type { Bucket } from '../aws/bucket.ts';
 import { REQUEST_BODIES_PREFIX, requestResultKey } from '../aws/bucket-keys.ts';
 import { GATEWAY_LIMITS } from '../limits.ts';
-import { refuseLater } from '../stored-format.ts';
+import { refuseNewerFormat } from '../stored-format.ts';
 
 export const EXPIRED_MESSAGE = `No worker took this request within ${GATEWAY_LIMITS.queuedHours} hours. See why with: tensorlane status`;
 
@@ -40,7 +40,7 @@ export function hasExpired({ createdAt }: Pick<RequestHead, 'createdAt'>, now: n
   return now - createdAt > GATEWAY_LIMITS.queuedHours * 3_600_000;
 }
 
-/** Does nothing if the request already has a result. */
+/** Stores a queued request's result, unless it already has one. */
 export async function storeResult(
   bucket: Bucket,
   id: string,
@@ -63,5 +63,5 @@ export function storeFailure(bucket: Bucket, id: string, status: number, error: 
 
 export function resultHeadOf(metadata: Readonly<Record<string, string>> | undefined): ResultHead {
   const head: ResultHead = JSON.parse(Buffer.from(metadata?.reply ?? '', 'base64url').toString());
-  return refuseLater(head, "This request's result");
+  return refuseNewerFormat(head, "This request's result");
 }

@@ -1,9 +1,9 @@
-/** What the stack tells the scaler, and what the scaler remembers, which `tensorlane status` also reads. */
+/** What the scaler decides from: its settings, its saved state and the queues. `tensorlane status` reads them too. */
 
+import { GetQueueAttributesCommand, type SQSClient } from '@aws-sdk/client-sqs';
 import type { Bucket } from '../aws/bucket.ts';
 import { STATE_PREFIX } from '../aws/bucket-keys.ts';
 import type { Environment, QueueName } from '../wiring.ts';
-import type { MetricDefinition } from './metrics.ts';
 import type { ScheduledMinimum } from './schedule.ts';
 
 /** Queued messages that call for one worker. A request or a dropped file is small; a shard is many records. */
@@ -15,16 +15,6 @@ export const BACKLOG_PER_WORKER: Readonly<Record<QueueName, number>> = {
 
 /** How long a deploy may have instances beyond what the load calls for. After that it raises an alarm. */
 export const DEPLOY_LIMIT_MS = 60 * 60_000;
-
-/** What the scaler emits about deploys, along with `SCALER_METRICS`. */
-export const DEPLOY_METRICS = {
-  DeployOverdue: {
-    type: 'gauge',
-    unit: 'Count',
-    scope: 'deployment',
-    help: '1 while a deploy has had its time and has not reached the whole fleet',
-  },
-} as const satisfies Record<string, MetricDefinition>;
 
 export interface FleetLimits {
   readonly minWorkers: number;
@@ -77,7 +67,7 @@ export interface FleetMemory {
   readonly instances: Readonly<Record<string, InstanceMemory>>;
   /** How many workers the load called for within the idle time: the oldest and largest first. */
   readonly peaks: readonly { readonly at: number; readonly workers: number }[];
-  /** The workers' worth of queued messages at the last look. */
+  /** How many workers the queued messages called for at the scaler's last run. */
   readonly backlogLoad: number;
   /** Set from the ending of an unhealthy instance until a new one is healthy, or the workers' revision changes. */
   readonly backOff?: {
@@ -94,7 +84,7 @@ export interface FleetMemory {
 
 export const NO_MEMORY: FleetMemory = { version: 1, instances: {}, peaks: [], backlogLoad: 0 };
 
-/** Forgetting only delays decisions, whereas a scaler that stops on a damaged object bills for ever. */
+/** A damaged object reads as empty. That only delays decisions, whereas a scaler that stopped would bill for ever. */
 export async function readFleetMemory(bucket: Bucket): Promise<FleetMemory> {
   try {
     const memory = await bucket.getJson<FleetMemory>(FLEET_MEMORY_KEY);
@@ -103,4 +93,26 @@ export async function readFleetMemory(bucket: Bucket): Promise<FleetMemory> {
     if (error instanceof SyntaxError) return NO_MEMORY;
     throw error;
   }
+}
+
+/** The messages waiting, delayed or being worked on. CloudWatch's figures for a quiet queue lag by minutes. */
+export async function readBacklog(
+  sqs: SQSClient,
+  queueUrls: Readonly<Record<QueueName, string>>,
+): Promise<Record<QueueName, number>> {
+  const count = async (QueueUrl: string): Promise<number> => {
+    const { Attributes = {} } = await sqs.send(
+      new GetQueueAttributesCommand({
+        QueueUrl,
+        AttributeNames: [
+          'ApproximateNumberOfMessages',
+          'ApproximateNumberOfMessagesNotVisible',
+          'ApproximateNumberOfMessagesDelayed',
+        ],
+      }),
+    );
+    return Object.values(Attributes).reduce((sum, messages) => sum + Number(messages), 0);
+  };
+  const counts = Object.entries(queueUrls).map(async ([name, url]) => [name, await count(url)]);
+  return Object.fromEntries(await Promise.all(counts));
 }

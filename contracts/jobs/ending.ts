@@ -11,7 +11,7 @@ import { isLostRace, type JobStore } from './store.ts';
 export const JOB_EVENT_SOURCE = 'tensorlane';
 const JOB_EVENT_TYPE = 'Batch Job Ended';
 
-/** Tells the world of a job that has ended. */
+/** Publishes the event that says a job has ended. */
 export type Announce = (record: JobRecord) => Promise<void>;
 
 const S3_CALLS_AT_ONCE = 32;
@@ -25,7 +25,7 @@ export function isWrittenBy(run: Run, metadata: Readonly<Record<string, string>>
   return metadata?.['job-run'] === runName(run);
 }
 
-/** Whether `token` is the first to ask for `key`. It is told so again each time it asks. */
+/** Whether `token` was the first to claim `key`. A repeated claim with that token succeeds again. */
 export async function claimStep(bucket: Bucket, key: string, token: string): Promise<boolean> {
   if (await bucket.putJson(key, { version: 1, token }, { IfNoneMatch: '*' })) return true;
   return (await bucket.getRecord<{ token?: string }>(key))?.token === token;
@@ -33,7 +33,7 @@ export async function claimStep(bucket: Bucket, key: string, token: string): Pro
 
 export const endMarkerKey = (run: Run): string => `${workPrefix(run)}ended`;
 
-/** For a message whose run is no longer live. `record` is what has been on record since. */
+/** Cleans up and announces, once, for a message whose run is over. `record` is the job's current record. */
 export async function settleRun(
   store: JobStore,
   { run, token }: { readonly run: Run; readonly token: string },
@@ -46,7 +46,7 @@ export async function settleRun(
   if (!(await claimStep(store.bucket, endMarkerKey(run), token))) return;
   if (hasPredecessor(record)) await removeStaleResults(store, record);
   await announce(record);
-  // With the token gone, not even a repeat of this message announces it again.
+  // Erasing the token keeps even a redelivery of this message from announcing the job again.
   await store.bucket.putJson(endMarkerKey(run), { version: 1 });
 }
 
@@ -66,7 +66,7 @@ export async function removeStaleResults(store: JobStore, record: JobRecord): Pr
   await pLimit(S3_CALLS_AT_ONCE).map(suspects, async (Key) => {
     const head = await bucket.head(Key);
     if (head?.Metadata?.['job-input'] !== ownName || isWrittenBy(run, head?.Metadata)) return;
-    // After the look at the object, so that what was seen cannot be a later run's.
+    // The record is read after the object, so that the object cannot belong to a later run.
     if (!isRecordOf(run, (await store.read(run.input))?.record)) return;
     await bucket.s3
       .send(new DeleteObjectCommand({ Bucket: bucket.name, Key, IfMatch: head?.ETag }))

@@ -10,7 +10,7 @@ export const JOB_WORK_PREFIX = 'batch/work/';
 export const JOB_DATA_PREFIX = 'batch/data/';
 /** Models that belong to one job. A model is code, so guard this prefix as `models/` is guarded. */
 export const JOB_MODELS_PREFIX = 'batch/models/';
-/** It lies in the drop folder so that a write here queues a message, for callers that cannot reach SQS. */
+/** Retry markers lie in the drop folder so that a write here queues a message, for callers that cannot reach SQS. */
 export const JOB_RETRIES_PREFIX = `${BATCH_IN_PREFIX}.retries/`;
 
 export const JOB_SCRATCH_PREFIXES: readonly string[] = [
@@ -59,7 +59,7 @@ export function digest(content: string | Uint8Array, length: number): string {
 }
 
 /** Folder markers, hidden files, and what Spark, Hadoop, Athena and file managers leave beside the data. */
-export function isPassedOver(path: string): boolean {
+export function isIgnoredFile(path: string): boolean {
   return (
     /(^|\/)(\.[^/]*|_temporary|_delta_log|_spark_metadata|__MACOSX)(\/|$)/.test(path) ||
     /(^|\/)(|_SUCCESS|_(common_)?metadata|_(started|committed)_[^/]*|Thumbs\.db|desktop\.ini|~\$[^/]*)$/.test(
@@ -81,7 +81,9 @@ export function parseDropFolderKey(key: string): DropFolderKey {
     return id === undefined ? { kind: 'other' } : { kind: 'retry', id, attempt: Number(attempt) };
   }
   const path = key.slice(BATCH_IN_PREFIX.length);
-  if (!key.startsWith(BATCH_IN_PREFIX) || isPassedOver(path)) return { kind: 'other' };
+  if (!key.startsWith(BATCH_IN_PREFIX) || isIgnoredFile(path)) return { kind: 'other' };
   const slash = path.indexOf('/');
   return { kind: 'file', model: path.slice(0, Math.max(slash, 0)), name: path.slice(slash + 1) };
 }
+
+export { isIgnoredFile as isPassedOver }; // SHIM

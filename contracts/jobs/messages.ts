@@ -1,5 +1,6 @@
-/** What workers send each other about a job. The batch queue also carries S3's own events. */
+/** How work on a job is asked for: by the options of a dropped object, and by the messages that workers queue. */
 import { digest, type Run } from './keys.ts';
+import type { JobOptions } from './record.ts';
 
 export type JobStep =
   /** On the batch queue: the job again, after a wait for its model. */
@@ -22,7 +23,55 @@ export function isJobMessage(message: unknown): message is JobMessage {
   return version === 1 && (step === 'start' || step === 'split' || step === 'score');
 }
 
-/** The token of a message that has none of its own, as an S3 event has not. */
+/** Derives a token for a message that carries none, such as an S3 event. */
 export function tokenOfBody(body: string): string {
   return digest(body, 32);
+}
+
+/** A job's options travel in the dropped object's own metadata, so that they arrive with it or not at all. */
+const METADATA_NAME = 'tensorlane-job';
+
+export function optionsMetadata(options: JobOptions): Record<string, string> {
+  return {
+    [METADATA_NAME]: Buffer.from(JSON.stringify({ schemaVersion: 1, options })).toString('base64url'),
+  };
+}
+
+/** Throws if the object has options that are not valid: a job must not run with part of what was asked. */
+export function readOptions(metadata: Readonly<Record<string, string>> = {}): JobOptions | undefined {
+  const text = metadata[METADATA_NAME];
+  if (text === undefined) return undefined;
+  try {
+    const { schemaVersion, options } = JSON.parse(Buffer.from(text, 'base64url').toString());
+    if (schemaVersion === 1 && areValid(options)) return options;
+  } catch {
+    // Reported below.
+  }
+  throw new Error(
+    `The object's "${METADATA_NAME}" metadata is not what this version of "tensorlane batch" writes. ` +
+      'Upload the file again without it.',
+  );
+}
+
+function areValid({
+  submission,
+  partitionPath,
+  privateModel,
+  version,
+  label,
+  signature,
+  maxFailedPercent = 100,
+}: JobOptions): boolean {
+  return (
+    /^[\w-]{1,64}$/.test(submission ?? '') &&
+    [partitionPath, privateModel, label, signature].every(
+      (text) => text === undefined || typeof text === 'string',
+    ) &&
+    // Both become parts of keys, which must stay inside the job's own upload.
+    !/[/\\]|^\.\.?$/.test(privateModel ?? '') &&
+    (version === undefined || (Number.isSafeInteger(version) && version >= 0)) &&
+    typeof maxFailedPercent === 'number' &&
+    maxFailedPercent >= 0 &&
+    maxFailedPercent <= 100
+  );
 }

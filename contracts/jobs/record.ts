@@ -1,4 +1,4 @@
-/** A batch job's record, as stored beside its results and as `/v1/jobs` gives it. */
+/** A batch job's record, as stored beside its results, and the answers of the `/v1/jobs` routes. */
 
 /** A job has ended once its state is not `running`. Results are whole only under `succeeded`. */
 export const JOB_STATES = ['running', 'succeeded', 'failed'] as const;
@@ -71,15 +71,15 @@ export interface JobRecord {
   readonly reason?: string;
   /** The last fault that a step of a running job had to be tried again for. */
   readonly lastError?: string;
-  /** It is `failed` because someone asked. */
+  /** The job is `failed` because someone cancelled it. */
   readonly cancelled?: true;
   /** 1, and one more for each retry. */
   readonly attempt: number;
-  /** The job whose place under this name it took. */
+  /** The id of the earlier job with the same name. */
   readonly replaces?: string;
   readonly input: JobInput;
   readonly options?: JobOptions;
-  /** For a job that was split. It may lag by a few seconds. */
+  /** For a job that was split into shards. It may lag by a few seconds. */
   readonly progress?: { readonly shards: number; readonly shardsDone: number };
   /** Present once every record has been tried. */
   readonly counts?: JobCounts;
@@ -130,4 +130,35 @@ export function lossesOf({ counts, files }: Pick<JobRecord, 'counts' | 'files'>)
 /** One word for a person: the stage of a running job, or else how it ended. */
 export function statusOf({ state, stage, cancelled }: JobRecord): string {
   return cancelled ? 'cancelled' : (stage ?? state);
+}
+
+export interface JobFile {
+  /** For a folder, its path among the results. */
+  readonly name: string;
+  readonly sizeBytes: number;
+}
+
+/** The answer to `GET /v1/jobs/ID/files`: its results and errors files. */
+export interface JobFileList {
+  readonly files: readonly JobFile[];
+  /** Pass it as `after` for the next page. */
+  readonly next?: string;
+}
+
+/** The answer to `GET /v1/jobs/ID/link?file=NAME`. */
+export interface JobFileLink {
+  /** A presigned URL, which a browser saves as a file. */
+  readonly url: string;
+}
+
+export interface JobFailure {
+  /** For a folder, the input file that held the record. */
+  readonly file?: string;
+  /** A line of an errors file. It stays text, so that a 64-bit id keeps its digits. */
+  readonly line: string;
+}
+
+/** The answer to `GET /v1/jobs/ID/failures`: the first failed records. The errors files hold them all. */
+export interface JobFailureList {
+  readonly failures: readonly JobFailure[];
 }

@@ -27,7 +27,7 @@ export function isRecordOf(run: Run, record: JobRecord | undefined): record is J
   return record?.id === run.id && record.attempt === run.attempt;
 }
 
-/** Work is done for a run only while this holds. Once it is false, it stays false. */
+/** Whether the run is the job's current one and has not ended. Once false, it stays false. */
 export function isLive(run: Run, record: JobRecord | undefined): boolean {
   return isRecordOf(run, record) && record.state === 'running';
 }

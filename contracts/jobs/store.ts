@@ -2,9 +2,9 @@ import { ListObjectsV2Command, PutObjectCommand } from '@aws-sdk/client-s3';
 import { awsStatusOf, type Bucket } from '../aws/bucket.ts';
 import type { ObjectEvent } from '../aws/s3-events.ts';
 import { kindOf, messageOf, quote, TensorlaneError } from '../errors.ts';
-import { refuseLater } from '../stored-format.ts';
+import { refuseNewerFormat } from '../stored-format.ts';
 import { indexKey, JOB_INDEX_PREFIX, parseDropFolderKey, recordKey, retryKey } from './keys.ts';
-import { readOptions } from './options.ts';
+import { readOptions } from './messages.ts';
 import type { JobInput, JobList, JobRecord, JobState } from './record.ts';
 import { cancelled, ended, isJobId, isNewUpload, newJob, nextAttempt, reopened, runOf } from './rules.ts';
 
@@ -40,7 +40,7 @@ export class JobStore {
   }
 
   /**
-   * Applies `change` until it wins, and returns what is then on record. `change` returns its argument to leave
+   * Applies `change`, again after each lost race, and returns what is then on record. `change` returns its argument to leave
    * it alone. It may be shown its own earlier result, since a write can succeed and its answer be lost.
    */
   async update(known: StoredJob, change: (record: JobRecord) => JobRecord): Promise<StoredJob | undefined> {
@@ -74,7 +74,7 @@ export class JobStore {
         modifiedAt: head.LastModified?.toISOString() ?? '',
         sequencer: event?.sequencer,
       };
-      // The upload that is there now has an event of its own.
+      // This event is about a replaced upload. The current upload has an event of its own.
       if (event?.etag !== undefined && event.etag !== input.etag) return undefined;
 
       const job = jobFor(input, head.Metadata, record);
@@ -140,7 +140,7 @@ export class JobStore {
   async retry(id: string): Promise<JobRecord> {
     const stored = await this.find(id);
     const attempt = nextAttempt(stored.record);
-    // First, since it alone is enough: the worker that gets its event reopens the record too.
+    // The retry marker is written first, since it alone is enough: the worker that gets its event reopens the record too.
     await this.bucket.putJson(retryKey({ ...runOf(stored.record), attempt }), { version: 1 });
     const change = (record: JobRecord): JobRecord => (record.id === id ? reopened(record, attempt) : record);
     return mustBe(id, await this.update(stored, change)).record;
@@ -162,7 +162,7 @@ export class JobStore {
     return entry && this.read(entry.input);
   }
 
-  /** Something else in a record's place has an ETag and no record, so that a new job can replace it. */
+  /** A stray object at a record's key gives an ETag and no record, so that a new job can replace it. */
   private async readSlot(inputKey: string): Promise<Partial<StoredJob>> {
     const object = await this.bucket.get(recordKey(inputKey));
     const text = await object?.Body?.transformToString();
@@ -173,7 +173,10 @@ export class JobStore {
       // Not a record.
     }
     // A later release's record must not be replaced as a stray file is, whatever its other fields.
-    refuseLater({ schemaVersion: record?.schemaVersion }, `s3://${this.bucket.name}/${recordKey(inputKey)}`);
+    refuseNewerFormat(
+      { schemaVersion: record?.schemaVersion },
+      `s3://${this.bucket.name}/${recordKey(inputKey)}`,
+    );
     return { record: record?.input?.key === inputKey ? record : undefined, etag: object?.ETag };
   }
 

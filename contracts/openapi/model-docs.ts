@@ -1,4 +1,4 @@
-import type { ModelHealth } from '../fleet/model-descriptions.ts';
+/** How a model is described to its callers: by the docs routes, the playground and `tensorlane inspect`. */
 
 export interface TensorDocs {
   readonly name: string;
@@ -64,21 +64,6 @@ export interface ModelDocs {
   readonly signatures: readonly SignatureDocs[];
 }
 
-/** The answer to `GET /docs/models`. */
-export interface DocsIndex {
-  readonly models: readonly string[];
-  /** Whether this is a gateway, which has batch jobs and queued requests. */
-  readonly gateway: boolean;
-}
-
-/** The answer to `GET /docs/status`. */
-export interface DocsStatus {
-  readonly gateway: boolean;
-  /** Whether a worker is taking requests. */
-  readonly awake: boolean;
-  readonly models: readonly ModelHealth[];
-}
-
 export function modelPath(name: string): string {
   return `/v1/models/${encodeURIComponent(name)}`;
 }
@@ -88,7 +73,20 @@ export function docsPath(name: string): string {
   return `/docs/models/${encodeURIComponent(name)}`;
 }
 
-/** Whether a request's whole body may be one picture or text. */
+/** Whether a request's whole body may be one image or text. */
 export function takesRawBody({ takes, inputs }: SignatureDocs): boolean {
   return takes !== undefined && inputs.length === 1;
+}
+
+/** In a mask, marks pixels that the model never saw, because they were cropped away. */
+export const OUTSIDE_CLASS = 255;
+
+/** The RGB colour of a class in a mask. It steps round the colour wheel by the golden angle, so neighbours differ most. */
+export function classColor(index: number): number[] {
+  if (index === 0) return [0, 0, 0];
+  const hue = (index * 137.508 + 70) / 30;
+  return [0, 8, 4].map((offset) => {
+    const at = (offset + hue) % 12;
+    return Math.round(140 - 100 * Math.max(-1, Math.min(at - 3, 9 - at, 1)));
+  });
 }

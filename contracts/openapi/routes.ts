@@ -1,14 +1,34 @@
+/** `/docs` and `/openapi.json`, which workers and the gateway both answer with this code. */
+
+import { createHash } from 'node:crypto';
+import { existsSync, readFileSync } from 'node:fs';
 import { quote, TensorlaneError } from '../errors.ts';
+import type { ModelHealth } from '../fleet/model-descriptions.ts';
 import { decodeSegment } from '../http/path-segment.ts';
-import type { DocsIndex, DocsStatus, ModelDocs } from './model-docs.ts';
+import { packagePath } from '../installation.ts';
+import type { ModelDocs } from './model-docs.ts';
 import { openApiDocument } from './openapi.ts';
-import { type DocsReply, playgroundPage } from './page.ts';
 
 /** Once its examples are this large, `/openapi.json` takes no more models. */
 const MAX_EXAMPLE_CHARACTERS = 8 * 2 ** 20;
 const READS_AT_ONCE = 16;
 
 const ROUTE = /^\/(?:docs\/?|docs\/status|docs\/models(?:\/[^/]+)?|openapi\.json)$/;
+
+/** The answer to `GET /docs/models`. */
+export interface DocsIndex {
+  readonly models: readonly string[];
+  /** Whether this is a gateway, which has batch jobs and queued requests. */
+  readonly gateway: boolean;
+}
+
+/** The answer to `GET /docs/status`. */
+export interface DocsStatus {
+  readonly gateway: boolean;
+  /** Whether a worker is taking requests. */
+  readonly awake: boolean;
+  readonly models: readonly ModelHealth[];
+}
 
 /** The query of `GET /docs/models/NAME`. */
 export interface DocsRequest {
@@ -82,4 +102,53 @@ async function describeApi(source: DocsSource, asked: readonly string[]): Promis
 function json(value: unknown): DocsReply {
   const headers = { 'content-type': 'application/json', 'cache-control': 'no-store' };
   return { status: 200, headers, body: JSON.stringify(value) };
+}
+
+const SCRIPT = 'playground.js';
+
+export interface DocsReply {
+  readonly status: number;
+  readonly headers: Readonly<Record<string, string>>;
+  readonly body: string;
+}
+
+let script: string | undefined;
+
+/**
+ * The playground, whole in one reply. It holds no data, so it may be served to anyone. Beside its own server, it
+ * may connect only to URLs under `uploadPrefixUrl`.
+ */
+function playgroundPage(uploadPrefixUrl?: string): DocsReply {
+  // A Lambda function has the script beside its bundle.
+  const beside = new URL(SCRIPT, import.meta.url);
+  script ??= readFileSync(existsSync(beside) ? beside : packagePath('dist', SCRIPT), 'utf8');
+  const policy = [
+    "default-src 'none'",
+    `script-src 'sha256-${createHash('sha256').update(script).digest('base64')}'`,
+    `connect-src 'self'${uploadPrefixUrl ? ` ${uploadPrefixUrl}` : ''}`,
+    'img-src blob: data:',
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",
+  ];
+  return {
+    status: 200,
+    headers: {
+      'content-type': 'text/html; charset=utf-8',
+      'content-security-policy': policy.join('; '),
+      'cache-control': 'no-cache',
+    },
+    body: `<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>Tensorlane</title>
+<link rel="icon" href="data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E%3Cpath d='M4 3h9M3 8h7M6 13h7' stroke='%235b5bd6' stroke-width='3' stroke-linecap='round'/%3E%3C/svg%3E">
+<body>
+<noscript>This page needs JavaScript. The API is described at <a href="openapi.json">openapi.json</a>.</noscript>
+<script type="module">${script}</script>
+`,
+  };
 }

@@ -27,7 +27,7 @@ async function announce(record: JobRecord): Promise<void> {
   if (!record.cancelled) count(record.state === 'failed' ? 'JobsFailed' : 'JobsSucceeded');
 }
 
-/** Whether it was settled. One that was not comes back, alone. */
+/** Whether the dead letter was settled. If not, SQS delivers it again without the rest of its batch. */
 async function settle({ body }: SQSRecord): Promise<boolean> {
   count('DeadLetters');
   try {

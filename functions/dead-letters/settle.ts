@@ -6,7 +6,7 @@ import { isJobMessage, type JobMessage, tokenOfBody } from '../../contracts/jobs
 import type { JobRecord } from '../../contracts/jobs/record.ts';
 import { ended, isLive, runOf } from '../../contracts/jobs/rules.ts';
 import { JobStore, type StoredJob } from '../../contracts/jobs/store.ts';
-import { refuseLater } from '../../contracts/stored-format.ts';
+import { refuseNewerFormat } from '../../contracts/stored-format.ts';
 import { QUEUES } from '../../contracts/wiring.ts';
 
 const SEE_LOGS = 'It may crash the model or exhaust its memory: see "tensorlane logs".';
@@ -18,7 +18,7 @@ export async function settleDeadLetter(
   announce: Announce = async () => {},
 ): Promise<void> {
   const store = new JobStore(bucket);
-  const message = refuseLater(parse(body), 'This dead letter');
+  const message = refuseNewerFormat(parse(body), 'This dead letter');
   if (isJobMessage(message)) return failJob(store, await store.read(message.run.input), message, announce);
 
   for (const event of objectEvents(message)) {

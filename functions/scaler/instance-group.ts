@@ -31,19 +31,19 @@ export interface GroupState {
 
 /** The fleet's Auto Scaling group. */
 export class InstanceGroup {
-  readonly #client: AutoScalingClient;
-  readonly #name: string;
+  private readonly client: AutoScalingClient;
+  private readonly name: string;
 
   constructor(client: AutoScalingClient, name: string) {
-    this.#client = client;
-    this.#name = name;
+    this.client = client;
+    this.name = name;
   }
 
   async describe(): Promise<GroupState> {
-    const { AutoScalingGroups: [group] = [] } = await this.#client.send(
-      new DescribeAutoScalingGroupsCommand({ AutoScalingGroupNames: [this.#name] }),
+    const { AutoScalingGroups: [group] = [] } = await this.client.send(
+      new DescribeAutoScalingGroupsCommand({ AutoScalingGroupNames: [this.name] }),
     );
-    if (!group) throw new Error(`The Auto Scaling group ${this.#name} does not exist.`);
+    if (!group) throw new Error(`The Auto Scaling group ${this.name} does not exist.`);
     const { DesiredCapacity = 0, Instances = [], SuspendedProcesses = [], AvailabilityZones = [] } = group;
     const { LaunchTemplateSpecification: template, Overrides = [] } =
       group.MixedInstancesPolicy?.LaunchTemplate ?? {};
@@ -71,14 +71,14 @@ export class InstanceGroup {
   }
 
   async resize(capacity: number): Promise<void> {
-    await this.#client.send(
-      new SetDesiredCapacityCommand({ AutoScalingGroupName: this.#name, DesiredCapacity: capacity }),
+    await this.client.send(
+      new SetDesiredCapacityCommand({ AutoScalingGroupName: this.name, DesiredCapacity: capacity }),
     );
   }
 
-  /** Lowers the capacity by one. */
+  /** Terminates the instance, and lowers the capacity by one. */
   async end(instanceId: string): Promise<void> {
-    await this.#client.send(
+    await this.client.send(
       new TerminateInstanceInAutoScalingGroupCommand({
         InstanceId: instanceId,
         ShouldDecrementDesiredCapacity: true,
@@ -86,19 +86,19 @@ export class InstanceGroup {
     );
   }
 
-  /** Sets what CloudFormation has no property for. */
+  /** Suspends and resumes the group's processes, for which CloudFormation has no property. */
   async setProcesses({ suspended }: GroupState): Promise<void> {
-    const AutoScalingGroupName = this.#name;
+    const AutoScalingGroupName = this.name;
     // Evening out the zones would end a busy worker.
     if (!suspended.has('AZRebalance')) {
-      await this.#client.send(
+      await this.client.send(
         new SuspendProcessesCommand({ AutoScalingGroupName, ScalingProcesses: ['AZRebalance'] }),
       );
     }
     // AWS stops launching for good after a day of failures, and a quota can take longer than that to be granted.
     const reason = suspended.get('Launch');
     if (reason !== undefined && !reason.startsWith('User suspended')) {
-      await this.#client.send(
+      await this.client.send(
         new ResumeProcessesCommand({ AutoScalingGroupName, ScalingProcesses: ['Launch'] }),
       );
     }

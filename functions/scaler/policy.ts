@@ -1,5 +1,5 @@
 /** Every scaling decision, as pure functions. Times are milliseconds since the epoch. */
-import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
+
 import {
   BACKLOG_PER_WORKER,
   DEPLOY_LIMIT_MS,
@@ -7,16 +7,17 @@ import {
   type FleetMemory,
   type InstanceMemory,
 } from '../../contracts/fleet/scaling.ts';
+import { type ScheduledMinimum, WEEKDAYS, type Weekday } from '../../contracts/fleet/schedule.ts';
+import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import type { QueueName } from '../../contracts/wiring.ts';
 import type { GroupInstance } from './instance-group.ts';
-import { scheduledMinimum } from './schedule.ts';
 
 const MINUTE = 60_000;
 /** A worker that has run for this long has proved itself. */
 const PROBATION_MS = 5 * MINUTE;
 /** More starts than this, with none outlasting its probation, are a crash loop and not health. */
 const MAX_SHORT_STARTS = 3;
-/** A worker that still has work in hand after this long is ended anyway. SIGTERM makes it give the work back. */
+/** A worker that still has unfinished work after this long is ended anyway. SIGTERM makes it give the work back. */
 const DRAIN_LIMIT_MS = 15 * MINUTE;
 /** How long a deploy waits for extra instances, and for ECS, before it stops a worker to make room. */
 const SURGE_LIMIT_MS = 3 * MINUTE;
@@ -83,7 +84,7 @@ export function planFleet(fleet: Fleet, before: FleetMemory, limits: FleetLimits
   const sound = fleet.instances.filter((instance) => !isSilent(instance));
   const started = sound.filter(({ id, worker }) => worker && !before.instances[id]?.lastHealthyAt);
 
-  // An instance takes minutes to arrive, so only a backlog that outlasts one look calls for more.
+  // An instance takes minutes to arrive, so only a backlog that outlasts one run of the scaler calls for more.
   const backlogLoad = loadOfBacklog(fleet);
   const needed = workersForLoad(fleet, Math.min(backlogLoad, before.backlogLoad), limits);
   const peaks = notePeak(before.peaks, needed, now, limits);
@@ -141,7 +142,7 @@ function remember({ worker }: Instance, before: InstanceMemory | undefined, now:
   return { ...record, startedAt, shortStarts, lastHealthyAt };
 }
 
-/** In workers. */
+/** How many workers the queued messages call for. */
 function loadOfBacklog({ backlog, instances }: Fleet): number {
   // Requests that piled up while nobody was awake say nothing about whether one worker is enough.
   const requests = instances.some(({ worker }) => worker) ? backlog.requests : 0;
@@ -262,4 +263,28 @@ function planDraining(
     undrain: idsOf(recalled),
     done: instances.filter((instance) => !recalled.includes(instance) && isDone(instance)),
   };
+}
+
+/** The largest of the minimums that hold at `now`, or 0. */
+export function scheduledMinimum(schedule: readonly ScheduledMinimum[], now: number): number {
+  return Math.max(0, ...schedule.filter((entry) => holds(entry, now)).map(({ minWorkers }) => minWorkers));
+}
+
+function holds({ from, to, days = WEEKDAYS, timeZone = 'UTC' }: ScheduledMinimum, now: number): boolean {
+  const { today, time } = wallClock(now, timeZone);
+  if (from < to) return days.includes(today) && from <= time && time < to;
+  const yesterday = WEEKDAYS.at(WEEKDAYS.indexOf(today) - 1) as Weekday;
+  return (days.includes(today) && time >= from) || (days.includes(yesterday) && time < to);
+}
+
+function wallClock(now: number, timeZone: string): { today: Weekday; time: string } {
+  const parts = new Intl.DateTimeFormat('en-US', {
+    timeZone,
+    weekday: 'short',
+    hour: '2-digit',
+    minute: '2-digit',
+    hourCycle: 'h23',
+  }).formatToParts(now);
+  const { weekday = '', hour, minute } = Object.fromEntries(parts.map(({ type, value }) => [type, value]));
+  return { today: weekday.toLowerCase() as Weekday, time: `${hour}:${minute}` };
 }

@@ -2,22 +2,23 @@ import type { SQSClient } from '@aws-sdk/client-sqs';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { DRAIN_ORDERS_PREFIX, MODELS_PREFIX, WAKE_KEY } from '../../contracts/aws/bucket-keys.ts';
 import type { ObjectEvent } from '../../contracts/aws/s3-events.ts';
-import { readBacklog } from '../../contracts/fleet/backlog.ts';
-import { orderDrain, readHeartbeats, withdrawDrain } from '../../contracts/fleet/heartbeats.ts';
-import { embeddedMetricLine, SCALER_METRICS } from '../../contracts/fleet/metrics.ts';
+import { embeddedMetricLine, SCALER_METRICS, type ScalerMetric } from '../../contracts/fleet/metrics.ts';
 import {
-  DEPLOY_METRICS,
   FLEET_MEMORY_KEY,
+  readBacklog,
   readFleetMemory,
   type ScalerWiring,
 } from '../../contracts/fleet/scaling.ts';
-import { announceModelChange, wakeFleet } from '../../contracts/fleet/wake.ts';
+import {
+  announceModelChange,
+  orderDrain,
+  readHeartbeats,
+  wakeFleet,
+  withdrawDrain,
+} from '../../contracts/fleet/signals.ts';
 import type { GroupState, InstanceGroup } from './instance-group.ts';
 import { type EndReason, type Fleet, type Plan, planFleet, planWake } from './policy.ts';
 import type { WorkerService } from './worker-service.ts';
-
-const METRICS = { ...SCALER_METRICS, ...DEPLOY_METRICS };
-type Metric = keyof typeof METRICS;
 
 /** Half of the shortest idle time, so that a marker this old still keeps the fleet awake for the upload. */
 const FRESH_WAKE_MS = 30_000;
@@ -47,7 +48,7 @@ export async function scale(context: ScalerContext, now: number): Promise<void> 
   const maxWorkers = Math.min(wiring.limits.maxWorkers, groupState.maxCapacity);
   const plan = planFleet(fleet, memory, { ...wiring.limits, maxWorkers });
   reportMetrics(context, fleet, plan);
-  // Remembered first: if an action fails, the next look must still know how long an instance has been silent.
+  // The state is saved first: if an action fails, the next run must still know how long an instance has been silent.
   if (JSON.stringify(plan.memory) !== JSON.stringify(memory))
     await bucket.putJson(FLEET_MEMORY_KEY, plan.memory);
   await act(context, fleet, plan);
@@ -68,7 +69,7 @@ export async function react(
   if (events.length > modelEvents.length) await wake(context, now);
 }
 
-/** The marker keeps the fleet awake for the idle time. Its own event is another invocation, so a model's files share one. */
+/** Keeps the fleet awake for the idle time. Each wake marker invokes the scaler again, so a model's files share one. */
 async function wakeForUpload(bucket: Bucket, now: number): Promise<void> {
   const wokenAt = await lastWakeAt(bucket);
   if (wokenAt === undefined || now - wokenAt >= FRESH_WAKE_MS)
@@ -90,7 +91,7 @@ async function wake(context: ScalerContext, now: number): Promise<void> {
 
 async function observe(context: ScalerContext, group: GroupState, now: number): Promise<Fleet> {
   const { bucket, sqs, service, wiring } = context;
-  // Listings are the dearest calls here, and a sleeping fleet has nothing to list.
+  // Listings are the costliest calls here, and a sleeping fleet has nothing to list.
   const awake = group.instances.length > 0;
   const [heartbeats, orders, backlog, wokenAt, deployment] = await Promise.all([
     awake ? readHeartbeats(bucket, now) : [],
@@ -154,7 +155,7 @@ async function undrain(context: ScalerContext, ids: readonly string[]): Promise<
 
 function reportMetrics({ wiring, print }: ScalerContext, fleet: Fleet, plan: Plan): void {
   const { instances, backlog, capacity } = fleet;
-  const values: Record<Metric, number | readonly number[]> = {
+  const values: Record<ScalerMetric, number | readonly number[]> = {
     Instances: instances.length,
     Workers: instances.filter(({ worker }) => worker?.state === 'ready').length,
     MissingInstances: Math.max(0, capacity - instances.length),
@@ -167,7 +168,7 @@ function reportMetrics({ wiring, print }: ScalerContext, fleet: Fleet, plan: Pla
   if (!Object.values(values).flat().some(Boolean)) return;
   const metrics = Object.entries(values)
     .filter(([, value]) => typeof value === 'number' || value.length > 0)
-    .map(([name, value]) => ({ name, value, unit: METRICS[name as Metric].unit }));
+    .map(([name, value]) => ({ name, value, unit: SCALER_METRICS[name as ScalerMetric].unit }));
   print(embeddedMetricLine(metrics, { Deployment: wiring.deployment }));
 }
 

@@ -12,33 +12,33 @@ import type { Fleet } from './policy.ts';
 
 /** The ECS service that runs one worker on each instance. */
 export class WorkerService {
-  readonly #client: ECSClient;
-  readonly #cluster: string;
-  readonly #name: string;
+  private readonly client: ECSClient;
+  private readonly cluster: string;
+  private readonly name: string;
 
   constructor(client: ECSClient, cluster: string, name: string) {
-    this.#client = client;
-    this.#cluster = cluster;
-    this.#name = name;
+    this.client = client;
+    this.cluster = cluster;
+    this.name = name;
   }
 
   async describe(): Promise<Pick<Fleet, 'revision' | 'outdatedSince'>> {
-    const { primary, older } = await this.#deployments();
+    const { primary, older } = await this.deployments();
     return {
       revision: primary?.taskDefinition ?? '',
       outdatedSince: older.length > 0 ? primary?.createdAt?.getTime() : undefined,
     };
   }
 
-  /** Each gets SIGTERM and drains, and ECS then starts the current revision in its place. Resolves to their ARNs. */
+  /** Stops the tasks of older revisions, which drain and are replaced by ECS. Resolves to their ARNs. */
   async stopOlderTasks(): Promise<string[]> {
-    const cluster = this.#cluster;
+    const cluster = this.cluster;
     const stopped: string[] = [];
-    for (const { id } of (await this.#deployments()).older) {
+    for (const { id } of (await this.deployments()).older) {
       // A service's task is "started by" its deployment.
-      const { taskArns = [] } = await this.#client.send(new ListTasksCommand({ cluster, startedBy: id }));
+      const { taskArns = [] } = await this.client.send(new ListTasksCommand({ cluster, startedBy: id }));
       for (const task of taskArns) {
-        await this.#client.send(
+        await this.client.send(
           new StopTaskCommand({ cluster, task, reason: 'Making room for a new revision' }),
         );
         stopped.push(task);
@@ -52,7 +52,7 @@ export class WorkerService {
    * and the deletion of the cluster. Resolves to the ids of those that it removed.
    */
   async deregisterDead(liveIds: readonly string[]): Promise<string[]> {
-    const [client, cluster] = [this.#client, this.#cluster];
+    const [client, cluster] = [this.client, this.cluster];
     const removed: string[] = [];
     for await (const { containerInstanceArns: arns = [] } of paginateListContainerInstances(
       { client },
@@ -78,9 +78,9 @@ export class WorkerService {
   }
 
   /** `older` are those that still have running tasks. */
-  async #deployments(): Promise<{ primary?: Deployment; older: Deployment[] }> {
-    const { services: [service] = [] } = await this.#client.send(
-      new DescribeServicesCommand({ cluster: this.#cluster, services: [this.#name] }),
+  private async deployments(): Promise<{ primary?: Deployment; older: Deployment[] }> {
+    const { services: [service] = [] } = await this.client.send(
+      new DescribeServicesCommand({ cluster: this.cluster, services: [this.name] }),
     );
     const deployments = service?.deployments ?? [];
     const primary = deployments.find(({ status }) => status === 'PRIMARY');

@@ -1,14 +1,14 @@
-import { CfnOutput, Stack } from 'aws-cdk-lib';
+import { CfnOutput, Duration, Stack } from 'aws-cdk-lib';
 import * as apigateway from 'aws-cdk-lib/aws-apigateway';
 import { Certificate, CertificateValidation } from 'aws-cdk-lib/aws-certificatemanager';
 import type { IFunction } from 'aws-cdk-lib/aws-lambda';
 import { ARecord, RecordTarget } from 'aws-cdk-lib/aws-route53';
 import { ApiGatewayDomain } from 'aws-cdk-lib/aws-route53-targets';
-import type { ISecret } from 'aws-cdk-lib/aws-secretsmanager';
+import { type ISecret, Secret } from 'aws-cdk-lib/aws-secretsmanager';
 import { Construct } from 'constructs';
 import { acknowledge } from '../acknowledge.ts';
+import { BundledFunction } from '../bundled-function.ts';
 import type { Settings } from '../settings.ts';
-import { Authorization } from './authorization.ts';
 import { addErrorReplies } from './error-replies.ts';
 import { GATEWAY_TIMEOUT } from './gateway.ts';
 
@@ -22,7 +22,7 @@ export class Api extends Construct {
   readonly restApi: apigateway.RestApi;
   /** Without a slash at the end. */
   readonly url: string;
-  /** That of the playground's page. */
+  /** The origin of the playground's page. */
   readonly origin: string;
   readonly tokenSecret?: ISecret;
 
@@ -60,17 +60,20 @@ export class Api extends Construct {
 
     const authorization = new Authorization(this, 'Authorization', settings);
     this.tokenSecret = authorization.tokenSecret;
-    this.#addRoutes(authorization.methodOptions, settings);
+    this.addRoutes(authorization.methodOptions, settings);
     addErrorReplies(this.restApi, settings);
 
     const { domainName } = settings;
-    if (domainName) this.#addDomain(domainName, settings);
+    if (domainName) this.addDomain(domainName, settings);
     const ownHost = `${this.restApi.restApiId}.execute-api.${region}.${urlSuffix}`;
     this.origin = `https://${domainName ?? ownHost}`;
     this.url = domainName ? this.origin : `${this.origin}/${this.restApi.deploymentStage.stageName}`;
   }
 
-  #addRoutes(closed: apigateway.MethodOptions, { auth, allowAnonymousPredict, corsOrigins }: Settings): void {
+  private addRoutes(
+    closed: apigateway.MethodOptions,
+    { auth, allowAnonymousPredict, corsOrigins }: Settings,
+  ): void {
     const open = (resource: apigateway.IResource, method: string, reason: string): void =>
       acknowledge(resource.addMethod(method), { APIG4: reason });
     const mount = (path: string, anonymous: boolean): apigateway.IResource => {
@@ -97,7 +100,7 @@ export class Api extends Construct {
     }
   }
 
-  #addDomain(domainName: string, { certificate, hostedZone }: Settings): void {
+  private addDomain(domainName: string, { certificate, hostedZone }: Settings): void {
     const domain = this.restApi.addDomainName('Domain', {
       domainName,
       securityPolicy: apigateway.SecurityPolicy.TLS_1_2,
@@ -114,6 +117,41 @@ export class Api extends Construct {
     } else {
       const description = `Point a CNAME record for ${domainName} here`;
       new CfnOutput(this, 'DomainTarget', { description, value: domain.domainNameAliasDomainName });
+    }
+  }
+}
+
+/** How API Gateway checks a caller, before the gateway function runs. */
+export class Authorization extends Construct {
+  readonly methodOptions: apigateway.MethodOptions;
+  readonly tokenSecret?: ISecret;
+
+  constructor(scope: Construct, id: string, { auth, userPool, logRetention }: Settings) {
+    super(scope, id);
+    if (userPool) {
+      const authorizer = new apigateway.CognitoUserPoolsAuthorizer(this, 'Cognito', {
+        cognitoUserPools: [userPool],
+      });
+      this.methodOptions = { authorizationType: apigateway.AuthorizationType.COGNITO, authorizer };
+    } else if (auth === 'token') {
+      this.tokenSecret = new Secret(this, 'Token', {
+        description: 'The bearer token of the Tensorlane API',
+        generateSecretString: { passwordLength: 48, excludePunctuation: true },
+      });
+      acknowledge(this.tokenSecret, {
+        SMG4: 'Callers hold copies of the token, so only its owner can time a change.',
+      });
+      const check = new BundledFunction(this, 'Check', {
+        bundle: 'authorizer',
+        logRetention,
+        timeout: Duration.seconds(10),
+        environment: { TENSORLANE_TOKEN_SECRET: this.tokenSecret.secretArn },
+      });
+      this.tokenSecret.grantRead(check.role);
+      const authorizer = new apigateway.TokenAuthorizer(this, 'Bearer', { handler: check.function });
+      this.methodOptions = { authorizationType: apigateway.AuthorizationType.CUSTOM, authorizer };
+    } else {
+      this.methodOptions = { authorizationType: apigateway.AuthorizationType.IAM };
     }
   }
 }

@@ -80,15 +80,14 @@ export type AppContext = z.infer<typeof schema> & { readonly stackName: string }
 
 export function readContext(context: Readonly<Record<string, unknown>>): AppContext {
   const { data, error } = schema.safeParse(context);
-  const mistakes = [
+  const errors = [
     ...Object.keys(context).flatMap(misspelling),
     ...(error?.issues ?? []).map(({ path, message }) => {
       const [key = ''] = path;
       return `${toDotPath(path)}: ${message} (${String(key)} is ${JSON.stringify(context[String(key)])})`;
     }),
   ];
-  if (mistakes.length > 0)
-    throw new Error(`The context in cdk.json or -c is wrong:\n- ${mistakes.join('\n- ')}`);
+  if (errors.length > 0) throw new Error(`The context in cdk.json or -c is wrong:\n- ${errors.join('\n- ')}`);
   return { stackName: DEFAULT_STACK_NAME, ...data };
 }
 

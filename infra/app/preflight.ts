@@ -4,9 +4,7 @@ import { ServiceQuotasClient } from '@aws-sdk/client-service-quotas';
 import { Annotations, Token } from 'aws-cdk-lib';
 import { messageOf } from '../../contracts/errors.ts';
 import { withDefaults } from '../settings.ts';
-import type { AccountFinding } from './finding.ts';
-import { checkOfferings } from './offerings.ts';
-import { checkConcurrency, checkQuota } from './quotas.ts';
+import { type AccountFinding, checkConcurrency, checkOfferings, checkQuota } from './account-checks.ts';
 import type { TensorlaneStack } from './stack.ts';
 
 /**

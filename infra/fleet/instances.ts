@@ -41,7 +41,7 @@ export class Instances extends Construct {
         settings.cpuOnly ? ecs.AmiHardwareType.STANDARD : ecs.AmiHardwareType.GPU,
       ),
       userData: ec2.UserData.custom(bootScript(cluster.ref, settings)),
-      role: this.#agentRole(cluster.attrArn),
+      role: this.agentRole(cluster.attrArn),
       securityGroup: workerGroup,
       associatePublicIpAddress: workerSubnets.hasPublic,
       httpTokens: ec2.LaunchTemplateHttpTokens.REQUIRED,
@@ -85,10 +85,10 @@ export class Instances extends Construct {
       EC26: 'The rule cannot follow a mixed instances policy. The launch template encrypts its one volume.',
       AS3: 'Instances come and go all day. The scaler logs each, and alarms on failures.',
     });
-    this.#warnOfMissingKernels(settings.instanceTypes.filter(lacksTensorFlowKernels));
+    this.warnOfMissingKernels(settings.instanceTypes.filter(lacksTensorFlowKernels));
   }
 
-  #warnOfMissingKernels(types: readonly string[]): void {
+  private warnOfMissingKernels(types: readonly string[]): void {
     if (types.length === 0) return;
     Annotations.of(this).addWarningV2(
       'tensorlane:tensorFlowKernels',
@@ -99,7 +99,7 @@ export class Instances extends Construct {
   }
 
   /** Only what the ECS agent needs. Images and logs go through the task's execution role. */
-  #agentRole(clusterArn: string): Role {
+  private agentRole(clusterArn: string): Role {
     const role = new Role(this, 'Role', { assumedBy: new ServicePrincipal('ec2.amazonaws.com') });
     const statements = [
       {

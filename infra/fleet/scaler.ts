@@ -21,7 +21,7 @@ export class Scaler extends BundledFunction {
       bundle: 'scaler',
       logRetention: settings.logRetention,
       timeout: Duration.seconds(30),
-      // A failed look is made again a minute later, and a retry would only run beside that one.
+      // A failed run is repeated a minute later, and a retry would only run beside that one.
       retryAttempts: 0,
       maxEventAge: Duration.minutes(5),
       environment: scalerEnvironment({

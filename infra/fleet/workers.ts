@@ -6,9 +6,8 @@ import type { IBucket } from 'aws-cdk-lib/aws-s3';
 import { Construct } from 'constructs';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { WORKER_CONTAINER, WORKER_STREAM_PREFIX } from '../../contracts/aws/stack-outputs.ts';
-import { modelSourcesEnvironment } from '../../contracts/fleet/model-sources.ts';
 import { BACKLOG_PER_WORKER } from '../../contracts/fleet/scaling.ts';
-import { workerEnvironment } from '../../contracts/wiring.ts';
+import { modelSourcesEnvironment, workerEnvironment } from '../../contracts/wiring.ts';
 import { grantBucketAccess, grantJobEvents, grantModelSources, JOB_EVENT_BUS } from '../access.ts';
 import { acknowledge } from '../acknowledge.ts';
 import { GRPC_PORT, REST_PORT } from '../network.ts';
@@ -39,7 +38,7 @@ export class Workers extends Construct {
       removalPolicy: RemovalPolicy.DESTROY,
     });
     const task = new ecs.Ec2TaskDefinition(this, 'Task', { networkMode: ecs.NetworkMode.HOST });
-    task.addContainer(WORKER_CONTAINER, this.#container(props));
+    task.addContainer(WORKER_CONTAINER, this.container(props));
     acknowledge(task, { ECS2: 'The variables hold names and URLs, and no secret.' });
 
     this.role = task.taskRole;
@@ -72,7 +71,7 @@ export class Workers extends Construct {
     this.service.node.addDependency(instances.group);
   }
 
-  #container({ bucket, queues, settings }: WorkersProps): ecs.ContainerDefinitionOptions {
+  private container({ bucket, queues, settings }: WorkersProps): ecs.ContainerDefinitionOptions {
     const { stackName, region } = Stack.of(this);
     const linuxParameters = new ecs.LinuxParameters(this, 'Linux', { initProcessEnabled: true });
     linuxParameters.dropCapabilities(ecs.Capability.ALL);

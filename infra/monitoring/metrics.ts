@@ -1,35 +1,29 @@
 import { Duration } from 'aws-cdk-lib';
 import { MathExpression, Metric, type MetricOptions } from 'aws-cdk-lib/aws-cloudwatch';
-import type { GatewayMetric } from '../../contracts/fleet/gateway-metrics.ts';
 import {
   type DEAD_LETTER_METRICS,
+  type GatewayMetric,
   METRIC_NAMESPACE,
   type ScalerMetric,
   WORKER_METRICS,
   type WorkerMetric,
 } from '../../contracts/fleet/metrics.ts';
-import type { DEPLOY_METRICS } from '../../contracts/fleet/scaling.ts';
 
-export type MetricName =
-  | WorkerMetric
-  | ScalerMetric
-  | GatewayMetric
-  | keyof typeof DEPLOY_METRICS
-  | keyof typeof DEAD_LETTER_METRICS;
+export type MetricName = WorkerMetric | ScalerMetric | GatewayMetric | keyof typeof DEAD_LETTER_METRICS;
 
 export const MINUTE = Duration.minutes(1);
 
 /** One deployment's own metrics in CloudWatch. */
 export class DeploymentMetrics {
-  readonly #deployment: string;
+  private readonly deployment: string;
 
   constructor(deployment: string) {
-    this.#deployment = deployment;
+    this.deployment = deployment;
   }
 
   /** For the whole deployment, unless `model` is given. */
   metric(metricName: MetricName, statistic: string, options: MetricOptions = {}, model?: string): Metric {
-    const dimensionsMap = { Deployment: this.#deployment, ...(model === undefined ? {} : { Model: model }) };
+    const dimensionsMap = { Deployment: this.deployment, ...(model === undefined ? {} : { Model: model }) };
     return new Metric({
       namespace: METRIC_NAMESPACE,
       metricName,
@@ -45,7 +39,7 @@ export class DeploymentMetrics {
     const dimensions = WORKER_METRICS[name].scope === 'version' ? ['Model', 'Version'] : ['Model'];
     const schema = [METRIC_NAMESPACE, 'Deployment', ...dimensions].join(',');
     return new MathExpression({
-      expression: `SEARCH('{${schema}} Deployment="${this.#deployment}" MetricName="${name}"', '${statistic}', 60)`,
+      expression: `SEARCH('{${schema}} Deployment="${this.deployment}" MetricName="${name}"', '${statistic}', 60)`,
       label: [...dimensions.map((dimension) => `\${PROP('Dim.${dimension}')}`), suffix].join(' ').trim(),
       period: MINUTE,
     });

@@ -1,6 +1,7 @@
 import { expect, test } from '@jest/globals';
 import { startProgress } from '../../cli/progress.ts';
-import { formatBytes, formatDuration } from '../../cli/terminal-text.ts';
+import { formatDuration } from '../../cli/terminal-text.ts';
+import { formatBytes } from '../../contracts/errors.ts';
 
 function watch(terminal) {
   const written = [];

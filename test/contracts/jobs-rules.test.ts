@@ -1,7 +1,7 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { ERRORS_SUFFIX, outputStem, parseDropFolderKey, recordKey } from '../../contracts/jobs/keys.ts';
-import { optionsMetadata, readOptions } from '../../contracts/jobs/options.ts';
+import { optionsMetadata, readOptions } from '../../contracts/jobs/messages.ts';
 import {
   cancelled,
   ended,

@@ -197,7 +197,7 @@ describeInChromium('the playground in dev', () => {
     const photo = readFileSync(join(folder, 'holiday photo.jpg'));
     expect(photo.length).toBeGreaterThan(5.5e6);
     await pick('colors');
-    await page.getByLabel('Picture', { exact: true }).setInputFiles(join(folder, 'holiday photo.jpg'));
+    await page.getByLabel('Image', { exact: true }).setInputFiles(join(folder, 'holiday photo.jpg'));
     await page.locator('.bars').waitFor();
     expect(await page.locator('.bars bdi').allTextContents()).toEqual(['red', 'green', 'blue']);
     const percents = (await page.locator('.bars .figure').allTextContents()).map(Number.parseFloat);
@@ -239,9 +239,7 @@ describeInChromium('the playground in dev', () => {
   test('sends such a photo to the proxy as it is', async () => {
     const { match } = await startTensorlane(['proxy', '--port', '0', '--url', dev.url], /Playground: (\S+)/);
     const proxied = await openPage(`${match[1]}#models/colors`);
-    await proxied.page
-      .getByLabel('Picture', { exact: true })
-      .setInputFiles(join(folder, 'holiday photo.jpg'));
+    await proxied.page.getByLabel('Image', { exact: true }).setInputFiles(join(folder, 'holiday photo.jpg'));
     expect(await proxied.page.locator('.bars li:first-child bdi').textContent()).toBe('red');
     await proxied.page.close();
   });

@@ -79,7 +79,7 @@ describeInChromium('the playground', () => {
 
   test('lays a mask over the picture, and names the classes in it', async () => {
     await pick('segment');
-    await page.getByLabel('Picture', { exact: true }).setInputFiles(picture('flag.png'));
+    await page.getByLabel('Image', { exact: true }).setInputFiles(picture('flag.png'));
     expect(await textsOf('.key bdi')).toEqual([HOSTILE_CLASSES[0], HOSTILE_CLASSES[2]]);
     expect((await textsOf('.key .figure')).map((text) => Math.round(Number.parseFloat(text)))).toEqual([
       50, 25,

@@ -13,7 +13,7 @@ import {
 import { join } from 'node:path';
 import { Readable, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { refuseLater } from '../../../contracts/stored-format.ts';
+import { refuseNewerFormat } from '../../../contracts/stored-format.ts';
 import { AwsError } from '../aws-error.ts';
 import { sendFile } from './send-file.ts';
 
@@ -63,7 +63,7 @@ export class ObjectStore {
         name.endsWith('.json'),
       )) {
         const path = join(this.indexFolder, bucket, entry);
-        const object = refuseLater<StoredObject>(JSON.parse(readFileSync(path, 'utf8')), path);
+        const object = refuseNewerFormat<StoredObject>(JSON.parse(readFileSync(path, 'utf8')), path);
         objects.set(object.key, object);
         unused.delete(object.file);
       }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { refuseLater } from '../../../contracts/stored-format.ts';
+import { refuseNewerFormat } from '../../../contracts/stored-format.ts';
 import { AwsError } from '../aws-error.ts';
 
 export interface QueueSettings {
@@ -41,7 +41,7 @@ export class Queue {
     const stored = readdirSync(folder)
       .filter((name) => name.endsWith('.json'))
       .map((name) => join(folder, name))
-      .map((path) => refuseLater<Message>(JSON.parse(readFileSync(path, 'utf8')), path));
+      .map((path) => refuseNewerFormat<Message>(JSON.parse(readFileSync(path, 'utf8')), path));
     for (const message of stored.sort((a, b) => a.sentAt - b.sentAt)) this.messages.set(message.id, message);
   }
 

@@ -1,7 +1,7 @@
 import { afterEach, describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { NO_MEMORY } from '../../../contracts/fleet/scaling.ts';
-import { scheduledMinimum } from '../../../functions/scaler/schedule.ts';
+import { scheduledMinimum } from '../../../functions/scaler/policy.ts';
 import { MINUTE, Simulation, simulations } from './simulation.ts';
 
 function serving(load, limits, world) {

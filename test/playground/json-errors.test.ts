@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { findMistake } from '../../playground/json-mistakes.ts';
+import { findJsonError } from '../../playground/json-errors.ts';
 
 const EXPECTED = { inputNames: ['width', 'height'], signatureName: 'serving_default', isDefault: true };
 
@@ -17,7 +17,7 @@ test('finds a syntax error in just the bodies that JSON.parse refuses', () => {
   const edits = fc.property(fc.json(), fc.nat(), fc.nat(2), slip, (value, at, cut, put) => {
     const start = at % (value.length + 1);
     const json = `{"a":${value.slice(0, start)}${put}${value.slice(start + cut)}}`;
-    expect(findMistake(json, EXPECTED)?.kind !== 'syntax').toBe(parses(json));
+    expect(findJsonError(json, EXPECTED)?.kind !== 'syntax').toBe(parses(json));
   });
   fc.assert(edits, { seed: 1, numRuns: 2000 });
 });
@@ -40,7 +40,7 @@ test.each([
   ['{"instances": [{"width": 1, "height": 2}, {"heigth": 2}]}', '"heigth"', 'Did you mean "height"?'],
   ['{"signature_name": "other", "inputs": 1}', '"other"', 'This calls another signature.'],
 ])('points at what is wrong in %j', (json, text, message) => {
-  const mistake = findMistake(json, EXPECTED);
+  const mistake = findJsonError(json, EXPECTED);
   expect(mistake.message).toContain(message);
   expect(json.slice(mistake.start, mistake.end)).toBe(text);
 });
@@ -50,5 +50,5 @@ test.each([
   '{"instances": [{"width": 1, "height": 2, "weight": 3, "id": 4}]}',
   '{"instances": [{"width": {"b64": "AA=="}}], "signature_name": "serving_default"}',
 ])('finds nothing wrong with %s', (json) => {
-  expect(findMistake(json, EXPECTED)).toBeUndefined();
+  expect(findJsonError(json, EXPECTED)).toBeUndefined();
 });

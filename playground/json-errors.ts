@@ -15,13 +15,13 @@ interface Token {
 }
 
 /** Something wrong with a request body, and where. */
-export class Mistake extends Error {
+export class JsonError extends Error {
   /** With `name`, the text is JSON, but a name in it is not the one that seems meant. */
   readonly kind: 'syntax' | 'name';
   readonly start: number;
   readonly end: number;
 
-  constructor(kind: Mistake['kind'], { text, start }: Token, message: string) {
+  constructor(kind: JsonError['kind'], { text, start }: Token, message: string) {
     super(message);
     this.kind = kind;
     this.start = start;
@@ -41,11 +41,11 @@ export interface Expected {
  * The first syntax error in a predict request or, if it has none, a key that looks misspelt or a call to another
  * signature. `JSON.parse` cannot do this: it refuses NaN, and does not always say where it stopped.
  */
-export function findMistake(json: string, expected: Expected): Mistake | undefined {
+export function findJsonError(json: string, expected: Expected): JsonError | undefined {
   const { inputNames, signatureName, isDefault } = expected;
   const matches = json.matchAll(TOKEN);
   let token: Token = { text: '', start: 0 };
-  let misspelt: Mistake | undefined;
+  let misspelt: JsonError | undefined;
   let named: Token | undefined;
 
   function take(): Token {
@@ -55,9 +55,9 @@ export function findMistake(json: string, expected: Expected): Mistake | undefin
     return taken;
   }
 
-  function unexpected(wanted: string): Mistake {
+  function unexpected(wanted: string): JsonError {
     const found = token.text === '' ? 'the text ends' : `found ${token.text.slice(0, 40)}`;
-    return new Mistake('syntax', token, `Expected ${wanted}, but ${found}.`);
+    return new JsonError('syntax', token, `Expected ${wanted}, but ${found}.`);
   }
 
   function readString(): string {
@@ -65,7 +65,7 @@ export function findMistake(json: string, expected: Expected): Mistake | undefin
       return JSON.parse(token.text);
     } catch {
       const rules = 'It must end with " on the same line, and a tab or backslash in it must be escaped.';
-      throw new Mistake('syntax', token, `This text is not written as JSON wants. ${rules}`);
+      throw new JsonError('syntax', token, `This text is not written as JSON wants. ${rules}`);
     }
   }
 
@@ -73,19 +73,19 @@ export function findMistake(json: string, expected: Expected): Mistake | undefin
   function readItems(close: string, readItem: () => void): void {
     const open = take();
     while (token.text !== close) {
-      if (token.text === '') throw new Mistake('syntax', open, `This ${open.text} is never closed.`);
+      if (token.text === '') throw new JsonError('syntax', open, `This ${open.text} is never closed.`);
       readItem();
       if (token.text === close || token.text === '') continue;
       if (token.text !== ',') throw unexpected(`a comma or ${close}`);
       const comma = take();
-      if (token.text === close) throw new Mistake('syntax', comma, `Remove the comma before ${close}.`);
+      if (token.text === close) throw new JsonError('syntax', comma, `Remove the comma before ${close}.`);
     }
     take();
   }
 
   /** `names` are the keys that an object here should have, or each object of a list here. */
   function readValue(names: readonly string[], depth: number): void {
-    if (depth > LIMITS.jsonDepth) throw new Mistake('syntax', token, 'The brackets nest too deeply here.');
+    if (depth > LIMITS.jsonDepth) throw new JsonError('syntax', token, 'The brackets nest too deeply here.');
     if (token.text === '[') readItems(']', () => readValue(names, depth + 1));
     else if (token.text === '{') readObject(names, depth);
     else {
@@ -110,15 +110,15 @@ export function findMistake(json: string, expected: Expected): Mistake | undefin
     for (const [key, where] of keys) {
       const meant = misspelt || names.includes(key) ? undefined : nearest(key, absent);
       if (meant)
-        misspelt = new Mistake('name', where, `${quote(key)} is unknown. Did you mean ${quote(meant)}?`);
+        misspelt = new JsonError('name', where, `${quote(key)} is unknown. Did you mean ${quote(meant)}?`);
     }
   }
 
-  function otherSignature(open: Token): Mistake | undefined {
+  function otherSignature(open: Token): JsonError | undefined {
     const called: string = named ? JSON.parse(named.text) : '';
     if (called === signatureName || (called === '' && isDefault)) return undefined;
     const remedy = `For the chosen one, write "signature_name": ${quote(signatureName)}.`;
-    return new Mistake(
+    return new JsonError(
       'name',
       named ?? open,
       `This calls ${called ? 'another' : 'the default'} signature. ${remedy}`,
@@ -133,7 +133,7 @@ export function findMistake(json: string, expected: Expected): Mistake | undefin
     if (token.text as string) throw unexpected('nothing after the last }');
     return misspelt ?? otherSignature(open);
   } catch (error) {
-    if (error instanceof Mistake) return error;
+    if (error instanceof JsonError) return error;
     throw error;
   }
 }

@@ -17,13 +17,13 @@ const NEEDS = {
 } as const;
 
 /** Everything wrong with the props, each with its remedy. */
-export function findMistakes(props: TensorlaneProps, settings: Settings): string[] {
+export function validateProps(props: TensorlaneProps, settings: Settings): string[] {
   return [
-    ...fleetMistakes(settings),
-    ...scheduleMistakes(settings),
-    ...modelMistakes(settings),
-    ...apiMistakes(settings),
-    ...combinationMistakes(props),
+    ...fleetErrors(settings),
+    ...scheduleErrors(settings),
+    ...modelErrors(settings),
+    ...apiErrors(settings),
+    ...combinationErrors(props),
   ];
 }
 
@@ -33,7 +33,7 @@ function* wholeNumber(name: string, value: number, least: number, most?: number)
   yield `${name} is ${value}, but must be a whole number ${range}.`;
 }
 
-function* fleetMistakes(settings: Settings): Generator<string> {
+function* fleetErrors(settings: Settings): Generator<string> {
   const { limits, instanceTypes, cpuOnly = false, workerHourlyPrice = 1 } = settings;
   yield* wholeNumber('maxWorkers', limits.maxWorkers, 1);
   yield* wholeNumber('minWorkers', limits.minWorkers, 0, Math.max(limits.maxWorkers, 0));
@@ -58,7 +58,7 @@ function* fleetMistakes(settings: Settings): Generator<string> {
   }
 }
 
-function* scheduleMistakes({ limits }: Settings): Generator<string> {
+function* scheduleErrors({ limits }: Settings): Generator<string> {
   for (const [index, entry] of limits.scheduledMinimums.entries()) {
     const field = `scheduledMinimums[${index}]`;
     yield* wholeNumber(`${field}.minWorkers`, entry.minWorkers, 1, limits.maxWorkers);
@@ -80,7 +80,7 @@ function* scheduleMistakes({ limits }: Settings): Generator<string> {
   }
 }
 
-function* modelMistakes({ modelRepository, modelSources, corsOrigins }: Settings): Generator<string> {
+function* modelErrors({ modelRepository, modelSources, corsOrigins }: Settings): Generator<string> {
   const urls = Object.entries(modelSources.models).map(([name, url]) => [`models[${quote(name)}]`, url]);
   if (modelRepository !== undefined) urls.push(['modelRepository', modelRepository]);
   for (const [field, url = ''] of urls) {
@@ -100,7 +100,7 @@ function* modelMistakes({ modelRepository, modelSources, corsOrigins }: Settings
   }
 }
 
-function* apiMistakes(settings: Settings): Generator<string> {
+function* apiErrors(settings: Settings): Generator<string> {
   const { auth, userPool, domainName, hostedZone } = settings;
   if (!['iam', 'token', 'cognito'].includes(auth)) {
     yield `auth is ${quote(auth)}, but must be "iam", "token" or "cognito". To open the API, set allowAnonymousPredict.`;
@@ -123,7 +123,7 @@ function* apiMistakes(settings: Settings): Generator<string> {
   }
 }
 
-function* combinationMistakes(props: TensorlaneProps): Generator<string> {
+function* combinationErrors(props: TensorlaneProps): Generator<string> {
   for (const [name, needed] of Object.entries(NEEDS)) {
     if (props[name as keyof typeof NEEDS] !== undefined && !props[needed]) yield `${name} needs ${needed}.`;
   }

@@ -1,0 +1,80 @@
+/** The small objects in the bucket by which the parts signal each other: heartbeats, drain orders, wakes and model changes. */
+
+import { randomUUID } from 'node:crypto';
+import type { Bucket } from '../aws/bucket.ts';
+import { drainOrderKey, HEARTBEATS_PREFIX, MODELS_CHANGED_KEY, WAKE_KEY } from '../aws/bucket-keys.ts';
+
+export const HEARTBEAT_SECONDS = 10;
+
+/** A worker that has been silent for this long is taken for dead. */
+export const HEARTBEAT_LIFETIME_SECONDS = 30;
+
+/**
+ * To scale in, the scaler writes a drain order. The worker sees it at its next beat and turns `draining`: the
+ * gateway stops choosing it, and it leaves the queues. With nothing in hand it turns `drained`, and may be
+ * ended. If the order is withdrawn, at either stage, it turns `ready` again.
+ */
+export type WorkerState = 'ready' | 'draining' | 'drained';
+
+/** Written as soon as a worker listens, then at each beat. Deleted when it stops. */
+export interface Heartbeat {
+  readonly version: 1;
+  /** On AWS, the EC2 instance's id. */
+  readonly id: string;
+  readonly host: string;
+  readonly port: number;
+  readonly state: WorkerState;
+  /** The names of the models in memory. */
+  readonly models: readonly string[];
+  /** Live requests waiting or running, averaged over about the last minute. */
+  readonly inFlight: number;
+  /** Milliseconds since the epoch, like the other times. */
+  readonly startedAt: number;
+  /** When it last ran or loaded a model, or else when it became ready. */
+  readonly lastActiveAt: number;
+  readonly writtenAt: number;
+}
+
+/** The heartbeats of the workers that are alive, whatever their state. */
+export async function readHeartbeats(bucket: Bucket, now: number = Date.now()): Promise<Heartbeat[]> {
+  const listed = await bucket.list(HEARTBEATS_PREFIX);
+  const fresh = listed.filter(
+    ({ modifiedAt }) => now - modifiedAt.getTime() < HEARTBEAT_LIFETIME_SECONDS * 1000,
+  );
+  const beats = await Promise.all(
+    fresh.map(({ key }) => bucket.getJson<Heartbeat>(key).catch(unlessGarbled)),
+  );
+  return beats.filter((beat): beat is Heartbeat => beat?.version === 1);
+}
+
+export async function orderDrain(bucket: Bucket, workerId: string): Promise<void> {
+  await bucket.putJson(drainOrderKey(workerId), { version: 1, at: Date.now() });
+}
+
+export function withdrawDrain(bucket: Bucket, workerId: string): Promise<void> {
+  return bucket.delete(drainOrderKey(workerId));
+}
+
+/** One stray object must not hide the whole fleet. */
+function unlessGarbled(error: unknown): undefined {
+  if (error instanceof SyntaxError) return undefined;
+  throw error;
+}
+
+export interface WakeMarker {
+  readonly version: 1;
+  /** Milliseconds since the epoch. */
+  readonly at: number;
+  /** For a person: what asked for a worker. */
+  readonly reason: string;
+}
+
+/** Asks for one worker, if there is none. The scaler also counts the marker's time as activity. */
+export async function wakeFleet(bucket: Bucket, reason: string): Promise<void> {
+  await bucket.putJson(WAKE_KEY, { version: 1, at: Date.now(), reason } satisfies WakeMarker);
+}
+
+/** Gives `MODELS_CHANGED_KEY` a new ETag, which tells every worker to list the models again. */
+export async function announceModelChange(bucket: Bucket): Promise<void> {
+  await bucket.putJson(MODELS_CHANGED_KEY, { version: 1, at: Date.now(), change: randomUUID() });
+}
