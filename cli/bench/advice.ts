@@ -1,3 +1,6 @@
+/** What `bench` makes of a sweep's points: the settings to suggest, and a chart. */
+
+import { table } from '../terminal/output.ts';
 import type { Point } from './sweep.ts';
 
 /** With no latency target, this share of the best throughput is enough. The rest costs far more in waiting. */
@@ -33,4 +36,36 @@ export function advise(points: readonly Point[], hourlyPrice: number, latencyTar
     modelYaml: lines.join('\n'),
     dollarsPerMillion: (hourlyPrice / 3600 / point.predictionsPerSecond) * 1e6,
   };
+}
+
+const BAR_WIDTH = 24;
+const EIGHTHS = ' ▏▎▍▌▋▊▉';
+
+/** Throughput beside latency, as bars, with a line for each load. */
+export function chart(points: readonly Point[], chosen: Point): string {
+  const mostPredictions = Math.max(...points.map((point) => point.predictionsPerSecond));
+  const longestMs = Math.max(...points.map((point) => point.p99Ms));
+  return table([
+    ['', 'THREADS', 'CALLERS', 'BATCH', 'PREDICTIONS/S', '', 'P50 MS', 'P99 MS', ''],
+    ...points.map((point) => [
+      point === chosen ? '>' : '',
+      String(point.threads),
+      String(point.connections),
+      figure(point.meanBatchSize),
+      figure(point.predictionsPerSecond),
+      bar(point.predictionsPerSecond / mostPredictions),
+      figure(point.p50Ms),
+      figure(point.p99Ms),
+      bar(point.p99Ms / longestMs),
+    ]),
+  ]);
+}
+
+export function figure(value: number): string {
+  return value.toLocaleString('en', { maximumSignificantDigits: 3 });
+}
+
+function bar(share: number): string {
+  const eighths = Math.max(1, Math.round(share * BAR_WIDTH * 8));
+  return ('█'.repeat(eighths >> 3) + EIGHTHS[eighths % 8]).trimEnd();
 }

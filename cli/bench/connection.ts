@@ -5,7 +5,7 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 
-/** Good until the connection's next call. */
+/** A reply is valid only until the connection's next request, which reuses its memory. */
 export interface Reply {
   readonly status: number;
   readonly head: string;

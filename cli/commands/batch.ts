@@ -1,10 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { JobStore } from '../../contracts/jobs/store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { openOutput } from '../jobs/fetch-results.ts';
-import { followJob, OUTPUT_HELP } from '../jobs/follow.ts';
+import { modelChoiceOptions } from '../flags/shared.ts';
+import { followJob, OUTPUT_HELP, openOutput } from '../jobs/follow.ts';
 import { type Submission, submitJob } from '../jobs/submit.ts';
-import { modelChoiceOptions } from '../model-choice.ts';
 
 interface BatchOptions extends DeploymentOptions, Submission {
   readonly wait?: boolean;

@@ -2,8 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { DEFAULT_FLEET, HOURLY_PRICES } from '../../contracts/aws/instance-types.ts';
-import { type Advice, advise } from '../bench/advice.ts';
-import { chart, figure } from '../bench/chart.ts';
+import { type Advice, advise, chart, figure } from '../bench/advice.ts';
 import { type Point, sweep } from '../bench/sweep.ts';
 
 interface Options {

@@ -2,15 +2,32 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { bufferSource } from '../../gpu-worker/datasets/byte-source.ts';
-import { openShard, readShard } from '../../gpu-worker/datasets/read-shard.ts';
-import type { InputRecord } from '../../gpu-worker/datasets/records.ts';
-import { groupRecords, joinInputs, type ReadyRecord } from '../../gpu-worker/datasets/scoring/run-records.ts';
-import { carriedMembers, JsonLinesWriter } from '../../gpu-worker/datasets/writers/json-lines.ts';
-import { encodePredictRequest } from '../../gpu-worker/protocols/tf-serving/messages.ts';
-import { type Dataset, type DatasetOptions, datasetOptions, forEachDataset } from '../datasets/open-data.ts';
-import { type Counts, reportCounts, sinkTo } from '../datasets/terminal.ts';
-import { openDestination, writeThroughDisk } from '../destination.ts';
+import {
+  bufferSource,
+  type InputRecord,
+  importRequestWriter,
+  type ReadyRecord,
+} from '../../gpu-worker/index.ts';
+import {
+  type Counts,
+  type Dataset,
+  type DatasetOptions,
+  datasetOptions,
+  forEachDataset,
+  reportCounts,
+  sinkTo,
+} from '../datasets.ts';
+import { openDestination, writeThroughDisk } from '../files/destination.ts';
+
+const {
+  openShard,
+  readShard,
+  groupRecords,
+  joinInputs,
+  carriedMembers,
+  JsonLinesWriter,
+  encodePredictRequest,
+} = await importRequestWriter();
 
 interface ConvertOptions extends DatasetOptions {
   readonly output: string;
@@ -87,7 +104,7 @@ async function writeRequests(
   dataset: Dataset,
   { output, modelName = dataset.servable.name }: ConvertOptions,
   counts: Counts,
-  errors: JsonLinesWriter,
+  errors: InstanceType<typeof JsonLinesWriter>,
 ): Promise<string> {
   const numbers = new Map(batch.map((record) => [record, counts.records++]));
   const places = new Map<InputRecord, string>();

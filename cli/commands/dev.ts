@@ -1,10 +1,13 @@
 import { once } from 'node:events';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { createLogger } from '../../gpu-worker/platform/log.ts';
+import { importDevSupport } from '../../gpu-worker/index.ts';
+import { type ServerOptions, serverOptions, stopSignal } from '../flags/server.ts';
+import { port } from '../flags/shared.ts';
 import { startLocalStack } from '../local/local-stack.ts';
-import { parsePort, type ServerOptions, serverOptions, stopSignal } from '../local/server-options.ts';
 import { modelsSettled, welcome } from '../local/welcome.ts';
+
+const { createLogger } = await importDevSupport();
 
 interface DevOptions extends ServerOptions {
   readonly models?: string;
@@ -19,7 +22,7 @@ export function define(command: Command): void {
     .description('Run the gateway, a worker, and an S3 and SQS server on this machine.')
     .option('--models <folder>', 'a repository of models, or one model, to copy into the bucket')
     .option('--no-example', 'without --models, leave an empty bucket without the example model')
-    .option('--s3-port <port>', 'the port of S3 and SQS, which listen on loopback only', parsePort, 9000)
+    .option('--s3-port <port>', 'the port of S3 and SQS, which listen on loopback only', port, 9000)
     .option('--data-dir <folder>', 'where the bucket and the queues are kept', '.tensorlane')
     .option('--asleep', 'start the worker only when a request, a model or a job asks for it, as on AWS')
     .action(run);

@@ -1,8 +1,9 @@
 import { Argument, type Command } from 'commander';
-import { diagnose } from '../../gpu-worker/app/doctor/diagnose.ts';
-import { RUNTIME_NAMES, type RuntimeName } from '../../gpu-worker/app/doctor/runtimes.ts';
-import { yesOrNo } from '../arguments.ts';
-import { printFindings } from '../status/finding.ts';
+import { importDoctor } from '../../gpu-worker/index.ts';
+import { yesOrNo } from '../flags/shared.ts';
+import { printFindings } from '../status/findings.ts';
+
+const { diagnose, RUNTIME_NAMES } = await importDoctor();
 
 interface Options {
   readonly libraries?: boolean;
@@ -22,12 +23,14 @@ export function define(command: Command): void {
     )
     .option('--libraries', 'check only that the CUDA builds find their libraries, which needs no GPU')
     .option('--json', 'print the findings as JSON')
-    .action(async (runtimes: RuntimeName[], { libraries, json }: Options): Promise<void> => {
-      const findings = await diagnose({
-        runtimes: runtimes.length > 0 ? runtimes : undefined,
-        needsGpu: yesOrNo(process.env.TENSORLANE_REQUIRE_GPU || '0'),
-        librariesOnly: libraries,
-      });
-      printFindings(findings, json);
-    });
+    .action(
+      async (runtimes: (typeof RUNTIME_NAMES)[number][], { libraries, json }: Options): Promise<void> => {
+        const findings = await diagnose({
+          runtimes: runtimes.length > 0 ? runtimes : undefined,
+          needsGpu: yesOrNo(process.env.TENSORLANE_REQUIRE_GPU || '0'),
+          librariesOnly: libraries,
+        });
+        printFindings(findings, json);
+      },
+    );
 }

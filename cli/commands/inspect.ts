@@ -1,10 +1,15 @@
+import { existsSync } from 'node:fs';
 import { type Command, Option } from 'commander';
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import type { ModelDocs, SignatureDocs } from '../../contracts/openapi/model-docs.ts';
-import { type DeploymentOptions, deploymentOptions } from '../deployment.ts';
-import { findModel } from '../inspect/find-model.ts';
+import { requireSuccess } from '../../client/connection.ts';
+import { messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { docsPath, type ModelDocs, type SignatureDocs } from '../../contracts/openapi/model-docs.ts';
+import { shellWord } from '../../contracts/openapi/snippets.ts';
+import { importModelLoader } from '../../gpu-worker/index.ts';
+import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type Place, reportOf } from '../inspect/report.ts';
 import { typesOf } from '../inspect/types.ts';
+
+const { describeModel, openModel } = await importModelLoader();
 
 interface Options extends DeploymentOptions {
   readonly json?: boolean;
@@ -25,7 +30,7 @@ export function define(command: Command): void {
 }
 
 async function inspect(text: string, options: Options): Promise<void> {
-  const { model: whole, place } = await findModel(text, options);
+  const { model: whole, place } = await findDescription(text, options);
   const model =
     options.signature === undefined
       ? whole
@@ -61,4 +66,47 @@ function requestOf(model: ModelDocs, wanted = model.defaultSignature): string {
 function asJson(model: ModelDocs): string {
   const described = JSON.stringify(model, undefined, 2).slice(0, -2);
   return `${described},\n  "request": ${model.signatures[0]?.example?.body ?? null}\n}`;
+}
+
+/** Where both `tensorlane serve` and `tensorlane proxy` listen. */
+const LOCAL_URL = 'http://localhost:8501';
+
+interface Described {
+  readonly model: ModelDocs;
+  readonly place: Place;
+}
+
+/** Loads the model at a path or an S3 URL. A bare name that is no path is asked of the deployment. */
+async function findDescription(text: string, options: DeploymentOptions): Promise<Described> {
+  if (options.url || options.stack) return askDeployment(text, options);
+  if (/[/.]/.test(text) || existsSync(text)) return load(text);
+  return askDeployment(text, options).catch((cause) => {
+    throw new TensorlaneError(
+      'not-found',
+      `${quote(text)} is no file or folder here, so it was taken for a served model. ${messageOf(cause)}\n` +
+        `To ask "tensorlane serve", add: --url ${LOCAL_URL}`,
+      { cause },
+    );
+  });
+}
+
+async function load(location: string): Promise<Described> {
+  const servable = await openModel(location);
+  const model = await describeModel(servable).finally(() => servable.close());
+  const words = shellWord(location);
+  return { model, place: { words, baseUrl: LOCAL_URL, note: `Serve it with: tensorlane serve ${words}` } };
+}
+
+async function askDeployment(name: string, options: DeploymentOptions): Promise<Described> {
+  const deployment = await findDeployment(options);
+  const model: ModelDocs = await (await requireSuccess(await deployment.fetch(docsPath(name)))).json();
+  const flags = (['stack', 'url', 'region'] as const)
+    .map((flag) => (options[flag] ? ` --${flag} ${shellWord(options[flag])}` : ''))
+    .join('');
+  const { token, credentials } = deployment.connection;
+  const access =
+    token || credentials
+      ? { baseUrl: LOCAL_URL, note: `These calls get their credentials from: tensorlane proxy${flags}` }
+      : { baseUrl: deployment.url, note: `Try it in a browser: ${deployment.url}/docs` };
+  return { model, place: { words: shellWord(name) + flags, ...access } };
 }

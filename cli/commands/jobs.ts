@@ -3,9 +3,8 @@ import { JOB_STATES, type JobRecord } from '../../contracts/jobs/record.ts';
 import { type JobQuery, JobStore } from '../../contracts/jobs/store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { describeJob, describeJobs } from '../jobs/describe.ts';
-import { openOutput } from '../jobs/fetch-results.ts';
-import { followJob, OUTPUT_HELP } from '../jobs/follow.ts';
-import { printable } from '../terminal-text.ts';
+import { followJob, OUTPUT_HELP, openOutput } from '../jobs/follow.ts';
+import { printJson, tell } from '../terminal/output.ts';
 
 interface Options extends DeploymentOptions {
   readonly json?: boolean;
@@ -28,7 +27,8 @@ export function define(command: Command): void {
       .action(async (id: string, options: Options) => {
         const store = await openStore(options);
         const job = await act(store, id);
-        process.stdout.write(options.json ? asJson(job) : describeJob(job, store.bucket.name));
+        if (options.json) printJson(job);
+        else process.stdout.write(describeJob(job, store.bucket.name));
       });
 
   subcommand('list', 'list jobs, newest first', true)
@@ -56,22 +56,17 @@ async function list(options: Options & JobQuery): Promise<void> {
   do {
     const page = await store.list({ ...options, limit: options.limit - jobs.length, after });
     jobs.push(...page.jobs);
-    for (const { id, reason } of page.unreadable ?? [])
-      process.stderr.write(`Job ${id} is left out. ${printable(reason)}\n`);
+    for (const { id, reason } of page.unreadable ?? []) tell(`Job ${id} is left out. ${reason}`);
     after = page.next;
   } while (after !== undefined && jobs.length < options.limit);
 
-  if (options.json) process.stdout.write(asJson({ jobs }));
+  if (options.json) printJson({ jobs });
   else if (jobs.length > 0) process.stdout.write(describeJobs(jobs));
   else process.stderr.write('No jobs. A file that was dropped is listed once a worker has seen it.\n');
 }
 
 async function openStore(options: DeploymentOptions): Promise<JobStore> {
   return new JobStore((await findDeployment(options)).bucket());
-}
-
-function asJson(value: unknown): string {
-  return `${JSON.stringify(value, undefined, 2)}\n`;
 }
 
 function parseLimit(text: string): number {

@@ -4,8 +4,7 @@ import { Argument, type Command, InvalidArgumentError, Option } from 'commander'
 import { LOG_SOURCES, type LogSource } from '../../contracts/aws/stack-outputs.ts';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { describeEntry } from '../logs/entry.ts';
-import { readLogs } from '../logs/read-logs.ts';
+import { describeEntry, readLogs } from '../logs.ts';
 
 const UNIT_MS: Readonly<Record<string, number>> = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 

@@ -6,6 +6,7 @@ import { readHeartbeats } from '../../contracts/fleet/signals.ts';
 import { type Deployment, type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { readDeployedModels, requireDeployedModel } from '../models/deployed-model.ts';
 import { describeModels, type ModelSummary, summarize, summarizeIndex } from '../models/summary.ts';
+import { printJson } from '../terminal/output.ts';
 
 export function define(command: Command): void {
   deploymentOptions(command)
@@ -22,7 +23,7 @@ async function list(
   const deployment = await findDeployment(options);
   const hasBucket = deployment.dev !== undefined || deployment.outputs !== undefined;
   const models = await (hasBucket ? fromBucket(deployment.bucket(), name) : fromServer(deployment, name));
-  if (options.json) process.stdout.write(`${JSON.stringify({ models }, undefined, 2)}\n`);
+  if (options.json) printJson({ models });
   else if (models.length > 0) process.stdout.write(describeModels(models));
   else process.stderr.write('No models. Add one with: tensorlane push FOLDER\n');
 }

@@ -5,14 +5,28 @@ import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { bufferSource, fileSource } from '../../gpu-worker/datasets/byte-source.ts';
-import type { Layout, ShardSummary } from '../../gpu-worker/datasets/layout.ts';
-import { type ByteSink, scoreShard } from '../../gpu-worker/datasets/scoring/score-shard.ts';
-import { joinResults, type Part } from '../../gpu-worker/datasets/writers/join.ts';
-import { type Dataset, type DatasetOptions, datasetOptions, forEachDataset } from '../datasets/open-data.ts';
-import { type Counts, reportCounts, sinkTo } from '../datasets/terminal.ts';
-import { openDestination, writeThroughDisk } from '../destination.ts';
-import { type ProgressBar, startProgress } from '../progress.ts';
+import {
+  type ByteSink,
+  bufferSource,
+  fileSource,
+  importScoring,
+  type Layout,
+  type Part,
+  type ShardSummary,
+} from '../../gpu-worker/index.ts';
+import {
+  type Counts,
+  type Dataset,
+  type DatasetOptions,
+  datasetOptions,
+  forEachDataset,
+  reportCounts,
+  sinkTo,
+} from '../datasets.ts';
+import { openDestination, writeThroughDisk } from '../files/destination.ts';
+import { type ProgressBar, startProgress } from '../terminal/progress.ts';
+
+const { scoreShard, joinResults } = await importScoring();
 
 interface PredictOptions extends DatasetOptions {
   readonly output?: string;

@@ -1,11 +1,9 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { versionNumberOf } from '../../gpu-worker/repository/layout.ts';
-import { ROLLED_BACK } from '../../gpu-worker/repository/status.ts';
+import { versionNumberOf } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { type WaitOptions, waitOptions } from '../models/await-version.ts';
-import { type DeployedModel, planOf, requireDeployedModel } from '../models/deployed-model.ts';
-import { switchVersion } from '../models/switch-version.ts';
+import { type DeployedModel, requireDeployedModel, rolloutPlanOf } from '../models/deployed-model.ts';
+import { switchVersion, type WaitOptions, waitOptions } from '../models/switch-version.ts';
 
 export function define(command: Command): void {
   waitOptions(deploymentOptions(command))
@@ -33,11 +31,13 @@ async function promote(
   await switchVersion(bucket, model, { version }, options);
 }
 
-/** A worker's own rollback shows in its description a moment before it reaches the record. */
+/** The canary or shadow. A worker's automatic rollback shows in its description a moment before it reaches the record. */
 function versionOnTrial(model: DeployedModel): number | undefined {
-  const { candidate } = planOf(model);
+  const { candidate } = rolloutPlanOf(model);
   const seen = model.description?.versions.find(({ version }) => version === candidate);
-  return seen?.reason?.startsWith(ROLLED_BACK) ? undefined : candidate;
+  // A version that is out of service has a reason only if it was rolled back.
+  const rolledBack = (seen?.state === 'unloading' || seen?.state === 'unloaded') && seen.reason !== undefined;
+  return rolledBack ? undefined : candidate;
 }
 
 function parseVersion(text: string): number {

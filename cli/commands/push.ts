@@ -3,17 +3,22 @@ import { type Command, Option } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { formatBytes, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
-import { findModel } from '../../gpu-worker/repository/open-model.ts';
-import { isRemote, normalizeLocation } from '../../gpu-worker/repository/stores/open-store.ts';
-import { totalBytes } from '../../gpu-worker/repository/stores/store.ts';
+import { importFileAccess, importModelLoader, totalBytes } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { awaitVersion, NotServed, type WaitOptions, waitOptions } from '../models/await-version.ts';
-import { checkShipment, servingDocs } from '../models/check-upload.ts';
-import { breaksBetween } from '../models/compatibility.ts';
-import { checkModelName, type DeployedModel, planOf, readDeployedModel } from '../models/deployed-model.ts';
-import { say, tell } from '../models/output.ts';
-import { nextVersion, uploadShipment } from '../models/upload.ts';
-import { configAfter, shipmentOf } from '../models/upload-plan.ts';
+import { breakingChanges } from '../models/compatibility.ts';
+import {
+  checkModelName,
+  type DeployedModel,
+  readDeployedModel,
+  rolloutPlanOf,
+} from '../models/deployed-model.ts';
+import { awaitVersion, NotServed, type WaitOptions, waitOptions } from '../models/switch-version.ts';
+import { nextVersion, uploadVersion } from '../models/upload.ts';
+import { checkUpload, configAfter, planUpload, servingDocs } from '../models/upload-plan.ts';
+import { say, tell } from '../terminal/output.ts';
+
+const { findModel } = await importModelLoader();
+const { isRemote, normalizeLocation } = await importFileAccess();
 
 interface Options extends DeploymentOptions, WaitOptions {
   readonly name?: string;
@@ -54,27 +59,31 @@ async function push(path: string, options: Options): Promise<void> {
   }
   const local = await findModel(location, options.name);
   const name = checkModelName(options.name ?? local.name);
-  let shipment = await shipmentOf({ ...local, name });
+  let plan = await planUpload({ ...local, name });
 
   const bucket = (await findDeployment(options)).bucket();
   const deployed = await readDeployedModel(bucket, name);
   refuseUnnumbered(deployed);
-  const config = await configAfter(shipment, deployed.found);
+  const config = await configAfter(plan, deployed.found);
   const first = nextVersion(deployed);
   if (options.check) {
-    const numbered = { ...shipment, version: { ...shipment.version, version: first } };
-    const { docs, needed } = await checkShipment(numbered, { model: deployed.found, config });
-    shipment = needed;
+    const numbered = { ...plan, version: { ...plan.version, version: first } };
+    const { docs, needed } = await checkUpload(numbered, { model: deployed.found, config });
+    plan = needed;
     reportCheck(docs);
     await compare(bucket, deployed, docs, options);
   }
 
-  const files = [...shipment.version.files, ...shipment.beside.files];
-  const cargo = `${files.length} ${files.length === 1 ? 'file' : 'files'} (${formatBytes(totalBytes(files))})`;
-  if (options.dryRun) return say(`Would upload ${cargo} as ${name} version ${first}.`);
-  const version = await uploadShipment(bucket, name, first, shipment);
-  const uploaded = `Uploaded ${cargo} as ${name} version ${version}.`;
-  const { stable, wanted } = planOf({ ...deployed, config, versions: [version, ...deployed.versions] });
+  const files = [...plan.version.files, ...plan.beside.files];
+  const contents = `${files.length} ${files.length === 1 ? 'file' : 'files'} (${formatBytes(totalBytes(files))})`;
+  if (options.dryRun) return say(`Would upload ${contents} as ${name} version ${first}.`);
+  const version = await uploadVersion(bucket, name, first, plan);
+  const uploaded = `Uploaded ${contents} as ${name} version ${version}.`;
+  const { stable, wanted } = rolloutPlanOf({
+    ...deployed,
+    config,
+    versions: [version, ...deployed.versions],
+  });
   if (!wanted.has(version))
     return say(`${uploaded} It is not served until its settings list it under versions.`);
   if (!options.wait) return say(uploaded);
@@ -119,10 +128,10 @@ async function compare(
     tell(`warning: ${message}`);
   });
   if (!serving) return;
-  const breaks = breaksBetween(serving, docs);
-  if (breaks.length === 0) return tell(`It takes and gives what version ${serving.version} does.`);
+  const changes = breakingChanges(serving, docs);
+  if (changes.length === 0) return tell(`It takes and gives what version ${serving.version} does.`);
   tell(`warning: this may break callers of ${serving.name} version ${serving.version}:`);
-  for (const text of breaks) tell(`  - ${text}`);
+  for (const text of changes) tell(`  - ${text}`);
   if (action === 'warn' || (action === 'ask' && (options.dryRun || (await confirm('Push it anyway?')))))
     return;
   throw new TensorlaneError('precondition', 'Nothing was uploaded. To push it anyway, give --on-break warn.');

@@ -1,10 +1,9 @@
 import type { Command } from 'commander';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { withRollback } from '../../gpu-worker/repository/rollout/record.ts';
+import { withRollback } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { type WaitOptions, waitOptions } from '../models/await-version.ts';
-import { type DeployedModel, planOf, requireDeployedModel } from '../models/deployed-model.ts';
-import { switchVersion } from '../models/switch-version.ts';
+import { type DeployedModel, requireDeployedModel, rolloutPlanOf } from '../models/deployed-model.ts';
+import { switchVersion, type WaitOptions, waitOptions } from '../models/switch-version.ts';
 
 const DEFAULT_REASON = 'by tensorlane rollback';
 
@@ -32,14 +31,14 @@ async function rollback(name: string, options: Options): Promise<void> {
 }
 
 function versionToReturnTo(model: DeployedModel): number | undefined {
-  const { stable, wanted } = planOf(model);
+  const { stable, wanted } = rolloutPlanOf(model);
   // Where a newer version is on trial or has failed to load, that is the one to withdraw.
   const hasNewer = model.versions.some(
     (version) => version > (stable ?? Infinity) && wanted.has(version) && !model.record.rolledBack[version],
   );
   if (stable === undefined || hasNewer) return stable;
   const record = withRollback(model.record, stable, 'under consideration');
-  const earlier = planOf({ ...model, record, config: { versions: model.config.versions } }).stable;
+  const earlier = rolloutPlanOf({ ...model, record, config: { versions: model.config.versions } }).stable;
   // With every version rolled back, a plan falls back on those.
   return earlier === undefined || record.rolledBack[earlier] !== undefined ? undefined : earlier;
 }

@@ -1,5 +1,7 @@
 import { Argument, type Command } from 'commander';
-import { FETCHERS } from '../../gpu-worker/platform/runtimes/fetchers.ts';
+import { importRuntimeFetchers } from '../../gpu-worker/index.ts';
+
+const { FETCHERS } = await importRuntimeFetchers();
 
 export function define(command: Command): void {
   command

@@ -1,12 +1,16 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import type { WorkerSettings } from '../../gpu-worker/app/settings.ts';
-import { supervise } from '../../gpu-worker/app/supervision/supervisor.ts';
-import { createLogger, type LogSettings } from '../../gpu-worker/platform/log.ts';
-import type { NamedModel } from '../../gpu-worker/repository/repository-settings.ts';
-import { collect, port, wholeNumber, yesOrNo } from '../arguments.ts';
-import { addTfServingFlags, readTfServingFlags, type TfServingFlags } from '../tf-serving-flags.ts';
-import { addTritonFlags, readTritonFlags, type TritonSettings } from '../triton-flags.ts';
+import {
+  importSupervisor,
+  type LogSettings,
+  type NamedModel,
+  type WorkerSettings,
+} from '../../gpu-worker/index.ts';
+import { collect, port, wholeNumber, yesOrNo } from '../flags/shared.ts';
+import { addTfServingFlags, readTfServingFlags, type TfServingFlags } from '../flags/tf-serving.ts';
+import { addTritonFlags, readTritonFlags, type TritonSettings } from '../flags/triton.ts';
+
+const { supervise, createLogger } = await importSupervisor();
 
 interface Options {
   readonly port?: number;

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { type DeploymentOptions, deploymentOptions } from '../deployment.ts';
 import { chooseChecks } from '../status/checks.ts';
-import { printFindings, runChecks } from '../status/finding.ts';
+import { printFindings, runChecks } from '../status/findings.ts';
 
 export function define(command: Command): void {
   deploymentOptions(command)

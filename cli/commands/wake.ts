@@ -5,7 +5,7 @@ import { TensorlaneError } from '../../contracts/errors.ts';
 import { type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 
-const PATIENCE_MINUTES = 20;
+const TIMEOUT_MINUTES = 20;
 
 export function define(command: Command): void {
   deploymentOptions(command)
@@ -21,10 +21,10 @@ async function run(options: DeploymentOptions & { readonly wait: boolean }): Pro
   ).json();
   if (fleet.workers === 0 && options.wait) {
     process.stderr.write(`Waking ${deployment.name}. On AWS that takes a few minutes.\n`);
-    const client = new TensorlaneClient({ ...deployment.connection, timeoutSeconds: PATIENCE_MINUTES * 60 });
+    const client = new TensorlaneClient({ ...deployment.connection, timeoutSeconds: TIMEOUT_MINUTES * 60 });
     fleet = await client.wake().catch((cause: Error) => {
       if (cause.name !== 'TimeoutError') throw cause;
-      const message = `No worker came up in ${PATIENCE_MINUTES} minutes. See why with: tensorlane status`;
+      const message = `No worker came up in ${TIMEOUT_MINUTES} minutes. See why with: tensorlane status`;
       throw new TensorlaneError('timeout', message, { cause });
     });
   }

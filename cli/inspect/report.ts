@@ -6,9 +6,8 @@ import {
   takesRawBody,
 } from '../../contracts/openapi/model-docs.ts';
 import { curlSnippet, shellWord } from '../../contracts/openapi/snippets.ts';
-import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
-import { table } from '../table.ts';
-import { printable } from '../terminal-text.ts';
+import { formatShape } from '../../gpu-worker/index.ts';
+import { printable, table } from '../terminal/output.ts';
 
 /** A longer request would fill the terminal, so a command that pipes it is shown instead. */
 const MAX_PRINTED_CHARACTERS = 400;

@@ -4,7 +4,7 @@ import type {
   SignatureDocs,
   TensorDocs,
 } from '../../contracts/openapi/model-docs.ts';
-import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
+import { formatShape } from '../../gpu-worker/index.ts';
 
 const BASE64 = '{ b64: string }';
 /** The client sends a `Uint8Array` as base64. */

@@ -1,7 +1,6 @@
 import { formatBytes } from '../../contracts/errors.ts';
 import { fractionDone, type JobRecord, lossesOf, statusOf } from '../../contracts/jobs/record.ts';
-import { table } from '../table.ts';
-import { formatDuration } from '../terminal-text.ts';
+import { counted, formatDuration, table } from '../terminal/output.ts';
 
 const count = (value: number): string => value.toLocaleString('en-US');
 
@@ -50,7 +49,7 @@ function outcomeOf({ counts, files }: JobRecord): string | undefined {
 function failuresOf({ counts, files }: JobRecord): string {
   if (counts === undefined) return '';
   if (!files?.failed) return count(counts.failed);
-  return `${count(counts.failed)} + ${count(files.failed)} ${files.failed === 1 ? 'file' : 'files'}`;
+  return `${count(counts.failed)} + ${counted(files.failed, 'file')}`;
 }
 
 function modelOf({ model, modelVersion }: JobRecord): string {

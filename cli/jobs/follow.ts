@@ -1,10 +1,24 @@
+/** Follows a batch job to its end, and fetches its results. */
+
+import { basename } from 'node:path';
+import type { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { isWrittenBy } from '../../contracts/jobs/ending.ts';
+import { ERRORS_SUFFIX, RESULTS_SUFFIX } from '../../contracts/jobs/keys.ts';
 import type { JobRecord, JobStage } from '../../contracts/jobs/record.ts';
+import { runOf } from '../../contracts/jobs/rules.ts';
 import type { JobStore } from '../../contracts/jobs/store.ts';
-import { startProgress } from '../progress.ts';
+import { importFileAccess } from '../../gpu-worker/index.ts';
+import { type Content, type Destination, openDestination } from '../files/destination.ts';
+import { FILES_AT_ONCE } from '../files/upload.ts';
+import { tell } from '../terminal/output.ts';
+import { startProgress } from '../terminal/progress.ts';
 import { describeJob } from './describe.ts';
-import { fetchResults, type Output } from './fetch-results.ts';
+
+const { contentTypeOf } = await importFileAccess();
 
 const STAGES: Readonly<Record<JobStage, string>> = {
   queued: 'waiting for a worker',
@@ -57,4 +71,127 @@ async function untilEnded(store: JobStore, first: JobRecord): Promise<JobRecord>
   } finally {
     bar.finish();
   }
+}
+
+import pLimit from 'p-limit';
+
+/** Beside Parquet results, errors would stop pandas from reading the folder. Like Spark, it skips such a name. */
+const PARQUET_ERRORS = '_errors/';
+
+export type Output = Destination | 'stdout' | undefined;
+
+/** What `--output` names. */
+export async function openOutput(output: string | undefined, own: Bucket, data?: string): Promise<Output> {
+  if (output === undefined) return undefined;
+  return output === '-' ? 'stdout' : openDestination(output, { own, data });
+}
+
+/**
+ * Fetches an ended job's results to `output`. With none, one file's results go to stdout unless that is a
+ * terminal, and otherwise to `<name>.out` in the current folder.
+ */
+async function fetchResults(bucket: Bucket, job: JobRecord, output: Output): Promise<void> {
+  const fallback = basename(job.name) + RESULTS_SUFFIX;
+  if (job.options?.folder) {
+    if (output === 'stdout')
+      throw new TensorlaneError('invalid', "A folder's results cannot go to stdout. Give --output a folder.");
+    if (job.results !== undefined)
+      await fetchFolder(bucket, job, job.results, output ?? (await openDestination(fallback)));
+    return;
+  }
+
+  const open = async (key: string): Promise<Content> => {
+    const content = await openResult(bucket, job, key);
+    if (content === undefined) throw gone(quote(key, 200));
+    return content;
+  };
+  if (output === 'stdout' || (output === undefined && !process.stdout.isTTY)) {
+    if (job.results !== undefined)
+      await pipeline((await open(job.results)).chunks, process.stdout, { end: false }).catch(
+        unlessPipeClosed,
+      );
+    return;
+  }
+  const destination = output ?? (await openDestination(fallback));
+  const save = async (key: string, path: string): Promise<void> => {
+    await destination.save(path, await open(key));
+    tell(`Saved ${path}`);
+  };
+  const path = output?.isFolder ? destination.inside(fallback) : destination.path;
+  const errorsPath = path.replace(/\.out$/, '') + ERRORS_SUFFIX;
+  if (job.results !== undefined) await save(job.results, path);
+  if (job.errors !== undefined) await save(job.errors, errorsPath);
+  // An earlier run's errors would seem to belong to these results.
+  else if (job.results !== undefined) await destination.remove(errorsPath);
+}
+
+async function fetchFolder(
+  bucket: Bucket,
+  job: JobRecord,
+  prefix: string,
+  folder: Destination,
+): Promise<void> {
+  // A key may hold "..", which must not lead out of the folder.
+  const names = (await bucket.list(prefix))
+    .map(({ key }) => key.slice(prefix.length))
+    .filter((name) => !name.split('/').includes('..'));
+  const saved = new Set<string>();
+  const files = new Set<string>();
+  let hasParquet = false;
+  const bar = startProgress('Fetching');
+  const limit = pLimit(FILES_AT_ONCE);
+  async function fetchOne(name: string, place: string): Promise<void> {
+    const content = await openResult(bucket, job, prefix + name);
+    if (content === undefined) return;
+    hasParquet ||= content.type === contentTypeOf({ output: 'parquet' });
+    await folder.save(folder.inside(place), content);
+    files.add(dataFileOf(name));
+    bar.update(saved.add(place).size, names.length);
+  }
+  try {
+    const isErrors = (name: string): boolean => name.endsWith(ERRORS_SUFFIX);
+    await limit.map(
+      names.filter((name) => !isErrors(name)),
+      (name) => fetchOne(name, name),
+    );
+    await limit.map(names.filter(isErrors), (name) =>
+      fetchOne(name, hasParquet ? PARQUET_ERRORS + name : name),
+    );
+  } finally {
+    limit.clearQueue();
+    bar.finish();
+  }
+
+  const { total = 0 } = job.files ?? {};
+  const missing = total - files.size;
+  if (missing > 0) throw gone(`What the job wrote for ${missing} of its ${total} files`);
+  // What an earlier run left for one of these files would seem to be this run's.
+  const stale = [...files]
+    .flatMap((file) => [file + RESULTS_SUFFIX, file + ERRORS_SUFFIX, PARQUET_ERRORS + file + ERRORS_SUFFIX])
+    .filter((name) => !saved.has(name));
+  await limit.map(stale, (name) => folder.remove(folder.inside(name)));
+  tell(`Saved ${folder.path.replace(/\/$/, '')}/`);
+}
+
+function dataFileOf(name: string): string {
+  const suffix = [RESULTS_SUFFIX, ERRORS_SUFFIX].find((each) => name.endsWith(each));
+  return suffix === undefined ? name : name.slice(0, -suffix.length);
+}
+
+/** Opens a result object, unless it is missing or another run wrote it. */
+async function openResult(bucket: Bucket, job: JobRecord, key: string): Promise<Content | undefined> {
+  const { Body, Metadata, ContentLength = 0, ContentType } = (await bucket.get(key)) ?? {};
+  const chunks = Body as Readable;
+  if (isWrittenBy(runOf(job), Metadata)) return { chunks, sizeBytes: ContentLength, type: ContentType };
+  chunks?.destroy();
+  return undefined;
+}
+
+function gone(what: string): TensorlaneError {
+  return new TensorlaneError('not-found', `${what} has been deleted, or replaced by a later job.`);
+}
+
+/** Ignores a reader that has gone, as `head` does. */
+function unlessPipeClosed(error: NodeJS.ErrnoException): void {
+  if (error.code !== 'EPIPE') throw error;
 }

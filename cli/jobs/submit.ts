@@ -5,12 +5,12 @@ import { dataPrefix, dropKey, isIgnoredFile, modelPrefix } from '../../contracts
 import { optionsMetadata } from '../../contracts/jobs/messages.ts';
 import type { JobOptions, JobRecord } from '../../contracts/jobs/record.ts';
 import type { JobStore } from '../../contracts/jobs/store.ts';
-import { bufferSource } from '../../gpu-worker/datasets/byte-source.ts';
-import { partitionsOf } from '../../gpu-worker/datasets/partitions.ts';
-import { versionNumberOf } from '../../gpu-worker/repository/layout.ts';
-import type { ModelChoiceOptions } from '../model-choice.ts';
-import { uploadFiles } from '../upload-files.ts';
-import { type FoundFiles, findFiles } from './find-files.ts';
+import { bufferSource, importFileAccess, versionNumberOf } from '../../gpu-worker/index.ts';
+import { type FoundFiles, findFiles } from '../files/find.ts';
+import { uploadFiles } from '../files/upload.ts';
+import type { ModelChoiceOptions } from '../flags/shared.ts';
+
+const { partitionsOf } = await importFileAccess();
 
 export interface Submission extends ModelChoiceOptions {
   readonly data: string;
@@ -72,7 +72,7 @@ export async function submitJob(store: JobStore, request: Submission): Promise<J
   );
 }
 
-/** The rest of the path is no business of the job's. */
+/** The data's `key=value` folders. The rest of its local path is not sent. */
 function partitionFoldersOf({ location, folder }: FoundFiles): string | undefined {
   const folders = (folder ? location : dirname(location)).split('/').map((name) => `${name}/`);
   return folders.filter((name) => partitionsOf(name) !== undefined).join('') || undefined;

@@ -1,11 +1,2 @@
-/** A refusal, with the status and code that AWS gives for it. */
-export class AwsError extends Error {
-  readonly status: number;
-  readonly code: string;
-
-  constructor(status: number, code: string, message: string) {
-    super(message);
-    this.status = status;
-    this.code = code;
-  }
-}
+// SHIM
+export { AwsError } from '../embedded-aws/wire.ts';

@@ -4,8 +4,10 @@ import { readdir, realpath, stat } from 'node:fs/promises';
 import { basename, join, resolve } from 'node:path';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { holdsModel } from '../../gpu-worker/backends/load-model.ts';
-import type { ObjectStore } from './s3/object-store.ts';
+import { importDevSupport } from '../../gpu-worker/index.ts';
+import type { ObjectStore } from '../embedded-aws/object-store.ts';
+
+const { holdsModel } = await importDevSupport();
 
 /**
  * Copies a repository, or one model's folder, into the bucket. A version that the folder has ends up as an exact

@@ -1,9 +1,10 @@
+import { HEARTBEATS_PREFIX, REQUESTS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import type { AwsSettings } from '../../contracts/aws/clients.ts';
+import { JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../../contracts/jobs/keys.ts';
 import { BUCKET_NOTIFICATIONS, QUEUES, type QueueName, type WorkerWiring } from '../../contracts/wiring.ts';
-import { type EmbeddedAws, type EmbeddedAwsSettings, startEmbeddedAws } from './embedded-aws.ts';
-import { notificationOf } from './s3/notification.ts';
-import type { ObjectChange } from './s3/object-store.ts';
-import type { Queue } from './sqs/queue.ts';
+import { notificationOf, type ObjectChange } from '../embedded-aws/object-store.ts';
+import type { Queue } from '../embedded-aws/queue.ts';
+import { type EmbeddedAws, type EmbeddedAwsSettings, startEmbeddedAws } from '../embedded-aws/server.ts';
 
 export const LOCAL_BUCKET = 'tensorlane';
 const REGION = 'us-east-1';
@@ -82,4 +83,21 @@ export function localAwsEnvironment(endpoint: string): Record<string, string> {
     AWS_ACCESS_KEY_ID: KEY,
     AWS_SECRET_ACCESS_KEY: KEY,
   };
+}
+
+const DAY_MS = 24 * 3_600_000;
+/** For how many days objects are kept, by prefix. */
+const LIFECYCLE: readonly (readonly [prefix: string, days: number])[] = [
+  [HEARTBEATS_PREFIX, 0],
+  [REQUESTS_PREFIX, 1],
+  ...JOB_SCRATCH_PREFIXES.map((prefix) => [prefix, JOB_SCRATCH_DAYS] as const),
+];
+
+/** Deletes what a deployment's lifecycle rules would have expired. It runs once, at each start. */
+export function clearLeftovers({ store }: LocalResources, now: number = Date.now()): void {
+  for (const { key, modifiedAt } of [...store.objects(LOCAL_BUCKET).values()]) {
+    const ageDays = (now - modifiedAt) / DAY_MS;
+    if (LIFECYCLE.some(([prefix, days]) => key.startsWith(prefix) && ageDays >= days))
+      store.delete(LOCAL_BUCKET, key);
+  }
 }

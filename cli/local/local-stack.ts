@@ -12,14 +12,13 @@ import { packagePath } from '../../contracts/installation.ts';
 import { gatewayEnvironment, readGatewayWiring } from '../../contracts/wiring.ts';
 import { settleDeadLetter } from '../../functions/dead-letters/settle.ts';
 import { createGateway } from '../../functions/gateway/handler.ts';
-import { consumeQueue } from '../../gpu-worker/fleet/consume-queue.ts';
-import type { Logger } from '../../gpu-worker/platform/log.ts';
+import { importDevSupport, type Logger } from '../../gpu-worker/index.ts';
 import { invokeGateway } from './api-gateway.ts';
 import { copyModels } from './copy-models.ts';
 import { sendError } from './http-front.ts';
-import { clearLeftovers } from './lifecycle.ts';
 import { close, foreignPageReason, listen } from './listen.ts';
 import {
+  clearLeftovers,
   LOCAL_BUCKET,
   type LocalResources,
   localAwsSettings,
@@ -27,6 +26,8 @@ import {
 } from './local-resources.ts';
 import { LocalWorker } from './local-worker.ts';
 import { DEV_INFO_PATH, type DevInfo, isRunning, registerDev } from './running-dev.ts';
+
+const { consumeQueue } = await importDevSupport();
 
 export interface StackSettings {
   /** An absolute path. */

@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { packagePath } from '../../contracts/installation.ts';
 import { readWorkerWiring, type WorkerWiring, workerEnvironment } from '../../contracts/wiring.ts';
-import type { Logger } from '../../gpu-worker/platform/log.ts';
+import type { Logger } from '../../gpu-worker/index.ts';
 import { localAwsEnvironment } from './local-resources.ts';
 
 const MAX_RESTART_DELAY_MS = 30_000;
@@ -9,7 +9,7 @@ const MAX_RESTART_DELAY_MS = 30_000;
 /** The user's own AWS settings must not lead the worker to a real account, nor it off loopback. */
 const NOT_INHERITED = /^(AWS_|ECS_|S3_|TENSORLANE_(EVENT_BUS|HOST|WORKER_|MODEL_SOURCES))/;
 
-/** Does the fleet's part: one real worker, started when asked for, and started again if it ends. */
+/** Stands in for the fleet: one real worker, started when asked for, and started again if it ends. */
 export class LocalWorker {
   private readonly env: NodeJS.ProcessEnv;
   private readonly log: Logger;

@@ -20,7 +20,7 @@ function registry(): string {
   return join(process.env.XDG_STATE_HOME || join(homedir(), '.local/state'), 'tensorlane/dev');
 }
 
-/** Returns a function that undoes it. A read-only home only means that commands need `--url`. */
+/** Lists this server for other commands, and returns a function that unlists it. A read-only home only means that commands need `--url`. */
 export function registerDev(info: DevInfo): () => void {
   const path = join(registry(), `${info.pid}.json`);
   try {
@@ -32,7 +32,7 @@ export function registerDev(info: DevInfo): () => void {
   }
 }
 
-/** Each is asked, since one that was killed leaves its entry behind. */
+/** Each listed server is asked, since one that was killed leaves its entry behind. */
 export async function runningDevs(): Promise<DevInfo[]> {
   const found = await Promise.all(
     registered().map(async ({ pid, url }) => {

@@ -10,8 +10,8 @@ import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { localAwsEnvironment } from './local-resources.ts';
 import type { LocalStack } from './local-stack.ts';
 
-/** A folder that holds no model is never described. */
-const PATIENCE_MS = 5_000;
+/** How long to wait for a model's description. A folder that holds no model never gets one. */
+const DESCRIPTION_WAIT_MS = 5_000;
 const MAX_INLINE_CHARACTERS = 200;
 
 /** Resolves once a worker is up and each model has loaded or failed, or else when `signal` fires. */
@@ -19,7 +19,7 @@ export async function modelsSettled({ info, bucket }: LocalStack, signal: AbortS
   let upSince: number | undefined;
   async function isSettled(name: string, { loaded }: FleetSummary): Promise<boolean> {
     const description = await readDescription(bucket, name);
-    const overdue = Date.now() - (upSince ?? Date.now()) > PATIENCE_MS;
+    const overdue = Date.now() - (upSince ?? Date.now()) > DESCRIPTION_WAIT_MS;
     if (description === undefined) return overdue;
     // A version that is loading for a stated reason waits for files, and may do so for ever.
     if (description.versions.some(({ state, reason }) => state === 'loading' && !(reason && overdue)))

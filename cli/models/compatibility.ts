@@ -1,11 +1,11 @@
 import { quote, quoteAll } from '../../contracts/errors.ts';
 import type { ModelDocs, SignatureDocs, TensorDocs } from '../../contracts/openapi/model-docs.ts';
-import { formatShape } from '../../gpu-worker/tensor/tensor.ts';
+import { formatShape } from '../../gpu-worker/index.ts';
 
 type Signatures = Pick<ModelDocs, 'defaultSignature' | 'signatures'>;
 
 /** Each way in which a caller of the `old` version may fail on the `next`. Only interfaces are compared. */
-export function breaksBetween(old: Signatures, next: Signatures): string[] {
+export function breakingChanges(old: Signatures, next: Signatures): string[] {
   const named = (name: string | undefined): SignatureDocs | undefined =>
     next.signatures.find((signature) => signature.name === name);
   return old.signatures.flatMap((before) => {
@@ -13,7 +13,7 @@ export function breaksBetween(old: Signatures, next: Signatures): string[] {
     const after = named(isDefault ? next.defaultSignature : before.name);
     if (after !== undefined) {
       const where = isDefault ? '' : `in signature ${quote(before.name)}, `;
-      return [...inputBreaks(before, after), ...outputBreaks(before, after)].map((text) => where + text);
+      return [...inputChanges(before, after), ...outputChanges(before, after)].map((text) => where + text);
     }
     return [
       isDefault
@@ -23,7 +23,7 @@ export function breaksBetween(old: Signatures, next: Signatures): string[] {
   });
 }
 
-function inputBreaks(before: SignatureDocs, after: SignatureDocs): string[] {
+function inputChanges(before: SignatureDocs, after: SignatureDocs): string[] {
   if (before.takes !== undefined && before.takes !== after.takes)
     return [`it no longer takes raw ${before.takes}`];
   const changed = before.inputs.flatMap((was) => {
@@ -35,10 +35,10 @@ function inputBreaks(before: SignatureDocs, after: SignatureDocs): string[] {
   const added = after.inputs
     .filter(({ name, optional }) => !optional && !before.inputs.some((was) => was.name === name))
     .map(({ name }) => `input ${quote(name)} is new and required`);
-  return [...changed, ...added, ...featureBreaks(before, after)];
+  return [...changed, ...added, ...featureChanges(before, after)];
 }
 
-function featureBreaks(
+function featureChanges(
   { features: before }: SignatureDocs,
   { features: after = [] }: SignatureDocs,
 ): string[] {
@@ -51,7 +51,7 @@ function featureBreaks(
   });
 }
 
-function outputBreaks(before: SignatureDocs, after: SignatureDocs): string[] {
+function outputChanges(before: SignatureDocs, after: SignatureDocs): string[] {
   const changed = before.outputs.flatMap((was) => {
     const now = after.outputs.find(({ name }) => name === was.name);
     if (now === undefined) return [`output ${quote(was.name)} is gone`];

@@ -1,18 +1,26 @@
-import pLimit from 'p-limit';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
 import { MODEL_LIMITS } from '../../contracts/limits.ts';
-import type { ModelConfig } from '../../gpu-worker/config/model-config.ts';
-import { type FoundModel, isUploading, modelIn, modelsIn } from '../../gpu-worker/repository/layout.ts';
-import { readModelConfig, versionsOf } from '../../gpu-worker/repository/read-config.ts';
-import { deploymentRoot } from '../../gpu-worker/repository/repository-settings.ts';
-import { type Plan, planVersions } from '../../gpu-worker/repository/rollout/plan.ts';
-import { type RolloutRecord, readRollout } from '../../gpu-worker/repository/rollout/record.ts';
-import { reachBucketThrough } from '../../gpu-worker/repository/stores/s3-address.ts';
-import { s3Store } from '../../gpu-worker/repository/stores/s3-store.ts';
-import { isHidden } from '../../gpu-worker/repository/stores/store.ts';
+import {
+  type FoundModel,
+  importRepositoryReader,
+  isHidden,
+  isUploading,
+  type ModelConfig,
+  modelIn,
+  modelsIn,
+  type Plan,
+  planVersions,
+  type RolloutRecord,
+  readRollout,
+} from '../../gpu-worker/index.ts';
+
+const { readModelConfig, versionsOf, deploymentRoot, reachBucketThrough, s3Store } =
+  await importRepositoryReader();
+
+import pLimit from 'p-limit';
 
 const READS_AT_ONCE = 16;
 
@@ -67,7 +75,7 @@ export async function readDeployedModels(bucket: Bucket): Promise<DeployedModel[
 }
 
 /** What workers do with the model once they have caught up with the bucket. */
-export function planOf(model: DeployedModel): Plan {
+export function rolloutPlanOf(model: DeployedModel): Plan {
   const usable = (version: number): boolean => failureOf(model.description, version) === undefined;
   return planVersions(model.versions, model.config, model.record, usable);
 }

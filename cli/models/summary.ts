@@ -1,9 +1,9 @@
 import type { DescribedVersion } from '../../contracts/fleet/model-descriptions.ts';
-import type { IndexEntry } from '../../gpu-worker/protocols/open-inference/control.ts';
-import { isUploading } from '../../gpu-worker/repository/layout.ts';
-import { describeEmpty, ROLLED_BACK } from '../../gpu-worker/repository/status.ts';
-import { table } from '../table.ts';
-import { type DeployedModel, planOf } from './deployed-model.ts';
+import { type IndexEntry, importRepositoryReader, isUploading } from '../../gpu-worker/index.ts';
+import { table } from '../terminal/output.ts';
+import { type DeployedModel, rolloutPlanOf } from './deployed-model.ts';
+
+const { describeEmpty, ROLLED_BACK } = await importRepositoryReader();
 
 export interface VersionSummary {
   readonly version: number;
@@ -26,7 +26,7 @@ export interface ModelSummary {
 /** With workers up, traffic is as they report it. With none, it is as the next one will route it. */
 export function summarize(model: DeployedModel, awake: boolean): ModelSummary {
   const { found, config, record, description } = model;
-  const { stable, candidate } = planOf(model);
+  const { stable, candidate } = rolloutPlanOf(model);
   const planned =
     candidate === undefined ? undefined : config.trial && { ...config.trial, version: candidate };
   const { defaultVersion, trial } =
@@ -72,6 +72,7 @@ export function summarizeIndex(entries: readonly IndexEntry[]): ModelSummary[] {
       model.reason = reason;
       continue;
     }
+    // Triton's index has one state for unloaded and failed versions, and no field but the reason to tell them apart.
     const idle = reason === undefined || reason === 'unloaded' || reason.startsWith(ROLLED_BACK);
     model.versions.push({
       version: Number(version),

@@ -1,14 +1,108 @@
+/** Changes which version a deployed model serves, and waits until a worker serves it. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
+import type { Command } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import {
-  changeRollout,
-  type RolloutRecord,
-  withPromotion,
-} from '../../gpu-worker/repository/rollout/record.ts';
-import { awaitVersion, NotServed, type WaitOptions } from './await-version.ts';
-import { type DeployedModel, failureOf, planOf } from './deployed-model.ts';
-import { say, tell } from './output.ts';
+import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
+import { readHeartbeats, wakeFleet } from '../../contracts/fleet/signals.ts';
+import { shellWord } from '../../contracts/openapi/snippets.ts';
+import { changeRollout, type RolloutRecord, readRollout, withPromotion } from '../../gpu-worker/index.ts';
+import { wholeNumber } from '../flags/shared.ts';
+import { say, tell } from '../terminal/output.ts';
+import { startProgress } from '../terminal/progress.ts';
+import { type DeployedModel, failureOf, rolloutPlanOf } from './deployed-model.ts';
+
+const POLL_MS = 300;
+/** Room for an instance to start from nothing and load a large model. */
+const DEFAULT_TIMEOUT_SECONDS = 1200;
+
+export interface WaitOptions {
+  readonly wait: boolean;
+  readonly timeout: number;
+}
+
+export function waitOptions(command: Command): Command {
+  return command
+    .option('--no-wait', 'do not wait for a worker to serve it')
+    .option('--timeout <seconds>', 'how long to wait', wholeNumber, DEFAULT_TIMEOUT_SECONDS);
+}
+
+export interface AwaitedVersion {
+  readonly name: string;
+  readonly version: number;
+  /** Whether it is to become the version that unlabelled calls get, and not merely be loaded. */
+  readonly asDefault: boolean;
+  /** The description before the change. Workers repeat an old fault in the settings until they have seen the change. */
+  readonly before: ModelDescription | undefined;
+}
+
+/** A worker's reason for not serving a version. */
+export class NotServed extends Error {}
+
+/** Resolves to a sentence on how the version is served. Rejects with `NotServed` if it cannot be. */
+export async function awaitVersion(
+  bucket: Bucket,
+  awaited: AwaitedVersion,
+  timeoutSeconds: number,
+): Promise<string> {
+  const { name, version } = awaited;
+  const asleep = (await readHeartbeats(bucket)).length === 0;
+  if (asleep) await wakeFleet(bucket, `version ${version} of a model was asked for`);
+  const deadline = Date.now() + timeoutSeconds * 1000;
+  const bar = startProgress(`Waiting for ${name} version ${version}`);
+  let note = asleep ? 'A worker is starting. On AWS that takes a few minutes.' : '';
+  try {
+    do {
+      bar.update(0, 0, note);
+      await sleep(POLL_MS);
+      const [description, rollout] = await Promise.all([
+        readDescription(bucket, name),
+        readRollout(bucket, name),
+      ]).catch((error) => {
+        note = `S3 does not answer: ${messageOf(error)}`;
+        return [];
+      });
+      const withdrawn = rollout?.record.rolledBack[version];
+      if (withdrawn !== undefined) {
+        throw new TensorlaneError(
+          'conflict',
+          `Meanwhile ${name} version ${version} was rolled back: ${withdrawn}`,
+        );
+      }
+      const outcome = description && outcomeOf(description, awaited);
+      if (outcome) return outcome;
+    } while (Date.now() < deadline);
+  } finally {
+    bar.finish();
+  }
+  throw new TensorlaneError(
+    'timeout',
+    `No worker served ${name} version ${version} within ${timeoutSeconds} s. The change stands. ` +
+      `See why with: tensorlane status, and tensorlane models ${shellWord(name)}`,
+  );
+}
+
+function outcomeOf(
+  description: ModelDescription,
+  { name, version, asDefault, before }: AwaitedVersion,
+): string | undefined {
+  const { versions, defaultVersion, trial, reason } = description;
+  const status = versions.find((each) => each.version === version);
+  const subject = `${name} version ${version}`;
+  if (status?.state === 'failed') throw new NotServed(status.reason);
+  if (reason !== undefined && reason !== before?.reason) throw new NotServed(reason);
+  if (asDefault && defaultVersion !== version) return undefined;
+  if (status?.state === 'standby') return `${subject} is in place, and loads at its first call.`;
+  if (status?.state !== 'available') return undefined;
+  if (defaultVersion === version) return `${subject} is serving.`;
+  if (trial?.version !== version) return `${subject} is serving the calls that name it.`;
+  const word = shellWord(name);
+  return (
+    `${subject} is a ${trial.mode} for ${trial.percent}% of the calls, beside version ${defaultVersion}. ` +
+    `End the trial with "tensorlane promote ${word}" or "tensorlane rollback ${word}".`
+  );
+}
 
 /**
  * Makes `version` the one that unlabelled calls get, and rolls back the newer ones for `reason`.
@@ -23,9 +117,9 @@ export async function switchVersion(
   const { name } = model.found;
   const choose = (record: RolloutRecord): RolloutRecord =>
     withPromotion(record, version, model.versions, reason);
-  const obstacle = obstacleTo(version, { ...model, record: choose(model.record) });
-  if (obstacle !== undefined) {
-    throw new TensorlaneError('precondition', `${name} cannot switch to version ${version}: ${obstacle}`);
+  const refusal = whyNotSwitch(version, { ...model, record: choose(model.record) });
+  if (refusal !== undefined) {
+    throw new TensorlaneError('precondition', `${name} cannot switch to version ${version}: ${refusal}`);
   }
   const chosen = await changeRollout(bucket, name, choose);
   const withdrawn = model.versions.filter(
@@ -47,7 +141,7 @@ export async function switchVersion(
   }
 }
 
-function obstacleTo(version: number, model: DeployedModel): string | undefined {
+function whyNotSwitch(version: number, model: DeployedModel): string | undefined {
   if (model.problem !== undefined)
     return `workers change nothing while its settings are wrong. ${model.problem}`;
   if (!model.versions.includes(version)) {
@@ -55,7 +149,7 @@ function obstacleTo(version: number, model: DeployedModel): string | undefined {
   }
   const failure = failureOf(model.description, version);
   if (failure !== undefined) return `it failed to load. ${failure}`;
-  return planOf(model).stable === version
+  return rolloutPlanOf(model).stable === version
     ? undefined
     : 'the versions that its settings list leave that one out.';
 }

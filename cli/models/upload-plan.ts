@@ -1,24 +1,37 @@
+/** Decides which files `push` uploads, and checks them by loading the model on this machine. */
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { parseDocument } from 'yaml';
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { type ModelConfig, mergeConfigs, withoutRollout } from '../../gpu-worker/config/model-config.ts';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
+import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
 import {
   type FoundModel,
   type FoundVersion,
+  importFileAccess,
+  importModelLoader,
+  importRepositoryReader,
   isConfigFile,
+  type LoadOrder,
+  type ModelConfig,
+  mergeConfigs,
+  type StoredFile,
   TRITON_FILE,
   UPLOADING_FILE,
+  withoutRollout,
   YAML_FILES,
-} from '../../gpu-worker/repository/layout.ts';
-import { readModelConfig, readYamlIn, versionsOf } from '../../gpu-worker/repository/read-config.ts';
-import { describeEmpty } from '../../gpu-worker/repository/status.ts';
-import { readText } from '../../gpu-worker/repository/stores/open-store.ts';
-import type { StoredFile } from '../../gpu-worker/repository/stores/store.ts';
+} from '../../gpu-worker/index.ts';
+import { tell } from '../terminal/output.ts';
+import { type DeployedModel, rolloutPlanOf } from './deployed-model.ts';
 
-/** What a push takes from this machine. */
-export interface Shipment {
+const { readModelConfig, readYamlIn, versionsOf, describeEmpty } = await importRepositoryReader();
+const { readText } = await importFileAccess();
+const { describeModel, openChosen } = await importModelLoader();
+
+/** The files that a push takes from this machine. */
+export interface UploadPlan {
   /** Its files go into the new version's folder. */
   readonly version: FoundVersion;
   /** Its files go beside the versions, over those of the same name. It has none unless it has settings. */
@@ -28,7 +41,7 @@ export interface Shipment {
 }
 
 /** The highest version of `local`. Settings stay where they lie: with the version, or beside the versions. */
-export async function shipmentOf(local: FoundModel): Promise<Shipment> {
+export async function planUpload(local: FoundModel): Promise<UploadPlan> {
   const config = await readModelConfig(local);
   const [found] = versionsOf(local, config);
   if (found === undefined) throw new TensorlaneError('not-found', describeEmpty(local));
@@ -48,8 +61,8 @@ export async function shipmentOf(local: FoundModel): Promise<Shipment> {
   };
 }
 
-/** The model's settings once the shipment's files have replaced those in the bucket. */
-export async function configAfter({ beside }: Shipment, deployed: FoundModel): Promise<ModelConfig> {
+/** The model's settings once the upload's files have replaced those in the bucket. */
+export async function configAfter({ beside }: UploadPlan, deployed: FoundModel): Promise<ModelConfig> {
   const latest = (wanted: (path: string) => boolean): Promise<ModelConfig> => {
     const from = beside.files.some(({ path }) => wanted(path)) ? beside : deployed;
     return readModelConfig({ ...deployed, ...from, files: from.files.filter(({ path }) => wanted(path)) });
@@ -68,20 +81,20 @@ export async function configAfter({ beside }: Shipment, deployed: FoundModel): P
 }
 
 /** Adds `load.map_outputs` to the settings that travel with the version. The files on this machine stay as they are. */
-export async function withMapOutputs(shipment: Shipment): Promise<Shipment> {
-  const { version } = shipment;
+async function withMapOutputs(plan: UploadPlan): Promise<UploadPlan> {
+  const { version } = plan;
   const own = version.files.find(({ path }) => YAML_FILES.includes(path));
   const document = parseDocument(own ? await readText(join(version.location, own.path)) : '');
   document.setIn(['load', 'map_outputs'], true);
   return {
-    ...shipment,
+    ...plan,
     version: { ...version, files: version.files.filter((file) => file !== own) },
     settings: { path: own?.path ?? 'model.yaml', text: String(document) },
   };
 }
 
 /** Beside the versions, keeps only the settings and the files that a load has shown them to need. */
-export function withOnlyNeeded({ version, beside }: Shipment, needed: ReadonlySet<string>): Shipment {
+function withOnlyNeeded({ version, beside }: UploadPlan, needed: ReadonlySet<string>): UploadPlan {
   const neededIn = (folder: string, taken: readonly StoredFile[]): StoredFile[] =>
     [...needed].flatMap((path) => {
       const stats = statSync(join(folder, path), { throwIfNoEntry: false });
@@ -93,4 +106,54 @@ export function withOnlyNeeded({ version, beside }: Shipment, needed: ReadonlySe
   const settings = beside.files.filter(({ path }) => isConfigFile(path));
   const others = settings.length > 0 ? neededIn(beside.location, settings) : [];
   return { version: { ...version, files: own }, beside: { ...beside, files: [...others, ...settings] } };
+}
+
+/**
+ * Loads and runs the planned version on this machine, with the settings and neighbours that it will have in the bucket. An output
+ * that needs a setting gets it, unless the model has callers who do not expect that output.
+ */
+export async function checkUpload(
+  plan: UploadPlan,
+  { model, config }: Pick<LoadOrder, 'model' | 'config'>,
+): Promise<{ readonly docs: ModelDocs; readonly needed: UploadPlan }> {
+  const { version, beside } = plan;
+  const read = new Set<string>();
+  const overlay = beside.files.length > 0 ? beside.location : undefined;
+  try {
+    const order: LoadOrder = { model, version, config, overlay, onRead: (path) => read.add(path) };
+    const { docs, withheld } = await loadAndDescribe(order);
+    const needed = withOnlyNeeded(plan, read);
+    if (!withheld || !(await mayAddOutputs(model))) return { docs, needed };
+    tell('Its model.yaml in the bucket gets "load: {map_outputs: true}", so that every output is served.');
+    const whole = await loadAndDescribe({
+      ...order,
+      config: mergeConfigs(config, { load: { mapOutputs: true } }),
+    });
+    return { docs: whole.docs, needed: await withMapOutputs(needed) };
+  } catch (cause) {
+    const message = `Nothing was uploaded, since ${version.location} failed its check: ${messageOf(cause)}`;
+    throw new TensorlaneError(kindOf(cause), message, { cause });
+  }
+}
+
+/** How the version that unlabelled calls get now is called. If no worker has said, it is loaded here. */
+export async function servingDocs(bucket: Bucket, deployed: DeployedModel): Promise<ModelDocs | undefined> {
+  const { found: model, config } = deployed;
+  const { stable } = rolloutPlanOf(deployed);
+  const published = await readModelDocs(bucket, model.name);
+  if (published !== undefined && published.version === stable) return published;
+  const version = model.versions.find((each) => each.version === stable);
+  return version && (await loadAndDescribe({ model, version, config })).docs;
+}
+
+/** Whether the model is new, or its newest version has the setting too. */
+async function mayAddOutputs({ versions: [newest] }: FoundModel): Promise<boolean> {
+  return newest === undefined || (await readYamlIn(newest))?.load?.mapOutputs === true;
+}
+
+async function loadAndDescribe(order: LoadOrder): Promise<{ docs: ModelDocs; withheld: boolean }> {
+  const servable = await openChosen(order);
+  const docs = await describeModel(servable).finally(() => servable.close());
+  const { model } = servable;
+  return { docs, withheld: 'withheldOutputs' in model && model.withheldOutputs !== undefined };
 }

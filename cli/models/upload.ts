@@ -3,33 +3,39 @@ import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { announceModelChange } from '../../contracts/fleet/signals.ts';
-import { bufferSource, fileSource } from '../../gpu-worker/datasets/byte-source.ts';
-import { isConfigFile, UPLOADING_FILE } from '../../gpu-worker/repository/layout.ts';
-import { s3Failure } from '../../gpu-worker/repository/stores/s3-failure.ts';
-import { type Transfer, uploadFiles } from '../upload-files.ts';
+import {
+  bufferSource,
+  fileSource,
+  importFileAccess,
+  isConfigFile,
+  UPLOADING_FILE,
+} from '../../gpu-worker/index.ts';
+import { type Transfer, uploadFiles } from '../files/upload.ts';
 import type { DeployedModel } from './deployed-model.ts';
-import type { Shipment } from './upload-plan.ts';
+import type { UploadPlan } from './upload-plan.ts';
 
-/** Above every number that is or was in use, so that no decision about an earlier version applies to it. */
+const { s3Failure } = await importFileAccess();
+
+/** A number above every one that is or was in use, so that no decision about an earlier version applies to it. */
 export function nextVersion({ found, record, description }: DeployedModel): number {
   const listed = [...found.versions, ...(description?.versions ?? [])].map(({ version }) => version);
   const decided = Object.keys(record.rolledBack).map(Number);
   return [...listed, ...decided].reduce((a, b) => Math.max(a, b), record.promoted ?? 0) + 1;
 }
 
-/** Uploads it as version `first`, or the next that no other push has taken. Workers see all of it or none. */
-export async function uploadShipment(
+/** Uploads the plan's files as version `first`, or the next that no other push has taken. Workers see all of it or none. */
+export async function uploadVersion(
   bucket: Bucket,
   name: string,
   first: number,
-  { version: own, beside, settings }: Shipment,
+  { version: own, beside, settings }: UploadPlan,
 ): Promise<number> {
   const prefix = `${MODELS_PREFIX}${name}/`;
   const version = await claimVersion(bucket, prefix, first).catch((error) => {
     throw s3Failure(error, 's3:PutObject', bucket.name, prefix);
   });
   const folder = `${prefix}${version}/`;
-  const transfers = ({ location, files }: Shipment['beside'], to: string): Transfer[] =>
+  const transfers = ({ location, files }: UploadPlan['beside'], to: string): Transfer[] =>
     files.map(({ path }) => ({ key: to + path, source: fileSource(join(location, path)) }));
   try {
     const side = transfers(beside, prefix);
@@ -59,7 +65,7 @@ export async function uploadShipment(
   return version;
 }
 
-/** The marker is written only if it is absent, so it is also a lock on the number. */
+/** Takes the first free version number. Its marker file is written only if absent, so it also locks the number. */
 async function claimVersion(bucket: Bucket, prefix: string, first: number): Promise<number> {
   for (let version = first; ; version++) {
     const folder = `${prefix}${version}/`;

@@ -1,13 +1,18 @@
+import { stripVTControlCharacters } from 'node:util';
 import {
   type Activity,
   type AutoScalingClient,
   DescribeScalingActivitiesCommand,
 } from '@aws-sdk/client-auto-scaling';
+import { type EC2Client, GetConsoleOutputCommand } from '@aws-sdk/client-ec2';
+import { CONSOLE_TAG } from '../../contracts/aws/stack-outputs.ts';
+import { messageOf } from '../../contracts/errors.ts';
+import type { Verdict } from '../../contracts/findings.ts';
 import { DEPLOY_LIMIT_MS, type FleetMemory } from '../../contracts/fleet/scaling.ts';
 import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import type { GroupState } from '../../functions/scaler/instance-group.ts';
-import { formatDuration } from '../terminal-text.ts';
-import { counted, INSTANCE_TYPE_REMEDIES, type Remedies, remedyFor, type Verdict } from './finding.ts';
+import { counted, formatDuration } from '../terminal/output.ts';
+import { INSTANCE_TYPE_REMEDIES, type Remedies, remedyFor } from './findings.ts';
 
 /** A boot and an image pull fit in this. */
 const USUAL_START_MS = 10 * 60_000;
@@ -130,4 +135,43 @@ async function backOff({ now, memory: { backOff }, heartbeats, consoleOf }: Flee
       ],
     },
   ];
+}
+
+const MAX_LINES = 8;
+const MAX_LINE_LENGTH = 300;
+
+/** Console lines about the boot: from the ECS agent, a failed unit or boot script, the GPU's driver, or a dying kernel. */
+const ABOUT_BOOT = new RegExp(
+  `${CONSOLE_TAG}:|\\[FAILED\\]|cloud-init:.*(fail|error)|NVRM:|Out of memory|Kernel panic`,
+  'i',
+);
+/** What differs between the repeats of a line: the uptime, the process and the time of day. */
+const STAMPS = /^\[ *[\d.]+\] |(?<=\w)\[\d+\](?=:)| time=\S+/g;
+
+/** What an instance's console says about its boot, under a heading. It never rejects, since it only adds evidence. */
+export async function readConsole(
+  client: EC2Client,
+  InstanceId: string,
+  running: boolean,
+): Promise<string[]> {
+  try {
+    // EC2 returns 64 KB at most. Without `Latest`, that is what it saved when the instance last started or ended.
+    const { Output = '' } = await client.send(new GetConsoleOutputCommand({ InstanceId, Latest: running }));
+    const lines = linesAboutBoot(Buffer.from(Output, 'base64').toString());
+    if (lines.length === 0) return [`EC2 has no console output of ${InstanceId}.`];
+    return [`The console of ${InstanceId} says:`, ...lines.map((line) => `> ${line}`)];
+  } catch (error) {
+    return [`The console of ${InstanceId} was not read: ${messageOf(error)}`];
+  }
+}
+
+/** The last few different lines that tell of the boot, or else the last few of any kind. */
+function linesAboutBoot(output: string): string[] {
+  const lines = output
+    .split('\n')
+    .map((line) => stripVTControlCharacters(line).replace(STAMPS, '').trim().slice(0, MAX_LINE_LENGTH))
+    .filter(Boolean);
+  const aboutBoot = lines.filter((line) => ABOUT_BOOT.test(line));
+  const newestFirst = (aboutBoot.length > 0 ? aboutBoot : lines).reverse();
+  return [...new Set(newestFirst)].slice(0, MAX_LINES).reverse();
 }

@@ -1,3 +1,7 @@
+/** Checks of the stack, and of what `cdk deploy` and the fleet need from this machine and the account. */
+
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import {
   type CloudFormationClient,
   DescribeStacksCommand,
@@ -5,8 +9,20 @@ import {
   type Stack,
   type StackEvent,
 } from '@aws-sdk/client-cloudformation';
-import { formatDuration } from '../terminal-text.ts';
-import { INSTANCE_TYPE_REMEDIES, type Remedies, remedyFor, type Verdict } from './finding.ts';
+import { EC2Client } from '@aws-sdk/client-ec2';
+import { LambdaClient } from '@aws-sdk/client-lambda';
+import { ServiceQuotasClient } from '@aws-sdk/client-service-quotas';
+import type { Verdict } from '../../contracts/findings.ts';
+import {
+  type AccountFinding,
+  type ApiLoad,
+  checkConcurrency,
+  checkOfferings,
+  checkQuota,
+  type FleetSize,
+} from '../../infra/app/account-checks.ts';
+import { formatDuration } from '../terminal/output.ts';
+import { type Checks, INSTANCE_TYPE_REMEDIES, type Remedies, remedyFor } from './findings.ts';
 
 const REMEDIES: Remedies = [
   ...INSTANCE_TYPE_REMEDIES,
@@ -58,7 +74,7 @@ export async function checkStack(client: CloudFormationClient, stack: Stack): Pr
   ];
 }
 
-/** The cause of the last operation's failure. Later failures are its echoes. Events come newest first. */
+/** The cause of the last operation's failure. Later failures only follow from it. Events come newest first. */
 async function firstFailure(client: CloudFormationClient, stack: Stack): Promise<StackEvent | undefined> {
   let earliest: StackEvent | undefined;
   for await (const page of paginateDescribeStackEvents({ client }, { StackName: stack.StackName })) {
@@ -71,4 +87,58 @@ async function firstFailure(client: CloudFormationClient, stack: Stack): Promise
     }
   }
   return earliest;
+}
+
+const BOOTSTRAP_STACK = 'CDKToolkit';
+
+export async function checkDocker(): Promise<Verdict[]> {
+  const program = process.env.CDK_DOCKER || 'docker';
+  try {
+    await promisify(execFile)(program, ['info'], { timeout: 20_000 });
+    return [{ level: 'ok', message: `${program} is running.` }];
+  } catch (error) {
+    const { code, stderr = '' } = error as { code?: unknown; stderr?: string };
+    const missing = code === 'ENOENT';
+    return [
+      {
+        level: 'problem',
+        message: `${program} is not ${missing ? 'installed' : 'running'}, and cdk deploy builds the image with it.`,
+        details: [
+          ...stderr.split('\n').filter(Boolean).slice(0, 2),
+          `${missing ? 'Install' : 'Start'} it, or set CDK_DOCKER to finch or podman.`,
+        ],
+      },
+    ];
+  }
+}
+
+export async function checkBootstrap(client: CloudFormationClient): Promise<Verdict[]> {
+  const region = await client.config.region();
+  const status = (await findStack(client, BOOTSTRAP_STACK))?.StackStatus ?? 'missing';
+  if (/^(CREATE|UPDATE|UPDATE_ROLLBACK)_COMPLETE$/.test(status))
+    return [{ level: 'ok', message: `${region} is ready for the CDK.` }];
+  return [
+    {
+      level: 'problem',
+      message: `The CDK's ${BOOTSTRAP_STACK} stack in ${region} is ${status}.`,
+      details: ['Run once: npx cdk bootstrap'],
+    },
+  ];
+}
+
+/** What the account and the region allow. `zones` are those of a fleet that has been deployed. */
+export function accountChecks(
+  region: string | undefined,
+  fleet: FleetSize & ApiLoad,
+  zones?: () => Promise<readonly string[]>,
+): Checks {
+  const verdicts = ({ level, message, remedy }: AccountFinding): Verdict[] => [
+    { level, message, details: remedy?.split('\n') },
+  ];
+  return {
+    Region: async () =>
+      verdicts(await checkOfferings(new EC2Client({ region }), { ...fleet, zones: await zones?.() })),
+    Quota: async () => verdicts(await checkQuota(new ServiceQuotasClient({ region }), fleet)),
+    Lambda: async () => verdicts(await checkConcurrency(new LambdaClient({ region }), fleet)),
+  };
 }

@@ -1,11 +1,12 @@
 import { type CloudWatchLogsClient, GetLogEventsCommand } from '@aws-sdk/client-cloudwatch-logs';
 import { DescribeTasksCommand, type ECSClient, ListTasksCommand, type Task } from '@aws-sdk/client-ecs';
 import { type StackResources, workerLogStream } from '../../contracts/aws/stack-outputs.ts';
-import { parseEntry } from '../logs/entry.ts';
-import { formatDuration } from '../terminal-text.ts';
-import { counted, type Remedies, remedyFor, type Verdict } from './finding.ts';
+import type { Verdict } from '../../contracts/findings.ts';
+import { parseEntry } from '../logs.ts';
+import { counted, formatDuration } from '../terminal/output.ts';
+import { type Remedies, remedyFor } from './findings.ts';
 
-const LAST_WORDS = 3;
+const LAST_LINES = 3;
 
 const REMEDIES: Remedies = [
   [/CannotPull/, 'Check that workerSubnets can reach ECR and S3, and that the image still exists.'],
@@ -33,7 +34,7 @@ export async function checkTasks(
       level: workersUp === 0 ? 'problem' : 'warning',
       message: `${counted(failed.length, 'task')} failed, the last ${age} ago: ${reason}`,
       details: [
-        ...(await lastWords(logs, logGroups.worker, last)),
+        ...(await lastLogLines(logs, logGroups.worker, last)),
         remedyFor(reason, REMEDIES) ?? 'See more: tensorlane logs worker --since 1h',
       ],
     },
@@ -56,7 +57,7 @@ function reasonOf({ stopCode, stoppedReason, containers }: Task): string {
   return [...new Set([stoppedReason, reason, exit])].filter(Boolean).join('; ');
 }
 
-async function lastWords(logs: CloudWatchLogsClient, logGroupName: string, task: Task): Promise<string[]> {
+async function lastLogLines(logs: CloudWatchLogsClient, logGroupName: string, task: Task): Promise<string[]> {
   const logStreamName = workerLogStream(task.taskArn?.split('/').at(-1) ?? '');
   // A task that never started has no stream.
   const { events = [] } = await logs
@@ -64,6 +65,6 @@ async function lastWords(logs: CloudWatchLogsClient, logGroupName: string, task:
     .catch(() => ({ events: [] }));
   return events
     .flatMap(({ message = '' }) => parseEntry(message) ?? [])
-    .slice(-LAST_WORDS)
+    .slice(-LAST_LINES)
     .map(({ msg }) => `> ${msg}`);
 }

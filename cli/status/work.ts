@@ -1,21 +1,22 @@
 /** What a deployment and `tensorlane dev` have alike: an API, workers, queues and models. */
+
 import pLimit from 'p-limit';
 import { requireSuccess } from '../../client/connection.ts';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, quote, quoteAll } from '../../contracts/errors.ts';
+import type { Verdict } from '../../contracts/findings.ts';
 import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
 import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import { FLEET_PATH, type FleetSummary } from '../../contracts/http/gateway-api.ts';
 import type { QueueName } from '../../contracts/wiring.ts';
 import type { Deployment } from '../deployment.ts';
-import { formatDuration } from '../terminal-text.ts';
-import { counted, type Verdict } from './finding.ts';
+import { counted, formatDuration } from '../terminal/output.ts';
 
 const API_TIMEOUT_MS = 30_000;
 const DESCRIPTIONS_AT_ONCE = 16;
 
-/** The call wakes nothing. */
+/** Asks the API for its summary of the fleet, which wakes no worker. */
 export async function checkApi({ url, fetch }: Deployment): Promise<Verdict[]> {
   try {
     const response = await fetch(FLEET_PATH, { signal: AbortSignal.timeout(API_TIMEOUT_MS) });

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, describe, expect, test } from '@jest/globals';
 import { chooseChecks } from '../../cli/status/checks.ts';
-import { describeFindings, runChecks } from '../../cli/status/finding.ts';
+import { describeFindings, runChecks } from '../../cli/status/findings.ts';
 import { startAws } from '../support/aws.ts';
 import { startDev } from '../support/dev.ts';
 import { accountWith, refusal, stackWith, startScriptedAws } from '../support/scripted-aws.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { clearLeftovers } from '../../../cli/local/lifecycle.ts';
+import { clearLeftovers } from '../../../cli/local/local-resources.ts';
 import { startAws } from '../../support/aws.ts';
 
 const KEPT = ['batch/in/m/a.csv', 'batch/out/m/a.csv.out', 'models/m/1/model.onnx'];

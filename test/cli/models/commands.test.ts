@@ -2,8 +2,8 @@ import { rmSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, jest, test } from '@jest/globals';
 import { Command } from 'commander';
-import { uploadShipment } from '../../../cli/models/upload.ts';
-import { shipmentOf } from '../../../cli/models/upload-plan.ts';
+import { uploadVersion } from '../../../cli/models/upload.ts';
+import { planUpload } from '../../../cli/models/upload-plan.ts';
 import { findModel } from '../../../gpu-worker/repository/open-model.ts';
 import { startDev } from '../../support/dev.ts';
 import { fixtures } from '../../support/python.ts';
@@ -148,20 +148,18 @@ describe('push', () => {
   });
 
   test('pushes at the same moment get versions of their own', async () => {
-    const shipment = await shipmentOf(await findModel(exported('plus1'), undefined));
+    const plan = await planUpload(await findModel(exported('plus1'), undefined));
     await dev.bucket.put('models/f/1/_UPLOADING', '');
-    const versions = await Promise.all([1, 2, 3].map(() => uploadShipment(dev.bucket, 'f', 1, shipment)));
+    const versions = await Promise.all([1, 2, 3].map(() => uploadVersion(dev.bucket, 'f', 1, plan)));
     expect(versions.sort()).toEqual([2, 3, 4]);
     expect((await versionsOf('f')).at(-1)).toMatchObject({ version: 1, state: 'uploading' });
   });
 
   test('an upload that breaks off leaves its marker, so that no part of it is served', async () => {
     const folder = join(lay({ 'k/': 'plus1' }), 'k');
-    const shipment = await shipmentOf(await findModel(folder, undefined));
+    const plan = await planUpload(await findModel(folder, undefined));
     rmSync(join(folder, 'fingerprint.pb'));
-    await expect(uploadShipment(dev.bucket, 'k', 1, shipment)).rejects.toThrow(
-      /fingerprint.pb.*never served/,
-    );
+    await expect(uploadVersion(dev.bucket, 'k', 1, plan)).rejects.toThrow(/fingerprint.pb.*never served/);
     expect(await keysOf('k')).toContain('1/_UPLOADING');
   });
 

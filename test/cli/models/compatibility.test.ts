@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { breaksBetween } from '../../../cli/models/compatibility.ts';
+import { breakingChanges } from '../../../cli/models/compatibility.ts';
 
 const tensor = (name, shape = [-1, 3], more = {}) => ({ name, dtype: 'float32', shape, ...more });
 const signature = (changes = {}) => ({
@@ -27,7 +27,7 @@ test.each([
   ['an output of any length gets a fixed one', model({ outputs: [tensor('y', [-1, -1])] }), model()],
   ['an optional feature is added', model({ features: [] }), model({ features: [age] })],
 ])('no caller breaks when %s', (_, old, next) => {
-  expect(breaksBetween(old, next)).toEqual([]);
+  expect(breakingChanges(old, next)).toEqual([]);
 });
 
 test.each(
@@ -55,5 +55,5 @@ test.each(
     [model({ features: [age] }), model({ features: [{ ...age, dtype: 'int64' }] }), 'another type or length'],
   ].map(([old, next, text]) => [text, old, next]),
 )('a break is reported as: %s', (text, old, next) => {
-  expect(breaksBetween(old, next)).toEqual([expect.stringContaining(text)]);
+  expect(breakingChanges(old, next)).toEqual([expect.stringContaining(text)]);
 });

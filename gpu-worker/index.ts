@@ -1,0 +1,186 @@
+/**
+ * All that the command line may use of the worker.
+ *
+ * Whatever this file exports directly is loaded by every command that imports it, and `serve` keeps it in the supervisor
+ * process for good. So only types and small modules that import no package are exported directly. The rest comes in groups,
+ * from the `import...` functions, which a command's modules await at their top level.
+ */
+import type { LoadOrder } from './repository/load-version.ts';
+import type { ModelChoice } from './repository/open-model.ts';
+
+// The settings of `serve`.
+
+export type { TfServingSettings, WorkerSettings } from './app/settings.ts';
+export type { Logger, LogSettings } from './platform/log.ts';
+export type { NamedModel, RepositorySettings } from './repository/repository-settings.ts';
+
+// A model repository's layout, settings and rollouts.
+
+export { type ModelConfig, mergeConfigs, withoutRollout } from './config/model-config.ts';
+export type { IndexEntry } from './protocols/open-inference/control.ts';
+export {
+  type FoundModel,
+  type FoundVersion,
+  isConfigFile,
+  isUploading,
+  modelIn,
+  modelsIn,
+  TRITON_FILE,
+  UPLOADING_FILE,
+  versionNumberOf,
+  withoutFolders,
+  YAML_FILES,
+} from './repository/layout.ts';
+export type { LoadOrder } from './repository/load-version.ts';
+export { type Plan, planVersions } from './repository/rollout/plan.ts';
+export {
+  changeRollout,
+  type RolloutRecord,
+  readRollout,
+  withPromotion,
+  withRollback,
+} from './repository/rollout/record.ts';
+export type { S3Address } from './repository/stores/s3-address.ts';
+export { isHidden, type StoredFile, totalBytes } from './repository/stores/store.ts';
+
+// Data files, and the signatures that they are read for.
+
+export type { BatchSettings } from './config/batch-settings.ts';
+export {
+  type ByteSource,
+  bufferSource,
+  type Chunks,
+  fileSource,
+  streamSource,
+} from './datasets/byte-source.ts';
+export type { Layout, ShardSummary } from './datasets/layout.ts';
+export type { InputRecord } from './datasets/records.ts';
+export type { ReadyRecord } from './datasets/scoring/run-records.ts';
+export type { ByteSink } from './datasets/scoring/score-shard.ts';
+export type { ScoringModel } from './datasets/scoring/scoring-model.ts';
+export type { Split } from './datasets/split.ts';
+export type { Part } from './datasets/writers/join.ts';
+export type { Signature } from './tensor/signature.ts';
+export { formatShape } from './tensor/tensor.ts';
+
+/** For `serve`. The supervisor starts the serving process, and loads no runtime itself. */
+export async function importSupervisor() {
+  const { supervise } = await import('./app/supervision/supervisor.ts');
+  const { createLogger } = await import('./platform/log.ts');
+  return { supervise, createLogger };
+}
+
+/** For `dev`, which copies models into its bucket and drains the dead-letter queue. */
+export async function importDevSupport() {
+  const { holdsModel } = await import('./backends/load-model.ts');
+  const { consumeQueue } = await import('./fleet/consume-queue.ts');
+  const { createLogger } = await import('./platform/log.ts');
+  return { holdsModel, consumeQueue, createLogger };
+}
+
+/** For `doctor`. */
+export async function importDoctor() {
+  const { diagnose } = await import('./app/doctor/diagnose.ts');
+  const { RUNTIME_NAMES } = await import('./app/doctor/runtimes.ts');
+  return { diagnose, RUNTIME_NAMES };
+}
+
+/** For `runtimes`. */
+export async function importRuntimeFetchers() {
+  const { FETCHERS } = await import('./platform/runtimes/fetchers.ts');
+  return { FETCHERS };
+}
+
+/** Lists a deployment's models and reads their settings, without loading any. */
+export async function importRepositoryReader() {
+  const { readModelConfig, readYamlIn, versionsOf } = await import('./repository/read-config.ts');
+  const { deploymentRoot } = await import('./repository/repository-settings.ts');
+  const { describeEmpty, ROLLED_BACK } = await import('./repository/status.ts');
+  const { reachBucketThrough } = await import('./repository/stores/s3-address.ts');
+  const { s3Store } = await import('./repository/stores/s3-store.ts');
+  return {
+    readModelConfig,
+    readYamlIn,
+    versionsOf,
+    deploymentRoot,
+    describeEmpty,
+    ROLLED_BACK,
+    reachBucketThrough,
+    s3Store,
+  };
+}
+
+/** Loads one version of a model in this process, with its warnings on stderr. The caller closes it. */
+export async function importModelLoader() {
+  const { createLogger } = await import('./platform/log.ts');
+  const { describeModel } = await import('./protocols/docs/describe-model.ts');
+  const { findModel, openChosen, openModel } = await import('./repository/open-model.ts');
+  const log = createLogger({ format: 'text', level: 'warn' });
+  return {
+    findModel,
+    describeModel,
+    openModel: (location: string, choice: ModelChoice = {}) => openModel(location, { ...choice, log }),
+    openChosen: (order: LoadOrder) => openChosen(order, { log }),
+  };
+}
+
+/** Finds, reads and uploads files, on disk and in S3. */
+export async function importFileAccess() {
+  const { partitionsOf } = await import('./datasets/partitions.ts');
+  const { contentTypeOf } = await import('./datasets/writers/join.ts');
+  const { s3Source } = await import('./fleet/jobs/s3-source.ts');
+  const { uploadIf } = await import('./fleet/jobs/upload.ts');
+  const { listWhole } = await import('./repository/stores/local-store.ts');
+  const { isRemote, normalizeLocation, readText } = await import('./repository/stores/open-store.ts');
+  const { clientOf, parseS3Url } = await import('./repository/stores/s3-address.ts');
+  const { s3Failure } = await import('./repository/stores/s3-failure.ts');
+  return {
+    partitionsOf,
+    contentTypeOf,
+    s3Source,
+    uploadIf,
+    listWhole,
+    isRemote,
+    normalizeLocation,
+    readText,
+    clientOf,
+    parseS3Url,
+    s3Failure,
+  };
+}
+
+/** Splits a data file into shards, scores each, and joins the results, as a batch job does. */
+export async function importScoring() {
+  const { batchSettingsSchema } = await import('./config/batch-settings.ts');
+  const { isBadData } = await import('./datasets/records.ts');
+  const { scoreShard, truncationNote } = await import('./datasets/scoring/score-shard.ts');
+  const { splitDataset } = await import('./datasets/split.ts');
+  const { joinResults } = await import('./datasets/writers/join.ts');
+  const { chooseSignature } = await import('./servable/choose-signature.ts');
+  return {
+    batchSettingsSchema,
+    isBadData,
+    scoreShard,
+    truncationNote,
+    splitDataset,
+    joinResults,
+    chooseSignature,
+  };
+}
+
+/** For `convert`, which reads a shard's records and writes them as requests, without scoring them. */
+export async function importRequestWriter() {
+  const { openShard, readShard } = await import('./datasets/read-shard.ts');
+  const { groupRecords, joinInputs } = await import('./datasets/scoring/run-records.ts');
+  const { carriedMembers, JsonLinesWriter } = await import('./datasets/writers/json-lines.ts');
+  const { encodePredictRequest } = await import('./protocols/tf-serving/messages.ts');
+  return {
+    openShard,
+    readShard,
+    groupRecords,
+    joinInputs,
+    carriedMembers,
+    JsonLinesWriter,
+    encodePredictRequest,
+  };
+}
