@@ -11,7 +11,7 @@ import type { DType } from '../tensor/dtype.ts';
 import { keepLoans } from '../tensor/loans.ts';
 import { DEFAULT_SIGNATURE, type Signature } from '../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
-import type { ModelRef } from './catalog.ts';
+import type { ModelRef } from './status.ts';
 
 /** Where an ensemble finds the models of its steps. */
 export interface StepSource {

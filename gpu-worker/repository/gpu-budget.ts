@@ -2,24 +2,15 @@ import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { type GpuAllowance, isOnGpu } from '../backends/backend.ts';
 import { findGpu } from '../platform/gpu/driver.ts';
 import type { Servable } from '../servable/servable.ts';
-import { MemoryBudget, type Tenant } from './memory-budget.ts';
+import { type BudgetedModel, MemoryBudget } from './memory-budget.ts';
 
 const MiB = 2 ** 20;
 /** Of the memory that is free at the start. The rest is for what CUDA's libraries take as they go. */
 const DEFAULT_SHARE = 0.9;
-/** Among more models than this, each may still grow to so large a part of the budget. Few do. */
+/** However many models there are, each may grow to a quarter of the budget, since few do. */
 const MAX_SHARES = 4;
 
-/** A model, as the budget of GPU memory sees it. Its bytes are the GPU's. */
-export interface GpuTenant extends Tenant {
-  /** Whether it would run in the serving process's TensorFlow, in a host, or not on the GPU at all. */
-  readonly home: 'tensorflow' | 'host' | undefined;
-}
-
-export interface Charged {
-  readonly servable: Servable;
-  readonly bytes: number;
-}
+type Load = (allowance?: GpuAllowance) => Promise<Servable>;
 
 /** `statedBytes`, or else most of what is free now. Nothing where there is no GPU. */
 export async function gpuBudgetBytes(statedBytes: number | undefined): Promise<number | undefined> {
@@ -33,41 +24,45 @@ export async function gpuBudgetBytes(statedBytes: number | undefined): Promise<n
  * the driver's count over its load and warm-up. Loads run one at a time, which keeps the rise its own.
  */
 export class GpuBudget {
-  private readonly tenants: () => readonly GpuTenant[];
+  private readonly models: () => readonly BudgetedModel[];
   private readonly maxBytes: number;
-  private readonly ledger: MemoryBudget;
+  private readonly budget: MemoryBudget;
   /** What each model was last charged, which is the room that it will need again. */
-  private readonly lastCharges = new WeakMap<GpuTenant, number>();
+  private readonly lastCharges = new WeakMap<BudgetedModel, number>();
 
-  constructor(tenants: () => readonly GpuTenant[], maxBytes: number) {
-    this.tenants = tenants;
+  constructor(models: () => readonly BudgetedModel[], maxBytes: number) {
+    this.models = models;
     this.maxBytes = maxBytes;
-    this.ledger = new MemoryBudget(tenants, { maxBytes, strict: false });
+    this.budget = new MemoryBudget('gpu', models, { maxBytes, strict: false });
   }
 
   hasRoomFor(bytes: number): boolean {
-    return this.ledger.hasRoomFor(bytes);
+    return this.budget.hasRoomFor(bytes);
   }
 
   /**
    * Loads a version whose weights take `leastBytes`, with an even share of the budget for its runs. If it does not fit
-   * in that, it is tried with twice as much, for which others are evicted.
+   * in that, it is tried with twice as much, for which others are evicted. `charge` is told what it took.
    */
   async admit(
-    newcomer: GpuTenant,
+    newcomer: BudgetedModel,
     leastBytes: number,
-    load: (allowance?: GpuAllowance) => Promise<Servable>,
-  ): Promise<Charged> {
+    load: Load,
+    charge: (bytes: number) => void,
+  ): Promise<Servable> {
     const { maxBytes } = this;
-    const sharers = this.tenants().filter(({ home }) => home !== undefined).length;
+    const sharers = this.models().filter(({ gpuPool }) => gpuPool !== undefined).length;
     let allowed = Math.min(maxBytes, leastBytes + maxBytes / Math.min(MAX_SHARES, Math.max(1, sharers)));
     const expected = Math.max(leastBytes, Math.min(allowed, this.lastCharges.get(newcomer) ?? 0));
     for (let needed = expected; ; needed = allowed = Math.min(maxBytes, 2 * allowed)) {
-      await this.ledger.makeRoom(newcomer, needed);
+      await this.budget.makeRoom(newcomer, needed);
       try {
-        const charged = await this.measure(leastBytes, allowed, load);
-        this.lastCharges.set(newcomer, charged.bytes);
-        return charged;
+        const { servable, bytes } = await this.measure(leastBytes, allowed, load);
+        this.lastCharges.set(newcomer, bytes);
+        charge(bytes);
+        // It may have taken more than was expected.
+        await this.budget.makeRoom(newcomer, 0);
+        return servable;
       } catch (cause) {
         if (kindOf(cause) !== 'busy') throw cause;
         if (needed >= maxBytes) throw await this.explainShortage(cause);
@@ -75,16 +70,11 @@ export class GpuBudget {
     }
   }
 
-  /** Evicts others until what `newcomer` has been charged fits. */
-  settle(newcomer: GpuTenant): Promise<void> {
-    return this.ledger.makeRoom(newcomer, 0);
-  }
-
   private async measure(
     leastBytes: number,
     allowed: number,
-    load: (allowance?: GpuAllowance) => Promise<Servable>,
-  ): Promise<Charged> {
+    load: Load,
+  ): Promise<{ servable: Servable; bytes: number }> {
     const before = await findGpu();
     const servable = await load(
       before && this.allowanceOf(allowed, before.memoryUsedBytes, before.memoryTotalBytes),
@@ -97,12 +87,12 @@ export class GpuBudget {
   }
 
   private allowanceOf(allowed: number, usedBytes: number, totalBytes: number): GpuAllowance {
-    const homes = this.tenants().flatMap(({ home }) => home ?? []);
-    const tensorFlowShare = homes.filter((home) => home === 'tensorflow').length / Math.max(1, homes.length);
+    const pools = this.models().flatMap(({ gpuPool }) => gpuPool ?? []);
+    const tensorFlowShare = pools.filter((pool) => pool === 'tensorflow').length / Math.max(1, pools.length);
     const freeBytes = totalBytes - usedBytes;
     return {
       modelBytes: Math.floor(Math.min(allowed, freeBytes * DEFAULT_SHARE)),
-      // Its pool never shrinks, so beside other runtimes it must not grow into what they need.
+      // TensorFlow's pool never shrinks, so beside other runtimes it must not grow into what they need.
       tensorFlowBytes: Math.max(allowed, this.maxBytes * Math.max(0.5, tensorFlowShare)),
       freeBytes,
       totalBytes,

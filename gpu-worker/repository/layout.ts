@@ -1,4 +1,11 @@
-import type { StoredFile } from './stores/store.ts';
+/** Which models and versions a location holds, going by the names of its files. */
+import { posix } from 'node:path';
+import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
+import { kindOf, quoteAll } from '../../contracts/errors.ts';
+import { storeOf } from './stores/open-store.ts';
+import type { Store, StoredFile } from './stores/store.ts';
+
+const { basename, dirname, parse } = posix;
 
 export const YAML_FILES: readonly string[] = ['model.yaml', 'model.yml'];
 export const TRITON_FILE = 'config.pbtxt';
@@ -14,7 +21,7 @@ export interface FoundVersion {
   readonly files: readonly StoredFile[];
   /** The model's own file, where the user named one. */
   readonly filename?: string;
-  /** Whether its files differ from those of the look before, so that more may be on their way. */
+  /** Whether its files differ from those of the scan before, so that more may be on their way. */
   readonly changing?: boolean;
 }
 
@@ -28,13 +35,101 @@ export interface FoundModel {
   readonly versions: readonly FoundVersion[];
 }
 
-export type Layout = 'repository' | 'model' | 'version';
+export interface Place {
+  /** As `normalizeLocation` gives it. */
+  readonly location: string;
+  /** Says that the location is one model, and names it. */
+  readonly name?: string;
+  /** Says that the location is a repository, whatever it looks like. */
+  readonly repository?: boolean;
+}
+
+type Layout = 'repository' | 'model' | 'version';
 
 type Files = readonly StoredFile[];
 
 /** Includes formats that no backend runs, so that their owners get a refusal that names the format. */
 const MODEL_FILE =
   /^(saved_model\.pbtxt|model\.savedmodel\/.*|onnx\/[^/]+\.onnx|model[^/]*\.json|[^/]+\.(pb|graphdef|meta|onnx|ort|h5|hdf5|keras|tflite|plan|pt|pth|safetensors|tar\.gz|tgz))$/i;
+
+/** The repository in a deployment's own bucket. */
+export function deploymentRoot(bucket: string): string {
+  return `s3://${bucket}/${MODELS_PREFIX.slice(0, -1)}`;
+}
+
+/** The models at a repository, a model's folder of versions, a version's folder or a model's own file. */
+export async function findModels({ location, name, repository }: Place): Promise<FoundModel[]> {
+  const store = await storeOf(location);
+  const files = await store.list(location);
+  if (repository) return modelsIn(location, files);
+  const found = await findOne(store, location, files, name !== undefined);
+  if (found === undefined) return modelsIn(location, files);
+  return [{ ...found, name: name ?? found.name }];
+}
+
+async function findOne(
+  store: Store,
+  location: string,
+  files: readonly StoredFile[],
+  named: boolean,
+): Promise<FoundModel | undefined> {
+  const [folder, last] = [dirname(location), basename(location)];
+  if (files.length === 0 && parse(last).ext !== '' && !folder.endsWith(':')) {
+    const own = await store.listDirect(folder, (name) => belongsWith(last, name));
+    if (own.some(({ path }) => path === last)) return fromFile(store, folder, own, last);
+  }
+  const layout = named ? modelLayoutOf(files) : layoutOf(files);
+  if (layout === 'repository') return undefined;
+  if (layout === 'model') return modelIn(last, location, files);
+  if (last !== 'model.savedmodel') return fromVersion(store, location, files);
+  const inside = files.map((file) => ({ ...file, path: `${last}/${file.path}` }));
+  return fromVersion(store, folder, inside);
+}
+
+/** ONNX keeps large weights beside the model under a longer name, and TF.js keeps them in shards. */
+function belongsWith(filename: string, name: string): boolean {
+  if (name.startsWith(filename) || isConfigFile(name)) return true;
+  return filename.endsWith('.json') && /\.bin$|shard\d+of\d+$/.test(name);
+}
+
+async function fromFile(
+  store: Store,
+  folder: string,
+  own: StoredFile[],
+  filename: string,
+): Promise<FoundModel> {
+  if (/^saved_model\.pb(txt)?$/.test(filename)) return fromVersion(store, folder, await store.list(folder));
+  const model = await fromVersion(store, folder, own);
+  const stem = parse(filename).name;
+  const named = stem !== 'model' && model.location === folder;
+  return {
+    ...model,
+    name: named ? stem : model.name,
+    versions: model.versions.map((version) => ({ ...version, filename })),
+  };
+}
+
+/** A numbered folder takes its name and settings from the folder above it. */
+async function fromVersion(
+  store: Store,
+  location: string,
+  listed: readonly StoredFile[],
+): Promise<FoundModel> {
+  const version = versionNumberOf(basename(location));
+  if (version === undefined) return loneVersionIn(basename(location), location, listed);
+  const above = dirname(location);
+  const settings = await store.listDirect(above, isConfigFile).catch((error) => {
+    // Access is often granted to one version alone.
+    if (kindOf(error) !== 'forbidden') throw error;
+    return [];
+  });
+  return {
+    name: basename(above) || 'model',
+    location: above,
+    files: settings,
+    versions: [{ version, location, files: withoutFolders(listed) }],
+  };
+}
 
 export function isConfigFile(path: string): boolean {
   return path === TRITON_FILE || YAML_FILES.includes(path);
@@ -64,7 +159,7 @@ function foldersOf(files: Files): Map<string, StoredFile[]> {
 }
 
 /** What a folder is, going by the names in it. One that gives no sign is a repository yet to be filled. */
-export function layoutOf(files: Files): Layout {
+function layoutOf(files: Files): Layout {
   if (files.some(({ path }) => path === 'saved_model.pb')) return 'version';
   if (files.some(({ path }) => isConfigFile(path))) return modelLayoutOf(files);
   const versions = versionFolders(files).filter(([, inside]) => holdsModelFile(inside)).length;
@@ -78,17 +173,14 @@ export function layoutOf(files: Files): Layout {
 }
 
 /** For a folder that is known to be one model's: whether it holds versions, or is the only version itself. */
-export function modelLayoutOf(files: Files): 'model' | 'version' {
+function modelLayoutOf(files: Files): 'model' | 'version' {
   if (versionFolders(files).some(([, inside]) => inside.length > 0)) return 'model';
   return holdsModelFile(files) ? 'version' : 'model';
 }
 
 /** One model, from the listing of its folder. With no version folders, the folder itself is version 1. */
 export function modelIn(name: string, location: string, files: Files): FoundModel {
-  if (modelLayoutOf(files) === 'version') {
-    const versions = [{ version: 1, location, files: withoutFolders(files).filter(isNoConfig) }];
-    return { name, location, files: files.filter(({ path }) => isConfigFile(path)), versions };
-  }
+  if (modelLayoutOf(files) === 'version') return loneVersionIn(name, location, files);
   // Of two folders with one number, the later wins, as in TensorFlow Serving.
   const versions = new Map<number, FoundVersion>();
   for (const [folder, inside] of versionFolders(files)) {
@@ -116,8 +208,18 @@ export function withoutFolders(files: Files): StoredFile[] {
   return files.filter(({ path }) => !path.endsWith('/'));
 }
 
-function isNoConfig({ path }: StoredFile): boolean {
-  return !isConfigFile(path);
+/** Why a model has no version, and the remedy. */
+export function describeEmpty({ location, files }: FoundModel): string {
+  const names = new Set(files.map(({ path }) => path.replace(/\/.*/s, '/')));
+  const holds = names.size === 0 ? '' : ` It holds ${quoteAll(names, 8)}.`;
+  return `${location} has no version.${holds} Put the model in a folder whose name is a number, such as 1/.`;
+}
+
+/** A folder that is itself a model's only version. Its config files count as lying beside that version. */
+function loneVersionIn(name: string, location: string, listed: Files): FoundModel {
+  const files = withoutFolders(listed);
+  const versions = [{ version: 1, location, files: files.filter(({ path }) => !isConfigFile(path)) }];
+  return { name, location, files: files.filter(({ path }) => isConfigFile(path)), versions };
 }
 
 function versionFolders(files: Files): [string, StoredFile[]][] {

@@ -1,31 +1,58 @@
+/** When a load may go ahead: in its turn, and once there is room for it in memory. */
 import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { TensorlaneError } from '../../contracts/errors.ts';
+import { quote, TensorlaneError } from '../../contracts/errors.ts';
 
 const MiB = 2 ** 20;
-/** A runtime's session, graph and buffers, beyond the weights. */
-const OVERHEAD_BYTES = 16 * MiB;
-/** How long a load waits for an evicted model's calls to finish, before it goes ahead regardless. */
+/** How long a load waits for an evicted model's leases to be released, before it goes ahead regardless. */
 const DRAIN_WAIT_MS = 30_000;
 
-/** A model, as the budget sees it. */
-export interface Tenant {
-  /** What its versions take now, those that are being unloaded included. */
-  readonly residentBytes: number;
-  /** What it will take once its loads have ended. */
-  readonly plannedBytes: number;
+export type Memory = 'ram' | 'gpu';
+
+/** Whether a model's GPU memory belongs to the serving process's TensorFlow, or to a host process. */
+export type GpuPool = 'tensorflow' | 'host';
+
+/** A model, as the budgets and the queue see it. */
+export interface BudgetedModel {
   readonly pinned: boolean;
-  /** Whether a caller is waiting for it to load. */
+  /** Whether a request is waiting for it to load. */
   readonly awaited: boolean;
-  /** Higher for a later call. */
+  /** Higher for a later request. */
   readonly lastUse: number;
-  /** Unloads every version until the next call, and resolves once their memory is free. */
+  /** Absent for a model that would not run on a GPU. */
+  readonly gpuPool: GpuPool | undefined;
+  /** What its versions take now, those that are being unloaded included. */
+  heldBytes(memory: Memory): number;
+  /** What it will take once its loads have ended. */
+  plannedBytes(memory: Memory): number;
+  /** Unloads every version until the next request, and resolves once their memory is free. */
   evict(): Promise<void>;
 }
 
-/** No runtime says what one model takes, so it is reckoned from the size of its files. */
-export function estimateBytes(fileBytes: number): number {
-  return Math.ceil(fileBytes * 1.25) + OVERHEAD_BYTES;
+/** Loads run one at a time, which leaves the other cores to the models that are serving and keeps the budgets exact. */
+export class LoadQueue {
+  private readonly waiting: { readonly model: BudgetedModel; readonly start: () => void }[] = [];
+  private running = false;
+
+  /** Resolves with the function that ends the turn. A model that a request is waiting for goes first. */
+  async takeTurn(model: BudgetedModel): Promise<() => void> {
+    if (this.running) await new Promise<void>((start) => this.waiting.push({ model, start }));
+    this.running = true;
+    return () => {
+      const awaited = this.waiting.findIndex((entry) => entry.model.awaited);
+      const [next] = this.waiting.splice(Math.max(awaited, 0), 1);
+      this.running = next !== undefined;
+      next?.start();
+    };
+  }
+}
+
+/** A size that an environment variable states in MiB. */
+export function bytesFromEnvironment(name: string): number | undefined {
+  const value = process.env[name];
+  if (!value) return undefined;
+  if (/^[1-9]\d{0,8}$/.test(value)) return Number(value) * MiB;
+  throw new Error(`${name} is ${quote(value)}, but must be a whole number of MiB, such as 8192.`);
 }
 
 export interface BudgetSize {
@@ -35,35 +62,39 @@ export interface BudgetSize {
 }
 
 /** By default models get half of the machine's memory. Their runs need the rest. */
-export function budgetSizeOf(statedBytes: number | undefined): BudgetSize {
+export function ramBudgetSize(statedBytes: number | undefined): BudgetSize {
   if (statedBytes !== undefined) return { maxBytes: statedBytes, strict: true };
   return { maxBytes: Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2, strict: false };
 }
 
 /** Keeps loaded models within a budget by evicting the least recently used. */
 export class MemoryBudget {
-  private readonly tenants: () => Iterable<Tenant>;
-  private readonly maxBytes: number;
-  private readonly strict: boolean;
+  private readonly memory: Memory;
+  private readonly models: () => readonly BudgetedModel[];
+  private readonly size: BudgetSize;
 
-  constructor(tenants: () => Iterable<Tenant>, { maxBytes, strict }: BudgetSize) {
-    this.tenants = tenants;
-    this.maxBytes = maxBytes;
-    this.strict = strict;
+  constructor(memory: Memory, models: () => readonly BudgetedModel[], size: BudgetSize) {
+    this.memory = memory;
+    this.models = models;
+    this.size = size;
   }
 
   /** Whether a model that nobody has asked for yet can be loaded with no eviction. */
   hasRoomFor(bytes: number): boolean {
-    const planned = sum([...this.tenants()], (tenant) => tenant.plannedBytes);
-    return planned === 0 || planned + bytes <= this.maxBytes;
+    const planned = this.models().reduce((sum, model) => sum + model.plannedBytes(this.memory), 0);
+    return planned === 0 || planned + bytes <= this.size.maxBytes;
   }
 
   /** A model's own versions are never evicted for one another, so a swap may briefly pass the budget. */
-  async makeRoom(newcomer: Tenant, bytes: number): Promise<void> {
-    const others = [...this.tenants()].filter((tenant) => tenant !== newcomer && tenant.residentBytes > 0);
-    const pinnedBytes = sum(others, (tenant) => (tenant.pinned ? tenant.residentBytes : 0));
-    if (this.strict && pinnedBytes + bytes > this.maxBytes) {
-      const [needed, budget, pinned] = [bytes, this.maxBytes, pinnedBytes].map((n) => Math.ceil(n / MiB));
+  async makeRoom(newcomer: BudgetedModel, bytes: number): Promise<void> {
+    const { memory } = this;
+    const { maxBytes, strict } = this.size;
+    const heldBy = (models: readonly BudgetedModel[]): number =>
+      models.reduce((sum, model) => sum + model.heldBytes(memory), 0);
+    const others = this.models().filter((model) => model !== newcomer && model.heldBytes(memory) > 0);
+    const pinnedBytes = heldBy(others.filter(({ pinned }) => pinned));
+    if (strict && pinnedBytes + bytes > maxBytes) {
+      const [needed, budget, pinned] = [bytes, maxBytes, pinnedBytes].map((n) => Math.ceil(n / MiB));
       throw new TensorlaneError(
         'unavailable',
         `It needs about ${needed} MiB, but the memory budget is ${budget} MiB and pinned models take ${pinned}. ` +
@@ -71,20 +102,20 @@ export class MemoryBudget {
       );
     }
 
-    let excess =
-      sum(others, (tenant) => tenant.residentBytes) + newcomer.residentBytes + bytes - this.maxBytes;
+    let excess = heldBy([...others, newcomer]) + bytes - maxBytes;
     const evictions: Promise<void>[] = [];
-    for (const tenant of others.sort((a, b) => a.lastUse - b.lastUse)) {
+    for (const model of others.sort((a, b) => a.lastUse - b.lastUse)) {
       if (excess <= 0) break;
-      if (tenant.pinned || tenant.awaited) continue;
-      excess -= tenant.residentBytes;
-      evictions.push(tenant.evict());
+      if (model.pinned || model.awaited) continue;
+      excess -= model.heldBytes(memory);
+      evictions.push(model.evict());
     }
     if (evictions.length === 0) return;
-    await Promise.race([Promise.all(evictions), sleep(DRAIN_WAIT_MS, undefined, { ref: false })]);
+    const timer = new AbortController();
+    await Promise.race([
+      Promise.all(evictions),
+      sleep(DRAIN_WAIT_MS, undefined, { ref: false, signal: timer.signal }),
+    ]);
+    timer.abort();
   }
-}
-
-function sum(tenants: readonly Tenant[], bytesOf: (tenant: Tenant) => number): number {
-  return tenants.reduce((total, tenant) => total + bytesOf(tenant), 0);
 }

@@ -2,17 +2,15 @@ import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { Logger } from '../platform/log.ts';
 import { type Metrics, NO_METRICS } from '../platform/metrics.ts';
 import type { Servable } from '../servable/servable.ts';
-import { findModels } from './find-models.ts';
-import { type FoundModel, isUploading } from './layout.ts';
+import { describeEmpty, type FoundModel, findModels, isUploading } from './layout.ts';
 import { type LoadOrder, loadVersion } from './load-version.ts';
+import { bytesFromEnvironment } from './memory-budget.ts';
 import { readModelConfig, stepsOf, versionsOf } from './read-config.ts';
 import { openRepository } from './repository.ts';
-import { budgetsFrom } from './repository-settings.ts';
 import { planVersions } from './rollout/plan.ts';
 import { NO_DECISIONS } from './rollout/record.ts';
-import { describeEmpty } from './status.ts';
 import { DiskCache } from './stores/disk-cache.ts';
-import { normalizeLocation } from './stores/open-store.ts';
+import { normalizeLocation } from './stores/store.ts';
 
 export interface ModelChoice {
   /** Chooses among the models of a repository. Any other location's model is called this. */
@@ -40,7 +38,7 @@ export async function openChosen(
   chosen: LoadOrder,
   { log, metrics = NO_METRICS }: OpenModelOptions,
 ): Promise<Servable> {
-  cache ??= new DiskCache(budgetsFrom(process.env).diskCacheBytes);
+  cache ??= new DiskCache(bytesFromEnvironment('TENSORLANE_MODEL_CACHE_MB'));
   const steps = stepsOf(chosen.config);
   if (steps === undefined) return loadVersion(chosen, { log, metrics, cache });
 

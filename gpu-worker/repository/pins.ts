@@ -9,12 +9,12 @@ import { type ModelConfig, withoutRollout } from '../config/model-config.ts';
 import type { EnsembleStep } from '../config/triton/triton-config.ts';
 import { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
-import type { ModelRef } from './catalog.ts';
 import type { StepSource } from './ensemble.ts';
 import { isConfigFile } from './layout.ts';
 import type { LoadOrder } from './load-version.ts';
+import type { ModelRef } from './status.ts';
 import { contentRevisionOf } from './stores/local-store.ts';
-import { isRemote } from './stores/open-store.ts';
+import { isRemote } from './stores/store.ts';
 
 const DIGEST_LENGTH = 16;
 
@@ -22,8 +22,8 @@ export interface PinContext {
   readonly models: StepSource;
   /** An ensemble finds its steps in `steps`. */
   readonly load: (order: LoadOrder, steps: StepSource) => Promise<Servable>;
-  /** Waits for the changes to a model that are known, or that a `look` finds. False if more may be on their way. */
-  readonly catchUp: (ref: ModelRef, look: boolean) => Promise<boolean>;
+  /** Waits for the changes to a model that are known, or that a `scan` finds. False if more may be on their way. */
+  readonly catchUp: (ref: ModelRef, scan: boolean) => Promise<boolean>;
   /** Whether other machines, with their own copies of a local folder, score the same jobs. */
   readonly inFleet: boolean;
 }
@@ -68,12 +68,12 @@ export class Pins {
     return servable;
   }
 
-  async pin(ref: ModelRef, look: boolean): Promise<ModelPin> {
-    await this.context.catchUp(ref, look);
+  async pin(ref: ModelRef, scan: boolean): Promise<ModelPin> {
+    await this.context.catchUp(ref, scan);
     const { pin, steps } = await this.inspect(ref);
     if (steps.length === 0) return pin;
     const pinStep = ({ model, version }: EnsembleStep): Promise<ModelPin> =>
-      this.pin({ name: model, version }, look);
+      this.pin({ name: model, version }, scan);
     return { ...pin, steps: await Promise.all(steps.map(pinStep)) };
   }
 

@@ -1,67 +1,75 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+/**
+ * The models of a worker. Discovery lists them, a `ServedModel` keeps the right versions of each in memory, and a
+ * request leases one of those versions.
+ */
 import type { Bucket } from '../../contracts/aws/bucket.ts';
-import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { readModelSources } from '../../contracts/fleet/model-sources.ts';
 import type { ModelPin } from '../../contracts/jobs/record.ts';
-import type { WorkerWiring } from '../../contracts/wiring.ts';
-import type { ModelConfig } from '../config/model-config.ts';
-import type { GpuHealth } from '../platform/gpu/health.ts';
-import type { Logger } from '../platform/log.ts';
-import type { Metrics } from '../platform/metrics.ts';
+import type { Environment, WorkerWiring } from '../../contracts/wiring.ts';
+import { type ModelConfig, mergeConfigs } from '../config/model-config.ts';
 import type { Service } from '../platform/service.ts';
 import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
-import type { Catalog, ModelRef, ModelStatus } from './catalog.ts';
-import { GpuBudget, type GpuTenant, gpuBudgetBytes } from './gpu-budget.ts';
-import { LoadQueue } from './load-queue.ts';
-import { loadVersion } from './load-version.ts';
-import { budgetSizeOf, MemoryBudget } from './memory-budget.ts';
-import { ModelTable } from './model-table.ts';
+import { Discovery, type DiscoverySettings, type ListedModel, type NamedModel } from './discovery.ts';
+import { GpuBudget, gpuBudgetBytes } from './gpu-budget.ts';
+import { deploymentRoot } from './layout.ts';
+import { type LoadContext, loadVersion } from './load-version.ts';
+import { bytesFromEnvironment, LoadQueue, MemoryBudget, ramBudgetSize } from './memory-budget.ts';
 import { Pins } from './pins.ts';
-import { unknownModel } from './refusals.ts';
-import {
-  budgetsFrom,
-  deploymentRoot,
-  type NamedModel,
-  type RepositorySettings,
-} from './repository-settings.ts';
-import type { Work } from './resident.ts';
-import { RolloutLedger } from './rollout/ledger.ts';
-import { Source } from './source.ts';
+import { stepsOf } from './read-config.ts';
+import { RolloutLedger } from './rollout/record.ts';
+import { type ModelContext, ServedModel } from './served-model.ts';
+import { type ModelRef, type ModelStatus, unknownModel } from './status.ts';
 import { DiskCache } from './stores/disk-cache.ts';
-import { normalizeLocation } from './stores/open-store.ts';
-import { type Sighting, Watcher } from './watcher.ts';
 
-/** A call to an unknown model sets off a look, since it may just have been uploaded: this often for 50 models. */
-const LOOK_ON_MISS_EVERY_MS = 5_000;
-const LOOK_ON_MISS_WAIT_MS = 2_000;
+/** How often announcements are read, and the stores and models are asked whether anything is due. */
+const TICK_MS = 1_000;
+/** How long a scan may hold up a live request, or a tick. */
+const SCAN_WAIT_MS = 2_000;
+/** A request for an unknown model sets off a scan, since it may just have been uploaded: this often for 50 models. */
+const SCAN_ON_MISS_EVERY_MS = 5_000;
+/** Among more models than this, each waits for its first request, so that a worker is ready soon after it starts. */
+const MAX_PRELOADED_MODELS = 50;
 
-export interface RepositoryContext {
-  readonly log: Logger;
-  readonly metrics: Metrics;
-  /** In a deployment, changes are announced and rollout decisions are kept through its bucket. */
-  readonly wiring?: WorkerWiring;
-  readonly gpuHealth?: GpuHealth;
-  /** Maps `name/version` to why it must not be loaded. */
-  readonly setAside?: Readonly<Record<string, string>>;
-  /** Called with `name/version` as a load enters its runtime, one at a time. What it returns is called after. */
-  readonly onLoad?: (id: string) => () => void;
+/** Plain data, so that it can cross from the supervisor to the serving process. */
+export interface RepositorySettings extends DiscoverySettings {
+  /**
+   * With `on-request`, no timer runs between requests, for a process that is frozen then. A request first does what
+   * has come due, and waits for its model's loads. @default 'watch'
+   */
+  readonly discovery?: 'watch' | 'on-request';
+  /** Triton's explicit control mode: only these models load, until a client asks for others. `*` is all. */
+  readonly explicit?: readonly string[];
+  /** What loaded models may take together before the least recently used is evicted. */
+  readonly memoryBudgetBytes?: number;
+  /** The same for the memory of the GPU. */
+  readonly gpuBudgetBytes?: number;
+  readonly diskCacheBytes?: number;
+  /** By default, `models` in the per-user cache. */
+  readonly diskCacheFolder?: string;
 }
 
-export interface Repository extends Catalog, Service {
-  /** Resolves once a store has been read and the first loads have ended, well or not. */
-  readonly settled: Promise<void>;
+export interface RepositoryContext
+  extends Omit<LoadContext, 'cache' | 'catalog'>,
+    Pick<ModelContext, 'setAside' | 'onLoad'> {
+  /** The name of the bucket that holds the rollout records, and announces changes to them and to its own models. */
+  readonly rollouts?: string;
+  /** Whether other workers serve the same models. Then loads are staggered, and a missing store is waited for. */
+  readonly inFleet?: boolean;
+  readonly wiring?: WorkerWiring; // SHIM: stands for `rollouts` and `inFleet`
+}
 
-  /** Under explicit control, loads a model or its changed files. `config` replaces its own until the next load. */
-  load(name: string, options?: { readonly config?: ModelConfig }): Promise<void>;
-
-  /** Under explicit control, resolves once the model's calls have finished and it is freed. */
-  unload(name: string): Promise<void>;
-
-  /** Serves these models and no others. Resolves once they are loaded, and rejects if any cannot be. */
-  replaceModels(models: readonly NamedModel[]): Promise<void>;
-
-  /** Looks at the stores now, and resolves once the loads that follow have ended. */
-  refresh(): Promise<void>;
+/** What a worker of a deployment serves. */
+export function fleetRepositorySettings(
+  { bucket }: Pick<WorkerWiring, 'bucket'>,
+  env: Environment,
+): RepositorySettings {
+  const { repositories, models } = readModelSources(env);
+  return {
+    roots: [deploymentRoot(bucket), ...repositories],
+    models: Object.entries(models).map(([name, location]) => ({ name, location })),
+  };
 }
 
 /** Rejects if a location does not exist or is denied. A store that is merely down is tried until it answers. */
@@ -69,236 +77,361 @@ export async function openRepository(
   settings: RepositorySettings,
   context: RepositoryContext,
 ): Promise<Repository> {
-  const repository = new WatchedRepository(
-    settings,
-    context,
-    context.wiring && (await bucketOf(context.wiring)),
-    await gpuBudgetBytes(settings.gpuBudgetBytes ?? budgetsFrom(process.env).gpuBudgetBytes),
+  if (context.wiring) context = { ...context, rollouts: context.wiring.bucket, inFleet: true }; // SHIM
+  const bucket = context.rollouts === undefined ? undefined : await openBucket(context.rollouts);
+  const gpuBytes = await gpuBudgetBytes(
+    settings.gpuBudgetBytes ?? bytesFromEnvironment('TENSORLANE_GPU_MEMORY_MB'),
   );
+  const repository = new Repository(settings, context, bucket, gpuBytes);
   await repository.start();
   return repository;
 }
 
-async function bucketOf({ bucket }: WorkerWiring): Promise<Bucket> {
+/** The AWS SDK is slow to import, so a worker on its own never does. */
+async function openBucket(name: string): Promise<Bucket> {
   const [{ Bucket }, { createS3Client }] = await Promise.all([
     import('../../contracts/aws/bucket.ts'),
     import('../../contracts/aws/clients.ts'),
   ]);
-  return new Bucket(createS3Client(), bucket);
+  return new Bucket(createS3Client(), name);
 }
 
-class WatchedRepository implements Repository {
+export class Repository implements Service {
+  /** Resolves once a store has been read and the first loads have ended, well or not. */
   readonly settled: Promise<void>;
   private onFirstListing: () => void = () => {};
-  private nextLookOnMissAt = 0;
-  private readonly table: ModelTable;
-  private readonly watcher: Watcher;
+  private readonly models = new Map<string, ServedModel>();
+  private listed = new Map<string, ListedModel>();
+  /** Under explicit control, the models asked for, each with the settings that came with the request. */
+  private readonly requested: Map<string, ModelConfig | undefined> | undefined;
+  /** The models that have left the store and still have leases out. */
+  private readonly closing = new Set<Promise<void>>();
+  private readonly listeners = new Set<(name: string) => void>();
+  private nextTickAt = 0;
+  private nextScanOnMissAt = 0;
+  private timer: NodeJS.Timeout | undefined;
+  private stopped = false;
+  private readonly onRequest: boolean;
+  private readonly pollSeconds: number | undefined;
+  private readonly discovery: Discovery;
   private readonly pins: Pins;
-  private readonly pollMs: number | undefined;
-  private readonly context: RepositoryContext;
+  private readonly context: ModelContext & RepositoryContext;
 
-  constructor(
-    settings: RepositorySettings,
-    context: RepositoryContext,
-    bucket: Bucket | undefined,
-    gpuBytes: number | undefined,
-  ) {
-    const { log, metrics, wiring, setAside = {}, onLoad, gpuHealth } = context;
-    const budgetSize = budgetSizeOf(settings.memoryBudgetBytes ?? budgetsFrom(process.env).memoryBudgetBytes);
-    const gpuTenants = (): GpuTenant[] => [...this.table.models.values()].map(({ onGpu }) => onGpu);
-    const cache = new DiskCache(
-      settings.diskCacheBytes ?? budgetsFrom(process.env).diskCacheBytes,
-      settings.diskCacheFolder,
-    );
+  constructor(settings: RepositorySettings, context: RepositoryContext, bucket?: Bucket, gpuBytes?: number) {
+    const { log, inFleet = false } = context;
     const ledger = new RolloutLedger(log, bucket);
-    this.context = context;
-    this.pollMs = settings.pollSeconds && settings.pollSeconds * 1000;
-    this.pins = new Pins({
-      models: this,
-      load: (order, steps) => loadVersion(order, { log, metrics, cache, gpuHealth, catalog: steps as never }), // SHIM: the cast
-      catchUp: (ref, look) => this.catchUp(ref, look),
-      inFleet: wiring !== undefined,
-    });
-    this.table = new ModelTable(
-      {
-        log,
-        metrics,
-        ledger,
-        setAside,
-        onLoad,
-        load: (order) => this.pins.load(order),
-        queue: new LoadQueue(),
-        budget: new MemoryBudget(() => this.table.models.values(), budgetSize),
-        gpuBudget: gpuBytes === undefined ? undefined : new GpuBudget(gpuTenants, gpuBytes),
-        stagger: wiring !== undefined,
-      },
-      settings.explicit,
-    );
-    const roots = [...new Set(settings.roots.map(normalizeLocation))].map((location) => {
-      const own = wiring !== undefined && location === deploymentRoot(wiring.bucket);
-      return new Source({ location, repository: own, announced: own, pollMs: this.pollMs });
-    });
-    this.watcher = new Watcher([...this.sourcesOf(settings.models), ...roots], {
+    const ramBytes = settings.memoryBudgetBytes ?? bytesFromEnvironment('TENSORLANE_MODEL_MEMORY_MB');
+    const cacheBytes = settings.diskCacheBytes ?? bytesFromEnvironment('TENSORLANE_MODEL_CACHE_MB');
+    const cache = new DiskCache(cacheBytes, settings.diskCacheFolder);
+    const models = (): ServedModel[] => [...this.models.values()];
+    this.onRequest = settings.discovery === 'on-request';
+    this.pollSeconds = settings.pollSeconds;
+    this.requested = settings.explicit && new Map(settings.explicit.map((name) => [name, undefined]));
+    this.discovery = new Discovery(settings, {
       log,
       ledger,
-      defaults: settings.defaults,
-      pollMs: this.pollMs,
-      onLook: (sightings) => this.onLook(sightings),
-      onTick: () => metrics.series('ModelsBehind')(this.countBehind()),
+      announcedRoot: bucket && deploymentRoot(bucket.name),
+      onScan: (listed) => this.apply(listed),
     });
+    this.pins = new Pins({
+      models: this,
+      load: (order, steps) => loadVersion(order, { ...context, cache, catalog: steps as never }), // SHIM: the cast
+      catchUp: (ref, scan) => this.catchUp(ref, scan),
+      inFleet,
+    });
+    this.context = {
+      ...context,
+      ledger,
+      queue: new LoadQueue(),
+      budget: new MemoryBudget('ram', models, ramBudgetSize(ramBytes)),
+      gpuBudget: gpuBytes === undefined ? undefined : new GpuBudget(models, gpuBytes),
+      stagger: inFleet && !this.onRequest,
+      waitForLoads: this.onRequest,
+      load: (order) => this.pins.load(order),
+      onChange: (name) => queueMicrotask(() => this.announce(name)),
+    };
     this.settled = new Promise<void>((resolve) => {
       this.onFirstListing = resolve;
-    }).then(() => this.table.loadsEnded());
+    }).then(() => this.loadsEnded());
   }
 
   async start(): Promise<void> {
-    const { log, wiring } = this.context;
-    await this.watcher.start();
-    for (const { error, models, settings } of this.watcher.sources) {
-      // A fleet has nobody at hand to correct it and start it again.
-      if (error !== undefined && kindOf(error) !== 'unavailable' && wiring === undefined) {
+    const { log, inFleet } = this.context;
+    await this.discovery.poll();
+    for (const { error, models, settings } of this.discovery.sources) {
+      // A fleet waits out any error, since nobody is at hand to correct the location and start the worker again.
+      if (error !== undefined && kindOf(error) !== 'unavailable' && !inFleet) {
         await this.stop();
         throw error;
       }
       if (error !== undefined) log.warn(`${messageOf(error)} It is tried again.`);
       else if (models?.length === 0) log.warn(`No model is in ${settings.location} yet. Add one as NAME/1/.`);
     }
+    this.endTick();
   }
 
+  /** Waits for every lease, and frees every model. Listeners are not told, since nothing has changed in the stores. */
+  async stop(): Promise<void> {
+    this.stopped = true;
+    clearTimeout(this.timer);
+    this.listeners.clear();
+    for (const model of this.models.values()) this.remove(model);
+    await Promise.all(this.closing);
+  }
+
+  /**
+   * Leases one version, which stays loaded until the lease is released. It waits for a model that is on its way into
+   * memory, until `signal` aborts. Rejects with `not-found` for an unknown model or version, `invalid` for an unknown
+   * label, and `unavailable`, with the reason, for a model that is present but cannot be served.
+   */
   async acquire(ref: ModelRef, signal?: AbortSignal): Promise<Lease> {
-    const model = this.table.models.get(ref.name);
+    if (this.onRequest && this.nextTickAt <= Date.now()) await this.tick(signal);
+    const model = this.models.get(ref.name);
     const known = model !== undefined && (!ref.forJob || model.has(ref.version));
-    return known ? model.acquire(ref, signal) : this.acquireAfterLook(ref, signal);
+    return (known ? model : await this.scanFor(ref, signal)).acquire(ref, signal);
   }
 
+  /** What a job that names `ref` should keep to. With `scan`, the store is first asked whether it has changed. */
+  pin(ref: ModelRef, scan: boolean): Promise<ModelPin> {
+    return this.pins.pin(ref, scan);
+  }
+
+  /** As `acquire`, on exactly what was pinned. Rejects with `precondition` once the store no longer has that. */
   acquirePinned(name: string, pin: ModelPin, signal?: AbortSignal): Promise<Lease> {
     return this.pins.acquire(name, pin, signal);
   }
 
   // SHIM
-  async use<T>(ref: ModelRef, work: Work<T>): Promise<T> {
+  async use<T>(ref: ModelRef, work: (servable: Servable) => Promise<T>): Promise<T> {
     return (await this.acquire(ref)).use(({ servable }) => work(servable));
   }
 
-  pin(ref: ModelRef, look: boolean): Promise<ModelPin> {
-    return this.pins.pin(ref, look);
-  }
-
   // SHIM
-  async usePinned<T>(name: string, pin: ModelPin, work: Work<T>): Promise<T> {
+  async usePinned<T>(name: string, pin: ModelPin, work: (servable: Servable) => Promise<T>): Promise<T> {
     return (await this.acquirePinned(name, pin)).use(({ servable }) => work(servable));
   }
 
   status(name: string): ModelStatus | undefined {
-    return this.table.models.get(name)?.status;
+    return this.models.get(name)?.status;
   }
 
+  /** Every known model, loaded or not, by name. */
   list(): readonly ModelStatus[] {
-    return this.table.list();
+    return [...this.models.values()].map(({ status }) => status).sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
+  /** The versions in memory that live requests may name. */
   loaded(): readonly Servable[] {
-    return this.table.loaded();
+    return [...this.models.values()].flatMap((model) => model.loaded());
   }
 
+  /** Calls `listener` after a model's status has changed or it was loaded again. Returns a function that stops it. */
   onChange(listener: (name: string) => void): () => void {
-    return this.table.onChange(listener);
+    this.listeners.add(listener);
+    return () => this.listeners.delete(listener);
   }
 
+  /** Under explicit control, loads a model or its changed files. `config` replaces its own until the next load. */
   async load(name: string, options: { readonly config?: ModelConfig } = {}): Promise<void> {
-    await this.watcher.refresh();
-    this.table.request(name, options).wake();
-    await this.checkLoaded([name]);
+    await this.discovery.refresh();
+    this.control(name, (requested) => requested.set(name, options.config)).wake();
+    await this.checkLoaded(name);
   }
 
+  /** Under explicit control, resolves once the model's leases are released and it is freed. */
   async unload(name: string): Promise<void> {
-    await this.table.request(name).versions.memorySettled();
+    await this.control(name, (requested) => requested.delete(name)).memorySettled();
   }
 
+  /** Serves these models and no others. Resolves once they are loaded, and rejects if any cannot be. */
   async replaceModels(models: readonly NamedModel[]): Promise<void> {
-    if (this.context.wiring !== undefined) {
+    if (this.context.rollouts !== undefined) {
       const message =
         'A deployment serves what is in its bucket. Change the models there, or their model.yaml.';
       throw new TensorlaneError('precondition', message);
     }
-    // A list with a mistake in it must leave the old one serving.
-    const sources = this.sourcesOf(models);
-    await Promise.all(sources.map((source) => source.look(true)));
-    this.watcher.sources = sources;
-    await this.watcher.refresh();
-    await this.checkLoaded(models.map(({ name }) => name));
+    await this.discovery.replaceSources(models);
+    for (const { name } of models) await this.checkLoaded(name);
   }
 
+  /** Scans the stores now, and resolves once the loads that follow have ended. */
   async refresh(): Promise<void> {
-    await this.watcher.refresh();
-    await this.table.loadsEnded();
+    await this.discovery.refresh();
+    await this.loadsEnded();
   }
 
-  stop(): Promise<void> {
-    this.watcher.stop();
-    return this.table.close();
+  /** Does what has come due under `on-request` discovery. `acquire` calls it; a request for a status should too. */
+  async keepCurrent(signal?: AbortSignal): Promise<void> {
+    if (this.onRequest && this.nextTickAt <= Date.now()) await this.tick(signal);
   }
 
-  private sourcesOf(models: readonly NamedModel[]): Source[] {
-    return models.map(({ name, location, overrides }, index) => {
-      if (models.findIndex((model) => model.name === name) < index) {
-        throw new TensorlaneError(
-          'invalid',
-          `Model ${quote(name)} is listed twice. Give each a name of its own.`,
-        );
-      }
-      return new Source({ name, location: normalizeLocation(location), overrides, pollMs: this.pollMs });
-    });
+  private async tick(signal?: AbortSignal): Promise<void> {
+    await waitForScan(this.discovery.poll(), signal, SCAN_WAIT_MS);
+    if (!this.stopped) this.endTick();
   }
 
-  private onLook(sightings: readonly Sighting[]): void {
-    const { sources } = this.watcher;
-    this.table.apply(sightings);
-    if (sources.length === 0 || sources.some(({ models }) => models !== undefined)) this.onFirstListing();
+  private endTick(): void {
+    const models = [...this.models.values()];
+    for (const model of models) model.reconcileIfDue();
+    // A store that cannot be read counts as behind too, since what it holds may have moved on.
+    const unreadable = this.discovery.sources.filter(({ error }) => error !== undefined);
+    const behind = models.filter(({ unmetReason }) => unmetReason !== undefined);
+    this.context.metrics.series('ModelsBehind')(behind.length + unreadable.length);
+
+    const tickMs = Math.min((this.pollSeconds || Infinity) * 1000, TICK_MS);
+    if (this.onRequest) this.nextTickAt = Date.now() + tickMs;
+    else this.timer = setTimeout(() => this.tick(), tickMs).unref();
   }
 
-  /** A store that cannot be read counts too, since what it holds may have moved on. */
-  private countBehind(): number {
-    const models = [...this.table.models.values()].filter(({ shortfall }) => shortfall !== undefined);
-    return models.length + this.watcher.sources.filter(({ error }) => error !== undefined).length;
-  }
-
-  /** Only versions that are being replaced are waited for. A new one may take minutes, and changes no other. */
-  private async catchUp({ name, version }: ModelRef, look: boolean): Promise<boolean> {
-    const atRest = await this.watcher.catchUp(name, look);
-    const model = this.table.models.get(name);
-    await model?.versions.loadsEnded(({ resident }) => resident !== undefined);
-    return atRest && model?.status.reason === undefined && model?.versions.isCurrent(version) === true;
-  }
-
-  private async acquireAfterLook(ref: ModelRef, signal?: AbortSignal): Promise<Lease> {
-    const { models } = this.table;
-    if (ref.forJob) await this.watcher.refresh();
-    else if (this.pollMs !== 0 && Date.now() >= this.nextLookOnMissAt) {
-      this.nextLookOnMissAt = Date.now() + LOOK_ON_MISS_EVERY_MS * Math.max(1, models.size / 50);
-      await Promise.race([this.watcher.refresh(), sleep(LOOK_ON_MISS_WAIT_MS, undefined, { ref: false })]);
+  /** Looks in the stores for a model, or a job's version, that is not known yet. */
+  private async scanFor(ref: ModelRef, signal: AbortSignal | undefined): Promise<ServedModel> {
+    const { models, discovery } = this;
+    if (ref.forJob) await waitForScan(discovery.refresh(), signal);
+    else if (this.pollSeconds !== 0 && Date.now() >= this.nextScanOnMissAt) {
+      this.nextScanOnMissAt = Date.now() + SCAN_ON_MISS_EVERY_MS * Math.max(1, models.size / 50);
+      await waitForScan(discovery.refresh(), signal, SCAN_WAIT_MS);
     }
     const model = models.get(ref.name);
-    // A job must not be failed for good on the word of a listing that is out of date.
-    const blind = this.watcher.sources.find(
-      ({ error, models }) => error !== undefined && (ref.forJob || !models),
+    // `not-found` fails a job for good, so it needs a fresh listing. A live request needs only some listing.
+    const failed = discovery.sources.find(
+      (source) => source.error !== undefined && (ref.forJob || !source.models),
     );
-    if (blind !== undefined && !model?.has(ref.version) && (ref.forJob || models.size === 0)) {
+    if (failed !== undefined && !model?.has(ref.version) && (ref.forJob || models.size === 0))
       throw new TensorlaneError(
         'unavailable',
-        `Cannot look for model ${quote(ref.name)}: ${messageOf(blind.error)}`,
+        `Cannot look for model ${quote(ref.name)}: ${messageOf(failed.error)}`,
       );
-    }
     if (model === undefined) throw unknownModel(ref, [...models.keys()].sort());
-    return model.acquire(ref, signal);
+    return model;
   }
 
-  private async checkLoaded(names: readonly string[]): Promise<void> {
-    for (const name of names) {
-      await this.table.models.get(name)?.versions.loadsEnded();
-      const reason = this.table.models.get(name)?.shortfall;
-      if (reason !== undefined)
-        throw new TensorlaneError('invalid', `Failed to load ${quote(name)}: ${reason}`);
+  /** Makes the served models match what the stores hold, and what explicit control asks for. */
+  private apply(listed: readonly ListedModel[]): void {
+    if (this.stopped) return;
+    const { models, requested } = this;
+    this.listed = new Map(listed.map((each) => [each.found.name, each]));
+    for (const model of models.values()) if (!this.listed.has(model.name)) this.remove(model);
+    if (requested !== undefined) {
+      const all = listed.length > 0 && requested.delete('*') ? [...this.listed.keys()] : [];
+      for (const name of all) requested.set(name, undefined);
+      for (const step of this.stepsBehind([...requested.keys()])) requested.set(step, requested.get(step));
+    }
+
+    const preload = requested !== undefined || listed.length <= MAX_PRELOADED_MODELS;
+    for (const [name, { found, problem }] of this.listed) {
+      const steps = this.stepsBehind([name]);
+      // Ensembles that call one another in a ring would each wait for the next to load.
+      const ring = steps.has(name)
+        ? `Its steps lead back to itself, through ${quoteAll(steps, 10)}.`
+        : undefined;
+      const config = ring ? undefined : this.configOf(name);
+      const enabled = requested?.has(name) ?? true;
+      const update = { found, config, problem: config ? undefined : (ring ?? problem), enabled, preload };
+      const model = models.get(name) ?? new ServedModel(update, this.context);
+      models.set(name, model);
+      model.update(update);
+    }
+    // Pinned models claim their memory first, and ensembles find their steps already planned.
+    const rank = ({ name, pinned }: ServedModel): number =>
+      this.stepsOf(name).length > 0 ? 2 : pinned ? 0 : 1;
+    for (const model of [...models.values()].sort((a, b) => rank(a) - rank(b))) model.reconcile();
+
+    const { sources } = this.discovery;
+    if (sources.length === 0 || sources.some((source) => source.models !== undefined)) this.onFirstListing();
+  }
+
+  private remove(model: ServedModel): void {
+    const closed = model.close();
+    this.models.delete(model.name);
+    this.closing.add(closed);
+    void closed.then(() => this.closing.delete(closed));
+    this.context.onChange(model.name);
+  }
+
+  /** Applies a client's `change` to the models that explicit control serves. */
+  private control(
+    name: string,
+    change: (requested: Map<string, ModelConfig | undefined>) => void,
+  ): ServedModel {
+    if (this.requested === undefined) {
+      const message = 'explicit model load / unload is not allowed unless --model-control-mode is explicit.';
+      throw new TensorlaneError('unavailable', message);
+    }
+    const model = this.models.get(name);
+    if (model === undefined) {
+      const known = `Known models: ${quoteAll(this.models.keys(), 20)}.`;
+      throw new TensorlaneError('not-found', `Model ${quote(name)} is not in the repository. ${known}`);
+    }
+    change(this.requested);
+    this.apply([...this.listed.values()]);
+    return model;
+  }
+
+  private configOf(name: string): ModelConfig | undefined {
+    const sent = this.requested?.get(name);
+    return sent ? mergeConfigs(sent) : this.listed.get(name)?.config;
+  }
+
+  /** The models that an ensemble calls itself. None for any other model. */
+  private stepsOf(name: string): string[] {
+    return stepsOf(this.configOf(name) ?? {}) ?? [];
+  }
+
+  /** The steps of these models, the steps of those, and so on. */
+  private stepsBehind(names: readonly string[]): Set<string> {
+    const steps = new Set(names.flatMap((name) => this.stepsOf(name)));
+    for (const step of steps) for (const next of this.stepsOf(step)) steps.add(next);
+    return steps;
+  }
+
+  private announce(name: string): void {
+    // An ensemble that failed for want of this step gets another try.
+    if (this.status(name)?.versions.some(({ state }) => state === 'available')) {
+      for (const model of this.models.values())
+        if (this.stepsOf(model.name).includes(name) && model.unmetReason) model.wake();
+    }
+    for (const listener of this.listeners) {
+      try {
+        listener(name);
+      } catch (error) {
+        this.context.log.error(`A listener failed on a change of ${name}: ${messageOf(error)}`);
+      }
     }
   }
+
+  /** Whether that version is in memory as the store has it, once the changes that are on their way have arrived. */
+  private async catchUp({ name, version }: ModelRef, scan: boolean): Promise<boolean> {
+    const atRest = await this.discovery.catchUp(name, scan);
+    const model = this.models.get(name);
+    // Only versions that are being replaced are waited for. A new one may take minutes, and changes no other.
+    await model?.loadsEnded(({ loaded }) => loaded !== undefined);
+    return atRest && model?.status.reason === undefined && model?.versionAt(version)?.isCurrent === true;
+  }
+
+  private async loadsEnded(): Promise<void> {
+    for (const model of [...this.models.values()]) await model.loadsEnded();
+  }
+
+  private async checkLoaded(name: string): Promise<void> {
+    await this.models.get(name)?.loadsEnded();
+    const reason = this.models.get(name)?.unmetReason;
+    if (reason !== undefined) throw invalid(`Failed to load ${quote(name)}: ${reason}`);
+  }
+}
+
+/** Resolves when the scan has ended or `limitMs` has passed, and rejects if `signal` aborts first. The scan goes on. */
+function waitForScan(scan: Promise<void>, signal: AbortSignal | undefined, limitMs?: number): Promise<void> {
+  let timer: NodeJS.Timeout | undefined;
+  let leave: () => void;
+  return new Promise<void>((resolve, reject) => {
+    leave = () =>
+      reject(new TensorlaneError('cancelled', 'The caller stopped waiting for the list of models.'));
+    scan.then(resolve, reject);
+    if (limitMs !== undefined) timer = setTimeout(resolve, limitMs).unref();
+    if (signal?.aborted) leave();
+    signal?.addEventListener('abort', leave);
+  }).finally(() => {
+    clearTimeout(timer);
+    signal?.removeEventListener('abort', leave);
+  });
 }

@@ -1,326 +1,465 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
-import type { ModelConfig } from '../config/model-config.ts';
+import { type ModelConfig, withoutRollout } from '../config/model-config.ts';
+import type { Logger } from '../platform/log.ts';
+import type { Metrics } from '../platform/metrics.ts';
 import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
-import type { ModelRef, ModelStatus } from './catalog.ts';
-import type { GpuTenant } from './gpu-budget.ts';
-import type { FoundModel } from './layout.ts';
-import { refusalOf } from './refusals.ts';
-import type { Resident } from './resident.ts';
-import type { RolloutLedger } from './rollout/ledger.ts';
+import type { ListedModel } from './discovery.ts';
+import type { GpuBudget } from './gpu-budget.ts';
+import { describeEmpty } from './layout.ts';
+import type { LoadOrder } from './load-version.ts';
+import type { BudgetedModel, GpuPool, LoadQueue, Memory, MemoryBudget } from './memory-budget.ts';
+import { stepsOf, versionsOf } from './read-config.ts';
 import { type Plan, planVersions } from './rollout/plan.ts';
+import type { RolloutLedger } from './rollout/record.ts';
 import { TrafficSplit } from './rollout/traffic-split.ts';
-import { statusOf } from './status.ts';
-import { type Owner, Versions, type Workshop } from './versions.ts';
+import { type ModelRef, type ModelStatus, ROLLED_BACK, refusalOf } from './status.ts';
+import { type LoadedVersion, Version } from './version.ts';
 
-/** How long a version stays after a job last used it, so that it is not loaded again for every shard. */
-const KEPT_FOR_JOB_MS = 60_000;
+/** Workers of a fleet wait a random share of about this long for each GiB, so that they do not all load at once. */
+const STAGGER_MS_PER_GIB = 30_000;
+const MAX_STAGGER_MS = 30_000;
 
 const NO_PLAN: Plan = { wanted: new Set() };
 
-/** Counts calls across all models, which orders them by last use without a look at the clock. */
-let calls = 0;
+/** Counts requests across all models, which orders the models by last use without reading the clock. */
+let requests = 0;
 
-export interface ModelHost extends Workshop {
+/** What all the models of a repository share. */
+export interface ModelContext {
+  readonly log: Logger;
+  readonly metrics: Metrics;
   readonly ledger: RolloutLedger;
+  readonly queue: LoadQueue;
+  readonly budget: MemoryBudget;
+  /** Absent where there is no GPU. */
+  readonly gpuBudget?: GpuBudget;
+  /** Maps `name/version` to why it must not be loaded. */
+  readonly setAside?: Readonly<Record<string, string>>;
+  readonly stagger: boolean;
+  /** Makes a request wait for its model's loads though a version could answer, since only requests keep them going. */
+  readonly waitForLoads: boolean;
+  readonly load: (order: LoadOrder) => Promise<Servable>;
+  /** Called with `name/version` as a load enters its runtime, one at a time. What it returns is called after. */
+  readonly onLoad?: (id: string) => () => void;
   readonly onChange: (name: string) => void;
 }
 
-export interface ModelUpdate {
-  readonly found: FoundModel;
-  /** Absent while its config file cannot be read. Then nothing changes until it can. */
-  readonly config?: ModelConfig;
-  readonly problem?: string;
+/** With no `config`, the versions and settings stay as they were. */
+export interface ModelUpdate extends ListedModel {
   /** False for a model that explicit control has not asked for. */
   readonly enabled: boolean;
   /** For a model whose config does not say. */
   readonly preload: boolean;
 }
 
+/** A request that waits for a load. */
 interface Waiter {
   readonly ref: ModelRef;
-  readonly start: (resident: Resident) => void;
-  readonly refuse: (error: Error) => void;
+  readonly signal: AbortSignal | undefined;
+  readonly resolve: (lease: Lease) => void;
+  readonly reject: (error: Error) => void;
 }
 
-/** One model on a worker: which version each call gets, and which versions must be in memory for that. */
-export class ServedModel implements Owner {
+/** One model on a worker: which version each request gets, and which versions must be in memory for that. */
+export class ServedModel implements BudgetedModel {
   readonly name: string;
-  readonly versions: Versions;
-  readonly onGpu: GpuTenant = gpuTenantOf(this);
   status: ModelStatus;
   lastUse = 0;
   private latest: ModelUpdate;
+  private config: ModelConfig = {};
+  private settingsRevision = 0;
+  /** Those in the store, and those that have left it but are not yet freed. */
+  private readonly versions = new Map<number, Version>();
+  /** The numbers of those in the store, highest first. */
+  private stored: readonly number[] = [];
   private plan: Plan = NO_PLAN;
-  /** What unlabelled calls get now. It lags the plan until the planned version is ready. */
-  private current: Resident | undefined;
-  private trial: TrafficSplit | undefined;
-  /** `new` may still be preloaded; `evicted` waits for a call. */
+  /** What unlabelled requests get. It lags the plan until the planned version is ready. */
+  private current: LoadedVersion | undefined;
+  private split: TrafficSplit | undefined;
+  /** A `new` model may still be preloaded. An `evicted` one waits for a request. */
   private demand: 'new' | 'active' | 'evicted' = 'new';
-  private waiters: Waiter[] = [];
-  private announcedLoads = 0;
-  private timer: NodeJS.Timeout | undefined;
-  private readonly host: ModelHost;
+  private readonly waiters = new Set<Waiter>();
+  private readonly loads = new Map<Version, Promise<void>>();
+  /** The loads and unloads that are inside a runtime, and so must end before the process does. */
+  private readonly runtimeWork = new Set<Promise<void>>();
+  private dueAt = Infinity;
+  private readonly context: ModelContext;
 
-  constructor(found: FoundModel, host: ModelHost) {
-    this.name = found.name;
-    this.host = host;
-    this.latest = { found, enabled: true, preload: false };
-    this.versions = new Versions(found, this, host);
-    this.status = { name: found.name, versions: [], labels: {} };
+  constructor(latest: ModelUpdate, context: ModelContext) {
+    this.name = latest.found.name;
+    this.status = { name: this.name, versions: [], labels: {} };
+    this.latest = latest;
+    this.context = context;
   }
 
   acquire(ref: ModelRef, signal?: AbortSignal): Lease | Promise<Lease> {
-    this.lastUse = ++calls;
-    if (ref.forJob && ref.version !== undefined && this.versions.found.has(ref.version)) {
-      this.versions.slotOf(ref.version).keptUntil = Date.now() + KEPT_FOR_JOB_MS;
-    }
-    const resident = this.residentFor(ref);
-    return resident === undefined ? this.waitForLoad(ref, signal) : this.lease(ref, resident, signal);
+    this.lastUse = ++requests;
+    if (ref.forJob) this.versionAt(ref.version)?.holdForJob();
+    return this.leaseNow(ref, signal) ?? this.leaseOnceLoaded(ref, signal);
   }
 
   /** Takes effect at the next `reconcile`. */
   update(latest: ModelUpdate): void {
     this.latest = latest;
-    if (latest.config !== undefined) this.versions.update(latest.found, latest.config);
+    const { found: model, config } = latest;
+    if (config === undefined) return;
+    if (!isDeepStrictEqual(withoutRollout(config), withoutRollout(this.config))) this.settingsRevision++;
+    this.config = config;
+    const found = new Map(versionsOf(model, config).map((each) => [each.version, each]));
+    this.stored = [...found.keys()];
+    for (const number of new Set([...this.stored, ...this.versions.keys()])) {
+      const inStore = found.get(number);
+      const version =
+        this.versions.get(number) ?? new Version(number, this.context.setAside?.[this.idOf(number)]);
+      version.update(inStore && { model, version: inStore, config, settingsRevision: this.settingsRevision });
+      if (inStore || version.isLoading || version.isInMemory) this.versions.set(number, version);
+      else this.versions.delete(number);
+    }
   }
 
   /** Brings memory, routing and status into line with the store. Safe to call at any time. */
-  reconcile(): void {
-    const { versions } = this;
-    const usable = (version: number): boolean =>
-      versions.residentOf(version) !== undefined || versions.obstacleTo(version) === undefined;
-    const record = this.host.ledger.recordOf(this.name);
-    this.plan = this.latest.enabled
-      ? planVersions([...versions.found.keys()], versions.config, record, usable)
-      : NO_PLAN;
-    if (this.pinned || this.waiters.length > 0 || this.mayPreload()) this.demand = 'active';
+  reconcile(justLoaded = false): void {
+    const versions = [...this.versions.values()];
+    const serves = this.serves;
+    const usable = (number: number): boolean => {
+      const version = this.versions.get(number);
+      return version?.loaded !== undefined || version?.problem(serves) === undefined;
+    };
+    const record = this.context.ledger.recordOf(this.name);
+    this.plan = this.latest.enabled ? planVersions(this.stored, this.config, record, usable) : NO_PLAN;
+    if (this.pinned || this.awaited || this.mayPreload()) this.demand = 'active';
 
-    for (const version of [...this.plan.wanted, ...versions.slots.keys()]) {
-      if (this.wants(version)) versions.ensure(version);
-    }
+    // The plan lists the stable version first, so that it loads ahead of a canary.
+    const planned = [...this.plan.wanted].flatMap((number) => this.versions.get(number) ?? []);
+    const wanted = [...new Set([...planned, ...versions])].filter((version) => this.wants(version));
+    for (const version of wanted) if (version.shouldLoad(serves)) this.loads.set(version, this.load(version));
     this.route();
-    versions.unloadUnwanted(this.current);
-    this.publishStatus();
+    // Nothing is unloaded while a version that may replace it is on its way, since that one may yet fail.
+    if (!wanted.some(({ isLoading, loaded }) => isLoading && loaded === undefined)) {
+      for (const version of versions)
+        if (!this.wants(version) && version.loaded !== this.current) this.unload(version);
+    }
+    this.publishStatus(justLoaded);
     this.answerWaiters();
-    clearTimeout(this.timer);
-    const waitMs = versions.nextDueAt() - Date.now();
-    if (waitMs !== Infinity) this.timer = setTimeout(() => this.reconcile(), Math.max(waitMs, 1_000)).unref();
+    this.dueAt = wanted.reduce((first, { dueAt }) => Math.min(first, dueAt), Infinity);
   }
 
-  wants(version: number): boolean {
-    if (this.demand !== 'active' || !this.latest.enabled || !this.versions.found.has(version)) return false;
-    return this.plan.wanted.has(version) || (this.versions.slots.get(version)?.keptUntil ?? 0) > Date.now();
+  /** Retries a failed load, or ends a job's hold, if the time for it has come. */
+  reconcileIfDue(): void {
+    if (this.dueAt <= Date.now()) this.reconcile();
   }
 
-  get residentBytes(): number {
-    return this.versions.residentBytes;
-  }
-
-  get plannedBytes(): number {
-    return Math.max(this.residentBytes, this.demand === 'active' ? this.wantedBytes() : 0);
-  }
-
-  get pinned(): boolean {
-    return this.versions.config.pinned === true;
-  }
-
-  get awaited(): boolean {
-    return this.waiters.length > 0;
-  }
-
-  get enabled(): boolean {
-    return this.latest.enabled;
-  }
-
-  /** Why something that should be serving is not, if so. */
-  get shortfall(): string | undefined {
-    const lacking = this.status.versions.find(
-      ({ version, state }) =>
-        this.wants(version) && (state !== 'available' || this.versions.slots.get(version)?.failure),
-    );
-    return (
-      this.status.reason ?? (lacking && `version ${lacking.version}: ${lacking.reason ?? lacking.state}`)
-    );
-  }
-
-  /** Whether the store holds that version, or with none named, any. */
-  has(version: number | undefined): boolean {
-    return version === undefined ? this.versions.found.size > 0 : this.versions.found.has(version);
-  }
-
-  /** The versions in memory that live calls may name. */
-  loaded(): Servable[] {
-    return this.status.versions.flatMap(({ version }) => this.offered(version)?.servable ?? []);
-  }
-
-  /** Loads it now, whatever `preload` says, and gives failed versions another try. */
+  /** Loads the model now, whatever `preload` says, and gives failed versions another try. */
   wake(): void {
     this.demand = 'active';
-    for (const { failure } of this.versions.slots.values()) if (failure) failure.retryAt = 0;
+    for (const version of this.versions.values()) version.retryNow();
     this.reconcile();
   }
 
   evict(): Promise<void> {
     if (this.demand === 'active')
-      this.host.log.info(`Evicting ${this.name} to make room; its next call loads it again`);
+      this.context.log.info(`Evicting ${this.name} to make room; its next call loads it again`);
     this.demand = 'evicted';
-    for (const slot of this.versions.slots.values()) slot.keptUntil = 0;
+    for (const version of this.versions.values()) version.endJobHold();
     this.reconcile();
-    return this.versions.memorySettled();
+    return this.memorySettled();
   }
 
-  /** Lets calls in hand finish, and frees every version. */
+  /** Waits for every lease, and frees every version. */
   close(): Promise<void> {
     this.latest = { ...this.latest, enabled: false };
     this.reconcile();
-    return this.versions.memorySettled();
+    return this.memorySettled();
   }
 
-  private versionFor({ version, label }: ModelRef): number | undefined {
-    if (label === undefined) return version ?? this.plan.stable;
-    return Object.hasOwn(this.status.labels, label) ? this.status.labels[label] : undefined;
-  }
-
-  private residentFor(ref: ModelRef): Resident | undefined {
-    if (ref.version === undefined && ref.label === undefined) return this.current;
-    const version = this.versionFor(ref);
-    return ref.forJob ? this.versions.residentOf(version) : this.offered(version);
-  }
-
-  private offered(version: number | undefined): Resident | undefined {
-    const resident = this.versions.residentOf(version);
-    return resident === this.current || this.plan.wanted.has(version as number) ? resident : undefined;
-  }
-
-  private lease(ref: ModelRef, resident: Resident, signal?: AbortSignal): Lease {
-    const shared =
-      this.trial !== undefined && ref.version === undefined && ref.label === undefined && !ref.forJob;
-    return shared ? (this.trial as TrafficSplit).lease(signal) : resident.lease(signal);
-  }
-
-  private async waitForLoad(ref: ModelRef, signal?: AbortSignal): Promise<Lease> {
-    const version = this.versionFor(ref);
-    // A call that no load could answer must not wake the model.
-    if (version === undefined || !(ref.forJob || this.plan.wanted.has(version)))
-      throw refusalOf(ref, this.status);
-    if (this.waiters.length >= LIMITS.queuedCalls) {
-      throw new TensorlaneError(
-        'busy',
-        `${this.waiters.length} calls are waiting for ${quote(this.name)} to load.`,
-      );
+  /** Resolves once no load is under way, including those that a failure has set off. */
+  async loadsEnded(only: (version: Version) => boolean = () => true): Promise<void> {
+    for (;;) {
+      const loads = [...this.loads].flatMap(([version, load]) => (only(version) ? [load] : []));
+      if (loads.length === 0) return;
+      await Promise.all(loads);
     }
-    let leave = (): void => {};
-    return new Promise<Lease>((resolve, refuse) => {
-      const waiter: Waiter = { ref, refuse, start: (resident) => resolve(this.lease(ref, resident, signal)) };
+  }
+
+  /** Resolves once nothing is entering or leaving a runtime. A download is not waited for. */
+  async memorySettled(): Promise<void> {
+    while (this.runtimeWork.size > 0) await Promise.all(this.runtimeWork);
+  }
+
+  /** Whether the store holds that version, or with none named, any. */
+  has(number: number | undefined): boolean {
+    return number === undefined ? this.stored.length > 0 : this.stored.includes(number);
+  }
+
+  versionAt(number: number | undefined): Version | undefined {
+    return number === undefined ? undefined : this.versions.get(number);
+  }
+
+  /** The versions in memory that live requests may name. */
+  loaded(): Servable[] {
+    return this.status.versions.flatMap(({ version }) => this.offered(version)?.servable ?? []);
+  }
+
+  /** Why something that should be serving is not, if so. */
+  get unmetReason(): string | undefined {
+    const unmet = this.status.versions.find(({ version: number, state }) => {
+      const version = this.versions.get(number);
+      return version && this.wants(version) && (state !== 'available' || version.hasFailed);
+    });
+    return this.status.reason ?? (unmet && `version ${unmet.version}: ${unmet.reason ?? unmet.state}`);
+  }
+
+  get pinned(): boolean {
+    return this.config.pinned === true;
+  }
+
+  get awaited(): boolean {
+    return this.waiters.size > 0;
+  }
+
+  get gpuPool(): GpuPool | undefined {
+    return this.latest.enabled ? this.versionAt(this.stored[0])?.needs.gpuPool : undefined;
+  }
+
+  heldBytes(memory: Memory): number {
+    return [...this.versions.values()].reduce((sum, version) => sum + version.heldBytes(memory), 0);
+  }
+
+  plannedBytes(memory: Memory): number {
+    const counts = this.demand === 'active' && (memory === 'ram' || this.gpuPool !== undefined);
+    return Math.max(this.heldBytes(memory), counts ? this.wantedBytes() : 0);
+  }
+
+  private leaseNow(ref: ModelRef, signal: AbortSignal | undefined): Lease | undefined {
+    if (this.waitsForLoads) return undefined;
+    if (ref.version === undefined && ref.label === undefined)
+      return ((ref.forJob ? undefined : this.split) ?? this.current)?.lease(signal);
+    const number = this.numberFor(ref);
+    return (ref.forJob ? this.versionAt(number)?.loaded : this.offered(number))?.lease(signal);
+  }
+
+  private leaseOnceLoaded(ref: ModelRef, signal: AbortSignal | undefined): Promise<Lease> {
+    const { name, waiters } = this;
+    const number = this.numberFor(ref);
+    // A request that no load could answer must not wake the model.
+    if (!this.waitsForLoads && (number === undefined || !(ref.forJob || this.plan.wanted.has(number))))
+      throw refusalOf(ref, this.status);
+    if (waiters.size >= LIMITS.queuedCalls)
+      throw new TensorlaneError('busy', `${waiters.size} calls are waiting for ${quote(name)} to load.`);
+
+    let leave: () => void;
+    return new Promise<Lease>((resolve, reject) => {
+      const waiter = { ref, signal, resolve, reject };
       leave = () => {
-        this.waiters = this.waiters.filter((each) => each !== waiter);
-        refuse(new TensorlaneError('cancelled', `The caller left while ${quote(this.name)} was loading.`));
+        waiters.delete(waiter);
+        reject(new TensorlaneError('cancelled', `The caller stopped waiting for ${quote(name)} to load.`));
       };
       if (signal?.aborted) return leave();
       signal?.addEventListener('abort', leave);
-      const joins = this.waiters.some((each) => isDeepStrictEqual(each.ref, ref));
-      this.waiters.push(waiter);
-      if (!joins) this.reconcile();
+      const isFirst = ![...waiters].some((other) => isDeepStrictEqual(other.ref, ref));
+      waiters.add(waiter);
+      if (isFirst) this.reconcile();
     }).finally(() => signal?.removeEventListener('abort', leave));
   }
 
   private answerWaiters(): void {
-    const { waiters } = this;
-    this.waiters = [];
-    for (const waiter of waiters) {
-      const resident = this.residentFor(waiter.ref);
-      const version = this.versionFor(waiter.ref) as number;
-      if (resident !== undefined) waiter.start(resident);
-      else if (this.wants(version) && this.versions.slots.get(version)?.loading) this.waiters.push(waiter);
-      else waiter.refuse(refusalOf(waiter.ref, this.status));
+    if (this.waitsForLoads) return;
+    for (const waiter of this.waiters) {
+      const lease = this.leaseNow(waiter.ref, waiter.signal);
+      const version = this.versionAt(this.numberFor(waiter.ref));
+      if (lease === undefined && version?.isLoading && this.wants(version)) continue;
+      this.waiters.delete(waiter);
+      if (lease === undefined) waiter.reject(refusalOf(waiter.ref, this.status));
+      else waiter.resolve(lease);
     }
   }
 
-  private wantedBytes(): number {
-    return [...this.plan.wanted].reduce((sum, version) => sum + this.versions.bytesOf(version), 0);
+  private get waitsForLoads(): boolean {
+    return this.context.waitForLoads && this.loads.size > 0;
   }
 
-  private mayPreload(): boolean {
-    const preload = this.versions.config.preload ?? this.latest.preload;
-    if (this.demand !== 'new' || !preload || this.plan.wanted.size === 0) return false;
-    const { budget, gpuBudget } = this.host;
-    const bytes = this.wantedBytes();
+  private numberFor({ version, label }: ModelRef): number | undefined {
+    if (label === undefined) return version ?? this.plan.stable;
+    return Object.hasOwn(this.status.labels, label) ? this.status.labels[label] : undefined;
+  }
+
+  /** That version, if it is loaded and live requests may name it. One that is only held for a job is not offered. */
+  private offered(number: number | undefined): LoadedVersion | undefined {
+    const loaded = this.versionAt(number)?.loaded;
+    return loaded === this.current || this.plan.wanted.has(number as number) ? loaded : undefined;
+  }
+
+  private get serves(): boolean {
+    return [...this.versions.values()].some(({ loaded }) => loaded !== undefined);
+  }
+
+  private wants({ number, isStored, isHeldForJob }: Version): boolean {
     return (
-      budget.hasRoomFor(bytes) && (this.onGpu.home === undefined || gpuBudget?.hasRoomFor(bytes) !== false)
+      this.demand === 'active' &&
+      this.latest.enabled &&
+      isStored &&
+      (this.plan.wanted.has(number) || isHeldForJob)
     );
   }
 
+  private wantedBytes(): number {
+    return [...this.plan.wanted].reduce(
+      (sum, number) => sum + (this.versions.get(number)?.needs.bytes ?? 0),
+      0,
+    );
+  }
+
+  private mayPreload(): boolean {
+    const preload = this.config.preload ?? this.latest.preload;
+    if (this.demand !== 'new' || !preload || this.plan.wanted.size === 0) return false;
+    const { budget, gpuBudget } = this.context;
+    const bytes = this.wantedBytes();
+    return budget.hasRoomFor(bytes) && (this.gpuPool === undefined || gpuBudget?.hasRoomFor(bytes) !== false);
+  }
+
+  /** Downloads a version, waits for its turn, makes room for it, and loads it. */
+  private async load(version: Version): Promise<void> {
+    const { log, metrics, queue, budget, gpuBudget, onLoad } = this.context;
+    const title = `${this.name} version ${version.number}`;
+    const { bytes } = version.needs;
+    const startedAt = performance.now();
+    let endTurn: (() => void) | undefined;
+
+    const inTurn: LoadOrder['inTurn'] = async (load) => {
+      await this.stagger(bytes);
+      endTurn = await queue.takeTurn(this);
+      if (!this.wants(version)) throw new TensorlaneError('cancelled', 'It is no longer wanted.');
+      this.trackRuntimeWork(this.loads.get(version) as Promise<void>);
+      await budget.makeRoom(this, bytes);
+      version.charge('ram', bytes);
+      const ended = onLoad?.(this.idOf(version.number));
+      return load().finally(ended);
+    };
+    try {
+      const servable = await this.context.load({
+        ...version.beginLoad(),
+        // An ensemble's load waits for those of its steps, so it must not hold the turn that they need.
+        inTurn: stepsOf(this.config) ? undefined : inTurn,
+        withinGpuBudget:
+          gpuBudget && ((load) => gpuBudget.admit(this, bytes, load, (used) => version.charge('gpu', used))),
+      });
+      this.unload(version);
+      const gpuMiB = Math.ceil(version.finishLoad(servable).bytes.gpu / 2 ** 20);
+      const seconds = ((performance.now() - startedAt) / 1000).toFixed(1);
+      const taking = gpuMiB > 0 ? `, and takes ${gpuMiB} MiB there` : '';
+      log.info(
+        `Loaded ${title} (${servable.model.format}) on ${servable.model.device} in ${seconds} s${taking}`,
+      );
+    } catch (error) {
+      if (this.wants(version)) {
+        metrics.series('ModelLoadFailures')(1);
+        if (version.failLoad(error)) log.error(`${title} failed to load: ${messageOf(error)}`);
+      } else version.abandonLoad();
+    }
+    this.loads.delete(version);
+    this.reconcile(version.loaded !== undefined && !version.hasFailed);
+    // The turn lasts until the waiting requests have their leases. Before that, the next load could not evict it.
+    endTurn?.();
+  }
+
+  private async stagger(bytes: number): Promise<void> {
+    if (!this.context.stagger || !this.serves || this.awaited) return;
+    const spreadMs = Math.min(MAX_STAGGER_MS, (bytes / 2 ** 30) * STAGGER_MS_PER_GIB);
+    await sleep(Math.random() * spreadMs, undefined, { ref: false });
+  }
+
+  private unload(version: Version): void {
+    if (version.loaded === undefined) return;
+    const { log } = this.context;
+    const title = `${this.name} version ${version.number}`;
+    const freed = version.unload().then(
+      // A copy that only made way for another of the same version is not worth a line.
+      () => version.loaded ?? log.info(`Unloaded ${title}`),
+      (error) => log.error(`${title} was not freed: ${messageOf(error)}`),
+    );
+    this.trackRuntimeWork(freed.then(() => this.reconcile()));
+  }
+
+  private trackRuntimeWork(work: Promise<void>): void {
+    this.runtimeWork.add(work);
+    void work.then(() => this.runtimeWork.delete(work));
+  }
+
+  private idOf(number: number): string {
+    return `${this.name}/${number}`;
+  }
+
+  /** Chooses what unlabelled requests get: the stable version, and any canary or shadow beside it. */
   private route(): void {
-    const { versions, plan, host } = this;
+    const { name, plan } = this;
+    const { log, metrics, ledger } = this.context;
     const before = this.current?.servable.version;
     const serving = this.demand === 'active' && plan.wanted.size > 0 && plan.withheld === undefined;
-    this.current = serving ? (versions.residentOf(plan.stable) ?? versions.residentOf(before)) : undefined;
-    const { current } = this;
-    if (before !== undefined && current !== undefined && current.servable.version !== before) {
-      host.log.info(`${this.name} now serves version ${current.servable.version}, in place of ${before}`);
-    }
+    const current = serving
+      ? (this.versionAt(plan.stable)?.loaded ?? this.versionAt(before)?.loaded)
+      : undefined;
+    this.current = current;
+    if (before !== undefined && current !== undefined && current.servable.version !== before)
+      log.info(`${name} now serves version ${current.servable.version}, in place of ${before}`);
 
-    const config = versions.config.trial;
-    const candidate = versions.residentOf(plan.candidate);
-    if (this.trial?.matches(current, candidate, config)) return;
-    this.trial?.end();
-    this.trial = undefined;
-    if (config === undefined || current === undefined || candidate === undefined || candidate === current)
-      return;
+    const config = this.config.trial;
+    const candidate = this.versionAt(plan.candidate)?.loaded;
+    if (this.split?.matches(current, candidate, config)) return;
+    this.split?.end();
+    this.split = undefined;
+    if (!config || !current || !candidate || candidate === current) return;
     const { version } = candidate.servable;
-    host.log.info(`${this.name} version ${version} is a ${config.mode} for ${config.percent}% of the calls`);
-    this.trial = new TrafficSplit(current, candidate, config, host.metrics, (reason) => {
-      host.log.error(`Rolled back ${this.name} version ${version}: ${reason}`);
-      host.metrics.series('Rollbacks')(1);
-      host.ledger.rollBack(this.name, version, reason);
+    log.info(`${name} version ${version} is a ${config.mode} for ${config.percent}% of the calls`);
+    this.split = new TrafficSplit(current, candidate, config, metrics, (reason) => {
+      log.error(`Rolled back ${name} version ${version}: ${reason}`);
+      metrics.series('Rollbacks')(1);
+      ledger.rollBack(name, version, reason);
       this.reconcile();
     });
   }
 
-  private publishStatus(): void {
-    const { name, versions, plan, current, trial, latest, host } = this;
-    const status = statusOf({
-      ...latest,
+  /** A version that was `justLoaded` again has the same status, but may have other signatures, so listeners are told. */
+  private publishStatus(justLoaded: boolean): void {
+    const { name, plan, split, serves, latest, context } = this;
+    const { rolledBack } = context.ledger.recordOf(name);
+    const current = this.current?.servable.version;
+    const versions = [...this.versions.values()]
+      .filter(({ isStored, isInMemory }) => (isStored && latest.enabled) || isInMemory)
+      .sort((a, b) => b.number - a.number)
+      .map((version) => {
+        const { number } = version;
+        const offered = plan.wanted.has(number) || number === current;
+        return version.status(offered, serves, rolledBack[number] && ROLLED_BACK + rolledBack[number]);
+      });
+    const status: ModelStatus = {
+      name,
       versions,
-      plan,
-      current,
-      trial,
-      record: host.ledger.recordOf(name),
-    });
-    // A version that was loaded again has the same status, but may have other signatures.
-    if (isDeepStrictEqual(status, this.status) && this.announcedLoads === versions.loads) return;
-    this.announcedLoads = versions.loads;
+      labels: this.config.labels ?? {},
+      defaultVersion: current ?? plan.stable,
+      reason: latest.problem ?? plan.withheld ?? this.whyNoVersion(),
+      trial: split && {
+        mode: split.config.mode,
+        version: split.candidateVersion,
+        percent: split.config.percent,
+      },
+    };
+    if (!justLoaded && isDeepStrictEqual(status, this.status)) return;
     if (latest.enabled && status.reason && status.reason !== this.status.reason)
-      host.log.warn(`${name}: ${status.reason}`);
+      context.log.warn(`${name}: ${status.reason}`);
     this.status = status;
-    host.onChange(name);
+    context.onChange(name);
   }
-}
 
-/** The same model, counted in the GPU's bytes. */
-function gpuTenantOf(model: ServedModel): GpuTenant {
-  return {
-    get home() {
-      return model.enabled ? model.versions.gpuHome() : undefined;
-    },
-    get residentBytes() {
-      return model.versions.gpuBytes;
-    },
-    get plannedBytes() {
-      return Math.max(this.residentBytes, this.home === undefined ? 0 : model.plannedBytes);
-    },
-    get pinned() {
-      return model.pinned;
-    },
-    get awaited() {
-      return model.awaited;
-    },
-    get lastUse() {
-      return model.lastUse;
-    },
-    evict: () => model.evict(),
-  };
+  private whyNoVersion(): string | undefined {
+    const { found, enabled } = this.latest;
+    if (this.stored.length === 0) return describeEmpty(found);
+    const policy = this.config.versions;
+    if (!enabled || this.plan.wanted.size > 0 || policy?.kind !== 'specific') return undefined;
+    const present = this.stored.slice(0, 20).join(', ');
+    return `Its settings name version ${policy.versions.join(', ')}, but ${found.location} has only ${present}.`;
+  }
 }

@@ -1,82 +1,85 @@
-import { quoteAll } from '../../contracts/errors.ts';
-import type { ModelStatus, VersionStatus } from './catalog.ts';
-import type { FoundModel } from './layout.ts';
-import type { Resident } from './resident.ts';
-import type { Plan } from './rollout/plan.ts';
-import type { RolloutRecord } from './rollout/record.ts';
-import type { TrafficSplit } from './rollout/traffic-split.ts';
-import type { Versions } from './versions.ts';
+/** How a request names a model, what is reported of one, and the refusals that follow from that. */
+import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 
 /** Starts the reason of a version that was rolled back. */
 export const ROLLED_BACK = 'Rolled back: ';
 
-/** All that is known of one model on this worker. */
-export interface ModelState {
-  readonly found: FoundModel;
-  readonly problem?: string;
-  readonly enabled: boolean;
-  readonly versions: Versions;
-  readonly record: RolloutRecord;
-  readonly plan: Plan;
-  readonly current: Resident | undefined;
-  readonly trial: TrafficSplit | undefined;
+/** With neither `version` nor `label`, the version that unlabelled requests get. */
+export interface ModelRef {
+  readonly name: string;
+  readonly version?: number;
+  readonly label?: string;
+  /**
+   * A job keeps to one version for its whole life. So it is never sent to a canary, and the version that it
+   * names is loaded again, for as long as its files exist, after live requests have moved on.
+   */
+  readonly forJob?: boolean;
 }
 
-export function statusOf(state: ModelState): ModelStatus {
-  const { found, enabled, versions, plan, current, trial } = state;
-  const known = new Set(enabled ? versions.found.keys() : []);
-  for (const [version, slot] of versions.slots) if (slot.resident || slot.unloading > 0) known.add(version);
-  return {
-    name: found.name,
-    versions: [...known].sort((a, b) => b - a).map((version) => versionStatusOf(version, state)),
-    labels: versions.config.labels ?? {},
-    defaultVersion: current?.servable.version ?? plan.stable,
-    reason: problemOf(state),
-    trial: trial && {
-      mode: trial.config.mode,
-      version: trial.candidateVersion,
-      percent: trial.config.percent,
-    },
-  };
+export interface VersionStatus {
+  readonly version: number;
+  /** `standby` is whole and known, and loads on first use. */
+  readonly state: 'loading' | 'available' | 'standby' | 'unloading' | 'unloaded' | 'failed';
+  /** Why it failed, or what it waits for. */
+  readonly reason?: string;
 }
 
-function versionStatusOf(version: number, { versions, record, plan, current }: ModelState): VersionStatus {
-  const { resident, loading, unloading = 0, failure } = versions.slots.get(version) ?? {};
-  const obstacle = versions.obstacleTo(version);
-  const rolledBack = record.rolledBack[version] && ROLLED_BACK + record.rolledBack[version];
-  if (!plan.wanted.has(version) && version !== current?.servable.version) {
-    if (obstacle?.state === 'failed' && !rolledBack) return { version, ...obstacle };
-    return { version, state: unloading > 0 ? 'unloading' : 'unloaded', reason: rolledBack };
+export interface ModelStatus {
+  readonly name: string;
+  /** Highest first. */
+  readonly versions: readonly VersionStatus[];
+  readonly labels: Readonly<Record<string, number>>;
+  /** What unlabelled requests get, if anything can serve them. */
+  readonly defaultVersion?: number;
+  /** What is wrong with the model as a whole, such as its config file. */
+  readonly reason?: string;
+  /** The canary or shadow beside the default one, and the share of unlabelled requests that it gets or sees. */
+  readonly trial?: { readonly mode: 'canary' | 'shadow'; readonly version: number; readonly percent: number };
+}
+
+/** TensorFlow Serving's words, which clients match on. */
+function notFound({ name, version }: ModelRef, known: string): TensorlaneError {
+  const shown = quote(name, 200).slice(1, -1);
+  const request = version === undefined ? `Latest(${shown})` : `Specific(${shown}, ${version})`;
+  return new TensorlaneError('not-found', `Servable not found for request: ${request}. ${known}`);
+}
+
+export function unknownModel(ref: ModelRef, names: Iterable<string>): TensorlaneError {
+  return notFound(ref, `Known models: ${quoteAll(names, 20)}.`);
+}
+
+/** Why a model that exists has nothing to give `ref`. */
+export function refusalOf(ref: ModelRef, status: ModelStatus): TensorlaneError {
+  const { name, labels, versions } = status;
+  if (status.reason !== undefined) {
+    const what = status.defaultVersion === undefined ? 'cannot be served' : 'takes no new versions or labels';
+    return new TensorlaneError('unavailable', `Model ${quote(name)} ${what}: ${status.reason}`);
   }
-  if (resident !== undefined) {
-    const ignored = resident.servable.ignored.join(' ') || undefined;
-    const stale = failure && `Its new files or settings failed, so the old ones serve: ${failure.reason}`;
-    return {
-      version,
-      state: 'available',
-      reason: stale ?? rolledBack ?? ignored,
-    };
+  if (ref.label !== undefined && !Object.hasOwn(labels, ref.label)) {
+    const label = quote(ref.label).slice(1, -1);
+    const known = `The labels of ${quote(name)}: ${quoteAll(Object.keys(labels))}.`;
+    return new TensorlaneError('invalid', `Unrecognized servable version label: ${label}. ${known}`);
   }
-  if (obstacle !== undefined) return { version, ...obstacle };
-  return {
-    version,
-    state: loading ? 'loading' : unloading > 0 ? 'unloading' : 'standby',
-    reason: rolledBack,
-  };
+
+  const version = ref.label === undefined ? ref.version : labels[ref.label];
+  const asked = versions.filter((each) => version === undefined || each.version === version);
+  const stuck = asked.find(({ state }) => state === 'failed' || state === 'loading');
+  if (stuck !== undefined) {
+    const what = stuck.state === 'failed' ? 'failed to load' : 'is not ready';
+    const why = stuck.reason === undefined ? '.' : `: ${stuck.reason}`;
+    return new TensorlaneError(
+      'unavailable',
+      `Version ${stuck.version} of model ${quote(name)} ${what}${why}`,
+    );
+  }
+  if (versions.length === 0)
+    return notFound({ name, version }, 'It is in the repository, but is not loaded.');
+
+  const served = versions.filter(({ state }) => state === 'available' || state === 'standby');
+  const list = served.slice(0, 20).map((each) => each.version);
+  const remedy =
+    asked.length > 0 ? ' That version exists: to serve it, set versions or a label in model.yaml.' : '';
+  return notFound({ name, version }, `Versions being served: ${list.join(', ') || 'none'}.${remedy}`);
 }
 
-function problemOf({ found, problem, enabled, versions, plan }: ModelState): string | undefined {
-  if (problem !== undefined) return problem;
-  if (plan.withheld !== undefined) return plan.withheld;
-  if (versions.found.size === 0) return describeEmpty(found);
-  const policy = versions.config.versions;
-  if (!enabled || plan.wanted.size > 0 || policy?.kind !== 'specific') return undefined;
-  const present = [...versions.found.keys()].slice(0, 20).join(', ');
-  return `Its settings name version ${policy.versions.join(', ')}, but ${found.location} has only ${present}.`;
-}
-
-export function describeEmpty({ location, files }: FoundModel): string {
-  const names = new Set(files.map(({ path }) => path.replace(/\/.*/s, '/')));
-  const holds = names.size === 0 ? '' : ` It holds ${quoteAll(names, 8)}.`;
-  return `${location} has no version.${holds} Put the model in a folder whose name is a number, such as 1/.`;
-}
+export { describeEmpty } from './layout.ts'; // SHIM

@@ -5,13 +5,13 @@ import type { KnownRollout } from './record.ts';
 const MAX_FALLBACKS = 10;
 
 export interface Plan {
-  /** What unlabelled calls should get. */
+  /** What unlabelled requests should get. */
   readonly stable?: number;
   /** The version to try as a canary or a shadow. */
   readonly candidate?: number;
   /** Every version that should be in memory, including unusable ones that others stand in for. */
   readonly wanted: ReadonlySet<number>;
-  /** Why unlabelled calls must get no version, not even the one that they had. */
+  /** Why unlabelled requests must get no version, not even the one that they had. */
   readonly withheld?: string;
 }
 
@@ -36,12 +36,12 @@ export function planVersions(
   const eligible = standing.length > 0 ? standing : allowed;
 
   // The lowest version has nothing to be tried against.
-  const firstOnTrial = trial ? Math.max(trial.version, (record.promoted ?? -1) + 1) : Infinity;
-  const onTrial = standing.slice(0, -1).filter((version) => version >= firstOnTrial);
-  const proven = eligible.slice(onTrial.length);
+  const firstCandidate = trial ? Math.max(trial.version, (record.promoted ?? -1) + 1) : Infinity;
+  const candidates = standing.slice(0, -1).filter((version) => version >= firstCandidate);
+  const proven = eligible.slice(candidates.length);
 
   const served = take(proven, policy.kind === 'latest' ? policy.count : 1, usable);
-  const tried = take(onTrial, 1, usable);
+  const tried = take(candidates, 1, usable);
   return {
     stable: served.find(usable),
     candidate: tried.find(usable),

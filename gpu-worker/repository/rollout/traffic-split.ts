@@ -6,7 +6,7 @@ import { Lease } from '../../servable/lease.ts';
 import type { InferenceCall } from '../../servable/servable.ts';
 import { keepLoans } from '../../tensor/loans.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import type { Resident } from '../resident.ts';
+import type { LoadedVersion } from '../version.ts';
 import { agreementPercent } from './agreement.ts';
 
 /** The error rate is taken over this many of the latest requests, so that a good start cannot hide a bad turn. */
@@ -18,7 +18,7 @@ const GOLDEN_RATIO = (Math.sqrt(5) - 1) / 2;
 
 /** One of the two versions, with its series on the dashboard. */
 interface Arm {
-  readonly loaded: Resident;
+  readonly loaded: LoadedVersion;
   readonly requests: Recorder;
   readonly errors: Recorder;
   readonly latency: Recorder;
@@ -43,8 +43,8 @@ export class TrafficSplit {
   private ended = false;
 
   constructor(
-    stable: Resident,
-    candidate: Resident,
+    stable: LoadedVersion,
+    candidate: LoadedVersion,
     config: TrialConfig,
     metrics: Metrics,
     rollBack: (reason: string) => void,
@@ -67,7 +67,7 @@ export class TrafficSplit {
       : this.leaseStable(signal);
   }
 
-  matches(stable?: Resident, candidate?: Resident, config?: TrialConfig): boolean {
+  matches(stable?: LoadedVersion, candidate?: LoadedVersion, config?: TrialConfig): boolean {
     const same = this.stable.loaded === stable && this.candidate.loaded === candidate;
     return same && isDeepStrictEqual(this.config, config);
   }
@@ -191,7 +191,7 @@ export class TrafficSplit {
   }
 }
 
-function armOf(loaded: Resident, metrics: Metrics): Arm {
+function armOf(loaded: LoadedVersion, metrics: Metrics): Arm {
   const labels = { model: loaded.servable.name, version: loaded.servable.version };
   return {
     loaded,

@@ -4,13 +4,18 @@ import { join } from 'node:path';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { cachePath } from '../../../contracts/installation.ts';
-import type { LocalCopy } from './store.ts';
 
 const DEFAULT_MAX_BYTES = 100 * 2 ** 30;
 const DOWNLOADS_AT_ONCE = 4;
 const DRAFT_PREFIX = 'draft-';
 /** A draft this old was left by a process that died. */
 const ABANDONED_AFTER_MS = 6 * 3_600_000;
+
+/** Files on this machine, which stay until `release` is called. */
+export interface LocalCopy {
+  readonly directory: string;
+  readonly release: () => void;
+}
 
 type Fill = (directory: string) => Promise<void>;
 
@@ -106,9 +111,9 @@ export class DiskCache {
       if (!spare || this.held.has(name)) continue;
       total -= sizeBytes;
       // Renamed first, so that a half-removed folder is never taken for a whole one.
-      const doomed = join(this.folder, `${DRAFT_PREFIX}${name}`);
-      await rename(join(this.folder, name), doomed).catch(() => {});
-      await rm(doomed, { recursive: true, force: true });
+      const removed = join(this.folder, `${DRAFT_PREFIX}${name}`);
+      await rename(join(this.folder, name), removed).catch(() => {});
+      await rm(removed, { recursive: true, force: true });
     }
   }
 

@@ -1,13 +1,16 @@
+/** Models in S3: how a URL is read, which client reaches it, how it is listed and downloaded, and what a failure says. */
 import { createWriteStream } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
+import { Agent } from 'node:https';
 import { dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { GetObjectCommand, paginateListObjectsV2 } from '@aws-sdk/client-s3';
+import { GetObjectCommand, paginateListObjectsV2, type S3Client } from '@aws-sdk/client-s3';
 import pLimit from 'p-limit';
-import { Bucket } from '../../../contracts/aws/bucket.ts';
-import { clientOf, parseS3Url, type S3Address } from './s3-address.ts';
-import { s3Failure } from './s3-failure.ts';
+import { awsStatusOf, Bucket } from '../../../contracts/aws/bucket.ts';
+import { createS3Client } from '../../../contracts/aws/clients.ts';
+import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import type { Environment } from '../../../contracts/wiring.ts';
 import {
   checkFileCount,
   checkReadSize,
@@ -134,4 +137,88 @@ async function downloadPart(
       if (attempt === TRIES_PER_PART) fail(error);
     }
   }
+}
+
+export interface S3Address {
+  /** Where the SDK's own settings do not decide it. */
+  readonly endpoint?: string;
+  readonly bucket: string;
+  readonly key: string;
+}
+
+const isOff = (value: string | undefined): boolean => value === '0' || value === 'false';
+
+/**
+ * Reads `s3://bucket/key`, and Triton's `s3://[https://]host:port/bucket/key`. For the first form,
+ * TensorFlow Serving's `S3_ENDPOINT` and `S3_USE_HTTPS` count unless the SDK's own endpoint is set.
+ */
+export function parseS3Url(url: string, env: Environment = process.env): S3Address {
+  const [, scheme = 'http://', host, bucket = '', key = ''] =
+    /^s3:\/\/(?:(https?:\/\/)?([^/]+:\d+)\/)?([^/]*)\/?(.*)$/s.exec(url) ?? [];
+  if (host !== undefined) return { endpoint: scheme + host, bucket, key };
+  const { S3_ENDPOINT: endpoint, S3_USE_HTTPS, AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL } = env;
+  if (!endpoint || AWS_ENDPOINT_URL_S3 || AWS_ENDPOINT_URL) return { bucket, key };
+  if (/^https?:\/\//.test(endpoint)) return { endpoint, bucket, key };
+  return { endpoint: `${isOff(S3_USE_HTTPS) ? 'http' : 'https'}://${endpoint}`, bucket, key };
+}
+
+const clients = new Map<string | undefined, Promise<S3Client>>();
+
+const knownBuckets = new Map<string, S3Client>();
+
+/** For a bucket whose endpoint or credentials are not those of the environment, as a command's deployment is. */
+export function reachBucketThrough({ name, s3 }: Bucket): void {
+  knownBuckets.set(name, s3);
+}
+
+export async function clientOf({ endpoint, bucket }: S3Address): Promise<S3Client> {
+  const known = endpoint === undefined ? knownBuckets.get(bucket) : undefined;
+  if (known !== undefined) return known;
+  const client = clients.get(endpoint) ?? connect(endpoint);
+  clients.set(endpoint, client);
+  return client;
+}
+
+async function connect(endpoint: string | undefined): Promise<S3Client> {
+  const { S3_REGION, S3_VERIFY_SSL } = process.env;
+  // Any region will do for a start, since S3 redirects to the bucket's own.
+  const region = await createS3Client()
+    .config.region()
+    .catch(() => S3_REGION || 'us-east-1');
+  if (!isOff(S3_VERIFY_SSL)) return createS3Client({ endpoint, region });
+  const httpsAgent = new Agent({ keepAlive: true, rejectUnauthorized: false });
+  const requestHandler = { connectionTimeout: 5_000, socketTimeout: 60_000, httpsAgent };
+  return createS3Client({ endpoint, region }, { requestHandler });
+}
+
+export type S3Action = 's3:ListBucket' | 's3:GetObject' | 's3:PutObject' | 's3:DeleteObject';
+
+/** Says which bucket, which action and why. Kind `unavailable` means that waiting may be all it takes. */
+export function s3Failure(error: unknown, action: S3Action, bucket: string, key: string): TensorlaneError {
+  if (error instanceof TensorlaneError) return error;
+  const { name, code } = error as NodeJS.ErrnoException;
+  const status = awsStatusOf(error);
+  const failed = `${action} on ${quote(key, 200)} in bucket ${quote(bucket)} failed`;
+  const cause = `${code ?? name}: ${messageOf(error)}`.replace(/[.: ]+$/, '');
+  const options = { cause: error };
+  if (name === 'NoSuchBucket') {
+    return new TensorlaneError('not-found', `${failed}: there is no such bucket. Check its name.`, options);
+  }
+  if (name === 'CredentialsProviderError') {
+    const remedy = 'Attach a role, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.';
+    return new TensorlaneError('forbidden', `${failed}: no AWS credentials were found. ${remedy}`, options);
+  }
+  if (status === 403) {
+    const remedy =
+      name === 'AccessDenied' ? `Allow ${action} there for the role in use.` : 'Check the AWS credentials.';
+    return new TensorlaneError('forbidden', `${failed} (${cause}). ${remedy}`, options);
+  }
+  if (status === 412 || status === 404) {
+    return new TensorlaneError('unavailable', `${failed}: it changed after it was listed.`, options);
+  }
+  return new TensorlaneError(
+    'unavailable',
+    `${failed} (${status ? `HTTP ${status}, ` : ''}${cause}).`,
+    options,
+  );
 }

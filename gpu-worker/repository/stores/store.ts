@@ -1,6 +1,8 @@
-import { TensorlaneError } from '../../../contracts/errors.ts';
+import { resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
-import type { DiskCache } from './disk-cache.ts';
+import type { DiskCache, LocalCopy } from './disk-cache.ts';
 
 export interface StoredFile {
   /** From the listed location, with `/` between its parts. An empty folder is a path that ends in `/`. */
@@ -8,12 +10,6 @@ export interface StoredFile {
   readonly sizeBytes: number;
   /** Changes whenever the content does. */
   readonly revision: string;
-}
-
-/** Files on this machine, which stay until `release` is called. */
-export interface LocalCopy {
-  readonly directory: string;
-  readonly release: () => void;
 }
 
 /** Where models are kept. A location is an absolute path or an `s3://` URL, with no slash at its end. */
@@ -29,6 +25,22 @@ export interface Store {
 
   /** Brings listed files of a folder to this machine, unless they are here already. */
   checkOut(location: string, files: readonly StoredFile[], cache: DiskCache): Promise<LocalCopy>;
+}
+
+export function isRemote(location: string): boolean {
+  return location.startsWith('s3://');
+}
+
+/** A user's path or URL, in the one form that stores take. */
+export function normalizeLocation(location: string): string {
+  const [, scheme, rest = ''] = /^([a-z][a-z\d+.-]*):\/\/(.*)$/is.exec(location) ?? [];
+  if (scheme === undefined) return resolve(location);
+  if (scheme === 'file') return resolve(fileURLToPath(location));
+  if (/^s3[an]?$/i.test(scheme) && /^[^/]/.test(rest)) return `s3://${rest.replace(/\/+$/, '')}`;
+  throw new TensorlaneError(
+    'invalid',
+    `${quote(location, 200)} is neither a path nor an s3://bucket/path URL. Copy the model to one of those.`,
+  );
 }
 
 /** What editors, notebooks, archivers and file systems leave among a user's files. */

@@ -6,8 +6,7 @@ import { join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, test } from '@jest/globals';
 import { DiskCache } from '../../../../gpu-worker/repository/stores/disk-cache.ts';
 import { readText } from '../../../../gpu-worker/repository/stores/open-store.ts';
-import { parseS3Url } from '../../../../gpu-worker/repository/stores/s3-address.ts';
-import { s3Store } from '../../../../gpu-worker/repository/stores/s3-store.ts';
+import { parseS3Url, s3Store } from '../../../../gpu-worker/repository/stores/s3-store.ts';
 import { AwsError, startAws } from '../../../support/aws.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
 

@@ -1,8 +1,8 @@
 import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
-import { findModels } from '../../../gpu-worker/repository/find-models.ts';
-import { normalizeLocation } from '../../../gpu-worker/repository/stores/open-store.ts';
+import { findModels } from '../../../gpu-worker/repository/layout.ts';
+import { normalizeLocation } from '../../../gpu-worker/repository/stores/store.ts';
 import { startAws } from '../../support/aws.ts';
 import { scratchFolder } from '../../support/tensorlane.ts';
 

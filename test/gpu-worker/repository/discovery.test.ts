@@ -22,7 +22,8 @@ afterEach(async () => {
 });
 
 /** A worker of the deployment, which hears of changes through the marker. */
-const openWorker = () => open('s3://tensorlane/models', { pollSeconds: undefined }, { wiring: aws.wiring });
+const openWorker = () =>
+  open('s3://tensorlane/models', { pollSeconds: undefined }, { rollouts: 'tensorlane', inFleet: true });
 const count = (action) => aws.calls.filter((call) => call.action === action).length;
 const slowDown = () => {
   throw new AwsError(503, 'SlowDown', 'Please reduce your request rate.');
@@ -162,8 +163,8 @@ test('four workers watch over 1,000 models with no listing until one changes', a
   const bucket = new Bucket(aws.s3, 'many');
   const names = Array.from({ length: 1001 }, (_, index) => `m${index}`);
   await pLimit(16).map(names, (name) => bucket.put(`models/${name}/1/model.onnx`, 'x'));
-  const wiring = { ...aws.wiring, bucket: 'many' };
-  const start = () => open('s3://many/models', { pollSeconds: undefined }, { wiring });
+  const start = () =>
+    open('s3://many/models', { pollSeconds: undefined }, { rollouts: 'many', inFleet: true });
   aws.calls.length = 0;
   const workers = await Promise.all([start(), start(), start(), start()]);
   expect(workers.map(({ repository }) => repository.list().length)).toEqual([1001, 1001, 1001, 1001]);
@@ -175,7 +176,7 @@ test('four workers watch over 1,000 models with no listing until one changes', a
   await uploadFolder(bucket, exported('plus2'), 'models/m999/2');
   await announceModelChange(bucket);
   await eventually(() => workers.every(({ repository }) => repository.status('m999').defaultVersion === 2));
-  // One look finds the change, and a second finds that it has settled.
+  // One scan finds the change, and a second finds that it has settled.
   expect(count('ListObjectsV2')).toBeLessThanOrEqual(4 * 3 * 3);
   expect((await workers[0].ask('m999')).y).toBe(2);
 });
