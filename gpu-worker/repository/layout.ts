@@ -2,6 +2,7 @@
 import { posix } from 'node:path';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, quoteAll } from '../../contracts/errors.ts';
+import { detectModel } from '../backends/load-model.ts';
 import { storeOf } from './stores/open-store.ts';
 import type { Store, StoredFile } from './stores/store.ts';
 
@@ -48,9 +49,9 @@ type Layout = 'repository' | 'model' | 'version';
 
 type Files = readonly StoredFile[];
 
-/** Includes formats that no backend runs, so that their owners get a refusal that names the format. */
-const MODEL_FILE =
-  /^(saved_model\.pbtxt|model\.savedmodel\/.*|onnx\/[^/]+\.onnx|model[^/]*\.json|[^/]+\.(pb|graphdef|meta|onnx|ort|h5|hdf5|keras|tflite|plan|pt|pth|safetensors|tar\.gz|tgz))$/i;
+/** Files that no backend detects, but that mark a folder as a model, so that its owner is told why it cannot load. */
+const UNDETECTED_MODEL_FILE =
+  /^(model\.savedmodel\/.*|onnx\/[^/]+\.onnx|model[^/]*\.json|[^/]+\.(pb|meta|ort|safetensors))$/i;
 
 /** The repository in a deployment's own bucket. */
 export function deploymentRoot(bucket: string): string {
@@ -226,7 +227,6 @@ function versionFolders(files: Files): [string, StoredFile[]][] {
   return [...foldersOf(files)].filter(([name]) => versionNumberOf(name) !== undefined);
 }
 
-/** A Hugging Face snapshot keeps its model in `onnx/`. */
 function holdsModelFile(files: Files): boolean {
-  return files.some(({ path }) => MODEL_FILE.test(path));
+  return files.some(({ path }) => UNDETECTED_MODEL_FILE.test(path)) || detectModel(files) !== undefined;
 }

@@ -2,6 +2,7 @@
 import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import type { Candidate } from '../backends/backend.ts';
 
 const MiB = 2 ** 20;
 /** How long a load waits for an evicted model's leases to be released, before it goes ahead regardless. */
@@ -10,7 +11,7 @@ const DRAIN_WAIT_MS = 30_000;
 export type Memory = 'ram' | 'gpu';
 
 /** Whether a model's GPU memory belongs to the serving process's TensorFlow, or to a host process. */
-export type GpuPool = 'tensorflow' | 'host';
+export type GpuPool = Candidate['runsIn'];
 
 /** A model, as the budgets and the queue see it. */
 export interface BudgetedModel {

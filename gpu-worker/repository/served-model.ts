@@ -12,7 +12,7 @@ import type { GpuBudget } from './gpu-budget.ts';
 import { describeEmpty } from './layout.ts';
 import type { LoadOrder } from './load-version.ts';
 import type { BudgetedModel, GpuPool, LoadQueue, Memory, MemoryBudget } from './memory-budget.ts';
-import { stepsOf, versionsOf } from './read-config.ts';
+import { versionsOf } from './read-config.ts';
 import { type Plan, planVersions } from './rollout/plan.ts';
 import type { RolloutLedger } from './rollout/record.ts';
 import { TrafficSplit } from './rollout/traffic-split.ts';
@@ -222,7 +222,7 @@ export class ServedModel implements BudgetedModel {
   }
 
   get gpuPool(): GpuPool | undefined {
-    return this.latest.enabled ? this.versionAt(this.stored[0])?.needs.gpuPool : undefined;
+    return this.latest.enabled ? this.versionAt(this.stored[0])?.needs?.gpuPool : undefined;
   }
 
   heldBytes(memory: Memory): number {
@@ -230,8 +230,7 @@ export class ServedModel implements BudgetedModel {
   }
 
   plannedBytes(memory: Memory): number {
-    const counts = this.demand === 'active' && (memory === 'ram' || this.gpuPool !== undefined);
-    return Math.max(this.heldBytes(memory), counts ? this.wantedBytes() : 0);
+    return Math.max(this.heldBytes(memory), this.demand === 'active' ? this.wantedBytes(memory) : 0);
   }
 
   private leaseNow(ref: ModelRef, signal: AbortSignal | undefined): Lease | undefined {
@@ -306,9 +305,10 @@ export class ServedModel implements BudgetedModel {
     );
   }
 
-  private wantedBytes(): number {
+  private wantedBytes(memory: Memory): number {
+    if (memory === 'gpu' && this.gpuPool === undefined) return 0;
     return [...this.plan.wanted].reduce(
-      (sum, number) => sum + (this.versions.get(number)?.needs.bytes ?? 0),
+      (sum, number) => sum + (this.versionAt(number)?.needs?.[memory] ?? 0),
       0,
     );
   }
@@ -317,19 +317,19 @@ export class ServedModel implements BudgetedModel {
     const preload = this.config.preload ?? this.latest.preload;
     if (this.demand !== 'new' || !preload || this.plan.wanted.size === 0) return false;
     const { budget, gpuBudget } = this.context;
-    const bytes = this.wantedBytes();
-    return budget.hasRoomFor(bytes) && (this.gpuPool === undefined || gpuBudget?.hasRoomFor(bytes) !== false);
+    if (!budget.hasRoomFor(this.wantedBytes('ram'))) return false;
+    return this.gpuPool === undefined || gpuBudget?.hasRoomFor(this.wantedBytes('gpu')) !== false;
   }
 
   /** Downloads a version, waits for its turn, makes room for it, and loads it. */
   private async load(version: Version): Promise<void> {
     const { log, metrics, queue, budget, gpuBudget, onLoad } = this.context;
     const title = `${this.name} version ${version.number}`;
-    const { bytes } = version.needs;
+    const { needs } = version;
     const startedAt = performance.now();
     let endTurn: (() => void) | undefined;
 
-    const inTurn: LoadOrder['inTurn'] = async (load) => {
+    const inTurn = async (bytes: number, load: () => Promise<Servable>): Promise<Servable> => {
       await this.stagger(bytes);
       endTurn = await queue.takeTurn(this);
       if (!this.wants(version)) throw new TensorlaneError('cancelled', 'It is no longer wanted.');
@@ -339,13 +339,13 @@ export class ServedModel implements BudgetedModel {
       const ended = onLoad?.(this.idOf(version.number));
       return load().finally(ended);
     };
+    const chargeGpu = (bytes: number): void => version.charge('gpu', bytes);
     try {
       const servable = await this.context.load({
         ...version.beginLoad(),
-        // An ensemble's load waits for those of its steps, so it must not hold the turn that they need.
-        inTurn: stepsOf(this.config) ? undefined : inTurn,
-        withinGpuBudget:
-          gpuBudget && ((load) => gpuBudget.admit(this, bytes, load, (used) => version.charge('gpu', used))),
+        // An ensemble, which has no needs, waits for the loads of its steps, so it must not hold the turn.
+        inTurn: needs && ((load) => inTurn(needs.ram, load)),
+        withinGpuBudget: needs && gpuBudget && ((load) => gpuBudget.admit(this, needs.gpu, load, chargeGpu)),
       });
       this.unload(version);
       const gpuMiB = Math.ceil(version.finishLoad(servable).bytes.gpu / 2 ** 20);

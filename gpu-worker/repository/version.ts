@@ -14,6 +14,7 @@
  * A version that is loaded again keeps its earlier copy in service while it is `loading`, and if it has `failed`.
  */
 import { kindOf, messageOf } from '../../contracts/errors.ts';
+import { detectModel } from '../backends/load-model.ts';
 import type { ModelConfig } from '../config/model-config.ts';
 import { Lease, type LeaseHooks } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
@@ -34,7 +35,7 @@ const RETRIES = {
 const JOB_HOLD_MS = 60_000;
 
 /** Everything that a load of the version depends on. */
-export interface VersionSource {
+interface VersionSource {
   readonly model: FoundModel;
   readonly version: FoundVersion;
   readonly config: ModelConfig;
@@ -42,10 +43,9 @@ export interface VersionSource {
   readonly settingsRevision: number;
 }
 
-/** What a version is expected to take, before it is loaded. */
-export interface Needs {
-  readonly bytes: number;
-  readonly gpuPool?: GpuPool;
+/** The bytes that a version is expected to take of each memory, and where it would run on a GPU. */
+interface Needs extends Readonly<Record<Memory, number>> {
+  readonly gpuPool: GpuPool | undefined;
 }
 
 interface LoadFailure {
@@ -81,6 +81,7 @@ export class Version {
   private readonly draining = new Set<LoadedVersion>();
   /** The files beside the version folders that its loads have asked for, such as a list of classes. */
   private readonly sideFiles = new Set<string>();
+  private estimate: Needs | undefined;
   private heldForJobUntil = 0;
   private readonly setAside: string | undefined;
 
@@ -126,8 +127,10 @@ export class Version {
     return Math.min(retryAt, this.isHeldForJob ? this.heldForJobUntil : Infinity);
   }
 
-  get needs(): Needs {
-    return this.source === undefined ? { bytes: 0 } : needsOf(this.source);
+  /** Nothing for an ensemble, which only calls other models and holds no memory of its own. */
+  get needs(): Needs | undefined {
+    this.estimate ??= this.source && estimateNeeds(this.source);
+    return this.estimate;
   }
 
   heldBytes(memory: Memory): number {
@@ -152,6 +155,7 @@ export class Version {
 
   update(source: VersionSource | undefined): void {
     this.source = source;
+    this.estimate = undefined;
     if (this.state.name === 'failed' && this.isCurrent) this.state = restingState(this.loaded);
   }
 
@@ -323,10 +327,15 @@ function restingState(loaded: LoadedVersion | undefined, failure?: LoadFailure):
   return loaded === undefined ? { name: 'unloaded' } : { name: 'available', loaded };
 }
 
-function needsOf({ version: { files }, config }: VersionSource): Needs {
-  // An ensemble's steps are counted as models of their own.
-  if (stepsOf(config) !== undefined) return { bytes: 0 };
-  const bytes = config.memoryBytes ?? Math.ceil(totalBytes(files) * 1.25) + 16 * 2 ** 20;
-  const pool = files.some(({ path }) => /\.(pb|graphdef)$/.test(path)) ? 'tensorflow' : 'host';
-  return { bytes, gpuPool: config.device === 'cpu' ? undefined : pool };
+function estimateNeeds({ version: { files, filename }, config }: VersionSource): Needs | undefined {
+  if (stepsOf(config) !== undefined) return undefined;
+  // The version's own model.yaml, which is not read until the load, may yet name a file that no backend detects here.
+  const candidate = detectModel(files, { filename: filename ?? config.load?.filename });
+  const { hostBytes = totalBytes(files), gpuBytes = hostBytes } = candidate?.memory ?? {};
+  const usesGpu = config.device !== 'cpu' && candidate?.devices.includes('gpu') !== false;
+  return {
+    ram: config.memoryBytes ?? hostBytes,
+    gpu: config.memoryBytes ?? gpuBytes,
+    gpuPool: usesGpu ? (candidate?.runsIn ?? 'host') : undefined,
+  };
 }

@@ -1,12 +1,18 @@
+import { createHook } from 'node:async_hooks';
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterEach, beforeAll, expect, test } from '@jest/globals';
+import { afterEach, beforeAll, describe, expect, jest, test } from '@jest/globals';
 import pLimit from 'p-limit';
 import { Bucket } from '../../../contracts/aws/bucket.ts';
 import { announceModelChange } from '../../../contracts/fleet/wake.ts';
-import { changeRollout, readRollout, withPromotion } from '../../../gpu-worker/repository/rollout/record.ts';
+import {
+  changeRollout,
+  readRollout,
+  withPromotion,
+  withRollback,
+} from '../../../gpu-worker/repository/rollout/record.ts';
 import { AwsError, startAws, uploadFolder } from '../../support/aws.ts';
-import { exported, open } from '../../support/repository.ts';
+import { exported, lay, open } from '../../support/repository.ts';
 import { eventually, scratchFolder } from '../../support/tensorlane.ts';
 
 let aws: Awaited<ReturnType<typeof startAws>>;
@@ -179,4 +185,99 @@ test('four workers watch over 1,000 models with no listing until one changes', a
   // One scan finds the change, and a second finds that it has settled.
   expect(count('ListObjectsV2')).toBeLessThanOrEqual(4 * 3 * 3);
   expect((await workers[0].ask('m999')).y).toBe(2);
+});
+
+describe('with discovery on request', () => {
+  const ON_REQUEST = { discovery: 'on-request', pollSeconds: 30 };
+
+  afterEach(() => void jest.restoreAllMocks());
+
+  /** Moves the clock on, as when a frozen process is thawed. No timer fires. */
+  function skip(seconds) {
+    const now = Date.now();
+    jest.spyOn(Date, 'now').mockReturnValue(now + seconds * 1000);
+  }
+
+  test('a request lists the store again only once the last listing is older than the poll interval', async () => {
+    const root = lay({ 'a/1/': 'plus1', 'b/1/': 'plus1', 'b/2/': 'plus2' });
+    const { ask } = await open(root, ON_REQUEST);
+    rmSync(join(root, 'b/2'), { recursive: true });
+    lay({ 'a/2/': 'plus2' }, root);
+    skip(10);
+    expect((await ask('b')).version).toBe(2);
+    skip(20);
+    expect((await ask('b')).version).toBe(1);
+    // New files count once a second listing finds them the same.
+    expect((await ask('a')).version).toBe(1);
+    skip(1);
+    expect((await ask('a')).version).toBe(2);
+  });
+
+  test('the first request after a rollback gets the older version', async () => {
+    await aws.upload(exported('plus1'), 'models/m/1');
+    await aws.upload(exported('plus2'), 'models/m/2');
+    const { ask } = await open('s3://tensorlane/models', ON_REQUEST, { rollouts: 'tensorlane' });
+    expect((await ask('m')).version).toBe(2);
+    await changeRollout(aws.bucket, 'm', (record) => withRollback(record, 2, 'it adds too much'));
+    skip(1);
+    expect(await Promise.all([ask('m'), ask('m')])).toEqual(Array(2).fill({ version: 1, y: 1 }));
+  });
+
+  test('a request retries a load that failed, once the retry is due', async () => {
+    await aws.upload(exported('plus1'), 'models/m/1');
+    await aws.upload(exported('plus2'), 'models/m/2');
+    aws.intercept(
+      ({ action, request }) => action === 'GetObject' && request.url.includes('/m/2/') && slowDown(),
+    );
+    const { ask, statusOf } = await open('s3://tensorlane/models', ON_REQUEST);
+    expect(statusOf('m', 2).state).toBe('failed');
+    aws.intercept();
+    skip(2);
+    expect((await ask('m')).version).toBe(2);
+  });
+
+  test("a request ends a job's hold that has run out", async () => {
+    const { ask, logs } = await open(lay({ 'm/1/': 'plus1', 'm/2/': 'plus2' }), {
+      ...ON_REQUEST,
+      pollSeconds: 0,
+    });
+    await ask({ name: 'm', version: 1, forJob: true });
+    skip(61);
+    await ask('m');
+    await eventually(() => logs.includes('Unloaded m version 1'));
+  });
+
+  test.each([
+    ['on-request', 0],
+    ['watch', 1],
+  ])('%s leaves %i timers running after a scan, a job and an eviction', async (discovery, expected) => {
+    const yaml = 'memory_mb: 100';
+    const root = lay({
+      'a/1/': 'plus1',
+      'a/2/': 'plus2',
+      'a/model.yaml': yaml,
+      'b/1/': 'plus3',
+      'b/model.yaml': yaml,
+    });
+    const timers = [];
+    const hook = createHook({
+      init: (_id, type, _cause, timer) => type === 'Timeout' && timers.push(timer),
+    }).enable();
+    try {
+      const { ask, logs } = await open(root, {
+        discovery,
+        pollSeconds: 30,
+        memoryBudgetBytes: 150 * 2 ** 20,
+      });
+      skip(31);
+      await expect(ask('absent')).rejects.toMatchObject({ kind: 'not-found' });
+      await ask('b');
+      await ask({ name: 'a', version: 1, forJob: true });
+      expect(logs.join()).toContain('Evicting a');
+    } finally {
+      hook.disable();
+    }
+    // Node lists only the timers that keep a process alive, so this asks each one.
+    expect(timers.filter((timer) => !timer._destroyed)).toHaveLength(expected);
+  });
 });

@@ -1,7 +1,7 @@
 import { cpSync, renameSync, rmSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from '@jest/globals';
-import { exported, lay, open } from '../../support/repository.ts';
+import { askOn, exported, lay, open } from '../../support/repository.ts';
 import { eventually, scratchFolder } from '../../support/tensorlane.ts';
 
 const WEIGHTS = 'variables/variables.data-00000-of-00001';
@@ -19,18 +19,36 @@ describe('versions', () => {
     expect(await ask('a')).toEqual({ version: 11, y: 3 });
   });
 
-  test('a call in hand finishes on its version, which is freed only then', async () => {
+  test('a lease keeps its version through a swap, and the version is freed once it is released', async () => {
     const root = lay({ 'm/1/': 'plus1' });
     const { repository, ask, statusOf } = await open(root);
-    const answer = await repository.use({ name: 'm' }, async (servable) => {
-      lay({ 'm/2/': 'plus2' }, root);
-      await eventually(async () => (await ask('m')).version === 2);
-      expect(statusOf('m', 1).state).toBe('unloading');
-      const inputs = new Map([['x', { dtype: 'float32', shape: [1], data: Float32Array.of(5) }]]);
-      return servable.infer({ signature: servable.signatures.get('serving_default'), inputs });
-    });
-    expect([...answer.get('y').data]).toEqual([6]);
+    const lease = await repository.acquire({ name: 'm' });
+    lay({ 'm/2/': 'plus2' }, root);
+    await eventually(async () => (await ask('m')).version === 2);
+    expect(statusOf('m', 1).state).toBe('unloading');
+    expect(await askOn(lease, 5)).toEqual({ version: 1, y: 6 });
+    lease.release();
     await eventually(() => statusOf('m', 1).state === 'unloaded');
+  });
+
+  test('a request that waits for a load leaves when its signal aborts, and the others are still answered', async () => {
+    const { repository, ask, statusOf } = await open(
+      lay({ 'm/1/': 'plus1', 'm/model.yaml': 'preload: false' }),
+    );
+    await expect(repository.acquire({ name: 'm' }, AbortSignal.abort())).rejects.toMatchObject({
+      kind: 'cancelled',
+    });
+    expect(statusOf('m', 1).state).toBe('standby');
+
+    const caller = new AbortController();
+    const leaving = repository.acquire({ name: 'm' }, caller.signal);
+    const staying = ask('m');
+    caller.abort();
+    await expect(leaving).rejects.toMatchObject({ kind: 'cancelled' });
+    expect(statusOf('m', 1).state).toBe('loading');
+    expect(await staying).toEqual({ version: 1, y: 1 });
+    // This would never end if the request that left had been given a lease.
+    await repository.stop();
   });
 
   test('a version that fails leaves the old one serving, says why, and is taken once mended', async () => {
@@ -171,7 +189,7 @@ describe('refusals', () => {
     const root = scratchFolder();
     const { ask } = await open(root, { pollSeconds: 3600 });
     lay({ 'm/1/': 'plus1' }, root);
-    await eventually(async () => (await ask('m')).y === 1);
+    expect((await ask('m')).y).toBe(1);
   });
 });
 

@@ -1,4 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
+import { TensorlaneError } from '../../../../contracts/errors.ts';
 import { lay, open } from '../../../support/repository.ts';
 import { eventually } from '../../../support/tensorlane.ts';
 
@@ -66,6 +67,22 @@ describe('a canary', () => {
     const { ask, repository } = await open(root);
     for (let i = 0; i < 5; i++) await expect(ask('m', 50)).rejects.toMatchObject({ kind: 'invalid' });
     expect(repository.status('m').trial.version).toBe(2);
+  });
+
+  test('is judged by how its leases end, where no second try is possible', async () => {
+    const { repository, statusOf, measured } = await open(
+      onTrial('plus2', 'canary: {version: 2, percent: 100, min_requests: 2}'),
+    );
+    const endWith = async (error?) => (await repository.acquire({ name: 'm' })).release(error);
+    // These neither ran the model nor were failed by it.
+    await endWith();
+    for (const kind of ['invalid', 'cancelled', 'busy']) await endWith(new TensorlaneError(kind, kind));
+    expect(measured['VersionRequests/2']).toBeUndefined();
+
+    await endWith(new Error('The stream broke.'));
+    await endWith(new TensorlaneError('timeout', 'The stream stalled.'));
+    expect(statusOf('m', 2).reason).toMatch(/failed 2 of 2 calls.*The stream stalled/);
+    await eventually(() => statusOf('m', 2).state === 'unloaded');
   });
 
   test('that was rolled back is followed on trial by the next version', async () => {
