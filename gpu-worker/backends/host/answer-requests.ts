@@ -1,65 +1,68 @@
-import { Socket } from 'node:net';
-import { failureOf } from '../../../contracts/errors.ts';
+/** The host's end of protocol.ts, for hosts that are written in TypeScript. */
 import { collectAll, noteGarbage } from '../../platform/garbage.ts';
+import { type IncomingCall, type ParamsOf, Rpc } from '../../platform/rpc.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
-import { CHANNEL_FD, receive, send } from './channel.ts';
-import type { HostReply, HostRequest, ModelFacts, ModelSource, Numbered } from './messages.ts';
+import { FrameChannel } from './frames.ts';
+import {
+  encodeFacts,
+  HOST_FD,
+  type HostMethods,
+  type ModelFacts,
+  type ModelSource,
+  type RunRequest,
+} from './protocol.ts';
 
-/** A model inside a host process. Its methods may block. Only runs overlap, and no more than its `concurrency`. */
+/** A model inside a host. Its methods may block. Only runs overlap, and no more than its `concurrency`. */
 export interface ResidentModel {
   readonly facts: ModelFacts;
-  run(inputs: NamedTensors, outputs: readonly string[], bucket?: number): Promise<NamedTensors>;
+  run(inputs: NamedTensors, request: RunRequest): Promise<NamedTensors>;
   close(): Promise<void>;
 }
 
-/** The runtime that a host process holds. */
+/** The runtime that a host holds. */
 export interface HostedRuntime {
   /** Rejects unless the known answers come out right, on the device that the host was started for. */
   check(): Promise<void>;
   load(source: ModelSource): Promise<ResidentModel>;
-  /** What the owner should know of the run that has just ended. */
+  /** What the model's owner should know of the run that has just ended. */
   takeWarnings?(): string[];
 }
 
-type Outcome = [reply: HostReply, outputs?: NamedTensors];
-
-/** The main loop of a host process. */
-export function answerRequests({ check, load, takeWarnings }: HostedRuntime): void {
+/** The main loop of a host. */
+export function answerRequests(runtime: HostedRuntime): void {
   const models = new Map<number, ResidentModel>();
 
-  async function perform(request: HostRequest, inputs: NamedTensors): Promise<Outcome> {
-    if (request.action === 'check') return check().then(() => [{}]);
-    if (request.action === 'load') {
-      const loaded = await load(request.source);
-      models.set(request.model, loaded);
+  const { closed } = new Rpc(new FrameChannel(HOST_FD), {
+    check: () => runtime.check(),
+
+    async load({ model, source }: ParamsOf<HostMethods, 'load'>) {
+      const loaded = await runtime.load(source);
+      models.set(model, loaded);
       // The model's file was read into buffers that an idle process would never collect.
       collectAll();
-      return [{ facts: loaded.facts }];
-    }
-    const model = models.get(request.model) as ResidentModel;
-    if (request.action === 'run') {
-      const outputs = await model.run(inputs, request.outputs, request.bucket);
-      return [takeWarnings ? { warnings: takeWarnings() } : {}, outputs];
-    }
-    models.delete(request.model);
-    await model.close();
-    return [{}];
-  }
+      return encodeFacts(loaded.facts);
+    },
 
-  async function answer(request: Numbered<HostRequest>, inputs: NamedTensors): Promise<void> {
-    const [reply, outputs = new Map()] = await perform(request, inputs).catch(
-      (error): Outcome => [failureOf(error)],
-    );
-    send<Numbered<HostReply>>(channel, { ...reply, number: request.number }, outputs, () => {
-      noteGarbage(totalBytes(outputs));
-      // No sooner, since an output may be an input's own memory.
-      for (const tensors of [inputs, outputs]) repaymentOf(tensors)?.();
-    });
-  }
+    async run({ model, tensors: inputs, ...request }: ParamsOf<HostMethods, 'run'>, { reply }: IncomingCall) {
+      let outputs: NamedTensors = new Map();
+      // The inputs too are kept until the answer has left, since an output may be an input's own memory.
+      reply.onSent = () => {
+        noteGarbage(totalBytes(outputs));
+        for (const tensors of [inputs, outputs]) repaymentOf(tensors)?.();
+      };
+      outputs = await (models.get(model) as ResidentModel).run(inputs, request);
+      return { tensors: outputs, warnings: runtime.takeWarnings?.() };
+    },
 
-  const channel: Socket = receive(new Socket({ fd: CHANNEL_FD }), answer);
+    async close({ model }: ParamsOf<HostMethods, 'close'>) {
+      const loaded = models.get(model);
+      models.delete(model);
+      await loaded?.close();
+    },
+  });
+
   // Ctrl-C and service managers signal every process of the server, which needs this one while it drains.
   for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => {});
-  channel.on('close', () => process.kill(process.pid, 'SIGKILL'));
+  void closed.then(() => process.kill(process.pid, 'SIGKILL'));
 }

@@ -1,10 +1,12 @@
+import * as z from 'zod';
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { GpuHealth } from '../../platform/gpu/health.ts';
+import { ARRAY_TYPES, type DType } from '../../tensor/dtype.ts';
 import type { LoadOptions, TensorModel } from '../backend.ts';
 import { HostEnded, HostProcess, type HostProgram } from './host-process.ts';
-import { type CrashLimits, HostedModel, type Seat } from './hosted-model.ts';
-import type { ModelFacts, ModelSource } from './messages.ts';
+import { type CrashLimits, HostedModel, type ModelHandle } from './hosted-model.ts';
+import type { ModelFacts, ModelSource, WithTensors } from './protocol.ts';
 
 export interface HostLimits extends CrashLimits {
   /** Models past this many share processes, since each process costs memory and a CUDA context. */
@@ -25,14 +27,14 @@ export const HOST_LIMITS: HostLimits = {
  * A process starts for a model and ends with its last one.
  */
 export class HostPool {
-  readonly #runtime: string;
-  readonly #limits: HostLimits;
-  readonly #modelCounts = new Map<HostProcess, number>();
-  #lastId = 0;
+  private readonly runtime: string;
+  private readonly limits: HostLimits;
+  private readonly modelCounts = new Map<HostProcess, number>();
+  private lastId = 0;
 
   constructor(runtime: string, limits: HostLimits = HOST_LIMITS) {
-    this.#runtime = runtime;
-    this.#limits = limits;
+    this.runtime = runtime;
+    this.limits = limits;
   }
 
   async load(
@@ -40,74 +42,114 @@ export class HostPool {
     source: ModelSource,
     { log, gpu }: Pick<LoadOptions, 'log' | 'gpu'>,
   ): Promise<TensorModel> {
-    const takeSeat = (): Promise<Seat> => this.#takeSeat(program, source, gpu?.health);
-    const seat = await takeSeat().catch((error: unknown) => {
-      throw error instanceof HostEnded
-        ? error.asFailure(`Loading the model failed: ${this.#runtime}`)
-        : error;
+    const load = (): Promise<ModelHandle> => this.loadInHost(program, source, gpu?.health);
+    const handle = await load().catch((error: unknown) => {
+      throw error instanceof HostEnded ? error.asFailure(`Loading the model failed: ${this.runtime}`) : error;
     });
-    for (const warning of seat.facts.warnings) log.warn(warning);
-    return new HostedModel(seat, {
-      ...this.#limits,
-      runtime: this.#runtime,
+    for (const warning of handle.facts.warnings) log.warn(warning);
+    return new HostedModel(handle, {
+      ...this.limits,
+      runtime: this.runtime,
       format: source.format,
       log,
       gpu,
-      takeSeat,
-      leaveSeat: (taken) => this.#leaveSeat(taken),
+      load,
+      unload: (loaded) => this.unload(loaded),
     });
   }
 
-  async #takeSeat(program: HostProgram, source: ModelSource, health: GpuHealth | undefined): Promise<Seat> {
-    const host = this.#join(program);
-    const id = ++this.#lastId;
+  private async loadInHost(
+    program: HostProgram,
+    source: ModelSource,
+    health: GpuHealth | undefined,
+  ): Promise<ModelHandle> {
+    const host = this.join(program);
+    const id = ++this.lastId;
     try {
-      await health?.check(this.#runtime, () => checkIn(host));
-      const { facts } = await host.request({ action: 'load', model: id, source });
-      return { host, id, facts: facts as ModelFacts };
+      await health?.check(this.runtime, () => checkDevice(host));
+      return { host, id, facts: decodeFacts(await host.call('load', { model: id, source })) };
     } catch (error) {
-      await this.#leave(host);
+      await this.leave(host);
       if (error instanceof HostEnded && error.blame === 'innocent')
-        return this.#takeSeat(program, source, health);
+        return this.loadInHost(program, source, health);
       throw error;
     }
   }
 
-  async #leaveSeat({ host, id }: Seat): Promise<void> {
-    if (await this.#leave(host)) return;
-    await host.request({ action: 'close', model: id }).catch((error: unknown) => {
+  private async unload({ host, id }: ModelHandle): Promise<void> {
+    if (await this.leave(host)) return;
+    await host.call('close', { model: id }).catch((error: unknown) => {
       if (!(error instanceof HostEnded)) throw error;
     });
   }
 
-  /** A new process while there is room for one, or else the one with the fewest models. */
-  #join(program: HostProgram): HostProcess {
-    for (const host of this.#modelCounts.keys()) if (host.ended) this.#modelCounts.delete(host);
-    const [emptiest] = [...this.#modelCounts].sort(([, a], [, b]) => a - b);
+  /** Counts one more model in a process: a new one while there is room, or else the one with the fewest models. */
+  private join(program: HostProgram): HostProcess {
+    for (const host of this.modelCounts.keys()) if (host.ended) this.modelCounts.delete(host);
+    const [emptiest] = [...this.modelCounts].sort(([, a], [, b]) => a - b);
     const [host, count] =
-      emptiest !== undefined && this.#modelCounts.size >= this.#limits.processes
+      emptiest !== undefined && this.modelCounts.size >= this.limits.processes
         ? emptiest
-        : [new HostProcess(program, this.#limits.hangMs), 0];
-    this.#modelCounts.set(host, count + 1);
+        : [new HostProcess(program, this.limits.hangMs), 0];
+    this.modelCounts.set(host, count + 1);
     return host;
   }
 
-  /** Stops the process if no other model needs it, and says whether it did. */
-  async #leave(host: HostProcess): Promise<boolean> {
-    const count = this.#modelCounts.get(host) ?? 0;
+  /** Counts one model less in a process. Stops the process if that was its last, and says whether it did. */
+  private async leave(host: HostProcess): Promise<boolean> {
+    const count = this.modelCounts.get(host) ?? 0;
     if (count > 1) {
-      this.#modelCounts.set(host, count - 1);
+      this.modelCounts.set(host, count - 1);
       return false;
     }
-    this.#modelCounts.delete(host);
+    this.modelCounts.delete(host);
     await host.stop();
     return true;
   }
 }
 
-async function checkIn(host: HostProcess): Promise<void> {
-  await host.request({ action: 'check' }).catch((cause: unknown) => {
+async function checkDevice(host: HostProcess): Promise<void> {
+  await host.call('check', {}).catch((cause: unknown) => {
     if (!(cause instanceof HostEnded) || cause.blame === 'innocent') throw cause;
     throw new TensorlaneError('device', cause.deviceFault ?? `it ${cause.message}`, { cause });
   });
+}
+
+/** Reads the result of `load`. It is here and not beside `encodeFacts`, so that no host has to load zod. */
+function decodeFacts(result: WithTensors): ModelFacts {
+  const { tensors } = result;
+  const specs = z.array(
+    z.looseObject({
+      name: z.string(),
+      dtype: z.enum([...Object.keys(ARRAY_TYPES), 'string'] as DType[]),
+      shape: z.array(z.number().min(-1)).optional(),
+      defaultValue: z
+        .string()
+        .refine((name) => tensors.has(name), 'The result has no tensor of this name')
+        .transform((name) => tensors.get(name))
+        .optional(),
+    }),
+  );
+  const signature = z.looseObject({
+    name: z.string(),
+    inputs: specs,
+    optionalInputs: specs.optional(),
+    outputs: specs,
+    inputRanges: z
+      .record(z.string(), z.tuple([z.number(), z.number()]))
+      .transform((ranges) => new Map(Object.entries(ranges)))
+      .optional(),
+  });
+  const { data, error } = z
+    .object({
+      device: z.string(),
+      concurrency: z.int().min(1),
+      signatures: z.array(signature).transform((all) => new Map(all.map((each) => [each.name, each]))),
+      warnings: z.array(z.string()).default([]),
+      copiesPerBucket: z.boolean().optional(),
+      withheldOutputs: z.array(z.string()).optional(),
+    })
+    .safeParse(result);
+  if (error === undefined) return data;
+  throw new TensorlaneError('internal', `The host described the model wrongly: ${z.prettifyError(error)}`);
 }

@@ -1,22 +1,33 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { Socket } from 'node:net';
-import { errorOf, TensorlaneError } from '../../../contracts/errors.ts';
-import type { NamedTensors } from '../../tensor/tensor.ts';
-import { CHANNEL_FD, receive, send } from './channel.ts';
-import type { HostReply, HostRequest, ModelFacts, Numbered } from './messages.ts';
+import { TensorlaneError } from '../../../contracts/errors.ts';
+import { type ParamsOf, type ResultOf, Rpc } from '../../platform/rpc.ts';
+import { FrameChannel, GarbledFrame } from './frames.ts';
+import { HOST_FD, type HostMethods } from './protocol.ts';
 
-export interface HostProgram {
-  /** A script that calls `answerRequests`. */
-  readonly script: string;
+/** How much of a host's stderr is quoted when it crashes. */
+const LAST_OUTPUT_CHARACTERS = 600;
+
+/** Any command that follows protocol.ts. */
+export interface HostCommand {
+  readonly command: string;
   readonly args?: readonly string[];
-  /** For Node. */
-  readonly flags?: readonly string[];
+  /** Added to this process's own environment. */
   readonly env?: Readonly<Record<string, string>>;
 }
 
-/** Why a request got no answer. */
+/** Shorthand for a script that calls `answerRequests`, run by this process's own Node. */
+export interface NodeHost extends Omit<HostCommand, 'command'> {
+  readonly script: string;
+  /** For Node itself. */
+  readonly flags?: readonly string[];
+}
+
+export type HostProgram = HostCommand | NodeHost;
+
+/** Why a call got no answer. Its message is a predicate, such as "crashed with SIGSEGV". */
 export class HostEnded extends Error {
-  /** Whether the process ended on this very request. With several in hand, each is a suspect. */
+  /** Whether this very call ended the process. When several were running, each is a suspect. */
   readonly blame: 'guilty' | 'suspect' | 'innocent';
   /** What the runtime said, if the process was ended because its GPU had failed. */
   readonly deviceFault: string | undefined;
@@ -27,163 +38,179 @@ export class HostEnded extends Error {
     this.deviceFault = deviceFault;
   }
 
-  /** For the caller. `subject` ends in the runtime's name. */
+  /** The error for the user. `subject` ends in the runtime's name. */
   asFailure(subject: string): TensorlaneError {
     const kind = this.deviceFault === undefined ? 'internal' : 'device';
     return new TensorlaneError(kind, `${subject} ${this.message}`, { cause: this });
   }
 }
 
-export interface HostAnswer {
-  readonly facts?: ModelFacts;
-  readonly warnings?: readonly string[];
-  readonly outputs: NamedTensors;
+/** Lets a run overlap with others of its model, so long as no more than `atOnce` are running. */
+interface Overlap {
+  readonly model: number;
+  readonly atOnce: number;
 }
 
-interface Waiter {
-  readonly request: HostRequest;
-  readonly inputs: NamedTensors;
-  resolve(answer: HostAnswer): void;
-  reject(error: Error): void;
+interface PendingCall {
+  readonly overlap: Overlap | undefined;
+  send(): Promise<unknown>;
+  resolve(result: unknown): void;
+  reject(error: unknown): void;
 }
 
 /**
- * One child process that holds a runtime. It is given one request at a time, or several runs of one model. It keeps
- * this process alive only while it owes a reply.
+ * One host, as the server sees it. It gives the host one call at a time, or several runs of one model, so that a crash
+ * can be blamed on a call. It keeps the server's process alive only while a call is running.
  */
 export class HostProcess {
   /** Resolves once the process has gone, with how that came about. */
   readonly closed: Promise<string>;
-  readonly #child: ChildProcess;
-  readonly #channel: Socket;
-  readonly #hangMs: number;
-  readonly #waiting: Waiter[] = [];
-  /** By their numbers, the oldest first. */
-  readonly #running = new Map<number, Waiter>();
-  #hangTimer: NodeJS.Timeout | undefined;
-  #requests = 0;
-  #hung = false;
-  #deviceFault: string | undefined;
-  #lastOutput = '';
-  #ending: string | undefined;
-  #ended = false;
+  /** Whether the process has gone, or is being killed. */
+  ended = false;
+  private readonly child: ChildProcess;
+  private readonly socket: Socket;
+  private readonly rpc: Rpc<HostMethods>;
+  private readonly hangMs: number;
+  private readonly waiting: PendingCall[] = [];
+  /** The oldest first. */
+  private readonly running: PendingCall[] = [];
+  private hangTimer: NodeJS.Timeout | undefined;
+  private hung = false;
+  private deviceFault: string | undefined;
+  private lastOutput = '';
+  /** Why the process ended, where its exit status would not say. */
+  private ending: string | undefined;
 
-  constructor({ script, args = [], flags = [], env }: HostProgram, hangMs: number) {
-    this.#hangMs = hangMs;
-    this.#child = spawn(process.execPath, ['--expose-gc', '--no-deprecation', ...flags, script, ...args], {
+  constructor(program: HostProgram, hangMs: number) {
+    const { command, args = [], env } = 'script' in program ? nodeCommand(program) : program;
+    this.hangMs = hangMs;
+    this.child = spawn(command, args, {
       env: { ...process.env, ...env },
       stdio: ['ignore', 'ignore', 'pipe', 'pipe'],
     });
-    // Native runtimes are noisy, and what they print matters only as the last words of a crash.
-    this.#child.stderr?.setEncoding('utf8').on('data', (text: string) => {
-      this.#lastOutput = (this.#lastOutput + text).slice(-600);
+    // Native runtimes are noisy, and what they print matters only when they crash.
+    this.child.stderr?.setEncoding('utf8').on('data', (text: string) => {
+      this.lastOutput = (this.lastOutput + text).slice(-LAST_OUTPUT_CHARACTERS);
     });
-    // With no file descriptors left, a process has no streams, and reports an error.
-    const channel = (this.#child.stdio?.[CHANNEL_FD] as Socket | undefined) ?? new Socket();
-    this.#channel = receive<Numbered<HostReply>>(channel, (reply, outputs) => this.#settle(reply, outputs));
-    this.#child.on('error', (error) => {
-      this.#ending ??= `could not run (${error.message})`;
+    this.child.on('error', (error) => {
+      this.ending ??= `could not run (${error.message})`;
     });
     this.closed = new Promise((resolve) => {
-      this.#child.on('close', (code, signal) => {
-        const ending = this.#ending ?? describeExit(code, signal);
-        const lastWords = this.#deviceFault === undefined ? this.#lastOutput.trim() : '';
-        const message = lastWords === '' ? ending : `${ending}, after printing: ${lastWords}`;
-        this.#abandonRequests(message);
-        resolve(message);
-      });
+      this.child.on('close', (code, signal) => resolve(this.onExit(code, signal)));
     });
-    this.#watch();
-  }
-
-  get ended(): boolean {
-    return this.#ended;
+    // With no file descriptors left, a child has no streams, and reports an error.
+    this.socket = (this.child.stdio?.[HOST_FD] as Socket | undefined) ?? new Socket();
+    this.rpc = new Rpc(new FrameChannel(this.socket));
+    void this.rpc.closed.then((reason) => {
+      if (reason instanceof GarbledFrame) void this.stop(`sent a garbled frame (${reason.message})`);
+    });
+    this.watchOldestCall();
   }
 
   /** Rejects with the host's own error, or with `HostEnded`. */
-  request(request: HostRequest, inputs: NamedTensors = new Map()): Promise<HostAnswer> {
+  call<Name extends keyof HostMethods>(
+    method: Name,
+    params: ParamsOf<HostMethods, Name>,
+    overlap?: Overlap,
+  ): Promise<ResultOf<HostMethods, Name>> {
     return new Promise((resolve, reject) => {
-      if (this.#ended) throw new HostEnded('had ended', 'innocent');
-      this.#waiting.push({ request, inputs, resolve, reject });
-      this.#sendNext();
+      if (this.ended) throw new HostEnded('had ended', 'innocent');
+      this.waiting.push({ overlap, send: () => this.rpc.call(method, params), resolve, reject });
+      this.sendWaiting();
     });
   }
 
-  /** Ends the process, which gives all its memory back, on the GPU too. */
-  async stop(): Promise<void> {
-    this.#ended = true;
-    this.#hold('ref');
-    this.#child.kill('SIGKILL');
+  /** Kills the process, which gives all its memory back, on the GPU too. */
+  async stop(ending?: string): Promise<void> {
+    this.ending ??= ending;
+    this.ended = true;
+    this.keepAlive('ref');
+    this.child.kill('SIGKILL');
     await this.closed;
   }
 
-  #sendNext(): void {
-    while (this.#waiting[0] !== undefined && this.#hasRoomFor(this.#waiting[0].request)) {
-      const next = this.#waiting.shift() as Waiter;
-      const number = ++this.#requests;
-      this.#running.set(number, next);
-      send<Numbered<HostRequest>>(this.#channel, { ...next.request, number }, next.inputs);
-      if (this.#running.size === 1) this.#watch();
+  private sendWaiting(): void {
+    while (this.waiting[0] !== undefined && mayOverlap([...this.running, this.waiting[0]])) {
+      const call = this.waiting.shift() as PendingCall;
+      if (this.running.push(call) === 1) this.watchOldestCall();
+      call.send().then(
+        (result) => this.finish(call, () => call.resolve(result)),
+        (error: unknown) => this.onFailure(call, error),
+      );
     }
   }
 
-  #hasRoomFor(next: HostRequest): boolean {
-    const together = [next, ...[...this.#running.values()].map(({ request }) => request)];
-    const fits = (each: HostRequest): boolean =>
-      each.action === 'run' &&
-      next.action === 'run' &&
-      each.model === next.model &&
-      each.atOnce >= together.length;
-    return together.length === 1 || together.every(fits);
-  }
-
-  #settle(reply: Numbered<HostReply>, outputs: NamedTensors): void {
-    if (this.#deviceFault !== undefined) return;
-    if ('kind' in reply && reply.kind === 'device') {
+  private onFailure(call: PendingCall, error: unknown): void {
+    const isAnswer = error instanceof TensorlaneError;
+    // A call whose channel has closed waits for `onExit`, which knows why.
+    if (!isAnswer && this.socket.destroyed) return;
+    if (isAnswer && error.kind === 'device') {
       // A fault such as an illegal address ruins a CUDA context, and only a new process gets another.
-      this.#deviceFault = reply.message;
-      this.#ending = `met a fault of the GPU: ${reply.message}`;
-      return void this.stop();
+      this.deviceFault ??= error.message;
+      void this.stop(`met a fault of the GPU: ${error.message}`);
     }
-    const [oldest] = this.#running.keys();
-    const waiter = this.#running.get(reply.number);
-    this.#running.delete(reply.number);
-    this.#lastOutput = '';
-    if (reply.number === oldest) this.#watch();
-    this.#sendNext();
-    if ('kind' in reply) waiter?.reject(errorOf(reply));
-    else waiter?.resolve({ facts: reply.facts, warnings: reply.warnings, outputs });
+    this.finish(call, () => call.reject(error));
   }
 
-  /** Starts the clock on the oldest request that the process has in hand, if any. */
-  #watch(): void {
-    clearTimeout(this.#hangTimer);
-    const busy = this.#running.size > 0;
-    this.#hold(busy || this.#ended ? 'ref' : 'unref');
+  private finish(call: PendingCall, settle: () => void): void {
+    // No answer is believed once the GPU has failed.
+    if (this.deviceFault !== undefined) return;
+    const position = this.running.indexOf(call);
+    this.running.splice(position, 1);
+    this.lastOutput = '';
+    if (position === 0) this.watchOldestCall();
+    this.sendWaiting();
+    settle();
+  }
+
+  /** Starts the clock on the oldest running call, if there is one. */
+  private watchOldestCall(): void {
+    clearTimeout(this.hangTimer);
+    const busy = this.running.length > 0;
+    this.keepAlive(busy || this.ended ? 'ref' : 'unref');
     if (!busy) return;
-    this.#hangTimer = setTimeout(() => {
-      this.#hung = true;
-      this.#ending = `gave no answer in ${this.#hangMs / 1000} s and was stopped`;
-      void this.stop();
-    }, this.#hangMs);
+    this.hangTimer = setTimeout(() => {
+      this.hung = true;
+      void this.stop(`gave no answer in ${this.hangMs / 1000} s and was stopped`);
+    }, this.hangMs);
   }
 
-  #hold(method: 'ref' | 'unref'): void {
-    this.#child[method]();
-    this.#channel[method]();
-    (this.#child.stderr as Socket | undefined)?.[method]();
+  private keepAlive(method: 'ref' | 'unref'): void {
+    this.child[method]();
+    this.socket[method]();
+    (this.child.stderr as Socket | undefined)?.[method]();
   }
 
-  #abandonRequests(message: string): void {
-    this.#ended = true;
-    clearTimeout(this.#hangTimer);
-    const running = [...this.#running.values()];
-    const atFault = this.#hung ? running.slice(0, 1) : running;
+  /** Rejects every call, and returns how the process ended. */
+  private onExit(code: number | null, signal: NodeJS.Signals | null): string {
+    this.ended = true;
+    clearTimeout(this.hangTimer);
+    const ending = this.ending ?? describeExit(code, signal);
+    const output = this.deviceFault === undefined ? this.lastOutput.trim() : '';
+    const message = output === '' ? ending : `${ending}, after printing: ${output}`;
+
+    const running = this.running.splice(0);
+    const atFault = this.hung ? running.slice(0, 1) : running;
     const blame = atFault.length > 1 ? 'suspect' : 'guilty';
-    for (const waiter of [...running, ...this.#waiting.splice(0)])
-      waiter.reject(new HostEnded(message, atFault.includes(waiter) ? blame : 'innocent', this.#deviceFault));
-    this.#running.clear();
+    for (const call of [...running, ...this.waiting.splice(0)])
+      call.reject(new HostEnded(message, atFault.includes(call) ? blame : 'innocent', this.deviceFault));
+    return message;
   }
+}
+
+function nodeCommand({ script, flags = [], args = [], env }: NodeHost): HostCommand {
+  return {
+    command: process.execPath,
+    args: ['--expose-gc', '--no-deprecation', ...flags, script, ...args],
+    env,
+  };
+}
+
+function mayOverlap(calls: readonly PendingCall[]): boolean {
+  const model = calls[0]?.overlap?.model;
+  const agrees = ({ overlap }: PendingCall): boolean =>
+    overlap !== undefined && overlap.model === model && overlap.atOnce >= calls.length;
+  return calls.length === 1 || calls.every(agrees);
 }
 
 function describeExit(code: number | null, signal: NodeJS.Signals | null): string {

@@ -7,7 +7,7 @@ import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { withheldNote } from '../backend.ts';
 import type { HostedRuntime, ResidentModel } from '../host/answer-requests.ts';
-import type { ModelSource } from '../host/messages.ts';
+import type { ModelSource } from '../host/protocol.ts';
 import { checkKnownAnswers, KNOWN_INPUTS, KNOWN_OUTPUTS } from '../known-answers.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
 import { GPU_RUNS_AT_ONCE, runsAtOnce } from '../runs-at-once.ts';
@@ -74,7 +74,7 @@ function openOnCpu(runtime: OnnxRuntime, source: ModelSource, bytes?: Uint8Array
   });
 }
 
-/** For a file that cannot be read here, the runtime's own message says more. */
+/** If our own reader fails on the file, the runtime is given it too, since its message says more. */
 async function readGraph(runtime: OnnxRuntime, source: ModelSource): Promise<GraphFacts> {
   try {
     return readGraphFacts(source.path);
@@ -84,7 +84,7 @@ async function readGraph(runtime: OnnxRuntime, source: ModelSource): Promise<Gra
   }
 }
 
-/** A model that has other outputs keeps the shape of its answer until its settings ask for its maps. */
+/** Map outputs are served if the settings ask for them, or if the model has no others. */
 function servesMaps({ mapOutputs }: ModelSource, graph: GraphFacts): boolean {
   return graph.mapOutputs.length > 0 && (mapOutputs ?? !graph.hasPlainOutputs);
 }
@@ -100,7 +100,7 @@ function rewrite(source: ModelSource, graph: GraphFacts): Uint8Array | undefined
     : steps.reduce<Uint8Array>((bytes, step) => step(bytes), readFileSync(source.path));
 }
 
-/** What is the same on every device. */
+/** The facts about a model that do not depend on its device. */
 function describe(
   runtime: OnnxRuntime,
   session: Session,
@@ -129,7 +129,7 @@ async function loadOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
   const signatures = new Map([[signature.name, signature]]);
   return {
     facts: { ...facts, device: 'CPU', signatures, concurrency: runsAtOnce(threadsFor(source)) },
-    run: (inputs, outputs) => session.run(inputs, outputs),
+    run: (inputs, { outputs }) => session.run(inputs, outputs),
     close: async () => session.release(),
   };
 }
@@ -180,7 +180,7 @@ async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
       withheldOutputs,
       warnings,
     },
-    run: (inputs, outputs, bucket) =>
+    run: (inputs, { outputs, bucket }) =>
       sessions.run(graph.hasConvolutions ? bucket : undefined, inputs, outputs),
     close: () => sessions.release(),
   };

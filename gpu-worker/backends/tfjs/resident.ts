@@ -3,6 +3,7 @@ import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts'
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import type { ResidentModel } from '../host/answer-requests.ts';
+import type { RunRequest } from '../host/protocol.ts';
 import { checkKnownAnswers } from '../known-answers.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
 import type { Tfjs, TfjsTensor } from './library.ts';
@@ -35,7 +36,7 @@ export function checkTfjs(tf: Tfjs, device: string, wantsGpu: boolean): Promise<
   });
 }
 
-/** Loads a model, and wraps it so that it speaks our tensors and leaves none of TF.js's behind. */
+/** Loads a model, and wraps it so that it takes and gives our tensors, and each run frees those of TF.js. */
 export async function makeResident(
   tf: Tfjs,
   device: string,
@@ -53,8 +54,8 @@ export async function makeResident(
 
   return {
     facts: { device, signatures: new Map([[signature.name, signature]]), concurrency: 1, warnings: [] },
-    async run(inputs: NamedTensors, names: readonly string[]): Promise<NamedTensors> {
-      const outputs = signature.outputs.filter(({ name }) => names.includes(name));
+    async run(inputs: NamedTensors, request: RunRequest): Promise<NamedTensors> {
+      const outputs = signature.outputs.filter(({ name }) => request.outputs.includes(name));
       tf.engine().startScope();
       try {
         const feeds = signature.inputs.map(({ name }) => toTfjs(tf, name, inputs.get(name) as Tensor));

@@ -3,7 +3,7 @@ import { packagePath } from '../../../contracts/installation.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { TensorModel } from '../../backends/backend.ts';
 import { HOST_LIMITS, HostPool } from '../../backends/host/host-pool.ts';
-import type { ModelSource } from '../../backends/host/messages.ts';
+import type { ModelSource } from '../../backends/host/protocol.ts';
 import type { Logger } from '../../platform/log.ts';
 import { tokenizersAddonPath } from '../../platform/runtimes/tokenizers.ts';
 import type { Signature } from '../../tensor/signature.ts';
@@ -18,7 +18,7 @@ const SIGNATURE: Signature = { name: 'encode', inputs: [], outputs: [] };
 /** A process costs more memory than most tokenizers do, so all of them share one. */
 const hosts = new HostPool('the tokenizers library', { ...HOST_LIMITS, processes: 1 });
 
-/** What the host loads. `format` is that of the tokenizer's model, and `path` is for messages. */
+/** What the host loads. `format` is that of the model that the tokenizer serves, and `path` is only for messages. */
 export interface TokenizerSource extends ModelSource {
   /** A `tokenizer.json` that neither truncates nor pads. */
   readonly json: string;
@@ -67,7 +67,7 @@ export async function openTokenizer(source: TokenizerSource, log: Logger): Promi
   const waiting: Part[] = [];
   let inFlight = 0;
 
-  /** Parts that came while the host was busy go together. A trip costs several times what a sentence does. */
+  /** Parts that came while the host was busy go in one request, which costs several times what a sentence does. */
   function sendWaiting(): void {
     while (inFlight < hosted.concurrency && waiting.length > 0) {
       inFlight++;
@@ -117,7 +117,7 @@ export async function openTokenizer(source: TokenizerSource, log: Logger): Promi
   return { encode, close: () => hosted.close() };
 }
 
-/** How many of so many items go in one request. The first always does. */
+/** How many of the next `items` fit in one request. The first always does. */
 function countThatFit(items: number, bytesAt: (at: number) => number): number {
   let count = 0;
   for (let bytes = 0; count < items && bytes < REQUEST_BYTES; count++) bytes += bytesAt(count);

@@ -27,9 +27,10 @@ const poolOf = (processes) => new HostPool('The runtime', { ...HOST_LIMITS, proc
 async function load(pool, path = 'fine') {
   const model = await pool.load(program, { format: 'onnx', path }, { log: recordingLog() });
   loaded.push(model);
-  const run = async (deed = 'answer') => (await model.run(undefined, new Map(), [deed])).get('pid').data[0];
+  const run = async (deed = 'answer') =>
+    (await model.run({ name: 'act' }, new Map(), [deed])).get('pid').data[0];
   const close = () => loaded.splice(loaded.indexOf(model), 1)[0].close();
-  return { run, close };
+  return { run, close, signatures: model.signatures };
 }
 
 function isAlive(pid) {
@@ -56,6 +57,12 @@ test('a process ends with its last model', async () => {
   expect(await second.run()).toBe(pid);
   await second.close();
   expect(isAlive(pid)).toBe(false);
+});
+
+test("a signature's default values and ranges reach the server", async () => {
+  const { inputs, inputRanges } = (await load(poolOf(1))).signatures.get('act');
+  expect([...inputs[0].defaultValue.data]).toEqual([Number.NaN]);
+  expect([...inputRanges]).toEqual([['ids', [-3, 2]]]);
 });
 
 test('an error keeps its kind, and costs no process', async () => {

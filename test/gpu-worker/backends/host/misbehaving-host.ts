@@ -15,11 +15,24 @@ function act(deed) {
   }
 }
 
+const step = { dtype: 'float64', shape: [], data: Float64Array.of(Number.NaN) };
+const signature = {
+  name: 'act',
+  inputs: [{ name: 'step', dtype: 'float64', shape: [], defaultValue: step }],
+  outputs: [],
+  inputRanges: new Map([['ids', [-3, 2]]]),
+};
+
 async function load({ path }) {
   act(path);
   return {
-    facts: { device: 'CPU', signatures: new Map(), concurrency: path === 'wide' ? 3 : 1, warnings: [] },
-    async run(_inputs, [deed]) {
+    facts: {
+      device: 'CPU',
+      signatures: new Map([['act', signature]]),
+      concurrency: path === 'wide' ? 3 : 1,
+      warnings: [],
+    },
+    async run(_inputs, { outputs: [deed] }) {
       act(deed);
       if (deed === 'dawdle') await setTimeout(200);
       if (deed === 'wait') await new Promise((resolve) => waiting.push(resolve));
