@@ -23,7 +23,7 @@ import { tell } from './terminal/output.ts';
 const { batchSettingsSchema, isBadData, splitDataset, chooseSignature, truncationNote } =
   await importScoring();
 const { partitionsOf } = await importFileAccess();
-const { openModel } = await importModelLoader();
+const { loadFromLocation } = await importModelLoader();
 
 export interface DatasetOptions
   extends ModelChoiceOptions,
@@ -84,7 +84,7 @@ export async function forEachDataset(
 ): Promise<void> {
   const files = await findData(data);
   const { modelVersion: version, label, format, encoding, header, delimiter, decimal } = options;
-  const loaded = await openModel(model, { version, label });
+  const loaded = await loadFromLocation(model, { version, label });
   try {
     const flags = {
       format,

@@ -3,10 +3,9 @@
  *
  * Whatever this file exports directly is loaded by every command that imports it, and `serve` keeps it in the supervisor
  * process for good. So only types and small modules that import no package are exported directly. The rest comes in groups,
- * from the `import...` functions, which a command's modules await at their top level.
+ * from the `import...` functions, which a command's modules await at their top level. A large group is listed in a file of
+ * `app/exports/`, since each `import()` splits the bundle further and every piece takes time to load.
  */
-import type { LoadOrder } from './repository/load-version.ts';
-import type { ModelChoice } from './repository/open-model.ts';
 
 // The settings of `serve`.
 
@@ -92,95 +91,16 @@ export async function importRuntimeFetchers() {
 }
 
 /** Lists a deployment's models and reads their settings, without loading any. */
-export async function importRepositoryReader() {
-  const { readModelConfig, readYamlIn, versionsOf } = await import('./repository/read-config.ts');
-  const { deploymentRoot } = await import('./repository/repository-settings.ts');
-  const { describeEmpty, ROLLED_BACK } = await import('./repository/status.ts');
-  const { reachBucketThrough } = await import('./repository/stores/s3-address.ts');
-  const { s3Store } = await import('./repository/stores/s3-store.ts');
-  return {
-    readModelConfig,
-    readYamlIn,
-    versionsOf,
-    deploymentRoot,
-    describeEmpty,
-    ROLLED_BACK,
-    reachBucketThrough,
-    s3Store,
-  };
-}
+export const importRepositoryReader = () => import('./app/exports/repository-reader.ts');
 
 /** Loads one version of a model in this process, with its warnings on stderr. The caller closes it. */
-export async function importModelLoader() {
-  const { createLogger } = await import('./platform/log.ts');
-  const { describeModel } = await import('./protocols/docs/describe-model.ts');
-  const { findModel, openChosen, openModel } = await import('./repository/open-model.ts');
-  const log = createLogger({ format: 'text', level: 'warn' });
-  return {
-    findModel,
-    describeModel,
-    openModel: (location: string, choice: ModelChoice = {}) => openModel(location, { ...choice, log }),
-    openChosen: (order: LoadOrder) => openChosen(order, { log }),
-  };
-}
+export const importModelLoader = () => import('./app/exports/model-loader.ts');
 
 /** Finds, reads and uploads files, on disk and in S3. */
-export async function importFileAccess() {
-  const { partitionsOf } = await import('./datasets/partitions.ts');
-  const { contentTypeOf } = await import('./datasets/writers/join.ts');
-  const { s3Source } = await import('./fleet/jobs/s3-source.ts');
-  const { uploadIf } = await import('./fleet/jobs/upload.ts');
-  const { listWhole } = await import('./repository/stores/local-store.ts');
-  const { isRemote, normalizeLocation, readText } = await import('./repository/stores/open-store.ts');
-  const { clientOf, parseS3Url } = await import('./repository/stores/s3-address.ts');
-  const { s3Failure } = await import('./repository/stores/s3-failure.ts');
-  return {
-    partitionsOf,
-    contentTypeOf,
-    s3Source,
-    uploadIf,
-    listWhole,
-    isRemote,
-    normalizeLocation,
-    readText,
-    clientOf,
-    parseS3Url,
-    s3Failure,
-  };
-}
+export const importFileAccess = () => import('./app/exports/file-access.ts');
 
 /** Splits a data file into shards, scores each, and joins the results, as a batch job does. */
-export async function importScoring() {
-  const { batchSettingsSchema } = await import('./config/batch-settings.ts');
-  const { isBadData } = await import('./datasets/records.ts');
-  const { scoreShard, truncationNote } = await import('./datasets/scoring/score-shard.ts');
-  const { splitDataset } = await import('./datasets/split.ts');
-  const { joinResults } = await import('./datasets/writers/join.ts');
-  const { chooseSignature } = await import('./servable/choose-signature.ts');
-  return {
-    batchSettingsSchema,
-    isBadData,
-    scoreShard,
-    truncationNote,
-    splitDataset,
-    joinResults,
-    chooseSignature,
-  };
-}
+export const importScoring = () => import('./app/exports/scoring.ts');
 
 /** For `convert`, which reads a shard's records and writes them as requests, without scoring them. */
-export async function importRequestWriter() {
-  const { openShard, readShard } = await import('./datasets/read-shard.ts');
-  const { groupRecords, joinInputs } = await import('./datasets/scoring/run-records.ts');
-  const { carriedMembers, JsonLinesWriter } = await import('./datasets/writers/json-lines.ts');
-  const { encodePredictRequest } = await import('./protocols/tf-serving/messages.ts');
-  return {
-    openShard,
-    readShard,
-    groupRecords,
-    joinInputs,
-    carriedMembers,
-    JsonLinesWriter,
-    encodePredictRequest,
-  };
-}
+export const importRequestWriter = () => import('./app/exports/request-writer.ts');

@@ -9,7 +9,7 @@ import { type DeploymentOptions, deploymentOptions, findDeployment } from '../de
 import { type Place, reportOf } from '../inspect/report.ts';
 import { typesOf } from '../inspect/types.ts';
 
-const { describeModel, openModel } = await importModelLoader();
+const { describeModel, loadFromLocation } = await importModelLoader();
 
 interface Options extends DeploymentOptions {
   readonly json?: boolean;
@@ -91,7 +91,7 @@ async function findDescription(text: string, options: DeploymentOptions): Promis
 }
 
 async function load(location: string): Promise<Described> {
-  const servable = await openModel(location);
+  const servable = await loadFromLocation(location);
   const model = await describeModel(servable).finally(() => servable.close());
   const words = shellWord(location);
   return { model, place: { words, baseUrl: LOCAL_URL, note: `Serve it with: tensorlane serve ${words}` } };

@@ -28,7 +28,7 @@ import { type DeployedModel, rolloutPlanOf } from './deployed-model.ts';
 
 const { readModelConfig, readYamlIn, versionsOf, describeEmpty } = await importRepositoryReader();
 const { readText } = await importFileAccess();
-const { describeModel, openChosen } = await importModelLoader();
+const { describeModel, loadFromOrder } = await importModelLoader();
 
 /** The files that a push takes from this machine. */
 export interface UploadPlan {
@@ -152,7 +152,7 @@ async function mayAddOutputs({ versions: [newest] }: FoundModel): Promise<boolea
 }
 
 async function loadAndDescribe(order: LoadOrder): Promise<{ docs: ModelDocs; withheld: boolean }> {
-  const servable = await openChosen(order);
+  const servable = await loadFromOrder(order);
   const docs = await describeModel(servable).finally(() => servable.close());
   const { model } = servable;
   return { docs, withheld: 'withheldOutputs' in model && model.withheldOutputs !== undefined };
