@@ -2,10 +2,10 @@ import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import type { Context } from 'aws-lambda';
+import { splitTarget } from '../../contracts/http/target.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { bodyTooLarge, type GatewayEvent } from '../../functions/gateway/event.ts';
 import type { GatewayHandler } from '../../functions/gateway/handler.ts';
-import { splitTarget } from '../../gpu-worker/transport/http/plain-head.ts';
 import { readBody } from './http-front.ts';
 
 /** Does API Gateway's part: turns a request into a proxy event, and the function's result into a response. */

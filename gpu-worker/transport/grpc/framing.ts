@@ -1,13 +1,12 @@
 import { promisify } from 'node:util';
 import { gunzip, inflate } from 'node:zlib';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import type { GrpcMessage } from './service.ts';
 
 /** A flag for compression, then the message's length. */
 export const PREFIX_BYTES = 5;
 
-/** Pieces up to this size are cheaper to join than to write one by one. */
-const JOIN_BYTES = 16 * 1024;
+/** The most that is written at once. The end of each write shows that the caller is still reading. */
+export const SLICE_BYTES: number = 256 * 1024;
 
 export interface Frame {
   readonly compressed: boolean;
@@ -16,49 +15,65 @@ export interface Frame {
 
 /** Cuts the bytes of a call into messages. Memory follows what has arrived, not what a prefix announces. */
 export class FrameReader {
-  readonly #maxBytes: number;
-  #chunks: Buffer[] = [];
-  #held = 0;
-  #needed = PREFIX_BYTES;
+  private readonly maxBytes: number;
+  private chunks: Buffer[] = [];
+  private heldBytes = 0;
+  private neededBytes = PREFIX_BYTES;
 
   constructor(maxBytes: number) {
-    this.#maxBytes = maxBytes;
+    this.maxBytes = maxBytes;
   }
 
   /** Whether a message has begun and not ended. */
   get midMessage(): boolean {
-    return this.#held > 0;
+    return this.heldBytes > 0;
   }
 
   /** Returns the messages that `chunk` completes. */
   push(chunk: Buffer): Frame[] {
     const frames: Frame[] = [];
-    this.#chunks.push(chunk);
-    this.#held += chunk.length;
-    if (this.#held < this.#needed) return frames;
+    this.chunks.push(chunk);
+    this.heldBytes += chunk.length;
+    if (this.heldBytes < this.neededBytes) return frames;
 
-    let rest = this.#chunks.length === 1 ? chunk : Buffer.concat(this.#chunks, this.#held);
+    let rest = this.chunks.length === 1 ? chunk : Buffer.concat(this.chunks, this.heldBytes);
     for (;;) {
-      this.#needed = PREFIX_BYTES + (rest.length < PREFIX_BYTES ? 0 : rest.readUInt32BE(1));
-      if (this.#needed - PREFIX_BYTES > this.#maxBytes) throw tooLarge(this.#maxBytes);
-      if (rest.length < this.#needed) break;
-      frames.push({ compressed: rest[0] !== 0, message: rest.subarray(PREFIX_BYTES, this.#needed) });
-      rest = rest.subarray(this.#needed);
+      this.neededBytes = PREFIX_BYTES + (rest.length < PREFIX_BYTES ? 0 : rest.readUInt32BE(1));
+      if (this.neededBytes - PREFIX_BYTES > this.maxBytes) throw tooLarge(this.maxBytes);
+      if (rest.length < this.neededBytes) break;
+      frames.push({ compressed: rest[0] !== 0, message: rest.subarray(PREFIX_BYTES, this.neededBytes) });
+      rest = rest.subarray(this.neededBytes);
     }
-    this.#chunks = rest.length === 0 ? [] : [rest];
-    this.#held = rest.length;
+    this.chunks = rest.length === 0 ? [] : [rest];
+    this.heldBytes = rest.length;
     return frames;
   }
 }
 
-/** The buffers to write for one message. Large pieces go out as they are. */
-export function frame({ body: message }: GrpcMessage): Uint8Array[] {
-  let length = 0;
-  for (const piece of message) length += piece.length;
-  const prefix = Buffer.allocUnsafe(PREFIX_BYTES);
-  prefix[0] = 0;
-  prefix.writeUInt32BE(length, 1);
-  return length <= JOIN_BYTES ? [Buffer.concat([prefix, ...message])] : [prefix, ...message];
+export function framedLength(message: readonly Uint8Array[]): number {
+  return message.reduce((bytes, piece) => bytes + piece.length, PREFIX_BYTES);
+}
+
+/**
+ * Gives a message with its prefix, in slices that each overwrite the one before. They are copies, because
+ * `node:http2` may still send what it was given after a stream has closed, when the tensors have been freed.
+ */
+export function* frame(message: readonly Uint8Array[]): Generator<Buffer> {
+  const length = framedLength(message);
+  const slice = Buffer.allocUnsafe(Math.min(length, SLICE_BYTES));
+  slice[0] = 0;
+  let filled = slice.writeUInt32BE(length - PREFIX_BYTES, 1);
+  for (let rest of message) {
+    while (filled + rest.length > slice.length) {
+      slice.set(rest.subarray(0, slice.length - filled), filled);
+      rest = rest.subarray(slice.length - filled);
+      yield slice;
+      filled = 0;
+    }
+    slice.set(rest, filled);
+    filled += rest.length;
+  }
+  yield filled === slice.length ? slice : slice.subarray(0, filled);
 }
 
 export async function decompress(message: Buffer, encoding: string, maxBytes: number): Promise<Buffer> {

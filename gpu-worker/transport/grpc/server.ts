@@ -1,15 +1,12 @@
 import { once } from 'node:events';
+import { constants, performServerHandshake, type ServerHttp2Session } from 'node:http2';
 import { type AddressInfo, createServer, type ListenOptions, type Server, type Socket } from 'node:net';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { Logger } from '../../platform/log.ts';
 import type { Service } from '../../platform/service.ts';
-import { Http2Connection } from '../http2/connection.ts';
-import { ConnectionError } from '../http2/frames.ts';
-import { encodeHeaders, type HeaderFields } from '../http2/hpack.ts';
-import type { Stream } from '../http2/stream.ts';
-import { drainSockets } from '../linger.ts';
-import { Exchange, type Route, refuse } from './exchange.ts';
+import { drainSockets, endAndLinger, STALL_SECONDS } from '../sockets.ts';
+import { Call, type Route, refuse, type ServerState } from './call.ts';
 import { healthService } from './health.ts';
 import { reflectionServices } from './reflection.ts';
 import type { GrpcService } from './service.ts';
@@ -36,6 +33,10 @@ export interface GrpcSettings {
   readonly maxHeldBytes?: number;
   /** Time to send one message, from its first byte. @default LIMITS.bodySeconds */
   readonly messageSeconds?: number;
+  /** How long a caller may take none of its reply. @default STALL_SECONDS */
+  readonly stallSeconds?: number;
+  /** How often a connection is pinged. One that stays silent until the next ping is closed. @default 60 */
+  readonly pingSeconds?: number;
   /** How long `stop` lets calls run before it cuts their connections. @default 25000 */
   readonly drainMs?: number;
 }
@@ -46,61 +47,94 @@ export interface GrpcServer extends Service {
   readonly port: number;
 }
 
-const NOT_GRPC = encodeHeaders({ ':status': '415' });
+const MiB = 2 ** 20;
+const SWEEP_MS = 1000;
+// HTTP/2's default window of 64 KiB would make a large tensor wait for an acknowledgement that often.
+const WINDOW_BYTES = { stream: 4 * MiB, connection: 16 * MiB } as const;
+
+const HTTP2_OPTIONS = {
+  settings: {
+    initialWindowSize: WINDOW_BYTES.stream,
+    maxFrameSize: MiB,
+    maxConcurrentStreams: LIMITS.connectionCalls,
+    maxHeaderListSize: LIMITS.metadataBytes,
+  },
+  // HTTP/2 counts 32 bytes for each header, so this leaves the size as the only limit.
+  maxHeaderListPairs: LIMITS.metadataBytes / 32,
+  // In MB. Replies that wait to be sent count, and past it Node refuses the connection's new calls.
+  maxSessionMemory: 4096,
+  // Every deadline that passes resets a stream, and by default 33 resets a second end the connection.
+  streamResetBurst: 100_000,
+  streamResetRate: 100_000,
+};
+
+const HTTP1_REQUEST = /^(GET|HEAD|POST) /;
+const HTTP1_REFUSAL =
+  'HTTP/1.1 400 Bad Request\r\nconnection: close\r\n\r\n' +
+  'this port speaks gRPC, over HTTP/2. REST has a port of its own\n';
 
 /**
- * Serves `services`, with the standard health and reflection services beside them. It speaks gRPC itself: grpc-js
- * takes and gives each message as one new buffer, which copies every tensor twice.
+ * Serves `services`, with the standard health and reflection services beside them. It speaks gRPC over `node:http2`
+ * itself: grpc-js holds each message whole, so it can neither limit the bytes in hand nor say when a reply has left.
  */
 export async function startGrpcServer(
   services: readonly GrpcService[],
   settings: GrpcSettings,
 ): Promise<GrpcServer> {
-  const { host, port, log, socketPath, drainMs = 25_000 } = settings;
+  const { host, port, log, socketPath, pingSeconds = 60, drainMs = 25_000 } = settings;
   let stopping = false;
   const health = healthService(services, { isReady: settings.isReady, isStopping: () => stopping });
   const routes = routesOf([...services, health, ...reflectionServices([...services, health])]);
-  const exchangeSettings = {
+  const state: ServerState = {
     log,
     maxMessageBytes: settings.maxMessageBytes ?? LIMITS.requestBytes,
+    maxHeldBytes: settings.maxHeldBytes ?? LIMITS.heldRequestBytes,
     messageMs: (settings.messageSeconds ?? LIMITS.bodySeconds) * 1000,
-    held: { limit: settings.maxHeldBytes ?? LIMITS.heldRequestBytes, total: 0 },
-    streamingCalls: new Set<Exchange>(),
+    stallMs: (settings.stallSeconds ?? STALL_SECONDS) * 1000,
+    calls: new Set(),
+    heldBytes: 0,
   };
-  const connections = new Map<Socket, Http2Connection>();
-
-  function onStream(stream: Stream, headers: HeaderFields): Exchange | undefined {
-    const path = headers.get(':path') ?? '';
-    const route = routes.get(path);
-    if (!headers.get('content-type')?.startsWith('application/grpc')) stream.end(NOT_GRPC);
-    else if (route !== undefined) return new Exchange(stream, headers, route, exchangeSettings);
-    else refuse(stream, new TensorlaneError('unsupported', `there is no method ${quote(path, 200)}`));
-    return undefined;
-  }
-
-  function onError(error: unknown): void {
-    const level = error instanceof ConnectionError ? 'debug' : 'error';
-    log[level]({ err: error }, `A gRPC connection failed: ${messageOf(error)}`);
-  }
+  /** A connection has no session until its first bytes have come. */
+  const connections = new Map<Socket, ServerHttp2Session | undefined>();
+  const logFailure = (error: Error): void => log.debug(`A gRPC connection failed: ${error.message}`);
 
   function onSocket(socket: Socket): void {
-    connections.set(socket, new Http2Connection(socket, { onStream, onError }));
-    socket.on('close', () => connections.delete(socket));
-    if (stopping) connections.get(socket)?.drain();
+    connections.set(socket, undefined);
+    socket.on('error', logFailure).on('close', () => connections.delete(socket));
+    socket.once('readable', () => {
+      const first: Buffer | null = socket.read();
+      if (first === null || stopping) socket.destroy();
+      else if (HTTP1_REQUEST.test(first.toString('latin1', 0, 5))) {
+        socket.write(HTTP1_REFUSAL);
+        endAndLinger(socket);
+      } else {
+        socket.unshift(first);
+        const session = startSession(socket, routes, state).on('error', logFailure);
+        connections.set(socket, session);
+        closeWhenSilent(socket, session, pingSeconds * 1000);
+      }
+    });
   }
 
   const servers = [await listen({ host, port }, settings, onSocket)];
   const bound = servers[0]?.address() as AddressInfo;
+  const sweep = setInterval(() => {
+    for (const call of state.calls) call.checkTimeLimits();
+  }, SWEEP_MS).unref();
 
   async function stop(): Promise<void> {
     stopping = true;
     const closed = servers.map((server) => new Promise((resolve) => server.close(resolve)));
-    for (const connection of connections.values()) connection.drain();
-    for (const call of exchangeSettings.streamingCalls)
-      call.interrupt(new TensorlaneError('unavailable', 'the server is stopping'));
-    await drainSockets(Promise.all(closed), drainMs, () =>
-      Array.from(connections, ([socket, { isDrained }]) => [socket, isDrained]),
-    );
+    for (const [socket, session] of connections) {
+      // A connection that has carried no call has no reply to lose.
+      if (session?.state.lastProcStreamID) session.close();
+      else if (session === undefined) socket.destroy();
+      else session.destroy();
+    }
+    const error = new TensorlaneError('unavailable', 'the server is stopping');
+    for (const call of state.calls) if (call.route.streaming) call.interrupt(error);
+    await drainSockets(Promise.all(closed), drainMs, () => connections.keys());
+    clearInterval(sweep);
   }
 
   try {
@@ -111,6 +145,38 @@ export async function startGrpcServer(
   }
   const address = `${bound.family === 'IPv6' ? `[${bound.address}]` : bound.address}:${bound.port}`;
   return { address, port: bound.port, stop };
+}
+
+function startSession(socket: Socket, routes: Map<string, Route>, state: ServerState): ServerHttp2Session {
+  const session = performServerHandshake(socket, HTTP2_OPTIONS);
+  const connection = { abandonedCalls: 0 };
+  session.setLocalWindowSize(WINDOW_BYTES.connection);
+  return session.on('stream', (stream, headers) => {
+    // A stream that fails also closes, which is all that its call needs to know.
+    stream.on('error', () => {});
+    if (stream.closed || stream.destroyed) return;
+    const path = headers[':path'] ?? '';
+    const route = routes.get(path);
+    // Otherwise a peer could start work without bound, by resetting each stream as it opens it.
+    if (connection.abandonedCalls >= LIMITS.connectionCalls) stream.close(constants.NGHTTP2_REFUSED_STREAM);
+    else if (!headers['content-type']?.startsWith('application/grpc'))
+      stream.resume().respond({ ':status': 415 }, { endStream: true });
+    else if (route !== undefined) state.calls.add(new Call(stream, headers, route, state, connection));
+    else refuse(stream, new TensorlaneError('unsupported', `there is no method ${quote(path, 200)}`));
+  });
+}
+
+/** After some breaches of the protocol `node:http2` stops reading for good, and never closes the socket. */
+function closeWhenSilent(socket: Socket, session: ServerHttp2Session, pingMs: number): void {
+  let bytesRead = 0;
+  const timer = setInterval(() => {
+    // A session that is finishing its last calls sends no pings.
+    if (session.closed && !session.destroyed) return;
+    if (socket.bytesRead === bytesRead) socket.destroy();
+    else if (!session.destroyed) session.ping(() => {});
+    bytesRead = socket.bytesRead;
+  }, pingMs).unref();
+  socket.once('close', () => clearInterval(timer));
 }
 
 async function listen(

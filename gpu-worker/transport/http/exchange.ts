@@ -42,6 +42,13 @@ export async function readReply({ body, onSent }: HttpReply): Promise<Buffer> {
   }
 }
 
+/** Lets go of a reply whose body nobody will read. */
+export function discardReply({ body, onSent }: HttpReply): void {
+  const chunks = Symbol.asyncIterator in body ? body[Symbol.asyncIterator]() : undefined;
+  chunks?.return?.().catch(() => {});
+  onSent?.();
+}
+
 export function textReply(text: string, contentType: string, status = 200): HttpReply {
   return { status, headers: { 'content-type': contentType }, body: [Buffer.from(text)] };
 }

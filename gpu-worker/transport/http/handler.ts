@@ -3,7 +3,14 @@ import { brotliDecompress, unzip } from 'node:zlib';
 import { httpStatusOf, kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { Logger } from '../../platform/log.ts';
-import { errorReply, type HttpHandler, type HttpReply, type HttpRequest, type Router } from './exchange.ts';
+import {
+  discardReply,
+  errorReply,
+  type HttpHandler,
+  type HttpReply,
+  type HttpRequest,
+  type Router,
+} from './exchange.ts';
 
 const DECOMPRESSORS: ReadonlyMap<string, typeof unzip> = new Map([
   ['gzip', unzip],
@@ -44,7 +51,8 @@ export function createHandler(
       const request = headers['content-encoding'] === undefined ? received : await decompress(received);
       reply = await (timeoutMs ? withTimeout(request, timeoutMs, route) : route(request));
     } catch (error) {
-      if (kindOf(error) === 'internal') {
+      const cancelled = received.signal.aborted && error === received.signal.reason;
+      if (kindOf(error) === 'internal' && !cancelled) {
         log.error(
           { requestId, err: error },
           `${method} ${path} gave ${httpStatusOf(error)}: ${messageOf(error)}`,
@@ -94,22 +102,40 @@ export function bodyTooLarge(what: string): TensorlaneError {
   );
 }
 
-function withTimeout(
+/** The limit is on the time until a reply begins, so it never cuts a stream. */
+async function withTimeout(
   request: HttpRequest,
   timeoutMs: number,
   route: (request: HttpRequest) => Promise<HttpReply> | HttpReply,
 ): Promise<HttpReply> {
-  const late = new AbortController();
-  return new Promise((resolve, reject) => {
-    const answering = Promise.resolve(
-      route({ ...request, signal: AbortSignal.any([late.signal, request.signal]) }),
-    );
-    const timer = setTimeout(() => {
-      late.abort();
-      reject(
-        new TensorlaneError('timeout', `No answer within ${timeoutMs} ms. Raise --rest_api_timeout_in_ms.`),
-      );
-    }, timeoutMs);
-    void answering.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
+  // `AbortSignal.any` would leave a trace of every request on a signal that serves a whole connection.
+  const cancel = new AbortController();
+  const onAbort = (): void => cancel.abort(request.signal.reason);
+  const unlink = (): void => request.signal.removeEventListener('abort', onAbort);
+  if (request.signal.aborted) onAbort();
+  request.signal.addEventListener('abort', onAbort);
+
+  let timer: NodeJS.Timeout | undefined;
+  try {
+    const answering = Promise.resolve(route({ ...request, signal: cancel.signal }));
+    const reply = await new Promise<HttpReply>((resolve, reject) => {
+      answering.then(resolve, reject);
+      timer = setTimeout(() => {
+        const remedy = 'Raise --rest_api_timeout_in_ms.';
+        reject(new TensorlaneError('timeout', `No answer within ${timeoutMs} ms. ${remedy}`));
+        answering.then(discardReply, () => {});
+        cancel.abort();
+      }, timeoutMs);
+    });
+    const onSent = (): void => {
+      unlink();
+      reply.onSent?.();
+    };
+    return { ...reply, onSent };
+  } catch (error) {
+    unlink();
+    throw error;
+  } finally {
+    clearTimeout(timer);
+  }
 }

@@ -1,129 +1,168 @@
 /**
- * Answers plain requests straight from the socket. `node:http` builds two streams for every request, which costs twice
- * what a small model does, and copies a body once more. At the first request that is huge, slow or in any way unusual,
- * the connection is handed to `node:http` for good, with every byte that has not been answered.
+ * Answers plain HTTP/1.1 requests straight from the socket, where `node:http` would build two streams for each. At the
+ * first request that is huge, slow or in any way unusual, the connection is handed to `node:http` for good, with every
+ * byte that has not been answered.
  */
-import { STATUS_CODES } from 'node:http';
+import { type IncomingHttpHeaders, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
-import { readInPlace } from '../../platform/in-place-reads.ts';
-import { endAndLinger, noteSent } from '../linger.ts';
-import type { Pieces } from '../pieces.ts';
-import { SMALL_REQUEST_BYTES } from '../small-request.ts';
-import { HeadReader, type RequestHead } from './plain-head.ts';
-import { UnreadBytes } from './unread-bytes.ts';
+import { endAndLinger, SMALL_REQUEST_BYTES } from '../sockets.ts';
 
-/** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
-const ARRIVAL_MS = 1000;
-/** A reply up to this size is copied behind its head, and leaves in one write. */
-const JOIN_BYTES = 64 * 1024;
-const NOTHING: Buffer = Buffer.alloc(0);
+export interface RequestHead {
+  readonly method: string;
+  readonly url: string;
+  readonly headers: IncomingHttpHeaders;
+}
 
-export interface WireReply {
-  readonly status: number;
-  /** Names and values in turn. */
-  readonly fields: readonly string[];
-  readonly body: Pieces;
+/** Puts one reply on a connection. `done` is called once, when the bytes have left this process or never will. */
+export interface ReplyWriter {
+  readonly socket: Socket;
+  /** Aborts when the connection can carry no more. */
+  readonly signal: AbortSignal;
+  /** Writes a whole reply. `fields` are the headers' names and values in turn. */
+  writeReply(status: number, fields: string[], body: readonly Uint8Array[], done: () => void): void;
+  /** Begins a reply whose body follows in chunks. */
+  writeHead(status: number, fields: string[]): void;
+  writeChunk(chunk: Uint8Array, done: () => void): void;
+  endChunks(done: () => void): void;
+  /** Ends the connection in a way that shows the reply to be unfinished. */
+  cut(): void;
 }
 
 export interface ConnectionOwner {
-  answer(head: RequestHead, body: Buffer, signal: AbortSignal, send: (reply: WireReply) => void): void;
-  /** Asks to hold a body that is not small. It is told with `release` when it no longer does. */
+  readonly stallMs: number;
+  answer(head: RequestHead, body: Buffer, writer: ReplyWriter): void;
+  /** Says whether the server has room for a body that is not small. If so, it counts until `release`. */
   hold(bytes: number): boolean;
   release(bytes: number): void;
-  handOver(socket: Socket): void;
-  /** The connection has closed, or has been handed over. */
-  forget(connection: QuickConnection): void;
+  handOver(connection: QuickConnection): void;
 }
 
-/** What must follow the write of a reply's last byte. */
-const signals = new WeakMap<Socket, AbortSignal>();
+const PLAIN_HEAD = /^(GET|POST) (\/[!-~]*) HTTP\/1\.1(?:\r\n[\w-]+:[\t -~]*)+$/;
+const LENGTH = /^\d{1,9}$/;
+const HEAD_END = Buffer.from('\r\n\r\n');
+const MAX_HEAD_BYTES = 8 * 1024;
+/** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
+const ARRIVAL_MS = 1000;
+/** A body up to this size is copied behind its head, and leaves in one write. */
+const JOIN_BYTES = 64 * 1024;
 
-export function signalOf(socket: Socket): AbortSignal {
-  const known = signals.get(socket);
-  if (known !== undefined) return known;
-  const gone = new AbortController();
-  for (const event of ['finish', 'close']) socket.once(event, () => gone.abort());
-  signals.set(socket, gone.signal);
-  return gone.signal;
-}
-
-export function onceSent(socket: Socket, body: Pieces): () => void {
-  return () => {
-    noteSent(
-      socket,
-      body.reduce((bytes, piece) => bytes + piece.length, 0),
-    );
-    body.onSent?.();
-  };
-}
-
-export class QuickConnection {
+export class QuickConnection implements ReplyWriter {
   readonly socket: Socket;
+  readonly signal: AbortSignal;
   private readonly owner: ConnectionOwner;
-  private readonly heads = new HeadReader();
-  private readonly unread = new UnreadBytes();
-  /** Of the body that is being read or answered. */
+  /** What has come, and is not yet part of a request. */
+  private unread: Buffer[] = [];
+  private unreadBytes = 0;
+  /** The request whose body is arriving, and where in the unread bytes that body starts and ends. */
+  private arriving: { readonly head: RequestHead; readonly start: number; readonly end: number } | undefined;
+  /** What the owner counts for the body that is being read or answered. */
   private heldBytes = 0;
   private answering = false;
-  private handedOver = false;
-  /** When the last answer left, or else when the next request began to arrive. */
+  /** When the last reply left, or else when the next request began to arrive. */
   private since = Date.now();
 
-  constructor(accepted: Socket, owner: ConnectionOwner) {
-    this.socket = readInPlace(accepted, this.onRead) ?? accepted.on('data', this.onRead);
+  constructor(socket: Socket, signal: AbortSignal, owner: ConnectionOwner) {
+    this.socket = socket;
+    this.signal = signal;
     this.owner = owner;
-    this.socket.on('end', this.onEnd).on('error', this.onEnd).on('close', this.onClose);
+    socket.on('data', this.onData).on('end', this.onEnd).on('error', this.onEnd).on('close', this.onClose);
+    socket.on('timeout', this.onTimeout);
   }
 
-  /** Call this now and then. It closes the connection if it has been idle for so long. */
+  /** Call this now and then. It closes the connection if it has been idle for `idleMs`. */
   check(idleMs: number): void {
     if (this.answering) return;
     const waitedMs = Date.now() - this.since;
-    const { length } = this.unread.bytes;
-    if (length === 0 && waitedMs >= idleMs) endAndLinger(this.socket);
-    else if (length > 0 && waitedMs >= ARRIVAL_MS) this.handOver();
+    if (this.unreadBytes === 0 && waitedMs >= idleMs) endAndLinger(this.socket);
+    else if (this.unreadBytes > 0 && waitedMs >= ARRIVAL_MS) this.handOver();
   }
 
-  private readonly onRead = (bytes: Uint8Array): boolean => {
-    if (this.handedOver) return this.socket.push(Buffer.from(bytes));
+  writeReply(status: number, fields: string[], body: readonly Uint8Array[], done: () => void): void {
+    this.release();
+    const head = headText(status, fields);
+    const length = byteLength(body);
+    if (length > JOIN_BYTES) {
+      this.write([head, ...body], () => this.finish(done));
+      return;
+    }
+    const whole = Buffer.allocUnsafe(head.length + length);
+    let at = whole.write(head, 'latin1');
+    for (const piece of body) {
+      whole.set(piece, at);
+      at += piece.length;
+    }
+    this.write([whole], () => this.finish(done));
+  }
+
+  writeHead(status: number, fields: string[]): void {
+    this.release();
+    this.write([headText(status, [...fields, 'transfer-encoding', 'chunked'])], () => {});
+  }
+
+  writeChunk(chunk: Uint8Array, done: () => void): void {
+    this.write([`${chunk.length.toString(16)}\r\n`, chunk, '\r\n'], done);
+  }
+
+  endChunks(done: () => void): void {
+    this.write(['0\r\n\r\n'], () => this.finish(done));
+  }
+
+  cut(): void {
+    this.socket.destroy();
+  }
+
+  private readonly onData = (chunk: Buffer): void => {
     // A request that crossed our close could not be answered, so it must not run.
-    if (!this.socket.writable) return true;
-    const { unread } = this;
-    if (unread.bytes.length === 0) this.since = Date.now();
-    unread.add(bytes);
+    if (!this.socket.writable) return;
+    if (this.unreadBytes === 0) this.since = Date.now();
+    this.unread.push(chunk);
+    this.unreadBytes += chunk.length;
     if (!this.answering) this.readRequest();
-    else if (unread.bytes.length > SMALL_REQUEST_BYTES) this.socket.pause();
-    return true;
+    else if (this.unreadBytes > SMALL_REQUEST_BYTES) this.socket.pause();
   };
 
   /** As with `node:http`, a caller that stops sending has gone. */
   private readonly onEnd = (): void => this.socket.destroySoon();
-  private readonly signal = (): AbortSignal => signalOf(this.socket);
+
+  private readonly onTimeout = (): void => cutIfStalled(this.socket);
 
   private readonly onClose = (): void => {
     if (!this.answering) this.release();
-    this.owner.forget(this);
   };
 
   private readRequest(): void {
-    const { unread } = this;
-    const head = this.heads.read(unread.bytes);
-    if (head === 'unfinished') return;
-    const { headBytes, bodyBytes } = this.heads;
-    if (head === 'unusual' || !this.hold(bodyBytes)) {
-      this.handOver();
-      return;
+    if (this.arriving === undefined) {
+      const bytes = this.joinUnread();
+      const headEnd = bytes.indexOf(HEAD_END);
+      if (headEnd < 0 && bytes.length <= MAX_HEAD_BYTES) return;
+      const fits = headEnd >= 0 && headEnd <= MAX_HEAD_BYTES;
+      const head = fits ? readPlainHead(bytes.toString('latin1', 0, headEnd)) : undefined;
+      const bodyBytes = Number(head?.headers['content-length'] ?? 0);
+      if (head === undefined || !this.hold(bodyBytes)) {
+        this.handOver();
+        return;
+      }
+      const start = headEnd + HEAD_END.length;
+      this.arriving = { head, start, end: start + bodyBytes };
     }
 
-    const end = headBytes + bodyBytes;
-    unread.expect(end);
-    if (unread.bytes.length < end) return;
+    const { head, start, end } = this.arriving;
+    if (this.unreadBytes < end) return;
+    const bytes = this.joinUnread();
+    this.unread = bytes.length > end ? [bytes.subarray(end)] : [];
+    this.unreadBytes -= end;
+    this.arriving = undefined;
     this.answering = true;
-    this.owner.answer(head, unread.take(headBytes, end), this.signal(), this.send);
+    this.owner.answer(head, bytes.subarray(start, end), this);
+  }
+
+  private joinUnread(): Buffer {
+    if (this.unread.length !== 1) this.unread = [Buffer.concat(this.unread, this.unreadBytes)];
+    return this.unread[0] as Buffer;
   }
 
   private hold(bytes: number): boolean {
-    if (bytes <= SMALL_REQUEST_BYTES || this.heldBytes > 0) return true;
+    if (bytes <= SMALL_REQUEST_BYTES) return true;
     if (this.owner.hold(bytes)) this.heldBytes = bytes;
     return this.heldBytes > 0;
   }
@@ -133,51 +172,88 @@ export class QuickConnection {
     this.heldBytes = 0;
   }
 
-  private readonly send = ({ status, fields, body }: WireReply): void => {
+  private write(pieces: readonly (Uint8Array | string)[], done: () => void): void {
     const { socket } = this;
-    this.release();
-    if (!socket.writable) return;
-    let head = `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n`;
-    for (let index = 0; index < fields.length; index += 2)
-      head += `${fields[index]}: ${fields[index + 1]}\r\n`;
-
-    const [only, more] = body;
-    if (more === undefined && only !== undefined && only.length <= JOIN_BYTES) {
-      const whole = Buffer.allocUnsafe(head.length + 2 + only.length);
-      whole.set(only, whole.write(`${head}\r\n`, 'latin1'));
-      socket.write(whole, body.onSent);
-    } else {
-      socket.cork();
-      socket.write(`${head}\r\n`, 'latin1');
-      for (const piece of body) socket.write(piece);
-      socket.write(NOTHING, onceSent(socket, body));
+    if (socket.writable) {
+      if (pieces.length > 1) socket.cork();
+      for (const piece of pieces) socket.write(piece, 'latin1');
       socket.uncork();
+      // The kernel takes most replies at once, and those need neither a callback nor a time limit.
+      if (socket.writableLength > 0) {
+        socket.setTimeout(this.owner.stallMs).write('', () => done());
+        return;
+      }
     }
-    // A caller that does not read its answers is not read either.
-    if (socket.writableNeedDrain) socket.once('drain', this.readNext);
-    else this.readNext();
-  };
+    done();
+  }
 
-  private readonly readNext = (): void => {
+  /** The next request waits until a reply has left, so that a caller who does not read is not read either. */
+  private finish(done: () => void): void {
+    done();
     this.answering = false;
     this.since = Date.now();
-    if (this.unread.bytes.length === 0) return;
+    if (this.unreadBytes === 0) return;
     this.socket.resume();
-    this.readRequest();
-  };
+    if (this.socket.writable) this.readRequest();
+  }
 
   private handOver(): void {
     const { socket } = this;
     socket
-      .off('data', this.onRead)
+      .off('data', this.onData)
       .off('end', this.onEnd)
       .off('error', this.onEnd)
       .off('close', this.onClose);
-    this.handedOver = true;
+    socket.setTimeout(0).off('timeout', this.onTimeout);
     this.release();
-    this.owner.forget(this);
-    socket.pause().unshift(this.unread.take(0, this.unread.bytes.length));
-    this.owner.handOver(socket);
+    socket.pause().unshift(this.joinUnread());
+    this.unread = [];
+    this.owner.handOver(this);
     socket.resume();
   }
+}
+
+/** For a socket's `timeout`, which Node puts off while a write makes progress. A slow model is no stall. */
+export function cutIfStalled(socket: Socket): void {
+  if (socket.writableLength > 0) socket.destroy();
+}
+
+export function byteLength(pieces: readonly Uint8Array[]): number {
+  let length = 0;
+  for (const piece of pieces) length += piece.length;
+  return length;
+}
+
+/**
+ * Reads a request's head, given without its final blank line, if there is only one way to read it. Anything else,
+ * right or wrong, gives nothing: a repeated or folded header, a chunked body, an upgrade, another method.
+ */
+function readPlainHead(text: string): RequestHead | undefined {
+  const [, method, url] = PLAIN_HEAD.exec(text) ?? [];
+  if (method === undefined || url === undefined) return undefined;
+
+  const headers: Record<string, string> = {};
+  for (let start = text.indexOf('\r\n'); start >= 0; ) {
+    const colon = text.indexOf(':', start);
+    const end = text.indexOf('\r\n', colon);
+    const name = text.slice(start + 2, colon).toLowerCase();
+    if (name in headers) return undefined;
+    headers[name] = text.slice(colon + 1, end < 0 ? undefined : end).trim();
+    start = end;
+  }
+
+  const { host, expect, connection = 'keep-alive', 'content-length': length = '0' } = headers;
+  const plain =
+    host !== undefined &&
+    expect === undefined &&
+    headers['transfer-encoding'] === undefined &&
+    connection.toLowerCase() === 'keep-alive' &&
+    LENGTH.test(length);
+  return plain ? { method, url, headers } : undefined;
+}
+
+function headText(status: number, fields: readonly string[]): string {
+  let head = `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n`;
+  for (let index = 0; index < fields.length; index += 2) head += `${fields[index]}: ${fields[index + 1]}\r\n`;
+  return `${head}\r\n`;
 }

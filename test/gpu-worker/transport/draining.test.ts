@@ -121,7 +121,7 @@ describe('a draining gRPC server', () => {
   /** The client reaches the server over a link that stalls once `stallAt` bytes have come back, until `flow`. */
   async function start(stallAt = Infinity) {
     const requests = [];
-    const answer = (request) => requests.push(request) && [ANSWER.subarray(0, Number(request))];
+    const answer = (request) => requests.push(request) && { body: [ANSWER.subarray(0, Number(request))] };
     const log = createLogger({ format: 'text', level: 'silent' });
     const services = [{ definition, methods: { One: answer, Many: answer } }];
     const server = await startGrpcServer(services, { ...LOOPBACK, log, isReady: () => true });

@@ -29,15 +29,15 @@ const definition = parseProtos(`
 const MAX_BYTES = 8 * 2 ** 20;
 const held = [];
 const hold = (request, call) =>
-  new Promise((resolve) => held.push({ call, release: () => resolve([request]) }));
+  new Promise((resolve) => held.push({ call, release: () => resolve({ body: [request] }) }));
 const methods = {
-  Echo: (request) => [request.subarray(0, 1), request.subarray(1)],
+  Echo: (request) => ({ body: [request.subarray(0, 1), request.subarray(1)] }),
   Double: plain(definition, 'Double', ({ n }) => ({ n: n * 2 })),
   Fail: (request) => {
     throw new TensorlaneError('not-found', request.toString());
   },
   Hold: hold,
-  Chat: (request, call) => (request.toString() === 'hold' ? hold(request, call) : [request]),
+  Chat: (request, call) => (request.toString() === 'hold' ? hold(request, call) : { body: [request] }),
 };
 
 let ready = true;
@@ -160,9 +160,9 @@ describe('the gRPC server', () => {
   test('work learns that its caller has gone', async () => {
     const pending = client.makeUnaryRequest('/demo.Demo/Hold', same, same, Buffer.from('x'), () => {});
     const { call, release } = await eventually(() => held.shift());
-    expect(call.abandoned()).toBe(false);
+    expect(call.signal.aborted).toBe(false);
     pending.cancel();
-    await eventually(call.abandoned);
+    await eventually(() => call.signal.aborted);
     release();
   });
 
@@ -176,7 +176,7 @@ describe('the gRPC server', () => {
     });
     stream.end(Buffer.from([0, 0, 0, 0, 1, 1]));
     const { call, release } = await eventually(() => held.shift());
-    await eventually(call.abandoned);
+    await eventually(() => call.signal.aborted);
     expect(stream.closed).toBe(false);
     release();
     await once(stream, 'response');
@@ -239,7 +239,7 @@ test('messages come out of the frame reader as they went in, wherever the bytes 
     fc.property(messages, fc.infiniteStream(fc.integer({ min: 1, max: 60 })), (sent, sizes) => {
       const reader = new FrameReader(40);
       const received = [];
-      for (let rest = Buffer.concat(sent.flatMap((message) => frame([message]))); rest.length > 0; ) {
+      for (let rest = Buffer.concat(sent.flatMap((message) => [...frame([message])])); rest.length > 0; ) {
         const size = sizes.next().value;
         received.push(...reader.push(rest.subarray(0, size)).map(({ message }) => [...message]));
         rest = rest.subarray(size);

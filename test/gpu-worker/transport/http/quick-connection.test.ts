@@ -10,13 +10,13 @@ const HEAD = `POST / HTTP/1.1\r\nhost: test\r\ncontent-length: ${BODY.length}\r\
 const ENDINGS = {
   'is answered': async ({ client, state }) => {
     client.write(BODY);
-    (await eventually(() => state.send))({ status: 200, fields: [], body: [] });
+    (await eventually(() => state.writer)).writeReply(200, [], [], () => {});
   },
   'is answered after its caller has gone': async ({ client, state }) => {
     client.end(BODY);
-    await eventually(() => state.send && state.forgotten);
+    await eventually(() => state.writer?.socket.closed);
     expect(state.held).toBe(BODY.length);
-    state.send({ status: 200, fields: [], body: [] });
+    state.writer.writeReply(200, [], [], () => {});
   },
   'is broken off': ({ client }) => client.end('half'),
   'comes too slowly, and is handed over': async ({ client, state }) => {
@@ -35,15 +35,14 @@ test.each(Object.keys(ENDINGS))('a large body is held until it %s, and no longer
       return true;
     },
     release: (bytes) => Object.assign(state, { held: state.held - bytes }),
-    answer: (_head, _body, _abandoned, send) => Object.assign(state, { send }),
-    handOver(socket) {
+    answer: (_head, _body, writer) => Object.assign(state, { writer }),
+    handOver({ socket }) {
       Object.assign(state, { handedOver: socket, received: '' });
       socket.on('data', (chunk) => Object.assign(state, { received: state.received + chunk }));
     },
-    forget: () => Object.assign(state, { forgotten: true }),
   };
   const server = createServer({ allowHalfOpen: true }, (socket) => {
-    state.connection = new QuickConnection(socket, owner);
+    state.connection = new QuickConnection(socket, new AbortController().signal, owner);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const client = connect(server.address().port, '127.0.0.1').resume();

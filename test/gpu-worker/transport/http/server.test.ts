@@ -1,4 +1,4 @@
-import { once } from 'node:events';
+import { getEventListeners, once } from 'node:events';
 import { connect } from 'node:net';
 import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
@@ -171,19 +171,34 @@ test('a refusal for load says when to come back', async () => {
   expect([status, headers.get('retry-after')]).toEqual([429, '1']);
 });
 
-test('a request is abandoned once its caller hangs up', async () => {
+test("a request's signal aborts once its caller hangs up", async () => {
   const socket = open('GET /hold HTTP/1.1');
   const { request, resolve } = await eventually(() => held.pop());
-  expect(request.abandoned()).toBe(false);
+  expect(request.signal.aborted).toBe(false);
   socket.destroy();
-  await eventually(request.abandoned);
+  await eventually(() => request.signal.aborted);
   resolve(jsonReply(null));
 });
 
-test('past its time limit a request gets a 504, and is abandoned', async () => {
+test('past its time limit a request gets a 504, its signal aborts, and a late reply is let go', async () => {
   const handle = createHandler([router], { log: console, timeoutMs: 1 });
-  expect((await handle({ path: '/hold', headers: {}, abandoned: () => false })).status).toBe(504);
-  expect(held.pop().request.abandoned()).toBe(true);
+  const { signal } = new AbortController();
+  expect((await handle({ path: '/hold', headers: {}, signal })).status).toBe(504);
+  const { request, resolve } = held.pop();
+  expect(request.signal.aborted).toBe(true);
+  await new Promise((onSent) => resolve({ ...jsonReply(null), onSent }));
+  expect(getEventListeners(signal, 'abort')).toEqual([]);
+});
+
+test('under a time limit, a reply that has begun learns that its caller has gone, until it is sent', async () => {
+  const handle = createHandler([router], { log: console, timeoutMs: 60_000 });
+  const caller = new AbortController();
+  const replies = [0, 1].map(() => handle({ path: '/hold', headers: {}, signal: caller.signal }));
+  const calls = held.splice(-2);
+  for (const { resolve } of calls) resolve(jsonReply(null));
+  (await Promise.all(replies))[0].onSent();
+  caller.abort();
+  expect(calls.map(({ request }) => request.signal.aborted)).toEqual([false, true]);
 });
 
 test("a caller's request id is kept, unless it could forge a log line", async () => {

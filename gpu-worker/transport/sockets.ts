@@ -1,9 +1,20 @@
 /**
- * Closes connections without losing the end of an answer. Megabytes of what has been written may still be in the
- * kernel. They are lost if the peer sends anything to a closed socket, or if the container ends with the process.
- * Only the peer's own close shows that they arrived, and an idle client may never notice that it should close.
+ * What the HTTP and gRPC servers share: two limits, and a way to close connections without losing the end of a reply.
+ *
+ * Megabytes of what has been written may still be in the kernel. They are lost if the peer sends anything to a closed
+ * socket, or if the container ends with the process. Only the peer's own close shows that they arrived, and an idle
+ * client may never close. So a socket lingers for as long as a slow reader would need.
  */
 import type { Socket } from 'node:net';
+
+/**
+ * A request this small is let in even when a server holds its limit of bytes, so that health checks pass and
+ * one model cannot shut out the rest.
+ */
+export const SMALL_REQUEST_BYTES: number = 64 * 1024;
+
+/** A caller that takes none of its reply for this long is cut off, since the reply keeps a model version in memory. */
+export const STALL_SECONDS = 60;
 
 const SLOW_READER_BYTES_PER_MS = 256;
 const MIN_LINGER_MS = 1000;
@@ -13,7 +24,7 @@ const MAX_LINGER_MS = 16_000;
 const LINGER_SHARE = 0.8;
 const SWEEP_MS = 100;
 
-/** When a slow reader would have all that was sent, in milliseconds since the epoch. */
+/** For each socket, when a slow reader would have all that was sent, in milliseconds since the epoch. */
 const readBy = new WeakMap<Socket, number>();
 
 /** Call this once the kernel has taken a large write. */
@@ -34,18 +45,18 @@ export function endAndLinger(socket: Socket): void {
 }
 
 /**
- * Waits for a stopping server to have `closed`, and cuts its connections after `drainMs`. `sweep` is asked now and
- * then for each open socket, and whether all of its answers have been sent.
+ * Waits for a stopping server to have `closed`, and cuts its connections after `drainMs`. `sweep` is called now
+ * and then, and lists the open sockets.
  */
 export async function drainSockets(
   closed: Promise<unknown>,
   drainMs: number,
-  sweep: () => Iterable<readonly [socket: Socket, isDrained: boolean]>,
+  sweep: () => Iterable<Socket>,
 ): Promise<void> {
   const startedAt = performance.now();
   const timer = setInterval(() => {
     const share = (performance.now() - startedAt) / drainMs;
-    for (const [socket, isDrained] of sweep()) if (share >= (isDrained ? LINGER_SHARE : 1)) socket.destroy();
+    for (const socket of sweep()) if (share >= (socket.writableFinished ? LINGER_SHARE : 1)) socket.destroy();
   }, SWEEP_MS);
   await closed;
   clearInterval(timer);
