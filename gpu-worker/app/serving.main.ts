@@ -6,7 +6,7 @@ import { freezeActivity, trackActivity } from '../platform/activity.ts';
 import { makeRoomFor } from '../platform/garbage.ts';
 import { createLogger } from '../platform/log.ts';
 import { favourEventLoop } from '../platform/thread-priority.ts';
-import type { Assignment, Report } from './supervision/messages.ts';
+import type { Assignment, Report } from './supervisor.ts';
 import { startWorker } from './worker.ts';
 
 /** How long answers have to leave a process that has lost the GPU. */

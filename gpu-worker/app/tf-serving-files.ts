@@ -3,8 +3,8 @@ import type { BatchingConfig } from '../config/serving-config.ts';
 import { parseTextFormat } from '../config/text-format/parse.ts';
 import type { Logger } from '../platform/log.ts';
 import { readModelConfigFile } from '../protocols/tf-serving/model-config.ts';
-import { servingType } from '../protocols/tf-serving/schema.ts';
 import { readText } from '../repository/stores/open-store.ts';
+import { servingType } from '../tensor/proto/serving.ts';
 import type { GrpcSettings } from '../transport/grpc/server.ts';
 import type { WorkerSettings } from './settings.ts';
 

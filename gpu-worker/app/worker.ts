@@ -7,18 +7,29 @@ import type { Logger } from '../platform/log.ts';
 import type { Service } from '../platform/service.ts';
 import { startTelemetry } from '../platform/telemetry.ts';
 import { watchModelConfigFile } from '../protocols/tf-serving/model-config.ts';
-import { openRepository } from '../repository/repository.ts';
 import { fleetRepositorySettings } from '../repository/repository-settings.ts';
-import { type Listeners, startListeners } from './listeners.ts';
-import type { Assignment } from './supervision/messages.ts';
+import { startGrpcServer } from '../transport/grpc/server.ts';
+import type { HttpHandler } from '../transport/http/exchange.ts';
+import { type HttpServer, startHttpServer } from '../transport/http/server.ts';
+import { createEngine, type Engine } from './engine.ts';
+import type { WorkerSettings } from './settings.ts';
+import type { Assignment } from './supervisor.ts';
 import { applyTfServingFiles } from './tf-serving-files.ts';
 import { watchGpu } from './watch-gpu.ts';
 
 export interface Worker extends Service {
-  readonly ports: Listeners['ports'];
+  readonly ports: Pick<WorkerSettings, 'httpPort' | 'grpcPort'>;
 }
 
-/** Puts the parts of a worker together. `onContextLost` is told when only a new process could use the GPU again. */
+interface Listeners extends Worker {
+  /** Where they listen, for the log. */
+  readonly description: string;
+}
+
+/**
+ * Puts sockets, the watch on the GPU and the work of a fleet around an engine. `onContextLost` is told when only a new
+ * process could use the GPU again.
+ */
 export async function startWorker(
   assignment: Assignment,
   log: Logger,
@@ -27,30 +38,39 @@ export async function startWorker(
   const wiring = readWorkerWiring(process.env);
   const settings = await applyTfServingFiles(assignment.settings, log);
   const telemetry = startTelemetry(wiring?.deployment);
-  const { metrics } = telemetry;
+  const { metrics, registry } = telemetry;
   const gpu = await watchGpu({ required: settings.requireGpu, onContextLost, log, metrics });
 
-  // In a fleet, the bucket's models and those that the deployment names are served beside any given outright.
+  // A worker of a fleet serves the bucket's models and those that the deployment names, beside any on its command line.
   const own = settings.repository;
   const fleet = wiring && fleetRepositorySettings(wiring, process.env);
   const sources = fleet && {
     roots: [...new Set([...fleet.roots, ...own.roots])],
     models: [...fleet.models, ...own.models],
   };
-  const repository = await openRepository(
-    { ...fleet, ...own, ...sources },
-    { log, metrics, wiring, gpuHealth: gpu.health, setAside: assignment.setAside, onLoad: enterRuntime },
-  );
-
   let state: 'starting' | 'ready' | 'stopping' = 'starting';
   const problem = (): string | undefined => gpu.health.problem;
-  const listeners = await startListeners(settings, {
-    repository,
-    telemetry,
-    log,
-    whyNotReady: () => (state === 'ready' ? problem() : 'The worker is starting or stopping.'),
-    logCalls: wiring !== undefined,
-  });
+  const whyNotReady = (): string | undefined =>
+    state === 'ready' ? problem() : 'The worker is starting or stopping.';
+  const engine = await createEngine(
+    {
+      repository: { ...fleet, ...own, ...sources },
+      tfServing: settings.tfServing,
+      logCalls: wiring !== undefined,
+    },
+    {
+      log,
+      metrics,
+      registry,
+      whyNotReady,
+      wiring,
+      gpuHealth: gpu.health,
+      setAside: assignment.setAside,
+      onLoad: enterRuntime,
+    },
+  );
+  const { repository } = engine;
+  const listeners = await listen(engine, settings, () => whyNotReady() === undefined, log);
   const { ports } = listeners;
 
   const followers: Service[] = [gpu];
@@ -60,7 +80,7 @@ export async function startWorker(
   }
 
   if (wiring) {
-    const context = { wiring, repository, handle: listeners.handle, problem, log, metrics };
+    const context = { wiring, repository, handle: engine.handle, problem, log, metrics };
     followers.push(await joinDeployment(context, ports.httpPort));
   }
 
@@ -78,8 +98,40 @@ export async function startWorker(
       // The fleet is told first, so that nothing new is sent to listeners that are closing.
       await Promise.all(followers.map((service) => service.stop()));
       await listeners.stop();
-      await repository.stop();
+      await engine.close();
       await telemetry.stop();
+    },
+  };
+}
+
+async function listen(
+  engine: Engine,
+  settings: WorkerSettings,
+  isReady: () => boolean,
+  log: Logger,
+): Promise<Listeners> {
+  const { host, httpPort, grpcPort, metricsPort = false, corsOrigins, grpcTls: tls, tfServing } = settings;
+  const drainMs = settings.drainSeconds * 1000;
+  const serveHttp = (handle: HttpHandler, port: number | false): Promise<HttpServer> | undefined =>
+    port === false ? undefined : startHttpServer(handle, { host, port, corsOrigins, drainMs });
+  const grpcSettings = { host, log, isReady, socketPath: tfServing.grpcSocketPath, tls, drainMs };
+
+  const http = await serveHttp(engine.handle, httpPort);
+  const grpc =
+    grpcPort === false
+      ? undefined
+      : await startGrpcServer(engine.grpcServices, { ...grpcSettings, port: grpcPort });
+  const metricsOnly = await serveHttp(engine.handleOperations, metricsPort);
+  const places = [
+    http && `REST on ${http.url}`,
+    grpc && `gRPC on ${grpc.address}`,
+    metricsOnly && `metrics on ${metricsOnly.url}`,
+  ];
+  return {
+    ports: { httpPort: http?.port ?? false, grpcPort: grpc?.port ?? false },
+    description: places.filter(Boolean).join(', '),
+    stop: async () => {
+      await Promise.all([http?.stop(), grpc?.stop(), metricsOnly?.stop()]);
     },
   };
 }

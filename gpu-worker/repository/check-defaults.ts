@@ -1,10 +1,9 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { closest } from '../config/explain-issue.ts';
-import { everyInput } from '../datasets/columns.ts';
 import type { Logger } from '../platform/log.ts';
 import type { Servable } from '../servable/servable.ts';
 import { readDefault } from '../tensor/defaults.ts';
-import { formatSpecs, type TensorSpec } from '../tensor/signature.ts';
+import { everyInput, formatSpecs, type TensorSpec } from '../tensor/signature.ts';
 import { ValueError } from '../tensor/values.ts';
 import type { FoundModel, FoundVersion } from './layout.ts';
 import { placeOfDefault } from './read-config.ts';

@@ -1,20 +1,16 @@
 import { isAbsolute, join, normalize, resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import type { GpuOptions, TensorModel } from '../backends/backend.ts';
-import { loadModel } from '../backends/load-model.ts';
+import type { GpuOptions, Model } from '../backends/backend.ts';
+import { detectModel, loadModel } from '../backends/load-model.ts';
 import { type ModelConfig, mergeConfigs, withoutRollout } from '../config/model-config.ts';
 import { GpuHealth } from '../platform/gpu/health.ts';
 import type { Logger } from '../platform/log.ts';
 import type { Metrics } from '../platform/metrics.ts';
-import { replayWarmUpRecords } from '../protocols/tf-serving/warm-up.ts';
-import { createServable } from '../servable/create-servable.ts';
-import { withProcessing } from '../servable/processing/with-processing.ts';
+import { loadServable, type ServableOptions } from '../servable/load-servable.ts';
 import type { Servable } from '../servable/servable.ts';
-import { withTritonConfig } from '../servable/triton/prepare.ts';
-import type { Catalog } from './catalog.ts';
 import { checkDefaults } from './check-defaults.ts';
-import { loadEnsemble } from './ensemble.ts';
+import { loadEnsemble, type StepSource } from './ensemble.ts';
 import type { FoundModel, FoundVersion } from './layout.ts';
 import { type Prepare, place, type WithinGpuBudget } from './placement.ts';
 import { readYamlIn } from './read-config.ts';
@@ -28,7 +24,7 @@ export interface LoadContext {
   /** A worker's. Without one, a model that cannot use the GPU runs on the CPU. */
   readonly gpuHealth?: GpuHealth;
   /** Where an ensemble finds its steps. */
-  readonly catalog?: Pick<Catalog, 'use'>;
+  readonly catalog?: StepSource;
 }
 
 export interface LoadOrder {
@@ -51,10 +47,14 @@ export async function loadVersion(order: LoadOrder, context: LoadContext): Promi
   const { version, inTurn = (load) => load() } = order;
   const config = mergeConfigs(order.config, await ownConfigOf(version));
   const store = await storeOf(version.location);
-  const { directory, release } = await store.checkOut(version.location, version.files, context.cache);
+  // Where no backend knows the folder, all of it is fetched, so that the error can say what it holds.
+  const { files } =
+    detectModel(version.files, { filename: version.filename ?? config.load?.filename }) ?? version;
+  const { directory, release } = await store.checkOut(version.location, files, context.cache);
   try {
     const servable = await inTurn(() => prepareAndPlace({ ...order, config }, directory, context));
-    return { ...servable, close: () => servable.close().finally(release) };
+    servable.onClose(release);
+    return servable;
   } catch (error) {
     release();
     // Users know where they put the model, not where it was downloaded to.
@@ -76,7 +76,7 @@ async function ownConfigOf(version: FoundVersion): Promise<ModelConfig | undefin
 
 function prepareAndPlace(order: LoadOrder, directory: string, context: LoadContext): Promise<Servable> {
   const { model, version, config, withinGpuBudget = (load) => load() } = order;
-  const prepareOn: Prepare = (gpu, log) => prepare(order, directory, gpu, { ...context, log });
+  const prepareOn: Prepare = (gpu, options) => prepare(order, directory, gpu, { ...context, ...options });
   return place(prepareOn, {
     title: `${model.name} version ${version.version}`,
     // An ensemble's steps have each been placed already.
@@ -91,21 +91,9 @@ async function prepare(
   order: LoadOrder,
   directory: string,
   gpu: GpuOptions | undefined,
-  context: LoadContext,
+  context: LoadContext & Partial<ServableOptions>,
 ): Promise<Servable> {
   const { model: found, version, config } = order;
-  const { log, metrics } = context;
-  const model = await loadIntoRuntime(order, directory, gpu, context);
-  let servable = await createServable({
-    name: found.name,
-    version: version.version,
-    directory,
-    config,
-    model,
-    log,
-    metrics,
-  });
-
   const readFrom = async (folders: (string | undefined)[], path: string): Promise<Buffer | undefined> => {
     order.onRead?.(normalize(path));
     for (const folder of folders) {
@@ -119,15 +107,17 @@ async function prepare(
   const beside = [order.overlay, found.location];
   // Where one file of a folder was named, only that file has been downloaded.
   const own = [directory, version.filename && version.location];
+  const servable = await loadServable(await loadIntoRuntime(order, directory, gpu, context), {
+    ...context,
+    name: found.name,
+    version: version.version,
+    directory,
+    config,
+    read: (path) => readFrom([...own, ...beside], path),
+    readBeside: async (path) => (await readFrom(beside, path)) ?? missing(found, path),
+  });
   try {
-    await replayWarmUpRecords(servable, log);
-    servable = await withTritonConfig(servable, {
-      log,
-      readFile: async (path) => (await readFrom(beside, path)) ?? missing(found, path),
-    });
-    const read = (path: string): Promise<Buffer | undefined> => readFrom([...own, ...beside], path);
-    servable = await withProcessing(servable, { read, log, metrics });
-    await checkDefaults(servable, [version, found], log);
+    await checkDefaults(servable, [version, found], context.log);
     return servable;
   } catch (error) {
     await servable.close();
@@ -140,7 +130,7 @@ function loadIntoRuntime(
   directory: string,
   gpu: GpuOptions | undefined,
   { log, catalog }: LoadContext,
-): Promise<TensorModel> {
+): Promise<Model> {
   if (config.triton?.steps && catalog) return loadEnsemble(model.name, config.triton, catalog);
   const { opLibraries, filename, ...options } = config.load ?? {};
   return loadModel(version.filename ? join(directory, version.filename) : directory, {

@@ -1,18 +1,21 @@
 /** Decides whether a version runs on the GPU or the CPU. It never moves to the CPU without saying so. */
+
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import type { GpuAllowance, GpuOptions } from '../backends/backend.ts';
+import type { GpuAllowance, GpuOptions, TensorModel } from '../backends/backend.ts';
+import { backendOf } from '../backends/load-model.ts';
 import type { ModelConfig } from '../config/model-config.ts';
 import { checkRoomToStart, findGpu, hasGpu } from '../platform/gpu/driver.ts';
 import type { GpuHealth } from '../platform/gpu/health.ts';
 import { createLogger, type Logger } from '../platform/log.ts';
-import { checkAnswers, percent, recordAnswers } from '../servable/precision-check.ts';
+import type { ServableOptions } from '../servable/load-servable.ts';
+import { type Answer, checkAnswers, percent, recordAnswers } from '../servable/precision-check.ts';
 import type { Servable } from '../servable/servable.ts';
 
 /** Cards from Ampere on round the operands of float32 products to TF32. */
 const FIRST_WITH_TF32 = 8;
 
-/** Loads a version on the GPU or, with no options for one, on the CPU. It is not warmed up yet. */
-export type Prepare = (gpu: GpuOptions | undefined, log: Logger) => Promise<Servable>;
+/** Loads and warms up a version on the GPU or, with no options for one, on the CPU. */
+export type Prepare = (gpu?: GpuOptions, options?: Partial<ServableOptions>) => Promise<Servable>;
 
 /** Makes room on the GPU for `load`, and measures what it takes. */
 export type WithinGpuBudget = (load: (allowance?: GpuAllowance) => Promise<Servable>) => Promise<Servable>;
@@ -46,7 +49,7 @@ export async function place(prepare: Prepare, placement: Placement): Promise<Ser
   }
   if (config.precision === 'fp16')
     log.info(`${title}: precision fp16 is for a GPU. A CPU computes in float32`);
-  return finish(await prepare(undefined, log));
+  return prepare();
 }
 
 async function loadOnGpu(
@@ -61,36 +64,30 @@ async function loadOnGpu(
   const mayUseTf32 =
     process.env.NVIDIA_TF32_OVERRIDE !== '0' &&
     (card?.computeCapability ?? FIRST_WITH_TF32) >= FIRST_WITH_TF32;
-  if (precision === 'fp32' && mayUseTf32) return finish(await prepare(gpu, log), refuseTf32);
-  if (precision !== 'fp16') return finish(await prepare(gpu, log));
+  if (precision === 'fp32' && mayUseTf32) return prepare(gpu, { check: refuseTf32 });
+  if (precision !== 'fp16') return prepare(gpu);
 
   // The two are loaded in turn, so that a model need not fit twice.
+  let answers: readonly Answer[] = [];
+  const record: ServableOptions['check'] = async (model, calls) => {
+    answers = await recordAnswers(model, calls);
+  };
+  const silent = createLogger({ format: 'text', level: 'silent' });
   const full = await prepare(
     { ...gpu, precision: 'tf32' },
-    createLogger({ format: 'text', level: 'silent' }),
+    { check: record, isTemporary: true, log: silent },
   );
-  const answers = await recordAnswers(full).finally(() => full.close());
-  return finish(await prepare(gpu, log), async ({ model }) => {
-    const difference = percent(await checkAnswers(model, answers));
-    log.info(`${title}: at fp16, ${answers.length} trial answers are within ${difference} of float32's`);
+  await full.close();
+  return prepare(gpu, {
+    check: async (model) => {
+      const difference = percent(await checkAnswers(model, answers));
+      log.info(`${title}: at fp16, ${answers.length} trial answers are within ${difference} of float32's`);
+    },
   });
 }
 
-/** Closes the version unless it passes `check` and warms up. */
-async function finish(servable: Servable, check?: (servable: Servable) => Promise<void>): Promise<Servable> {
-  try {
-    await check?.(servable);
-    await servable.warmUp();
-    return servable;
-  } catch (error) {
-    await servable.close();
-    throw error;
-  }
-}
-
-/** Only ONNX Runtime can turn TF32 off for one model. */
-async function refuseTf32({ model }: Servable): Promise<void> {
-  if (model.format === 'onnx') return;
+async function refuseTf32(model: TensorModel): Promise<void> {
+  if (backendOf(model)?.canDisableTf32) return;
   throw new TensorlaneError(
     'precondition',
     'model.yaml: precision is fp32, but TensorFlow turns TF32 off only for a whole process. ' +

@@ -1,17 +1,34 @@
 import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
-import { shareLoans } from '../tensor/loans.ts';
-import { mapTensors, type NamedTensors, sliceRows } from '../tensor/tensor.ts';
-import { rowsToRun } from './batch-sizes.ts';
-import { RunCosts } from './run-costs.ts';
-import { hasRows, Runner, type RunSettings, sliceTask, type Task } from './runner.ts';
+import type { TensorModel } from '../backends/backend.ts';
+import { makeRoomFor } from '../platform/garbage.ts';
+import { repaymentOf, shareLoans } from '../tensor/loans.ts';
+import type { Signature } from '../tensor/signature.ts';
+import {
+  joinRows,
+  mapTensors,
+  type NamedTensors,
+  type Shape,
+  sameShape,
+  sliceInputs,
+  sliceRows,
+  totalBytes,
+} from '../tensor/tensor.ts';
+import { bucketFor, type RowLimits, RunCosts, rowsToRun } from './batch-sizes.ts';
+import type { Task } from './call.ts';
 
 /** However slow the model, this many calls may wait for it. */
 const SHORTEST_QUEUE = 8;
 /** A model with room starts on so many calls, and runs while the event loop reads the rest of a burst. */
 const EARLY_START_CALLS = 16;
 
-export interface BatcherSettings extends RunSettings {
+export interface BatcherSettings {
+  readonly run: TensorModel['run'];
+  /** Remembers what did not fit in memory. It is absent where `busy` means something else. */
+  readonly limits?: RowLimits;
+  readonly onRun: (rows: number, tasks: number, elapsedMs: number) => void;
+  /** Inputs that a signature accepted when the model was loaded. */
+  readonly knownGoodInputs: (signature: Signature) => NamedTensors;
   readonly concurrency: number;
   /** Whether live calls wait for a job's runs too. On a GPU they do in any case, and each run takes memory. */
   readonly sharesRuns?: boolean;
@@ -58,29 +75,35 @@ export class Batcher {
     this.runner = new Runner(settings, this.costs);
   }
 
-  /** Throws `busy` if too much is waiting for a call with so many bytes to join it. */
-  checkRoom(live: boolean, bytes = 0): void {
+  /**
+   * Throws `busy` if there is no room for another live request. So many are admitted already, and those of them that
+   * have no call here, because they are being decoded or sent, count as waiting.
+   */
+  checkRoomForRequest(admitted: number): void {
+    this.checkRoom(this.live, 0, Math.max(0, admitted - this.live.calls));
+  }
+
+  private checkRoom(lane: Lane, bytes: number, elsewhere = 0): void {
     const { maxQueuedCalls, maxQueueMs, concurrency } = this.settings;
-    const lane = live ? this.live : this.background;
     const waiting = Math.min(lane.calls, lane.waiters.length);
-    // Nobody is waiting on the line for a job's rows, so they may take their time.
-    const waitMs = live ? this.costs.millisecondsFor(lane.waitingRows) / concurrency : 0;
+    // No caller is connected and waiting for a job's rows, so their wait has no limit.
+    const waitMs = lane === this.live ? this.costs.millisecondsFor(lane.waitingRows) / concurrency : 0;
     if (
-      waiting >= maxQueuedCalls ||
+      waiting + elsewhere >= maxQueuedCalls ||
       (waiting >= SHORTEST_QUEUE && waitMs > maxQueueMs) ||
       (waiting > 0 && lane.bytes + bytes > LIMITS.queuedBytes)
     ) {
       throw new TensorlaneError(
         'busy',
-        `The model has ${waiting} calls waiting and takes no more. Try again shortly.`,
+        `The model has ${waiting + elsewhere} calls waiting and takes no more. Try again shortly.`,
       );
     }
   }
 
   /** Refuses at once, as `busy`, when too much is waiting. */
   async submit(task: Task): Promise<NamedTensors> {
-    this.checkRoom(task.live, task.bytes);
     const lane = task.live ? this.live : this.background;
+    this.checkRoom(lane, task.bytes);
     lane.calls++;
     lane.bytes += task.bytes;
     try {
@@ -143,12 +166,12 @@ export class Batcher {
     const { live, background } = this;
     const { concurrency, sharesRuns } = this.settings;
     const liveRoom = concurrency - (sharesRuns ? background.running : 0);
-    while (live.waiters.length > 0 && live.running < liveRoom && !this.holdForCompany()) this.start(live);
+    while (live.waiters.length > 0 && live.running < liveRoom && !this.waitForBatch()) this.start(live);
     while (background.waiters.length > 0 && live.running + background.running < concurrency)
       this.start(background);
   }
 
-  private holdForCompany(): boolean {
+  private waitForBatch(): boolean {
     const { maxDelayMs, preferredSizes = [] } = this.settings;
     if (maxDelayMs === 0) return false;
     clearTimeout(this.delay);
@@ -187,6 +210,11 @@ export class Batcher {
         waiter.reject(
           new TensorlaneError('cancelled', 'The caller stopped waiting before the model was free.'),
         );
+      } else if (now > (task.startBy ?? now)) {
+        // These are Triton's words.
+        waiter.reject(
+          new TensorlaneError('unavailable', 'Request timeout expired while it waited in the queue'),
+        );
       } else {
         this.settings.onStart(task, now - waiter.since);
         batch.push(waiter);
@@ -203,10 +231,10 @@ export class Batcher {
     });
   }
 
-  /** Settles every waiter. A batch that fails is halved until the task at fault is alone. */
-  private async answer(batch: readonly Waiter[]): Promise<void> {
+  /** Settles every waiter. Unless the model is at fault, a batch that fails is halved until the task at fault is alone. */
+  private async answer(batch: readonly Waiter[], modelWorks = false): Promise<void> {
+    const first = batch[0] as Waiter;
     try {
-      const first = batch[0] as Waiter;
       if (batch.length === 1) return first.resolve(await this.runner.runAlone(first.task));
 
       const tasks = batch.map((waiter) => waiter.task);
@@ -221,13 +249,14 @@ export class Batcher {
       }
     } catch (error) {
       // No call is at fault for a model that is not there, and each half would wait to find the same.
-      if (batch.length === 1 || kindOf(error) === 'unavailable') {
+      const isFinal = batch.length === 1 || kindOf(error) === 'unavailable';
+      if (isFinal || (!modelWorks && kindOf(error) !== 'busy' && (await this.runner.isBroken(first.task)))) {
         for (const { reject } of batch) reject(error);
         return;
       }
       const half = batch.length >> 1;
-      await this.answer(batch.slice(0, half));
-      await this.answer(batch.slice(half));
+      await this.answer(batch.slice(0, half), true);
+      await this.answer(batch.slice(half), true);
     }
   }
 }
@@ -235,4 +264,111 @@ export class Batcher {
 /** The waiting rows that may share a run with the task. */
 function rowsLike({ key }: Task, waiters: readonly Waiter[]): number {
   return waiters.reduce((sum, { task }) => sum + (task.key === key ? task.rows : 0), 0);
+}
+
+/** Makes one run of the tasks that the batcher has gathered: joined, padded to a bucket, and within memory. */
+class Runner {
+  private readonly settings: BatcherSettings;
+  private readonly costs: RunCosts;
+
+  constructor(settings: BatcherSettings, costs: RunCosts) {
+    this.settings = settings;
+    this.costs = costs;
+  }
+
+  rowsThatFit({ key }: Task): number {
+    return this.settings.limits?.of(key) ?? Infinity;
+  }
+
+  /**
+   * Puts together the answers to the pieces of a task. Where their rows differ in shape, as when a graph pads to the
+   * longest answer in its batch, only a run of the whole task gives the right one.
+   */
+  async joinPieces(task: Task, answers: readonly NamedTensors[]): Promise<NamedTensors> {
+    const rowShapeOf = (answer: NamedTensors, name: string): Shape => answer.get(name)?.shape.slice(1) ?? [];
+    const [first = new Map()] = answers;
+    const agree = answers.every((answer) =>
+      [...answer.keys()].every((name) => sameShape(rowShapeOf(answer, name), rowShapeOf(first, name))),
+    );
+    return agree ? joinRows(answers) : this.run([{ ...task, key: undefined, buckets: undefined }], task.rows);
+  }
+
+  /**
+   * Whether the model now fails on inputs that it once accepted. An error's kind cannot tell, since runtimes blame
+   * themselves for some inputs, and the inputs for some faults of their own.
+   */
+  async isBroken({ signature, outputs }: Task): Promise<boolean> {
+    const { run, knownGoodInputs } = this.settings;
+    try {
+      repaymentOf(await run(signature, knownGoodInputs(signature), outputs))?.();
+      return false;
+    } catch (error) {
+      return kindOf(error) !== 'busy';
+    }
+  }
+
+  /** A backend reports that it is out of memory as `busy`. Fewer rows may fit. */
+  async runAlone(task: Task): Promise<NamedTensors> {
+    try {
+      return await this.run([task], task.rows);
+    } catch (error) {
+      if (kindOf(error) !== 'busy' || task.key === undefined || task.rows === 1 || task.isFixed) throw error;
+      const half = task.rows >> 1;
+      const first = await this.runAlone(sliceTask(task, 0, half));
+      return this.joinPieces(task, [first, await this.runAlone(sliceTask(task, half, task.rows))]);
+    }
+  }
+
+  /** Runs tasks that have one key, and so many rows between them. */
+  async run(tasks: readonly Task[], rows: number): Promise<NamedTensors> {
+    const like = tasks[0] as Task;
+    const fit = this.rowsThatFit(like);
+    // These were gathered before another run showed that so many do not fit, which can take seconds to find.
+    if (rows > fit) throw new TensorlaneError('busy', `The model has no memory for ${rows} rows.`);
+    const parts = tasks.map((task) => task.inputs);
+    const bucket = bucketFor(rows, like.buckets, fit);
+
+    const start = performance.now();
+    let outputs = await this.runPadded(like, parts, rows, bucket);
+    if (bucket !== undefined && bucket > rows) {
+      if (hasRows(outputs, bucket)) outputs = mapTensors(outputs, (tensor) => sliceRows(tensor, 0, rows));
+      else {
+        // These inputs made an output of some other length, from which the padding cannot be cut.
+        repaymentOf(outputs)?.();
+        outputs = await this.runPadded(like, parts, rows, undefined);
+      }
+    }
+    const elapsedMs = performance.now() - start;
+    if (like.live) this.costs.record(rows, elapsedMs);
+    this.settings.onRun(rows, tasks.length, elapsedMs);
+    return outputs;
+  }
+
+  private async runPadded(
+    { signature, outputs: names, key, isFixed }: Task,
+    parts: readonly NamedTensors[],
+    rows: number,
+    bucket: number | undefined,
+  ): Promise<NamedTensors> {
+    const size = bucket ?? rows;
+    const inputs =
+      parts.length === 1 && size === rows ? (parts[0] as NamedTensors) : joinRows(parts, size - rows);
+    try {
+      const outputs = await this.settings.run(signature, inputs, names, bucket);
+      makeRoomFor(totalBytes(inputs) + totalBytes(outputs));
+      return outputs;
+    } catch (error) {
+      if (kindOf(error) === 'busy' && key !== undefined && !isFixed)
+        this.settings.limits?.noteShortage(key, size);
+      throw error;
+    }
+  }
+}
+
+function hasRows(outputs: NamedTensors, rows: number): boolean {
+  return [...outputs.values()].every(({ shape }) => shape[0] === rows);
+}
+
+function sliceTask(task: Task, start: number, end: number): Task {
+  return { ...task, inputs: sliceInputs(task.inputs, start, end), rows: end - start };
 }

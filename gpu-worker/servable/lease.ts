@@ -1,5 +1,8 @@
+import type { GenerationEvent, GenerationRequest } from '../backends/backend.ts';
+import { repaymentOf } from '../tensor/loans.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
-import type { InferenceCall, Servable } from './servable.ts';
+import type { InferenceCall } from './call.ts';
+import type { Servable } from './servable.ts';
 
 /** What the repository attaches to a lease. */
 export interface LeaseHooks {
@@ -11,11 +14,26 @@ export interface LeaseHooks {
   readonly fallBack?: (error: unknown) => Lease | undefined;
 }
 
-/** One request's hold on a version, which stays loaded until `release`. */
+/** A reply whose transport says when its last byte has left, or never will. */
+export interface Reply {
+  readonly onSent?: () => void;
+}
+
+/**
+ * One request's hold on a version. Until `release`, the version stays loaded, the request keeps its place in the
+ * queue, and the outputs that it was given stay in memory.
+ */
 export class Lease {
   readonly servable: Servable;
+  /** Aborts when the caller stops waiting. */
   readonly signal: AbortSignal | undefined;
   private readonly hooks: LeaseHooks;
+  private hasPlace = false;
+  private reachedModel = false;
+  /** Why a stream broke off after its reply had begun. */
+  private streamError: unknown;
+  private stopStream: (() => void) | undefined;
+  private readonly answers: NamedTensors[] = [];
   private released = false;
 
   constructor(servable: Servable, signal: AbortSignal | undefined, hooks: LeaseHooks) {
@@ -24,29 +42,83 @@ export class Lease {
     this.hooks = hooks;
   }
 
-  /** The outputs are good until `release`. */
-  infer(call: InferenceCall): Promise<NamedTensors> {
-    const run = (): Promise<NamedTensors> => this.servable.infer({ signal: this.signal, ...call });
-    return this.hooks.watch ? this.hooks.watch(call, run) : run();
+  /**
+   * Admits a live request, and has `work` decode it, call the model and make the reply. The lease lasts until that reply
+   * has been sent. If a canary fails, `work` runs again on the stable version, so it must send nothing itself.
+   */
+  async answer<R extends Reply>(work: (lease: Lease) => Promise<R>): Promise<R> {
+    try {
+      this.servable.admit();
+      this.hasPlace = true;
+      return { ...(await work(this)), onSent: () => this.release(this.streamError) };
+    } catch (error) {
+      // The servable counts the calls that reach it, and the stable version counts what a canary refuses.
+      if (!this.reachedModel && this.hooks.fallBack === undefined)
+        this.servable.statistics.recordFailure(true, error, 0);
+      return this.fallBack(error).answer(work);
+    }
   }
 
-  release(error?: unknown): void {
-    if (this.released) return;
-    this.released = true;
-    this.hooks.onRelease(error);
-  }
-
-  /** Runs `work` and releases the lease. If a canary fails, `work` runs again on the stable version. */
+  /** Runs `work` that needs no place in the queue, and releases the lease. It falls back as `answer` does. */
   async use<T>(work: (lease: Lease) => Promise<T> | T): Promise<T> {
     try {
       const result = await work(this);
       this.release();
       return result;
     } catch (error) {
-      const stable = this.hooks.fallBack?.(error);
-      this.release(error);
-      if (stable === undefined) throw error;
-      return stable.use(work);
+      return this.fallBack(error).use(work);
     }
+  }
+
+  /** The outputs are good until `release`. */
+  async infer(request: InferenceCall): Promise<NamedTensors> {
+    const { servable, hooks } = this;
+    const call = { signal: this.signal, ...request };
+    this.reachedModel = true;
+    const outputs = await (hooks.watch
+      ? hooks.watch(call, () => servable.infer(call))
+      : servable.infer(call));
+    this.answers.push(outputs);
+    return outputs;
+  }
+
+  /** The text is made until it ends, the caller leaves, or the lease is released. */
+  generate(request: GenerationRequest): AsyncGenerator<GenerationEvent> {
+    const released = new AbortController();
+    const signal = this.signal ? AbortSignal.any([this.signal, released.signal]) : released.signal;
+    const events = this.notingError(this.servable.generate(request, signal));
+    this.reachedModel = true;
+    this.stopStream = () => {
+      released.abort();
+      // The transport may drop a reply without reading its body to the end.
+      events.return(undefined).catch(() => {});
+    };
+    return events;
+  }
+
+  release(error?: unknown): void {
+    if (this.released) return;
+    this.released = true;
+    this.stopStream?.();
+    if (this.hasPlace) this.servable.leave();
+    for (const outputs of this.answers) repaymentOf(outputs)?.();
+    this.hooks.onRelease(error);
+  }
+
+  private async *notingError(events: AsyncIterable<GenerationEvent>): AsyncGenerator<GenerationEvent> {
+    try {
+      yield* events;
+    } catch (error) {
+      this.streamError = error;
+      throw error;
+    }
+  }
+
+  /** Ends this lease, and gives one on the stable version if it was on a canary. Otherwise it throws the error. */
+  private fallBack(error: unknown): Lease {
+    const stable = this.hooks.fallBack?.(error);
+    this.release(error);
+    if (stable === undefined) throw error;
+    return stable;
   }
 }

@@ -1,14 +1,14 @@
 /** Compares a model at `precision: fp16` with itself at full precision. */
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import type { TensorModel } from '../backends/backend.ts';
-import { distance } from '../tensor/distance.ts';
 import { isFloat } from '../tensor/dtype.ts';
 import { packTensors } from '../tensor/pack.ts';
 import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
+import { distance } from '../tensor/tensor.ts';
+import type { Task } from './call.ts';
 import { runTrial } from './row-probe.ts';
-import type { Servable } from './servable.ts';
 
 const MADE_UP_CALLS = 16;
 /** The most that any float may differ, as a share of the largest in its output. */
@@ -23,8 +23,8 @@ export interface Answer {
 }
 
 /** What a model answers to the calls that its load made, such as its warm-up requests, and to made-up ones. */
-export async function recordAnswers({ model, loadCalls }: Servable): Promise<Answer[]> {
-  const calls = loadCalls().map(({ signature, inputs }) => ({ signature, inputs }));
+export async function recordAnswers(model: TensorModel, made: readonly Task[]): Promise<Answer[]> {
+  const calls = made.map(({ signature, inputs }) => ({ signature, inputs }));
   for (const signature of model.signatures.values()) {
     if (signature.unsupported !== undefined || signature.statefulOp !== undefined) continue;
     const trial = await runTrial(signature, (inputs) => runWhole(model, signature, inputs), true).catch(

@@ -1,19 +1,30 @@
-import { kindOf, messageOf, quote } from '../../contracts/errors.ts';
-import { distance } from '../tensor/distance.ts';
-import { type DType, isFloat } from '../tensor/dtype.ts';
-import { isHalf } from '../tensor/half.ts';
+/** Finds out, by running made-up inputs at load, whether a model's calls may be joined without changing any answer. */
+
+import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { isOnGpu, type TensorModel } from '../backends/backend.ts';
+import type { ServingConfig } from '../config/serving-config.ts';
+import type { Logger } from '../platform/log.ts';
+import { type DType, isFloat, isHalf } from '../tensor/dtype.ts';
 import { repaymentOf } from '../tensor/loans.ts';
 import { packTensors } from '../tensor/pack.ts';
 import { type SampleOptions, sampleInputs } from '../tensor/sample.ts';
 import { isSharedInput, type Signature } from '../tensor/signature.ts';
 import {
   concatRows,
+  distance,
+  joinRows,
   mapTensors,
   type NamedTensors,
+  sliceInputs,
   sliceRows,
   type Tensor,
   totalBytes,
 } from '../tensor/tensor.ts';
+import type { BatchedSignature } from './call.ts';
+import { defaultSignature } from './call.ts';
+
+const OVERRULE =
+  "That leaves a GPU mostly idle. If it is only the GPU's rounding, set batching.independent_rows: true in model.yaml.";
 
 export type Run = (inputs: NamedTensors) => Promise<NamedTensors>;
 
@@ -24,16 +35,7 @@ export interface Trial {
   readonly outputs: NamedTensors;
 }
 
-/** What the probe learnt of a signature whose rows are independent. */
-export interface BatchedSignature {
-  readonly outputRowBytes: number;
-  /** Makes inputs that it accepts. */
-  readonly sample: SampleOptions;
-  /** The only number of rows that its graph takes, if so. */
-  readonly fixedRows?: number;
-}
-
-export type RowVerdict =
+type RowVerdict =
   | ({ readonly independent: true } & BatchedSignature)
   | {
       readonly independent: false;
@@ -57,10 +59,87 @@ const NOISE_MARGIN = 4;
 /** More noise than this could hide a row's dependence on another. */
 const MAX_NOISE = 0.01;
 
-export interface ProbeSettings {
+interface ProbeSettings {
   readonly onGpu: boolean;
   /** Takes the owner's word for the values, and checks only that each output has a row for each row of input. */
   readonly trusted: boolean;
+}
+
+/** Runs each signature once, which shows that the model works, and decides which may be batched. */
+export async function probeModel(
+  title: string,
+  model: TensorModel,
+  config: ServingConfig,
+  log: Logger,
+): Promise<ReadonlyMap<string, BatchedSignature>> {
+  const signatures = [...model.signatures.values()].filter(
+    (signature) => signature.unsupported === undefined,
+  );
+  const [uncallable] = model.signatures.values();
+  if (signatures.length === 0 && uncallable !== undefined) {
+    throw new TensorlaneError(
+      'unsupported',
+      `Signature ${quote(uncallable.name)} cannot be called: ${uncallable.unsupported}`,
+    );
+  }
+  const usual = defaultSignature({ signatures: model.signatures, config });
+  // A signature may need state that another sets up.
+  const hasState = signatures.some((signature) => signature.statefulOp !== undefined);
+  const batched = new Map<string, BatchedSignature>();
+  let failures = 0;
+
+  for (const signature of signatures) {
+    const subject = `${title}: signature ${quote(signature.name)}`;
+    try {
+      const verdict = await probeSignature(model, signature, config);
+      if (verdict?.independent) batched.set(signature.name, verdict);
+      else if (verdict?.byValues && isOnGpu(model))
+        log.warn(`${subject} runs unbatched, because ${verdict.reason}. ${OVERRULE}`);
+      else if (verdict !== undefined) log.info(`${subject} runs unbatched, because ${verdict.reason}`);
+    } catch (cause) {
+      const problem = `failed a trial run: ${messageOf(cause)}`;
+      failures++;
+      // Where the model is put, and with how much memory, is then decided again.
+      const ofGpu = isOnGpu(model) && ['device', 'busy'].includes(kindOf(cause));
+      if (ofGpu || (!hasState && (signature === usual || failures === signatures.length))) {
+        throw new TensorlaneError(
+          ofGpu ? kindOf(cause) : 'precondition',
+          `Signature ${quote(signature.name)} ${problem}`,
+          { cause },
+        );
+      }
+      log.warn(`${subject} ${problem}`);
+    }
+  }
+  return batched;
+}
+
+/** Returns nothing where batching is turned off. */
+async function probeSignature(
+  model: TensorModel,
+  signature: Signature,
+  { batching }: ServingConfig,
+): Promise<RowVerdict | undefined> {
+  if (signature.statefulOp !== undefined) {
+    return { independent: false, reason: `it changes state (${signature.statefulOp})` };
+  }
+  const outputs = signature.outputs.map((spec) => spec.name);
+  const run: Run = (inputs) => model.run(signature, inputs, outputs);
+  const onGpu = isOnGpu(model);
+  const trial = await runTrial(signature, run, onGpu);
+  const fixedRows = fixedRowsOf(signature);
+  // A Triton config has no other way to describe a fixed size, and a call of that size still runs alone.
+  if (batching?.enabled === false && fixedRows === undefined) return undefined;
+
+  // An op that may mix rows is only a suspicion, so the model's owner may overrule it. The probe's runs are proof.
+  const trusted = batching?.independentRows === true;
+  if (signature.rowMixingOp !== undefined && batching?.enabled !== true && !trusted && fixedRows !== 1) {
+    return { independent: false, reason: `it mixes rows (${signature.rowMixingOp})` };
+  }
+  const settings = { onGpu, trusted };
+  return fixedRows === undefined
+    ? probeRows(signature, trial, run, settings)
+    : probeFixedRows(signature, fixedRows, trial, run, settings);
 }
 
 /** Runs one made-up row. Returns nothing if the graph refuses every sample, and throws if the model is at fault. */
@@ -89,7 +168,7 @@ function withSmallIntegers(options: SampleOptions): SampleOptions {
  * Finds out whether a row's answer can depend on its neighbours. The trial's row is run again between two
  * ordinary rows, and then between two very different ones. All three answers must agree.
  */
-export async function probeRows(
+async function probeRows(
   signature: Signature,
   trial: Trial | undefined,
   run: Run,
@@ -172,4 +251,69 @@ function tolerances(
   const [rounding, ties] = onGpu ? [0.02, 0.05] : [0.005, 0];
   const amongOthers = Math.max(isFloat(dtype) ? 1e-5 : 0, onGpu ? 2 * step : 0, NOISE_MARGIN * noise);
   return { amongOthers, atAnotherSize: Math.max(isFloat(dtype) ? rounding : ties, 8 * step, amongOthers) };
+}
+
+/** The number of rows that every input declares, if there is one. Calls are split and padded to it. */
+function fixedRowsOf(signature: Signature): number | undefined {
+  const sizes = signature.inputs
+    .filter((spec) => !isSharedInput(signature, spec))
+    .map(({ shape }) => shape?.[0]);
+  const [rows = -1] = sizes;
+  return rows > 0 && sizes.every((size) => size === rows) ? rows : undefined;
+}
+
+/** Finds out whether a signature that takes just so many rows can be given any number, a few at a time. */
+async function probeFixedRows(
+  signature: Signature,
+  rows: number,
+  trial: Trial | undefined,
+  run: Run,
+  settings: ProbeSettings,
+): Promise<RowVerdict> {
+  const no: RowVerdict = { independent: false, reason: 'its inputs have no free first dimension' };
+  if (trial === undefined || [...trial.outputs.values()].some(({ shape }) => shape[0] !== rows)) return no;
+  const inputs = signature.inputs.map((spec) =>
+    spec.shape?.length ? { ...spec, shape: spec.shape.with(0, -1) } : spec,
+  );
+  const freed: Signature = { ...signature, inputs };
+  // TensorFlow does not enforce a declared shape. A graph that takes others is left to answer them as it does.
+  if (await accepts(run, sampleInputs(freed, rows + 1, trial.options))) return no;
+  // One row to a run has no neighbours to depend on.
+  if (rows === 1)
+    return {
+      independent: true,
+      outputRowBytes: totalBytes(trial.outputs),
+      sample: trial.options,
+      fixedRows: 1,
+    };
+
+  /** The probe's first rows fill a run, and so its middle one changes both its place and its neighbours. */
+  const padded: Run = async (given) => {
+    const count = [...given.values()].find(({ shape }) => shape.length > 0)?.shape[0] as number;
+    const answers: NamedTensors[] = [];
+    for (let start = 0; start < count; start += rows) {
+      const real = Math.min(rows, count - start);
+      const outputs = await run(joinRows([sliceInputs(given, start, start + real)], rows - real));
+      answers.push(mapTensors(outputs, (tensor) => sliceRows(tensor, 0, real)));
+    }
+    return joinRows(answers);
+  };
+  const row = sampleInputs(freed, 1, trial.options);
+  const verdict = await probeRows(
+    freed,
+    { ...trial, inputs: row, outputs: await padded(row) },
+    padded,
+    settings,
+  );
+  return verdict.independent ? { ...verdict, fixedRows: rows } : verdict;
+}
+
+async function accepts(run: Run, inputs: NamedTensors): Promise<boolean> {
+  try {
+    await run(inputs);
+    return true;
+  } catch (error) {
+    if (kindOf(error) === 'device') throw error;
+    return false;
+  }
 }

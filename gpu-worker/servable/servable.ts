@@ -1,84 +1,255 @@
-import type { TensorModel } from '../backends/backend.ts';
+import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { LIMITS } from '../../contracts/limits.ts';
+import {
+  type GenerationEvent,
+  type GenerationRequest,
+  isOnGpu,
+  type Model,
+  type TensorModel,
+} from '../backends/backend.ts';
 import type { ModelConfig } from '../config/model-config.ts';
+import { inRuntime } from '../platform/activity.ts';
+import type { Metrics } from '../platform/metrics.ts';
+import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
+import { RowLimits } from './batch-sizes.ts';
+import { Batcher } from './batcher.ts';
+import {
+  type BatchedSignature,
+  CallChecker,
+  describeMisfit,
+  type InferenceCall,
+  type ModelInterface,
+  type Task,
+} from './call.ts';
+import type { Piece } from './processing/step.ts';
+import type { Steps } from './processing/steps.ts';
+import { Statistics } from './statistics.ts';
 
-export interface InferenceCall {
-  readonly signature: Signature;
-  readonly inputs: NamedTensors;
-  /** The outputs to compute. By default, those that the model's config names, or else all. */
-  readonly outputs?: readonly string[];
-  /** `live` calls go ahead of `background` ones (jobs, shadow traffic), and only they count as requests. */
-  readonly priority?: 'live' | 'background';
-  /** Past so many rows like these, a run gains nothing. The model's own `maxBatchSize` comes first. */
-  readonly usefulRows?: number;
-  /** Keeps a trial, or a further piece of a call that is counted already, out of the counts of requests. */
-  readonly uncounted?: boolean;
-  /** Told of the rows whose text was longer than the model reads, and was cut. */
-  readonly onTruncated?: (rows: readonly number[]) => void;
-  /** A call that is aborted before its run starts is dropped. */
-  readonly signal?: AbortSignal;
-}
+/** On a CPU, a run of over a second gains no speed from more rows, and takes memory for each. */
+const CPU_LATENCY_TARGET_MS = 2000;
 
-export interface Duration {
-  count: number;
-  totalMs: number;
-}
-
-/** Totals since the version was loaded. */
-export interface ServableStatistics {
-  readonly succeeded: Duration;
-  readonly failed: Duration;
-  readonly queued: Duration;
-  readonly computed: Duration;
-  /** Runs of the model, by their number of rows. */
-  readonly runs: Map<number, Duration>;
-  rows: number;
-  /** Calls that are waiting or running now. */
-  pending: number;
-  /** Milliseconds since the epoch, or 0. */
-  lastCallAt: number;
+export interface ServableParts {
+  readonly model: Model;
+  /** The model as its runtime has it, with no steps around it. */
+  readonly own: ModelInterface;
+  /** The version's files on this machine. */
+  readonly directory: string;
+  /** What the row probe found out about the signatures that may be batched. */
+  readonly probed: ReadonlyMap<string, BatchedSignature>;
+  readonly steps?: Steps;
+  readonly ignored: readonly string[];
+  readonly metrics: Metrics;
 }
 
 /**
- * One version of one model, ready for calls. Every protocol, batch job and command ends at `infer`.
- * It is a plain object, so `{ ...servable, infer }` wraps it.
+ * One version of one model, ready for calls. Every protocol, job and command ends here.
+ *
+ * A request is admitted before it is decoded. Each of its calls then goes through `infer`, which prepares images or
+ * text, checks the tensors, joins them with other calls, runs the model, and finishes the outputs. A text generator
+ * does all but the admission in its own engine, so `generate` only counts.
  */
-export interface Servable {
+export class Servable implements ModelInterface {
   readonly name: string;
   readonly version: number;
-  /** The version's files on this machine. */
-  readonly directory: string;
   readonly config: ModelConfig;
-  readonly model: TensorModel;
-  /** What callers may name. Choose one with `chooseSignature`. */
   readonly signatures: ReadonlyMap<string, Signature>;
-  /** The signatures whose rows are independent, so that calls to them may be joined and split. */
   readonly batched: ReadonlySet<string>;
-  /** Whether runs are padded to a few sizes, so that texts should be padded to a few lengths. */
-  readonly usesBuckets: boolean;
+  readonly model: Model;
+  readonly directory: string;
   /** For its status: what the model's files hold or ask for that its answers do not follow, with the remedy. */
   readonly ignored: readonly string[];
-  readonly statistics: ServableStatistics;
+  readonly statistics: Statistics;
+  readonly checker: CallChecker;
+  /** The largest runs that fit in memory. */
+  readonly rowLimits: RowLimits = new RowLimits();
+  /** Told of each call that the model has answered. A load sets it, to learn which shapes to warm up. */
+  onAnswered: ((task: Task) => void) | undefined;
 
-  /** Checks names and types, waits its turn, and runs. A call that fails, fails alone. Large outputs are loans. */
-  readonly infer: (call: InferenceCall) => Promise<NamedTensors>;
+  private readonly parts: ServableParts;
+  private readonly batcher: Batcher | undefined;
+  /** Requests that have been admitted, and whose replies have not left. */
+  private places = 0;
+  private readonly cleanUps: (() => unknown)[] = [];
+  private closing: Promise<void> | undefined;
+  private onIdle: (() => void) | undefined;
 
-  /** Throws `busy` if a live call would be refused now. Asked first, it saves decoding that call. */
-  readonly checkRoom: () => void;
+  constructor(parts: ServableParts) {
+    const { model, own, steps } = parts;
+    const offered = steps?.offered ?? own;
+    this.parts = parts;
+    this.name = own.name;
+    this.version = own.version;
+    this.config = offered.config;
+    this.signatures = offered.signatures;
+    this.batched = offered.batched;
+    this.model = model;
+    this.directory = parts.directory;
+    this.ignored = parts.ignored;
+    this.statistics = new Statistics(parts.metrics, own.name);
+    this.checker = new CallChecker(own, parts.probed);
+    this.batcher = model.kind === 'tensor' ? this.createBatcher(model) : undefined;
+  }
 
-  /** Counts a live request that was refused before it became a call, as one that cannot be decoded is. */
-  readonly countRefusal: (error: unknown) => void;
+  /** Takes a place in the queue for a request, until `leave`. Throws `busy` if there is none. */
+  admit(): void {
+    const { model, places } = this;
+    if (model.kind === 'tensor') this.batcher?.checkRoomForRequest(places);
+    else if (places >= model.maxSequences + (this.config.batching?.maxQueuedCalls ?? LIMITS.queuedCalls)) {
+      throw new TensorlaneError(
+        'busy',
+        `The model has ${places} requests and takes no more. Try again shortly.`,
+      );
+    }
+    this.places++;
+  }
 
-  /** A call of each shape that was answered before `warmUp`: a model's warm-up requests, and samples of its steps. */
-  readonly loadCalls: () => readonly Pick<InferenceCall, 'signature' | 'inputs'>[];
+  leave(): void {
+    this.places--;
+  }
 
-  /** The last step of a load. Chooses the buckets, if it uses any, and runs each at the shapes of `loadCalls`. */
-  readonly warmUp: () => Promise<void>;
+  /** A call that fails, fails alone. Large outputs can be freed early: see `tensor/loans.ts`. */
+  async infer(call: InferenceCall): Promise<NamedTensors> {
+    const { statistics } = this;
+    const { steps } = this.parts;
+    const live = call.priority !== 'background';
+    const start = performance.now();
+    statistics.pending++;
+    try {
+      this.checkOpen();
+      const outputs = await (steps?.applyTo(call) ? this.runInSteps(call, steps) : this.run(call));
+      if (!call.uncounted) statistics.recordSuccess(live, rowsOf(call), performance.now() - start);
+      return outputs;
+    } catch (error) {
+      if (!call.uncounted) statistics.recordFailure(live, error, performance.now() - start);
+      throw error;
+    } finally {
+      if (--statistics.pending === 0) this.onIdle?.();
+    }
+  }
+
+  /** Gives the text as it is made. The work stops when `signal` aborts, or when the reader stops. */
+  async *generate(request: GenerationRequest, signal: AbortSignal): AsyncGenerator<GenerationEvent> {
+    const { model, statistics } = this;
+    const start = performance.now();
+    const cancelled = new TensorlaneError('cancelled', 'The caller left before the text ended.');
+    let failure: unknown = cancelled;
+    statistics.pending++;
+    try {
+      this.checkOpen();
+      if (model.kind !== 'generator') {
+        throw new TensorlaneError(
+          'unsupported',
+          `${this.title} does not generate text. Call predict or infer.`,
+        );
+      }
+      for await (const event of model.generate(request, signal)) {
+        if (event.type === 'end') failure = undefined;
+        yield event;
+      }
+      // Text that merely stops must not pass for the whole.
+      if (failure !== undefined) throw new TensorlaneError('internal', `${this.title} broke off its text.`);
+    } catch (error) {
+      failure = signal.aborted ? cancelled : error;
+      throw failure;
+    } finally {
+      if (failure === undefined) statistics.recordSuccess(true, 1, performance.now() - start);
+      else statistics.recordFailure(true, failure, performance.now() - start);
+      if (--statistics.pending === 0) this.onIdle?.();
+    }
+  }
 
   /** Has `close` also run this, once the model is freed. */
-  readonly onClose: (cleanUp: () => unknown) => void;
+  onClose(cleanUp: () => unknown): void {
+    this.cleanUps.push(cleanUp);
+  }
 
   /** Lets accepted calls finish, then frees the model. */
-  readonly close: () => Promise<void>;
+  close(): Promise<void> {
+    this.closing ??= this.free();
+    return this.closing;
+  }
+
+  private get title(): string {
+    return `${this.name} version ${this.version}`;
+  }
+
+  /** Prepares the call in pieces, so that a large one stays small, and runs and finishes each. */
+  private async runInSteps(call: InferenceCall, steps: Steps): Promise<NamedTensors> {
+    const wanted = steps.wantedBy(call);
+    const runPiece = async (piece: Omit<Piece, 'rows'>): Promise<NamedTensors> => {
+      const { inputs, usefulRows } = piece;
+      const computed = await this.run({ ...call, inputs, usefulRows, outputs: wanted.computed });
+      return steps.finish(computed, piece, wanted);
+    };
+    return steps.prepare(call, runPiece);
+  }
+
+  /** Checks tensors that are ready for the model, and has the batcher run them. */
+  private async run(call: InferenceCall): Promise<NamedTensors> {
+    if (this.batcher === undefined)
+      throw new TensorlaneError('precondition', `${this.title} generates text, and takes no tensors.`);
+    const task = this.checker.check(call, this.parts.steps?.ownSignatureOf(call) ?? call.signature);
+    try {
+      const outputs = await this.batcher.submit(task);
+      this.onAnswered?.(task);
+      return outputs;
+    } catch (cause) {
+      const refused = kindOf(cause) === 'invalid' || kindOf(cause) === 'unsupported';
+      const misfit = refused && describeMisfit(task, this.title);
+      if (!misfit) throw cause;
+      throw new TensorlaneError('invalid', `${misfit} The graph said: ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  private createBatcher(model: TensorModel): Batcher {
+    const { statistics } = this;
+    const { own, probed } = this.parts;
+    const { batching = {} } = own.config;
+    const id = `${this.name}/${this.version}`;
+    // An ensemble computes nothing itself, and is `busy` when a step's queue is full.
+    const computes = model.format !== 'ensemble';
+    return new Batcher({
+      concurrency: batching.concurrency ?? model.concurrency,
+      sharesRuns: computes && isOnGpu(model),
+      preferredSizes: batching.preferredSizes,
+      limits: computes ? this.rowLimits : undefined,
+      maxDelayMs: batching.maxDelayMs ?? 0,
+      maxQueuedCalls: batching.maxQueuedCalls ?? LIMITS.queuedCalls,
+      maxQueueMs: batching.maxQueueMs ?? LIMITS.queueSeconds * 1000,
+      latencyTargetMs: batching.latencyTargetMs ?? (isOnGpu(model) ? undefined : CPU_LATENCY_TARGET_MS),
+      run: (signature, inputs, outputs, bucket) =>
+        inRuntime(id, () => model.run(signature, inputs, outputs, bucket)),
+      knownGoodInputs: (signature) => sampleInputs(signature, 1, probed.get(signature.name)?.sample),
+      onStart: (task, waitedMs) => statistics.recordStart(task.live, waitedMs),
+      onRun: (rows, calls, elapsedMs) => statistics.recordRun(rows, calls, elapsedMs),
+    });
+  }
+
+  private checkOpen(): void {
+    if (this.closing) throw new TensorlaneError('unavailable', `${this.title} has been unloaded.`);
+  }
+
+  private async free(): Promise<void> {
+    if (this.statistics.pending > 0) {
+      await new Promise<void>((resolve) => {
+        this.onIdle = resolve;
+      });
+    }
+    try {
+      await this.model.close();
+    } finally {
+      await this.parts.steps?.close();
+      for (const cleanUp of this.cleanUps) await cleanUp();
+    }
+  }
 }
+
+/** The size of the first dimension, passing over scalars, which all rows share. */
+function rowsOf({ inputs }: InferenceCall): number {
+  for (const { shape } of inputs.values()) if (shape.length > 0) return shape[0] as number;
+  return 1;
+}
+
+export type { InferenceCall } from './call.ts'; // SHIM

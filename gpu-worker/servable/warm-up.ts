@@ -2,34 +2,126 @@ import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/error
 import { LIMITS } from '../../contracts/limits.ts';
 import type { TensorModel } from '../backends/backend.ts';
 import type { BatchingConfig } from '../config/serving-config.ts';
+import type { Logger } from '../platform/log.ts';
 import { repaymentOf } from '../tensor/loans.ts';
-import { totalBytes } from '../tensor/tensor.ts';
+import { sampleInputs } from '../tensor/sample.ts';
+import type { Signature } from '../tensor/signature.ts';
+import type { Tensor } from '../tensor/tensor.ts';
+import { joinRows, sliceInputs, totalBytes } from '../tensor/tensor.ts';
 import { planBuckets } from './batch-sizes.ts';
-import { joinRows, sliceInputs } from './row-layout.ts';
-import type { Task } from './runner.ts';
+import type { BatchedSignature, Caller, ModelInterface, Task } from './call.ts';
+import { misfit } from './processing/step.ts';
+import type { Steps } from './processing/steps.ts';
+import type { Servable } from './servable.ts';
+import { replayTfServingRecords } from './tf-serving/warm-up.ts';
+import { runTritonSamples } from './triton/warm-up.ts';
 
 /** A slow model gets no bucket that could take longer than this, unless its settings ask for it. */
 const LONGEST_RUN_MS = 5_000;
 /** A `max_batch_size` above this is often meant as no limit at all. */
 const MAX_TRUSTED_ROWS = 256;
+/** Shapes of call that a load keeps. Each is warmed up at every bucket. */
+const MAX_KEPT_CALLS = 16;
+
+export interface WarmUpOptions {
+  readonly model: TensorModel;
+  readonly own: ModelInterface;
+  readonly usesBuckets: boolean;
+  readonly probed: ReadonlyMap<string, BatchedSignature>;
+  readonly steps: Steps | undefined;
+  readonly directory: string;
+  readonly readBeside: (path: string) => Promise<Uint8Array>;
+  readonly log: Logger;
+  /** May fail the load. It is given a call of each shape that the model has answered. */
+  readonly check?: (model: TensorModel, calls: readonly Task[]) => Promise<void>;
+  /** For a copy that is loaded only for `check`, and so needs no buckets. */
+  readonly isTemporary?: boolean;
+}
 
 /** A call whose shape will come again. Its first row stands for them all. */
-export type Example = Pick<Task, 'signature' | 'inputs' | 'outputs' | 'maxRows'> & { readonly key: string };
+type Example = Task & { readonly key: string };
 
-export interface WarmedBuckets {
+interface WarmedBuckets {
   /** In rising order. */
   readonly buckets: readonly number[];
   /** For each example's key, the largest bucket that it ran at. */
   readonly largest: ReadonlyMap<string, number>;
   /** Why a larger one was given up, if one was. */
-  readonly shortfall: string | undefined;
+  readonly failure: string | undefined;
+}
+
+/** Runs all that a version should have run before its first request, in order. A warm-up that fails, fails the load. */
+export async function warmUp(servable: Servable, options: WarmUpOptions): Promise<void> {
+  const { model, own, steps, directory, readBeside, log, check } = options;
+  const infer: Caller['infer'] = (call) => servable.infer({ ...call, uncounted: true });
+  // The requests that a version brings hold what its graph takes, whatever steps have since been put around it.
+  const bare: Caller = { servable: own, infer };
+  const calls = new Map<unknown, Task>();
+  servable.onAnswered = (task) => {
+    if (calls.size < MAX_KEPT_CALLS) calls.set(task.key ?? task, task);
+  };
+
+  await replayTfServingRecords(bare, directory, log);
+  await runTritonSamples(bare, readBeside);
+  if (steps !== undefined) await runStepSamples(steps, infer);
+  servable.onAnswered = undefined;
+  await check?.(model, [...calls.values()]);
+  if (options.usesBuckets && !options.isTemporary)
+    await prepareBuckets(servable, [...calls.values()], options);
+}
+
+/** Many shapes show only in a run, and settings that do not fit should fail the load, not every request. */
+async function runStepSamples({ signature, before }: Steps, infer: Caller['infer']): Promise<void> {
+  if (signature.statefulOp !== undefined) return;
+  for (const sample of before?.samples ?? [undefined]) {
+    const inputs = new Map<string, Tensor>(sampleInputs(signature, 1));
+    for (const { name } of before?.inputs ?? [])
+      inputs.set(name, { dtype: 'string', shape: [1], data: [sample as Uint8Array] });
+    try {
+      await infer({ signature, inputs, priority: 'background' });
+    } catch (cause) {
+      if (['precondition', 'device', 'busy'].includes(kindOf(cause))) throw cause;
+      // Where some inputs were guessed, the guess may be what the model refused.
+      if (before?.inputs.length !== signature.inputs.length) continue;
+      throw misfit(`the model refused a sample ${before.takes}: ${messageOf(cause)}`, { cause });
+    }
+  }
+}
+
+/** Gives each batched signature its buckets, at the shapes of the calls made to it, or else of a made-up one. */
+async function prepareBuckets(
+  { checker, rowLimits }: Servable,
+  calls: readonly Task[],
+  { model, own, probed, log }: WarmUpOptions,
+): Promise<void> {
+  const warmed: [readonly Example[], WarmedBuckets][] = [];
+  for (const [name, { fixedRows, sample }] of probed) {
+    if (fixedRows !== undefined) continue;
+    const signature = model.signatures.get(name) as Signature;
+    const isExample = (task: Task): task is Example => task.signature.name === name && task.key !== undefined;
+    const madeUp = (): Task => checker.toTask({}, signature, sampleInputs(signature, 1, sample));
+    const examples = (calls.some(isExample) ? calls : [madeUp()]).filter(isExample);
+    if (examples.length === 0) continue;
+
+    const found = await warmBuckets(model, examples, own.config.batching ?? {});
+    warmed.push([examples, found]);
+    checker.buckets.set(name, found.buckets);
+    for (const [key, rows] of found.largest) rowLimits.noteWarmed(key, rows);
+    const subject = `${own.name} version ${own.version}: signature ${quote(name)}`;
+    log.info(`${subject} is warmed up for batches of ${found.buckets.join(', ')}`);
+    if (found.failure !== undefined)
+      log.warn(`${subject} has smaller batches than it might. ${found.failure}`);
+  }
+  model.onReload?.(async () => {
+    for (const [examples, found] of warmed) await warmAgain(model, examples, found);
+  });
 }
 
 /**
  * Chooses the buckets of one signature, and runs each example at each. The largest goes first: the memory that it
  * takes serves the rest, and if it does not fit, that is known before any caller meets it.
  */
-export async function warmBuckets(
+async function warmBuckets(
   model: TensorModel,
   examples: readonly Example[],
   batching: BatchingConfig,
@@ -39,7 +131,7 @@ export async function warmBuckets(
   const planned = planBuckets(batching, Math.max(...limits), model.copiesPerBucket ? 4 : 2);
 
   const largest = new Map<string, number>();
-  let shortfall: string | undefined;
+  let failure: string | undefined;
   for (const [index, example] of examples.entries()) {
     for (const size of planned.filter((each) => each <= (limits[index] as number)).reverse()) {
       const isLargest = !largest.has(example.key);
@@ -54,16 +146,16 @@ export async function warmBuckets(
           throw new TensorlaneError(kindOf(cause), message, { cause });
         }
         largest.delete(example.key);
-        shortfall = failed;
+        failure = failed;
       }
     }
   }
   const top = Math.max(...largest.values());
-  return { buckets: planned.filter((size) => size <= top), largest, shortfall };
+  return { buckets: planned.filter((size) => size <= top), largest, failure };
 }
 
 /** Runs the examples at their buckets again, for a model that has been loaded into a new process. */
-export async function warmAgain(
+async function warmAgain(
   model: TensorModel,
   examples: readonly Example[],
   { buckets, largest }: WarmedBuckets,

@@ -32,7 +32,7 @@ export function withNeededAxes(signature: Signature, inputs: NamedTensors): Name
   const bare = bareInputs(signature, inputs);
   if (bare.length === 0) return inputs;
   if (needAxes.has(signature)) return withAxes(bare, inputs);
-  // Beside a matrix, bare values would be broadcast across the rows with no error. A key only passes through.
+  // Beside a matrix, bare values would be broadcast across the rows with no error. An input that is also an output, such as a key, is left as it is.
   const computed = bare.filter(({ name }) => !signature.outputs.some((output) => output.name === name));
   return [...inputs.values()].some(({ shape }) => shape.length > 1) ? withAxes(computed, inputs) : inputs;
 }

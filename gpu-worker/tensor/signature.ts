@@ -1,5 +1,5 @@
 import type { DType } from './dtype.ts';
-import { formatShape, type Shape, type Tensor } from './tensor.ts';
+import { formatShape, type Shape, type Tensor, zeros } from './tensor.ts';
 
 export const DEFAULT_SIGNATURE = 'serving_default';
 
@@ -78,4 +78,21 @@ export function formatSpecs(specs: readonly TensorSpec[]): string {
     ({ name, dtype, shape }) => `${JSON.stringify(name)} ${dtype} ${formatShape(shape)}`,
   );
   return each.join(', ') || 'nothing';
+}
+
+/** For a model that parses `tf.Example`, a signature whose inputs are the features that it parses. */
+export function featureSignature(signature: Signature): Signature | undefined {
+  if (!signature.features?.length || signature.inputs.length !== 1) return undefined;
+  const inputs = signature.features.map(({ name, dtype, length = -1, required }) => ({
+    name,
+    dtype,
+    shape: [-1, length],
+    defaultValue: required ? undefined : zeros(dtype, [0]),
+  }));
+  return { ...signature, inputs };
+}
+
+/** All that a caller may name: the signature's inputs, the model's own, and the features that it parses. */
+export function everyInput(signature: Signature): TensorSpec[] {
+  return [signature, signature.raw, featureSignature(signature)].flatMap((side) => side?.inputs ?? []);
 }

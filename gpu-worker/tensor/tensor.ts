@@ -1,5 +1,15 @@
-import { ARRAY_TYPES, type DType, elementBytes, type NumericArray, type NumericDType } from './dtype.ts';
-import { isHalf, toHalfBits } from './half.ts';
+import {
+  ARRAY_TYPES,
+  type DType,
+  elementBytes,
+  fromHalfBits,
+  isFloat,
+  isHalf,
+  type NumberArray,
+  type NumericArray,
+  type NumericDType,
+  toHalfBits,
+} from './dtype.ts';
 
 export type Shape = readonly number[];
 
@@ -64,6 +74,13 @@ export function fromBytes(dtype: NumericDType, shape: Shape, bytes: Uint8Array):
   return { dtype, shape, data: new ARRAY_TYPES[dtype](buffer as ArrayBuffer, byteOffset, length / size) };
 }
 
+/** The values as JavaScript numbers. Half precision is widened, and 64-bit integers past 2^53 are rounded. */
+export function numbersOf({ dtype, data }: NumericTensor): NumberArray {
+  if (isHalf(dtype)) return Float32Array.from(data as Uint16Array, (bits) => fromHalfBits(dtype, bits));
+  if (dtype === 'int64' || dtype === 'uint64') return Float64Array.from(data as BigInt64Array, Number);
+  return data as NumberArray;
+}
+
 /** A view of the tensor's memory. */
 export function bytesOf({ data }: NumericTensor): Uint8Array {
   return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
@@ -126,4 +143,48 @@ export function mapTensors(
   const changed = new Map<string, Tensor>();
   for (const [name, tensor] of tensors) changed.set(name, change(tensor, name));
   return changed;
+}
+
+/** Joins the tensors of each name, and adds `padding` copies of the last row. Scalars are taken from the first part. */
+export function joinRows(parts: readonly NamedTensors[], padding = 0): NamedTensors {
+  return mapTensors(parts[0] as NamedTensors, (first, name) => {
+    if (first.shape.length === 0) return first;
+    const tensors = parts.map((part) => part.get(name) as Tensor);
+    if (padding === 0) return concatRows(tensors);
+    const last = tensors.at(-1) as Tensor;
+    const rows = last.shape[0] as number;
+    return concatRows([...tensors, ...new Array(padding).fill(sliceRows(last, rows - 1, rows))]);
+  });
+}
+
+/** Rows `start` up to `end` of each tensor. Scalars, which all rows share, stay as they are. */
+export function sliceInputs(inputs: NamedTensors, start: number, end: number): NamedTensors {
+  return mapTensors(inputs, (tensor) => (tensor.shape.length === 0 ? tensor : sliceRows(tensor, start, end)));
+}
+
+/**
+ * How far apart two answers are. For floats it is the greatest difference, as a share of the largest value in `a`.
+ * For any other type it is the share of elements that differ. Other shapes, or a NaN in only one, are infinitely far.
+ */
+export function distance(a: Tensor, b: Tensor): number {
+  if (a.dtype !== b.dtype || !sameShape(a.shape, b.shape)) return Infinity;
+  if (sameValues(a, b)) return 0;
+  if (a.dtype === 'string' || b.dtype === 'string' || !isFloat(a.dtype)) {
+    let differing = 0;
+    for (const [index, value] of a.data.entries()) {
+      const other = b.data[index];
+      if (value instanceof Uint8Array ? Buffer.compare(value, other as Uint8Array) !== 0 : value !== other)
+        differing++;
+    }
+    return differing / a.data.length;
+  }
+
+  const right = numbersOf(b);
+  let [largest, furthest] = [0, 0];
+  for (const [index, value] of numbersOf(a).entries()) {
+    const other = right[index] as number;
+    if (Number.isFinite(value)) largest = Math.max(largest, Math.abs(value));
+    if (!Object.is(value, other)) furthest = Math.max(furthest, Math.abs(value - other));
+  }
+  return furthest === 0 ? 0 : furthest / largest || Infinity;
 }

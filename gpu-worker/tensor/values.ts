@@ -1,9 +1,24 @@
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
-import { ARRAY_TYPES, type DType, integerRange, isFloat, type NumericDType } from './dtype.ts';
-import { fromHalfBits, isHalf, numbersOf, toHalfBits } from './half.ts';
+import {
+  ARRAY_TYPES,
+  type DType,
+  fromHalfBits,
+  integerRange,
+  isFloat,
+  isHalf,
+  type NumericDType,
+  toHalfBits,
+} from './dtype.ts';
 import type { TensorSpec } from './signature.ts';
-import { elementCount, formatShape, type NumericTensor, type Shape, type Tensor } from './tensor.ts';
+import {
+  elementCount,
+  formatShape,
+  type NumericTensor,
+  numbersOf,
+  type Shape,
+  type Tensor,
+} from './tensor.ts';
 
 /** One input's values for one record, in whatever type the file holds them. */
 export interface Values {

@@ -6,14 +6,14 @@ import { call, scratchFolder, startTensorlane } from './tensorlane.ts';
 
 /**
  * Runs `tensorlane dev` on free ports until the test file ends, and waits until its first models have loaded or
- * failed. Options: `env`, `dataDir`. With the returned `env`, commands find this server and no other.
+ * failed. Options: `env`, `dataDir`, `program`. With the returned `env`, commands find this server and no other.
  */
-export async function startDev(args = [], { env = {}, dataDir = scratchFolder() } = {}) {
+export async function startDev(args = [], { env = {}, dataDir = scratchFolder(), program } = {}) {
   const state = { XDG_STATE_HOME: scratchFolder() };
   const running = await startTensorlane(
     ['dev', '--no-example', '--port', '0', '--s3-port', '0', '--data-dir', dataDir, ...args],
     /Ready: API on (http:\S+), S3 and SQS on (http:[\d./:]+)/,
-    { env: { ...state, ...env } },
+    { env: { ...state, ...env }, program },
   );
   const [, url, endpoint] = running.match;
   const bucket = new Bucket(createS3Client(localAwsSettings(endpoint)), 'tensorlane');

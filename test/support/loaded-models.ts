@@ -3,8 +3,8 @@ import { join } from 'node:path';
 import { afterAll, expect } from '@jest/globals';
 import { loadModel } from '../../gpu-worker/backends/load-model.ts';
 import { NO_METRICS } from '../../gpu-worker/platform/metrics.ts';
-import { chooseSignature } from '../../gpu-worker/servable/choose-signature.ts';
-import { createServable } from '../../gpu-worker/servable/create-servable.ts';
+import { chooseSignature } from '../../gpu-worker/servable/call.ts';
+import { loadServable } from '../../gpu-worker/servable/load-servable.ts';
 import { ARRAY_TYPES } from '../../gpu-worker/tensor/dtype.ts';
 
 const opened = [];
@@ -21,12 +21,12 @@ export function recordingLog() {
 export async function openServable(directory, options = {}) {
   const log = recordingLog();
   const model = await loadModel(directory, { log, ...options });
-  const servable = await createServable({
+  const servable = await loadServable(model, {
     name: 'm',
     version: 1,
     directory,
     config: {},
-    model,
+    read: async () => undefined,
     log,
     metrics: NO_METRICS,
   });
@@ -42,7 +42,7 @@ export async function openServable(directory, options = {}) {
     const outputs = await servable.infer({ signature, inputs: new Map(inputs) });
     return Object.fromEntries([...outputs].map(([name, tensor]) => [name, toLists(tensor)]));
   }
-  return { ...servable, log: log.lines, call };
+  return Object.assign(servable, { log: log.lines, call });
 }
 
 export function toTensor(dtype, lists) {

@@ -34,8 +34,8 @@ export async function eventually(check, timeoutMs = 60_000) {
   }
 }
 
-function launch(args, { env, cwd } = {}) {
-  const child = spawn(process.execPath, [packagePath('dist/tensorlane.js'), ...args], {
+function launch(args, { env, cwd, program = packagePath('dist/tensorlane.js') } = {}) {
+  const child = spawn(process.execPath, [program, ...args], {
     env: { ...process.env, ...env },
     cwd,
   });

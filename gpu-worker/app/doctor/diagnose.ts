@@ -32,7 +32,7 @@ export async function diagnose({
       findings.push({ subject: 'driver', ...explainNoGpu(error, needsGpu) });
     }
   }
-  // In turn, since each takes a context and some of the GPU's memory.
+  // The runtimes are probed one at a time, since each takes a context and some of the GPU's memory.
   for (const name of runtimes ?? RUNTIME_NAMES) {
     const verdicts = await examine(name, gpu, runtimes !== undefined, librariesOnly);
     findings.push(...verdicts.map((verdict) => ({ subject: name, ...verdict })));

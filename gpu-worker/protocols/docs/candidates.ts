@@ -1,4 +1,7 @@
-import { samplePng } from '../../servable/processing/png.ts';
+import { kindOf, messageOf } from '../../../contracts/errors.ts';
+import type { SignatureDocs } from '../../../contracts/openapi/model-docs.ts';
+import type { Servable } from '../../servable/servable.ts';
+import { samplePng } from '../../tensor/images/write-png.ts';
 import { type SampleOptions, sampleInputs } from '../../tensor/sample.ts';
 import { isSharedInput, type Signature } from '../../tensor/signature.ts';
 import {
@@ -9,6 +12,40 @@ import {
   type Tensor,
   zeros,
 } from '../../tensor/tensor.ts';
+import { writeExample } from './example-body.ts';
+
+export interface Finding extends Pick<SignatureDocs, 'example' | 'problem' | 'takes'> {
+  readonly inputs?: NamedTensors;
+  readonly outputs?: NamedTensors;
+}
+
+/** Tries made-up inputs until the model answers one. Declared shapes alone often mislead. */
+export async function findExample(
+  servable: Servable,
+  signature: Signature,
+  isDefault: boolean,
+): Promise<Finding> {
+  if (signature.unsupported !== undefined) return { problem: signature.unsupported };
+  const refusals: string[] = [];
+  for await (const { inputs, takes } of candidatesFor(signature, refusals)) {
+    try {
+      const outputs =
+        signature.statefulOp === undefined
+          ? await servable.infer({ signature, inputs, priority: 'background' })
+          : undefined;
+      return { example: writeExample(signature, isDefault, inputs, outputs), takes, inputs, outputs };
+    } catch (error) {
+      // These errors say nothing of the inputs, so they must not be stored as a refusal of them.
+      if (kindOf(error) === 'busy' || kindOf(error) === 'unavailable') throw error;
+      refusals.push(messageOf(error));
+    }
+  }
+  const problem =
+    refusals.length === 0
+      ? `Its inputs have over ${MAX_EXAMPLE_ELEMENTS} elements, too many to write out.`
+      : `The model refused every made-up input, first with: ${refusals[0]}`;
+  return { problem, takes: signature.takes };
+}
 
 /** An example is written out in full, at two bytes or more an element. */
 export const MAX_EXAMPLE_ELEMENTS: number = 2 ** 21;
@@ -28,7 +65,7 @@ interface Guess extends SampleOptions {
   readonly rows?: number;
   /** For inputs whose declared shape says nothing. */
   readonly shape?: Shape;
-  readonly pictures?: boolean;
+  readonly images?: boolean;
 }
 
 /**
@@ -39,19 +76,19 @@ export async function* candidatesFor(
   signature: Signature,
   refusals: readonly string[],
 ): AsyncGenerator<Candidate> {
-  const picture = await samplePng(signature.takes === 'image' ? 32 : 8);
+  const image = await samplePng(signature.takes === 'image' ? 32 : 8);
   const seen = new Set<string>();
   for (const guess of guesses(signature, refusals)) {
     const shaped = withShapes(signature, guess);
     const shapes = shaped.inputs.map(({ shape = [] }) => shape);
-    const key = JSON.stringify([shapes, guess.pictures, guess.strings, guess.greatestInteger]);
+    const key = JSON.stringify([shapes, guess.images, guess.strings, guess.greatestInteger]);
     if (seen.has(key) || shapes.reduce((sum, shape) => sum + elementCount(shape), 0) > MAX_EXAMPLE_ELEMENTS)
       continue;
     seen.add(key);
 
     const takes = signature.takes ?? takenAs(signature, guess);
     const elements =
-      takes === 'image' ? [picture] : signature.takes && SENTENCES.map((text) => Buffer.from(text));
+      takes === 'image' ? [image] : signature.takes && SENTENCES.map((text) => Buffer.from(text));
     let strings = 0;
     const fill = (tensor: Tensor): Tensor => {
       const { dtype, shape, data } = tensor;
@@ -66,11 +103,11 @@ export async function* candidatesFor(
 function* guesses(signature: Signature, refusals: readonly string[]): Generator<Guess> {
   const { inputs, outputs, parsesExamples, statefulOp } = signature;
   const hasStrings = inputs.some(({ dtype }) => dtype === 'string');
-  // The first guess for a signature with state is never tried, so it must not count on rows.
+  // A signature that changes state is never run, so its example must not assume that it takes several rows.
   if (statefulOp !== undefined && outputs.every(({ shape }) => shape?.length === 0)) yield { shape: [] };
   yield {};
   if (hasStrings) yield { strings: 'digits' };
-  if (hasStrings && !parsesExamples) yield { pictures: true };
+  if (hasStrings && !parsesExamples) yield { images: true };
   yield { greatestInteger: 0 };
   for (const shape of USUAL_SHAPES.slice(0, 3)) yield { shape };
   const named = refusals.join(' ').match(/(?<![\w.:/])[1-9]\d{0,5}(?![\w/])/g) ?? [];
@@ -99,5 +136,5 @@ function withShapes(
 function takenAs({ inputs: [only, another], parsesExamples }: Signature, guess: Guess): Candidate['takes'] {
   if (only?.dtype !== 'string' || another || parsesExamples || (only.shape?.length ?? 1) !== 1)
     return undefined;
-  return guess.pictures ? 'image' : guess.strings === undefined ? 'text' : undefined;
+  return guess.images ? 'image' : guess.strings === undefined ? 'text' : undefined;
 }

@@ -1,10 +1,10 @@
 import type { ModelDocs, SignatureDocs, TensorDocs } from '../../../contracts/openapi/model-docs.ts';
-import { defaultSignature } from '../../servable/choose-signature.ts';
-import type { ProcessedSignature } from '../../servable/processing/with-processing.ts';
+import { defaultSignature } from '../../servable/call.ts';
+import type { ProcessedSignature } from '../../servable/processing/steps.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { isSharedInput, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
-import { findExample } from './find-example.ts';
+import { findExample } from './candidates.ts';
 
 const described = new WeakMap<Servable, Promise<ModelDocs>>();
 
@@ -35,7 +35,7 @@ async function describe(servable: Servable): Promise<ModelDocs> {
     name,
     version,
     format: model.format,
-    tags: model.tags,
+    tags: model.kind === 'tensor' ? model.tags : [],
     defaultSignature: usual,
     signatures,
   };

@@ -1,11 +1,9 @@
 import { isUtf8 } from 'node:buffer';
 import type { ExampleDocs } from '../../../contracts/openapi/model-docs.ts';
-import { numbersOf } from '../../tensor/half.ts';
-import { writeOutputs, writePrediction } from '../../tensor/json/predictions.ts';
-import { JsonWriter } from '../../tensor/json/writer.ts';
+import { JsonWriter, writeOutputs, writePrediction } from '../../tensor/json/writer.ts';
 import { decodeExample } from '../../tensor/proto/example.ts';
 import { isSharedInput, type Signature } from '../../tensor/signature.ts';
-import { type NamedTensors, sliceRows, type Tensor } from '../../tensor/tensor.ts';
+import { type NamedTensors, numbersOf, sliceRows, type Tensor } from '../../tensor/tensor.ts';
 
 const MAX_REPLY_ELEMENTS = 64;
 const MAX_REPLY_CHARACTERS = 1000;

@@ -5,24 +5,26 @@ import {
   docsReply,
   isDocsPath,
 } from '../../../contracts/openapi/routes.ts';
-import type { Catalog } from '../../repository/catalog.ts';
+import type { Repository } from '../../repository/repository.ts';
 import type { Router } from '../../transport/http/exchange.ts';
 import { describeModel } from './describe-model.ts';
 
 /** The playground and the OpenAPI document, from the models of this worker. */
-export function docsRouter(catalog: Catalog): Router {
-  const read = (name: string, { version }: DocsRequest = {}): Promise<ModelDocs> =>
-    catalog.use({ name, version: version ?? catalog.status(name)?.defaultVersion }, describeModel);
+export function docsRouter(repository: Repository): Router {
+  const read = async (name: string, { version }: DocsRequest = {}): Promise<ModelDocs> =>
+    (await repository.acquire({ name, version: version ?? repository.status(name)?.defaultVersion })).use(
+      ({ servable }) => describeModel(servable),
+    );
 
   async function peek(name: string): Promise<ModelDocs | undefined> {
-    const status = catalog.status(name);
+    const status = repository.status(name);
     const usual = status?.versions.find(({ version }) => version === status.defaultVersion);
-    // It may be unloaded at any moment, and that should not fail the other models' document.
+    // The version may be unloaded at any moment, and that should not fail the other models' document.
     return usual?.state === 'available' ? read(name).catch(() => undefined) : undefined;
   }
 
-  const names = async (): Promise<string[]> => catalog.list().map(({ name }) => name);
-  const status: DocsSource['status'] = async () => ({ awake: true, models: catalog.list() });
+  const names = async (): Promise<string[]> => repository.list().map(({ name }) => name);
+  const status: DocsSource['status'] = async () => ({ awake: true, models: repository.list() });
   const source: DocsSource = { gateway: false, names, status, read, peek };
   return ({ method, path, query }) => {
     if (!isDocsPath(path)) return undefined;

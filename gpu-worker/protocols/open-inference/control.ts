@@ -1,12 +1,10 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { readTritonConfigJson } from '../../config/triton/read-config.ts';
-import type { Catalog, ModelStatus, VersionStatus } from '../../repository/catalog.ts';
+import type { ModelStatus, VersionStatus } from '../../repository/catalog.ts';
 import { stepsOf } from '../../repository/read-config.ts';
 import type { Repository } from '../../repository/repository.ts';
 import { canServe } from './models.ts';
 import { flagParameter, type Parameters, textParameter } from './request.ts';
-
-export type ControlledCatalog = Catalog & Pick<Repository, 'load' | 'unload'>;
 
 export interface IndexEntry {
   readonly name: string;
@@ -24,8 +22,8 @@ const STATES: Readonly<Record<VersionStatus['state'], string>> = {
   failed: 'UNAVAILABLE',
 };
 
-export function repositoryIndex(catalog: Catalog, readyOnly: boolean): IndexEntry[] {
-  return catalog
+export function repositoryIndex(repository: Repository, readyOnly: boolean): IndexEntry[] {
+  return repository
     .list()
     .flatMap(entriesOf)
     .filter(({ state }) => !readyOnly || state === 'READY');
@@ -44,11 +42,7 @@ function entriesOf({ name, versions, reason }: ModelStatus): IndexEntry[] {
   }));
 }
 
-export async function loadModel(
-  repository: ControlledCatalog,
-  name: string,
-  parameters: Parameters,
-): Promise<void> {
+export async function loadModel(repository: Repository, name: string, parameters: Parameters): Promise<void> {
   const file = [...parameters.keys()].find((key) => key.startsWith('file:'));
   if (file !== undefined) throw newCode(`parameter ${quote(file)}`, 'Copy the files there');
   const json = textParameter(parameters, 'config');
@@ -74,7 +68,7 @@ function newCode(what: string, remedy: string): TensorlaneError {
 
 /** With `unload_dependents`, an ensemble's steps go too, unless another loaded ensemble has them. */
 export async function unloadModel(
-  repository: ControlledCatalog,
+  repository: Repository,
   name: string,
   parameters: Parameters,
 ): Promise<void> {

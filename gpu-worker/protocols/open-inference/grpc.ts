@@ -1,4 +1,5 @@
 import modelConfigProto from '../../config/triton/model-config.proto';
+import type { Repository } from '../../repository/repository.ts';
 import { completedConfig } from '../../servable/triton/completed-config.ts';
 import {
   type GrpcCall,
@@ -7,7 +8,7 @@ import {
   parseProtos,
   plain,
 } from '../../transport/grpc/service.ts';
-import { type ControlledCatalog, loadModel, repositoryIndex, unloadModel } from './control.ts';
+import { loadModel, repositoryIndex, unloadModel } from './control.ts';
 import { infer } from './infer.ts';
 import {
   type Envelope,
@@ -17,7 +18,7 @@ import {
   writeStreamError,
 } from './infer-message.ts';
 import inferenceProto from './inference.proto';
-import { isModelReady, modelMetadata, modelRef, serverMetadata, useModel } from './models.ts';
+import { acquireModel, askModel, isModelReady, modelMetadata, modelRef, serverMetadata } from './models.ts';
 import type { Parameters } from './request.ts';
 import { modelStatistics } from './statistics.ts';
 
@@ -33,12 +34,13 @@ interface PlainRequest {
 }
 
 /** `inference.GRPCInferenceService`. `isReady` is what `ServerReady` reports. */
-export function openInferenceService(repository: ControlledCatalog, isReady: () => boolean): GrpcService {
+export function openInferenceService(repository: Repository, isReady: () => boolean): GrpcService {
   const definition = parseProtos(modelConfigProto, inferenceProto).lookupService('GRPCInferenceService');
 
-  function answer(envelope: Envelope, { signal }: GrpcCall, streamed: boolean): Promise<GrpcMessage> {
-    return useModel(repository, modelRef(envelope.model, envelope.version), async (servable) =>
-      writeInferMessage(servable, await infer(servable, () => readInferMessage(envelope), signal), streamed),
+  async function answer(envelope: Envelope, { signal }: GrpcCall, streamed: boolean): Promise<GrpcMessage> {
+    const lease = await acquireModel(repository, modelRef(envelope.model, envelope.version), signal);
+    return lease.answer(async (held) =>
+      writeInferMessage(held.servable, await infer(held, readInferMessage(envelope)), streamed),
     );
   }
 
@@ -58,7 +60,7 @@ export function openInferenceService(repository: ControlledCatalog, isReady: () 
     ModelReady: ({ name, version }) => ({ ready: isModelReady(repository, modelRef(name, version)) }),
     ModelMetadata: ({ name, version }) => modelMetadata(repository, modelRef(name, version)),
     ModelConfig: ({ name, version }) =>
-      useModel(repository, modelRef(name, version), async (servable) => ({
+      askModel(repository, modelRef(name, version), (servable) => ({
         config: completedConfig(servable),
       })),
     ModelStatistics: ({ name, version }) =>

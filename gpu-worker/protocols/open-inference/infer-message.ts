@@ -20,8 +20,7 @@ import {
   refuseSharedMemory,
   type WantedOutput,
 } from './request.ts';
-import { fromContents } from './typed-contents.ts';
-import { delimitedPrefix, eachField, eachPacked, tagOf, toNumber } from './wire.ts';
+import { delimitedPrefix, eachField, eachPacked, fromContents, tagOf, toNumber } from './typed-contents.ts';
 
 /** A request's own fields, with the messages inside it still encoded. */
 export interface Envelope {
@@ -77,7 +76,7 @@ export function readInferMessage({ id, parameters, inputs: encoded, outputs, raw
 
 export function writeInferMessage(
   { name, version }: Servable,
-  { request, outputs, repay }: InferResult,
+  { request, outputs }: InferResult,
   streamed: boolean,
 ): GrpcMessage {
   const writer = protobuf.Writer.create()
@@ -111,7 +110,7 @@ export function writeInferMessage(
     const length = response.reduce((sum, piece) => sum + piece.length, 0);
     response.unshift(delimitedPrefix(2, length));
   }
-  return { body: response, onSent: repay };
+  return { body: response };
 }
 
 /** On a stream, a request that fails gets a message of its own, and the stream goes on. */

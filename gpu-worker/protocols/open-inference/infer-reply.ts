@@ -1,20 +1,22 @@
 import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
+import { DATATYPES } from '../../config/triton/data-types.ts';
 import type { Metrics } from '../../platform/metrics.ts';
-import { offload, worthOffloading } from '../../platform/threads/offload.ts';
+import { offload } from '../../platform/offload.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { toRaw } from '../../servable/triton/raw-tensor.ts';
-import type { WrittenJson } from '../../tensor/json/writer.ts';
+import type { DType } from '../../tensor/dtype.ts';
+import { JsonWriter, type WrittenJson, worthOffloading } from '../../tensor/json/writer.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
+import { type NamedTensors, type Shape, sameShape } from '../../tensor/tensor.ts';
 import type { HttpReply } from '../../transport/http/exchange.ts';
 import type { InferResult } from './infer.ts';
 import { JSON_LENGTH_HEADER } from './infer-body.ts';
-import { type OutputHead, type ReplyHead, writeInferJson } from './infer-json.ts';
 import { flagParameter, NO_PARAMETERS } from './request.ts';
 
 /** The JSON, and after it a view of each output that was asked for in binary. */
 export function inferReply(
   { name: model, version, config }: Servable,
-  { request, outputs, repay }: InferResult,
+  { request, outputs }: InferResult,
   metrics: Metrics,
   signal: AbortSignal,
 ): HttpReply | Promise<HttpReply> {
@@ -37,11 +39,63 @@ export function inferReply(
       [MODEL_VERSION_HEADER]: String(version),
     };
     if (binary.length > 0) headers[JSON_LENGTH_HEADER] = String(bytes);
-    return { status: 200, headers, body: [...pieces, ...binary], onSent: repay };
+    return { status: 200, headers, body: [...pieces, ...binary] };
   }
 
   const head: ReplyHead = { id: request.id, model, version, outputs: heads, strictJson: config.strictJson };
   return worthOffloading([inline])
-    ? offload('writeInferJson', [head, inline], signal).then(replyWith)
+    ? offload(writeInferJson, [head, inline], { signal }).then(replyWith)
     : replyWith(writeInferJson(head, inline));
+}
+
+export interface ReplyHead {
+  readonly id: string;
+  readonly model: string;
+  readonly version: number;
+  readonly outputs: readonly OutputHead[];
+  readonly strictJson: boolean | undefined;
+}
+
+export interface OutputHead {
+  readonly name: string;
+  readonly dtype: DType;
+  readonly shape: Shape;
+  /** For one whose data follows the JSON. */
+  readonly binaryBytes: number | undefined;
+}
+
+/** One reply's JSON is most often that of the last, but for its id and its data. */
+let latest: { readonly head: ReplyHead; readonly frame: readonly Uint8Array[] } | undefined;
+
+/** The JSON of an infer reply. `inline` holds the outputs whose data goes in it, in the order of the head's. */
+export function writeInferJson(head: ReplyHead, inline: NamedTensors): WrittenJson {
+  if (latest === undefined || !areAlike(latest.head, head)) latest = { head, frame: frameOf(head) };
+  const { frame } = latest;
+  const writer = new JsonWriter(head).raw(head.id ? `{"id":${JSON.stringify(head.id)},` : '{');
+  let part = 0;
+  for (const tensor of inline.values()) writer.bytes(frame[part++] as Uint8Array).flat(tensor);
+  return writer.bytes(frame[part] as Uint8Array).finish();
+}
+
+/** What stands before, between and after the lists of data. */
+function frameOf({ model, version, outputs }: ReplyHead): Uint8Array[] {
+  const described = outputs.map(({ name, dtype, shape, binaryBytes }) => {
+    const rest = binaryBytes === undefined ? '"data":\n' : `"parameters":{"binary_data_size":${binaryBytes}}`;
+    return `{"name":${JSON.stringify(name)},"datatype":"${DATATYPES[dtype]}","shape":[${shape}],${rest}}`;
+  });
+  const text = `"model_name":${JSON.stringify(model)},"model_version":"${version}","outputs":[${described}]}`;
+  return text.split('\n').map((part) => Buffer.from(part));
+}
+
+function areAlike(a: ReplyHead, b: ReplyHead): boolean {
+  if (a.model !== b.model || a.version !== b.version || a.outputs.length !== b.outputs.length) return false;
+  return a.outputs.every(({ name, dtype, shape, binaryBytes }, index) => {
+    const other = b.outputs[index] as OutputHead;
+    return (
+      name === other.name &&
+      dtype === other.dtype &&
+      binaryBytes === other.binaryBytes &&
+      sameShape(shape, other.shape)
+    );
+  });
 }

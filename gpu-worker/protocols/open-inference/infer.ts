@@ -1,68 +1,42 @@
-import { invalid, kindOf, TensorlaneError } from '../../../contracts/errors.ts';
-import { chooseSignature } from '../../servable/choose-signature.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { chooseSignature } from '../../servable/call.ts';
+import type { Lease } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { adaptCall, checkRows } from '../../servable/triton/call.ts';
 import { contractOf } from '../../servable/triton/contract.ts';
-import { repaymentOf } from '../../tensor/loans.ts';
+import { isFloat, isHalf } from '../../tensor/dtype.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
-import { classify } from './classification.ts';
+import { numbersOf } from '../../tensor/tensor.ts';
 import { countParameter, type InferRequest, refuseSharedMemory, textParameter } from './request.ts';
 
 export interface InferResult {
   readonly request: InferRequest;
   /** In the order in which they were asked for. */
   readonly outputs: NamedTensors;
-  /** For when the outputs have been sent. */
-  readonly repay: (() => void) | undefined;
 }
 
-/** Decodes a request, checks it as Triton would, and runs it. A refusal at any stage counts against the model. */
-export async function infer(
-  servable: Servable,
-  decode: () => InferRequest | Promise<InferRequest>,
-  signal: AbortSignal,
-): Promise<InferResult> {
-  let submitted = false;
-  let deadline = Number.POSITIVE_INFINITY;
-  try {
-    servable.checkRoom();
-    const decoded = decode();
-    const request = decoded instanceof Promise ? await decoded : decoded;
-    const contract = contractOf(servable, signatureFor(servable, request));
-    const counts = classCounts(request);
-    const { inputs, outputs, toClient } = adaptCall(servable.name, contract, request.inputs, [
-      ...counts.keys(),
-    ]);
-    checkRows(servable.name, contract, request.inputs);
-    const timeoutMs = queueTimeoutMs(servable, request);
-    if (timeoutMs > 0) deadline = performance.now() + timeoutMs;
+/** Checks a request as Triton would, and runs it. */
+export async function infer(lease: Lease, request: InferRequest): Promise<InferResult> {
+  const { servable } = lease;
+  const contract = contractOf(servable, signatureFor(servable, request));
+  const counts = classCounts(request);
+  const { inputs, outputs, toClient } = adaptCall(servable.name, contract, request.inputs, [
+    ...counts.keys(),
+  ]);
+  checkRows(servable.name, contract, request.inputs);
+  const timeoutMs = queueTimeoutMs(servable, request);
+  const startBy = timeoutMs > 0 ? performance.now() + timeoutMs : undefined;
+  const computed = toClient(await lease.infer({ signature: contract.signature, inputs, outputs, startBy }));
 
-    submitted = true;
-    const dropped =
-      timeoutMs > 0 ? AbortSignal.any([signal, AbortSignal.timeout(Math.ceil(timeoutMs))]) : signal;
-    const computed = toClient(
-      await servable.infer({ signature: contract.signature, inputs, outputs, signal: dropped }),
-    );
-
-    const answers = new Map<string, Tensor>();
-    for (const name of counts.size > 0 ? counts.keys() : computed.keys()) {
-      const tensor = computed.get(name) as Tensor;
-      const count = counts.get(name);
-      const labels = count ? contract.outputs.find((output) => output.name === name)?.labels : undefined;
-      answers.set(
-        name,
-        count ? classify(tensor, { name, count, batched: contract.batched, labels }) : tensor,
-      );
-    }
-    return { request, outputs: answers, repay: repaymentOf(computed) };
-  } catch (error) {
-    if (!submitted) servable.countRefusal(error);
-    if (kindOf(error) !== 'cancelled' || performance.now() < deadline) throw error;
-    throw new TensorlaneError('unavailable', 'Request timeout expired while it waited in the queue', {
-      cause: error,
-    });
+  const answers = new Map<string, Tensor>();
+  for (const name of counts.size > 0 ? counts.keys() : computed.keys()) {
+    const tensor = computed.get(name) as Tensor;
+    const count = counts.get(name);
+    const labels = count ? contract.outputs.find((output) => output.name === name)?.labels : undefined;
+    answers.set(name, count ? classify(tensor, { name, count, batched: contract.batched, labels }) : tensor);
   }
+  return { request, outputs: answers };
 }
 
 /** A model that prepares images or text still takes the tensors that it took before. */
@@ -91,4 +65,73 @@ function queueTimeoutMs({ config }: Servable, { parameters }: InferRequest): num
   if (policy === undefined || policy.timeout_action === 'DELAY') return 0;
   const limit = policy.default_timeout_microseconds ?? 0;
   return (policy.allow_timeout_override && asked ? Math.min(asked, limit || asked) : limit) / 1000;
+}
+
+export interface ClassificationSpec {
+  /** The output's, for messages. */
+  readonly name: string;
+  readonly count: number;
+  readonly batched: boolean;
+  readonly labels?: readonly string[];
+}
+
+type Scores = ArrayLike<number | bigint>;
+
+/** Up to this many, the best are kept while passing once over the scores. More than that, and all are sorted. */
+const FEW = 64;
+
+/** Triton's classification: the best `count` of each row, best first, as `score:index` or `score:index:label`. */
+export function classify(tensor: Tensor, { name, count, batched, labels }: ClassificationSpec): Tensor {
+  if (tensor.dtype === 'string' || tensor.dtype === 'bool') {
+    throw new TensorlaneError(
+      'invalid',
+      `class result not available for output ${quote(name)}, which is not numbers`,
+    );
+  }
+  const scores: Scores = isHalf(tensor.dtype) ? numbersOf(tensor) : tensor.data;
+  const hasRows = batched && tensor.shape.length > 1;
+  const rows = hasRows ? (tensor.shape[0] as number) : 1;
+  const classes = scores.length / rows || 0;
+  const kept = Math.min(count, classes);
+
+  const data: Uint8Array[] = [];
+  for (let start = 0; start < scores.length; start += classes) {
+    for (const at of best(scores, start, start + classes, kept)) {
+      const score = isFloat(tensor.dtype) ? sixDecimals(scores[at] as number) : scores[at];
+      const label = labels?.[at - start];
+      data.push(Buffer.from(`${score}:${at - start}${label ? `:${label}` : ''}`));
+    }
+  }
+  return { dtype: 'string', shape: hasRows ? [rows, kept] : [kept], data };
+}
+
+/** The places of the highest scores. Of equal ones the first wins, and NaN loses to all. */
+function best(scores: Scores, start: number, end: number, count: number): number[] {
+  const scoreAt = (at: number): number | bigint => {
+    const score = scores[at] as number | bigint;
+    return Number.isNaN(score) ? Number.NEGATIVE_INFINITY : score;
+  };
+  const beats = (a: number, b: number): boolean => scoreAt(a) > scoreAt(b);
+  if (count > FEW) {
+    const all = Array.from({ length: end - start }, (_, index) => start + index);
+    return all.sort((a, b) => Number(beats(b, a)) - Number(beats(a, b))).slice(0, count);
+  }
+  const places: number[] = [];
+  for (let at = start; at < end; at++) {
+    let rank = places.length;
+    while (rank > 0 && beats(at, places[rank - 1] as number)) rank--;
+    if (rank < count) places.splice(rank, 0, at);
+    if (places.length > count) places.pop();
+  }
+  return places;
+}
+
+/** As C's `%f` prints it, where `toFixed` differs: in the words, past 1e21, at -0, and on a tie. */
+function sixDecimals(value: number): string {
+  if (Number.isNaN(value)) return 'nan';
+  if (value < 0 || Object.is(value, -0)) return `-${sixDecimals(-value)}`;
+  if (value >= 1e21) return Number.isFinite(value) ? `${BigInt(value)}.000000` : 'inf';
+  // Only an odd number of 128ths lies halfway, and it goes to the even neighbour.
+  const roundsDown = (value * 128) % 4 === 1;
+  return roundsDown ? value.toFixed(7).slice(0, -1) : value.toFixed(6);
 }

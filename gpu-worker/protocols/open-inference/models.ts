@@ -3,10 +3,12 @@ import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts
 import { packagePath } from '../../../contracts/installation.ts';
 import { DATATYPES } from '../../config/triton/data-types.ts';
 import type { EnsembleStep } from '../../config/triton/triton-config.ts';
-import type { Catalog, ModelRef, VersionStatus } from '../../repository/catalog.ts';
+import type { ModelRef, VersionStatus } from '../../repository/catalog.ts';
+import type { Repository } from '../../repository/repository.ts';
+import type { Lease } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { quoted } from '../../servable/triton/call.ts';
-import { platformOf } from '../../servable/triton/completed-config.ts';
+import { identityOf } from '../../servable/triton/completed-config.ts';
 import { contractOf, type TensorContract } from '../../servable/triton/contract.ts';
 
 const EXTENSIONS: readonly string[] = [
@@ -25,20 +27,29 @@ export function modelRef(name: string, version: string | undefined): ModelRef {
   return /^\d+$/.test(version) ? { name, version: Number(version) } : { name, label: version };
 }
 
-/** `Catalog.use`, but a missing model is reported in the words that Triton's clients look for. */
-export async function useModel<T>(
-  catalog: Catalog,
+/** `Repository.acquire`, but a missing model is reported in the words that Triton's clients look for. */
+export async function acquireModel(
+  repository: Repository,
   ref: ModelRef,
-  work: (servable: Servable) => Promise<T>,
-): Promise<T> {
+  signal?: AbortSignal,
+): Promise<Lease> {
   try {
-    return await catalog.use(ref, work);
+    return await repository.acquire(ref, signal);
   } catch (cause) {
     if (kindOf(cause) !== 'not-found') throw cause;
-    const version = ref.version !== undefined && catalog.status(ref.name) ? ` version ${ref.version}` : '';
+    const version = ref.version !== undefined && repository.status(ref.name) ? ` version ${ref.version}` : '';
     const problem = `Request for unknown model: ${quoted(ref.name)}${version} is not found`;
     throw new TensorlaneError('not-found', `${problem}. ${messageOf(cause)}`, { cause });
   }
+}
+
+/** Answers a question about one version. */
+export async function askModel<T>(
+  repository: Repository,
+  ref: ModelRef,
+  ask: (servable: Servable) => T,
+): Promise<T> {
+  return (await acquireModel(repository, ref)).use(({ servable }) => ask(servable));
 }
 
 export function canServe({ state }: VersionStatus): boolean {
@@ -46,18 +57,18 @@ export function canServe({ state }: VersionStatus): boolean {
 }
 
 /** An ensemble is ready only while its steps are. */
-export function isModelReady(catalog: Catalog, ref: ModelRef): boolean {
-  const loaded = catalog.loaded();
+export function isModelReady(repository: Repository, ref: ModelRef): boolean {
+  const loaded = repository.loaded();
   const stepsOf = (name: string): readonly EnsembleStep[] =>
     loaded.find((servable) => servable.name === name)?.config.triton?.steps ?? [];
   const steps = new Set(stepsOf(ref.name));
   for (const { model } of steps) for (const inner of stepsOf(model)) steps.add(inner);
   const needed = [...steps].map(({ model, version }) => ({ name: model, version }));
-  return [ref, ...needed].every((each) => isServed(catalog, each));
+  return [ref, ...needed].every((each) => isServed(repository, each));
 }
 
-function isServed(catalog: Catalog, { name, version, label }: ModelRef): boolean {
-  const status = catalog.status(name);
+function isServed(repository: Repository, { name, version, label }: ModelRef): boolean {
+  const status = repository.status(name);
   const wanted = label === undefined ? (version ?? status?.defaultVersion) : status?.labels[label];
   return status?.versions.some((each) => each.version === wanted && canServe(each)) ?? false;
 }
@@ -69,15 +80,15 @@ export function serverMetadata(): object {
   return { name, version, extensions: EXTENSIONS };
 }
 
-export function modelMetadata(catalog: Catalog, ref: ModelRef): Promise<object> {
-  return useModel(catalog, ref, async (servable) => {
+export function modelMetadata(repository: Repository, ref: ModelRef): Promise<object> {
+  return askModel(repository, ref, (servable) => {
     const { inputs, outputs } = contractOf(servable);
-    const serving = catalog.status(ref.name)?.versions.filter(canServe) ?? [];
+    const serving = repository.status(ref.name)?.versions.filter(canServe) ?? [];
     const named = (ref.version ?? ref.label) !== undefined;
     return {
       name: servable.name,
       versions: (named ? [servable] : serving.toReversed()).map(({ version }) => String(version)),
-      platform: platformOf(servable),
+      platform: identityOf(servable).platform,
       inputs: inputs.map(tensorMetadata),
       outputs: outputs.map(tensorMetadata),
     };

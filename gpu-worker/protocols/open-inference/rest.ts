@@ -2,9 +2,10 @@ import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { decodeSegment } from '../../../contracts/http/path-segment.ts';
 import { configType } from '../../config/triton/schema.ts';
 import type { Metrics } from '../../platform/metrics.ts';
-import { OFFLOAD_BODY_BYTES, offload } from '../../platform/threads/offload.ts';
+import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
 import type { ModelRef } from '../../repository/catalog.ts';
-import { takesStrings } from '../../servable/choose-signature.ts';
+import type { Repository } from '../../repository/repository.ts';
+import { takesStrings } from '../../servable/call.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { completedConfig } from '../../servable/triton/completed-config.ts';
 import { contractOf } from '../../servable/triton/contract.ts';
@@ -17,11 +18,12 @@ import {
   textReply,
 } from '../../transport/http/exchange.ts';
 import { isForm } from '../../transport/http/form.ts';
-import { type ControlledCatalog, loadModel, repositoryIndex, unloadModel } from './control.ts';
+import { loadModel, repositoryIndex, unloadModel } from './control.ts';
+import { streamedText, wholeText } from './generate.ts';
 import { infer } from './infer.ts';
 import { JSON_LENGTH_HEADER, readInferBody, readParameters } from './infer-body.ts';
 import { inferReply } from './infer-reply.ts';
-import { isModelReady, modelMetadata, modelRef, serverMetadata, useModel } from './models.ts';
+import { acquireModel, askModel, isModelReady, modelMetadata, modelRef, serverMetadata } from './models.ts';
 import { readFormBody, readRawBody } from './raw-body.ts';
 import { flagParameter, type InferRequest, NO_PARAMETERS, type Parameters } from './request.ts';
 import { modelStatistics } from './statistics.ts';
@@ -33,17 +35,23 @@ type Route = readonly [method: 'GET' | 'POST', pattern: RegExp, answer: Answer];
 
 const MODEL = '/v2/models/([^/]+)(?:/versions/([^/]+))?';
 const NOT_SUPPORTED = new RegExp(
-  `^(?:/v2/(?:logging|trace/setting|(?:system|cuda)sharedmemory/.*)|${MODEL}/(?:trace/setting|generate(?:_stream)?))$`,
+  `^(?:/v2/(?:logging|trace/setting|(?:system|cuda)sharedmemory/.*)|${MODEL}/trace/setting)$`,
 );
 const OK = textReply('', 'text/plain');
 
 /** The Open Inference Protocol and Triton's extensions: all of `/v2` but the worker's own health probes. */
-export function openInferenceRouter(repository: ControlledCatalog, metrics: Metrics): Router {
-  function inferRoute(request: HttpRequest, ref: ModelRef): Promise<HttpReply> {
-    return useModel(repository, ref, async (servable) => {
-      const result = await infer(servable, () => decode(request, servable), request.signal);
-      return inferReply(servable, result, metrics, request.signal);
+export function openInferenceRouter(repository: Repository, metrics: Metrics): Router {
+  async function inferRoute(request: HttpRequest, ref: ModelRef): Promise<HttpReply> {
+    return (await acquireModel(repository, ref, request.signal)).answer(async (lease) => {
+      const decoded = decode(request, lease.servable);
+      const result = await infer(lease, decoded instanceof Promise ? await decoded : decoded);
+      return inferReply(lease.servable, result, metrics, request.signal);
     });
+  }
+
+  function generateRoute(reply: typeof wholeText): Answer {
+    return async ({ body, signal }, ref) =>
+      (await acquireModel(repository, ref, signal)).answer((lease) => reply(lease, body));
   }
 
   function readyRoute(_: HttpRequest, ref: ModelRef): HttpReply {
@@ -68,13 +76,13 @@ export function openInferenceRouter(repository: ControlledCatalog, metrics: Metr
   ];
   const routes: readonly Route[] = [
     route('POST', `${MODEL}/infer`, inferRoute),
+    route('POST', `${MODEL}/generate`, generateRoute(wholeText)),
+    route('POST', `${MODEL}/generate_stream`, generateRoute(streamedText)),
     route('GET', '/v2', () => jsonReply(serverMetadata())),
     route('GET', '/v2/models/stats', async () => jsonReply(await modelStatistics(repository, undefined))),
     route('GET', MODEL, async (_, ref) => jsonReply(await modelMetadata(repository, ref))),
     route('GET', `${MODEL}/ready`, readyRoute),
-    route('GET', `${MODEL}/config`, (_, ref) =>
-      useModel(repository, ref, async (servable) => configReply(servable)),
-    ),
+    route('GET', `${MODEL}/config`, (_, ref) => askModel(repository, ref, configReply)),
     route('GET', `${MODEL}/stats`, async (_, ref) => jsonReply(await modelStatistics(repository, ref))),
     route('POST', '/v2/repository/index', indexRoute),
     route('POST', '/v2/repository/models/([^/]+)/load', controlRoute(loadModel)),
@@ -99,7 +107,7 @@ export function openInferenceRouter(repository: ControlledCatalog, metrics: Metr
       return answer(request, latest.ref);
     }
     if (!NOT_SUPPORTED.test(path)) return undefined;
-    const absent = "Triton's shared memory, trace, logging and generate extensions";
+    const absent = "Triton's shared memory, trace and logging extensions";
     throw new TensorlaneError(
       'unsupported',
       `${quote(path, 200)} is not supported, as none of ${absent} are`,
@@ -114,7 +122,7 @@ function decode(
   const read = (jsonBytes: number): InferRequest | Promise<InferRequest> =>
     jsonBytes < OFFLOAD_BODY_BYTES || takesStrings(servable)
       ? readInferBody(body, jsonBytes, servable.config.defaults)
-      : offload('readInferBody', [body, jsonBytes, servable.config.defaults], signal);
+      : offload(readInferBody, [body, jsonBytes, servable.config.defaults], { signal });
   const length = headers[JSON_LENGTH_HEADER];
   if (length === undefined) {
     const type = headers['content-type'] ?? '';

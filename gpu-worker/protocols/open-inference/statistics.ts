@@ -1,11 +1,13 @@
-import type { Catalog, ModelRef } from '../../repository/catalog.ts';
-import type { Duration, Servable, ServableStatistics } from '../../servable/servable.ts';
-import { useModel } from './models.ts';
+import type { ModelRef } from '../../repository/catalog.ts';
+import type { Repository } from '../../repository/repository.ts';
+import type { Servable } from '../../servable/servable.ts';
+import type { Duration, Statistics } from '../../servable/statistics.ts';
+import { askModel } from './models.ts';
 
 /** Copies to and from the device are part of a run here, and there is no response cache. */
 const NONE: Duration = { count: 0, totalMs: 0 };
 
-type MetricRow = readonly [name: string, help: string, value: (statistics: ServableStatistics) => number];
+type MetricRow = readonly [name: string, help: string, value: (statistics: Statistics) => number];
 
 const METRICS: readonly MetricRow[] = [
   ['request_success', 'Calls that succeeded', ({ succeeded }) => succeeded.count],
@@ -43,12 +45,12 @@ export function renderTritonMetrics(servables: readonly Servable[]): string {
 }
 
 /** The statistics of one version, of each loaded version of a model, or, with no `ref`, of all that are loaded. */
-export async function modelStatistics(catalog: Catalog, ref: ModelRef | undefined): Promise<object> {
-  const named = ref && (await useModel(catalog, ref, async (servable) => servable));
+export async function modelStatistics(repository: Repository, ref: ModelRef | undefined): Promise<object> {
+  const named = ref && (await askModel(repository, ref, (servable) => servable));
   const servables =
     named && (ref.version ?? ref.label) !== undefined
       ? [named]
-      : catalog.loaded().filter(({ name }) => ref === undefined || name === ref.name);
+      : repository.loaded().filter(({ name }) => ref === undefined || name === ref.name);
   const ordered = servables.toSorted((a, b) =>
     a.name === b.name ? a.version - b.version : a.name < b.name ? -1 : 1,
   );
@@ -88,6 +90,6 @@ function total({ count, totalMs }: Duration): object {
   return { count, ns: Math.round(totalMs * 1e6) };
 }
 
-function runCount({ runs }: ServableStatistics): number {
+function runCount({ runs }: Statistics): number {
   return [...runs.values()].reduce((sum, { count }) => sum + count, 0);
 }

@@ -1,9 +1,7 @@
 import { invalid, quoteAll } from '../../../contracts/errors.ts';
 import type { Logger } from '../../platform/log.ts';
 import type { Repository } from '../../repository/repository.ts';
-import { admit } from '../../servable/admit.ts';
-import { decodeMessage } from '../../tensor/proto/schema.ts';
-import { type GrpcMethod, type GrpcService, plain } from '../../transport/grpc/service.ts';
+import type { Method } from '../../servable/tf-serving/calls.ts';
 import {
   callExamples,
   callMultiInference,
@@ -11,24 +9,24 @@ import {
   type ExamplesRequest,
   type MultiInferenceRequest,
   specOfTasks,
-} from './calls.ts';
-import type { Method } from './examples.ts';
+} from '../../servable/tf-serving/calls.ts';
+import { decodeMessage } from '../../tensor/proto/schema.ts';
 import {
   decodePredictRequest,
   fromSpecMessage,
   type ModelSpec,
   type ModelSpecMessage,
-  type PredictRequest,
+  servingSchema,
+  servingType,
   toSpecMessage,
-} from './messages.ts';
-import { metadataMessage, settledRef } from './metadata.ts';
+} from '../../tensor/proto/serving.ts';
+import { type GrpcMessage, type GrpcMethod, type GrpcService, plain } from '../../transport/grpc/service.ts';
+import { describeVersion, metadataMessage, modelStatus } from './metadata.ts';
 import { type ModelServerConfig, toNamedModels } from './model-config.ts';
-import type { Use } from './monitor.ts';
-import { servingSchema, servingType } from './schema.ts';
-import { modelStatus } from './status.ts';
+import type { Answer } from './monitor.ts';
 
 export interface TfServingGrpcOptions {
-  readonly use: Use;
+  readonly answer: Answer;
   readonly log: Logger;
   /** Answers in `tensor_content`, in place of the typed lists. */
   readonly asContent?: boolean;
@@ -43,49 +41,44 @@ export function tfServingServices(repository: Repository, options: TfServingGrpc
   return [predictionService(repository, options), modelService(repository, options.log)];
 }
 
-function predictionService(repository: Repository, { use, asContent }: TfServingGrpcOptions): GrpcService {
+function predictionService(repository: Repository, { answer, asContent }: TfServingGrpcOptions): GrpcService {
   const definition = servingSchema.lookupService('PredictionService');
-  const withExamples = (method: Method, api: string, message: string): GrpcMethod => {
-    return async (bytes, { signal }) => {
-      const decode = (): ExamplesRequest => decodeMessage(servingType(`${message}Request`), bytes);
-      const response = await use('GRPC', api, specIn(bytes, `${message}Request`), async (servable) =>
-        callExamples(servable, method, admit(servable, decode), { signal }),
-      );
-      return { body: [servingType(`${message}Response`).encode(response).finish()] };
-    };
-  };
+  const encode = (type: string, response: object): GrpcMessage => ({
+    body: [servingType(type).encode(response).finish()],
+  });
+  const withExamples =
+    (method: Method, api: string, message: string): GrpcMethod =>
+    (bytes, { signal }) =>
+      answer('GRPC', api, specIn(bytes, `${message}Request`), signal, async (lease) => {
+        const request = decodeMessage<ExamplesRequest>(servingType(`${message}Request`), bytes);
+        return encode(`${message}Response`, await callExamples(lease, method, request));
+      });
   const methods: Record<string, GrpcMethod> = {
-    Predict: async (bytes, { signal }) => {
-      const decode = (): PredictRequest => decodePredictRequest(bytes);
-      return {
-        body: [
-          await use('GRPC', 'Predict', specIn(bytes, 'PredictRequest'), async (servable) =>
-            callPredict(servable, admit(servable, decode), { signal, asContent }),
-          ),
-        ],
-      };
-    },
+    Predict: (bytes, { signal }) =>
+      answer<GrpcMessage>('GRPC', 'Predict', specIn(bytes, 'PredictRequest'), signal, async (lease) => ({
+        body: [await callPredict(lease, decodePredictRequest(bytes), asContent)],
+      })),
     Classify: withExamples('classify', 'Classify', 'Classification'),
     Regress: withExamples('regress', 'Regress', 'Regression'),
-    MultiInference: async (bytes, { signal }) => {
+    MultiInference: (bytes, { signal }) => {
       const request = decodeMessage<MultiInferenceRequest>(servingType('MultiInferenceRequest'), bytes);
-      const ref = named(specOfTasks(request));
-      const response = await use('GRPC', 'MultiInference', ref, (servable) =>
-        callMultiInference(servable, request, { signal }),
+      return answer('GRPC', 'MultiInference', named(specOfTasks(request)), signal, async (lease) =>
+        encode('MultiInferenceResponse', await callMultiInference(lease, request)),
       );
-      return { body: [servingType('MultiInferenceResponse').encode(response).finish()] };
     },
     GetModelMetadata: plain<AboutModel & { metadata_field: string[] }>(
       definition,
       'GetModelMetadata',
-      (request) => {
+      (request, { signal }) => {
         const fields = request.metadata_field;
         if (fields.length === 0 || fields.some((field) => field !== 'signature_def')) {
           throw invalid(`"metadata_field" must list "signature_def", and it lists ${quoteAll(fields)}.`);
         }
-        return repository.use(
-          settledRef(repository, named(fromSpecMessage(request.model_spec))),
-          async (servable) => ({
+        return describeVersion(
+          repository,
+          named(fromSpecMessage(request.model_spec)),
+          signal,
+          (servable) => ({
             model_spec: toSpecMessage({ name: servable.name, version: servable.version }),
             metadata: metadataMessage(servable),
           }),

@@ -1,5 +1,5 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { type Choices, defaultSignature } from '../../servable/choose-signature.ts';
+import { type Choices, defaultSignature } from '../../servable/call.ts';
 import { JsonWriter } from '../../tensor/json/writer.ts';
 import { sampleFeatures, sampleInputs } from '../../tensor/sample.ts';
 import { formatSpecs, type Signature } from '../../tensor/signature.ts';

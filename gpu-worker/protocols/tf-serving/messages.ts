@@ -1,105 +1,13 @@
-import protobuf from 'protobufjs';
-import type { ModelRef } from '../../repository/catalog.ts';
-import { decodeMessage, type Int64 } from '../../tensor/proto/schema.ts';
-import {
-  delimited,
-  fromTensorMessage,
-  type TensorMessage,
-  writeTensorMessage,
-} from '../../tensor/proto/tensor-proto.ts';
-import type { NamedTensors } from '../../tensor/tensor.ts';
-import { servingType } from './schema.ts';
-
-export interface ModelSpec extends ModelRef {
-  readonly signature?: string;
-}
-
-export interface PredictRequest {
-  readonly spec: ModelSpec;
-  readonly inputs: NamedTensors;
-  /** Empty for all. */
-  readonly outputFilter?: readonly string[];
-}
-
-export interface ModelSpecMessage {
-  readonly name?: string;
-  readonly version?: { readonly value: Int64 } | null;
-  readonly version_label?: string | null;
-  readonly signature_name?: string;
-}
-
-export interface PredictRequestMessage {
-  readonly model_spec: ModelSpecMessage | null;
-  readonly inputs: Readonly<Record<string, TensorMessage>>;
-  readonly output_filter: readonly string[];
-}
-
-const MODEL_SPEC = servingType('ModelSpec');
-const PREDICT_REQUEST = servingType('PredictRequest');
-
-export function fromSpecMessage(message: ModelSpecMessage | null): ModelSpec {
-  return {
-    name: message?.name ?? '',
-    version: message?.version ? Number(message.version.value) : undefined,
-    label: message?.version_label || undefined,
-    signature: message?.signature_name || undefined,
-  };
-}
-
-export function toSpecMessage({ name, version, label, signature }: ModelSpec): ModelSpecMessage {
-  return {
-    name,
-    version: version === undefined ? null : { value: version },
-    version_label: label,
-    signature_name: signature,
-  };
-}
-
-export function fromPredictMessage({
-  model_spec,
-  inputs,
-  output_filter,
-}: PredictRequestMessage): PredictRequest {
-  return {
-    spec: fromSpecMessage(model_spec),
-    inputs: new Map(Object.entries(inputs).map(([name, tensor]) => [name, fromTensorMessage(tensor, name)])),
-    outputFilter: output_filter,
-  };
-}
-
-export function decodePredictRequest(bytes: Uint8Array): PredictRequest {
-  return fromPredictMessage(decodeMessage(PREDICT_REQUEST, bytes));
-}
-
-export function encodePredictRequest({ spec, inputs, outputFilter = [] }: PredictRequest): Uint8Array {
-  const writer = protobuf.Writer.create();
-  writeSpec(writer, 1, spec);
-  writeTensors(writer, 2, inputs, true);
-  for (const name of outputFilter) writer.uint32(delimited(3)).string(name);
-  return writer.finish();
-}
-
-/** Values go in the typed lists, such as `float_val`, unless `asContent` is set. */
-export function encodePredictResponse(spec: ModelSpec, outputs: NamedTensors, asContent = false): Uint8Array {
-  const writer = protobuf.Writer.create();
-  writeTensors(writer, 1, outputs, asContent);
-  writeSpec(writer, 2, spec);
-  return writer.finish();
-}
-
-function writeSpec(writer: protobuf.Writer, field: number, spec: ModelSpec): void {
-  MODEL_SPEC.encode(toSpecMessage(spec), writer.uint32(delimited(field)).fork()).ldelim();
-}
-
-function writeTensors(
-  writer: protobuf.Writer,
-  field: number,
-  tensors: NamedTensors,
-  asContent: boolean,
-): void {
-  for (const [name, tensor] of tensors) {
-    writer.uint32(delimited(field)).fork().uint32(delimited(1)).string(name).uint32(delimited(2)).fork();
-    writeTensorMessage(writer, tensor, asContent);
-    writer.ldelim().ldelim();
-  }
-}
+// SHIM
+export {
+  decodePredictRequest,
+  encodePredictRequest,
+  encodePredictResponse,
+  fromPredictMessage,
+  fromSpecMessage,
+  type ModelSpec,
+  type ModelSpecMessage,
+  type PredictRequest,
+  type PredictRequestMessage,
+  toSpecMessage,
+} from '../../tensor/proto/serving.ts';

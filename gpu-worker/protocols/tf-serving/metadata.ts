@@ -1,17 +1,24 @@
-import type { TensorFlowModel } from '../../backends/tensorflow/load-graph.ts';
-import type { Catalog, ModelRef } from '../../repository/catalog.ts';
+import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import type { ModelRef, VersionStatus } from '../../repository/catalog.ts';
+import type { Repository } from '../../repository/repository.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { DATA_TYPE_NUMBERS } from '../../tensor/proto/data-types.ts';
+import { servingSchema, servingType } from '../../tensor/proto/serving.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
-import { servingSchema, servingType } from './schema.ts';
 
 const SIGNATURE_DEF = servingSchema.lookupType('tensorflow.SignatureDef');
 const SIGNATURE_DEF_MAP = servingType('SignatureDefMap');
 
 /** Names the default version outright, so that a question about a model never goes to its canary. */
-export function settledRef(catalog: Catalog, ref: ModelRef): ModelRef {
-  if (ref.version !== undefined || ref.label !== undefined) return ref;
-  return { name: ref.name, version: catalog.status(ref.name)?.defaultVersion };
+export async function describeVersion<T>(
+  repository: Repository,
+  ref: ModelRef,
+  signal: AbortSignal,
+  describe: (servable: Servable) => T,
+): Promise<T> {
+  const isNamed = ref.version !== undefined || ref.label !== undefined;
+  const named = isNamed ? ref : { name: ref.name, version: repository.status(ref.name)?.defaultVersion };
+  return (await repository.acquire(named, signal)).use(({ servable }) => describe(servable));
 }
 
 /** The answer of the REST route. The key really is doubled. */
@@ -41,11 +48,12 @@ export function metadataMessage(servable: Servable): object {
 /** A SavedModel's own definitions where they are what callers get, and else ones made to match. */
 function signatureDefMap({ model, signatures }: Servable): { signature_def: object } {
   const definitions = new Map<string, object>();
-  for (const [name, bytes] of (model as Partial<TensorFlowModel>).signatureDefs ?? []) {
+  const own = model.kind === 'tensor' ? model : undefined;
+  for (const [name, bytes] of own?.signatureDefs ?? []) {
     definitions.set(name, SIGNATURE_DEF.decode(bytes));
   }
   for (const [name, signature] of signatures) {
-    if (!definitions.has(name) || signature !== model.signatures.get(name))
+    if (!definitions.has(name) || signature !== own?.signatures.get(name))
       definitions.set(name, define(signature));
   }
   return { signature_def: Object.fromEntries(definitions) };
@@ -67,5 +75,46 @@ function define({ inputs, outputs, methodName }: Signature): object {
     inputs: infos(inputs),
     outputs: infos(outputs),
     method_name: methodName ?? 'tensorflow/serving/predict',
+  };
+}
+
+const STATES: Readonly<Record<VersionStatus['state'], string>> = {
+  loading: 'LOADING',
+  available: 'AVAILABLE',
+  standby: 'AVAILABLE',
+  unloading: 'UNLOADING',
+  unloaded: 'END',
+  failed: 'END',
+};
+
+/** A `GetModelStatusResponse`, in the JSON form that the REST route also gives. */
+export function modelStatus(repository: Repository, { name, version, label }: ModelRef): object {
+  const model = repository.status(name);
+  const shown = quote(name).slice(1, -1);
+  if (model === undefined || model.versions.length === 0) {
+    const detail = model?.reason ?? `Known models: ${quoteAll(repository.list().map((each) => each.name))}.`;
+    throw new TensorlaneError('not-found', `Could not find any versions of model ${shown}. ${detail}`);
+  }
+  if (label !== undefined && !Object.hasOwn(model.labels, label)) {
+    throw new TensorlaneError(
+      'invalid',
+      `Unrecognized servable version label: ${quote(label).slice(1, -1)}. Its labels: ${quoteAll(Object.keys(model.labels))}.`,
+    );
+  }
+  const wanted = label === undefined ? version : model.labels[label];
+  const versions = model.versions.filter((each) => wanted === undefined || each.version === wanted);
+  if (versions.length === 0) {
+    const known = model.versions.map((each) => each.version).join(', ');
+    throw new TensorlaneError(
+      'not-found',
+      `Could not find version ${wanted} of model ${shown}. Its versions: ${known}.`,
+    );
+  }
+  return {
+    model_version_status: versions.map(({ version, state, reason }) => ({
+      version: String(version),
+      state: STATES[state],
+      status: { error_code: state === 'failed' ? 'UNKNOWN' : 'OK', error_message: reason ?? '' },
+    })),
   };
 }

@@ -7,7 +7,7 @@ import type { Service } from '../../platform/service.ts';
 import type { Repository } from '../../repository/repository.ts';
 import type { NamedModel } from '../../repository/repository-settings.ts';
 import { readText } from '../../repository/stores/open-store.ts';
-import { servingType } from './schema.ts';
+import { servingType } from '../../tensor/proto/serving.ts';
 
 interface PolicyMessage {
   readonly latest?: { readonly num_versions?: number } | null;

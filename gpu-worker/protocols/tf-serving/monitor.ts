@@ -1,23 +1,25 @@
 import { Counter, exponentialBuckets, Histogram, type Registry } from 'prom-client';
 import { grpcCodeOf } from '../../../contracts/errors.ts';
-import type { Catalog, ModelRef } from '../../repository/catalog.ts';
-import type { Servable } from '../../servable/servable.ts';
-import { servingSchema } from './schema.ts';
+import type { ModelRef } from '../../repository/catalog.ts';
+import type { Repository } from '../../repository/repository.ts';
+import type { Lease, Reply } from '../../servable/lease.ts';
+import { servingSchema } from '../../tensor/proto/serving.ts';
 
-/** `Catalog.use`, for a call that TensorFlow Serving would count. `api` is `Predict`, `Classify` and so on. */
-export type Use = <T>(
+/** Answers a request with a lease. `api` is TensorFlow Serving's name for it: `Predict`, `Classify` and so on. */
+export type Answer = <R extends Reply>(
   entrypoint: 'REST' | 'GRPC',
   api: string,
   ref: ModelRef,
-  work: (servable: Servable) => Promise<T>,
-) => Promise<T>;
+  signal: AbortSignal,
+  work: (lease: Lease) => Promise<R>,
+) => Promise<R>;
 
-export function unmonitored(catalog: Catalog): Use {
-  return (_entrypoint, _api, ref, work) => catalog.use(ref, work);
-}
+/** With a registry, it also keeps the two metrics that dashboards built for TensorFlow Serving read. */
+export function answerFrom(repository: Repository, registry?: Registry): Answer {
+  const answer: Answer = async (_entrypoint, _api, ref, signal, work) =>
+    (await repository.acquire(ref, signal)).answer(work);
+  if (registry === undefined) return answer;
 
-/** Also keeps the two metrics that dashboards built for TensorFlow Serving read. */
-export function monitored(catalog: Catalog, registry: Registry): Use {
   const codes = servingSchema.lookupEnum('StatusProto.Code').valuesById;
   const count = new Counter({
     name: ':tensorflow:serving:request_count',
@@ -32,16 +34,16 @@ export function monitored(catalog: Catalog, registry: Registry): Use {
     buckets: exponentialBuckets(10, 1.8, 33),
     registers: [registry],
   });
-  return async (entrypoint, api, ref, work) => {
+  return async (entrypoint, api, ref, signal, work) => {
     const start = performance.now();
     try {
-      const result = await catalog.use(ref, work);
+      const result = await answer(entrypoint, api, ref, signal, work);
       count.inc({ model_name: ref.name, status: 'OK' });
       latency.observe({ model_name: ref.name, API: api, entrypoint }, (performance.now() - start) * 1000);
       return result;
     } catch (error) {
-      // Callers must not be able to make up series.
-      if (catalog.status(ref.name)) count.inc({ model_name: ref.name, status: codes[grpcCodeOf(error)] });
+      // Only known models are counted, or callers could make any number of series by making up names.
+      if (repository.status(ref.name)) count.inc({ model_name: ref.name, status: codes[grpcCodeOf(error)] });
       throw error;
     }
   };

@@ -1,15 +1,27 @@
-import { invalid, kindOf, quote, quoteAll } from '../../../contracts/errors.ts';
+/** Reads the body of a predict request: TensorFlow Serving's JSON, or an image, a text or a form. */
+
+import { isUtf8 } from 'node:buffer';
+import { invalid, kindOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { ServingConfig } from '../../config/serving-config.ts';
-import { type Choices, chooseSignature } from '../../servable/choose-signature.ts';
+import { byteOrderMarkLength } from '../../platform/decode-text.ts';
+import { type Choices, chooseSignature } from '../../servable/call.ts';
 import { defaultOf, defaultRemedy } from '../../tensor/defaults.ts';
+import { DATA_URL, imageTypeOf, undecodedFormatOf } from '../../tensor/images/image-type.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
-import { JsonReader, JsonSyntaxError, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
-import { readColumn } from '../../tensor/json/tensor-builder.ts';
-import { isSharedInput, type Signature, type TensorSpec, withInputsNamed } from '../../tensor/signature.ts';
+import { END, JsonReader, JsonSyntaxError, OPEN_LIST, OPEN_OBJECT, QUOTE } from '../../tensor/json/reader.ts';
+import { IMAGE_REMEDY, readColumn, TEXT_REMEDY } from '../../tensor/json/tensor-builder.ts';
+import {
+  formatSpecs,
+  isSharedInput,
+  type Signature,
+  type TensorSpec,
+  withInputsNamed,
+} from '../../tensor/signature.ts';
 import { concatRows, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
+import type { HttpRequest } from '../../transport/http/exchange.ts';
+import { isForm, readForm } from '../../transport/http/form.ts';
 import { withGuidance } from './guidance.ts';
-import { inItem, readBody, readSignatureName } from './json-body.ts';
 
 const EXPECTED = '{"instances": [...]} or {"inputs": ...}';
 const SIGNATURE_KEY = Buffer.from('"signature_name"');
@@ -85,7 +97,7 @@ function readTensors(
   } catch (error) {
     if (kindOf(error) !== 'invalid' || error instanceof JsonSyntaxError) throw error;
     if (signature.raw === undefined) throw withGuidance(error, servable, signature);
-    // A model that prepares pictures or text for its callers still takes the tensors that it always took.
+    // A model that prepares images or text for its callers also takes its own tensors.
     try {
       return read(signature.raw);
     } catch (rawError) {
@@ -208,4 +220,98 @@ function readNames(reader: JsonReader): string[] {
   const names = reader.readValue();
   if (Array.isArray(names) && names.every((name) => typeof name === 'string')) return names;
   throw invalid('"output_filter" must be a list of output names.');
+}
+
+/** Calls `readMember` for each key of a request body. `expected` shows such a body, for messages. */
+export function readBody(
+  body: Buffer,
+  expected: string,
+  readMember: (key: string, reader: JsonReader) => void,
+): void {
+  const reader = new JsonReader(body, byteOrderMarkLength(body));
+  if (reader.peek() !== OPEN_OBJECT) throw invalid(`${describeStart(reader)}. Send ${expected}.`);
+  reader.eachKey((key) => readMember(key, reader));
+  // TensorFlow Serving ignores what follows. So do we, unless it is a second request that would go unanswered.
+  if (reader.peek() === OPEN_OBJECT) {
+    throw invalid(
+      `The body holds several JSON objects, and a request is one. Send ${expected}, or run a batch job.`,
+    );
+  }
+}
+
+export function readSignatureName(reader: JsonReader): string | undefined {
+  if (reader.peek() === QUOTE) return reader.readString();
+  if (reader.takeNull()) return undefined;
+  throw invalid(`"signature_name" must be a string, but is ${reader.describeValue()}.`);
+}
+
+/** Says which item of a list an error is about. */
+export function inItem(list: string, index: number, cause: unknown): unknown {
+  if (!(cause instanceof TensorlaneError)) return cause;
+  return new TensorlaneError(cause.kind, `${list}[${index}]: ${cause.message}`, { cause });
+}
+
+function describeStart(reader: JsonReader): string {
+  const { bytes } = reader;
+  if (reader.peek() === END) return 'JSON Parse error: The document is empty';
+  if (bytes[0] === 0x1f && bytes[1] === 0x8b)
+    return 'The body is gzip, but has no "Content-Encoding: gzip" header';
+  if (bytes.subarray(0, 4).includes(0))
+    return 'JSON Parse error: the body is UTF-16 or binary, and must be UTF-8';
+  const start = quote(bytes.toString('utf8', reader.position, reader.position + 20));
+  return `JSON Parse error: expected an object, but the body starts with ${start}`;
+}
+
+const DESCRIPTIONS = { image: 'an image', text: 'plain text', form: 'a form' } as const;
+
+/** Reads a body that is an image or a text as one instance, and a form as several. Returns nothing for JSON. */
+export function readRawBody(
+  { body, headers, query }: HttpRequest,
+  servable: Choices,
+): PredictBody | Promise<PredictBody> | undefined {
+  const type = headers['content-type'] ?? '';
+  const kind = kindOfBody(body, type, servable);
+  if (kind === undefined) return undefined;
+
+  const parameters = new URLSearchParams(query);
+  const signature = chooseSignature(servable, parameters.get('signature_name') ?? undefined);
+  const [input, second] = signature.inputs;
+  if (input?.dtype !== 'string' || second !== undefined) {
+    throw invalid(
+      `The body is ${DESCRIPTIONS[kind]}, but ${servable.name} version ${servable.version} takes ` +
+        `${formatSpecs(signature.inputs)}, as {"instances": [...]}. ${kind === 'text' ? TEXT_REMEDY : IMAGE_REMEDY}`,
+    );
+  }
+  const bodyOf = (files: Uint8Array[]): PredictBody => {
+    const data = signature.takes === 'text' ? files.map(withoutByteOrderMark) : files;
+    const isScalar = input.shape?.length === 0 && data.length === 1;
+    const shape = isScalar ? [] : [data.length, ...(input.shape?.slice(1).map(() => 1) ?? [])];
+    return {
+      signature,
+      groups: [new Map([[input.name, { dtype: 'string', shape, data }]])],
+      format: isScalar ? 'inputs' : 'instances',
+      outputFilter: parameters.getAll('output_filter'),
+    };
+  };
+  return kind === 'form' ? readForm(body, type).then(bodyOf) : bodyOf([body]);
+}
+
+/** An editor's mark belongs to the file, and a tokenizer would read it as text. */
+function withoutByteOrderMark(file: Uint8Array): Uint8Array {
+  return file.subarray(byteOrderMarkLength(file));
+}
+
+/** The content type alone says little: `fetch` sends JSON as text/plain, and curl sends anything as a form. */
+function kindOfBody(body: Buffer, type: string, servable: Choices): keyof typeof DESCRIPTIONS | undefined {
+  if (body.length === 0 || body[0] === 0x7b) return undefined;
+  const start = body.toString('utf8', 0, 256);
+  if (/^\uFEFF?\s*\{/.test(start)) return undefined;
+  if (isForm(type)) return 'form';
+  if (type.startsWith('image/') || imageTypeOf(body) !== undefined) return 'image';
+
+  const takes = [...servable.signatures.values()].map((signature) => signature.takes);
+  if (takes.includes('image') && (DATA_URL.test(start) || undecodedFormatOf(body))) return 'image';
+  // A JSON list of sentences must be refused, not taken for one sentence.
+  if (type.includes('json') || /^\uFEFF?\s*\[\s*["[{]/.test(start)) return undefined;
+  return (type.startsWith('text/plain') || takes.includes('text')) && isUtf8(body) ? 'text' : undefined;
 }

@@ -1,28 +1,55 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
+import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
 import { decodeSegment } from '../../../contracts/http/path-segment.ts';
 import type { Metrics } from '../../platform/metrics.ts';
-import type { Catalog, ModelRef } from '../../repository/catalog.ts';
+import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
+import type { ModelRef } from '../../repository/catalog.ts';
+import type { Repository } from '../../repository/repository.ts';
+import { takesStrings } from '../../servable/call.ts';
+import type { Lease } from '../../servable/lease.ts';
+import type { Servable } from '../../servable/servable.ts';
+import {
+  type Classification,
+  classify,
+  type ExampleCall,
+  exampleSignature,
+  type Method,
+  regress,
+} from '../../servable/tf-serving/calls.ts';
+import { runWithBareValues } from '../../tensor/bare-values.ts';
+import { imageTypeOf } from '../../tensor/images/image-type.ts';
+import { readFeatures } from '../../tensor/json/features.ts';
+import { JsonReader, OPEN_LIST } from '../../tensor/json/reader.ts';
+import { JsonWriter, worthOffloading, writePredictJson } from '../../tensor/json/writer.ts';
+import { encodeExample } from '../../tensor/proto/example.ts';
+import type { NamedTensors } from '../../tensor/tensor.ts';
+import type { HttpReply, HttpRequest } from '../../transport/http/exchange.ts';
 import { jsonReply, type Router } from '../../transport/http/exchange.ts';
-import { metadataJson, settledRef } from './metadata.ts';
-import type { Use } from './monitor.ts';
-import { answerExamples } from './rest-examples.ts';
-import { predict } from './rest-predict.ts';
-import { modelStatus } from './status.ts';
+import { describeVersion, metadataJson, modelStatus } from './metadata.ts';
+import type { Answer } from './monitor.ts';
+import {
+  inItem,
+  type PredictBody,
+  readBody,
+  readPredictBody,
+  readRawBody,
+  readSignatureName,
+} from './predict-body.ts';
 
 // Some clients percent-encode the colon.
 const ROUTE =
   /^\/v1\/models\/([^/:]+?)(?:\/versions\/(\d+)|\/labels\/([^/:]+?))?(?:(?::|%3A)(predict|classify|regress)|\/(metadata))?$/i;
 
 /** TensorFlow Serving's REST API. */
-export function tfServingRouter(catalog: Catalog, use: Use, metrics: Metrics): Router {
+export function tfServingRouter(repository: Repository, answer: Answer, metrics: Metrics): Router {
   return (request) => {
-    const { method, path } = request;
+    const { method, path, signal } = request;
     if (!/^\/v1\//i.test(path)) return undefined;
     const [matched, name = '', version, label, verb, metadata] = ROUTE.exec(path) ?? [];
     if (matched === undefined || method !== (verb === undefined ? 'GET' : 'POST')) {
       throw invalid(
         /^\/v1\/models\/?$/.test(path)
-          ? `Missing model name in request. Known models: ${quoteAll(catalog.list().map((model) => model.name))}.`
+          ? `Missing model name in request. Known models: ${quoteAll(repository.list().map((model) => model.name))}.`
           : `Malformed request: ${method} ${quote(path, 200).slice(1, -1)}. Use POST /v1/models/NAME:predict, ` +
               ':classify or :regress, or GET /v1/models/NAME or /v1/models/NAME/metadata.',
       );
@@ -35,15 +62,126 @@ export function tfServingRouter(catalog: Catalog, use: Use, metrics: Metrics): R
     };
     switch ((verb ?? metadata)?.toLowerCase()) {
       case 'predict':
-        return use('REST', 'Predict', ref, (servable) => predict(request, servable, metrics));
+        return answer('REST', 'Predict', ref, signal, (lease) => predict(request, lease, metrics));
       case 'classify':
-        return use('REST', 'Classify', ref, (servable) => answerExamples(request, servable, 'classify'));
+        return answer('REST', 'Classify', ref, signal, (lease) => answerExamples(request, lease, 'classify'));
       case 'regress':
-        return use('REST', 'Regress', ref, (servable) => answerExamples(request, servable, 'regress'));
+        return answer('REST', 'Regress', ref, signal, (lease) => answerExamples(request, lease, 'regress'));
       case 'metadata':
-        return catalog.use(settledRef(catalog, ref), async (servable) => jsonReply(metadataJson(servable)));
+        return describeVersion(repository, ref, signal, metadataJson).then(jsonReply);
       default:
-        return jsonReply(modelStatus(catalog, ref));
+        return jsonReply(modelStatus(repository, ref));
     }
   };
+}
+
+async function predict(request: HttpRequest, lease: Lease, metrics: Metrics): Promise<HttpReply> {
+  const { servable } = lease;
+  const body = readRawBody(request, servable) ?? readJsonBody(request, servable);
+  const { signature, groups, format, outputFilter: outputs } = body instanceof Promise ? await body : body;
+  const answers: NamedTensors[] = [];
+  for (const group of groups) {
+    answers.push(
+      await runWithBareValues(signature, group, (inputs) =>
+        lease.infer({ signature, inputs, outputs, uncounted: answers.length > 0 }),
+      ),
+    );
+  }
+
+  const image = request.headers.accept?.startsWith('image/') ? onlyImage(answers) : undefined;
+  if (image !== undefined) return replyFrom(servable, [image], `image/${imageTypeOf(image)}`);
+
+  const { strictJson } = servable.config;
+  const { pieces, nonFinite } = worthOffloading(answers)
+    ? await offload(writePredictJson, [format, answers, strictJson], request)
+    : writePredictJson(format, answers, strictJson);
+  if (nonFinite > 0) metrics.series('NonFiniteOutputs', { model: servable.name })(nonFinite);
+  return replyFrom(servable, pieces);
+}
+
+function replyFrom(servable: Servable, body: readonly Uint8Array[], type = 'application/json'): HttpReply {
+  return {
+    status: 200,
+    headers: { 'content-type': type, [MODEL_VERSION_HEADER]: String(servable.version) },
+    body,
+  };
+}
+
+function readJsonBody({ body, signal }: HttpRequest, servable: Servable): PredictBody | Promise<PredictBody> {
+  if (body.length < OFFLOAD_BODY_BYTES || takesStrings(servable)) return readPredictBody(body, servable);
+
+  const { name, version, signatures } = servable;
+  const { signature, defaults, batch, extraKeys, raggedInstances } = servable.config;
+  const config = { signature, defaults, batch, extraKeys, raggedInstances };
+  const choices = { name, version, signatures, config };
+  return offload(readPredictBody, [body, choices], { signal }).then((read) => {
+    // The thread returns a copy of the signature, but caches are keyed by the servable's own object.
+    const original = [...signatures.values()]
+      .flatMap((each) => (each.raw ? [each, each.raw] : [each]))
+      .find((each) => each.name === read.signature.name && !each.raw === !read.signature.raw);
+    return { ...read, signature: original ?? read.signature };
+  });
+}
+
+/** The encoded image that is the whole answer, if one is. */
+function onlyImage(answers: readonly NamedTensors[]): Uint8Array | undefined {
+  const [tensor, another] = answers.flatMap((outputs) => [...outputs.values()]);
+  const [bytes, more] = tensor?.dtype === 'string' && another === undefined ? tensor.data : [];
+  return bytes !== undefined && more === undefined && imageTypeOf(bytes) !== undefined ? bytes : undefined;
+}
+
+async function answerExamples({ body }: HttpRequest, lease: Lease, method: Method): Promise<HttpReply> {
+  const { servable } = lease;
+  const call = readExamplesBody(body, servable, method);
+  const writer = new JsonWriter(servable.config).raw('{"results":');
+  if (method === 'regress') writer.flat(await regress(lease, call));
+  else writeClassification(writer, await classify(lease, call), call.examples.length);
+  return replyFrom(servable, writer.raw('}').take());
+}
+
+function readExamplesBody(body: Buffer, servable: Servable, method: Method): ExampleCall {
+  // Features are typed by the signature, which may be named after them.
+  const readers: { context?: JsonReader; examples?: JsonReader } = {};
+  let signatureName: string | undefined;
+  readBody(body, '{"examples": [{"feature": value}]}', (key, reader) => {
+    if (key === 'context' || key === 'examples') readers[key] = new JsonReader(body, reader.position);
+    if (key === 'signature_name') signatureName = readSignatureName(reader);
+    else reader.jumpValue();
+  });
+
+  const signature = exampleSignature(servable, method, signatureName);
+  const context = readers.context && readFeatures(readers.context, signature.features);
+  const list = readers.examples;
+  if (list?.peek() !== OPEN_LIST)
+    throw invalid(`${method} takes {"examples": [{"feature": value}]}, and "examples" is no list.`);
+  const examples: Uint8Array[] = [];
+  list.eachItem((index) => {
+    try {
+      examples.push(encodeExample(new Map([...(context ?? []), ...readFeatures(list, signature.features)])));
+    } catch (error) {
+      throw inItem('examples', index, error);
+    }
+  });
+  return { signature, examples };
+}
+
+function writeClassification(
+  writer: JsonWriter,
+  { classCount, labels, scores }: Classification,
+  rows: number,
+): void {
+  writer.raw('[');
+  for (let row = 0; row < rows; row++) {
+    writer.raw(row > 0 ? ',[' : '[');
+    for (let column = 0; column < classCount; column++) {
+      const index = row * classCount + column;
+      writer.raw(column > 0 ? ',[' : '[');
+      if (labels) writer.element(labels, index).raw(',');
+      else writer.raw('"",');
+      if (scores) writer.element(scores, index).raw(']');
+      else writer.raw('0.0]');
+    }
+    writer.raw(']');
+  }
+  writer.raw(']');
 }

@@ -1,9 +1,14 @@
 import { quote } from '../../../contracts/errors.ts';
 import type { ClassesStep } from '../../config/processing-config.ts';
-import { numbersOf } from '../../tensor/half.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
-import { formatShape, type NamedTensors, type NumericTensor, type Tensor } from '../../tensor/tensor.ts';
-import { readClassNames } from './class-names.ts';
+import {
+  formatShape,
+  type NamedTensors,
+  type NumericTensor,
+  numbersOf,
+  type Tensor,
+} from '../../tensor/tensor.ts';
+import { readClassNames } from './model-files.ts';
 import { chooseOutput, misfit, type OutputStep, type ReadModelFile } from './step.ts';
 
 /** Gives each row's best classes by name, with their scores. */

@@ -1,9 +1,14 @@
 import { quote } from '../../../contracts/errors.ts';
 import type { EmbeddingStep, Pooling } from '../../config/processing-config.ts';
 import type { NumberArray } from '../../tensor/dtype.ts';
-import { numbersOf } from '../../tensor/half.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
-import { formatShape, type NamedTensors, type NumericTensor, sameShape } from '../../tensor/tensor.ts';
+import {
+  formatShape,
+  type NamedTensors,
+  type NumericTensor,
+  numbersOf,
+  sameShape,
+} from '../../tensor/tensor.ts';
 import type { SentenceSettings } from './sentence-transformers.ts';
 import { chooseOutput, misfit, type OutputStep, type Piece } from './step.ts';
 
@@ -25,7 +30,7 @@ export function embeddingOutput(
   { maskName, leading }: Unpooled,
   warn: (message: string) => void,
 ): OutputStep {
-  // Whoever sets the pooling means the tokens, not a vector that the model has pooled already.
+  // A `pooling` setting applies to the tokens' output, not to a vector that the model has pooled already.
   const source = chooseOutput(
     signature,
     'embedding',

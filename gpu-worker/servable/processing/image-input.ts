@@ -1,20 +1,20 @@
 import pLimit from 'p-limit';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { ImageStep } from '../../config/processing-config.ts';
-import { THREADS } from '../../platform/threads/offload.ts';
+import { THREADS } from '../../platform/offload.ts';
 import { fitImage } from '../../tensor/images/fit-image.ts';
 import type { FittedImage } from '../../tensor/images/fit-raster.ts';
-import { type ImagePlan, looksLikeImage, planImage } from '../../tensor/images/image-plan.ts';
+import { looksLikeImage, planImage } from '../../tensor/images/image-plan.ts';
 import { DATA_URL, imageTypeOf } from '../../tensor/images/image-type.ts';
+import { samplePng } from '../../tensor/images/write-png.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import { concatRows } from '../../tensor/tensor.ts';
-import { samplePng } from './png.ts';
 import { type InputStep, misfit, type Piece, type PieceLimits, type Placement } from './step.ts';
 
 /** Pixels decoded for one run. A few bytes of JPEG become megabytes, and a mask's scores many times more. */
 const PIECE_PIXELS = 2 ** 21;
 
-/** Decodes pictures and fits them to the model's input. */
+/** Decodes images and fits them to the model's input. */
 export async function imageInput(signature: Signature, settings: ImageStep): Promise<InputStep> {
   const spec = chooseInput(signature, settings.input);
   const plan = planImage(spec, {
@@ -22,12 +22,12 @@ export async function imageInput(signature: Signature, settings: ImageStep): Pro
     cropFraction: settings.crop_fraction,
     cropRounding: settings.crop_rounding,
   });
-  // With no fixed size, a picture's pixels are not known until it is decoded.
+  // With no fixed size, an image's pixels are not known until it is decoded.
   const fitting = plan.size ? Math.max(1, Math.floor(PIECE_PIXELS / (plan.size[0] * plan.size[1]))) : 1;
 
   async function* prepare(
     [files = []]: readonly (readonly Uint8Array[])[],
-    { maxRows }: PieceLimits,
+    { maxRows, signal }: PieceLimits,
   ): AsyncGenerator<Piece> {
     // A call of many images must not fill the threads' queue ahead of other callers.
     const inTurn = pLimit(THREADS);
@@ -35,7 +35,11 @@ export async function imageInput(signature: Signature, settings: ImageStep): Pro
     for (let start = 0; start < files.length; start += step) {
       const some = files.slice(start, start + step);
       const rows = some.map((_, at) => start + at);
-      const images = await inTurn.map(some, (file, at) => fitRow(file, plan, start + at, files.length));
+      const images = await inTurn.map(some, (file, at) =>
+        fitImage(withoutDataUrl(file), plan, signal).catch((cause: unknown) => {
+          throw refusal(cause, file, files.length > 1 ? `, instance ${start + at}` : '');
+        }),
+      );
       const pixels = concatRows(images.map(({ tensor }) => ({ ...tensor, shape: [1, ...tensor.shape] })));
       const placements = images.map(placementOf);
       yield { rows, inputs: new Map([[spec.name, pixels]]), placements };
@@ -54,13 +58,9 @@ function chooseInput({ inputs }: Signature, named: string | undefined): TensorSp
   throw misfit(`image.input ${problem}. Name the one that takes pixels: ${formatSpecs(inputs)}.`);
 }
 
-async function fitRow(file: Uint8Array, plan: ImagePlan, row: number, rows: number): Promise<FittedImage> {
-  try {
-    return await fitImage(withoutDataUrl(file), plan);
-  } catch (cause) {
-    const where = rows > 1 ? `Input "image", instance ${row}` : 'Input "image"';
-    throw new TensorlaneError(kindOf(cause), `${where}: ${messageOf(cause)}${remedyFor(file)}`, { cause });
-  }
+function refusal(cause: unknown, file: Uint8Array, where: string): TensorlaneError {
+  const message = `Input "image"${where}: ${messageOf(cause)}${remedyFor(file)}`;
+  return new TensorlaneError(kindOf(cause), message, { cause });
 }
 
 /** The file in a base64 `data:` URL, as browsers and OpenAI's clients write one. Other bytes are the file itself. */

@@ -3,10 +3,15 @@ import { IMAGE_LIMITS } from '../../../contracts/limits.ts';
 import { OUTSIDE_CLASS } from '../../../contracts/openapi/class-colors.ts';
 import type { MaskStep } from '../../config/processing-config.ts';
 import { isFloat, type NumberArray } from '../../tensor/dtype.ts';
-import { numbersOf } from '../../tensor/half.ts';
+import { classPng } from '../../tensor/images/write-png.ts';
 import type { Signature, TensorSpec } from '../../tensor/signature.ts';
-import { formatShape, type NamedTensors, type NumericTensor, type Shape } from '../../tensor/tensor.ts';
-import { classPng } from './png.ts';
+import {
+  formatShape,
+  type NamedTensors,
+  type NumericTensor,
+  numbersOf,
+  type Shape,
+} from '../../tensor/tensor.ts';
 import { chooseOutput, misfit, type OutputStep, type Piece, type Placement } from './step.ts';
 
 /** How one row of the output is laid out. */
@@ -17,7 +22,7 @@ interface Grid {
   readonly channelsFirst: boolean;
 }
 
-/** Gives each row's best class for every pixel, as a PNG that lies over the caller's picture. */
+/** Gives each row's best class for every pixel, as a PNG that lies over the caller's image. */
 export function maskOutput(
   signature: Signature,
   { output, layout, threshold = 0.5 }: MaskStep,

@@ -1,11 +1,15 @@
 /** Pads texts to one length for a run, and keeps that from showing in any answer. */
 import { quote } from '../../../contracts/errors.ts';
-import { distance } from '../../tensor/distance.ts';
-import { ARRAY_TYPES, isFloat, type NumericDType } from '../../tensor/dtype.ts';
-import { isHalf } from '../../tensor/half.ts';
+import { ARRAY_TYPES, isFloat, isHalf, type NumericDType } from '../../tensor/dtype.ts';
 import { cropTensor, stackRows } from '../../tensor/ragged.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
-import { mapTensors, type NamedTensors, type NumericTensor, type Tensor } from '../../tensor/tensor.ts';
+import {
+  distance,
+  mapTensors,
+  type NamedTensors,
+  type NumericTensor,
+  type Tensor,
+} from '../../tensor/tensor.ts';
 import type { Span } from './step.ts';
 import type { Filler } from './text-config.ts';
 import type { Encoding } from './tokenizer.ts';

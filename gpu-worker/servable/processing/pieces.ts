@@ -54,7 +54,7 @@ export async function runPieces(
       await answers.at(-PIECES_IN_FLIGHT);
     }
   } finally {
-    // The version is pinned only until the call settles.
+    // The model may be freed once the call has settled, so no piece may outlast it.
     await Promise.allSettled(answers);
   }
   return inOrder(await Promise.all(answers), takes === 'text');

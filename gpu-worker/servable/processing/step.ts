@@ -1,11 +1,19 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import type { TensorModel } from '../../backends/backend.ts';
 import type { Logger } from '../../platform/log.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, NumericTensor } from '../../tensor/tensor.ts';
-import type { InferenceCall } from '../servable.ts';
+import type { InferenceCall, ModelInterface } from '../call.ts';
 
 /** Reads a file of the model's, by a path relative to its folder. Gives nothing for a missing one. */
 export type ReadModelFile = (path: string) => Promise<Buffer | undefined>;
+
+/** A loaded model, before any step is put around it. */
+export interface BareModel extends ModelInterface {
+  readonly model: TensorModel;
+  /** Whether runs are padded to a few sizes, so that texts should be padded to a few lengths. */
+  readonly usesBuckets: boolean;
+}
 
 /** What the steps of a version are given as it loads. */
 export interface StepContext {
@@ -13,7 +21,7 @@ export interface StepContext {
   readonly log: Logger;
 }
 
-/** A caller's picture, and how much of the model's input it spans: 1 is all, and more where it was cropped. */
+/** A caller's image, and how much of the model's input it spans: 1 is all, and more where it was cropped. */
 export interface Placement {
   readonly width: number;
   readonly height: number;
@@ -38,7 +46,7 @@ export interface Piece extends Pick<InferenceCall, 'usefulRows'> {
   readonly truncated?: readonly number[];
 }
 
-export interface PieceLimits {
+export interface PieceLimits extends Pick<InferenceCall, 'signal'> {
   readonly maxRows: number;
 }
 

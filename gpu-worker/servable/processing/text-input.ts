@@ -7,7 +7,6 @@ import type { TextStep } from '../../config/processing-config.ts';
 import { sampleInputs } from '../../tensor/sample.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import type { Servable } from '../servable.ts';
 import {
   comparePadded,
   type PaddedTexts,
@@ -17,6 +16,7 @@ import {
   unpad,
 } from './padding.ts';
 import type { SentenceSettings } from './sentence-transformers.ts';
+import type { BareModel } from './step.ts';
 import { type InputStep, misfit, type Piece, type PieceLimits, type StepContext } from './step.ts';
 import { readTextConfig, type TextConfig } from './text-config.ts';
 import { type Encoding, openTokenizer, type TextRow, type Tokenizer } from './tokenizer.ts';
@@ -45,7 +45,7 @@ const USUAL_NAMES = {
 
 /** A model that takes tokens, with what makes them. */
 interface TextModel {
-  readonly servable: Servable;
+  readonly bare: BareModel;
   readonly signature: Signature;
   readonly specs: TokenInputs;
   /** The only length that the model takes, if it has one. */
@@ -80,7 +80,7 @@ export function findTokenInput(
 
 /** Tokenizes texts, and gathers those of like length into runs. */
 export async function textInput(
-  servable: Servable,
+  bare: BareModel,
   signature: Signature,
   settings: TextStep,
   sentence: SentenceSettings,
@@ -94,12 +94,9 @@ export async function textInput(
   const fixedLength = (specs.ids.shape?.[1] ?? -1) > 0 ? specs.ids.shape?.[1] : undefined;
   const config = await readTextConfig(settings, sentence, fixedLength, context);
   const { path, json, truncation } = config;
-  const tokenizer = await openTokenizer(
-    { format: servable.model.format, path, json, truncation },
-    context.log,
-  );
+  const tokenizer = await openTokenizer({ format: bare.model.format, path, json, truncation }, context.log);
   const names = settings.pair ? ['text', 'text_pair'] : ['text'];
-  const model: TextModel = { servable, signature, specs, fixedLength, config, tokenizer, names };
+  const model: TextModel = { bare, signature, specs, fixedLength, config, tokenizer, names };
   try {
     return await stepOf(model, await probePadding(model, context));
   } catch (error) {
@@ -110,10 +107,10 @@ export async function textInput(
 
 /** Without `tokenAxes`, padding might show in an answer, so there is none beyond a fixed length. */
 async function stepOf(model: TextModel, tokenAxes: TokenAxes | undefined): Promise<InputStep> {
-  const { servable, specs, fixedLength, config, names } = model;
-  const runTokens = isOnGpu(servable.model) ? GPU_RUN_TOKENS : CPU_RUN_TOKENS;
+  const { bare, specs, fixedLength, config, names } = model;
+  const runTokens = isOnGpu(bare.model) ? GPU_RUN_TOKENS : CPU_RUN_TOKENS;
   const roundUp = (length: number): number =>
-    servable.usesBuckets
+    bare.usesBuckets
       ? Math.max(SHORTEST_BUCKET, 2 ** Math.ceil(Math.log2(length)))
       : Math.ceil(length / LENGTH_STEP) * LENGTH_STEP;
   const paddedLength = ({ ids: { length } }: Encoding): number =>
@@ -157,7 +154,7 @@ async function stepOf(model: TextModel, tokenAxes: TokenAxes | undefined): Promi
     }
   }
 
-  const warmed = servable.usesBuckets && tokenAxes ? await textsOfEachLength() : [];
+  const warmed = bare.usesBuckets && tokenAxes ? await textsOfEachLength() : [];
   return {
     takes: 'text',
     inputs: names.map((name) => ({ name, dtype: 'string', shape: [-1] })),
@@ -172,8 +169,8 @@ async function stepOf(model: TextModel, tokenAxes: TokenAxes | undefined): Promi
 
 /** Finds the outputs' token axes, if texts may be padded so as to share runs. */
 async function probePadding(model: TextModel, { log }: StepContext): Promise<TokenAxes | undefined> {
-  const { servable, signature, specs, config } = model;
-  const gains = servable.usesBuckets || servable.batched.has(signature.name);
+  const { bare, signature, specs, config } = model;
+  const gains = bare.usesBuckets || bare.batched.has(signature.name);
   if (!gains || !specs.mask || model.fixedLength !== undefined || signature.statefulOp !== undefined)
     return undefined;
 
@@ -184,7 +181,7 @@ async function probePadding(model: TextModel, { log }: StepContext): Promise<Tok
   const rows = new Array<typeof row>(Math.max(1, specs.ids.shape?.[0] ?? 1)).fill(row);
   const padded = padTexts(rows, length, specs, config.filler);
   const run = ({ inputs }: PaddedTexts): Promise<NamedTensors> =>
-    servable.model.run(
+    bare.model.run(
       signature,
       new Map([...sampleInputs(signature, rows.length), ...inputs]),
       signature.outputs.map(({ name }) => name),
@@ -192,18 +189,16 @@ async function probePadding(model: TextModel, { log }: StepContext): Promise<Tok
 
   let reason: string;
   try {
-    const bare = await run(padTexts(rows, count, specs, config.filler));
-    const trial = { spans: padded.spans, count, length, onGpu: isOnGpu(servable.model) };
-    const verdict = comparePadded(bare, await run(padded), trial);
+    const unpadded = await run(padTexts(rows, count, specs, config.filler));
+    const trial = { spans: padded.spans, count, length, onGpu: isOnGpu(bare.model) };
+    const verdict = comparePadded(unpadded, await run(padded), trial);
     if ('tokenAxes' in verdict) return verdict.tokenAxes;
     reason = verdict.shows;
   } catch (error) {
     if (kindOf(error) === 'device' || kindOf(error) === 'busy') throw error;
     reason = `it refused a trial of padding (${messageOf(error)})`;
   }
-  log.warn(
-    `${servable.name} version ${servable.version}: only texts of equal length share a run, since ${reason}`,
-  );
+  log.warn(`${bare.name} version ${bare.version}: only texts of equal length share a run, since ${reason}`);
   return undefined;
 }
 

@@ -1,7 +1,7 @@
 import { invalid, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { DATATYPES } from '../../config/triton/data-types.ts';
 import { formatShape, type NamedTensors, type Shape, type Tensor } from '../../tensor/tensor.ts';
-import type { InferenceCall, Servable } from '../servable.ts';
+import type { Caller, InferenceCall } from '../call.ts';
 import { type Contract, fits, type TensorContract } from './contract.ts';
 
 /** A call as the model takes it, and the way back for its outputs. */
@@ -13,12 +13,12 @@ export interface AdaptedCall {
 
 /** Calls a model as Triton would: with the shapes of its config, and with each of them checked. */
 export async function callByContract(
-  servable: Servable,
+  caller: Caller,
   contract: Contract,
   call: Omit<InferenceCall, 'signature'>,
 ): Promise<NamedTensors> {
-  const { inputs, outputs, toClient } = adaptCall(servable.name, contract, call.inputs, call.outputs);
-  return toClient(await servable.infer({ ...call, signature: contract.signature, inputs, outputs }));
+  const { inputs, outputs, toClient } = adaptCall(caller.servable.name, contract, call.inputs, call.outputs);
+  return toClient(await caller.infer({ ...call, signature: contract.signature, inputs, outputs }));
 }
 
 /** Checks a call against the contract, and reshapes its inputs. Messages start with Triton's own words. */
@@ -30,7 +30,7 @@ export function adaptCall(
 ): AdaptedCall {
   checkNames(model, contract, sent, outputs);
   const inputs = new Map<string, Tensor>();
-  // A client that spells its columns the other way gets its answers so.
+  // A client that sends [rows] where [rows,1] is published, or the reverse, gets its outputs in the same form.
   let otherSpelling = false;
   for (const input of acceptedInputs(contract)) {
     const tensor = sent.get(input.name);

@@ -1,4 +1,5 @@
-import { isOnGpu, type ModelFormat } from '../../backends/backend.ts';
+import { type Backend, isOnGpu } from '../../backends/backend.ts';
+import { backendOf } from '../../backends/load-model.ts';
 import type { VersionPolicy } from '../../config/model-config.ts';
 import { toConfigType } from '../../config/triton/data-types.ts';
 import type {
@@ -9,30 +10,12 @@ import type {
 import type { Servable } from '../servable.ts';
 import { contractOf, type TensorContract } from './contract.ts';
 
-type Identity = Pick<ConfigMessage, 'backend' | 'default_model_filename'> & { readonly platform: string };
-
-const IDENTITIES: Readonly<Record<ModelFormat, Identity>> = {
-  savedmodel: {
-    platform: 'tensorflow_savedmodel',
-    backend: 'tensorflow',
-    default_model_filename: 'model.savedmodel',
-  },
-  graphdef: {
-    platform: 'tensorflow_graphdef',
-    backend: 'tensorflow',
-    default_model_filename: 'model.graphdef',
-  },
-  onnx: { platform: 'onnxruntime_onnx', backend: 'onnxruntime', default_model_filename: 'model.onnx' },
-  ensemble: { platform: 'ensemble' },
-  tfjs: { platform: 'tensorflow_js' },
-  keras: { platform: 'keras_h5' },
-};
-
 /** What Triton fills in. Clients read it to learn that there is a batch dimension; it is no limit here. */
 const COMPLETED_MAX_BATCH_SIZE = 4;
 
-export function platformOf({ model }: Servable): string {
-  return IDENTITIES[model.format].platform;
+/** What Triton calls the model's format. */
+export function identityOf({ model }: Servable): NonNullable<Backend['triton']> {
+  return backendOf(model)?.triton ?? { platform: model.format };
 }
 
 /** The model's config with all that was left out filled in, as Triton reports it. */
@@ -40,7 +23,7 @@ export function completedConfig(servable: Servable): ConfigMessage {
   const { name, config, model } = servable;
   const { signature, batched, maxRows, inputs, outputs } = contractOf(servable);
   const message = config.triton?.message ?? {};
-  const identity = IDENTITIES[model.format];
+  const identity = identityOf(servable);
   const maxBatchSize = batched ? (maxRows ?? config.batching?.maxBatchSize ?? COMPLETED_MAX_BATCH_SIZE) : 0;
   const completed = {
     ...message,
@@ -93,6 +76,7 @@ function versionPolicy(
 
 /** There is one copy of the model, and `count` is how many runs share it at once. */
 function instanceGroup({ name, config, model }: Servable): InstanceGroupMessage {
-  const count = config.batching?.concurrency ?? model.concurrency;
+  const count =
+    config.batching?.concurrency ?? (model.kind === 'tensor' ? model.concurrency : model.maxSequences);
   return isOnGpu(model) ? { name, count, kind: 'KIND_GPU', gpus: [0] } : { name, count, kind: 'KIND_CPU' };
 }

@@ -3,8 +3,8 @@ import type { ConfigMessage, TensorMessage } from '../../config/triton/triton-co
 import type { DType } from '../../tensor/dtype.ts';
 import { isSharedInput, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import type { Shape } from '../../tensor/tensor.ts';
-import { chooseSignature, defaultSignature } from '../choose-signature.ts';
-import type { Servable } from '../servable.ts';
+import type { ModelInterface } from '../call.ts';
+import { chooseSignature, defaultSignature } from '../call.ts';
 
 /** An input or output as a Triton client sees it. Shapes include the batch dimension, with -1 for any size. */
 export interface TensorContract {
@@ -35,9 +35,12 @@ export interface Contract {
   readonly outputs: readonly TensorContract[];
 }
 
-const contracts = new WeakMap<Servable, Map<Signature, Contract>>();
+const contracts = new WeakMap<ModelInterface, Map<Signature, Contract>>();
 
-export function contractOf(servable: Servable, signature: Signature = chooseSignature(servable)): Contract {
+export function contractOf(
+  servable: ModelInterface,
+  signature: Signature = chooseSignature(servable),
+): Contract {
   let known = contracts.get(servable);
   if (known === undefined) {
     known = new Map();
@@ -79,7 +82,7 @@ interface Pair {
   readonly written?: TensorMessage;
 }
 
-function completeContract(servable: Servable, signature: Signature): Contract {
+function completeContract(servable: ModelInterface, signature: Signature): Contract {
   const usual = defaultSignature(servable);
   const triton = signature === usual || signature === usual?.raw ? servable.config.triton : undefined;
   const message = triton?.message ?? {};
@@ -87,7 +90,7 @@ function completeContract(servable: Servable, signature: Signature): Contract {
   const allInputs = pair(signature, [...signature.inputs, ...optionals], message.input);
   const inputs = allInputs.filter(({ spec, written }) => written || !optionals.includes(spec));
   const allOutputs = pair(signature, signature.outputs, message.output);
-  // To list any output is to hide the others.
+  // As in Triton, a config that lists any output hides the others.
   const outputs = allOutputs.some(({ written }) => written)
     ? allOutputs.filter(({ written }) => written)
     : allOutputs;

@@ -1,33 +1,30 @@
 import { randomFillSync } from 'node:crypto';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { fromConfigType } from '../../config/triton/data-types.ts';
-import type { WarmUpInputMessage, WarmUpMessage } from '../../config/triton/triton-config.ts';
+import type { WarmUpInputMessage } from '../../config/triton/triton-config.ts';
 import { bytesOf, concatRows, type Tensor, zeros } from '../../tensor/tensor.ts';
-import type { Servable } from '../servable.ts';
+import type { Caller } from '../call.ts';
 import { callByContract } from './call.ts';
 import { type Contract, contractOf } from './contract.ts';
 import { checkedCount, fromRaw } from './raw-tensor.ts';
 
 /** Reads a file of the model's folder, beside `config.pbtxt`. */
-export type ReadModelFile = (relativePath: string) => Promise<Uint8Array>;
+type ReadModelFile = (relativePath: string) => Promise<Uint8Array>;
 
 /** Runs the config's `model_warmup` samples. As in Triton, one that fails, fails the load. */
-export async function warmUp(
-  servable: Servable,
-  samples: readonly WarmUpMessage[],
-  readFile: ReadModelFile,
-): Promise<void> {
-  const contract = contractOf(servable);
+export async function runTritonSamples(caller: Caller, readFile: ReadModelFile): Promise<void> {
+  const samples = caller.servable.config.triton?.message.model_warmup ?? [];
   for (const { name = '', batch_size: rows = 0, count, inputs: written = {} } of samples) {
-    // Triton skips these too.
+    // Triton also skips a sample whose batch size is 0.
     if (rows === 0) continue;
+    const contract = contractOf(caller.servable);
     try {
       const inputs = new Map<string, Tensor>();
       for (const [input, sample] of Object.entries(written)) {
         inputs.set(input, await sampleTensor(contract, input, sample, rows, readFile));
       }
       for (let run = 0; run < (count || 1); run++) {
-        await callByContract(servable, contract, { inputs, priority: 'background' });
+        await callByContract(caller, contract, { inputs, priority: 'background' });
       }
     } catch (cause) {
       throw new TensorlaneError(kindOf(cause), `model_warmup ${quote(name)} failed: ${messageOf(cause)}`, {

@@ -1,4 +1,4 @@
-import { offload } from '../../platform/threads/offload.ts';
+import { offload } from '../../platform/offload.ts';
 import { openBmp } from './decoders/bmp.ts';
 import { withUndrawnColor } from './decoders/gif.ts';
 import { openWithLibvips } from './decoders/libvips.ts';
@@ -21,14 +21,19 @@ const SMALL_DECODERS: Partial<Record<DecodedType, (file: Buffer) => Raster | und
 };
 
 /** Turns an image file into one instance of an input. Only a small one is decoded on the calling thread. */
-export async function fitImage(bytes: Uint8Array, plan: ImagePlan): Promise<FittedImage> {
+export async function fitImage(
+  bytes: Uint8Array,
+  plan: ImagePlan,
+  signal?: AbortSignal,
+): Promise<FittedImage> {
   const type = decodedTypeOf(bytes);
   const file = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   const [height, width] = plan.size ?? [0, 0];
   const small = height * width <= SMALL_PIXELS ? openSmall(file, type) : undefined;
+  // A new thread takes over 0.1 s to load libvips, so one is kept for the next image.
   return small
     ? fitRaster(small, plan)
-    : offload('fitImageFile', [file, type, plan], new AbortController().signal);
+    : offload(fitImageFile, [file, type, plan], { signal, keepsThread: true });
 }
 
 /** What a thread does for `fitImage`. */

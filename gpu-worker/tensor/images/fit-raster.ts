@@ -4,8 +4,7 @@ import { ARRAY_TYPES, integerRange, isFloat, type NumericArray } from '../dtype.
 import { fromNumbers, type NumericTensor } from '../tensor.ts';
 import { type Axis, axesOf, isHeightFirst, tapsOf } from './geometry.ts';
 import { type ImagePlan, scalerOf } from './image-plan.ts';
-import { turnsOf } from './orientation.ts';
-import { depthOf, type Raster } from './raster.ts';
+import { depthOf, type Raster, turnsOf } from './raster.ts';
 import { resample } from './resample.ts';
 
 /** Sharpening and resizing leave samples a little past white. Beyond this many times white, the scale is another. */

@@ -6,13 +6,13 @@ import { formatShape, fromNumbers } from '../tensor.ts';
 type Size = readonly [height: number, width: number];
 type Layout = 'hwc' | 'chw';
 
-/** How a picture becomes an input's values, where the input's declared shape does not say. */
+/** How an image becomes an input's values, where the input's declared shape does not say. */
 export interface ImageSettings {
-  /** @default the input's size, or else the picture's own */
+  /** @default the input's size, or else the image's own */
   readonly size?: Size;
-  /** `crop` and `pad` keep the picture's proportions, and are centred. @default 'stretch' */
+  /** `crop` and `pad` keep the image's proportions, and are centred. @default 'stretch' */
   readonly resize?: 'stretch' | 'crop' | 'pad';
-  /** How much of the picture's short side `crop` keeps. ImageNet's 224 of 256 is 0.875. @default 1 */
+  /** How much of the image's short side `crop` keeps. ImageNet's 224 of 256 is 0.875. @default 1 */
   readonly cropFraction?: number;
   /** Whose centre crop to copy, where a margin cannot be halved. @default 'torchvision' */
   readonly cropRounding?: 'torchvision' | 'transformers';
@@ -42,19 +42,19 @@ export interface ImagePlan extends Scaling, Required<Omit<ImageSettings, 'size' 
 
 const CHANNEL_COUNTS = [1, 3, 4];
 
-/** Whether the declared shape is plainly that of a batch of pictures. */
+/** Whether the declared shape is plainly that of a batch of images. */
 export function looksLikeImage({ dtype, shape }: TensorSpec): boolean {
   if (dtype === 'string' || dtype === 'bool' || shape?.length !== 4) return false;
   return CHANNEL_COUNTS.includes(shape[3] as number) || CHANNEL_COUNTS.includes(shape[1] as number);
 }
 
-/** Works out once how pictures are fitted to an input, or says why they cannot be. */
+/** Works out once how images are fitted to an input, or says why they cannot be. */
 export function planImage(spec: TensorSpec, settings: ImageSettings = {}): ImagePlan {
   const { dtype } = spec;
   const refuse = (why: string): TensorlaneError =>
     new TensorlaneError(
       'invalid',
-      `Input ${quote(spec.name)} (${dtype} ${formatShape(spec.shape)}) cannot take a picture: ${why}.`,
+      `Input ${quote(spec.name)} (${dtype} ${formatShape(spec.shape)}) cannot take an image: ${why}.`,
     );
   if (dtype === 'string' || dtype === 'bool') throw refuse('it does not hold numbers');
 

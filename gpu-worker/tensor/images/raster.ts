@@ -39,3 +39,45 @@ export function depthOf({ dtype }: Raster): Depth {
 export function damaged(reason: string): TensorlaneError {
   return invalid(`The image is damaged or cut short (${reason}).`);
 }
+
+const ORIENTATION_TAG = 0x0112;
+const ENTRY_BYTES = 12;
+const LONG_TYPE = 4;
+
+/** Which way up an image is stored, as Pillow's `exif_transpose` finds it: from EXIF, or else from XMP. */
+export function orientationOf(exif: Buffer | undefined, xmp: Buffer | undefined): number {
+  const value =
+    (exif && exifOrientation(exif)) ??
+    Number(/tiff:Orientation(?:="|>)(\d)/.exec(xmp?.toString('latin1') ?? '')?.[1]);
+  return value >= 1 && value <= 8 ? value : 1;
+}
+
+/** How the stored columns and rows lie in the upright image. */
+export function turnsOf(orientation: number): {
+  isTransposed: boolean;
+  reversesColumns: boolean;
+  reversesRows: boolean;
+} {
+  return {
+    isTransposed: orientation >= 5,
+    reversesColumns: [2, 3, 7, 8].includes(orientation),
+    reversesRows: [3, 4, 6, 7].includes(orientation),
+  };
+}
+
+/** Damaged EXIF has no orientation: the pixels beside it are still sound. */
+function exifOrientation(exif: Buffer): number | undefined {
+  let tiff = exif;
+  while (tiff.toString('latin1', 0, 6) === 'Exif\0\0') tiff = tiff.subarray(6);
+  const order = tiff.toString('latin1', 0, 2);
+  if (order !== 'II' && order !== 'MM') return undefined;
+  const read = (at: number, bytes: number): number =>
+    at + bytes > tiff.length ? 0 : order === 'II' ? tiff.readUIntLE(at, bytes) : tiff.readUIntBE(at, bytes);
+
+  const directory = read(4, 4);
+  for (let entry = 0, entries = read(directory, 2); entry < entries; entry++) {
+    const at = directory + 2 + entry * ENTRY_BYTES;
+    if (read(at, 2) === ORIENTATION_TAG) return read(at + 8, read(at + 2, 2) === LONG_TYPE ? 4 : 2);
+  }
+  return undefined;
+}

@@ -4,9 +4,9 @@
  */
 import { invalid } from '../../../contracts/errors.ts';
 import { IMAGE_LIMITS } from '../../../contracts/limits.ts';
+import { instantiate } from '../webassembly.ts';
 import type { Taps } from './geometry.ts';
 import { depthOf, type Raster } from './raster.ts';
-import { instantiate } from './webassembly.ts';
 
 const PIXEL_BYTES = 16;
 const PAGE_BYTES = 2 ** 16;

@@ -1,7 +1,7 @@
 /** Moves text into the WebAssembly of `float-scanner.wasm.ts`, and numbers out. */
-import { readFileSync } from 'node:fs';
-import { packagePath } from '../../../contracts/installation.ts';
+
 import { LIMITS } from '../../../contracts/limits.ts';
+import { instantiate } from '../webassembly.ts';
 import type { JsonReader } from './reader.ts';
 
 type Constant = 'TEXT_BYTES' | 'TEXT' | 'FLOATS' | 'COUNTS' | 'SIZES' | 'STOP';
@@ -11,8 +11,7 @@ interface Exports extends Record<Constant, { readonly value: number }> {
   scan(start: number, end: number, rank: number, room: number): number;
 }
 
-const code = new WebAssembly.Module(readFileSync(packagePath('dist/float-scanner.wasm')));
-const wasm = new WebAssembly.Instance(code).exports as WebAssembly.Exports & Exports;
+const wasm = instantiate<Exports>('float-scanner');
 const { scan } = wasm;
 const { buffer } = wasm.memory;
 const TEXT_BYTES = wasm.TEXT_BYTES.value;
@@ -20,7 +19,7 @@ const FLOATS_AT = wasm.FLOATS.value;
 const text = new Uint8Array(buffer, wasm.TEXT.value, TEXT_BYTES + 1);
 const stop = new Int32Array(buffer, wasm.STOP.value, 1);
 
-// Reading is synchronous, so these two serve every reader.
+// Reading is synchronous, so every reader can share these two arrays.
 /** Items so far in each open list. */
 export const counts: Int32Array = new Int32Array(buffer, wasm.COUNTS.value, LIMITS.jsonDepth + 1);
 /** At each depth, the size of the lists that have closed, or -1. */

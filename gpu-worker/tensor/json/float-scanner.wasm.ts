@@ -1,5 +1,5 @@
 /**
- * Reads nested JSON lists of numbers as float32. This is the hottest code in the server: a picture sent as JSON
+ * Reads nested JSON lists of numbers as float32. This is the hottest code in the server: an image sent as JSON
  * would cost more to read than to classify. It is AssemblyScript, and `float-scanner.ts` is its only caller.
  */
 
@@ -60,11 +60,10 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
   let closed: usize = 0;
   let read = 0;
   let items = load<i32>(COUNTS + innermost);
-  // It is -1 for the outermost list, which has not closed.
+  // The size is -1 for the outermost list, which has not closed.
   let size = load<i32>(SIZES + innermost);
 
   while (read < room) {
-    const first = at;
     let sign: u32 = 0;
     if (byteAt(at) === MINUS) {
       sign = 1 << 31;
@@ -147,23 +146,6 @@ export function scan(start: i32, end: i32, rank: i32, room: i32): i32 {
       for (at = skipSpace(at + 1); byteAt(at) === OPEN_LIST; at = skipSpace(at + 1)) opened += 4;
       if (opened !== closed) break;
     }
-
-    // Padding and backgrounds repeat one short number, such as `0,` or `0.0], [`, which need not be read again.
-    const period = i32(at - first);
-    if (period > 8) continue;
-    if (closed !== 0 && (closed !== 4 || size !== 1)) continue;
-    const pattern = load<u64>(first);
-    const beyond = u64(64 - period * 8);
-    const before = read;
-    while ((load<u64>(at) ^ pattern) << beyond === 0) {
-      if (read === room) break;
-      if (at + period >= TEXT + end) break;
-      store<u32>(read++ * 4, bits, FLOATS);
-      at += period;
-    }
-    stop += (read - before) * period;
-    if (closed === 0) items += read - before;
-    else store<i32>(COUNTS + innermost - 4, load<i32>(COUNTS + innermost - 4) + read - before);
   }
   store<i32>(COUNTS + innermost, items);
   store<i32>(STOP, i32(stop - TEXT));

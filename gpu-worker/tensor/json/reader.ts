@@ -216,7 +216,7 @@ export class JsonReader {
         return;
       }
     }
-    // The careful way says what is wrong.
+    // The slower path below reports what is wrong.
     this.skipValue();
   }
 

@@ -4,19 +4,23 @@ import { defaultRemedy, type InputDefault } from '../defaults.ts';
 import {
   type DType,
   elementBytes,
+  type FloatDType,
+  fromHalfBits,
+  integerRange,
   isFloat,
+  isHalf,
   type NumberArray,
   type NumericArray,
   type NumericDType,
+  toHalfBits,
 } from '../dtype.ts';
 import { fromBytes, type Shape, type Tensor } from '../tensor.ts';
 import type { Element } from '../values.ts';
 import { scanInteger } from './decimal.ts';
-import { ElementError, readNumericElement, readStringElement } from './elements.ts';
 import { counts, scanFloat32s, sizes } from './float-scanner.ts';
-import { CLOSE_LIST, COMMA, type JsonReader, OPEN_LIST } from './reader.ts';
+import { CLOSE_LIST, COMMA, type JsonReader, OPEN_LIST, OPEN_OBJECT, QUOTE } from './reader.ts';
 
-export const PICTURE_REMEDY = `To send pictures, add "image:" to the model's model.yaml.`;
+export const IMAGE_REMEDY = `To send images, add "image:" to the model's model.yaml.`;
 export const TEXT_REMEDY = `To send text, add "text:" to the model's model.yaml.`;
 
 const START_OF_NULL = 0x6e;
@@ -228,9 +232,9 @@ export class TensorBuilder {
   }
 }
 
-/** People send pictures and sentences to models that take numbers. */
+/** People send images and sentences to models that take numbers. */
 function remedyFor(came: string): string {
-  if (came.startsWith('base64')) return ` ${PICTURE_REMEDY}`;
+  if (came.startsWith('base64')) return ` ${IMAGE_REMEDY}`;
   return /^the string "[^\d.-]/.test(came) ? ` ${TEXT_REMEDY}` : '';
 }
 
@@ -247,4 +251,65 @@ function place(depth: number): string {
 
 function allocate(dtype: NumericDType, count: number): NumericArray {
   return fromBytes(dtype, [count], Buffer.allocUnsafe(count * elementBytes(dtype))).data;
+}
+
+/** One value does not fit its type. The message says what came; the catcher knows where. */
+export class ElementError extends Error {}
+
+const NON_FINITE: ReadonlySet<string> = new Set(['NaN', 'Infinity', '-Infinity']);
+const BASE64 = /^[\w+/\s-]*={0,2}\s*$/;
+
+/** Reads any one element, as its type's array holds it. */
+export function readNumericElement(reader: JsonReader, dtype: NumericDType): number | bigint {
+  const first = reader.peek();
+  if (first === OPEN_OBJECT) throw new ElementError(reader.describeValue());
+  if (first === QUOTE) {
+    // Strict JSON has no other way to write these three.
+    const text = reader.readString();
+    if (isFloat(dtype) && NON_FINITE.has(text)) return toFloat(text, dtype);
+    throw new ElementError(`the string ${quote(text, 40)}`);
+  }
+
+  const token = reader.readToken();
+  const isBoolean = token === 'true' || token === 'false';
+  if (token === 'null' || isBoolean !== (dtype === 'bool')) throw new ElementError(token.slice(0, 40));
+  if (isBoolean) return token === 'true' ? 1 : 0;
+  return isFloat(dtype) ? toFloat(token, dtype) : toInteger(token, dtype);
+}
+
+/** Reads `"text"` or `{"b64": "..."}`. */
+export function readStringElement(reader: JsonReader): Uint8Array {
+  if (reader.peek() === QUOTE) return reader.readStringBytes();
+  if (reader.firstKey() !== 'b64') throw new ElementError(reader.describeValue());
+  let text = '';
+  reader.eachKey((key) => {
+    if (key !== 'b64') throw new ElementError(`the key ${quote(key)} beside "b64"`);
+    if (reader.peek() !== QUOTE) throw new ElementError(`${reader.describeValue()} as "b64"`);
+    // A browser's FileReader gives a whole data: URL.
+    text = reader.readString().replace(/^data:[^,]*;base64,/i, '');
+  });
+  // Node's own decoder passes over what it cannot read.
+  if (!BASE64.test(text)) throw new ElementError(`${quote(text, 40)}, which is not base64,`);
+  return Buffer.from(text, 'base64');
+}
+
+function toFloat(token: string, dtype: FloatDType): number {
+  const value = Number(token);
+  const stored = isHalf(dtype) ? toHalfBits(dtype, value) : dtype === 'float32' ? Math.fround(value) : value;
+  if (Number.isFinite(isHalf(dtype) ? fromHalfBits(dtype, stored) : stored) || NON_FINITE.has(token))
+    return stored;
+  throw new ElementError(`${token.slice(0, 40)}, which is too large for it,`);
+}
+
+function toInteger(token: string, dtype: NumericDType): number | bigint {
+  const plain = /^-?\d{1,25}$/.test(token);
+  if (!plain && !Number.isSafeInteger(Number(token))) {
+    throw new ElementError(`${token.slice(0, 40)}, which is not an exact whole number,`);
+  }
+  const value = BigInt(plain ? token : Number(token));
+  const [least, greatest] = integerRange(dtype);
+  if (value < least || value > greatest) {
+    throw new ElementError(`${token}, which is outside ${least} to ${greatest},`);
+  }
+  return dtype === 'int64' || dtype === 'uint64' ? value : Number(value);
 }

@@ -1,7 +1,9 @@
 import { isUtf8 } from 'node:buffer';
-import { fromHalfBits, isHalf } from '../half.ts';
+import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { fromHalfBits, isHalf } from '../dtype.ts';
 import { rowOf } from '../ragged.ts';
 import type { Shape, Tensor } from '../tensor.ts';
+import { formatShape, type NamedTensors } from '../tensor.ts';
 import { MAX_NUMBER_BYTES, printFloat32, printInteger } from './decimal.ts';
 import { CLOSE_LIST, COMMA, OPEN_LIST } from './reader.ts';
 
@@ -186,4 +188,85 @@ export class JsonWriter {
     this.chunk = Buffer.allocUnsafe(Math.max(bytes, usual));
     this.at = 0;
   }
+}
+
+/** Below this, handing the work to another thread costs about as much as doing it. */
+const OFFLOAD_ELEMENTS = 16 * 1024;
+const BASE64: ElementFormat = { base64: true };
+const TEXT: ElementFormat = {};
+
+/** How many predictions the outputs hold. Refuses outputs that cannot be cut into rows. */
+export function countPredictions(outputs: NamedTensors): number {
+  let rows: number | undefined;
+  for (const { shape } of outputs.values()) {
+    if (shape.length > 0 && shape[0] === (rows ?? shape[0])) {
+      rows = shape[0];
+      continue;
+    }
+    const shapes = [...outputs].map(([name, tensor]) => `${quote(name)} ${formatShape(tensor.shape)}`);
+    throw new TensorlaneError(
+      'invalid',
+      `The outputs cannot be cut into one prediction for each instance: ${shapes.join(', ')}. ` +
+        'Send "inputs" in place of "instances", or choose outputs with "output_filter" (in model.yaml, "outputs").',
+    );
+  }
+  return rows ?? 0;
+}
+
+/** Writes one element of TensorFlow Serving's `predictions`. */
+export function writePrediction(writer: JsonWriter, outputs: NamedTensors, row: number): void {
+  writeNamed(writer, outputs, (tensor, format) => writer.row(tensor, row, format));
+}
+
+/** Writes TensorFlow Serving's `outputs`. */
+export function writeOutputs(writer: JsonWriter, outputs: NamedTensors): void {
+  writeNamed(writer, outputs, (tensor, format) => writer.tensor(tensor, format));
+}
+
+/** A single output stands bare, and several go in an object. */
+function writeNamed(
+  writer: JsonWriter,
+  outputs: NamedTensors,
+  write: (tensor: Tensor, format: ElementFormat) => void,
+): void {
+  const bare = outputs.size === 1;
+  let before = '{';
+  for (const [name, tensor] of outputs) {
+    if (!bare) writer.raw(`${before}${JSON.stringify(name)}:`);
+    write(tensor, name.endsWith('_bytes') ? BASE64 : TEXT);
+    before = ',';
+  }
+  if (!bare) writer.raw(outputs.size === 0 ? '{}' : '}');
+}
+
+/** The answer to TensorFlow Serving's predict request, from the outputs of each of its groups. */
+export function writePredictJson(
+  format: 'instances' | 'inputs',
+  answers: readonly NamedTensors[],
+  strictJson: boolean | undefined,
+): WrittenJson {
+  const writer = new JsonWriter({ strictJson });
+  if (format === 'inputs') {
+    writeOutputs(writer.raw('{"outputs":'), answers[0] as NamedTensors);
+    return writer.raw('}').finish();
+  }
+
+  let written = 0;
+  writer.raw('{"predictions":[');
+  for (const outputs of answers) {
+    const rows = countPredictions(outputs);
+    for (let row = 0; row < rows; row++)
+      writePrediction(written++ > 0 ? writer.raw(',') : writer, outputs, row);
+  }
+  return writer.raw(']}').finish();
+}
+
+/** Whether tensors are better written on another thread. Strings cost more to hand over than to write. */
+export function worthOffloading(groups: readonly NamedTensors[]): boolean {
+  let elements = 0;
+  for (const tensors of groups) {
+    for (const { dtype, data } of tensors.values())
+      elements += dtype === 'string' ? -data.length * 8 : data.length;
+  }
+  return elements >= OFFLOAD_ELEMENTS;
 }

@@ -20,6 +20,7 @@ function setUp({ cost = () => 10, check = () => {}, ...settings } = {}) {
     maxQueueMs: 10_000,
     onStart: () => {},
     onRun: () => {},
+    knownGoodInputs: () => tensors([0]),
     run: async (_signature, inputs) => {
       const values = [...inputs.get('x').data];
       runs.push(values);
@@ -116,6 +117,37 @@ test('a call that makes its batch fail, fails alone', async () => {
     [8],
     [10],
   ]);
+});
+
+test.each(['internal', 'invalid'])(
+  'a model that fails every run as %s costs a batch two runs',
+  async (kind) => {
+    const check = () => {
+      throw new TensorlaneError(kind, 'the table is not initialized');
+    };
+    const { runs, submit } = setUp({ check });
+    expect(await settled(range(12).map((value) => submit([value + 1])))).toEqual(new Array(12).fill(kind));
+    expect(runs).toEqual([range(12).map((value) => value + 1), [0]]);
+  },
+);
+
+test('calls that a runtime blames on itself still fail alone, one in each half too', async () => {
+  const check = (values) => {
+    if (values.includes(1) || values.includes(4)) throw new TensorlaneError('internal', 'kernel failed');
+  };
+  const { submit } = setUp({ check });
+  expect(await settled([1, 2, 3, 4].map((value) => submit([value])))).toEqual([
+    'internal',
+    [4],
+    [6],
+    'internal',
+  ]);
+});
+
+test('a call that is still waiting at its deadline is refused, and one that has started is not', async () => {
+  const { submit } = setUp();
+  const limited = { key: undefined, startBy: performance.now() + 5 };
+  expect(await settled([submit([1], limited), submit([2], limited)])).toEqual([[2], 'unavailable']);
 });
 
 test('a run that is out of memory is tried again smaller', async () => {

@@ -1,6 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
 import { TensorlaneError } from '../../../contracts/errors.ts';
-import { examineModel } from '../../../gpu-worker/servable/examine.ts';
+import { probeModel } from '../../../gpu-worker/servable/row-probe.ts';
 
 const COLUMN = { dtype: 'float32', shape: [-1] };
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -22,7 +22,7 @@ async function examine(compute, traits = {}, config = {}, device = 'CPU') {
   const note = (line) => {
     found.log += line;
   };
-  const batched = await examineModel('m', { device, signatures: new Map([['s', signature]]), run }, config, {
+  const batched = await probeModel('m', { device, signatures: new Map([['s', signature]]), run }, config, {
     info: note,
     warn: note,
   });

@@ -1,5 +1,5 @@
 import { describe, expect, test } from '@jest/globals';
-import { fromHalfBits, toHalfBits } from '../../../gpu-worker/tensor/half.ts';
+import { fromHalfBits, toHalfBits } from '../../../gpu-worker/tensor/dtype.ts';
 
 test.each([
   [0x3c00, 1],

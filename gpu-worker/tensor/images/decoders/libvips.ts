@@ -8,8 +8,7 @@ import type sharpModule from 'sharp';
 import { invalid } from '../../../../contracts/errors.ts';
 import { ARRAY_TYPES, type NumberArray } from '../../dtype.ts';
 import type { DecodedType } from '../image-type.ts';
-import { orientationOf } from '../orientation.ts';
-import { damaged, type Raster } from '../raster.ts';
+import { damaged, orientationOf, type Raster } from '../raster.ts';
 
 /** In the order of `VipsBandFormat`. The gap is for complex numbers. */
 const DTYPES = [

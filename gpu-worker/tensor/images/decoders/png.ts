@@ -4,8 +4,7 @@
  */
 import { crc32, inflateSync } from 'node:zlib';
 import { messageOf } from '../../../../contracts/errors.ts';
-import { orientationOf } from '../orientation.ts';
-import { damaged, type Raster } from '../raster.ts';
+import { damaged, orientationOf, type Raster } from '../raster.ts';
 
 const SIGNATURE_BYTES = 8;
 const HEADER_BYTES = 13;

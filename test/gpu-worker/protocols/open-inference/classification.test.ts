@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { classify } from '../../../../gpu-worker/protocols/open-inference/classification.ts';
+import { classify } from '../../../../gpu-worker/protocols/open-inference/infer.ts';
 import { propertyRuns } from '../../../support/property.ts';
 
 const classes = (dtype, shape, data, options) =>

@@ -14,7 +14,7 @@ import { inferReply } from '../../../../gpu-worker/protocols/open-inference/infe
 import { parseProtos } from '../../../../gpu-worker/transport/grpc/service.ts';
 import { propertyRuns } from '../../../support/property.ts';
 
-const protos = ['models/config/triton/model-config', 'protocols/open-inference/inference'];
+const protos = ['config/triton/model-config', 'protocols/open-inference/inference'];
 const schema = parseProtos(
   ...protos.map((name) => readFileSync(packagePath(`gpu-worker/${name}.proto`), 'utf8')),
 );
@@ -169,5 +169,5 @@ test("a binary answer is the tensor's own memory, by REST and by gRPC", async ()
     outputs: new Map([['y', { dtype: 'float32', shape: [data.length], data }]]),
   };
   expect((await inferReply(servable, result, NO_METRICS)).body.at(-1).buffer).toBe(data.buffer);
-  expect(writeInferMessage(servable, result, false).at(-1).buffer).toBe(data.buffer);
+  expect(writeInferMessage(servable, result, false).body.at(-1).buffer).toBe(data.buffer);
 });

@@ -54,7 +54,7 @@ describe("a Triton repository on S3 gives Python TensorFlow's answers", () => {
   });
 
   test('the 22 MB segmentation, by gRPC', async () => {
-    const protos = ['models/config/triton/model-config', 'protocols/open-inference/inference'];
+    const protos = ['config/triton/model-config', 'protocols/open-inference/inference'];
     const schema = parseProtos(
       ...protos.map((name) => readFileSync(packagePath(`gpu-worker/${name}.proto`), 'utf8')),
     );

@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { readClassNames } from '../../../../gpu-worker/servable/processing/class-names.ts';
+import { readClassNames } from '../../../../gpu-worker/servable/processing/model-files.ts';
 
 const read = (path, content) => readClassNames(async () => Buffer.from(content), 'classes.names', path);
 

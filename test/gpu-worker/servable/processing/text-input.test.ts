@@ -3,7 +3,7 @@ import { expect, jest, test } from '@jest/globals';
 import { HostedModel } from '../../../../gpu-worker/backends/host/hosted-model.ts';
 import { createLogger } from '../../../../gpu-worker/platform/log.ts';
 import { openModel } from '../../../../gpu-worker/repository/open-model.ts';
-import { chooseSignature } from '../../../../gpu-worker/servable/choose-signature.ts';
+import { chooseSignature } from '../../../../gpu-worker/servable/call.ts';
 import { configuredModels } from '../../../support/configured-models.ts';
 import { textModel } from '../../../support/text-models.ts';
 

@@ -36,7 +36,7 @@ export async function classPng(
   ]);
 }
 
-/** A small picture of coloured squares, for trials and examples. */
+/** A small image of coloured squares, for trials and examples. */
 export function samplePng(side = 8): Promise<Buffer> {
   return classPng(side, side, (row, y) => row.fill(y < side / 2 ? 1 : 2).fill(3, side / 2), 4);
 }

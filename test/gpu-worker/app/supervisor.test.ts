@@ -1,9 +1,9 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { repositoryOf } from '../../../support/models.ts';
-import { fixtures } from '../../../support/python.ts';
-import { eventually, serve, tensorlane } from '../../../support/tensorlane.ts';
+import { repositoryOf } from '../../support/models.ts';
+import { fixtures } from '../../support/python.ts';
+import { eventually, serve, tensorlane } from '../../support/tensorlane.ts';
 
 const small = (name) => join(fixtures('small-models'), name);
 const repository = repositoryOf({

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { packagePath } from '../../../contracts/installation.ts';
+import { packagePath } from '../../contracts/installation.ts';
 
 /** The exports of what the build made of `NAME.wasm.ts`, with a memory of their own. */
 export function instantiate<Exports>(name: string): Exports {

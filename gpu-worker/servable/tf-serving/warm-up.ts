@@ -3,22 +3,19 @@ import { join } from 'node:path';
 import { invalid, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { Logger } from '../../platform/log.ts';
-import type { Servable } from '../../servable/servable.ts';
 import { decodeMessage } from '../../tensor/proto/schema.ts';
+import { fromPredictMessage, type PredictRequestMessage, servingType } from '../../tensor/proto/serving.ts';
 import { tfRecordsOf } from '../../tensor/proto/tfrecord.ts';
+import type { Caller } from '../call.ts';
 import {
-  type CallOptions,
   callExamples,
   callMultiInference,
   callPredict,
   type ExamplesRequest,
   type MultiInferenceRequest,
 } from './calls.ts';
-import { fromPredictMessage, type PredictRequestMessage } from './messages.ts';
-import { servingType } from './schema.ts';
 
 const FILE = 'assets.extra/tf_serving_warmup_requests';
-const UNCOUNTED: CallOptions = { uncounted: true };
 
 type Logged<Request> = { readonly request: Request | null } | null;
 
@@ -30,8 +27,8 @@ interface PredictionLog {
 }
 
 /** Runs the requests that a version brings for its own warm-up. One that fails must fail the load. */
-export async function replayWarmUpRecords(servable: Servable, log: Logger): Promise<void> {
-  const { name, version, directory, signatures, config } = servable;
+export async function replayTfServingRecords(caller: Caller, directory: string, log: Logger): Promise<void> {
+  const { name, version, signatures, config } = caller.servable;
   const iterations = config.warmUpIterations ?? 1;
   const file = iterations > 0 ? await readFile(join(directory, FILE)).catch(() => undefined) : undefined;
   if (file === undefined) return;
@@ -40,16 +37,13 @@ export async function replayWarmUpRecords(servable: Servable, log: Logger): Prom
     return;
   }
 
-  // The records hold what the graph takes, whatever the server has since been told to prepare.
-  const raw = [...signatures].map(([key, signature]) => [key, signature.raw ?? signature] as const);
-  const target: Servable = { ...servable, signatures: new Map(raw) };
   let replayed = 0;
   try {
     for (const record of tfRecordsOf(file)) {
       if (replayed === MODEL_LIMITS.warmUpRecords)
         throw invalid(`The file may hold at most ${MODEL_LIMITS.warmUpRecords}.`);
       const entry = decodeMessage<PredictionLog>(servingType('PredictionLog'), record);
-      for (let round = 0; round < iterations; round++) await replay(target, entry);
+      for (let round = 0; round < iterations; round++) await replay(caller, entry);
       replayed++;
     }
   } catch (cause) {
@@ -63,12 +57,11 @@ export async function replayWarmUpRecords(servable: Servable, log: Logger): Prom
   log.info(`${name} version ${version}: replayed ${replayed} warm-up records`);
 }
 
-function replay(servable: Servable, entry: PredictionLog): Promise<unknown> {
+function replay(caller: Caller, entry: PredictionLog): Promise<unknown> {
   const { predict_log, classify_log, regress_log, multi_inference_log } = entry;
-  if (predict_log?.request) return callPredict(servable, fromPredictMessage(predict_log.request), UNCOUNTED);
-  if (classify_log?.request) return callExamples(servable, 'classify', classify_log.request, UNCOUNTED);
-  if (regress_log?.request) return callExamples(servable, 'regress', regress_log.request, UNCOUNTED);
-  if (multi_inference_log?.request)
-    return callMultiInference(servable, multi_inference_log.request, UNCOUNTED);
+  if (predict_log?.request) return callPredict(caller, fromPredictMessage(predict_log.request));
+  if (classify_log?.request) return callExamples(caller, 'classify', classify_log.request);
+  if (regress_log?.request) return callExamples(caller, 'regress', regress_log.request);
+  if (multi_inference_log?.request) return callMultiInference(caller, multi_inference_log.request);
   throw invalid('It is no PredictionLog with a predict, classify, regress or multi-inference request.');
 }

@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { blame, CLEAN_RECORD } from '../../../../gpu-worker/app/supervision/blame.ts';
+import { blame, CLEAN_RECORD } from '../../../gpu-worker/app/supervisor.ts';
 
 const HOUR = 3600_000;
 const after = (...crashes) =>

@@ -1,0 +1,73 @@
+import type { Registry } from 'prom-client';
+import { docsRouter } from '../protocols/docs/router.ts';
+import { openInferenceService } from '../protocols/open-inference/grpc.ts';
+import { openInferenceRouter } from '../protocols/open-inference/rest.ts';
+import { renderTritonMetrics } from '../protocols/open-inference/statistics.ts';
+import { operationsRouter } from '../protocols/operations.ts';
+import { tfServingServices } from '../protocols/tf-serving/grpc.ts';
+import { answerFrom } from '../protocols/tf-serving/monitor.ts';
+import { tfServingRouter } from '../protocols/tf-serving/rest.ts';
+import { openRepository, type Repository, type RepositoryContext } from '../repository/repository.ts';
+import type { RepositorySettings } from '../repository/repository-settings.ts';
+import type { GrpcService } from '../transport/grpc/service.ts';
+import type { HttpHandler } from '../transport/http/exchange.ts';
+import { createHandler } from '../transport/http/handler.ts';
+import type { TfServingSettings } from './settings.ts';
+
+export interface EngineSettings {
+  readonly repository: RepositorySettings;
+  readonly tfServing?: Pick<TfServingSettings, 'metricsPath' | 'restTimeoutMs' | 'answerAsTensorContent'>;
+  /** Logs a line for every request to a model, and not only for our own faults. */
+  readonly logCalls?: boolean;
+}
+
+export interface EngineContext extends RepositoryContext {
+  /** What `/metrics` shows, beside each version's own counts. */
+  readonly registry?: Registry;
+  /** Why the readiness routes should say no, if they should. */
+  readonly whyNotReady?: () => string | undefined;
+}
+
+/** The models, and every route to them. */
+export interface Engine {
+  readonly repository: Repository;
+  /** Answers any REST request. The caller must take each reply: see `HttpReply.onSent`. */
+  readonly handle: HttpHandler;
+  /** Answers only the health and metrics routes. */
+  readonly handleOperations: HttpHandler;
+  readonly grpcServices: readonly GrpcService[];
+  /** Lets the leases in hand end, and frees every model. */
+  close(): Promise<void>;
+}
+
+/**
+ * Opens no socket. With `discovery: 'on-request'` it leaves no timer running either, so it also works in a process
+ * that is frozen between requests.
+ */
+export async function createEngine(settings: EngineSettings, context: EngineContext): Promise<Engine> {
+  const { tfServing: { metricsPath, restTimeoutMs, answerAsTensorContent } = {}, logCalls } = settings;
+  const { log, metrics, registry, whyNotReady = () => undefined } = context;
+  const repository = await openRepository(settings.repository, context);
+  const answer = answerFrom(repository, metricsPath ? registry : undefined);
+  const operations = operationsRouter({
+    whyNotReady,
+    metricsPaths: ['/metrics', metricsPath ?? '/metrics'],
+    renderMetrics: async () => ((await registry?.metrics()) ?? '') + renderTritonMetrics(repository.loaded()),
+  });
+  const routers = [
+    tfServingRouter(repository, answer, metrics),
+    operations,
+    openInferenceRouter(repository, metrics),
+    docsRouter(repository),
+  ];
+  return {
+    repository,
+    handle: createHandler(routers, { log, logCalls, timeoutMs: restTimeoutMs }),
+    handleOperations: createHandler([operations], { log }),
+    grpcServices: [
+      ...tfServingServices(repository, { answer, log, asContent: answerAsTensorContent }),
+      openInferenceService(repository, () => whyNotReady() === undefined),
+    ],
+    close: () => repository.stop(),
+  };
+}

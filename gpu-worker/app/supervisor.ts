@@ -1,0 +1,180 @@
+import { type ChildProcess, fork } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { availableParallelism, tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { TensorlaneError } from '../../contracts/errors.ts';
+import { packagePath } from '../../contracts/installation.ts';
+import type { Activity } from '../platform/activity.ts';
+import type { Logger } from '../platform/log.ts';
+import type { WorkerSettings } from './settings.ts';
+
+/** The one message from the supervisor to a serving process. */
+export interface Assignment {
+  readonly settings: WorkerSettings;
+  /** Where the process keeps the list of the models that are running, for the supervisor to read if it dies. */
+  readonly activityFile: string;
+  /** Model versions, as `name/version`, that were running at a crash together with others. */
+  readonly suspects: readonly string[];
+  /** Model versions that must not be loaded, and why. */
+  readonly setAside: Readonly<Record<string, string>>;
+}
+
+export type Report =
+  | { readonly type: 'listening'; readonly httpPort: number | false; readonly grpcPort: number | false }
+  /** It cannot serve, and another try would end the same way. */
+  | { readonly type: 'refused'; readonly message: string };
+
+/** Exits in a row, each soon after its start and with no model to blame, before the worker gives up. */
+const MAX_UNEXPLAINED_EXITS = 5;
+const SOON_MS = 60_000;
+const RESTART_DELAY_MS = 250;
+
+/** For the serving process. What the user has set is kept. */
+const ENVIRONMENT: Readonly<Record<string, string>> = {
+  // Every run of a model holds one of libuv's threads, which files, gzip and DNS also need.
+  UV_THREADPOOL_SIZE: '16',
+  // Without this limit, glibc gives each of those threads its own store of freed tensors.
+  MALLOC_ARENA_MAX: String(Math.max(2, availableParallelism())),
+};
+
+const NODE_FLAGS: readonly string[] = [
+  // A collection on any thread would otherwise take every core, for little gain on a heap so small.
+  '--single-threaded-gc',
+  // Frequent small collections free buffers before their size sets off a full one. It also saves some 50 MB.
+  '--max-semi-space-size=4',
+  // platform/garbage.ts starts collections itself.
+  '--expose-gc',
+];
+
+/** Runs the serving process, and a new one after each crash. Resolves once SIGTERM or SIGINT has drained it. */
+export async function supervise(settings: WorkerSettings, log: Logger): Promise<void> {
+  const folder = mkdtempSync(join(tmpdir(), 'tensorlane-'));
+  try {
+    await new Supervisor(settings, join(folder, 'activity'), log).run();
+  } finally {
+    rmSync(folder, { recursive: true, force: true });
+  }
+}
+
+class Supervisor {
+  private settings: WorkerSettings;
+  private readonly activityFile: string;
+  private readonly log: Logger;
+  private record: CrashRecord = CLEAN_RECORD;
+  private child: ChildProcess | undefined;
+  private stopping = false;
+
+  constructor(settings: WorkerSettings, activityFile: string, log: Logger) {
+    this.settings = settings;
+    this.activityFile = activityFile;
+    this.log = log;
+  }
+
+  async run(): Promise<void> {
+    process.on('SIGTERM', () => this.stop());
+    // `tensorlane dev` holds a channel open to its worker, which must not outlive it.
+    process.on('disconnect', () => this.stop());
+    process.channel?.unref();
+    if (process.send !== undefined && !process.connected) return;
+    // A second Ctrl-C does not wait.
+    process.on('SIGINT', () => (this.stopping ? this.child?.kill('SIGKILL') : this.stop()));
+
+    for (let unexplained = 0; !this.stopping; ) {
+      const start = Date.now();
+      const ending = await this.serve();
+      if (this.stopping) return;
+
+      const activity = this.readActivity();
+      unexplained = activity.running.length > 0 || Date.now() - start > SOON_MS ? 0 : unexplained + 1;
+      if (unexplained === MAX_UNEXPLAINED_EXITS) {
+        throw new TensorlaneError(
+          'internal',
+          `The serving process keeps ending (${ending}). Its last log lines are above.`,
+        );
+      }
+      this.record = blame(this.record, activity, Date.now());
+      const during = activity.running.length > 0 ? ` while running ${activity.running.join(' and ')}` : '';
+      this.log.error(
+        `The serving process ${activity.hung ? 'hung' : `ended (${ending})`}${during}. Starting another.`,
+      );
+      await sleep(RESTART_DELAY_MS * unexplained);
+    }
+  }
+
+  /** Runs one serving process to its end, and returns how it ended. */
+  private async serve(): Promise<string> {
+    rmSync(this.activityFile, { force: true });
+    const child = fork(packagePath('dist/serving.js'), {
+      env: { ...ENVIRONMENT, ...process.env },
+      execArgv: [...NODE_FLAGS, ...process.execArgv],
+    });
+    const { suspects, setAside } = this.record;
+    const assignment: Assignment = {
+      settings: this.settings,
+      activityFile: this.activityFile,
+      suspects,
+      setAside,
+    };
+    let refusal: string | undefined;
+    this.child = child;
+    child.on('message', (report: Report) => {
+      if (report.type === 'refused') refusal = report.message;
+      // The next process must take the same ports, even if they were picked at random.
+      else this.settings = { ...this.settings, httpPort: report.httpPort, grpcPort: report.grpcPort };
+    });
+    // Sending fails if the child has died already, which its `close` event reports.
+    child.send(assignment, () => {});
+
+    const [code, signal] = await once(child, 'close');
+    if (refusal !== undefined) throw new TensorlaneError('precondition', refusal);
+    return signal ?? `exit code ${code}`;
+  }
+
+  private stop(): void {
+    if (this.stopping) return;
+    this.stopping = true;
+    this.child?.kill('SIGTERM');
+    const { drainSeconds } = this.settings;
+    setTimeout(() => {
+      this.log.error(`Work was still running after ${drainSeconds} s, and was cut off.`);
+      process.exitCode = 1;
+      this.child?.kill('SIGKILL');
+    }, drainSeconds * 1000).unref();
+  }
+
+  private readActivity(): Activity {
+    try {
+      return JSON.parse(readFileSync(this.activityFile, 'utf8').split('\n')[0] as string);
+    } catch {
+      return { running: [] };
+    }
+  }
+}
+
+/** This many crashes within the window set a model version aside. */
+const STRIKES = 3;
+const WINDOW_MS = 6 * 3600_000;
+
+export interface CrashRecord {
+  /** When each model version crashed the runtime, with no other running. */
+  readonly strikes: Readonly<Record<string, readonly number[]>>;
+  readonly suspects: readonly string[];
+  readonly setAside: Readonly<Record<string, string>>;
+}
+
+export const CLEAN_RECORD: CrashRecord = { strikes: {}, suspects: [], setAside: {} };
+
+/** Only a model that ran alone is blamed. Several become suspects, which then run one at a time. */
+export function blame(record: CrashRecord, { running, hung }: Activity, now: number): CrashRecord {
+  const [culprit, another] = running;
+  if (culprit === undefined) return record;
+  if (another !== undefined) return { ...record, suspects: [...new Set([...record.suspects, ...running])] };
+
+  const times = [...(record.strikes[culprit] ?? []).filter((time) => now - time < WINDOW_MS), now];
+  const strikes = { ...record.strikes, [culprit]: times };
+  if (times.length < STRIKES) return { ...record, strikes };
+  const reason = `It ${hung ? 'hung' : 'crashed'} the runtime ${STRIKES} times. Publish a new version, or restart the worker to try it again.`;
+  return { strikes, suspects: [], setAside: { ...record.setAside, [culprit]: reason } };
+}
