@@ -6,7 +6,6 @@ import { bufferSource, readRange, type SizedSource } from './byte-source.ts';
 import { countLineBreaks, type Framing, LF, lineFraming, readFrames } from './frames.ts';
 import type { InputLayout, Partitions, Shard } from './layout.ts';
 import { overLimit } from './over-limit.ts';
-import { giveWay, isDue } from './pace.ts';
 
 export interface SplitOptions {
   readonly servable: Pick<Servable, 'config' | 'signatures' | 'batched'>;
@@ -78,7 +77,6 @@ export async function* cutFrames(
     if (!source && end - first.start > FILE_LIMITS.heldBytes) {
       throw overLimit('A compressed or piped file that must be scored in one piece', FILE_LIMITS.heldBytes);
     }
-    if (isDue()) await giveWay();
   }
   if (record > first.firstRecord) yield cut();
 }

@@ -10,7 +10,6 @@ import type { Member } from './archives/member.ts';
 import { ByteCursor } from './byte-cursor.ts';
 import { type Cut, type SplitOptions, spooledCut } from './cut.ts';
 import { overLimit } from './over-limit.ts';
-import { giveWay, isDue } from './pace.ts';
 import { fail, type InputRecord, isBadData, type Records, type ShardReading } from './records.ts';
 import { readRequest } from './requests.ts';
 import { soleInputAssembler, soleStringInput } from './row-assembler.ts';
@@ -52,7 +51,6 @@ export async function* cutFiles(
       yield spooledCut(Buffer.concat(parts), firstRecord);
       [parts, bytes, firstRecord] = [[], 0, record];
     }
-    if (isDue()) await giveWay();
   }
   if (record > firstRecord) yield spooledCut(Buffer.concat(parts), firstRecord);
 }
@@ -139,7 +137,6 @@ export async function* readFiles(reading: ShardReading): Records {
     // Its rejection is met when its turn comes.
     records.catch(() => {});
     if (ahead.push(records) >= DECODED_AT_ONCE) yield await (ahead.shift() as Promise<InputRecord[]>);
-    if (isDue()) await giveWay();
   }
   for (const records of ahead) yield await records;
 }

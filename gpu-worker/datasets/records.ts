@@ -7,7 +7,6 @@ import type { ByteCursor } from './byte-cursor.ts';
 import type { ByteSource } from './byte-source.ts';
 import { type Framing, readFrames } from './frames.ts';
 import type { OutputFormat, Shard } from './layout.ts';
-import { giveWay, isDue } from './pace.ts';
 
 /** A JSON value that is carried as it was written, so that `007` and 64-bit ids survive. */
 export class RawJson {
@@ -98,7 +97,6 @@ export async function* readEachFrame(
         fail(record, error);
       }
       records.push(record);
-      if (isDue()) await giveWay();
     }
     yield records;
   }

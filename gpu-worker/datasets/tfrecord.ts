@@ -8,7 +8,6 @@ import { type Column, isIdColumn, mapColumns, namesAnInput } from './columns.ts'
 import { cutFrames, HEAD_BYTES, type OpenFile, type Reading, type SplitOptions } from './cut.ts';
 import { type Framing, MORE, readFrames } from './frames.ts';
 import type { ColumnMap } from './layout.ts';
-import { giveWay, isDue } from './pace.ts';
 import { type Carried, fail, type InputRecord, RawJson, type Records, type ShardReading } from './records.ts';
 import { readRequest } from './requests.ts';
 import { RowAssembler, soleInputAssembler, soleStringInput } from './row-assembler.ts';
@@ -73,7 +72,6 @@ export async function* readTfRecord(
         fail(record, error);
         yield [record];
       }
-      if (isDue()) await giveWay();
     }
   }
 }

@@ -5,7 +5,6 @@ import { COMMA, JsonReader } from '../../tensor/json/reader.ts';
 import { withInputsNamed } from '../../tensor/signature.ts';
 import { isIdColumn } from '../columns.ts';
 import { type Framing, isSpace, readFrames } from '../frames.ts';
-import { giveWay, isDue } from '../pace.ts';
 import { fail, type InputRecord, RawJson, type Records, type ShardReading } from '../records.ts';
 
 /** Records are decoded into shared blocks of typed memory, which go to the model without a copy. */
@@ -79,7 +78,6 @@ export async function* readJson(reading: ShardReading, framing: Framing): Record
       if (block.length >= BLOCK_ROWS || decoder.elements >= BLOCK_ELEMENTS || textBytes >= BLOCK_TEXT_BYTES) {
         yield takeBlock();
       }
-      if (isDue()) await giveWay();
     }
   }
   yield takeBlock();

@@ -9,7 +9,6 @@ import { type Column, mapColumns } from '../columns.ts';
 import { type Cut, type OpenFile, type Reading, type SplitOptions, spooledCut } from '../cut.ts';
 import type { ArrayField } from '../layout.ts';
 import { overLimit } from '../over-limit.ts';
-import { giveWay, isDue } from '../pace.ts';
 import { type ArrayHeader, readArrayHeader } from './header.ts';
 
 interface OpenArray extends ArrayHeader {
@@ -149,7 +148,6 @@ async function* toRowOrder(cursor: ByteCursor, [rows = 0, ...rowShape]: Shape, r
       for (let byte = 0; byte < size; byte++) ordered[at++] = bytes[offset + row * size + byte] as number;
     }
     yield ordered;
-    if (isDue()) await giveWay();
   }
 }
 
@@ -179,7 +177,6 @@ async function* cutArrays(arrays: readonly OpenArray[], options: SplitOptions): 
         for (const [index, array] of arrays.entries()) {
           at += (blocks[index] as Buffer).copy(spool, at, row * array.rowBytes, (row + 1) * array.rowBytes);
         }
-        if (isDue()) await giveWay();
       }
       yield spooledCut(spool, first);
     }

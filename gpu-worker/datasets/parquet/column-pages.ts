@@ -6,7 +6,6 @@ import type { AsyncPages, ColumnDecoder, PageHeader } from 'hyparquet/src/types.
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import type { ByteCursor } from '../byte-cursor.ts';
 import { overLimit } from '../over-limit.ts';
-import { giveWay, isDue } from '../pace.ts';
 import { asStored } from './schema.ts';
 import { unpackPage } from './unpack-page.ts';
 
@@ -131,7 +130,6 @@ export class ColumnPages {
     await this.cursor.take(headerBytes);
     const stored = await this.cursor.take(header.compressed_page_size);
     if (stored.length < header.compressed_page_size) throw new Error('a page runs past its column');
-    if (isDue()) await giveWay();
     const bytes = unpackPage(stored, header, this.decoder);
     const page = readPage(
       { view: new DataView(bytes.buffer), offset: 0 },

@@ -8,7 +8,6 @@ import { Blame } from '../blame.ts';
 import { ByteCursor } from '../byte-cursor.ts';
 import { bufferSource, type Chunks, readBytes, type SizedSource } from '../byte-source.ts';
 import type { ColumnMap } from '../layout.ts';
-import { giveWay, isDue } from '../pace.ts';
 import { fail, type InputRecord, type Records, type ShardReading } from '../records.ts';
 import { RowAssembler } from '../row-assembler.ts';
 import { ColumnPages, PARSERS } from './column-pages.ts';
@@ -49,12 +48,8 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
             readStored(stored, nodes[column] as SchemaTree),
           );
         }
-        const records: InputRecord[] = [];
-        for (let row = 0; row < (columns[0]?.length ?? 0); row++) {
-          records.push(toRecord((column) => columns[column]?.[row], assembler));
-          if (isDue()) await giveWay();
-        }
-        yield records;
+        const length = columns[0]?.length ?? 0;
+        yield Array.from({ length }, (_, row) => toRecord((column) => columns[column]?.[row], assembler));
       }
     }
   } catch (error) {
@@ -148,7 +143,6 @@ async function* readRowGroup(
       const flat = isFlatColumn([schema, node]) ? taken.get(node.element.name) : undefined;
       const element = physical.has(column) ? { ...node.element, logical_type: undefined } : node.element;
       columns.push(flat ? flatten(flat.data) : assembleColumn({ ...node, element }, taken, PARSERS, 0, rows));
-      if (isDue()) await giveWay();
     }
     yield columns;
   }

@@ -3,7 +3,6 @@ import type { Signature } from '../../tensor/signature.ts';
 import { byteLength, type NamedTensors } from '../../tensor/tensor.ts';
 import type { ByteSource } from '../byte-source.ts';
 import type { Layout, Shard, ShardSummary } from '../layout.ts';
-import { giveWay, isDue } from '../pace.ts';
 import { openShard, readShard } from '../read-shard.ts';
 import { fail, type InputRecord } from '../records.ts';
 import { createWriter } from '../writers/create-writer.ts';
@@ -66,7 +65,6 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
       } else if (prediction?.truncated) truncated++;
       if (results.length >= FLUSH_BYTES) await flush(results, scoring.results, false);
       if (errors.length >= FLUSH_BYTES) await flush(errors, scoring.errors, false);
-      if (isDue()) await giveWay();
     }
     const [sample] = predictions.values();
     if (sample)

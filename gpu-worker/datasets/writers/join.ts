@@ -2,7 +2,6 @@ import { ByteCursor } from '../byte-cursor.ts';
 import type { Chunks } from '../byte-source.ts';
 import { LF } from '../frames.ts';
 import type { Layout, OutputFormat, ShardSummary } from '../layout.ts';
-import { giveWay, isDue } from '../pace.ts';
 import { csvHeader } from './csv.ts';
 
 /** What one shard wrote to its results, or to its errors. */
@@ -89,7 +88,6 @@ async function* renumber(chunks: Chunks, recordShift: number, lineShift: number)
       }
       await cursor.take(at);
       yield Buffer.from(shifted, 'latin1');
-      if (isDue()) await giveWay();
     }
   } finally {
     await cursor.close();
