@@ -11,6 +11,9 @@ export interface Problem {
   readonly text: string;
 }
 
+/** Given to zod as `error`, this turns off its own wording, and leaves the messages that the schema sets. */
+export const NO_DEFAULT_MESSAGE = (): string => '';
+
 const TYPE_WORDS: Readonly<Record<string, string>> = {
   object: 'a section of keys and values',
   record: 'a section of keys and values',
@@ -22,19 +25,21 @@ const TYPE_WORDS: Readonly<Record<string, string>> = {
   boolean: 'true or false',
 };
 
-/** Where a key has several forms and its value plainly means one of them, the findings about that form. */
+/** Where a key has several forms and its value plainly means one of them, zod's issues with that form. */
 export function narrowIssue(issue: z.core.$ZodIssue): z.core.$ZodIssue[] {
   if (issue.code !== 'invalid_union') return [issue];
   const isOtherForm = (inner: z.core.$ZodIssue): boolean =>
     inner.path.length === 0 &&
     (inner.code === 'invalid_type' ||
       (inner.code === 'invalid_value' && !closest(String(inner.input), inner.values.map(String))));
-  const [meant, other] = issue.errors.filter((findings) => !findings.some(isOtherForm));
+  const [meant, other] = issue.errors.filter((issues) => !issues.some(isOtherForm));
   if (meant === undefined || other !== undefined) return [issue];
   return meant.flatMap((inner) => narrowIssue({ ...inner, path: [...issue.path, ...inner.path] }));
 }
 
-/** One of zod's findings in `model.yaml`, as the key, its value, what is allowed and what was likely meant. */
+/**
+ * Words one of zod's issues with `model.yaml`, giving the key, its value, what is allowed and what was likely meant.
+ */
 export function explainIssue(issue: z.core.$ZodIssue): Problem[] {
   const { path, input } = issue;
   if (issue.code === 'unrecognized_keys') {
@@ -71,7 +76,8 @@ function requirementOf(issue: z.core.$ZodIssue): string {
         ? `must have at most ${items(issue.maximum)}.`
         : `must be at most ${issue.maximum}.`;
     default:
-      return issue.message.startsWith('must')
+      // Only a rule that was given words in the schema has a message. See `NO_DEFAULT_MESSAGE`.
+      return issue.message
         ? `${issue.message}.`
         : `that is not allowed. ${schemasAt(issue.path)[0]?.description ?? ''}`.trim();
   }
@@ -91,7 +97,7 @@ function explainUnknownKey(path: Path, key: string): string {
   return `${unknown} The settings are ${here.join(', ')}.`;
 }
 
-/** The nearest word, if it is near enough to be a slip. Case and punctuation do not count. */
+/** The nearest word, if it is near enough to be a typo. Case and punctuation do not count. */
 export function closest(word: string, known: readonly string[]): string | undefined {
   const typed = simplify(word).slice(0, 64);
   const scored = known.map((name) => ({ name, edits: distance(typed, simplify(name)) }));

@@ -1,8 +1,52 @@
+/** A model's settings as one typed value, whichever files they came from. */
+
 import type { LoadOptions, Precision } from '../backends/backend.ts';
+import type { IntegerRange } from '../tensor/signature.ts';
 import type { BatchSettings } from './batch-settings.ts';
 import type { ProcessingConfig } from './processing-config.ts';
-import type { ServingConfig } from './serving-config.ts';
 import type { TritonConfig } from './triton/triton-config.ts';
+
+export interface BatchingConfig {
+  /** @default true, wherever rows are independent */
+  readonly enabled?: boolean;
+  /** The owner's word that no row depends on another, which the probe then does not question. @default false */
+  readonly independentRows?: boolean;
+  /** Whether runs are padded to a few sizes, or those sizes. @default true on a GPU */
+  readonly buckets?: boolean | readonly number[];
+  /** Sizes at which a run starts with no further delay, and to which it is cut when more rows wait. */
+  readonly preferredSizes?: readonly number[];
+  /** The most rows in one run. Larger requests are split. @default 256, and fewer where rows are large */
+  readonly maxBatchSize?: number;
+  /** How long a request may wait for others while the model is idle. @default 0 */
+  readonly maxDelayMs?: number;
+  /** Requests that may wait. Past that, they are refused at once. @default LIMITS.queuedCalls */
+  readonly maxQueuedCalls?: number;
+  /** A request that would wait longer than this is refused at once. @default LIMITS.queueSeconds */
+  readonly maxQueueMs?: number;
+  /** Keeps runs small enough to answer within this time, while the load allows it. @default 2000 on a CPU */
+  readonly latencyTargetMs?: number;
+  /** Runs at once. @default what the backend advises */
+  readonly concurrency?: number;
+}
+
+/** The part of a model's settings that governs how a loaded version is called. */
+export interface ServingConfig {
+  readonly batching?: BatchingConfig;
+  /** The signature for requests that name none. */
+  readonly signature?: string;
+  /** The outputs for requests that name none. */
+  readonly outputs?: readonly string[];
+  /** For inputs that a JSON instance leaves out or gives as `null`, one instance's value. */
+  readonly defaults?: Readonly<Record<string, unknown>>;
+  /** By input, the integers that it may hold. */
+  readonly inputRanges?: Readonly<Record<string, IntegerRange>>;
+  /** What to do with keys of an instance that are no input. @default 'refuse' */
+  readonly extraKeys?: 'refuse' | 'ignore';
+  /** What to do with instances of different shapes in one request. @default 'refuse' */
+  readonly raggedInstances?: 'refuse' | 'group';
+  /** Writes NaN and the infinities as quoted strings, which `JSON.parse` accepts. @default false */
+  readonly strictJson?: boolean;
+}
 
 export type VersionPolicy =
   | { readonly kind: 'latest'; readonly count: number }
@@ -11,30 +55,29 @@ export type VersionPolicy =
 
 /** A new version that proves itself before it becomes the default one. */
 export interface TrialConfig {
-  /** A canary answers its share of the calls. A shadow gets a copy of them, and its answers are dropped. */
+  /** A canary answers its share of the requests. A shadow gets a copy of them, and its answers are dropped. */
   readonly mode: 'canary' | 'shadow';
   /** The first version to go on trial. A later one takes its place. */
   readonly version: number;
   readonly percent: number;
-  /** Past this share of failures, among at least `minRequests` calls, the version is rolled back. */
+  /** Past this share of failures, among at least `minRequests` requests, the version is rolled back. */
   readonly maxErrorPercent: number;
   readonly minRequests: number;
 }
 
-/** Which versions are in memory and which of them gets a call. A change here loads no version again. */
+/** Which versions are in memory and which of them gets a request. A change here loads no version again. */
 export interface RolloutConfig {
   readonly versions?: VersionPolicy;
   readonly labels?: Readonly<Record<string, number>>;
   readonly trial?: TrialConfig;
   /** Never evicted to make room for another model. */
   readonly pinned?: boolean;
-  /** Whether to load before the first call, if there is room. */
+  /** Whether to load before the first request, if there is room. */
   readonly preload?: boolean;
   /** What one version takes once loaded, where the size of its files is a poor guide. */
   readonly memoryBytes?: number;
 }
 
-/** A model's settings, whichever file they came from. */
 export interface ModelConfig extends RolloutConfig, ServingConfig, ProcessingConfig {
   readonly batch?: BatchSettings;
   /** What `config.pbtxt` says beyond the settings above. */

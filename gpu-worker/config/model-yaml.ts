@@ -19,7 +19,7 @@ const trialShape = {
   min_requests: count
     .max(100_000)
     .optional()
-    .describe('Calls on one worker before its failures are judged. Default: 20.'),
+    .describe('Requests on one worker before its failures are judged. Default: 20.'),
 };
 
 const rolloutShape = {
@@ -36,17 +36,17 @@ const rolloutShape = {
   canary: z
     .strictObject({
       ...trialShape,
-      percent: percent.optional().describe('The share of unlabelled calls that it answers. Default: 10.'),
+      percent: percent.optional().describe('The share of unlabelled requests that it answers. Default: 10.'),
     })
     .optional()
-    .describe('Sends a share of the calls to a new version, until it is promoted or rolled back.'),
+    .describe('Sends a share of the requests to a new version, until it is promoted or rolled back.'),
   shadow: z
     .strictObject({
       ...trialShape,
-      percent: percent.optional().describe('The share of unlabelled calls that are copied. Default: 100.'),
+      percent: percent.optional().describe('The share of unlabelled requests that are copied. Default: 100.'),
     })
     .optional()
-    .describe('Copies calls to a new version and compares its answers, which no caller sees.'),
+    .describe('Copies requests to a new version and compares its answers, which no caller sees.'),
   pinned: z
     .boolean()
     .optional()
@@ -55,7 +55,7 @@ const rolloutShape = {
     .boolean()
     .optional()
     .describe(
-      'Loads the model before its first call, if there is room. Default: true among 50 models or fewer.',
+      'Loads the model before its first request, if there is room. Default: true among 50 models or fewer.',
     ),
   memory_mb: count
     .optional()
@@ -76,17 +76,17 @@ const batching = z.strictObject({
     .describe(
       'Pads runs to a few sizes, which are warmed up at load, or lists those sizes. Default: true on a GPU.',
     ),
-  max_batch_size: count.optional().describe('The most rows in one run. Larger calls are split.'),
+  max_batch_size: count.optional().describe('The most rows in one run. Larger requests are split.'),
   max_delay_ms: z
     .number()
     .min(0)
     .max(60_000)
     .optional()
-    .describe('How long a call may wait for others while the model is idle. Default: 0.'),
-  max_queued_calls: count.optional().describe('Calls that may wait. Past that, they are refused at once.'),
+    .describe('How long a request may wait for others while the model is idle. Default: 0.'),
+  max_queued_calls: count.optional().describe('Requests that may wait. Past that, they are refused at once.'),
   max_queue_ms: count
     .optional()
-    .describe('A call that would wait longer is refused at once with 429. Default: 10000.'),
+    .describe('A request that would wait longer is refused at once with 429. Default: 10000.'),
   latency_target_ms: z
     .number()
     .positive()
@@ -141,8 +141,8 @@ const load = z.strictObject({
 export const modelYamlSchema = z
   .strictObject({
     ...rolloutShape,
-    signature: z.string().min(1).optional().describe('The signature for calls that name none.'),
-    outputs: names.optional().describe('The outputs for calls that name none. Default: all.'),
+    signature: z.string().min(1).optional().describe('The signature for requests that name none.'),
+    outputs: names.optional().describe('The outputs for requests that name none. Default: all.'),
     defaults: z
       .record(z.string(), z.unknown())
       .optional()
@@ -174,7 +174,7 @@ export const modelYamlSchema = z
       .boolean()
       .optional()
       .describe('Writes NaN and the infinities as quoted strings, which JSON.parse accepts. Default: false.'),
-    batching: batching.optional().describe('How calls are joined into runs of the model.'),
+    batching: batching.optional().describe('How requests are joined into runs of the model.'),
     device: z
       .enum(['auto', 'cpu'])
       .optional()

@@ -23,7 +23,7 @@ const image = z.strictObject({
   resize: z
     .enum(['stretch', 'crop', 'pad'])
     .optional()
-    .describe('How a picture of other proportions is fitted. Default: stretch.'),
+    .describe('How an image of other proportions is fitted. Default: stretch.'),
   crop_fraction: z
     .number()
     .positive()
@@ -131,7 +131,7 @@ function step<T extends z.ZodObject>(schema: T, description: string): z.ZodOptio
 
 /** The keys of `model.yaml` that say what happens before and after the model runs. */
 export const processingShape = {
-  image: step(image, 'Take an encoded picture instead of pixels.'),
+  image: step(image, 'Take an encoded image instead of pixels.'),
   text: step(text, 'Take raw text instead of token ids.'),
   classes: step(classes, 'Answer with the best class names and their scores.'),
   embedding: step(embedding, 'Answer with one pooled vector.'),

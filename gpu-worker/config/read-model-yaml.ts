@@ -1,9 +1,9 @@
 import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument, visit } from 'yaml';
 import type { z } from 'zod';
-import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, messageOf, type TensorlaneError } from '../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../contracts/limits.ts';
 import { decodeText } from '../platform/decode-text.ts';
-import { explainIssue, narrowIssue, type Problem } from './explain-issue.ts';
+import { explainIssue, NO_DEFAULT_MESSAGE, narrowIssue, type Problem } from './explain-issue.ts';
 import type { ModelConfig } from './model-config.ts';
 import { modelYamlSchema, toModelConfig } from './model-yaml.ts';
 
@@ -22,10 +22,7 @@ const BOOLEANS: Readonly<Record<string, boolean>> = {
 export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
   if (bytes.length > MODEL_LIMITS.yamlBytes) {
     const remedy = 'Keep long lists of class names in a file of their own.';
-    throw new TensorlaneError(
-      'invalid',
-      `${source} is over the limit of ${MODEL_LIMITS.yamlBytes} bytes. ${remedy}`,
-    );
+    throw invalid(`${source} is over the limit of ${MODEL_LIMITS.yamlBytes} bytes. ${remedy}`);
   }
   const lineCounter = new LineCounter();
   const content = tidy(decodeText(bytes, source));
@@ -39,7 +36,7 @@ export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
       .toSorted((a, b) => a.offset - b.offset)
       .slice(0, MAX_PROBLEMS_SHOWN)
       .map(({ offset, text }) => `line ${lineCounter.linePos(offset).line}: ${text}`);
-    return new TensorlaneError('invalid', `${source}, ${shown.join(' Also, ')}`);
+    return invalid(`${source}, ${shown.join(' Also, ')}`);
   };
 
   const [syntax] = [...document.errors, ...document.warnings];
@@ -52,7 +49,10 @@ export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
   }
   const check = (): ReturnType<typeof modelYamlSchema.safeParse> => {
     try {
-      return modelYamlSchema.safeParse(document.toJS() ?? {}, { reportInput: true });
+      return modelYamlSchema.safeParse(document.toJS() ?? {}, {
+        reportInput: true,
+        error: NO_DEFAULT_MESSAGE,
+      });
     } catch (error) {
       throw refusal([{ offset: 0, text: `${messageOf(error)}.` }]);
     }

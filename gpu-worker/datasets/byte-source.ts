@@ -1,4 +1,6 @@
+/** Reading the bytes of a data file, from a disk, a pipe, memory or any other source. */
 import { createReadStream, statSync } from 'node:fs';
+import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 
 export type Chunks = AsyncIterable<Uint8Array>;
 
@@ -56,4 +58,94 @@ export async function readBytes(source: ByteSource, start: number, end: number):
 
 export function asBuffer(bytes: Uint8Array): Buffer {
   return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+/** Reads a stream a given number of bytes at a time, and can look ahead. Iterating it gives whatever is left. */
+export class ByteCursor implements Chunks {
+  /** How many bytes have been taken. */
+  position = 0;
+  private readonly chunks: AsyncIterator<Uint8Array>;
+  private ahead: Buffer = Buffer.alloc(0);
+
+  constructor(chunks: Chunks) {
+    this.chunks = chunks[Symbol.asyncIterator]();
+  }
+
+  /** The next `length` bytes, or fewer at the end. */
+  async peek(length: number): Promise<Buffer> {
+    if (this.ahead.length < length) {
+      const parts: Uint8Array[] = this.ahead.length > 0 ? [this.ahead] : [];
+      for (let held = this.ahead.length; held < length; ) {
+        const { done, value } = await this.chunks.next();
+        if (done) break;
+        parts.push(value);
+        held += value.length;
+      }
+      this.ahead = parts.length === 1 ? asBuffer(parts[0] as Uint8Array) : Buffer.concat(parts);
+    }
+    return this.ahead.subarray(0, length);
+  }
+
+  async take(length: number): Promise<Buffer> {
+    const bytes = await this.peek(length);
+    this.ahead = this.ahead.subarray(bytes.length);
+    this.position += bytes.length;
+    return bytes;
+  }
+
+  /** Takes all that is left. If that is over `maxBytes`, the error calls it `what`. */
+  async takeRest(maxBytes: number, what: string): Promise<Buffer> {
+    const parts: Uint8Array[] = [];
+    const start = this.position;
+    for await (const chunk of this) {
+      if (this.position - start > maxBytes) throw overLimit(what, maxBytes);
+      parts.push(chunk);
+    }
+    return Buffer.concat(parts);
+  }
+
+  async *[Symbol.asyncIterator](): AsyncIterator<Buffer> {
+    try {
+      while ((await this.peek(1)).length > 0) yield await this.take(this.ahead.length);
+    } finally {
+      await this.close();
+    }
+  }
+
+  async close(): Promise<void> {
+    await this.chunks.return?.();
+  }
+}
+
+/**
+ * Tells a damaged file from a failure of the storage. A library that decodes a stream reports both alike, but only
+ * the second is worth a retry. Give the library its input through `watch`, and pass what it throws to `explain`.
+ */
+export class DecodeErrors {
+  private readonly what: string;
+  private storageError?: unknown;
+
+  constructor(what: string) {
+    this.what = what;
+  }
+
+  async *watch(chunks: Chunks): Chunks {
+    try {
+      yield* chunks;
+    } catch (error) {
+      this.storageError ??= error;
+      throw error;
+    }
+  }
+
+  explain(cause: unknown): unknown {
+    if (this.storageError !== undefined) return this.storageError;
+    if (cause instanceof TensorlaneError) return cause;
+    const message = `${this.what} is damaged or cut short (${messageOf(cause)}).`;
+    return new TensorlaneError('invalid', message, { cause });
+  }
+}
+
+export function overLimit(what: string, maxBytes: number): TensorlaneError {
+  return new TensorlaneError('too-large', `${what} is over the limit of ${maxBytes / 2 ** 20} MiB.`);
 }

@@ -1,4 +1,6 @@
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+/** Matching a table's columns to a model's inputs, whatever format the table came in. */
+import { invalid, quote, quoteAll } from '../../contracts/errors.ts';
+import type { ModelConfig } from '../config/model-config.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
 import { zeros } from '../tensor/tensor.ts';
 import { instanceSize } from '../tensor/values.ts';
@@ -23,7 +25,6 @@ export interface Mapping {
   readonly raw: boolean;
 }
 
-type Config = SplitOptions['servable']['config'];
 type Feed = ColumnMap['feeds'][number];
 
 const REMEDY = 'Name the columns after the inputs, or list them under batch.columns in model.yaml.';
@@ -44,7 +45,7 @@ export function isLabelColumn(name: string): boolean {
 }
 
 /** The names of the columns that feed an input. */
-export function sourcesOf({ name }: TensorSpec, config: Config): string[] {
+export function sourcesOf({ name }: TensorSpec, config: ModelConfig): string[] {
   return [config.batch?.columns?.[name] ?? name].flat();
 }
 
@@ -58,18 +59,21 @@ export function everyInput(signature: Signature): TensorSpec[] {
   return [signature, signature.raw, featureSignature(signature)].flatMap((side) => side?.inputs ?? []);
 }
 
+/** The inputs that have no default, in the model or in its config. */
+export function requiredInputs({ inputs }: Signature, { defaults }: ModelConfig): TensorSpec[] {
+  return inputs.filter(({ name, defaultValue }) => !defaultValue && defaults?.[name] === undefined);
+}
+
 /** A note on the columns that a file lacks altogether, since a misspelt name would pass for a column of gaps. */
 export function absenceNotes(absent: readonly string[], { partitions }: SplitOptions): string[] {
   const defaulted = absent.filter((column) => findPartition(column, partitions) === undefined);
-  return defaulted.length > 0
-    ? [
-        `The data has no column ${quoteAll(defaulted, 12)}, so its default was used. Check the names of the columns.`,
-      ]
-    : [];
+  if (defaulted.length === 0) return [];
+  const names = quoteAll(defaulted, 12);
+  return [`The data has no column ${names}, so its default was used. Check the names of the columns.`];
 }
 
 /** Whether these names include one of the signature's inputs. */
-export function namesAnInput(names: readonly string[], { inputs }: Signature, config: Config): boolean {
+export function namesAnInput(names: readonly string[], { inputs }: Signature, config: ModelConfig): boolean {
   const wanted = inputs.flatMap((spec) => sourcesOf(spec, config)).map(foldName);
   return names.some((name) => wanted.includes(foldName(name)));
 }
@@ -92,9 +96,8 @@ export function mapColumns(table: Table, options: SplitOptions): Mapping {
   const { config } = options.servable;
   const names = table.columns.map(({ name }) => name);
   const features = namesAnInput(names, offered, config) ? undefined : featureSignature(offered);
-  const signature = features ?? sideFor(table, offered, config);
-  const isRequired = (spec: TensorSpec): boolean =>
-    spec.defaultValue === undefined && config.defaults?.[spec.name] === undefined;
+  const signature = features ?? signatureForTable(table, offered, config);
+  const required = requiredInputs(signature, config);
 
   let feeds = signature.inputs.flatMap((spec) => feedByName(spec, names, options) ?? []);
   const inFile = signature.inputs.filter((spec) =>
@@ -105,14 +108,13 @@ export function mapColumns(table: Table, options: SplitOptions): Mapping {
     feeds =
       feedsByPosition(table, inFile) ??
       feedsByPosition(table, signature.inputs) ??
-      feedsByPosition(table, signature.inputs.filter(isRequired)) ??
+      feedsByPosition(table, required) ??
       [];
     if (feeds.length === 0) {
       const found = table.named
         ? `the columns ${quoteAll(names, 12)}`
         : `no header and ${names.length} column(s)`;
-      throw new TensorlaneError(
-        'invalid',
+      throw invalid(
         `The file has ${found}, which match the model's inputs neither by name nor in number: ` +
           `it takes ${formatSpecs(signature.inputs)}. ${REMEDY}`,
       );
@@ -129,22 +131,17 @@ export function mapColumns(table: Table, options: SplitOptions): Mapping {
     }
   }
   const unfed = inFile.filter((spec) => !feeds.some(({ input }) => input === spec.name));
-  const missing = unfed.filter(isRequired);
+  const missing = unfed.filter((spec) => required.includes(spec));
   if (missing.length > 0) {
-    throw new TensorlaneError(
-      'invalid',
+    throw invalid(
       `The file has no column for input ${formatSpecs(missing)}. Its columns are ${quoteAll(names, 12)}. ${REMEDY}`,
     );
   }
-  notes.push(
-    ...absenceNotes(
-      unfed.map(({ name }) => name),
-      options,
-    ),
-  );
+  const absent = unfed.map(({ name }) => name);
+  notes.push(...absenceNotes(absent, options));
   const taken = new Set(feeds.flatMap(({ columns }) => columns));
   for (const { name } of signature.optionalInputs ?? []) {
-    // Such an input is often a weight, so only its exact name counts.
+    // An optional input is often a weight of the model, so only its exact name counts.
     const column = names.indexOf(name);
     if (column >= 0 && !taken.has(column)) feeds.push({ input: name, columns: [column] });
   }
@@ -157,19 +154,12 @@ export function mapColumns(table: Table, options: SplitOptions): Mapping {
   };
 }
 
-/** A model with image or text preparation also takes the numbers that the preparation would give. */
-function sideFor({ columns }: Table, signature: Signature, config: Config): Signature {
+/** Chooses `signature.raw` for a table that holds numbers for the model itself, and not images or texts to prepare. */
+function signatureForTable({ columns }: Table, signature: Signature, config: ModelConfig): Signature {
   const names = columns.map(({ name }) => name);
   if (signature.raw === undefined) return signature;
   const texts = columns.filter(({ name, holds }) => holds === 'text' && !isLabelColumn(name));
-  if (
-    namesAnInput(
-      texts.map(({ name }) => name),
-      signature,
-      config,
-    )
-  )
-    return signature;
+  if (texts.some(({ name }) => namesAnInput([name], signature, config))) return signature;
   return texts.length === 0 || namesAnInput(names, signature.raw, config) ? signature.raw : signature;
 }
 
@@ -184,8 +174,7 @@ function feedByName(
       const column = findColumn(name, names);
       if (column !== undefined) return column;
       if (findPartition(name, partitions) !== undefined) return PARTITION;
-      throw new TensorlaneError(
-        'invalid',
+      throw invalid(
         `batch.columns in model.yaml names the column ${quote(name)}, but the file has ${quoteAll(names, 12)}.`,
       );
     });
@@ -196,8 +185,7 @@ function feedByName(
   if (columns === undefined) return undefined;
   const size = instanceSize(spec);
   if (column === undefined && size !== undefined && size !== columns.length) {
-    throw new TensorlaneError(
-      'invalid',
+    throw invalid(
       `Input ${formatSpecs([spec])} takes ${size} value(s), but ${columns.length} column(s) are named after it. ${REMEDY}`,
     );
   }
@@ -211,13 +199,13 @@ function findColumn(wanted: string, names: readonly string[]): number | undefine
     if (found.length === 1) return found[0];
     if (found.length > 1) {
       const which = found.map((column) => column + 1).join(' and ');
-      throw new TensorlaneError('invalid', `Columns ${which} are both named ${quote(wanted)}. Rename one.`);
+      throw invalid(`Columns ${which} are both named ${quote(wanted)}. Rename one.`);
     }
   }
   return undefined;
 }
 
-/** Runs such as `pixel1` to `pixel784`, by their stem and in the order of their numbers. */
+/** Finds runs of columns such as `pixel1` to `pixel784`, by their stem and in the order of their numbers. */
 function numberedColumns(names: readonly string[]): Map<string, number[]> {
   const runs = new Map<string, { column: number; number: number }[]>();
   for (const [column, name] of names.entries()) {
@@ -255,8 +243,8 @@ function feedsByPosition({ columns, named }: Table, inputs: readonly TensorSpec[
     });
     if (left.length === 0 && feeds.length > 0 && feeds.every((feed) => feed.columns.length > 0)) return feeds;
   }
-  // A graph that works value by value declares one, and its callers send rows. Two columns stay in doubt: they
-  // may be an id and a value, or a decimal comma.
+  // An elementwise graph declares one value for each instance, yet takes whole rows. Two columns are not taken for
+  // such a row, since they may be an id and a value, or one number with a decimal comma.
   const isRow = !named && all.length > 2 && holding(all, 'number').length === all.length;
   return onlyInput && isRow && instanceSize(onlyInput) === 1
     ? [{ input: onlyInput.name, columns: all }]

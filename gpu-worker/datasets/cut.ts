@@ -1,23 +1,20 @@
+/** Cutting a data file into shards: what every format is given, what it returns, and the usual ways to cut. */
+
 import { FILE_LIMITS } from '../../contracts/limits.ts';
-import type { Servable } from '../servable/servable.ts';
-import type { Signature } from '../tensor/signature.ts';
-import type { ByteCursor } from './byte-cursor.ts';
-import { bufferSource, readRange, type SizedSource } from './byte-source.ts';
+import { type ByteCursor, bufferSource, overLimit, readRange, type SizedSource } from './byte-source.ts';
 import { countLineBreaks, type Framing, LF, lineFraming, readFrames } from './frames.ts';
 import type { InputLayout, Partitions, Shard } from './layout.ts';
-import { overLimit } from './over-limit.ts';
+import type { TargetModel } from './records.ts';
 
-export interface SplitOptions {
-  readonly servable: Pick<Servable, 'config' | 'signatures' | 'batched'>;
-  readonly signature: Signature;
+export interface SplitOptions extends TargetModel {
   /** A shard ends at the first record boundary at or after either size. */
   readonly shardBytes: number;
-  /** An estimate, for files that are cut without being read through. */
+  /** Only estimated in a file that is cut without being read through. */
   readonly shardRecords?: number;
   readonly partitions?: Partitions;
 }
 
-/** A data file with its wrappings taken off. */
+/** A data file, with any compression or archive around it taken off. */
 export interface OpenFile {
   readonly name: string;
   readonly cursor: ByteCursor;
@@ -25,18 +22,21 @@ export interface OpenFile {
   readonly source?: SizedSource;
 }
 
+/** A shard as a format cuts it. A `spool` holds its bytes, where the file cannot be read from the middle. */
 export interface Cut {
   readonly shard: Omit<Shard, 'spooled' | 'sourceEnd'>;
   readonly spool?: Uint8Array;
 }
 
-/** How one format reads a file. */
-export interface Reading {
+/** What a format makes of a file: its layout and its shards. `Layout` explains the optional fields. */
+export interface SplitFile {
   readonly input: InputLayout;
   readonly cuts: AsyncIterable<Cut> | Iterable<Cut>;
   readonly notes?: readonly string[];
   readonly raw?: boolean;
   readonly signature?: string;
+  /** Whether the file had a byte-order mark or an encoding other than UTF-8, as a spreadsheet's export does. */
+  readonly fromSpreadsheet?: boolean;
 }
 
 /** How much of a file is looked at to tell what it is. */
@@ -47,7 +47,7 @@ export function spooledCut(spool: Uint8Array, firstRecord = 0, firstLine = 1): C
   return { shard: { start: 0, end: spool.length, bytes: spool.length, firstRecord, firstLine }, spool };
 }
 
-/** Reads the rest of the file, counting its records. */
+/** Cuts the rest of the file between frames, reading all of it and counting its records. */
 export async function* cutFrames(
   { cursor, source }: OpenFile,
   framing: Framing,
@@ -115,7 +115,7 @@ async function endOfLine(source: SizedSource, from: number): Promise<number> {
   return source.size;
 }
 
-/** For a format that is one record. */
+/** Makes one shard of a file that is one record. */
 export async function* cutWhole({ cursor, source }: OpenFile, what: string): AsyncIterable<Cut> {
   if (source === undefined) {
     yield spooledCut(await cursor.takeRest(FILE_LIMITS.recordBytes, what));
@@ -126,7 +126,7 @@ export async function* cutWhole({ cursor, source }: OpenFile, what: string): Asy
   yield { shard: { start, end: source.size, bytes: source.size - start, firstRecord: 0, firstLine: 1 } };
 }
 
-/** For a format that is read from its end. One that arrives as a stream is held in memory. */
+/** Gives a file that can be read by ranges, as zip and Parquet need. One that arrives as a stream is held in memory. */
 export async function withRandomAccess(file: OpenFile, what: string): Promise<SizedSource> {
   if (file.source === undefined) {
     const bytes = await file.cursor.takeRest(

@@ -1,18 +1,17 @@
 import { FILE_LIMITS } from '../../contracts/limits.ts';
 import { byteOrderMarkLength } from '../platform/decode-text.ts';
-import type { ByteCursor } from './byte-cursor.ts';
-import { overLimit } from './over-limit.ts';
+import { type ByteCursor, overLimit } from './byte-source.ts';
 
-/** A framer's answer when the buffer ends before the frame does. */
+/** What `Framing.end` gives when the buffer ends before the frame does. */
 export const MORE = -1;
-/** A framer's answer when the records have ended, though the file may not have. */
+/** What `Framing.end` gives when the records have ended, though the file may not have. */
 export const STOP = -2;
 
-/** How a format divides into frames, which follow one another with no gaps. */
+/** How a format divides into frames: runs of bytes that follow one another with no gaps, each at most one record. */
 export interface Framing {
   /** Where the frame at `start` ends. The answer must not depend on how much lies beyond that end. */
   end(buffer: Buffer, start: number, atEndOfFile: boolean): number;
-  /** The frames that are no record are blank lines, separators and the like. */
+  /** False for blank lines, separators and the like. */
   isRecord(frame: Buffer): boolean;
   lineBreaks(frame: Buffer): number;
 }

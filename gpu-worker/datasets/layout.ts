@@ -1,8 +1,8 @@
 import type { SchemaElement } from 'hyparquet';
 
 /*
- * What the splitter learns about a file, and every worker then needs. It is all plain JSON, since it is stored
- * and queued.
+ * What splitting learns about a file, which every worker then needs to score a shard of it. It is stored and queued as
+ * JSON, and jobs outlive a release, so no field may be renamed or change its meaning.
  */
 
 export type OutputFormat = 'jsonl' | 'csv' | 'parquet' | 'pb';
@@ -24,10 +24,12 @@ export interface Dialect {
 /** By column, the value that a `name=value` folder in a file's path gives to all its records. */
 export type Partitions = Readonly<Record<string, string | null>>;
 
-/** Among a feed's columns, one that a partition folder holds. It is a gap, which the folder's value fills. */
+/**
+ * Stands among a feed's columns for a partition column. It reads as a missing value, which the folder's value fills.
+ */
 export const PARTITION = -1;
 
-/** Where a table's columns go. Numbers are positions in `names`. */
+/** Where a table's columns go. A feed is the columns that make one input. Numbers are positions in `names`. */
 export interface ColumnMap {
   readonly names: readonly string[];
   readonly feeds: readonly { readonly input: string; readonly columns: readonly number[] }[];
@@ -104,14 +106,14 @@ export interface Shard extends Numbering {
   /** A range of bytes, or for Parquet of rows. */
   readonly start: number;
   readonly end: number;
-  /** Its weight, for progress. */
+  /** Its share of the file's size, for reporting progress. */
   readonly bytes: number;
   /** How far into the file the splitter had read. */
   readonly sourceEnd: number;
 }
 
 export interface ShardSummary extends Numbering {
-  /** Those that failed included. */
+  /** Includes the records that failed. */
   readonly records: number;
   readonly failed: number;
   /** Records whose text was longer than the model reads, if any were. */

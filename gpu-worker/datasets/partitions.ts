@@ -1,12 +1,13 @@
 /** Spark, Athena and pandas leave a partition column out of their files, and name a folder `column=value`. */
+
 import { unescape as percentDecode } from 'node:querystring';
 import { invalid, quote } from '../../contracts/errors.ts';
 import { readDefault } from '../tensor/defaults.ts';
 import { formatSpecs, type TensorSpec } from '../tensor/signature.ts';
 import { flattenLists, ValueError } from '../tensor/values.ts';
 import { everyInput, findPartition, sourcesOf } from './columns.ts';
-import type { SplitOptions } from './cut.ts';
 import type { Partitions } from './layout.ts';
+import type { TargetModel } from './records.ts';
 
 const HIVE_NULL = '__HIVE_DEFAULT_PARTITION__';
 
@@ -24,13 +25,13 @@ export function partitionsOf(path: string): Partitions | undefined {
 }
 
 /**
- * The model, with the partitions' values as its defaults for this file. So they fill whatever the file leaves out, in
- * every format, and feed an input by name alone.
+ * The model, with the partitions' values as its defaults for this file. As defaults, they fill whatever the file leaves
+ * out in every format, and they match an input only by name.
  */
 export function withPartitions(
-  { servable, signature }: Pick<SplitOptions, 'servable' | 'signature'>,
+  { servable, signature }: TargetModel,
   partitions: Partitions | undefined,
-): SplitOptions['servable'] {
+): TargetModel['servable'] {
   if (partitions === undefined) return servable;
   const { config } = servable;
   const defaults = { ...config.defaults };

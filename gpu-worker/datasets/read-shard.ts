@@ -1,28 +1,16 @@
-import type { Signature } from '../tensor/signature.ts';
-import { ByteCursor } from './byte-cursor.ts';
-import { readRange } from './byte-source.ts';
+import { readFiles } from './archives/files.ts';
+import { ByteCursor, readRange } from './byte-source.ts';
 import { readCsv } from './csv/read.ts';
-import type { SplitOptions } from './cut.ts';
-import { readFiles } from './files.ts';
 import { lineFraming } from './frames.ts';
 import { valueFraming } from './json/framing.ts';
 import { readJson } from './json/read.ts';
 import type { Layout } from './layout.ts';
 import { readNumpy } from './numpy/read.ts';
 import { withPartitions } from './partitions.ts';
-import type { Records, ShardReading } from './records.ts';
-import { readRequestFile } from './requests.ts';
-import { readLines } from './split-text.ts';
-import { readTfRecord } from './tfrecord.ts';
-
-/** The signature that a file's records are for, given the one that the job chose. */
-export function signatureFor(
-  { signature: named, raw }: Pick<Layout, 'signature' | 'raw'>,
-  { servable, signature }: Pick<SplitOptions, 'servable' | 'signature'>,
-): Signature {
-  const chosen = servable.signatures.get(named ?? '') ?? signature;
-  return (raw && chosen.raw) || chosen;
-}
+import { type Records, type ShardReading, signatureFor } from './records.ts';
+import { readRequestFile } from './tensorflow/requests.ts';
+import { readTfRecord } from './tensorflow/tfrecord.ts';
+import { readLines } from './text/text-file.ts';
 
 export function openShard(
   layout: Layout,

@@ -4,11 +4,11 @@ import { encodeExample } from '../tensor/proto/example.ts';
 import { isSharedInput, type Signature, type TensorSpec, withInputsNamed } from '../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
 import { convertValues, fitShape, instanceShape, ValueError, type Values } from '../tensor/values.ts';
-import { featureSignature } from './columns.ts';
+import { featureSignature, requiredInputs } from './columns.ts';
 import type { ColumnMap } from './layout.ts';
-import { type Carried, ColumnError, isBadData, type ShardReading } from './records.ts';
+import { type Carried, ColumnError, isBadData, type TargetModel } from './records.ts';
 
-/** Reads the given columns of the present row, or gives nothing if they are empty. */
+/** Reads the given columns of the current row, or gives nothing if they are empty. */
 export type FeedReader = (columns: readonly number[], spec: TensorSpec) => Values | undefined;
 
 interface Feed {
@@ -26,7 +26,7 @@ export class RowAssembler {
   private readonly exampleInput?: string;
   private readonly feeds: readonly Feed[];
 
-  constructor(map: ColumnMap, { signature, servable }: Pick<ShardReading, 'signature' | 'servable'>) {
+  constructor(map: ColumnMap, { signature, servable }: TargetModel) {
     this.map = map;
     this.signature = (map.asFeatures && featureSignature(signature)) || signature;
     this.exampleInput = map.asFeatures ? signature.inputs[0]?.name : undefined;
@@ -95,22 +95,17 @@ function oneString(input: string, bytes: Uint8Array): NamedTensors {
 }
 
 /** The input that can take a whole line or file: the only one that needs a value, if it is one string. */
-export function soleStringInput(
-  { inputs }: Signature,
-  config: ShardReading['servable']['config'],
-): TensorSpec | undefined {
-  const needed = inputs.filter(
-    ({ name, defaultValue }) => !defaultValue && config.defaults?.[name] === undefined,
-  );
-  const [spec, another] = inputs.length === 1 ? inputs : needed;
+export function soleStringInput({ signature, servable }: TargetModel): TensorSpec | undefined {
+  const { inputs } = signature;
+  const [spec, another] = inputs.length === 1 ? inputs : requiredInputs(signature, servable.config);
   const takesOne = spec?.dtype === 'string' && !spec.shape?.slice(1).some((size) => size > 1);
   return takesOne && another === undefined ? spec : undefined;
 }
 
-/** For records that are one value of one input, beside any defaults. */
+/** Makes the inputs of records that hold a value for one input only. The other inputs get their defaults. */
 export function soleInputAssembler(
   { name }: TensorSpec,
-  reading: Pick<ShardReading, 'signature' | 'servable'>,
+  reading: TargetModel,
 ): (values: Values) => NamedTensors {
   const assembler = new RowAssembler(
     { names: [name], feeds: [{ input: name, columns: [0] }], carried: [] },

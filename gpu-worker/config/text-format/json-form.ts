@@ -1,5 +1,5 @@
 import type { Field, Type } from 'protobufjs';
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, type TensorlaneError } from '../../../contracts/errors.ts';
 
 /**
  * Reads protobuf's JSON form, already parsed, into the object that `parseTextFormat` gives for the same message.
@@ -17,10 +17,7 @@ export function fromJsonForm<T>(type: Type, json: unknown, path: string): T {
   if (unknown.length === 0) return fields as T;
   if (type.options?.['(open)']) return { ...fields, $unknown: unknown } as T;
   const known = Object.keys(type.fields).join(', ');
-  throw new TensorlaneError(
-    'invalid',
-    `${path} has no field ${quote(unknown[0] as string)}. Its fields are ${known}`,
-  );
+  throw invalid(`${path} has no field ${quote(unknown[0] as string)}. Its fields are ${known}`);
 }
 
 function readField(field: Field, value: unknown, path: string): unknown {
@@ -63,5 +60,5 @@ function entriesOf(value: unknown, path: string): [string, unknown][] {
 function mismatch(path: string, expected: string, value: unknown): TensorlaneError {
   const shown = typeof value === 'string' ? quote(value) : Array.isArray(value) ? 'a list' : String(value);
   const found = shown === '[object Object]' ? 'an object' : shown;
-  return new TensorlaneError('invalid', `${path} must be ${expected}, but is ${found}`);
+  return invalid(`${path} must be ${expected}, but is ${found}`);
 }

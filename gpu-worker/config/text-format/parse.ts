@@ -1,10 +1,13 @@
+/**
+ * Protobuf's text format, in which `config.pbtxt` and TensorFlow Serving's server files are written. The reader in
+ * protobufjs 8 cannot skip an unknown field, refuses a trailing comma, and gives no line for a bad value.
+ */
 import { closest, distance } from 'fastest-levenshtein';
 import protobuf, { type Enum, type Type } from 'protobufjs';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import { decodeLeniently } from '../../platform/decode-text.ts';
-import { readEnum, readScalar } from './scalars.ts';
-import { Scanner, type Token } from './scanner.ts';
+import { readEnum, readScalar, Scanner, type Token } from './scanner.ts';
 
 type Fields = Record<string, unknown>;
 

@@ -1,20 +1,29 @@
-import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import protobuf, { type Type } from 'protobufjs';
+import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { LoadOptions } from '../../backends/backend.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
-import { defined, type ModelConfig, type VersionPolicy } from '../model-config.ts';
-import type { BatchingConfig } from '../serving-config.ts';
+import { type BatchingConfig, defined, type ModelConfig, type VersionPolicy } from '../model-config.ts';
 import { fromJsonForm } from '../text-format/json-form.ts';
 import { parseTextFormat } from '../text-format/parse.ts';
-import { checkMessage, checkSupported } from './check-message.ts';
+import { checkMessage, checkSupported, ignoredSettings, orderSteps } from './check-config.ts';
 import { fromConfigType } from './data-types.ts';
-import { orderSteps } from './ensemble-steps.ts';
-import { ignoredSettings } from './ignored-settings.ts';
-import { configType } from './schema.ts';
+import modelConfigProto from './model-config.proto';
 import type { ConfigMessage, TensorMessage } from './triton-config.ts';
 
+let parsedType: Type | undefined;
+
+/** The type of `config.pbtxt`, parsed on first use. */
+export function configType(): Type {
+  parsedType ??= protobuf
+    .parse(modelConfigProto, { keepCase: true })
+    .root.resolveAll()
+    .lookupType('ModelConfig');
+  return parsedType;
+}
+
 export interface ConfigOrigin {
-  /** The model's. */
+  /** The model's name. */
   readonly name: string;
   /** The file's path or URL, for messages. */
   readonly source: string;
@@ -90,10 +99,7 @@ function batching(message: ConfigMessage): BatchingConfig {
 function loadOptions(message: ConfigMessage): ModelConfig['load'] {
   const threads = parameter(message, 'TF_NUM_INTRA_THREADS') ?? parameter(message, 'intra_op_thread_count');
   if (threads !== undefined && !/^\d{1,4}$/.test(threads)) {
-    throw new TensorlaneError(
-      'invalid',
-      `the thread count in parameters is ${quote(threads)}, not a whole number`,
-    );
+    throw invalid(`the thread count in parameters is ${quote(threads)}, not a whole number`);
   }
   return defined({
     filename: message.default_model_filename || undefined,

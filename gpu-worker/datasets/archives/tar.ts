@@ -1,13 +1,12 @@
 import { pipeline, Readable } from 'node:stream';
 import { extract } from 'tar-stream';
-import { Blame } from '../blame.ts';
-import type { Chunks } from '../byte-source.ts';
-import type { Member } from './member.ts';
+import { type Chunks, DecodeErrors } from '../byte-source.ts';
+import type { ArchiveMember } from './unpack.ts';
 
-export async function* tarMembers(chunks: Chunks): AsyncIterable<Member> {
-  const blame = new Blame('The tar archive');
+export async function* tarMembers(chunks: Chunks): AsyncIterable<ArchiveMember> {
+  const errors = new DecodeErrors('The tar archive');
   const archive = extract();
-  pipeline(Readable.from(blame.watch(chunks), { objectMode: false }), archive, () => {});
+  pipeline(Readable.from(errors.watch(chunks), { objectMode: false }), archive, () => {});
   try {
     for await (const entry of archive) {
       const { name, size = 0, type } = entry.header;
@@ -19,21 +18,17 @@ export async function* tarMembers(chunks: Chunks): AsyncIterable<Member> {
             try {
               yield* entry as Chunks;
             } catch (error) {
-              throw blame.explain(error);
+              throw errors.explain(error);
             }
           },
         };
       } else if (type === 'link' || type === 'symlink') {
-        yield {
-          name,
-          size: 0,
-          fault: 'It is a link. Make the archive with tar --dereference --hard-dereference.',
-          read: () => entry as Chunks,
-        };
+        const fault = 'It is a link. Make the archive with tar --dereference --hard-dereference.';
+        yield { name, size: 0, fault, read: () => entry as Chunks };
       }
       entry.resume();
     }
   } catch (error) {
-    throw blame.explain(error);
+    throw errors.explain(error);
   }
 }

@@ -2,12 +2,9 @@ import { isUtf8 } from 'node:buffer';
 import { Readable } from 'node:stream';
 import { crc32, createInflateRaw, inflateRawSync } from 'node:zlib';
 import yauzl, { type Entry, type ZipFile } from 'yauzl';
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { Blame } from '../blame.ts';
-import { type Chunks, readBytes, type SizedSource } from '../byte-source.ts';
-import { decompress, ZLIB_OPTIONS } from './decompress.ts';
-import type { Growth } from './growth.ts';
-import type { Member } from './member.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
+import { type Chunks, DecodeErrors, readBytes, type SizedSource } from '../byte-source.ts';
+import { type ArchiveMember, decompress, type UnpackLimit, ZLIB_OPTIONS } from './unpack.ts';
 
 const BLOCK_BYTES = 2 ** 22;
 const BLOCKS_KEPT = 6;
@@ -27,7 +24,7 @@ class BlockReader extends yauzl.RandomAccessReader {
 
   async *range(start: number, end: number): AsyncIterable<Buffer> {
     for (let at = start; at < end; ) {
-      if (at >= this.source.size) throw new TensorlaneError('invalid', 'The zip archive is cut short.');
+      if (at >= this.source.size) throw invalid('The zip archive is cut short.');
       const first = at - (at % BLOCK_BYTES);
       const block =
         this.blocks.get(first) ??
@@ -64,10 +61,10 @@ class BlockReader extends yauzl.RandomAccessReader {
   }
 }
 
-/** Members may be read in any order, and side by side. */
-export async function* zipMembers(source: SizedSource, growth: Growth): AsyncIterable<Member> {
-  const blame = new Blame('The zip archive');
-  const reader = new BlockReader({ ...source, read: (start, end) => blame.watch(source.read(start, end)) });
+/** Lists a zip archive's members, which may be read in any order, and side by side. */
+export async function* zipMembers(source: SizedSource, limit: UnpackLimit): AsyncIterable<ArchiveMember> {
+  const errors = new DecodeErrors('The zip archive');
+  const reader = new BlockReader({ ...source, read: (start, end) => errors.watch(source.read(start, end)) });
   try {
     // Names are only ever ids, never paths to write to, so none is refused.
     const zip = await yauzl.fromRandomAccessReaderPromise(reader, source.size, {
@@ -75,18 +72,18 @@ export async function* zipMembers(source: SizedSource, growth: Growth): AsyncIte
       autoClose: false,
     });
     for await (const entry of zip.eachEntry()) {
-      // Entries can share their stored bytes. None is read past the size that it states.
-      growth.add(entry.uncompressedSize);
+      // Entries can overlap, so their stated sizes are what counts. No entry is read past its stated size.
+      limit.add(entry.uncompressedSize);
       const name = nameOf(entry);
       yield {
         name,
         size: entry.uncompressedSize,
         fault: faultOf(entry),
-        read: () => readEntry(zip, reader, entry, name, blame),
+        read: () => readEntry(zip, reader, entry, name, errors),
       };
     }
   } catch (error) {
-    throw blame.explain(error);
+    throw errors.explain(error);
   }
 }
 
@@ -107,7 +104,7 @@ async function* readEntry(
   reader: BlockReader,
   entry: Entry,
   name: string,
-  blame: Blame,
+  errors: DecodeErrors,
 ): Chunks {
   const what = `${quote(name)} in the zip archive`;
   let [size, checksum] = [0, 0];
@@ -130,9 +127,9 @@ async function* readEntry(
       yield chunk;
     }
   } catch (error) {
-    throw blame.explain(error);
+    throw errors.explain(error);
   }
   if (size !== entry.uncompressedSize || checksum !== entry.crc32) {
-    throw new TensorlaneError('invalid', `${what} is damaged: it fails its checksum.`);
+    throw invalid(`${what} is damaged: it fails its checksum.`);
   }
 }

@@ -1,4 +1,4 @@
-/** What the text of one cell stands for: a value, a gap or a list. */
+/** What the text of one cell stands for: a value, a missing value or a list. */
 import { invalid, quote } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { type DType, isFloat } from '../../tensor/dtype.ts';
@@ -8,7 +8,6 @@ import type { TensorSpec } from '../../tensor/signature.ts';
 import { flattenLists, type Values } from '../../tensor/values.ts';
 import type { Dialect } from '../layout.ts';
 import { isBadData } from '../records.ts';
-import { numberText } from './numbers.ts';
 
 const BOOLEANS: ReadonlyMap<string, boolean> = new Map([
   ...['true', 't', 'yes', 'y', '1'].map((word) => [word, true] as const),
@@ -21,6 +20,20 @@ const NO_NUMBER = /^\s*(na|#?n\/a|<na>|none|null|\\N)?\s*$/i;
 /** A bracket, a comma, quoted text, or a bare value, which NumPy 2 prints as `np.float64(1.5)`. */
 const LIST_TOKEN = /[[\],]|"(?:[^"\\]|\\.)*"|'[^'\\]*'|[^\s[\],]+/g;
 const PYTHON_NUMBERS: Dialect = { delimiter: ',', decimal: '.' };
+
+const PLAIN = /^[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?$/;
+const DECIMAL_COMMA = /^[+-]?\d*,\d+([eE][+-]?\d+)?$/;
+/** A number such as `1,234`, whose mark may be a decimal mark or a thousands separator. */
+const AMBIGUOUS = /^[+-]?[1-9]\d{0,2}[.,]\d{3}$/;
+const GROUPED = /^([+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\2\d{3})*)(?:(?!\2)([.,])(\d+))?$/;
+const NON_FINITE = /^([+-]?)(?:(nan)|inf|infinity)$/i;
+
+interface Spelling {
+  /** As `Number` reads it. */
+  readonly text: string;
+  /** The decimal mark that this spelling proves. */
+  readonly mark?: '.' | ',';
+}
 
 export function isMissingNumber(cell: string): boolean {
   return NO_NUMBER.test(cell);
@@ -92,4 +105,59 @@ function readItem(token: string, dtype: DType): unknown {
 
 function notAList(cell: string): Error {
   return invalid(`${quote(cell, 40)} is not a list such as [1, 2.5] or [1. 2.5]`);
+}
+
+function tidy(cell: string): string {
+  return cell.normalize('NFKC').trim().replace('−', '-');
+}
+
+function readSpelling(text: string): Spelling | 'ambiguous' | undefined {
+  if (AMBIGUOUS.test(text)) return 'ambiguous';
+  if (PLAIN.test(text)) return { text, mark: text.includes('.') ? '.' : undefined };
+  if (DECIMAL_COMMA.test(text)) return { text: text.replace(',', '.'), mark: ',' };
+  const [, whole, separator, mark, fraction] = GROUPED.exec(text) ?? [];
+  if (whole !== undefined) {
+    const proved = mark ?? { '.': ',', ',': '.' }[separator as string];
+    return {
+      text: `${whole.replaceAll(separator as string, '')}.${fraction ?? ''}`,
+      mark: proved as '.' | ',',
+    };
+  }
+  const [word, sign, nan] = NON_FINITE.exec(text) ?? [];
+  return word === undefined ? undefined : { text: nan ? 'NaN' : `${sign}Infinity` };
+}
+
+export function looksNumeric(cell: string): boolean {
+  return readSpelling(tidy(cell)) !== undefined;
+}
+
+/** The decimal mark that most of these cells prove, if any does. */
+export function decimalMarkOf(cells: Iterable<string>): '.' | ',' | undefined {
+  const votes = { '.': 0, ',': 0 };
+  for (const cell of cells) {
+    const spelling = readSpelling(tidy(cell));
+    if (typeof spelling === 'object' && spelling.mark) votes[spelling.mark]++;
+  }
+  return votes['.'] === votes[','] ? undefined : votes['.'] > votes[','] ? '.' : ',';
+}
+
+/** A cell's number, spelled as `Number` reads it. */
+function numberText(cell: string, { decimal, delimiter }: Dialect): string {
+  const pointIsDecimal = decimal === '.' || (decimal === undefined && delimiter !== ';');
+  if (pointIsDecimal && PLAIN.test(cell)) return cell;
+
+  const text = tidy(cell);
+  const spelling = readSpelling(text);
+  if (spelling === undefined) {
+    if (/^(true|false)$/i.test(text)) return text.length === 4 ? '1' : '0';
+    throw invalid(`${quote(cell)} is not a number`);
+  }
+  if (spelling !== 'ambiguous') return spelling.text;
+  const mark = text.at(-4) as string;
+  if (mark === decimal || (mark === '.' && pointIsDecimal)) return text.replace(',', '.');
+  if (decimal !== undefined) return text.replace(mark, '');
+  throw invalid(
+    `${quote(cell)} could be ${text.replace(',', '.')} or ${text.replace(mark, '')}; ` +
+      'set batch.decimal to "." or "," in model.yaml',
+  );
 }

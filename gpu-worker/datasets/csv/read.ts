@@ -1,13 +1,12 @@
-import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
 import { instanceSize, ValueError, type Values } from '../../tensor/values.ts';
 import { foldName } from '../columns.ts';
 import { countLineBreaks, LF, lineContent } from '../frames.ts';
 import type { ColumnMap, Dialect } from '../layout.ts';
-import { type Records, readEachFrame, type ShardReading } from '../records.ts';
+import { checkUtf8, type Records, readEachFrame, type ShardReading } from '../records.ts';
 import { RowAssembler } from '../row-assembler.ts';
-import { checkUtf8 } from '../text-encoding.ts';
 import { isMissingText, readCell, readList } from './cells.ts';
 import { rowFraming, splitCells } from './syntax.ts';
 
@@ -21,8 +20,7 @@ export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap)
   return readEachFrame(reading, rowFraming(dialect), (frame, record) => {
     const cells = splitCells(lineContent(frame).toString(), dialect);
     if (cells === undefined) {
-      throw new TensorlaneError(
-        'invalid',
+      throw invalid(
         'A quoted cell is not closed, or has text after its closing quote. Write a quote inside a cell as "", ' +
           `or set batch.escape to ${dialect.backslashes ? '"quote"' : '"backslash"'} in model.yaml.`,
       );
@@ -42,10 +40,7 @@ export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap)
       record.carried = startsWithId ? record.carried.slice(0, 1) : [];
       const hint =
         cells.length > width ? ` Put quotes around a cell that holds ${quote(dialect.delimiter)}.` : '';
-      throw new TensorlaneError(
-        'invalid',
-        `The row has ${cells.length} cell(s), but the table has ${width} columns.${hint}`,
-      );
+      throw invalid(`The row has ${cells.length} cell(s), but the table has ${width} columns.${hint}`);
     }
     record.inputs = assembler.inputs((columns, spec) =>
       readCells(cells, columns, spec, dialect, textHasGaps(spec)),

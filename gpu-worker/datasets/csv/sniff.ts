@@ -1,4 +1,5 @@
-import { TensorlaneError } from '../../../contracts/errors.ts';
+/** Guessing how a table was saved: its delimiter, quoting, title, header and decimal mark. */
+import { invalid } from '../../../contracts/errors.ts';
 import { instanceSize } from '../../tensor/values.ts';
 import {
   type Column,
@@ -11,8 +12,7 @@ import {
 import type { SplitOptions } from '../cut.ts';
 import { LF, lineContent } from '../frames.ts';
 import type { Dialect } from '../layout.ts';
-import { isMissingNumber } from './cells.ts';
-import { decimalMarkOf, looksNumeric } from './numbers.ts';
+import { decimalMarkOf, isMissingNumber, looksNumeric } from './cells.ts';
 import { rowFraming, splitCells } from './syntax.ts';
 
 export interface SniffedTable extends Table {
@@ -50,7 +50,7 @@ export function sniffTable(head: Buffer, whole: boolean, name: string, options: 
   const read = (delimiter: string): Row[] => sampleRows(head, sepLine.length, whole, syntaxOf(delimiter));
   const delimiter = declared ?? settings.delimiter ?? chooseDelimiter(read, name, options);
   const rows = read(delimiter);
-  if (rows.length === 0) throw new TensorlaneError('invalid', 'The file has no rows.');
+  if (rows.length === 0) throw invalid('The file has no rows.');
 
   const { first, named, doubt } = findFirstRow(rows, options);
   const top = rows[first] as Row;
@@ -78,7 +78,7 @@ export function sniffTable(head: Buffer, whole: boolean, name: string, options: 
       'Empty lines get no result and no record number. In a table of one column, write an empty cell as "".',
     );
   }
-  // In a column of words, one may well be the column's own name.
+  // A repeated header is skipped, except in a table of one column, where a value may well equal the column's name.
   const dialect = { ...syntaxOf(delimiter), padded, headerLine: named && width > 1 ? top.text : undefined };
   return {
     dialect,
@@ -98,7 +98,7 @@ function fillsEveryInput(columns: readonly Column[], { signature: { inputs } }: 
   return usable.length === needed && usable.every(({ holds }) => holds !== 'list');
 }
 
-/** Only the columns that feed numbers have a say: a carried price or version may be written another way. */
+/** Adds the decimal mark that the columns which feed numbers show. A carried price may be written another way. */
 export function withDecimalMark(table: SniffedTable, fed: readonly number[], options: SplitOptions): Dialect {
   const numeric = fed.filter((column) => table.columns[column]?.holds === 'number');
   const cells = table.sample.flatMap((row) => numeric.map((column) => row[column] ?? ''));
@@ -160,7 +160,7 @@ function chooseDelimiter(read: (delimiter: string) => Row[], name: string, optio
     const rows = read(delimiter).map(({ cells }) => cells);
     const header = rows.find((cells) => namesInputs(cells, options));
     const width = header?.length ?? usualWidth(rows);
-    // A column of decimal commas under its own name.
+    // One named column of numbers with decimal commas, which any other delimiter keeps whole.
     if (delimiter === ',' && header?.length === 1 && rows.some(isDecimalComma)) return ';';
     if (width < 2 || (delimiter === ' ' && (best.score > 0 || !rows.at(-1)?.every(looksNumeric)))) continue;
     const score = rows.filter(({ length }) => length === width).length / rows.length + (header ? 1 : 0);
@@ -231,7 +231,7 @@ function findFirstRow(
   return { first: untitled, named: false, doubt };
 }
 
-/** A cell far down that happens to spell an input's name is data, if records come before it. */
+/** Whether records come before this row. If so, it is no header, though a cell of it spells an input's name. */
 function isBelowData(rows: readonly Row[], index: number, width: number): boolean {
   const kindsOf = ({ cells }: Row): string =>
     cells.map((cell) => (cell.trim() === '' ? '' : isValue(cell))).join();

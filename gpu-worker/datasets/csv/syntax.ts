@@ -5,6 +5,7 @@ import type { Dialect } from '../layout.ts';
 const QUOTE = 0x22;
 const BACKSLASH = 0x5c;
 const SPACE = 0x20;
+/** Stands for the end of a quoted cell that is never properly closed. */
 const STRAY = -3;
 
 /**
@@ -38,7 +39,9 @@ export function rowFraming(dialect: Dialect): Framing {
     return atEndOfFile ? STRAY : MORE;
   };
 
-  /** A row with a stray quote is whole on its first line, so the next line has as many delimiters. */
+  /**
+   * Whether a line has as many delimiters as the next one. If so it is a whole row, and its open quote is a stray one.
+   */
   const isWholeRow = (buffer: Buffer, start: number, end: number): boolean => {
     const count = (from: number, to: number): number =>
       buffer.subarray(from, to).reduce((sum, byte) => sum + Number(byte === delimiter), 0);

@@ -1,8 +1,15 @@
-import { TensorlaneError } from '../../../contracts/errors.ts';
-import { CLOSE_LIST, COMMA, OPEN_LIST, OPEN_OBJECT, QUOTE } from '../../tensor/json/reader.ts';
+import { invalid } from '../../../contracts/errors.ts';
+import {
+  CLOSE_LIST,
+  COMMA,
+  type JsonReader,
+  OPEN_LIST,
+  OPEN_OBJECT,
+  QUOTE,
+} from '../../tensor/json/reader.ts';
 import { countLineBreaks, type Framing, isSpace, MORE, STOP } from '../frames.ts';
 
-export const CLOSE_OBJECT = 0x7d;
+const CLOSE_OBJECT = 0x7d;
 const BACKSLASH = 0x5c;
 
 const isGap = (byte: number | undefined): boolean => byte === COMMA || isSpace(byte);
@@ -16,8 +23,7 @@ export const valueFraming: Framing = {
     if (end === start) end = endOfValue(buffer, start);
     if (end !== MORE || !atEndOfFile) return end;
     if (!opensValue(buffer[start])) return buffer.length;
-    throw new TensorlaneError(
-      'invalid',
+    throw invalid(
       'The JSON ends in the middle of a value: the file is cut short, or a bracket or quote is not closed.',
     );
   },
@@ -48,4 +54,12 @@ export function endOfValue(buffer: Uint8Array, start: number): number {
     if (depth === 0) return at;
   }
   return MORE;
+}
+
+/** The text of the next value, which is checked to be JSON. */
+export function takeValue(reader: JsonReader): Buffer {
+  reader.peek();
+  const start = reader.position;
+  reader.skipValue();
+  return reader.bytes.subarray(start, reader.position);
 }

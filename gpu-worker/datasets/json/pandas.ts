@@ -1,13 +1,13 @@
 /** `DataFrame.to_json` writes a table as one object, unless it is told `orient="records"`. */
+
 import { invalid, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { formatSpecs } from '../../tensor/signature.ts';
-import { ByteCursor } from '../byte-cursor.ts';
-import type { Chunks } from '../byte-source.ts';
+import { ByteCursor, type Chunks } from '../byte-source.ts';
 import { everyInput, namesAnInput, sourcesOf } from '../columns.ts';
 import type { OpenFile, SplitOptions } from '../cut.ts';
-import { endOfValue } from './framing.ts';
+import { endOfValue, takeValue } from './framing.ts';
 
 /** The text of each value of an object, by its key. */
 type Members = Map<string, Buffer>;
@@ -133,11 +133,4 @@ function itemsOf(text: Buffer = Buffer.from('[]')): Buffer[] {
   const items: Buffer[] = [];
   reader.eachItem(() => items.push(takeValue(reader)));
   return items;
-}
-
-function takeValue(reader: JsonReader): Buffer {
-  reader.peek();
-  const start = reader.position;
-  reader.skipValue();
-  return reader.bytes.subarray(start, reader.position);
 }

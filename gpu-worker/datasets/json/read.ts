@@ -6,6 +6,7 @@ import { withInputsNamed } from '../../tensor/signature.ts';
 import { isIdColumn } from '../columns.ts';
 import { type Framing, isSpace, readFrames } from '../frames.ts';
 import { fail, type InputRecord, RawJson, type Records, type ShardReading } from '../records.ts';
+import { takeValue } from './framing.ts';
 
 /** Records are decoded into shared blocks of typed memory, which go to the model without a copy. */
 const BLOCK_ROWS = 256;
@@ -91,14 +92,12 @@ function readerOf(frame: Buffer): JsonReader {
 }
 
 function readRaw(reader: JsonReader): RawJson {
-  reader.peek();
-  const start = reader.position;
-  reader.skipValue();
-  // Outside its strings, where none can be, a value's line breaks are only layout.
-  return new RawJson(reader.bytes.toString('utf8', start, reader.position).replace(/[\r\n]\s*/g, ''));
+  const text = takeValue(reader).toString();
+  // A JSON string cannot hold a raw line break, so removing them all changes only the layout.
+  return new RawJson(text.replace(/[\r\n]\s*/g, ''));
 }
 
-/** What a bad record carries, which may come after the fault. */
+/** Finds the carried values of a record that failed, including those that come after the bad value. */
 function findCarried(frame: Buffer, isCarried: (key: string) => boolean): [string, RawJson][] {
   const reader = readerOf(frame);
   const found: [string, RawJson][] = [];

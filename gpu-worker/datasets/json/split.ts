@@ -1,6 +1,7 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
+import type { ModelConfig } from '../../config/model-config.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
-import { CLOSE_LIST, JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
+import { CLOSE_LIST, JsonReader, OPEN_LIST, OPEN_OBJECT, QUOTE } from '../../tensor/json/reader.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { readBytes } from '../byte-source.ts';
 import { absenceNotes, sourcesOf } from '../columns.ts';
@@ -11,11 +12,11 @@ import {
   cutWhole,
   HEAD_BYTES,
   type OpenFile,
-  type Reading,
+  type SplitFile,
   type SplitOptions,
 } from '../cut.ts';
 import { countLineBreaks, LF, skipSpace } from '../frames.ts';
-import { namedSignature } from '../requests.ts';
+import { namedSignature } from '../tensorflow/requests.ts';
 import { endOfValue, valueFraming } from './framing.ts';
 import { openPandasTable } from './pandas.ts';
 
@@ -24,7 +25,7 @@ const LINES_NAME = /\.(jsonl|ndjson|jsons|jsonlines)$/i;
 const TAIL_BYTES = 4096;
 
 /** Tells JSON Lines, a list, a request body and values that follow one another apart, and cuts the file. */
-export async function splitJson(file: OpenFile, options: SplitOptions): Promise<Reading> {
+export async function splitJson(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const head = await file.cursor.peek(HEAD_BYTES);
   const start = skipSpace(head, 0);
   if (!LINES_NAME.test(file.name)) refuseDecoration(head, start);
@@ -47,17 +48,15 @@ export async function splitJson(file: OpenFile, options: SplitOptions): Promise<
     const signature = body && (await signatureNameOf(opening, head, file));
     const named = namedSignature(signature, options);
     const cuts = cutList(file, options, 1 + countLineBreaks(opening), body && { signature });
-    const raw = feedsRaw(head, opening.length, named, options);
-    const notes = absenceNotes(
-      absentKeys(head, opening.length, (raw && named.raw) || named, options),
-      options,
-    );
-    return { input: { format: 'json' }, cuts, signature: named.name, raw, notes };
+    return {
+      input: { format: 'json' },
+      cuts,
+      signature: named.name,
+      ...inspect(head, opening.length, named, options),
+    };
   }
 
-  const raw = feedsRaw(head, start, options.signature, options);
-  const side = (raw && options.signature.raw) || options.signature;
-  const notes = absenceNotes(absentKeys(head, start, side, options), options);
+  const { raw, notes } = inspect(head, start, options.signature, options);
   const isIndented =
     end < 0
       ? /^[[{]\s*\n/.test(head.toString('latin1', start, start + 8))
@@ -66,14 +65,20 @@ export async function splitJson(file: OpenFile, options: SplitOptions): Promise<
   return { input: { format: 'jsonl' }, cuts: cutLines(file, options), raw, notes };
 }
 
-/** The keys that have a default, and that none of the records in the head of the file has. */
-function absentKeys(
+/** What the records from `start` show: whether they feed the model's own inputs, and which keys they lack. */
+function inspect(
   head: Buffer,
   start: number,
-  { inputs }: Signature,
-  { servable }: SplitOptions,
-): string[] {
-  const { config } = servable;
+  signature: Signature,
+  options: SplitOptions,
+): Pick<SplitFile, 'raw' | 'notes'> {
+  const raw = feedsRaw(head, start, signature, options);
+  const absent = absentKeys(head, start, (raw && signature.raw) || signature, options.servable.config);
+  return { raw, notes: absenceNotes(absent, options) };
+}
+
+/** The keys that have a default, and that none of the records in the head of the file has. */
+function absentKeys(head: Buffer, start: number, { inputs }: Signature, config: ModelConfig): string[] {
   // A key that is not ASCII may be written with escapes, so its absence cannot be seen here.
   const has = (key: string): boolean => head.includes(JSON.stringify(key), start) || /[^ -~]/.test(key);
   if (head[skipSpace(head, start)] !== OPEN_OBJECT) return [];
@@ -82,18 +87,15 @@ function absentKeys(
     .flatMap((spec) => sourcesOf(spec, config).filter((key) => !has(key)));
 }
 
-/** What follows one of these is mostly one document, whose lines must not be taken for records. */
+/** Refuses a leading comment or Markdown fence. What follows is mostly one document, whose lines are not records. */
 function refuseDecoration(head: Buffer, start: number): void {
   const mark = /^(```|\/[/*]|#)/.exec(head.toString('latin1', start, start + 3))?.[0];
   if (mark === undefined) return;
   const what = mark === '```' ? 'a Markdown fence' : 'a comment';
-  throw new TensorlaneError(
-    'invalid',
-    `The file starts with ${what} (${mark}), which is not JSON. Remove it.`,
-  );
+  throw invalid(`The file starts with ${what} (${mark}), which is not JSON. Remove it.`);
 }
 
-/** A first line that is cut short is still a line, if another value starts the next. */
+/** Whether an unclosed first value is a broken line of JSON Lines, as it is if a like value starts the next line. */
 function isOneLine(head: Buffer, start: number): boolean {
   const lineFeed = head.indexOf(LF, start);
   return lineFeed > start + 2 && head[lineFeed + 1] === head[start] && head[start + 1] !== head[start];
@@ -135,7 +137,7 @@ function isOneInstance(
   const [input, another] = (signature.raw ?? signature).inputs;
   const opening = /^[[\s]*/.exec(head.toString('latin1', start, start + 4096))?.[0] ?? '';
   if (head[start + opening.length] === OPEN_OBJECT || another !== undefined) return false;
-  if (signature.raw && head[start + opening.length] === 0x22) return false;
+  if (signature.raw && head[start + opening.length] === QUOTE) return false;
   const depth = opening.replace(/\s/g, '').length;
   const dimensions = input?.shape?.length ? input.shape.slice(1) : undefined;
   const isNamedLines = LINES_NAME.test(name);
@@ -193,29 +195,21 @@ async function* cutList(
   // What follows the list must complete what came before it.
   const completed = Buffer.concat([Buffer.from(body ? '{"instances":[' : '['), rest]);
   const end = endOfValue(completed, 0);
-  if (end < 0)
-    throw new TensorlaneError('invalid', 'The JSON ends before its closing bracket: the file is cut short.');
+  if (end < 0) throw invalid('The JSON ends before its closing bracket: the file is cut short.');
   if (skipSpace(completed, end) < completed.length) {
-    throw new TensorlaneError(
-      'invalid',
+    throw invalid(
       `More follows the ${body ? 'request body' : 'list'}: ${quote(completed.toString('utf8', end, end + 60).trim(), 40)}. ` +
         'Give one list or body for the whole file, or one instance on each line of a .jsonl file.',
     );
   }
   if (body && (signatureIn(rest) ?? body.signature) !== body.signature) {
-    throw new TensorlaneError(
-      'invalid',
-      'In a large piped or compressed body, put "signature_name" before "instances".',
-    );
+    throw invalid('In a large piped or compressed body, put "signature_name" before "instances".');
   }
 }
 
 async function* cutValues(file: OpenFile, options: SplitOptions): AsyncIterable<Cut> {
   yield* cutFrames(file, valueFraming, options);
   if ((await file.cursor.peek(1)).length > 0) {
-    throw new TensorlaneError(
-      'invalid',
-      `The JSON has a "]" that closes nothing, at byte ${file.cursor.position}.`,
-    );
+    throw invalid(`The JSON has a "]" that closes nothing, at byte ${file.cursor.position}.`);
   }
 }

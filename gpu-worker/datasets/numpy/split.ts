@@ -1,24 +1,25 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import { elementCount, formatShape, type Shape } from '../../tensor/tensor.ts';
 import { instanceSize } from '../../tensor/values.ts';
-import type { Member } from '../archives/member.ts';
-import { ByteCursor } from '../byte-cursor.ts';
-import type { Chunks } from '../byte-source.ts';
-import { type Column, mapColumns } from '../columns.ts';
-import { type Cut, type OpenFile, type Reading, type SplitOptions, spooledCut } from '../cut.ts';
-import type { ArrayField } from '../layout.ts';
-import { overLimit } from '../over-limit.ts';
-import { type ArrayHeader, readArrayHeader } from './header.ts';
+import type { ArchiveMember } from '../archives/unpack.ts';
+import { ByteCursor, type Chunks, overLimit } from '../byte-source.ts';
+import { type Column, type Mapping, mapColumns } from '../columns.ts';
+import { type Cut, type OpenFile, type SplitFile, type SplitOptions, spooledCut } from '../cut.ts';
+import type { ArrayField, InputLayout } from '../layout.ts';
+import { type ArrayHeader, readArrayHeader } from './read.ts';
 
 interface OpenArray extends ArrayHeader {
-  /** Over its rows, in C order. */
+  /** Reads its rows, in C order. */
   readonly cursor: ByteCursor;
 }
 
+type NumpyLayout = Omit<Mapping, 'columns'> & { readonly input: InputLayout & { format: 'numpy' } };
+
+/** The name of the one column of a `.npy` array that has no fields. */
 const PLAIN_NAME = 'array';
 
-export async function splitNpy({ cursor, source }: OpenFile, options: SplitOptions): Promise<Reading> {
+export async function splitNpy({ cursor, source }: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const array = asModelTakesIt(await openArray(cursor, PLAIN_NAME), options);
   const [first] = array.fields;
   const isTable =
@@ -35,7 +36,7 @@ export async function splitNpy({ cursor, source }: OpenFile, options: SplitOptio
         }))
       : array.fields;
   if (source === undefined || array.fortranShape)
-    return toReading(fields, cutArrays([array], options), options);
+    return { ...layoutOf(fields, options), cuts: cutArrays([array], options) };
 
   const start = cursor.position;
   const { rows, rowBytes } = array;
@@ -47,21 +48,17 @@ export async function splitNpy({ cursor, source }: OpenFile, options: SplitOptio
       yield { shard: { start: from, end: to, bytes: to - from, firstRecord: row, firstLine: 1 } };
     }
   }
-  return toReading(fields, cutRanges(), options);
+  return { ...layoutOf(fields, options), cuts: cutRanges() };
 }
 
 /** The arrays of an `.npz` file are the columns of a table. */
-export async function splitNpz(members: readonly Member[], options: SplitOptions): Promise<Reading> {
+export async function splitNpz(members: readonly ArchiveMember[], options: SplitOptions): Promise<SplitFile> {
   const arrays: OpenArray[] = [];
   for (const member of members) {
-    if (member.fault) throw new TensorlaneError('invalid', `${quote(member.name)}: ${member.fault}`);
+    if (member.fault) throw invalid(`${quote(member.name)}: ${member.fault}`);
     arrays.push(await openArray(new ByteCursor(member.read()), member.name.replace(/\.npy$/, '')));
   }
-  const { input } = toReading(
-    arrays.flatMap(({ fields }) => fields),
-    cutArrays([], options),
-    options,
-  );
+  const { input } = layoutOf(fieldsOf(arrays), options);
   const fedName = input.columns.names[input.columns.feeds[0]?.columns[0] ?? 0];
   const { rows } = arrays.find(({ fields }) => fields.some(({ name }) => name === fedName)) as OpenArray;
 
@@ -75,26 +72,17 @@ export async function splitNpz(members: readonly Member[], options: SplitOptions
     columns.map((column) => input.columns.names[column]),
   );
   if (others.some(({ fields }) => fields.some(({ name }) => fed.includes(name)))) {
-    throw new TensorlaneError(
-      'invalid',
-      `The arrays differ in length: ${described}, but ${quote(fedName ?? '')} has ${rows}.`,
-    );
+    throw invalid(`The arrays differ in length: ${described}, but ${quote(fedName ?? '')} has ${rows}.`);
   }
   for (const { cursor } of others) await cursor.close();
-  const reading = toReading(
-    kept.flatMap(({ fields }) => fields),
-    cutArrays(kept, options),
-    options,
-  );
+  const layout = layoutOf(fieldsOf(kept), options);
   const notes = others.length > 0 ? [`Left out, since the inputs have ${rows} rows: ${described}.`] : [];
-  return { ...reading, notes: [...(reading.notes ?? []), ...notes] };
+  return { ...layout, cuts: cutArrays(kept, options), notes: [...layout.notes, ...notes] };
 }
 
-function toReading(
-  fields: readonly ArrayField[],
-  cuts: AsyncIterable<Cut>,
-  options: SplitOptions,
-): Reading & { input: { format: 'numpy' } } {
+const fieldsOf = (arrays: readonly OpenArray[]): ArrayField[] => arrays.flatMap(({ fields }) => fields);
+
+function layoutOf(fields: readonly ArrayField[], options: SplitOptions): NumpyLayout {
   const columns = fields.map(
     ({ name, type, shape }): Column => ({
       name,
@@ -104,7 +92,7 @@ function toReading(
   const mapping = mapColumns({ columns, named: true }, options);
   // The padding of an aligned structure has no name.
   const carried = mapping.columns.carried.filter((column) => fields[column]?.name !== '');
-  return { ...mapping, input: { format: 'numpy', fields, columns: { ...mapping.columns, carried } }, cuts };
+  return { ...mapping, input: { format: 'numpy', fields, columns: { ...mapping.columns, carried } } };
 }
 
 /** An array that is exactly one instance, such as one image, has no axis of records. */
@@ -130,7 +118,7 @@ async function openArray(cursor: ByteCursor, name: string): Promise<OpenArray> {
   return { ...header, cursor: new ByteCursor(toRowOrder(cursor, fortranShape, rowBytes)) };
 }
 
-/** pandas gives its values in Fortran order, and `np.save` keeps that. */
+/** Transposes an array from Fortran order, in which pandas gives its values and `np.save` keeps them. */
 async function* toRowOrder(cursor: ByteCursor, [rows = 0, ...rowShape]: Shape, rowBytes: number): Chunks {
   const bytes = await cursor.takeRest(FILE_LIMITS.heldBytes, 'The array');
   checkLength(bytes.length, rows * rowBytes);
@@ -169,8 +157,9 @@ async function* cutArrays(arrays: readonly OpenArray[], options: SplitOptions): 
         throw overLimit('A shard of these arrays', FILE_LIMITS.heldBytes);
       const blocks: Buffer[] = [];
       for (const array of arrays) {
-        blocks.push(await array.cursor.take(count * array.rowBytes));
-        if ((blocks.at(-1) as Buffer).length < count * array.rowBytes) checkLength(0, 1);
+        const block = await array.cursor.take(count * array.rowBytes);
+        checkLength(block.length, count * array.rowBytes);
+        blocks.push(block);
       }
       const spool = Buffer.allocUnsafe(count * rowBytes);
       for (let row = 0, at = 0; row < count; row++) {
@@ -187,12 +176,8 @@ async function* cutArrays(arrays: readonly OpenArray[], options: SplitOptions): 
 }
 
 function checkLength(actual: number, expected: number): void {
-  if (actual < expected)
-    throw new TensorlaneError('invalid', 'The array is cut short: it has fewer rows than its header says.');
+  if (actual < expected) throw invalid('The array is cut short: it has fewer rows than its header says.');
   if (actual > expected) {
-    throw new TensorlaneError(
-      'invalid',
-      'More follows the array. Save one array in each .npy file, or several with np.savez.',
-    );
+    throw invalid('More follows the array. Save one array in each .npy file, or several with np.savez.');
   }
 }

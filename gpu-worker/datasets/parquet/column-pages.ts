@@ -1,21 +1,25 @@
-import type { ColumnMetaData, DecodedArray, ParquetParsers, SchemaTree } from 'hyparquet';
-import { parquetHeader, readPage } from 'hyparquet/src/column.js';
-import { convert, DEFAULT_PARSERS } from 'hyparquet/src/convert.js';
-import { getMaxDefinitionLevel, isFlatColumn } from 'hyparquet/src/schema.js';
-import type { AsyncPages, ColumnDecoder, PageHeader } from 'hyparquet/src/types.js';
+import type { ColumnMetaData, DecodedArray, SchemaTree } from 'hyparquet';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
-import type { ByteCursor } from '../byte-cursor.ts';
-import { overLimit } from '../over-limit.ts';
+import { type ByteCursor, overLimit } from '../byte-source.ts';
+import {
+  type AsyncPages,
+  type ColumnDecoder,
+  convert,
+  DEFAULT_PARSERS,
+  getMaxDefinitionLevel,
+  isFlatColumn,
+  type PageHeader,
+  parquetHeader,
+  readPage,
+} from './hyparquet.ts';
 import { asStored } from './schema.ts';
 import { unpackPage } from './unpack-page.ts';
-
-export const PARSERS: ParquetParsers = DEFAULT_PARSERS;
 
 const NO_LEVELS = new Uint8Array(0);
 const MAX_HEADER_BYTES = 2 ** 24;
 
 /**
- * Reads one leaf column of one row group, a page at a time. The library's own reader decodes a whole column
+ * Reads one leaf column of one row group, a page at a time. hyparquet's own reader decodes a whole column
  * chunk at once, and a row group as pandas writes it can hold gigabytes.
  */
 export class ColumnPages {
@@ -51,7 +55,7 @@ export class ColumnPages {
       schemaPath,
       pathInSchema: path_in_schema,
       element: read,
-      parsers: PARSERS,
+      parsers: DEFAULT_PARSERS,
       utf8: false,
     };
     this.valueCount = Number(num_values);
@@ -171,7 +175,7 @@ export class ColumnPages {
       const v2Sizes = v2
         ? [v2.num_rows, v2.num_nulls, v2.repetition_levels_byte_length, v2.definition_levels_byte_length]
         : [];
-      // The library never gets past an offset that is missing.
+      // Given an offset that is missing, hyparquet would loop forever.
       if (![stored, size, count, ...v2Sizes].every((each) => Number.isInteger(each) && each >= 0)) {
         throw new Error('a page header lacks a size');
       }

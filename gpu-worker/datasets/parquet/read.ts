@@ -1,19 +1,20 @@
 import { flatten, parquetSchema, type RowGroup, type SchemaTree } from 'hyparquet';
-import { assembleColumn } from 'hyparquet/src/assemble.js';
-import { getTreePath, isFlatColumn } from 'hyparquet/src/schema.js';
-import type { AsyncPages } from 'hyparquet/src/types.js';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import { flattenLists, ValueError, type Values } from '../../tensor/values.ts';
-import { Blame } from '../blame.ts';
-import { ByteCursor } from '../byte-cursor.ts';
-import { bufferSource, type Chunks, readBytes, type SizedSource } from '../byte-source.ts';
+import {
+  ByteCursor,
+  bufferSource,
+  type Chunks,
+  DecodeErrors,
+  readBytes,
+  type SizedSource,
+} from '../byte-source.ts';
 import type { ColumnMap } from '../layout.ts';
 import { fail, type InputRecord, type Records, type ShardReading } from '../records.ts';
 import { RowAssembler } from '../row-assembler.ts';
-import { ColumnPages, PARSERS } from './column-pages.ts';
-import { readFooter } from './footer.ts';
-import { inStandardForm, withMapsAsLists } from './schema.ts';
-import { readStored } from './stored-values.ts';
+import { ColumnPages } from './column-pages.ts';
+import { type AsyncPages, assembleColumn, DEFAULT_PARSERS, getTreePath, isFlatColumn } from './hyparquet.ts';
+import { inStandardForm, readFooter, readStored, withMapsAsLists } from './schema.ts';
 
 /** About how many values are assembled into rows at a time. */
 const STEP_VALUES = 2 ** 15;
@@ -22,11 +23,11 @@ const FETCH_BYTES = 2 ** 25;
 
 export async function* readParquet(reading: ShardReading, map: ColumnMap): Records {
   const { shard, source: given } = reading;
-  const blame = new Blame('The Parquet file');
+  const errors = new DecodeErrors('The Parquet file');
   const source: SizedSource = {
     name: given.name,
     size: given.size ?? 0,
-    read: (start, end) => blame.watch(given.read(start, end)),
+    read: (start, end) => errors.watch(given.read(start, end)),
   };
   const assembler = new RowAssembler(map, reading);
   try {
@@ -53,7 +54,7 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
       }
     }
   } catch (error) {
-    throw blame.explain(error);
+    throw errors.explain(error);
   }
 }
 
@@ -142,13 +143,17 @@ async function* readRowGroup(
       for (const [path, pages] of leaves[column] ?? []) taken.set(path, await pages.take(rows));
       const flat = isFlatColumn([schema, node]) ? taken.get(node.element.name) : undefined;
       const element = physical.has(column) ? { ...node.element, logical_type: undefined } : node.element;
-      columns.push(flat ? flatten(flat.data) : assembleColumn({ ...node, element }, taken, PARSERS, 0, rows));
+      columns.push(
+        flat ? flatten(flat.data) : assembleColumn({ ...node, element }, taken, DEFAULT_PARSERS, 0, rows),
+      );
     }
     yield columns;
   }
 }
 
-/** A wide table has hundreds of columns, which cannot each hold a connection open. */
+/**
+ * Fetches a column chunk in separate requests, since the hundreds of columns of a wide table cannot each keep one open.
+ */
 async function* inWindows(source: SizedSource, start: number, end: number, windowBytes: number): Chunks {
   const step = Math.max(windowBytes, 2 ** 16);
   for (let at = start; at < end; at += step) yield await readBytes(source, at, Math.min(at + step, end));

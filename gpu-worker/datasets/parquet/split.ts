@@ -4,24 +4,23 @@ import { type Column, mapColumns } from '../columns.ts';
 import {
   type Cut,
   type OpenFile,
-  type Reading,
+  type SplitFile,
   type SplitOptions,
   spooledCut,
   withRandomAccess,
 } from '../cut.ts';
 import { arrowSchemaOf } from './arrow-schema.ts';
-import { readFooter } from './footer.ts';
-import { elementsOf, inStandardForm } from './schema.ts';
+import { inStandardForm, readFooter, schemaElementsOf } from './schema.ts';
 
 /** A shard that starts inside a row group must read that group's pages from their start. */
 const MAX_SHARDS_IN_GROUP = 16;
 
-export async function splitParquet(file: OpenFile, options: SplitOptions): Promise<Reading> {
+export async function splitParquet(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const source = await withRandomAccess(file, 'A Parquet file');
   const footer = await readFooter(source);
   const children = parquetSchema(footer).children.map(inStandardForm);
   const { columns, notes, raw } = mapColumns({ columns: children.map(toColumn), named: true }, options);
-  const carriedSchema = columns.carried.flatMap((column) => elementsOf(children[column] as SchemaTree));
+  const carriedSchema = columns.carried.flatMap((column) => schemaElementsOf(children[column] as SchemaTree));
   const carriedArrowSchema = arrowSchemaOf(footer, columns.names, columns.carried);
 
   async function* cutHeld(): AsyncIterable<Cut> {

@@ -1,19 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { kindOf } from '../../../contracts/errors.ts';
 import { rowLayout } from '../../servable/row-layout.ts';
-import type { InferenceCall } from '../../servable/servable.ts';
+import type { Servable } from '../../servable/servable.ts';
 import { runWithBareValues, withNeededAxes } from '../../tensor/bare-values.ts';
 import { withoutFilling } from '../../tensor/ragged.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../../tensor/tensor.ts';
-import { fail, type InputRecord, isBadData } from '../records.ts';
-import { wantedOutputs } from '../writers/output-layout.ts';
-import type { Prediction } from '../writers/result-writer.ts';
-import type { ScoringModel } from './scoring-model.ts';
+import { fail, type InputRecord, isBadData, type TargetModel } from '../records.ts';
+import { type Prediction, wantedOutputs } from '../results.ts';
 
-export interface Runner {
+/** As much of a servable as scoring needs. All but `infer` is plain data, so another thread can have a copy. */
+export type ScoringModel = Pick<Servable, 'name' | 'version' | 'config' | 'signatures' | 'batched' | 'infer'>;
+
+export interface Scoring extends TargetModel {
   readonly servable: ScoringModel;
-  readonly signature: Signature;
   readonly signal?: AbortSignal;
 }
 
@@ -23,21 +23,21 @@ export type Predictions = Map<InputRecord, Prediction>;
 const BUSY_WAITS_MS = [20, 100, 500, 2000, 5000];
 
 /** Runs records in as few calls as their shapes allow. Each ends with a prediction or a failure of its own. */
-export async function runRecords(records: readonly InputRecord[], runner: Runner): Promise<Predictions> {
+export async function runRecords(records: readonly InputRecord[], scoring: Scoring): Promise<Predictions> {
   const predictions: Predictions = new Map();
-  const groups = groupRecords(records, runner);
-  if (groups.some(([first]) => (first?.signature ?? runner.signature).statefulOp !== undefined)) {
-    for (const group of groups) await runGroup(group, runner, predictions);
+  const groups = groupRecords(records, scoring);
+  if (groups.some(([first]) => (first?.signature ?? scoring.signature).statefulOp !== undefined)) {
+    for (const group of groups) await runGroup(group, scoring, predictions);
   } else {
-    await Promise.all(groups.map((group) => runGroup(group, runner, predictions)));
+    await Promise.all(groups.map((group) => runGroup(group, scoring, predictions)));
   }
   return predictions;
 }
 
-/** The records that can share a call. Where rows are not independent, none can. */
+/** Groups the records that can share a call. Where rows are not independent, none can. */
 export function groupRecords(
   records: readonly InputRecord[],
-  { servable, signature: usual }: Runner,
+  { servable, signature: usual }: TargetModel,
 ): ReadyRecord[][] {
   const groups = new Map<unknown, ReadyRecord[]>();
   let latest: { given?: NamedTensors; inputs?: NamedTensors; key?: string } = {};
@@ -56,10 +56,11 @@ export function groupRecords(
   return [...groups.values()];
 }
 
+/** Records with equal keys can share a call. One with no key runs alone. */
 function keyOf(
   inputs: NamedTensors,
   signature: Signature,
-  { batched }: Runner['servable'],
+  { batched }: TargetModel['servable'],
 ): string | undefined {
   const isComplete =
     inputs.size === signature.inputs.length &&
@@ -87,18 +88,20 @@ export function joinInputs(group: readonly ReadyRecord[], signature: Signature):
   );
 }
 
-/** A group that the graph refuses is halved until the records at fault stand alone. */
+/**
+ * Runs a group as one call. If the model refuses the data, the group is halved until the records at fault stand alone.
+ * The batcher cannot do that for us, since it fails a call as a whole. Any other error is the model's
+ * own, and ends the shard after that one run.
+ */
 async function runGroup(
   group: readonly ReadyRecord[],
-  runner: Runner,
+  scoring: Scoring,
   predictions: Predictions,
 ): Promise<void> {
   const first = group[0] as ReadyRecord;
   try {
     const truncated = new Set<number>();
-    const outputs = await infer(group, runner, (rows) => {
-      for (const row of rows) truncated.add(row);
-    });
+    const outputs = await infer(group, scoring, truncated);
     if (group.length === 1) {
       predictions.set(first, { outputs: asOneRow(outputs, first), row: 0, truncated: truncated.size > 0 });
       return;
@@ -113,11 +116,11 @@ async function runGroup(
     if (!isBadData(error)) throw error;
   }
   const half = Math.ceil(group.length / 2);
-  await runGroup(group.slice(0, half), runner, predictions);
-  await runGroup(group.slice(half), runner, predictions);
+  await runGroup(group.slice(0, half), scoring, predictions);
+  await runGroup(group.slice(half), scoring, predictions);
 }
 
-/** An output with no axis of records, such as a constant or a count, belongs whole to the one record run. */
+/** An output with no axis of records, such as a constant or a count, belongs whole to the one record that was run. */
 function asOneRow(outputs: NamedTensors, { row }: InputRecord): NamedTensors {
   return mapTensors(outputs, (tensor) =>
     row !== undefined && tensor.shape[0] === 1
@@ -126,43 +129,49 @@ function asOneRow(outputs: NamedTensors, { row }: InputRecord): NamedTensors {
   );
 }
 
+/** Calls the model, and waits for it while it is busy. Adds to `truncated` the rows whose text was cut. */
 async function infer(
   group: readonly ReadyRecord[],
-  runner: Runner,
-  onTruncated: InferenceCall['onTruncated'],
+  scoring: Scoring,
+  truncated: Set<number>,
 ): Promise<NamedTensors> {
-  const first = group[0] as ReadyRecord;
-  const signature = first.signature ?? runner.signature;
-  const outputs = first.outputs ?? wantedOutputs(signature, runner.servable.config).map(({ name }) => name);
-  const inputs = joinInputs(group, signature);
-  const run = (given: NamedTensors): Promise<NamedTensors> =>
-    inferPatiently({ signature, inputs: given, outputs, onTruncated }, runner);
-  const takesScalars = signature.inputs.every(({ shape }) => shape?.length === 0);
-  if (!takesScalars || first.row === undefined) return runWithBareValues(signature, inputs, run);
+  const { servable, signal } = scoring;
+  const { row, signature = scoring.signature, outputs: named } = group[0] as ReadyRecord;
+  const outputs = named ?? wantedOutputs(signature, servable.config).map(({ name }) => name);
+  const isStateful = signature.statefulOp !== undefined;
+  const onTruncated = (rows: readonly number[]): void => {
+    for (const cut of rows) truncated.add(cut);
+  };
 
-  // Some graphs mean their declared scalars, and old exports declare so what they do not know.
+  async function run(inputs: NamedTensors): Promise<NamedTensors> {
+    for (let attempt = 0; ; attempt++) {
+      signal?.throwIfAborted();
+      try {
+        return await servable.infer({
+          signature,
+          inputs,
+          outputs,
+          onTruncated,
+          priority: 'background',
+          signal,
+        });
+      } catch (error) {
+        signal?.throwIfAborted();
+        const wait = BUSY_WAITS_MS[attempt];
+        if (kindOf(error) !== 'busy' || wait === undefined || isStateful) throw error;
+        await sleep(wait);
+      }
+    }
+  }
+
+  const inputs = joinInputs(group, signature);
+  const takesScalars = signature.inputs.every(({ shape }) => shape?.length === 0);
+  if (!takesScalars || row === undefined) return runWithBareValues(signature, inputs, run);
+
+  // A declared scalar may be a true one, or an old export's way to say that the shape is unknown. Rows are tried first.
   const scalars = mapTensors(inputs, (tensor) =>
     tensor.shape.length === 1 && tensor.data.length === 1 ? { ...tensor, shape: [] } : tensor,
   );
-  if (signature.statefulOp !== undefined) return run(scalars);
+  if (isStateful) return run(scalars);
   return run(inputs).catch((error: unknown) => (isBadData(error) ? run(scalars) : Promise.reject(error)));
-}
-
-async function inferPatiently(call: InferenceCall, { servable, signal }: Runner): Promise<NamedTensors> {
-  for (let attempt = 0; ; attempt++) {
-    signal?.throwIfAborted();
-    try {
-      return await servable.infer({
-        ...call,
-        priority: 'background',
-        signal,
-      });
-    } catch (error) {
-      signal?.throwIfAborted();
-      const wait = BUSY_WAITS_MS[attempt];
-      if (kindOf(error) !== 'busy' || wait === undefined || call.signature.statefulOp !== undefined)
-        throw error;
-      await sleep(wait);
-    }
-  }
 }

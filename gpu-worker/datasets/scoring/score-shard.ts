@@ -2,21 +2,19 @@ import { sampleInputs } from '../../tensor/sample.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { byteLength, type NamedTensors } from '../../tensor/tensor.ts';
 import type { ByteSource } from '../byte-source.ts';
+import { CsvWriter } from '../csv/write.ts';
+import { JsonLinesWriter } from '../json/write.ts';
 import type { Layout, Shard, ShardSummary } from '../layout.ts';
 import { openShard, readShard } from '../read-shard.ts';
-import { fail, type InputRecord } from '../records.ts';
-import { createWriter } from '../writers/create-writer.ts';
-import { JsonLinesWriter } from '../writers/json-lines.ts';
-import type { Prediction, ResultWriter } from '../writers/result-writer.ts';
-import { type Predictions, type Runner, runRecords } from './run-records.ts';
-import type { ScoringModel } from './scoring-model.ts';
+import { fail, type InputRecord, type Records } from '../records.ts';
+import { type Prediction, type ResultWriter, wantedOutputs } from '../results.ts';
+import { responseWriter } from '../tensorflow/requests.ts';
+import { type Predictions, runRecords, type Scoring } from './run-records.ts';
 
-/** Is awaited, and may keep the bytes. */
+/** Receives written bytes, and may keep them. Scoring waits for it. */
 export type ByteSink = (bytes: Uint8Array) => Promise<void> | void;
 
-export interface ShardScoring {
-  readonly servable: ScoringModel;
-  readonly signature: Signature;
+export interface ShardScoring extends Scoring {
   readonly layout: Layout;
   readonly shard: Shard;
   /** The shard's spool if it has one, and otherwise the file. */
@@ -25,32 +23,36 @@ export interface ShardScoring {
   readonly errors: ByteSink;
   /** Named in each JSON line, where the lines of several files go to one place. */
   readonly file?: string;
-  readonly signal?: AbortSignal;
-  /** Totals so far. The bytes count up to `shard.bytes`. */
+  /** Told the totals so far. The bytes count up to `shard.bytes`. */
   readonly onProgress?: (records: number, bytesRead: number) => void;
 }
 
-/** Records go to the model in windows, which these bound, however large the shard or its results. */
+interface ScoredWindow {
+  readonly window: readonly InputRecord[];
+  readonly predictions: Predictions;
+}
+
+/** Records go to the model a window at a time. These bound a window, however large the shard or its results. */
 const WINDOW_RECORDS = 256;
 const WINDOW_BYTES = 2 ** 24;
 const FLUSH_BYTES = 2 ** 16;
 
 /**
- * Scores one shard. A bad record goes to `errors`, and never rejects. Windows are cut by the data alone, so a
+ * Scores one shard. A bad record goes to `errors`, and never fails the shard. Windows are cut by the data alone, so a
  * second try makes the same calls. What is written becomes a file through `joinResults` and `joinErrors`.
  */
 export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
   const { servable, layout, shard, signal } = scoring;
   const reading = openShard(layout, scoring);
-  const { signature } = reading;
-  const results = await createWriter(layout, servable, signature, scoring.file);
+  const model: Scoring = { servable, signature: reading.signature, signal };
+  const results = await createWriter(scoring, reading.signature);
   const errors = new JsonLinesWriter({ file: scoring.file });
   const counts = { records: 0, failed: 0 };
   let truncated = 0;
   // The first record runs alone, to show how large the results are.
   let maxRecords = 1;
 
-  const write = async (window: readonly InputRecord[], predictions: Predictions): Promise<void> => {
+  const write = async ({ window, predictions }: ScoredWindow): Promise<void> => {
     for (const record of window) {
       const number = shard.firstRecord + counts.records++;
       const prediction = predictions.get(record);
@@ -77,60 +79,68 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
   };
 
   // One window runs while the one before it is written and the one after it is read.
-  let running: { window: InputRecord[]; predictions: Promise<Predictions> } | undefined;
-  const advance = async (window: InputRecord[]): Promise<void> => {
-    signal?.throwIfAborted();
-    const previous = running && { window: running.window, predictions: await running.predictions };
-    running = { window, predictions: runRecords(window, { servable, signature, signal }) };
-    running.predictions.catch(() => {});
-    if (previous) await write(previous.window, previous.predictions);
-  };
-
-  let window: InputRecord[] = [];
-  let windowBytes = 0;
-  let latest: { inputs?: NamedTensors; bytes: number } = { bytes: 0 };
+  let running: Promise<ScoredWindow> | undefined;
   try {
-    for await (const records of readShard(layout, reading)) {
-      for (const record of records) {
-        const { inputs } = record;
-        if (inputs !== latest.inputs) latest = { inputs, bytes: inputs ? bytesPerRow(inputs) : 0 };
-        window.push(record);
-        windowBytes += latest.bytes;
-        if (window.length < maxRecords && windowBytes < WINDOW_BYTES) continue;
-        await advance(window);
-        window = [];
-        windowBytes = 0;
-      }
+    for await (const window of inWindows(readShard(layout, reading), () => maxRecords)) {
+      signal?.throwIfAborted();
+      const previous = await running;
+      running = runRecords(window, model).then((predictions) => ({ window, predictions }));
+      running.catch(() => {});
+      if (previous) await write(previous);
     }
-    await advance(window);
-    await advance([]);
+    if (running) await write(await running);
   } finally {
     // The caller may unload the model as soon as this settles.
-    await running?.predictions.catch(() => {});
+    await running?.catch(() => {});
   }
-  if (results.describe && counts.failed === counts.records)
-    results.describe(await samplePrediction({ servable, signature, signal }));
+  if (results.describe && counts.failed === counts.records) results.describe(await samplePrediction(model));
   await flush(results, scoring.results, true);
   await flush(errors, scoring.errors, true);
   const { firstRecord, firstLine } = shard;
-  return {
-    ...counts,
-    ...(truncated > 0 && { truncated }),
-    firstRecord,
-    firstLine,
-    lines: reading.line - firstLine,
-  };
+  const lines = reading.line - firstLine;
+  return { ...counts, ...(truncated > 0 && { truncated }), firstRecord, firstLine, lines };
+}
+
+async function createWriter(
+  { layout, servable, file }: ShardScoring,
+  signature: Signature,
+): Promise<ResultWriter> {
+  if (layout.output === 'csv') return new CsvWriter(layout.style);
+  if (layout.output === 'pb') return responseWriter(servable, signature);
+  if (layout.output === 'parquet' && layout.format === 'parquet') {
+    const { ParquetResultWriter } = await import('../parquet/write.ts');
+    return new ParquetResultWriter(layout, wantedOutputs(signature, servable.config));
+  }
+  return new JsonLinesWriter({ strictJson: servable.config.strictJson, file });
+}
+
+/** Regroups records into windows. The last one may be empty. */
+async function* inWindows(source: Records, maxRecords: () => number): Records {
+  let window: InputRecord[] = [];
+  let windowBytes = 0;
+  let latest: { inputs?: NamedTensors; bytes: number } = { bytes: 0 };
+  for await (const records of source) {
+    for (const record of records) {
+      const { inputs } = record;
+      if (inputs !== latest.inputs) latest = { inputs, bytes: inputs ? bytesPerRow(inputs) : 0 };
+      windowBytes += latest.bytes;
+      if (window.push(record) < maxRecords() && windowBytes < WINDOW_BYTES) continue;
+      yield window;
+      [window, windowBytes] = [[], 0];
+    }
+  }
+  yield window;
 }
 
 export function truncationNote(records: number): string {
   return `${records} record(s) had more text than the model reads, and were scored on the part that fits.`;
 }
 
-/** Declared ranks are often missing or wrong, so a made-up record shows them, unless a run would change the model. */
-async function samplePrediction(runner: Runner): Promise<Prediction | undefined> {
-  if (runner.signature.statefulOp !== undefined) return undefined;
-  const record: InputRecord = { inputs: sampleInputs(runner.signature), row: 0 };
-  return (await runRecords([record], runner)).get(record);
+/** Runs a made-up record to learn the outputs' ranks, which are often declared wrongly. A stateful model is not run. */
+async function samplePrediction(scoring: Scoring): Promise<Prediction | undefined> {
+  if (scoring.signature.statefulOp !== undefined) return undefined;
+  const record: InputRecord = { inputs: sampleInputs(scoring.signature), row: 0 };
+  return (await runRecords([record], scoring)).get(record);
 }
 
 function bytesPerRow(tensors: NamedTensors): number {

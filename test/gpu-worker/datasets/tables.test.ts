@@ -198,6 +198,10 @@ describe('text', () => {
     expect(layout.notes).toEqual([expect.stringContaining('Windows-1252')]);
   });
 
+  test.each(['fffe000061000000', '0000feff00000061'])('in UTF-32 (%s) is refused', async (hex) => {
+    await expect(predict('echo', Buffer.from(hex, 'hex'))).rejects.toThrow('in UTF-32. Save it as UTF-8');
+  });
+
   test('in another encoding is refused until it is named', async () => {
     const content = Buffer.from('746578740a93fa967b8cea0a', 'hex');
     expect((await predict('echo', content)).errors[0].error).toMatch(/not UTF-8.*batch.encoding/);

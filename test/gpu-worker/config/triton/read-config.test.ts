@@ -1,8 +1,11 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { describe, expect, test } from '@jest/globals';
 import { parseTextFormat } from '../../../../gpu-worker/config/text-format/parse.ts';
-import { readTritonConfig, readTritonConfigJson } from '../../../../gpu-worker/config/triton/read-config.ts';
-import { configType } from '../../../../gpu-worker/config/triton/schema.ts';
+import {
+  configType,
+  readTritonConfig,
+  readTritonConfigJson,
+} from '../../../../gpu-worker/config/triton/read-config.ts';
 import { describeShared, testdata } from '../../../support/shared.ts';
 
 const origin = { name: 'm', source: 'm/config.pbtxt' };

@@ -3,7 +3,7 @@ import { describe, expect, test } from '@jest/globals';
 import { packagePath } from '../../../../contracts/installation.ts';
 import { fromJsonForm } from '../../../../gpu-worker/config/text-format/json-form.ts';
 import { parseTextFormat } from '../../../../gpu-worker/config/text-format/parse.ts';
-import { configType } from '../../../../gpu-worker/config/triton/schema.ts';
+import { configType } from '../../../../gpu-worker/config/triton/read-config.ts';
 import { propertyRuns } from '../../../support/property.ts';
 import { pythonProgram } from '../../../support/python.ts';
 

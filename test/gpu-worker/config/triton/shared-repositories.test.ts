@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import { parseTextFormat } from '../../../../gpu-worker/config/text-format/parse.ts';
-import { configType } from '../../../../gpu-worker/config/triton/schema.ts';
+import { configType } from '../../../../gpu-worker/config/triton/read-config.ts';
 import { describeShared, testdata } from '../../../support/shared.ts';
 import { serve } from '../../../support/tensorlane.ts';
 

@@ -80,6 +80,28 @@ test.each(['unavailable', 'internal', 'cancelled'])(
   },
 );
 
+test.each(['internal', 'device', 'timeout'])('a batch that fails as %s is not halved', async (kind) => {
+  const calls = [];
+  const failBatches = () => {
+    if (calls.at(-1) > 1) throw new TensorlaneError(kind, 'The model is at fault.');
+  };
+  const scored = score('half', linesOf(Array(1000).fill(1)), { wrap: watched(calls, failBatches) });
+  await expect(scored).rejects.toMatchObject({ kind });
+  expect(calls).toEqual([1, 1, 256]);
+});
+
+test('one bad record among 256 costs two runs for each halving', async () => {
+  const calls = [];
+  const values = Array.from({ length: 258 }, (_, n) => (n === 100 ? 9 : 0));
+  const refuseNine = ({ inputs }) => {
+    if (inputs.get('x').data.includes(9)) throw new TensorlaneError('invalid', 'Nine is out of range.');
+  };
+  const { errors, predictions } = await score('half', linesOf(values), { wrap: watched(calls, refuseNine) });
+  expect(errors.map(({ record }) => record)).toEqual([100]);
+  expect(predictions).toEqual(Array(257).fill(2));
+  expect(calls.slice(2)).toHaveLength(1 + 2 * Math.log2(256));
+});
+
 test('large results make batches smaller', async () => {
   const calls = [];
   const infer = async ({ inputs }) => {

@@ -1,31 +1,31 @@
-import { isUtf8 } from 'node:buffer';
-import { parquetSchema, type SchemaElement, type SchemaTree } from 'hyparquet';
-import { ByteWriter, ParquetWriter } from 'hyparquet-writer';
-import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import type { DType } from '../../tensor/dtype.ts';
-import { isHalf, numbersOf } from '../../tensor/half.ts';
-import type { TensorSpec } from '../../tensor/signature.ts';
-import { type Shape, sliceRows, type Tensor } from '../../tensor/tensor.ts';
-import type { Layout } from '../layout.ts';
-import { asStored, withMapsAsLists } from '../parquet/schema.ts';
-import { readStored } from '../parquet/stored-values.ts';
-import type { Carried, InputRecord } from '../records.ts';
-import { distinctName } from './output-layout.ts';
-import type { Prediction, ResultWriter } from './result-writer.ts';
-
-/*
+/**
  * A shard's results are row groups, each as the length of its `GroupHeader` (4 bytes), that header as JSON, and
  * its column chunks. A shard with no results has one group of no rows, for its schema.
  */
 
-export type ParquetLayout = Layout & { readonly format: 'parquet' };
+import { isUtf8 } from 'node:buffer';
+import { parquetSchema, type SchemaElement, type SchemaTree } from 'hyparquet';
+import { ByteWriter, ParquetWriter } from 'hyparquet-writer';
+import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import type { DType } from '../../tensor/dtype.ts';
+import { isHalf, numbersOf } from '../../tensor/half.ts';
+import type { TensorSpec } from '../../tensor/signature.ts';
+import { type Shape, sliceRows, type Tensor } from '../../tensor/tensor.ts';
+import { ByteCursor, type Chunks } from '../byte-source.ts';
+import type { Layout } from '../layout.ts';
+import type { Carried, InputRecord } from '../records.ts';
+import { distinctName, type Prediction, type ResultWriter } from '../results.ts';
+import { ARROW_SCHEMA_KEY, extendArrowSchema } from './arrow-schema.ts';
+import { asStored, readStored, withMapsAsLists } from './schema.ts';
 
-/** The writer has its own copy of the reader's types. */
-export type WriterSchema = ParquetWriter['schema'];
-export type RowGroup = ParquetWriter['row_groups'][number];
+type ParquetLayout = Layout & { readonly format: 'parquet' };
+
+/** hyparquet-writer has its own copy of hyparquet's types. */
+type WriterSchema = ParquetWriter['schema'];
+type RowGroup = ParquetWriter['row_groups'][number];
 type ColumnMetaData = NonNullable<RowGroup['columns'][number]['meta_data']>;
 
-export interface GroupHeader {
+interface GroupHeader {
   readonly schema: SchemaElement[];
   readonly rows: number;
   readonly chunks: readonly Chunk[];
@@ -62,7 +62,7 @@ export class ParquetResultWriter implements ResultWriter {
   private readonly layout: ParquetLayout;
   private readonly outputs: readonly TensorSpec[];
   private readonly names: readonly string[];
-  /** Of each output, as the first result has it, since declared ranks are often missing or wrong. */
+  /** The rank of each output, as the first result has it, since declared ranks are often missing or wrong. */
   private ranks?: readonly number[];
   private page: unknown[][];
   private pageValues = 0;
@@ -80,7 +80,9 @@ export class ParquetResultWriter implements ResultWriter {
     this.page = this.names.map(() => []);
   }
 
-  /** A full page asks to be taken at once. It is encoded there, so that a fault in that is no record's. */
+  /**
+   * Asks for `take` as soon as a page is full. Encoding it there, and not in `add`, keeps an error off the last record.
+   */
   get length(): number {
     return this.isPageFull() ? Infinity : 0;
   }
@@ -92,8 +94,7 @@ export class ParquetResultWriter implements ResultWriter {
       const { name } = this.outputs[index] as TensorSpec;
       if (tensor.shape.length - 1 === this.ranks?.[index])
         return nest(elementsOf(tensor, name), tensor.shape.slice(1));
-      throw new TensorlaneError(
-        'invalid',
+      throw invalid(
         `Output ${quote(name)} has another rank than in the records before, which a Parquet column cannot hold.`,
       );
     });
@@ -199,19 +200,19 @@ export class ParquetResultWriter implements ResultWriter {
   }
 }
 
-export function leadingNames({ columns }: ParquetLayout): string[] {
+function leadingNames({ columns }: ParquetLayout): string[] {
   return columns.carried.length > 0
     ? columns.carried.map((column) => columns.names[column] as string)
     : ['record'];
 }
 
-export function leadingSchema({ carriedSchema }: ParquetLayout): SchemaElement[] {
+function leadingSchema({ carriedSchema }: ParquetLayout): SchemaElement[] {
   return carriedSchema.length > 0
     ? carriedSchema.map(withOlderIntegerType)
     : [{ name: 'record', type: 'INT64', repetition_type: 'REQUIRED' }];
 }
 
-/** The library writes the newer annotation's width in a form that Arrow refuses. The older one says the same. */
+/** hyparquet-writer writes the newer annotation's width in a form that Arrow refuses. The older one says the same. */
 function withOlderIntegerType(element: SchemaElement): SchemaElement {
   const { logical_type: type } = element;
   if (type?.type !== 'INTEGER') return element;
@@ -221,16 +222,9 @@ function withOlderIntegerType(element: SchemaElement): SchemaElement {
 
 function outputSchema(name: string, spec: TensorSpec, rank: number): SchemaElement[] {
   const repetition_type = 'REQUIRED';
+  const isBinary = spec.name.endsWith('_bytes') && spec.dtype === 'string';
   if (rank === 0)
-    return [
-      {
-        name,
-        repetition_type,
-        ...(spec.name.endsWith('_bytes') && spec.dtype === 'string'
-          ? { type: 'BYTE_ARRAY' }
-          : TYPES[spec.dtype]),
-      },
-    ];
+    return [{ name, repetition_type, ...(isBinary ? { type: 'BYTE_ARRAY' } : TYPES[spec.dtype]) }];
   return [
     { name, repetition_type, converted_type: 'LIST', num_children: 1 },
     { name: 'list', repetition_type: 'REPEATED', num_children: 1 },
@@ -238,14 +232,11 @@ function outputSchema(name: string, spec: TensorSpec, rank: number): SchemaEleme
   ];
 }
 
-/** As Parquet stores them: unsigned integers in signed ones' bits. */
+/** A tensor's values as Parquet stores them: an unsigned integer is the signed one with the same bits. */
 function elementsOf(tensor: Tensor, name: string): unknown[] {
   if (tensor.dtype === 'string') {
     if (name.endsWith('_bytes') || tensor.data.every((bytes) => isUtf8(bytes))) return [...tensor.data];
-    throw new TensorlaneError(
-      'invalid',
-      `Output ${quote(name)} is not UTF-8 text. End its name in "_bytes" to store it as binary.`,
-    );
+    throw invalid(`Output ${quote(name)} is not UTF-8 text. End its name in "_bytes" to store it as binary.`);
   }
   const { dtype, data } = tensor;
   if (dtype === 'bool') return Array.from(data as Uint8Array, Boolean);
@@ -261,11 +252,68 @@ function nest(elements: unknown[], [length, ...inner]: Shape): unknown {
   return Array.from({ length }, (_, index) => nest(elements.slice(index * size, (index + 1) * size), inner));
 }
 
-/** About how many numbers a cell costs as much as. */
+/** About how long a cell takes to encode, counted in numbers. */
 function weightOf(cell: unknown): number {
   if (cell instanceof Uint8Array) return 1 + cell.length / 32;
   if (Array.isArray(cell)) return 1 + cell.length * weightOf(cell[0]);
   return typeof cell === 'object' && cell !== null
     ? Object.values(cell).reduce((sum: number, value) => sum + weightOf(value), 0)
     : 1;
+}
+
+/** Copies the shards' column chunks as they are, and writes one footer for them all. */
+export async function* joinParquet(layout: ParquetLayout, parts: AsyncIterable<Chunks>): Chunks {
+  const bytes = new ByteWriter();
+  const empty = [{ name: 'schema', num_children: leadingNames(layout).length }, ...leadingSchema(layout)];
+  const file = new ParquetWriter({ writer: bytes, schema: empty as WriterSchema, createdBy: 'tensorlane' });
+  let offset = bytes.offset;
+  const magicBytes = offset;
+  yield bytes.getBytes().slice();
+
+  for await (const part of parts) {
+    const cursor = new ByteCursor(part);
+    try {
+      while ((await cursor.peek(1)).length > 0) {
+        const text = await cursor.take((await cursor.take(4)).readUInt32LE());
+        const { schema, rows, chunks }: GroupHeader = JSON.parse(text.toString());
+        if (rows === 0) {
+          if (file.row_groups.length === 0) file.schema = schema as WriterSchema;
+          continue;
+        }
+        if (file.row_groups.length > 0 && JSON.stringify(schema) !== JSON.stringify(file.schema)) {
+          throw invalid(
+            "The outputs' ranks differ between records, which Parquet cannot hold. Use JSON Lines.",
+          );
+        }
+        const group: RowGroup = { columns: [], num_rows: BigInt(rows), total_byte_size: 0n };
+        for (const { values, storedBytes, plainBytes, ...chunk } of chunks) {
+          const sizes = {
+            num_values: BigInt(values),
+            total_compressed_size: BigInt(storedBytes),
+            total_uncompressed_size: BigInt(plainBytes),
+          };
+          group.columns.push({
+            file_offset: BigInt(offset),
+            meta_data: { ...chunk, ...sizes, data_page_offset: BigInt(offset) },
+          });
+          group.total_byte_size += BigInt(plainBytes);
+          offset += storedBytes;
+          yield await cursor.take(storedBytes);
+        }
+        file.schema = schema as WriterSchema;
+        file.row_groups.push(group);
+        file.num_rows += group.num_rows;
+      }
+    } finally {
+      await cursor.close();
+    }
+  }
+  if (layout.carriedArrowSchema !== undefined) {
+    const { children } = parquetSchema({ schema: file.schema as SchemaElement[] });
+    file.kvMetadata = [
+      { key: ARROW_SCHEMA_KEY, value: extendArrowSchema(layout.carriedArrowSchema, children) },
+    ];
+  }
+  file.finish();
+  yield bytes.getBytes().subarray(magicBytes);
 }

@@ -1,28 +1,67 @@
-import { TensorlaneError } from '../../contracts/errors.ts';
-import { featureSignature, isIdColumn, mapColumns, namesAnInput } from './columns.ts';
-import { type SniffedTable, sniffTable, withDecimalMark } from './csv/sniff.ts';
-import { rowFraming } from './csv/syntax.ts';
-import { cutFrames, cutLines, HEAD_BYTES, type OpenFile, type Reading, type SplitOptions } from './cut.ts';
-import { countLineBreaks, LF, lineContent, lineFraming, skipSpace } from './frames.ts';
-import { splitJson } from './json/split.ts';
-import { type Records, readEachFrame, type ShardReading } from './records.ts';
-import { soleInputAssembler, soleStringInput } from './row-assembler.ts';
-import { checkUtf8 } from './text-encoding.ts';
+/** Text files: their encoding, whether they hold JSON, a table or plain lines, and the reading of plain lines. */
+import { invalid } from '../../../contracts/errors.ts';
+import {
+  byteOrderMarkLength,
+  encodingNamed,
+  looksLikeWindows1252,
+  transcode,
+  unicodeEncodingOf,
+} from '../../platform/decode-text.ts';
+import { ByteCursor, type Chunks } from '../byte-source.ts';
+import { featureSignature, isIdColumn, mapColumns, namesAnInput } from '../columns.ts';
+import { type SniffedTable, sniffTable, withDecimalMark } from '../csv/sniff.ts';
+import { rowFraming } from '../csv/syntax.ts';
+import { cutFrames, cutLines, HEAD_BYTES, type OpenFile, type SplitFile, type SplitOptions } from '../cut.ts';
+import { CR, countLineBreaks, LF, lineContent, lineFraming, skipSpace } from '../frames.ts';
+import { splitJson } from '../json/split.ts';
+import { checkUtf8, type Records, readEachFrame, type ShardReading } from '../records.ts';
+import { soleInputAssembler, soleStringInput } from '../row-assembler.ts';
 
 const JSON_NAME = /\.(json|jsonl|ndjson|jsons|jsonlines)$/i;
 export const TABLE_NAME: RegExp = /\.(csv|tsv|tab|psv)$/i;
 const PROSE_NAME = /\.(txt|text|log|md)$/i;
 const EMPTY_ROWS_NOTE =
   'Rows whose cells are all empty get no result and no record number. They are scored if every input has a default.';
+const WINDOWS_1252_NOTE =
+  'The file is not UTF-8, and was read as Windows-1252. If that is wrong, set batch.encoding in model.yaml.';
+
+/** Splits a text file. Its format is given UTF-8 whose lines end in a line feed, past any byte-order mark. */
+export async function splitText(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
+  const head = await file.cursor.peek(HEAD_BYTES);
+  const wholeLines = head.length < HEAD_BYTES ? head : head.subarray(0, head.lastIndexOf(LF) + 1);
+  const known = unicodeEncodingOf(head) ?? options.servable.config.batch?.encoding;
+  const isGuessed = !known && looksLikeWindows1252(wholeLines);
+  const encoding = isGuessed ? 'windows-1252' : known;
+
+  let text = file;
+  await file.cursor.take(byteOrderMarkLength(head));
+  if (encoding && encodingNamed(encoding) !== 'utf-8') {
+    text = { name: file.name, cursor: new ByteCursor(transcode(file.cursor, encoding)) };
+  }
+  if (endsLinesWithCarriageReturns(await text.cursor.peek(HEAD_BYTES))) {
+    text = { name: file.name, cursor: new ByteCursor(withLineFeeds(text.cursor)) };
+  }
+  const split = await splitUtf8(text, options);
+  const notes = [...(isGuessed ? [WINDOWS_1252_NOTE] : []), ...(split.notes ?? [])];
+  return { ...split, notes, fromSpreadsheet: encoding !== undefined };
+}
+
+function endsLinesWithCarriageReturns(head: Buffer): boolean {
+  const carriageReturn = head.indexOf(CR);
+  return carriageReturn >= 0 && !head.includes('\r\n') && !head.subarray(0, carriageReturn).includes(LF);
+}
+
+async function* withLineFeeds(chunks: Chunks): Chunks {
+  for await (const chunk of chunks) yield chunk.map((byte) => (byte === CR ? LF : byte));
+}
 
 /** Decides whether a text file is JSON, a table or plain lines, and cuts it. */
-export async function splitText(file: OpenFile, options: SplitOptions): Promise<Reading> {
+async function splitUtf8(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const { signature, servable } = options;
   const settings = servable.config.batch ?? {};
   const head = await file.cursor.peek(HEAD_BYTES);
-  if (skipSpace(head, 0) === head.length) throw new TensorlaneError('invalid', 'The file is empty.');
-  const takesLines =
-    soleStringInput(signature, servable.config) !== undefined && !featureSignature(signature);
+  if (skipSpace(head, 0) === head.length) throw invalid('The file is empty.');
+  const takesLines = soleStringInput(options) !== undefined && !featureSignature(signature);
 
   if (
     settings.format === 'jsonl' ||
@@ -31,10 +70,7 @@ export async function splitText(file: OpenFile, options: SplitOptions): Promise<
     return splitJson(file, options);
   }
   if (settings.format === 'text' && !takesLines) {
-    throw new TensorlaneError(
-      'invalid',
-      'batch.format is "text" in model.yaml, but the model does not take one string.',
-    );
+    throw invalid('batch.format is "text" in model.yaml, but the model does not take one string.');
   }
   const isProse =
     settings.format === 'text' || (takesLines && !settings.format && PROSE_NAME.test(file.name));
@@ -46,7 +82,7 @@ export async function splitText(file: OpenFile, options: SplitOptions): Promise<
   }
   const { columns, notes, raw } = mapColumns(table, options);
   const fed = columns.feeds.flatMap((feed) => feed.columns);
-  // A row of gaps is a record where the model takes one, unless a carried column would have told it from a blank row.
+  // A row of empty cells is a record if every input has a default. With a carried column, such as an id, it is blank.
   const keepsEmptyRows =
     columns.carried.length === 0 &&
     columns.feeds.every(({ input }) => servable.config.defaults?.[input] !== undefined);
@@ -67,11 +103,14 @@ function looksLikeJson(head: Buffer, name: string, takesLines: boolean): boolean
   if (JSON_NAME.test(name)) return true;
   if (takesLines) return /^(\{\s*"|\[\s*["[{]|"([^"\\\n]|\\.)*"\r?(\n"|\n?$))/.test(start);
   if (TABLE_NAME.test(name)) return /^\{\s*"/.test(start);
-  // One number on each line is both, and JSON Lines results say more.
+  // One number on each line is both JSON Lines and CSV. The first is chosen, since its results say more.
   return /^[[{]/.test(start) || /^(-?\d[\d.eE+-]*\s*(\n|$))+$/.test(start.replace(/\n[^\n]*$/, ''));
 }
 
-/** A graph that takes one string may well parse CSV lines itself. Text preparation never does. */
+/**
+ * Whether a model that takes one string should get one column of the table, and not whole lines. A graph may well parse
+ * CSV lines itself, but text preparation never does.
+ */
 function hasColumnForText(
   { columns, named }: SniffedTable,
   name: string,
@@ -84,7 +123,7 @@ function hasColumnForText(
   return namesAnInput(names, signature, servable.config) || (names.length === 2 && names.some(isIdColumn));
 }
 
-async function splitLines(file: OpenFile, options: SplitOptions): Promise<Reading> {
+async function splitLines(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const input = { format: 'text' } as const;
   if (!TABLE_NAME.test(file.name)) return { input, cuts: cutLines(file, options) };
 
@@ -100,8 +139,8 @@ async function splitLines(file: OpenFile, options: SplitOptions): Promise<Readin
 
 /** Each line that is not blank is one string, never split or parsed. */
 export function readLines(reading: ShardReading): Records {
-  const spec = soleStringInput(reading.signature, reading.servable.config);
-  if (spec === undefined) throw new TensorlaneError('invalid', 'The model does not take one string.');
+  const spec = soleStringInput(reading);
+  if (spec === undefined) throw invalid('The model does not take one string.');
   const assemble = soleInputAssembler(spec, reading);
   return readEachFrame(reading, lineFraming, (frame, record) => {
     checkUtf8(frame);

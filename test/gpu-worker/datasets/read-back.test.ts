@@ -4,16 +4,16 @@ import { describe, expect, test } from '@jest/globals';
 import { parquetMetadata } from 'hyparquet';
 import { ByteWriter } from 'hyparquet-writer';
 import { writeMetadata } from 'hyparquet-writer/src/metadata.js';
-import { optionsMetadata } from '../../../../contracts/jobs/options.ts';
-import { NO_METRICS } from '../../../../gpu-worker/platform/metrics.ts';
-import { openRepository } from '../../../../gpu-worker/repository/repository.ts';
-import { startAws } from '../../../support/aws.ts';
-import { configuredModels } from '../../../support/configured-models.ts';
-import { score } from '../../../support/datasets.ts';
-import { jobDriver, silentLog } from '../../../support/job-driver.ts';
-import { dropFolder } from '../../../support/jobs.ts';
-import { answerOf, readTables, scoreTable, tableModel, tablePath } from '../../../support/tables.ts';
-import { scratchFolder, tensorlane } from '../../../support/tensorlane.ts';
+import { optionsMetadata } from '../../../contracts/jobs/options.ts';
+import { NO_METRICS } from '../../../gpu-worker/platform/metrics.ts';
+import { openRepository } from '../../../gpu-worker/repository/repository.ts';
+import { startAws } from '../../support/aws.ts';
+import { configuredModels } from '../../support/configured-models.ts';
+import { score } from '../../support/datasets.ts';
+import { jobDriver, silentLog } from '../../support/job-driver.ts';
+import { dropFolder } from '../../support/jobs.ts';
+import { answerOf, readTables, scoreTable, tableModel, tablePath } from '../../support/tables.ts';
+import { scratchFolder, tensorlane } from '../../support/tensorlane.ts';
 
 const scratch = scratchFolder();
 const saved = (name, bytes) => {

@@ -1,12 +1,54 @@
 import { isUtf8 } from 'node:buffer';
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { JsonWriter } from '../../tensor/json/writer.ts';
 import { formatShape, type Tensor } from '../../tensor/tensor.ts';
+import { instanceShape, instanceSize } from '../../tensor/values.ts';
 import { asBuffer } from '../byte-source.ts';
-import { looksNumeric } from '../csv/numbers.ts';
+import type { SplitFile, SplitOptions } from '../cut.ts';
 import type { CsvStyle } from '../layout.ts';
-import type { InputRecord } from '../records.ts';
-import type { Prediction, ResultWriter } from './result-writer.ts';
+import { type InputRecord, signatureFor } from '../records.ts';
+import { distinctName, type Prediction, type ResultWriter, wantedOutputs } from '../results.ts';
+import { looksNumeric } from './cells.ts';
+import { HIVE_DELIMITER } from './sniff.ts';
+
+/** Spreadsheets stop at 16,384 columns. A wider output goes in one cell. */
+const MAX_SPREAD_COLUMNS = 4096;
+
+/** How the results of a table, or of the lines of a file named like one, are written. They follow the input's style. */
+export function csvStyleOf(file: SplitFile, name: string, options: SplitOptions): CsvStyle {
+  const { input, fromSpreadsheet = false } = file;
+  const { config } = options.servable;
+  const table = input.format === 'csv' ? input : undefined;
+  const carried = table?.columns.carried.map((column) => table.columns.names[column] as string) ?? [];
+  const numbered = carried.length === 0;
+  const leading = numbered ? ['record'] : carried;
+  const signature = signatureFor(file, options);
+  const outputs = wantedOutputs(signature, config).map((spec) => {
+    // Only where rows are independent is the first axis known to be the records'.
+    const size = options.servable.batched.has(signature.name) ? (instanceSize(spec) ?? 1) : 1;
+    return {
+      name: spec.name,
+      width: size < 1 || size > MAX_SPREAD_COLUMNS ? 1 : size,
+      open: instanceShape(spec)?.includes(-1) || undefined,
+    };
+  });
+  const taken = [...leading, ...Object.keys(options.partitions ?? {})];
+  const header = outputs.flatMap(({ name: output, width }) =>
+    Array.from({ length: width }, (_, index) =>
+      distinctName(width === 1 ? output : `${output}_${index}`, taken),
+    ),
+  );
+  const delimiter = table?.dialect.delimiter ?? (/\.csv$/i.test(name) ? ',' : '\t');
+  return {
+    delimiter: delimiter === ' ' || delimiter === HIVE_DELIMITER ? ',' : delimiter,
+    decimal: table?.dialect.decimal ?? '.',
+    byteOrderMark: fromSpreadsheet,
+    escapeFormulas: config.batch?.escape_formulas ?? true,
+    numbered,
+    outputs,
+    header: [...leading, ...header],
+  };
+}
 
 /** What a spreadsheet takes for the start of a formula, in ASCII and in full width. */
 const FORMULA = /^\s*[=+\-@＝＋－＠]|^[\t\r]/;
@@ -60,8 +102,7 @@ export class CsvWriter implements ResultWriter {
     const asJson = (): string => Buffer.concat(this.json.row(tensor, row, { base64 }).take()).toString();
     if (count !== width || open) {
       if (width === 1) return [textCell(asJson(), style)];
-      throw new TensorlaneError(
-        'invalid',
+      throw invalid(
         `Output ${quote(name)} has shape ${formatShape(tensor.shape.slice(1))}, but the model declares ${width} values, ` +
           'and the results have a column for each. Use JSON Lines for this model.',
       );

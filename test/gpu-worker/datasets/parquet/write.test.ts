@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { ParquetResultWriter } from '../../../../gpu-worker/datasets/writers/parquet.ts';
+import { ParquetResultWriter } from '../../../../gpu-worker/datasets/parquet/write.ts';
 import { dataPath, readWithPython, scoreFile } from '../../../support/datasets.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
 

@@ -1,18 +1,25 @@
-import { TensorlaneError } from '../../contracts/errors.ts';
-import { decodeExample, type Features } from '../tensor/proto/example.ts';
-import { dataOfTfRecord, endOfTfRecord, TFRECORD_HEADER_BYTES } from '../tensor/proto/tfrecord.ts';
-import type { TensorSpec } from '../tensor/signature.ts';
-import type { Tensor } from '../tensor/tensor.ts';
-import { sideBySide } from '../tensor/values.ts';
-import { type Column, isIdColumn, mapColumns, namesAnInput } from './columns.ts';
-import { cutFrames, HEAD_BYTES, type OpenFile, type Reading, type SplitOptions } from './cut.ts';
-import { type Framing, MORE, readFrames } from './frames.ts';
-import type { ColumnMap } from './layout.ts';
-import { type Carried, fail, type InputRecord, RawJson, type Records, type ShardReading } from './records.ts';
+import { invalid } from '../../../contracts/errors.ts';
+import { decodeExample, type Features } from '../../tensor/proto/example.ts';
+import { dataOfTfRecord, endOfTfRecord, TFRECORD_HEADER_BYTES } from '../../tensor/proto/tfrecord.ts';
+import type { TensorSpec } from '../../tensor/signature.ts';
+import type { Tensor } from '../../tensor/tensor.ts';
+import { sideBySide } from '../../tensor/values.ts';
+import { type Column, isIdColumn, mapColumns, namesAnInput } from '../columns.ts';
+import { cutFrames, HEAD_BYTES, type OpenFile, type SplitFile, type SplitOptions } from '../cut.ts';
+import { type Framing, MORE, readFrames } from '../frames.ts';
+import type { ColumnMap } from '../layout.ts';
+import {
+  type Carried,
+  fail,
+  type InputRecord,
+  RawJson,
+  type Records,
+  type ShardReading,
+} from '../records.ts';
+import { RowAssembler, soleInputAssembler, soleStringInput } from '../row-assembler.ts';
 import { readRequest } from './requests.ts';
-import { RowAssembler, soleInputAssembler, soleStringInput } from './row-assembler.ts';
 
-/** Nauta wraps each `PredictRequest` in an example, under this name. */
+/** Intel's Nauta wraps each `PredictRequest` in an example, under this name. */
 const REQUEST_FEATURE = 'data_pb';
 
 const recordFraming: Framing = {
@@ -22,7 +29,7 @@ const recordFraming: Framing = {
 };
 
 /** A model that parses examples gets them as they are. For any other, features are the columns of a table. */
-export async function splitTfRecord(file: OpenFile, options: SplitOptions): Promise<Reading> {
+export async function splitTfRecord(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const { signature, servable } = options;
   const cuts = cutFrames(file, recordFraming, options);
   const length = Number((await file.cursor.peek(8)).readBigUInt64LE());
@@ -33,10 +40,10 @@ export async function splitTfRecord(file: OpenFile, options: SplitOptions): Prom
 
   const takesExamples =
     signature.parsesExamples || !(signature.raw || namesAnInput(names, signature, servable.config));
-  if (takesExamples && soleStringInput(signature, servable.config)) {
+  if (takesExamples && soleStringInput(options)) {
     return { input: { format: 'tfrecord', holds: 'strings' }, cuts };
   }
-  if (features === undefined) throw new TensorlaneError('invalid', 'The first record is not a tf.Example.');
+  if (features === undefined) throw invalid('The first record is not a tf.Example.');
   const columns = names.map((name): Column => {
     const { dtype, data } = features.get(name) as Tensor;
     return { name, holds: dtype === 'string' ? 'text' : data.length === 1 ? 'number' : 'list' };
@@ -57,12 +64,8 @@ export async function* readTfRecord(
   reading: ShardReading,
   holds: 'requests' | 'strings' | ColumnMap,
 ): Records {
-  const read =
-    holds === 'requests'
-      ? requestReader(reading)
-      : holds === 'strings'
-        ? stringReader(reading)
-        : tableReader(reading, holds);
+  const readers = { requests: requestReader, strings: stringReader };
+  const read = typeof holds === 'string' ? readers[holds](reading) : tableReader(reading, holds);
   for await (const frames of readFrames(reading.cursor, recordFraming)) {
     for (const frame of frames) {
       const record: InputRecord = { row: 0 };
@@ -84,15 +87,12 @@ function requestReader(reading: ShardReading): RecordReader {
     record.carried = carriedFeatures(features, (name) => name !== REQUEST_FEATURE);
     const request = features.get(REQUEST_FEATURE)?.data[0];
     if (request instanceof Uint8Array) return readRequest(request, reading, record.carried);
-    throw new TensorlaneError('invalid', `The example has no bytes feature "${REQUEST_FEATURE}".`);
+    throw invalid(`The example has no bytes feature "${REQUEST_FEATURE}".`);
   };
 }
 
 function stringReader(reading: ShardReading): RecordReader {
-  const assemble = soleInputAssembler(
-    soleStringInput(reading.signature, reading.servable.config) as TensorSpec,
-    reading,
-  );
+  const assemble = soleInputAssembler(soleStringInput(reading) as TensorSpec, reading);
   return (data, record) => {
     const features = data.includes('\x02id') ? tryDecoding(data) : undefined;
     record.carried = features && carriedFeatures(features, isIdColumn);

@@ -1,12 +1,21 @@
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { FILE_LIMITS, LIMITS } from '../../contracts/limits.ts';
-import { decodePredictRequest } from '../protocols/tf-serving/messages.ts';
-import { keysAhead, readColumns } from '../protocols/tf-serving/predict-body.ts';
-import { JsonReader } from '../tensor/json/reader.ts';
-import { DEFAULT_SIGNATURE, isSharedInput, type Signature, withInputsNamed } from '../tensor/signature.ts';
-import type { NamedTensors } from '../tensor/tensor.ts';
-import type { SplitOptions } from './cut.ts';
-import { type Carried, fail, type InputRecord, type Records, type ShardReading } from './records.ts';
+/** TensorFlow Serving's requests, stored as files, and the responses to them. */
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
+import { FILE_LIMITS, LIMITS } from '../../../contracts/limits.ts';
+import { decodePredictRequest, encodePredictResponse } from '../../protocols/tf-serving/messages.ts';
+import { keysAhead, readColumns } from '../../protocols/tf-serving/predict-body.ts';
+import type { Servable } from '../../servable/servable.ts';
+import { JsonReader } from '../../tensor/json/reader.ts';
+import { DEFAULT_SIGNATURE, isSharedInput, type Signature, withInputsNamed } from '../../tensor/signature.ts';
+import { mapTensors, type NamedTensors } from '../../tensor/tensor.ts';
+import {
+  type Carried,
+  fail,
+  type InputRecord,
+  type Records,
+  type ShardReading,
+  type TargetModel,
+} from '../records.ts';
+import type { Prediction, ResultWriter } from '../results.ts';
 
 /** Reads a file that is one request: a `PredictRequest`, or a JSON body with `inputs`. */
 export async function* readRequestFile(reading: ShardReading, format: 'pb' | 'request'): Records {
@@ -20,7 +29,7 @@ export async function* readRequestFile(reading: ShardReading, format: 'pb' | 're
   }
 }
 
-/** The job chooses the model and the version, whatever the request says. */
+/** Reads a serialized `PredictRequest`. The job chooses the model and the version, whatever the request says. */
 export function readRequest(bytes: Uint8Array, reading: ShardReading, carried?: Carried): InputRecord[] {
   const { spec, inputs, outputFilter } = decodePredictRequest(bytes);
   const named = namedSignature(spec.signature, reading);
@@ -30,16 +39,12 @@ export function readRequest(bytes: Uint8Array, reading: ShardReading, carried?: 
   return toRecords({ inputs, signature, outputs, carried }, reading);
 }
 
-/** A request that names the default signature leaves the choice to the job. */
-export function namedSignature(
-  name: string | undefined,
-  { servable, signature }: Pick<SplitOptions, 'servable' | 'signature'>,
-): Signature {
+/** The signature that a request names. If it names none, or the default one, the job chooses. */
+export function namedSignature(name: string | undefined, { servable, signature }: TargetModel): Signature {
   if (!name || name === DEFAULT_SIGNATURE) return signature;
   const named = servable.signatures.get(name);
   if (named !== undefined) return named;
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `The request names the signature ${quote(name)}, but the model has ${quoteAll(servable.signatures.keys())}.`,
   );
 }
@@ -61,7 +66,10 @@ function readColumnarBody(bytes: Buffer, reading: ShardReading): InputRecord[] {
   return toRecords({ inputs, signature }, reading);
 }
 
-/** One record for each row, where the results have a line for each and the rows are independent. */
+/**
+ * Gives a record for each row of a request, if its rows are independent and the results are lines. Else it is one
+ * record.
+ */
 function toRecords(
   request: InputRecord & { inputs: NamedTensors; signature: Signature },
   { servable, output }: ShardReading,
@@ -77,4 +85,21 @@ function toRecords(
     output !== 'pb' && counts.size === 1 && rows && (rows === 1 || servable.batched.has(signature.name));
   if (!isCut || rows > LIMITS.stringElements) return [request];
   return Array.from({ length: rows }, (_, row) => ({ ...request, row }));
+}
+
+/** Writes a `PredictResponse`. Its request was one record, whose one row of each output is that whole output. */
+export function responseWriter(
+  { name, version }: Pick<Servable, 'name' | 'version'>,
+  signature: Signature,
+): ResultWriter {
+  const responses: Uint8Array[] = [];
+  return {
+    length: 0,
+    add(_number: number, record: InputRecord, prediction: Prediction): void {
+      const outputs = mapTensors(prediction.outputs, (row) => ({ ...row, shape: row.shape.slice(1) }));
+      const spec = { name, version, signature: (record.signature ?? signature).name };
+      responses.push(encodePredictResponse(spec, outputs));
+    },
+    take: (): Uint8Array[] => responses.splice(0),
+  };
 }

@@ -1,8 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from '@jest/globals';
-import { checkDeltas } from '../../../gpu-worker/datasets/parquet/check-deltas.ts';
-import { checkZstd } from '../../../gpu-worker/datasets/parquet/check-zstd.ts';
-import { dataPath, score } from '../../support/datasets.ts';
+import { checkDeltas, checkZstd } from '../../../../gpu-worker/datasets/parquet/unpack-page.ts';
+import { dataPath, score } from '../../../support/datasets.ts';
 
 const hex = (text) => Uint8Array.from(Buffer.from(text.replaceAll(' ', ''), 'hex'));
 
