@@ -107,7 +107,7 @@ export class Pins {
     }
   }
 
-  /** The ensemble that live calls use follows its steps' new versions and canaries, so a job cannot share it. */
+  /** The ensemble that live requests use follows its steps' new versions and canaries, so a job cannot share it. */
   private copyOf({ order, copies }: Origin, pin: ModelPin): Promise<Servable> {
     const { model, version, config } = order;
     const steps = config.triton?.steps ?? [];

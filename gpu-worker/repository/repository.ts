@@ -185,7 +185,7 @@ export class Repository implements Service {
    * label, and `unavailable`, with the reason, for a model that is present but cannot be served.
    */
   async acquire(ref: ModelRef, signal?: AbortSignal): Promise<Lease> {
-    if (this.onRequest && this.nextTickAt <= Date.now()) await this.tick(signal);
+    if (this.isTickDue()) await this.tick(signal);
     const model = this.models.get(ref.name);
     const known = model !== undefined && (!ref.forJob || model.has(ref.version));
     return (known ? model : await this.scanFor(ref, signal)).acquire(ref, signal);
@@ -260,11 +260,16 @@ export class Repository implements Service {
     await this.loadsEnded();
   }
 
-  /** Does what has come due under `on-request` discovery. `acquire` calls it; a request for a status should too. */
+  /** Does what has come due under `on-request` discovery. `acquire` does so itself; `status` and `list` do not. */
   async keepCurrent(signal?: AbortSignal): Promise<void> {
-    if (this.onRequest && this.nextTickAt <= Date.now()) await this.tick(signal);
+    if (this.isTickDue()) await this.tick(signal);
   }
 
+  private isTickDue(): boolean {
+    return this.onRequest && this.nextTickAt <= Date.now();
+  }
+
+  /** Scans the stores that are due, then retries the loads and ends the job holds that are. */
   private async tick(signal?: AbortSignal): Promise<void> {
     await waitForScan(this.discovery.poll(), signal, SCAN_WAIT_MS);
     if (!this.stopped) this.endTick();

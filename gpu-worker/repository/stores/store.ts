@@ -27,6 +27,7 @@ export interface Store {
   checkOut(location: string, files: readonly StoredFile[], cache: DiskCache): Promise<LocalCopy>;
 }
 
+/** Whether a normalized location is in S3. */
 export function isRemote(location: string): boolean {
   return location.startsWith('s3://');
 }

@@ -1,5 +1,8 @@
 import { describe, expect, test } from '@jest/globals';
 import { TensorlaneError } from '../../../../contracts/errors.ts';
+import { NO_METRICS } from '../../../../gpu-worker/platform/metrics.ts';
+import { TrafficSplit } from '../../../../gpu-worker/repository/rollout/traffic-split.ts';
+import { LoadedVersion } from '../../../../gpu-worker/repository/version.ts';
 import { lay, open } from '../../../support/repository.ts';
 import { eventually } from '../../../support/tensorlane.ts';
 
@@ -83,6 +86,20 @@ describe('a canary', () => {
     await endWith(new TensorlaneError('timeout', 'The stream stalled.'));
     expect(statusOf('m', 2).reason).toMatch(/failed 2 of 2 calls.*The stream stalled/);
     await eventually(() => statusOf('m', 2).state === 'unloaded');
+  });
+
+  test('that generates text, and so makes no tensor calls, has its successes counted too', () => {
+    const [stable, canary] = [1, 2].map(
+      (version) => new LoadedVersion({ name: 'm', version, signatures: new Map() }, '', { ram: 0, gpu: 0 }),
+    );
+    const config = { mode: 'canary', version: 2, percent: 100, minRequests: 4, maxErrorPercent: 25 };
+    const rollbacks = [];
+    const split = new TrafficSplit(stable, canary, config, NO_METRICS, (reason) => rollbacks.push(reason));
+    const broken = new Error('The stream broke.');
+    for (const error of [undefined, undefined, undefined, broken]) split.lease(undefined).release(error);
+    expect(rollbacks).toEqual([]);
+    split.lease(undefined).release(broken);
+    expect(rollbacks).toEqual([expect.stringContaining('failed 2 of 5 calls')]);
   });
 
   test('that was rolled back is followed on trial by the next version', async () => {
