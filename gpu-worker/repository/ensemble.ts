@@ -33,7 +33,7 @@ interface Member {
 export async function loadEnsemble(
   name: string,
   config: TritonConfig,
-  source: StepSource | { use: unknown }, // SHIM: only a StepSource, once LoadContext says so
+  source: StepSource,
 ): Promise<TensorModel> {
   const { message, steps = [] } = config;
   const declared = declaredTensors(message);
@@ -42,7 +42,7 @@ export async function loadEnsemble(
 
   async function use<T>(step: EnsembleStep, work: (lease: Lease) => Promise<T> | T): Promise<T> {
     try {
-      const lease = await (source as StepSource).acquire({ name: step.model, version: step.version });
+      const lease = await source.acquire({ name: step.model, version: step.version });
       return await lease.use(work);
     } catch (cause) {
       // A missing step is not reported as `not-found`, since the ensemble that the caller named does exist.

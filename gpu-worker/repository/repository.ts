@@ -135,7 +135,7 @@ export class Repository implements Service {
     });
     this.pins = new Pins({
       models: this,
-      load: (order, steps) => loadVersion(order, { ...context, cache, catalog: steps as never }), // SHIM: the cast
+      load: (order, catalog) => loadVersion(order, { ...context, cache, catalog }),
       catchUp: (ref, scan) => this.catchUp(ref, scan),
       inFleet,
     });

@@ -203,7 +203,7 @@ function armOf(loaded: LoadedVersion, metrics: Metrics): Arm {
 
 /** A lease that only reads a tensor model's metadata is not counted. A generator has no calls to tell that by. */
 function runsUnwatched({ loaded }: Arm): boolean {
-  return loaded.servable.signatures.size === 0;
+  return loaded.servable.model.kind === 'generator';
 }
 
 function isFaultOfModel(error: unknown): boolean {

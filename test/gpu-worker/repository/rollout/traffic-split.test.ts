@@ -90,7 +90,8 @@ describe('a canary', () => {
 
   test('that generates text, and so makes no tensor calls, has its successes counted too', () => {
     const [stable, canary] = [1, 2].map(
-      (version) => new LoadedVersion({ name: 'm', version, signatures: new Map() }, '', { ram: 0, gpu: 0 }),
+      (version) =>
+        new LoadedVersion({ name: 'm', version, model: { kind: 'generator' } }, '', { ram: 0, gpu: 0 }),
     );
     const config = { mode: 'canary', version: 2, percent: 100, minRequests: 4, maxErrorPercent: 25 };
     const rollbacks = [];
