@@ -1,12 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { pipeline } from 'node:stream/promises';
 import type { Context } from 'aws-lambda';
 import { splitTarget } from '../../contracts/http/target.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { bodyTooLarge, type GatewayEvent } from '../../functions/gateway/event.ts';
 import type { GatewayHandler } from '../../functions/gateway/handler.ts';
-import { readBody } from './http-front.ts';
+import { callerSignal, readBody, sendStream } from './http-front.ts';
 
 /** Does API Gateway's part: turns a request into a proxy event, and the function's result into a response. */
 export async function invokeGateway(
@@ -14,6 +13,7 @@ export async function invokeGateway(
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
+  const signal = callerSignal(response);
   const body = await readBody(request, GATEWAY_LIMITS.requestBytes, bodyTooLarge);
   const { url = '/', method = 'GET' } = request;
   const { path, query } = splitTarget(url);
@@ -25,11 +25,12 @@ export async function invokeGateway(
     body: body.toString('base64'),
     isBase64Encoded: true,
     requestContext: { requestId: randomUUID() },
+    signal,
   };
   const result = await handler(event, {} as Context);
   response.writeHead(result.statusCode, result.headers);
   if (typeof result.body === 'string' || Buffer.isBuffer(result.body)) response.end(result.body);
-  else await pipeline(result.body, response);
+  else await sendStream(response, result.body);
 }
 
 function parameters(query: URLSearchParams): Record<string, string[]> {

@@ -1,4 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
 import { httpStatusOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 
 /** Past `maxBytes` it rejects at once, and the rest is read and dropped so that the sender sees the reply. */
@@ -23,6 +25,19 @@ export function readBody(
       reject(new TensorlaneError('cancelled', 'The caller has gone.', { cause })),
     );
   });
+}
+
+/** Aborts if the caller leaves before it has the whole response. */
+export function callerSignal(response: ServerResponse): AbortSignal {
+  const gone = new AbortController();
+  response.once('close', () => response.writableFinished || gone.abort());
+  return gone.signal;
+}
+
+/** Sends the head at once, and each chunk as it comes. If either side breaks off, the other is closed too. */
+export function sendStream(response: ServerResponse, body: Readable): Promise<void> {
+  response.flushHeaders();
+  return pipeline(body, response);
 }
 
 export function sendError(

@@ -1,14 +1,17 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
+import { Readable } from 'node:stream';
+import type { ReadableStream as WebStream } from 'node:stream/web';
 import { TensorlaneClient } from '../../client/client.ts';
+import { Connection } from '../../client/connection.ts';
 import { RequestError } from '../../client/errors.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';
-import { PROXY_VIA, REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
+import { isEventStream, PROXY_VIA, REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from '../../functions/gateway/call-worker.ts';
 import type { Deployment } from '../deployment.ts';
-import { readBody, sendError } from './http-front.ts';
+import { callerSignal, readBody, sendError, sendStream } from './http-front.ts';
 import { foreignPageReason } from './listen.ts';
 
 /** `fetch` has already undone the reply's compression and framing, and CORS is the proxy's own affair. */
@@ -24,14 +27,11 @@ export interface RelaySettings {
 /** Passes plain requests on to a deployment as the client would send them, with the user's credentials. */
 export function createRelay(deployment: Deployment, { host, corsOrigins }: RelaySettings): RequestListener {
   let noticedAt = 0;
-  const client = new TensorlaneClient({
-    ...deployment.connection,
-    onQueued(): void {
-      if (Date.now() - noticedAt < NOTICE_EVERY_MS) return;
-      noticedAt = Date.now();
-      process.stderr.write('A request is queued, and its caller waits. A cold start takes a few minutes.\n');
-    },
-  });
+  function onQueued(): void {
+    if (Date.now() - noticedAt < NOTICE_EVERY_MS) return;
+    noticedAt = Date.now();
+    process.stderr.write('A request is queued, and its caller waits. A cold start takes a few minutes.\n');
+  }
 
   async function relay(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { method = 'GET', url: path = '' } = request;
@@ -41,20 +41,31 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
       throw new TensorlaneError('invalid', 'Use this port as a server, not as an HTTP proxy.');
     if (method === 'OPTIONS') return void response.writeHead(204).end();
 
-    const gone = new AbortController();
-    response.once('close', () => response.writableFinished || gone.abort());
+    const signal = callerSignal(response);
     const given = request.headers as Record<string, string>;
     const headers = workerHeaders(given);
     for (const name of ['prefer', REQUEST_ID_HEADER])
       if (given[name] !== undefined) headers[name] = given[name];
     const bytes = await readBody(request, LIMITS.requestBytes, tooLarge);
-    const outgoing = { method, headers, body: method === 'POST' ? bytes : undefined, signal: gone.signal };
+    const outgoing = { method, headers, body: method === 'POST' ? bytes : undefined, signal };
 
+    // The client reads every body whole, so that it can retry one that breaks off. Events must not wait for that.
+    let events: Readable | undefined;
+    const options = {
+      ...deployment.connection,
+      onQueued,
+      async fetch(url: RequestInfo | URL, init?: RequestInit): Promise<Response> {
+        const reply = await fetch(url, init);
+        if (reply.body === null || !isEventStream(reply.headers.get('content-type'))) return reply;
+        events = Readable.fromWeb(reply.body as WebStream);
+        return new Response(null, reply);
+      },
+    };
     // A caller that asks for the queue wants its ticket, not the wait.
     const waits = method === 'POST' && !readPreferences(given.prefer).respondAsync;
     const reply = await (waits
-      ? client.fetch(path, outgoing)
-      : deployment.fetch(path, { ...outgoing, redirect: 'manual' }));
+      ? new TensorlaneClient(options).fetch(path, outgoing)
+      : new Connection(options).fetch(path, { ...outgoing, redirect: 'manual' }));
     // The caller has no credentials, so what names the deployment must name this port instead.
     const localize = (text: string): string => text.replaceAll(deployment.url, () => `http://${given.host}`);
     for (const [name, value] of reply.headers) {
@@ -62,6 +73,7 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
     }
     response.appendHeader('via', PROXY_VIA);
     response.statusCode = reply.status;
+    if (events !== undefined) return sendStream(response, events);
     const namesDeployment = [201, 202].includes(reply.status) || path.startsWith('/openapi.json');
     response.end(namesDeployment ? localize(await reply.text()) : Buffer.from(await reply.arrayBuffer()));
   }

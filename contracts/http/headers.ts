@@ -14,6 +14,11 @@ export const API_GATEWAY_SOURCE = 'api-gateway';
 /** The `Via` header of what `tensorlane proxy` answers. It tells the playground that any body may be sent as it is. */
 export const PROXY_VIA = '1.1 tensorlane-proxy';
 
+/** Whether a `Content-Type` is that of server-sent events, which every hop must pass on as they come. */
+export function isEventStream(contentType: string | null | undefined): boolean {
+  return /^text\/event-stream\b/i.test(contentType ?? '');
+}
+
 /** What a page from an allowed origin may send. */
 export const CORS_REQUEST_HEADERS: readonly string[] = [
   'authorization',

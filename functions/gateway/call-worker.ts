@@ -8,7 +8,7 @@ import type { GatewayReply, GatewayRequest } from './route.ts';
 const CONNECT_TIMEOUT_MS = 1_000;
 /** How often the host of an unanswered call is checked, and how long it has to respond: time for a second SYN. */
 const PROBE_MS = 2_000;
-/** A reply up to this size is read whole, so that a worker's death halfway through it can still be retried. */
+/** A reply of a known length up to this is read whole, so that a worker's death halfway through it can still be retried. */
 const BUFFERED_BYTES = 2 ** 20;
 
 /** All that a worker acts on. The caller's credentials are not among them. */
@@ -40,7 +40,7 @@ export function callWorker(
 
 function send(
   { host, port }: Heartbeat,
-  { id, method, path, query, headers, body }: GatewayRequest,
+  { id, method, path, query, headers, body, signal }: GatewayRequest,
   deadline: number,
   pool: Agent | false,
 ): Promise<GatewayReply> {
@@ -52,6 +52,7 @@ function send(
       path: query.size > 0 ? `${path}?${query}` : path,
       headers: { ...workerHeaders(headers), [REQUEST_ID_HEADER]: id, 'content-length': body.length },
       agent: pool,
+      signal,
     });
     const fail = (error: Error): void => {
       clearTimeout(timer);
@@ -82,7 +83,9 @@ function send(
       );
       socket.once('connect', () => clearTimeout(connecting)).once('close', () => clearTimeout(connecting));
     });
-    outgoing.on('error', (error) => fail(outgoing.reusedSocket ? new StaleConnection() : error));
+    outgoing.on('error', (error) =>
+      fail(outgoing.reusedSocket && !signal?.aborted ? new StaleConnection() : error),
+    );
     outgoing.on('response', (incoming) => {
       const head = { status: incoming.statusCode ?? 502, headers: replyHeaders(incoming) };
       incoming.on('error', fail);

@@ -1,9 +1,14 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelDescription } from '../../contracts/fleet/model-descriptions.ts';
-import type { GatewayContext } from './context.ts';
 import { discard, forward } from './forward.ts';
 import type { ModelPath } from './model-path.ts';
-import { type GatewayReply, type GatewayRequest, jsonReply, textReply } from './route.ts';
+import {
+  type GatewayContext,
+  type GatewayReply,
+  type GatewayRequest,
+  jsonReply,
+  textReply,
+} from './route.ts';
 
 const ANSWER_SECONDS = 10;
 

@@ -4,10 +4,9 @@ import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { obstacleTo, readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
 import { docsPath, type ModelDocs } from '../../contracts/openapi/model-docs.ts';
 import { type DocsRequest, type DocsSource, docsReply, isDocsPath } from '../../contracts/openapi/routes.ts';
-import type { GatewayContext, GatewayRoute } from './context.ts';
 import { discard, forward } from './forward.ts';
 import { uploadPrefixUrl } from './requests.ts';
-import type { GatewayRequest } from './route.ts';
+import type { GatewayContext, GatewayRequest, GatewayRoute } from './route.ts';
 
 const LOAD_SECONDS = 20;
 
@@ -18,7 +17,7 @@ export const docsRoute: GatewayRoute = (request, context) => {
 };
 
 function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSource {
-  const { bucket, models, awake } = context;
+  const { bucket, models, fleet } = context;
   const peek = (name: string): Promise<ModelDocs | undefined> => readModelDocs(bucket, name);
 
   async function read(name: string, { version, wake }: DocsRequest = {}): Promise<ModelDocs> {
@@ -28,7 +27,7 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
     const obstacle = description && obstacleTo(description, version);
     if (obstacle) {
       // The model may have been mended since, where no upload to the bucket would have woken a worker.
-      if (wake) await context.wake(`a check of ${name}`);
+      if (wake) await fleet.wakeIfAsleep(`a check of ${name}`);
       throw new TensorlaneError('precondition', `${refusal} ${obstacle}`);
     }
 
@@ -40,7 +39,7 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
       const why = 'No worker has loaded it yet. Run "tensorlane wake", and try again.';
       throw new TensorlaneError('precondition', `${refusal} ${why}`);
     }
-    await context.wake(`a description of ${name}`);
+    await fleet.wakeIfAsleep(`a description of ${name}`);
     throw new TensorlaneError('unavailable', `No worker has loaded ${quote(name)} yet.`);
   }
 
@@ -48,7 +47,7 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
     gateway: true,
     baseUrl: request.baseUrl,
     names: () => models.names(),
-    status: async () => ({ awake: await awake(), models: await models.health() }),
+    status: async () => ({ awake: await fleet.isAwake(), models: await models.health() }),
     uploadPrefixUrl: () => uploadPrefixUrl(bucket),
     read,
     peek,

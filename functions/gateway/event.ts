@@ -1,7 +1,4 @@
-import { isUtf8 } from 'node:buffer';
-import { randomUUID } from 'node:crypto';
-import { Readable } from 'node:stream';
-import type { MiddlewareObj } from '@middy/core';
+import type { Readable } from 'node:stream';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { REQUESTS_PATH } from '../../contracts/http/gateway-api.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
@@ -24,6 +21,8 @@ export interface GatewayEvent {
     readonly identity?: { readonly userArn?: string | null };
     readonly authorizer?: object | null;
   };
+  /** Only `dev` gives this. A Lambda function is not told that its caller has left. */
+  readonly signal?: AbortSignal;
 }
 
 export interface GatewayResult {
@@ -31,41 +30,6 @@ export interface GatewayResult {
   readonly headers: Record<string, string>;
   body: string | Buffer | Readable;
 }
-
-export type Middleware = MiddlewareObj<GatewayEvent, GatewayResult>;
-
-/** Gives the event lower-case header names and a request id, and returns that id with the result. */
-export const normalizeHeaders: Middleware = {
-  before({ event }): void {
-    const headers: Record<string, string> = {};
-    for (const [name, value] of Object.entries(event.headers ?? {})) headers[name.toLowerCase()] = value;
-    // The id goes into logs and headers, so a caller's own is taken only if it is plain.
-    if (!/^[\w.:-]{1,128}$/.test(headers[REQUEST_ID_HEADER] ?? '')) {
-      headers[REQUEST_ID_HEADER] = event.requestContext?.requestId ?? randomUUID();
-    }
-    event.headers = headers;
-  },
-  after({ event, response }): void {
-    if (response) response.headers[REQUEST_ID_HEADER] = event.headers?.[REQUEST_ID_HEADER] ?? '';
-  },
-};
-
-/** Middy writes a longer string in slices, and may cut a character in two. */
-const MAX_STRING_LENGTH = 16_384;
-
-/** Middy streams a string or a `Readable`, and no `Buffer`. A string is the quicker. */
-export const streamableBody: Middleware = {
-  after({ response }): void {
-    if (!response || response.body instanceof Readable) return;
-    const { body, headers } = response;
-    // With no length API Gateway makes any reply chunked, a 204 too, and one with no chunk in it is reported to hang.
-    headers['content-length'] = String(Buffer.byteLength(body));
-    const short = body.length <= MAX_STRING_LENGTH && (typeof body === 'string' || isUtf8(body));
-    response.body = short
-      ? body.toString()
-      : Readable.from([typeof body === 'string' ? Buffer.from(body) : body]);
-  },
-};
 
 export function requestOf(event: GatewayEvent): GatewayRequest {
   const body = Buffer.from(event.body ?? '', event.isBase64Encoded ? 'base64' : 'utf8');
@@ -92,6 +56,7 @@ export function requestOf(event: GatewayEvent): GatewayRequest {
     headers,
     body,
     baseUrl: `${headers['x-forwarded-proto'] ?? 'https'}://${headers.host}${stagePart}`,
+    signal: event.signal,
   };
 }
 

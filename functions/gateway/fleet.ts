@@ -15,7 +15,7 @@ export class Fleet {
   private readonly reuseMs: number;
   private readonly telemetry: Telemetry;
   private readonly heartbeats: Cached<readonly Heartbeat[]>;
-  /** For each worker that could not be reached, the time of the beat that named it. */
+  /** For each worker that could not be reached, the time of its latest heartbeat then. */
   private readonly unreachable = new Map<string, number>();
   private lastWakeAt = 0;
 
@@ -26,7 +26,7 @@ export class Fleet {
     this.heartbeats = new Cached(() => readHeartbeats(bucket));
   }
 
-  /** Those taking requests. While any is known, the list is renewed behind the request, not in its way. */
+  /** The workers that take requests. While any is known, the list is renewed in the background. */
   async workers(): Promise<Heartbeat[]> {
     const known = this.usable(this.heartbeats.peek(HEARTBEAT_LIFETIME_SECONDS * 1000) ?? []);
     if (known.length === 0) return this.usable(await this.heartbeats.get(this.reuseMs / 3));
@@ -34,7 +34,15 @@ export class Fleet {
     return known;
   }
 
-  /** Passes over a worker until it beats again. */
+  async isAwake(): Promise<boolean> {
+    return (await this.workers()).length > 0;
+  }
+
+  async wakeIfAsleep(reason: string): Promise<void> {
+    if (!(await this.isAwake())) await this.wake(reason);
+  }
+
+  /** Passes over a worker until its next heartbeat. */
   markUnreachable({ id, writtenAt }: Heartbeat): void {
     const listed = new Set(this.heartbeats.peek(Number.POSITIVE_INFINITY)?.map((worker) => worker.id));
     for (const other of this.unreachable.keys()) if (!listed.has(other)) this.unreachable.delete(other);

@@ -1,18 +1,21 @@
+import { createHash } from 'node:crypto';
 import { Readable } from 'node:stream';
-import { kindOf, messageOf } from '../../contracts/errors.ts';
+import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
 import { callWorker } from './call-worker.ts';
-import type { GatewayContext } from './context.ts';
-import { orderWorkers } from './order-workers.ts';
-import type { GatewayReply, GatewayRequest } from './route.ts';
+import type { GatewayContext, GatewayReply, GatewayRequest } from './route.ts';
 
 /** A request that kills its worker must not go on to kill the whole fleet. */
 const MAX_ATTEMPTS = 3;
+/** With this many requests in flight on every holder of a model, loading it elsewhere is worth the wait. */
+const CROWDED = 8;
 
 export type Forwarded =
   /** `refused` is the last 429 or 503, when every worker that was tried gave one. */
   | { readonly outcome: 'answered' | 'refused'; readonly reply: GatewayReply }
   | { readonly outcome: 'no-worker' | 'timeout'; readonly reply?: undefined };
 
+/** Tries workers in turn. Once a reply is returned no other is tried, so a stream that breaks off ends in an error. */
 export async function forward(
   request: GatewayRequest,
   model: string,
@@ -32,8 +35,9 @@ export async function forward(
       if (reply.status !== 429 && reply.status !== 503) return { outcome: 'answered', reply };
       refusal = reply;
     } catch (error) {
-      if (kindOf(error) === 'timeout') {
+      if (request.signal?.aborted || kindOf(error) === 'timeout') {
         discard(refusal);
+        if (request.signal?.aborted) throw new TensorlaneError('cancelled', 'The caller has gone.');
         return { outcome: 'timeout' };
       }
       fleet.markUnreachable(worker);
@@ -48,4 +52,32 @@ export async function forward(
 /** Frees the connection behind a reply that will not be sent. */
 export function discard(reply: GatewayReply | undefined): void {
   if (reply?.body instanceof Readable) reply.body.destroy();
+}
+
+/**
+ * The order in which to try workers for one request. Those that hold the model share its traffic at random.
+ * The rest follow in an order that depends only on the model, so that every gateway loads it on the same one.
+ */
+export function orderWorkers(
+  workers: readonly Heartbeat[],
+  model: string,
+  random: () => number = Math.random,
+): Heartbeat[] {
+  if (workers.length < 2) return [...workers];
+  const sharing = workers.filter(({ models }) => models.includes(model));
+  const others = sortBy(
+    workers.filter((worker) => !sharing.includes(worker)),
+    ({ id }) => createHash('sha256').update(`${model}/${id}`).digest().readUInt32BE(),
+  );
+  const leastLoad = Math.min(...sharing.map(({ inFlight }) => inFlight));
+  const relief = others.findIndex(({ inFlight }) => inFlight < leastLoad / 2);
+  if (leastLoad >= CROWDED && relief >= 0) sharing.push(...others.splice(relief, 1));
+  return [...sortBy(sharing, random), ...others];
+}
+
+function sortBy(workers: readonly Heartbeat[], rank: (worker: Heartbeat) => number): Heartbeat[] {
+  return workers
+    .map((worker) => ({ worker, rank: rank(worker) }))
+    .sort((a, b) => a.rank - b.rank)
+    .map(({ worker }) => worker);
 }

@@ -4,22 +4,12 @@ import { httpStatusOf, kindOf, messageOf, quote, TensorlaneError } from '../../c
 import type { ModelSources } from '../../contracts/fleet/model-sources.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import type { GatewayWiring } from '../../contracts/wiring.ts';
-import { compression } from './compression.ts';
-import type { GatewayContext } from './context.ts';
-import { cors } from './cors.ts';
-import {
-  type GatewayEvent,
-  type GatewayResult,
-  hasIdentity,
-  normalizeHeaders,
-  requestOf,
-  streamableBody,
-} from './event.ts';
+import { type GatewayEvent, type GatewayResult, hasIdentity, requestOf } from './event.ts';
 import { Fleet } from './fleet.ts';
 import { KnownModels } from './known-models.ts';
-import { type GatewayReply, jsonReply } from './route.ts';
+import { compression, cors, normalizeHeaders, streamableBody } from './middleware.ts';
+import { type GatewayContext, type GatewayReply, jsonReply } from './route.ts';
 import { route } from './routes.ts';
-import { SeenQueued } from './seen-queued.ts';
 import type { Telemetry } from './telemetry.ts';
 
 const DEFAULT_DISCOVERY_SECONDS = 3;
@@ -75,17 +65,13 @@ export function createGateway(settings: GatewaySettings, plugin: middy.PluginObj
 
 function createContext({ wiring, sources, bucket, telemetry }: GatewaySettings): GatewayContext {
   const reuseMs = (wiring.discoverySeconds ?? DEFAULT_DISCOVERY_SECONDS) * 1000;
-  const fleet = new Fleet(bucket, reuseMs, telemetry);
-  const awake = async (): Promise<boolean> => (await fleet.workers()).length > 0;
   return {
     wiring,
     bucket,
     telemetry,
-    fleet,
+    fleet: new Fleet(bucket, reuseMs, telemetry),
     models: new KnownModels(bucket, sources, reuseMs),
-    seenQueued: new SeenQueued(),
-    awake,
-    wake: async (reason) => ((await awake()) ? undefined : fleet.wake(reason)),
+    seenQueued: new Map(),
   };
 }
 

@@ -1,11 +1,10 @@
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
-import type { GatewayContext } from './context.ts';
 import { discard, forward } from './forward.ts';
 import type { ModelPath } from './model-path.ts';
 import { enqueue } from './requests.ts';
-import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
+import { type GatewayContext, type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
 
 const WAKING_RETRY_SECONDS = 30;
 const HOW_TO_QUEUE =

@@ -10,8 +10,7 @@ import type { JobRecord } from '../../contracts/jobs/record.ts';
 import { runOf } from '../../contracts/jobs/rules.ts';
 import { JobStore } from '../../contracts/jobs/store.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
-import { type GatewayReply, jsonReply, type Route } from './route.ts';
-import { wrongMethod } from './wrong-method.ts';
+import { type GatewayReply, type GatewayRoute, jsonReply, wrongMethod } from './route.ts';
 
 const FILES_PER_PAGE = 1000;
 const MAX_FAILURES = 100;
@@ -20,7 +19,7 @@ const MAX_SEARCHED_PAGES = 20;
 const MAX_READ_BYTES = 256 * 1024;
 
 /** An ended job's files and failed records. Like the other job routes, it answers while the fleet sleeps. */
-export const jobFilesRoute: Route = (request, { bucket }) => {
+export const jobFilesRoute: GatewayRoute = (request, { bucket }) => {
   const [, id, part] = /^\/v1\/jobs\/([^/]+)\/(files|link|failures)$/.exec(request.path) ?? [];
   if (id === undefined) return undefined;
 

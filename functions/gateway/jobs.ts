@@ -2,7 +2,7 @@ import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { JOB_STATES } from '../../contracts/jobs/record.ts';
 import { isJobId } from '../../contracts/jobs/rules.ts';
 import { type JobQuery, JobStore } from '../../contracts/jobs/store.ts';
-import { type GatewayReply, type GatewayRequest, jsonReply, type RouteContext } from './route.ts';
+import { type GatewayContext, type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
 
 const DEFAULT_PAGE_SIZE = 20;
 const MAX_PAGE_SIZE = 100;
@@ -10,7 +10,7 @@ const MAX_PAGE_SIZE = 100;
 /** `/v1/jobs`. It reads and writes only S3, so it answers while the fleet sleeps. */
 export function jobsRoute(
   request: GatewayRequest,
-  { bucket }: RouteContext,
+  { bucket }: GatewayContext,
 ): Promise<GatewayReply> | undefined {
   const match = /^\/v1\/jobs(?:\/(.*))?$/.exec(request.path);
   return match === null ? undefined : answer(new JobStore(bucket), request, match[1] ?? '');

@@ -10,11 +10,11 @@ import {
 import type { ModelSources } from '../../contracts/fleet/model-sources.ts';
 import { Cached } from './cached.ts';
 import type { ModelPath } from './model-path.ts';
-import type { ModelDirectory } from './route.ts';
 
 const READS_AT_ONCE = 32;
 
-export class KnownModels implements ModelDirectory {
+/** The deployment's models, as far as they can be known with no worker awake. */
+export class KnownModels {
   private readonly bucket: Bucket;
   private readonly reuseMs: number;
   private readonly listing: Cached<readonly string[]>;
@@ -33,10 +33,12 @@ export class KnownModels implements ModelDirectory {
     });
   }
 
+  /** Every model that has a folder, described or not, in order. */
   names(): Promise<readonly string[]> {
     return this.listing.get(this.reuseMs);
   }
 
+  /** Gives nothing until a worker has checked the model. */
   describe(name: string): Promise<ModelDescription | undefined> {
     return readDescription(this.bucket, name);
   }

@@ -1,4 +1,4 @@
-import { decodeSegment } from '../../contracts/http/path-segment.ts';
+import { decodeSegment } from '../../contracts/http/target.ts';
 
 export interface ModelPath {
   readonly protocol: 'v1' | 'v2';
@@ -14,7 +14,7 @@ export interface ModelPath {
 /** The only model routes that reach a worker, which keeps callers from those that load or reconfigure. */
 const PATTERNS = {
   v1: /^\/v1\/models\/(?<name>[^/:?#]+?)(?:\/versions\/(?<version>\d+)|\/labels\/(?<label>[^/:?#]+?))?(?<action>(?::|%3A)(?:predict|classify|regress)|\/metadata|)$/i,
-  v2: /^\/v2\/models\/(?<name>[^/?#]+)(?:\/versions\/(?:(?<version>\d+)|(?<label>[^/?#]+)))?(?<action>\/(?:infer|ready|config|stats)|)$/,
+  v2: /^\/v2\/models\/(?<name>[^/?#]+)(?:\/versions\/(?:(?<version>\d+)|(?<label>[^/?#]+)))?(?<action>\/(?:infer|generate|generate_stream|ready|config|stats)|)$/,
 } as const;
 
 export function parseModelPath(path: string): ModelPath | undefined {
@@ -29,6 +29,6 @@ export function parseModelPath(path: string): ModelPath | undefined {
     version: version === undefined ? undefined : Number(version),
     label: label === undefined ? undefined : decodeSegment(label),
     action,
-    infers: action.startsWith(':') || action === '/infer',
+    infers: action.startsWith(':') || ['/infer', '/generate', '/generate_stream'].includes(action),
   };
 }

@@ -22,13 +22,19 @@ import {
 import { REQUEST_STATE_HEADER } from '../../contracts/http/headers.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from './call-worker.ts';
-import type { GatewayContext, GatewayRoute } from './context.ts';
-import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
+import {
+  type GatewayContext,
+  type GatewayReply,
+  type GatewayRequest,
+  type GatewayRoute,
+  jsonReply,
+  wrongMethod,
+} from './route.ts';
 import { readUploadOrder } from './upload-order.ts';
-import { wrongMethod } from './wrong-method.ts';
 
 /** Each poll costs calls to S3, and none can succeed before a worker is up. */
 const POLL_SECONDS = { awake: 1, asleep: 5 } as const;
+const MAX_SEEN_QUEUED = 10_000;
 const ID = /^[0-9a-f-]{36}$/;
 
 export const requestsRoute: GatewayRoute = (request, context) => {
@@ -89,7 +95,7 @@ async function storeHead(request: GatewayRequest, model: string, context: Gatewa
   };
   await Promise.all([
     context.bucket.putJson(requestHeadKey(head.id), head),
-    context.wake(`a request for ${model}`),
+    context.fleet.wakeIfAsleep(`a request for ${model}`),
   ]);
   context.telemetry.count('RequestsQueued');
   return head.id;
@@ -99,7 +105,8 @@ async function follow(request: GatewayRequest, id: string, context: GatewayConte
   const { bucket, seenQueued } = context;
   const result = await bucket.get(requestResultKey(id));
   if (result !== undefined) return resultReply(request, id, result, context);
-  if (seenQueued.has(id)) return ticket(request, id, 'queued', context);
+  const createdAt = seenQueued.get(id);
+  if (createdAt !== undefined && !hasExpired({ createdAt })) return ticket(request, id, 'queued', context);
 
   const [head, body] = await Promise.all([
     bucket.getRecord<RequestHead>(requestHeadKey(id)),
@@ -112,7 +119,8 @@ async function follow(request: GatewayRequest, id: string, context: GatewayConte
     return jsonReply({ error }, 410, stateHeader('done'));
   }
   if (hasExpired(head)) return jsonReply({ error: EXPIRED_MESSAGE }, 504, stateHeader('done'));
-  if (body !== undefined) seenQueued.add(id, head.createdAt);
+  if (seenQueued.size >= MAX_SEEN_QUEUED) seenQueued.clear();
+  if (body !== undefined) seenQueued.set(id, head.createdAt);
   return ticket(request, id, body === undefined ? 'awaiting-upload' : 'queued', context);
 }
 
@@ -158,11 +166,11 @@ async function ticket(
   { baseUrl }: GatewayRequest,
   id: string,
   state: RequestState,
-  { awake }: GatewayContext,
+  { fleet }: GatewayContext,
   uploadUrl?: string,
 ): Promise<GatewayReply> {
   const location = `${baseUrl}${REQUESTS_PATH}/${id}`;
-  const seconds = (await awake()) ? POLL_SECONDS.awake : POLL_SECONDS.asleep;
+  const seconds = (await fleet.isAwake()) ? POLL_SECONDS.awake : POLL_SECONDS.asleep;
   const headers = { location, 'retry-after': String(seconds), ...stateHeader(state) };
   return jsonReply({ id, state, location, uploadUrl } satisfies RequestTicket, 202, headers);
 }

@@ -1,7 +1,10 @@
 import type { Readable } from 'node:stream';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
-import type { ModelDescription } from '../../contracts/fleet/model-descriptions.ts';
+import { quote } from '../../contracts/errors.ts';
 import type { GatewayWiring } from '../../contracts/wiring.ts';
+import type { Fleet } from './fleet.ts';
+import type { KnownModels } from './known-models.ts';
+import type { Telemetry } from './telemetry.ts';
 
 export interface GatewayRequest {
   readonly id: string;
@@ -15,6 +18,8 @@ export interface GatewayRequest {
   readonly body: Buffer;
   /** Where the caller found the API, with the stage and no final slash. */
   readonly baseUrl: string;
+  /** Aborts when the caller leaves, where that can be known. */
+  readonly signal?: AbortSignal;
 }
 
 export interface GatewayReply {
@@ -24,31 +29,23 @@ export interface GatewayReply {
   readonly body: string | Buffer | Readable;
 }
 
-/** The deployment's models, as far as they can be known with no worker awake. */
-export interface ModelDirectory {
-  /** Every model that has a folder, described or not, in order. */
-  names(): Promise<readonly string[]>;
-  /** Nothing, until a worker has checked the model. */
-  describe(name: string): Promise<ModelDescription | undefined>;
-}
-
-export interface RouteContext {
+export interface GatewayContext {
   readonly wiring: GatewayWiring;
   readonly bucket: Bucket;
-  readonly models: ModelDirectory;
-  /** Whether a worker is taking requests. */
-  readonly awake: () => Promise<boolean>;
-  /** Asks for a worker, unless one is up or was just asked for. */
-  readonly wake: (reason: string) => Promise<void>;
+  readonly models: KnownModels;
+  readonly fleet: Fleet;
+  readonly telemetry: Telemetry;
+  /** When each request was made that a poll has seen whole. It cannot change, so later polls look only for its result. */
+  readonly seenQueued: Map<string, number>;
 }
 
 /**
  * Answers the requests that are its own, and returns nothing for others. It may throw a `TensorlaneError`.
  * CORS, compression and the request id are added to whatever it answers.
  */
-export type Route = (
+export type GatewayRoute = (
   request: GatewayRequest,
-  context: RouteContext,
+  context: GatewayContext,
 ) => Promise<GatewayReply> | GatewayReply | undefined;
 
 export function textReply(text: string, contentType: string, status = 200): GatewayReply {
@@ -57,4 +54,14 @@ export function textReply(text: string, contentType: string, status = 200): Gate
 
 export function jsonReply(value: unknown, status = 200, headers: Record<string, string> = {}): GatewayReply {
   return { status, headers: { 'content-type': 'application/json', ...headers }, body: JSON.stringify(value) };
+}
+
+/** A 405, unless the request's method is one of those allowed. */
+export function wrongMethod(
+  { method, path }: GatewayRequest,
+  ...allowed: string[]
+): GatewayReply | undefined {
+  if (allowed.includes(method)) return undefined;
+  const error = `${quote(path)} takes ${allowed.join(' or ')}, not ${method}.`;
+  return jsonReply({ error }, 405, { allow: allowed.join(', ') });
 }

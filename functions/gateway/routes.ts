@@ -1,7 +1,6 @@
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import manifest from '../../package.json' with { type: 'json' };
-import type { GatewayContext, GatewayRoute } from './context.ts';
 import { describeModel, describeRepository } from './describe.ts';
 import { docsRoute } from './docs.ts';
 import { infer } from './inference.ts';
@@ -9,8 +8,14 @@ import { jobFilesRoute } from './job-files.ts';
 import { jobsRoute } from './jobs.ts';
 import { parseModelPath } from './model-path.ts';
 import { requestsRoute } from './requests.ts';
-import { type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
-import { wrongMethod } from './wrong-method.ts';
+import {
+  type GatewayContext,
+  type GatewayReply,
+  type GatewayRequest,
+  type GatewayRoute,
+  jsonReply,
+  wrongMethod,
+} from './route.ts';
 
 /** Triton's routes that change a server. Here, only the bucket changes models. */
 const CONTROL_PATH =

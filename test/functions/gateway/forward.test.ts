@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';
 import { readHeartbeats } from '../../../contracts/fleet/heartbeats.ts';
-import { orderWorkers } from '../../../functions/gateway/order-workers.ts';
+import { orderWorkers } from '../../../functions/gateway/forward.ts';
 import { AwsError } from '../../support/aws.ts';
 import { startGateway } from '../../support/gateway.ts';
 import { startProcess } from '../../support/processes.ts';
