@@ -1,10 +1,26 @@
-import { Registry } from 'prom-client';
+import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
+import {
+  type MetricDefinition,
+  type MetricUnit,
+  WORKER_METRICS,
+  type WorkerMetric,
+} from '../../contracts/fleet/metrics.ts';
 import { EmbeddedMetrics } from './embedded-metrics.ts';
-import type { Metrics, Recorder } from './metrics.ts';
-import { prometheusMetrics } from './prometheus.ts';
+import type { MetricLabels, Metrics, Recorder } from './metrics.ts';
 import type { Service } from './service.ts';
 
 const INTERVAL_MS = 30_000;
+
+const LABELS = { deployment: [], model: ['model'], version: ['model', 'version'] } as const;
+
+/** Prometheus wants base units, named in the metric. */
+const UNITS: Readonly<Record<MetricUnit, { suffix: string; scale: number; buckets: number[] }>> = {
+  Count: { suffix: '', scale: 1, buckets: exponentialBuckets(1, 2, 12) },
+  Bytes: { suffix: '_bytes', scale: 1, buckets: exponentialBuckets(1024, 4, 12) },
+  Milliseconds: { suffix: '_seconds', scale: 0.001, buckets: exponentialBuckets(0.00025, 2, 19) },
+  Seconds: { suffix: '_seconds', scale: 1, buckets: exponentialBuckets(1, 2, 12) },
+  Percent: { suffix: '_ratio', scale: 0.01, buckets: [0.5, 0.9, 0.99, 0.999, 1] },
+};
 
 export interface Telemetry extends Service {
   readonly metrics: Metrics;
@@ -15,7 +31,20 @@ export interface Telemetry extends Service {
 export function startTelemetry(deployment: string | undefined): Telemetry {
   const registry = new Registry();
   const embedded = deployment === undefined ? undefined : new EmbeddedMetrics(deployment);
-  const metrics = combine([prometheusMetrics(registry), ...(embedded ? [embedded] : [])]);
+  const recorders = new Map<string, Recorder>();
+
+  function series(metric: WorkerMetric, labels?: MetricLabels): Recorder {
+    const key = `${metric} ${labels?.version} ${labels?.model}`;
+    if (!recorders.has(key)) {
+      const toPrometheus = prometheusSeries(registry, metric, labels);
+      const toCloudWatch = embedded?.series(metric, labels);
+      recorders.set(key, (value) => {
+        toPrometheus(value);
+        toCloudWatch?.(value);
+      });
+    }
+    return recorders.get(key) as Recorder;
+  }
 
   const flush = (): Promise<unknown> => {
     const text = embedded
@@ -27,7 +56,7 @@ export function startTelemetry(deployment: string | undefined): Telemetry {
   const timer = setInterval(flush, INTERVAL_MS).unref();
 
   return {
-    metrics,
+    metrics: { series },
     registry,
     stop: async () => {
       clearInterval(timer);
@@ -36,21 +65,31 @@ export function startTelemetry(deployment: string | undefined): Telemetry {
   };
 }
 
-/** Records to every sink. Asked for a series again, it gives the same one. */
-function combine(sinks: readonly Metrics[]): Metrics {
-  const known = new Map<string, Recorder>();
-  return {
-    series(metric, labels) {
-      const key = `${metric} ${labels?.version} ${labels?.model}`;
-      let recorder = known.get(key);
-      if (recorder === undefined) {
-        const recorders = sinks.map((sink) => sink.series(metric, labels));
-        recorder = (value) => {
-          for (const record of recorders) record(value);
-        };
-        known.set(key, recorder);
-      }
-      return recorder;
-    },
-  };
+/** `QueueLatency` becomes `tensorlane_queue_latency_seconds`. */
+function prometheusSeries(
+  registry: Registry,
+  metric: WorkerMetric,
+  { model = '', version = 0 }: MetricLabels = {},
+): Recorder {
+  const { type, unit, scope, help }: MetricDefinition = WORKER_METRICS[metric];
+  const { suffix, scale, buckets } = UNITS[unit];
+  const words = metric.replace(/[A-Z]/g, '_$&').toLowerCase();
+  const name = `tensorlane${words}${suffix}${type === 'counter' ? '_total' : ''}`;
+  const options = { name, help, labelNames: [...LABELS[scope]], registers: [registry] };
+  const labels = [model, String(version)].slice(0, LABELS[scope].length);
+  const known = registry.getSingleMetric(name);
+  if (type === 'gauge') {
+    const gauge = ((known as Gauge) ?? new Gauge(options)).labels(...labels);
+    return (value) => gauge.set(value * scale);
+  }
+  // Counts and distributions start at zero, so that Prometheus sees their first rise.
+  if (type === 'counter') {
+    const counter = ((known as Counter) ?? new Counter(options)).labels(...labels);
+    counter.inc(0);
+    return (value) => counter.inc(value * scale);
+  }
+  const histogram = (known as Histogram) ?? new Histogram({ ...options, buckets });
+  const named = Object.fromEntries(labels.map((label, at) => [options.labelNames[at], label]));
+  histogram.zero(named);
+  return (value) => histogram.observe(named, value * scale);
 }
