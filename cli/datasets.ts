@@ -1,5 +1,4 @@
 /** What `predict` and `convert` share: their flags, the walk over the data files, and their output. */
-
 import { once } from 'node:events';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { messageOf, quote, TensorlaneError } from '../contracts/errors.ts';
@@ -14,7 +13,6 @@ import {
   type ScoringModel,
   type Signature,
   type Split,
-  streamSource,
 } from '../gpu-worker/index.ts';
 import { findFiles } from './files/find.ts';
 import { type ModelChoiceOptions, modelChoiceOptions } from './flags/shared.ts';
@@ -22,7 +20,7 @@ import { tell } from './terminal/output.ts';
 
 const { batchSettingsSchema, isBadData, splitDataset, chooseSignature, truncationNote } =
   await importScoring();
-const { partitionsOf } = await importFileAccess();
+const { streamSource, partitionsOf } = await importFileAccess();
 const { loadFromLocation } = await importModelLoader();
 
 export interface DatasetOptions

@@ -1,10 +1,9 @@
 /**
  * All that the command line may use of the worker.
  *
- * Whatever this file exports directly is loaded by every command that imports it, and `serve` keeps it in the supervisor
- * process for good. So only types and small modules that import no package are exported directly. The rest comes in groups,
- * from the `import...` functions, which a command's modules await at their top level. A large group is listed in a file of
- * `app/exports/`, since each `import()` splits the bundle further and every piece takes time to load.
+ * Whatever this file exports directly is loaded by every command that imports it, and stays in `serve`'s supervisor process.
+ * So it exports little but types. The code comes in groups, from the `import...` functions, which a command's modules await at
+ * their top level. A large group is listed in a file of `app/exports/`, since each `import()` splits the bundle further.
  */
 
 // The settings of `serve`.
@@ -15,43 +14,19 @@ export type { NamedModel, RepositorySettings } from './repository/repository-set
 
 // A model repository's layout, settings and rollouts.
 
-export { type ModelConfig, mergeConfigs, withoutRollout } from './config/model-config.ts';
+export type { ModelConfig } from './config/model-config.ts';
 export type { IndexEntry } from './protocols/open-inference/control.ts';
-export {
-  type FoundModel,
-  type FoundVersion,
-  isConfigFile,
-  isUploading,
-  modelIn,
-  modelsIn,
-  TRITON_FILE,
-  UPLOADING_FILE,
-  versionNumberOf,
-  withoutFolders,
-  YAML_FILES,
-} from './repository/layout.ts';
+export type { FoundModel, FoundVersion } from './repository/layout.ts';
 export type { LoadOrder } from './repository/load-version.ts';
-export { type Plan, planVersions } from './repository/rollout/plan.ts';
-export {
-  changeRollout,
-  type RolloutRecord,
-  readRollout,
-  withPromotion,
-  withRollback,
-} from './repository/rollout/record.ts';
+export type { Plan } from './repository/rollout/plan.ts';
+export type { RolloutRecord } from './repository/rollout/record.ts';
 export type { S3Address } from './repository/stores/s3-address.ts';
-export { isHidden, type StoredFile, totalBytes } from './repository/stores/store.ts';
+export type { StoredFile } from './repository/stores/store.ts';
 
 // Data files, and the signatures that they are read for.
 
 export type { BatchSettings } from './config/batch-settings.ts';
-export {
-  type ByteSource,
-  bufferSource,
-  type Chunks,
-  fileSource,
-  streamSource,
-} from './datasets/byte-source.ts';
+export type { ByteSource, Chunks } from './datasets/byte-source.ts';
 export type { Layout, ShardSummary } from './datasets/layout.ts';
 export type { InputRecord } from './datasets/records.ts';
 export type { ReadyRecord } from './datasets/scoring/run-records.ts';
@@ -90,8 +65,8 @@ export async function importRuntimeFetchers() {
   return { FETCHERS };
 }
 
-/** Lists a deployment's models and reads their settings, without loading any. */
-export const importRepositoryReader = () => import('./app/exports/repository-reader.ts');
+/** Lists models, reads their settings, and plans and records their rollouts, without loading any. */
+export const importRepository = () => import('./app/exports/repository.ts');
 
 /** Loads one version of a model in this process, with its warnings on stderr. The caller closes it. */
 export const importModelLoader = () => import('./app/exports/model-loader.ts');

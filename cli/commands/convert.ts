@@ -3,8 +3,8 @@ import { join } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import {
-  bufferSource,
   type InputRecord,
+  importFileAccess,
   importRequestWriter,
   type ReadyRecord,
 } from '../../gpu-worker/index.ts';
@@ -19,6 +19,7 @@ import {
 } from '../datasets.ts';
 import { openDestination, writeThroughDisk } from '../files/destination.ts';
 
+const { bufferSource } = await importFileAccess();
 const {
   openShard,
   readShard,

@@ -7,8 +7,7 @@ import type { Command } from 'commander';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import {
   type ByteSink,
-  bufferSource,
-  fileSource,
+  importFileAccess,
   importScoring,
   type Layout,
   type Part,
@@ -26,6 +25,7 @@ import {
 import { openDestination, writeThroughDisk } from '../files/destination.ts';
 import { type ProgressBar, startProgress } from '../terminal/progress.ts';
 
+const { fileSource, bufferSource } = await importFileAccess();
 const { scoreShard, joinResults } = await importScoring();
 
 interface PredictOptions extends DatasetOptions {

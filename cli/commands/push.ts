@@ -3,7 +3,7 @@ import { type Command, Option } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { formatBytes, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
-import { importFileAccess, importModelLoader, totalBytes } from '../../gpu-worker/index.ts';
+import { importFileAccess, importModelLoader, importRepository } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { breakingChanges } from '../models/compatibility.ts';
 import {
@@ -17,6 +17,7 @@ import { nextVersion, uploadVersion } from '../models/upload.ts';
 import { checkUpload, configAfter, planUpload, servingDocs } from '../models/upload-plan.ts';
 import { say, tell } from '../terminal/output.ts';
 
+const { totalBytes } = await importRepository();
 const { findModel } = await importModelLoader();
 const { isRemote, normalizeLocation } = await importFileAccess();
 

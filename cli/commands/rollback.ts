@@ -1,9 +1,11 @@
 import type { Command } from 'commander';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { withRollback } from '../../gpu-worker/index.ts';
+import { importRepository } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type DeployedModel, requireDeployedModel, rolloutPlanOf } from '../models/deployed-model.ts';
 import { switchVersion, type WaitOptions, waitOptions } from '../models/switch-version.ts';
+
+const { withRollback } = await importRepository();
 
 const DEFAULT_REASON = 'by tensorlane rollback';
 

@@ -7,11 +7,11 @@ import { pipeline } from 'node:stream/promises';
 import { ListObjectsV2Command } from '@aws-sdk/client-s3';
 import { awsStatusOf, type Bucket } from '../../contracts/aws/bucket.ts';
 import { invalid, quote } from '../../contracts/errors.ts';
-import { type Chunks, fileSource, importFileAccess } from '../../gpu-worker/index.ts';
+import { type Chunks, importFileAccess } from '../../gpu-worker/index.ts';
 import { bucketAt } from './find.ts';
 import { FILES_AT_ONCE } from './upload.ts';
 
-const { uploadIf, isRemote, normalizeLocation, parseS3Url, s3Failure } = await importFileAccess();
+const { fileSource, uploadIf, isRemote, normalizeLocation, parseS3Url, s3Failure } = await importFileAccess();
 
 import pLimit from 'p-limit';
 

@@ -2,15 +2,10 @@ import { existsSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { Bucket } from '../../contracts/aws/bucket.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import {
-  type ByteSource,
-  fileSource,
-  importFileAccess,
-  type S3Address,
-  withoutFolders,
-} from '../../gpu-worker/index.ts';
+import { type ByteSource, importFileAccess, type S3Address } from '../../gpu-worker/index.ts';
 
-const { s3Source, listWhole, isRemote, normalizeLocation, clientOf, parseS3Url } = await importFileAccess();
+const { fileSource, s3Source, listWhole, isRemote, normalizeLocation, clientOf, parseS3Url } =
+  await importFileAccess();
 
 export interface FoundFile {
   /** Within the folder, or a lone file's own name. */
@@ -47,7 +42,7 @@ async function findOnDisk(location: string): Promise<Found> {
   if (!statSync(location).isDirectory()) {
     return { folder: false, files: [{ path: basename(location), source: fileSource(location) }] };
   }
-  const listed = withoutFolders(await listWhole(location));
+  const listed = (await listWhole(location)).filter(({ path }) => !path.endsWith('/'));
   return {
     folder: true,
     files: listed.map(({ path }) => ({ path, source: fileSource(join(location, path)) })),

@@ -1,5 +1,4 @@
 /** Follows a batch job to its end, and fetches its results. */
-
 import { basename } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';

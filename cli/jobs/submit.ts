@@ -5,12 +5,12 @@ import { dataPrefix, dropKey, isIgnoredFile, modelPrefix } from '../../contracts
 import { optionsMetadata } from '../../contracts/jobs/messages.ts';
 import type { JobOptions, JobRecord } from '../../contracts/jobs/record.ts';
 import type { JobStore } from '../../contracts/jobs/store.ts';
-import { bufferSource, importFileAccess, versionNumberOf } from '../../gpu-worker/index.ts';
+import { importFileAccess } from '../../gpu-worker/index.ts';
 import { type FoundFiles, findFiles } from '../files/find.ts';
 import { uploadFiles } from '../files/upload.ts';
 import type { ModelChoiceOptions } from '../flags/shared.ts';
 
-const { partitionsOf } = await importFileAccess();
+const { bufferSource, partitionsOf } = await importFileAccess();
 
 export interface Submission extends ModelChoiceOptions {
   readonly data: string;
@@ -90,7 +90,7 @@ function modelNameOf(given: string | undefined, model: FoundFiles | undefined): 
   if (!model.folder && !/^(saved_)?model\./.test(basename(location)))
     return checked('--model-name', basename(location, extname(location)));
   if (!model.folder) location = dirname(location);
-  if (versionNumberOf(basename(location)) !== undefined) location = dirname(location);
+  if (/^\d+$/.test(basename(location))) location = dirname(location);
   return checked('--model-name', basename(location));
 }
 

@@ -5,20 +5,25 @@ import { type ModelDescription, readDescription } from '../../contracts/fleet/mo
 import { MODEL_LIMITS } from '../../contracts/limits.ts';
 import {
   type FoundModel,
-  importRepositoryReader,
-  isHidden,
-  isUploading,
+  importRepository,
   type ModelConfig,
-  modelIn,
-  modelsIn,
   type Plan,
-  planVersions,
   type RolloutRecord,
-  readRollout,
 } from '../../gpu-worker/index.ts';
 
-const { readModelConfig, versionsOf, deploymentRoot, reachBucketThrough, s3Store } =
-  await importRepositoryReader();
+const {
+  readRollout,
+  planVersions,
+  modelsIn,
+  modelIn,
+  isUploading,
+  isHidden,
+  readModelConfig,
+  versionsOf,
+  deploymentRoot,
+  reachBucketThrough,
+  s3Store,
+} = await importRepository();
 
 import pLimit from 'p-limit';
 

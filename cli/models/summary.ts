@@ -1,9 +1,9 @@
 import type { DescribedVersion } from '../../contracts/fleet/model-descriptions.ts';
-import { type IndexEntry, importRepositoryReader, isUploading } from '../../gpu-worker/index.ts';
+import { type IndexEntry, importRepository } from '../../gpu-worker/index.ts';
 import { table } from '../terminal/output.ts';
 import { type DeployedModel, rolloutPlanOf } from './deployed-model.ts';
 
-const { describeEmpty, ROLLED_BACK } = await importRepositoryReader();
+const { isUploading, describeEmpty, ROLLED_BACK } = await importRepository();
 
 export interface VersionSummary {
   readonly version: number;

@@ -7,11 +7,13 @@ import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
 import { readHeartbeats, wakeFleet } from '../../contracts/fleet/signals.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';
-import { changeRollout, type RolloutRecord, readRollout, withPromotion } from '../../gpu-worker/index.ts';
+import { importRepository, type RolloutRecord } from '../../gpu-worker/index.ts';
 import { wholeNumber } from '../flags/shared.ts';
 import { say, tell } from '../terminal/output.ts';
 import { startProgress } from '../terminal/progress.ts';
 import { type DeployedModel, failureOf, rolloutPlanOf } from './deployed-model.ts';
+
+const { withPromotion, readRollout, changeRollout } = await importRepository();
 
 const POLL_MS = 300;
 /** Room for an instance to start from nothing and load a large model. */

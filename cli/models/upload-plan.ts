@@ -12,21 +12,26 @@ import {
   type FoundVersion,
   importFileAccess,
   importModelLoader,
-  importRepositoryReader,
-  isConfigFile,
+  importRepository,
   type LoadOrder,
   type ModelConfig,
-  mergeConfigs,
   type StoredFile,
-  TRITON_FILE,
-  UPLOADING_FILE,
-  withoutRollout,
-  YAML_FILES,
 } from '../../gpu-worker/index.ts';
 import { tell } from '../terminal/output.ts';
 import { type DeployedModel, rolloutPlanOf } from './deployed-model.ts';
 
-const { readModelConfig, readYamlIn, versionsOf, describeEmpty } = await importRepositoryReader();
+const {
+  YAML_FILES,
+  withoutRollout,
+  UPLOADING_FILE,
+  TRITON_FILE,
+  mergeConfigs,
+  isConfigFile,
+  readModelConfig,
+  readYamlIn,
+  versionsOf,
+  describeEmpty,
+} = await importRepository();
 const { readText } = await importFileAccess();
 const { describeModel, loadFromOrder } = await importModelLoader();
 

@@ -3,18 +3,13 @@ import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { announceModelChange } from '../../contracts/fleet/signals.ts';
-import {
-  bufferSource,
-  fileSource,
-  importFileAccess,
-  isConfigFile,
-  UPLOADING_FILE,
-} from '../../gpu-worker/index.ts';
+import { importFileAccess, importRepository } from '../../gpu-worker/index.ts';
 import { type Transfer, uploadFiles } from '../files/upload.ts';
 import type { DeployedModel } from './deployed-model.ts';
 import type { UploadPlan } from './upload-plan.ts';
 
-const { s3Failure } = await importFileAccess();
+const { UPLOADING_FILE, isConfigFile } = await importRepository();
+const { fileSource, bufferSource, s3Failure } = await importFileAccess();
 
 /** A number above every one that is or was in use, so that no decision about an earlier version applies to it. */
 export function nextVersion({ found, record, description }: DeployedModel): number {

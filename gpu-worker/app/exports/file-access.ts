@@ -1,4 +1,6 @@
 /** What `importFileAccess` in `gpu-worker/index.ts` gives the command line. */
+
+export { bufferSource, fileSource, streamSource } from '../../datasets/byte-source.ts';
 export { partitionsOf } from '../../datasets/partitions.ts';
 export { contentTypeOf } from '../../datasets/writers/join.ts';
 export { s3Source } from '../../fleet/jobs/s3-source.ts';

@@ -1,0 +1,21 @@
+/** What `importRepository` in `gpu-worker/index.ts` gives the command line. */
+
+export { mergeConfigs, withoutRollout } from '../../config/model-config.ts';
+export {
+  isConfigFile,
+  isUploading,
+  modelIn,
+  modelsIn,
+  TRITON_FILE,
+  UPLOADING_FILE,
+  versionNumberOf,
+  YAML_FILES,
+} from '../../repository/layout.ts';
+export { readModelConfig, readYamlIn, versionsOf } from '../../repository/read-config.ts';
+export { deploymentRoot } from '../../repository/repository-settings.ts';
+export { planVersions } from '../../repository/rollout/plan.ts';
+export { changeRollout, readRollout, withPromotion, withRollback } from '../../repository/rollout/record.ts';
+export { describeEmpty, ROLLED_BACK } from '../../repository/status.ts';
+export { reachBucketThrough } from '../../repository/stores/s3-address.ts';
+export { s3Store } from '../../repository/stores/s3-store.ts';
+export { isHidden, totalBytes } from '../../repository/stores/store.ts';
