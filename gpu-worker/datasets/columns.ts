@@ -1,8 +1,8 @@
 /** Matching a table's columns to a model's inputs, whatever format the table came in. */
+
 import { invalid, quote, quoteAll } from '../../contracts/errors.ts';
 import type { ModelConfig } from '../config/model-config.ts';
-import { formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
-import { zeros } from '../tensor/tensor.ts';
+import { featureSignature, formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
 import { instanceSize } from '../tensor/values.ts';
 import type { SplitOptions } from './cut.ts';
 import { type ColumnMap, PARTITION, type Partitions } from './layout.ts';
@@ -54,11 +54,6 @@ export function findPartition(column: string, partitions: Partitions = {}): stri
   return Object.entries(partitions).findLast(([name]) => foldName(name) === foldName(column))?.[1];
 }
 
-/** Whatever a file may feed: the inputs, those behind image or text preparation, and an example's features. */
-export function everyInput(signature: Signature): TensorSpec[] {
-  return [signature, signature.raw, featureSignature(signature)].flatMap((side) => side?.inputs ?? []);
-}
-
 /** The inputs that have no default, in the model or in its config. */
 export function requiredInputs({ inputs }: Signature, { defaults }: ModelConfig): TensorSpec[] {
   return inputs.filter(({ name, defaultValue }) => !defaultValue && defaults?.[name] === undefined);
@@ -72,22 +67,14 @@ export function absenceNotes(absent: readonly string[], { partitions }: SplitOpt
   return [`The data has no column ${names}, so its default was used. Check the names of the columns.`];
 }
 
-/** Whether these names include one of the signature's inputs. */
-export function namesAnInput(names: readonly string[], { inputs }: Signature, config: ModelConfig): boolean {
+/** Whether these names include one of the inputs. */
+export function namesAnInput(
+  names: readonly string[],
+  inputs: readonly TensorSpec[],
+  config: ModelConfig,
+): boolean {
   const wanted = inputs.flatMap((spec) => sourcesOf(spec, config)).map(foldName);
   return names.some((name) => wanted.includes(foldName(name)));
-}
-
-/** For a model that parses `tf.Example`, a signature whose inputs are the features that it parses. */
-export function featureSignature(signature: Signature): Signature | undefined {
-  if (!signature.features?.length || signature.inputs.length !== 1) return undefined;
-  const inputs = signature.features.map(({ name, dtype, length = -1, required }) => ({
-    name,
-    dtype,
-    shape: [-1, length],
-    defaultValue: required ? undefined : zeros(dtype, [0]),
-  }));
-  return { ...signature, inputs };
 }
 
 /** Columns go to inputs by name. Where no name matches, they go by position. The rest are carried. */
@@ -95,7 +82,7 @@ export function mapColumns(table: Table, options: SplitOptions): Mapping {
   const { signature: offered, partitions } = options;
   const { config } = options.servable;
   const names = table.columns.map(({ name }) => name);
-  const features = namesAnInput(names, offered, config) ? undefined : featureSignature(offered);
+  const features = namesAnInput(names, offered.inputs, config) ? undefined : featureSignature(offered);
   const signature = features ?? signatureForTable(table, offered, config);
   const required = requiredInputs(signature, config);
 
@@ -159,8 +146,8 @@ function signatureForTable({ columns }: Table, signature: Signature, config: Mod
   const names = columns.map(({ name }) => name);
   if (signature.raw === undefined) return signature;
   const texts = columns.filter(({ name, holds }) => holds === 'text' && !isLabelColumn(name));
-  if (texts.some(({ name }) => namesAnInput([name], signature, config))) return signature;
-  return texts.length === 0 || namesAnInput(names, signature.raw, config) ? signature.raw : signature;
+  if (texts.some(({ name }) => namesAnInput([name], signature.inputs, config))) return signature;
+  return texts.length === 0 || namesAnInput(names, signature.raw.inputs, config) ? signature.raw : signature;
 }
 
 function feedByName(

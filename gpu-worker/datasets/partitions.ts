@@ -3,9 +3,9 @@
 import { unescape as percentDecode } from 'node:querystring';
 import { invalid, quote } from '../../contracts/errors.ts';
 import { readDefault } from '../tensor/defaults.ts';
-import { formatSpecs, type TensorSpec } from '../tensor/signature.ts';
+import { everyInput, formatSpecs, type TensorSpec } from '../tensor/signature.ts';
 import { flattenLists, ValueError } from '../tensor/values.ts';
-import { everyInput, findPartition, sourcesOf } from './columns.ts';
+import { findPartition, sourcesOf } from './columns.ts';
 import type { Partitions } from './layout.ts';
 import type { TargetModel } from './records.ts';
 

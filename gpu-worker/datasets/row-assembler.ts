@@ -1,10 +1,16 @@
 import { messageOf, quote } from '../../contracts/errors.ts';
 import { defaultOf, defaultRemedy, type InputDefault } from '../tensor/defaults.ts';
 import { encodeExample } from '../tensor/proto/example.ts';
-import { isSharedInput, type Signature, type TensorSpec, withInputsNamed } from '../tensor/signature.ts';
+import {
+  featureSignature,
+  isSharedInput,
+  type Signature,
+  type TensorSpec,
+  withInputsNamed,
+} from '../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
 import { convertValues, fitShape, instanceShape, ValueError, type Values } from '../tensor/values.ts';
-import { featureSignature, requiredInputs } from './columns.ts';
+import { requiredInputs } from './columns.ts';
 import type { ColumnMap } from './layout.ts';
 import { type Carried, ColumnError, isBadData, type TargetModel } from './records.ts';
 

@@ -77,15 +77,15 @@ export async function splitDataset(source: ByteSource, given: SplitOptions): Pro
   const sizes = given.signature.statefulOp
     ? { shardBytes: Number.MAX_SAFE_INTEGER, shardRecords: undefined }
     : {};
+  const sized = source.size === undefined ? undefined : (source as SizedSource);
   let bytesRead = 0;
   async function* counted(): Chunks {
-    for await (const chunk of source.size === undefined ? source.read() : readRange(source, 0, source.size)) {
+    for await (const chunk of sized ? readRange(sized, 0, sized.size) : source.read()) {
       bytesRead += chunk.length;
       yield chunk;
     }
   }
   const cursor = new ByteCursor(counted());
-  const sized = source.size === undefined ? undefined : (source as SizedSource);
   const file = { name: source.name, cursor, source: sized };
   const limit = new UnpackLimit(() => source.size ?? bytesRead);
   const dataset = await openDataset(file, { ...options, ...sizes }, limit).catch(async (error: unknown) => {

@@ -160,5 +160,3 @@ function unknownField(type: Schema, name: string): string {
   if (distance(typed, nearest) <= 2) return `${problem}. Did you mean ${nearest}?`;
   return `${problem}. Its fields are ${known.join(', ')}`;
 }
-
-export { decodeLeniently } from '../../platform/decode-text.ts'; // SHIM

@@ -1,14 +1,9 @@
 /** Guessing how a table was saved: its delimiter, quoting, title, header and decimal mark. */
+
 import { invalid } from '../../../contracts/errors.ts';
+import { everyInput } from '../../tensor/signature.ts';
 import { instanceSize } from '../../tensor/values.ts';
-import {
-  type Column,
-  featureSignature,
-  isIdColumn,
-  isLabelColumn,
-  namesAnInput,
-  type Table,
-} from '../columns.ts';
+import { type Column, isIdColumn, isLabelColumn, namesAnInput, type Table } from '../columns.ts';
 import type { SplitOptions } from '../cut.ts';
 import { LF, lineContent } from '../frames.ts';
 import type { Dialect } from '../layout.ts';
@@ -174,9 +169,7 @@ function isDecimalComma(cells: readonly string[]): boolean {
 }
 
 function namesInputs(cells: readonly string[], { signature, servable }: SplitOptions): boolean {
-  return [signature, signature.raw, featureSignature(signature)].some(
-    (side) => side && namesAnInput(cells, side, servable.config),
-  );
+  return namesAnInput(cells, everyInput(signature), servable.config);
 }
 
 function contentOf(rows: readonly (readonly string[])[], column: number): Column['holds'] {

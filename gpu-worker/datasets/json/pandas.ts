@@ -3,9 +3,9 @@
 import { invalid, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
-import { formatSpecs } from '../../tensor/signature.ts';
+import { everyInput, formatSpecs } from '../../tensor/signature.ts';
 import { ByteCursor, type Chunks } from '../byte-source.ts';
-import { everyInput, namesAnInput, sourcesOf } from '../columns.ts';
+import { namesAnInput, sourcesOf } from '../columns.ts';
 import type { OpenFile, SplitOptions } from '../cut.ts';
 import { endOfValue, takeValue } from './framing.ts';
 
@@ -82,7 +82,7 @@ function* splitRows(table: Members): Iterable<Row> {
 
 function* nestedRows(table: Members, { signature, servable }: SplitOptions): Iterable<Row> {
   const inner = [...table].map(([key, text]) => [key, membersOf(text)] as const);
-  const inputs = { ...signature, inputs: everyInput(signature) };
+  const inputs = everyInput(signature);
   const [outerKeys, innerKeys] = [[...table.keys()], [...(inner[0]?.[1].keys() ?? [])]];
   const [byColumn, byRow] = [outerKeys, innerKeys].map((keys) => namesAnInput(keys, inputs, servable.config));
   if (byColumn === byRow) {

@@ -1,4 +1,6 @@
 /**
+ * Writing results as Parquet, and joining them into one file.
+ *
  * A shard's results are row groups, each as the length of its `GroupHeader` (4 bytes), that header as JSON, and
  * its column chunks. A shard with no results has one group of no rows, for its schema.
  */

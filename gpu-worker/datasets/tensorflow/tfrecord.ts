@@ -39,7 +39,7 @@ export async function splitTfRecord(file: OpenFile, options: SplitOptions): Prom
   if (names.includes(REQUEST_FEATURE)) return { input: { format: 'tfrecord', holds: 'requests' }, cuts };
 
   const takesExamples =
-    signature.parsesExamples || !(signature.raw || namesAnInput(names, signature, servable.config));
+    signature.parsesExamples || !(signature.raw || namesAnInput(names, signature.inputs, servable.config));
   if (takesExamples && soleStringInput(options)) {
     return { input: { format: 'tfrecord', holds: 'strings' }, cuts };
   }

@@ -1,4 +1,5 @@
 /** Text files: their encoding, whether they hold JSON, a table or plain lines, and the reading of plain lines. */
+
 import { invalid } from '../../../contracts/errors.ts';
 import {
   byteOrderMarkLength,
@@ -7,8 +8,9 @@ import {
   transcode,
   unicodeEncodingOf,
 } from '../../platform/decode-text.ts';
+import { featureSignature } from '../../tensor/signature.ts';
 import { ByteCursor, type Chunks } from '../byte-source.ts';
-import { featureSignature, isIdColumn, mapColumns, namesAnInput } from '../columns.ts';
+import { isIdColumn, mapColumns, namesAnInput } from '../columns.ts';
 import { type SniffedTable, sniffTable, withDecimalMark } from '../csv/sniff.ts';
 import { rowFraming } from '../csv/syntax.ts';
 import { cutFrames, cutLines, HEAD_BYTES, type OpenFile, type SplitFile, type SplitOptions } from '../cut.ts';
@@ -120,7 +122,9 @@ function hasColumnForText(
   if (servable.config.batch?.columns !== undefined) return true;
   if (signature.raw !== undefined && TABLE_NAME.test(name)) return true;
   if (!named) return false;
-  return namesAnInput(names, signature, servable.config) || (names.length === 2 && names.some(isIdColumn));
+  return (
+    namesAnInput(names, signature.inputs, servable.config) || (names.length === 2 && names.some(isIdColumn))
+  );
 }
 
 async function splitLines(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
