@@ -33,7 +33,7 @@ export function withPartitions(
   partitions: Partitions | undefined,
 ): TargetModel['servable'] {
   if (partitions === undefined) return servable;
-  const { config } = servable;
+  const { config, signatures, batched } = servable;
   const defaults = { ...config.defaults };
   for (const spec of everyInput(signature)) {
     const values = sourcesOf(spec, config).map((column) => partitionValue(column, spec, partitions));
@@ -44,7 +44,7 @@ export function withPartitions(
         ? values[0]
         : values.map((value, place) => value ?? data[shape.length && place] ?? null);
   }
-  return { ...servable, config: { ...config, defaults } };
+  return { config: { ...config, defaults }, signatures, batched };
 }
 
 function partitionValue(column: string, spec: TensorSpec, partitions: Partitions): string | null {

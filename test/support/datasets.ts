@@ -63,7 +63,14 @@ export async function score(modelName, content, options = {}) {
     wrap = (given) => given,
   } = options;
   const loaded = await model(modelName);
-  const servable = wrap({ ...loaded, config: { ...loaded.config, batch: options.batch, ...options.config } });
+  const servable = wrap({
+    name: loaded.name,
+    version: loaded.version,
+    config: { ...loaded.config, batch: options.batch, ...options.config },
+    signatures: loaded.signatures,
+    batched: loaded.batched,
+    infer: (call) => loaded.infer(call),
+  });
   const signature = chooseSignature(servable);
   const file = content.read ? content : bufferSource(name, Buffer.from(content));
   const given = piped ? streamSource(name, inPieces(Buffer.from(content), piped)) : file;
