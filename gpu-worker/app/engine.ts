@@ -60,9 +60,12 @@ export async function createEngine(settings: EngineSettings, context: EngineCont
     openInferenceRouter(repository, metrics),
     docsRouter(repository),
   ];
+  const handle = createHandler(routers, { log, logCalls, timeoutMs: restTimeoutMs });
+  // With no timer to find changes, even a request that only reads a model's status must look for them.
+  const handleOnceCurrent: HttpHandler = (request) => repository.keepCurrent().then(() => handle(request));
   return {
     repository,
-    handle: createHandler(routers, { log, logCalls, timeoutMs: restTimeoutMs }),
+    handle: settings.repository.discovery === 'on-request' ? handleOnceCurrent : handle,
     handleOperations: createHandler([operations], { log }),
     grpcServices: [
       ...tfServingServices(repository, { answer, log, asContent: answerAsTensorContent }),

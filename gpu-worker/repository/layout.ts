@@ -49,6 +49,9 @@ type Layout = 'repository' | 'model' | 'version';
 
 type Files = readonly StoredFile[];
 
+/** Files that may be a model, and as often are something else. */
+const COMMON_FILE = /^(checkpoint|[^/]+\.(tar|engine|trt))$/i;
+
 /** Files that no backend detects, but that mark a folder as a model, so that its owner is told why it cannot load. */
 const UNDETECTED_MODEL_FILE =
   /^(model\.savedmodel\/.*|onnx\/[^/]+\.onnx|model[^/]*\.json|[^/]+\.(pb|meta|ort|safetensors))$/i;
@@ -169,7 +172,10 @@ function layoutOf(files: Files): Layout {
   ).length;
   if (models > versions) return 'repository';
   if (versions > 0) return 'model';
-  if (holdsModelFile(files)) return 'version';
+  // A stray file of a common kind, such as a backup, must not hide the models in the folders beside it.
+  const hasModelFolders = [...foldersOf(files).values()].some(holdsModelFile);
+  const own = hasModelFolders ? files.filter(({ path }) => !COMMON_FILE.test(path)) : files;
+  if (holdsModelFile(own)) return 'version';
   return versionFolders(files).length > 0 ? 'model' : 'repository';
 }
 
