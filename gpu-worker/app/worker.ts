@@ -64,7 +64,7 @@ export async function startWorker(
       registry,
       whyNotReady,
       rollouts: wiring?.bucket,
- inFleet: wiring !== undefined,
+      inFleet: wiring !== undefined,
       gpuHealth: gpu.health,
       setAside: assignment.setAside,
       onLoad: enterRuntime,

@@ -68,6 +68,7 @@ describe.each([
       '/model.json',
       ['top/1: a.bin model.json'],
     ],
+    ['models beside a stray archive', ['a/model.onnx', 'backup.tar'], '', ['a/1: model.onnx']],
     ['a bare export', ['saved_model.pb', 'assets/1/a.pb'], '', ['top/1: assets/1/a.pb saved_model.pb']],
     [
       'models with no version folder',
