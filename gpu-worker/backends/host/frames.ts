@@ -1,6 +1,7 @@
 /** Reads and writes the frames that protocol.ts describes. A numeric tensor is written from where it lies. */
 import { Socket, type SocketConstructorOpts } from 'node:net';
-import type { Duplex } from 'node:stream';
+import { getSystemErrorName } from 'node:util';
+import koffi from 'koffi';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { noteGarbage } from '../../platform/garbage.ts';
 import type { Channel, RpcMessage, SendOptions } from '../../platform/rpc.ts';
@@ -25,30 +26,44 @@ interface TensorEntry {
 /** The other end broke the format, so nothing further from it can be read. */
 export class GarbledFrame extends Error {}
 
+/**
+ * Two connected sockets, as file descriptors. Node's own pipe to a child offers no `onread`, and through it a run with
+ * 22 MB each way takes half as long again.
+ */
+export function socketPair(): [number, number] {
+  const [AF_UNIX, SOCK_STREAM] = [1, 1];
+  // Other children must not inherit them. macOS has no such flag, and there Node passes on only what it is told to.
+  const SOCK_CLOEXEC = process.platform === 'linux' ? 0x80000 : 0;
+  const fds = new Int32Array(2);
+  if (
+    koffi.load(null).func('int socketpair(int, int, int, int *)')(
+      AF_UNIX,
+      SOCK_STREAM | SOCK_CLOEXEC,
+      0,
+      fds,
+    ) !== 0
+  )
+    throw new Error(`Cannot open a socket for a host: ${getSystemErrorName(-koffi.errno())}.`);
+  return [...fds] as [number, number];
+}
+
 /** The large numeric tensors that it receives are lent: see tensor/loans.ts. */
 export class FrameChannel implements Channel {
-  readonly socket: Duplex;
+  readonly socket: Socket;
   private readonly frames = this.readFrames();
   /** Where the next bytes belong: the rest of a length, of a header or of a tensor. */
   private space: Buffer = this.frames.next().value;
   private onMessage = (_message: RpcMessage): void => {};
 
-  /**
-   * Given a file descriptor, it has the kernel fill large tensors directly. Node offers that only for a socket that we
-   * make ourselves, so what comes from a stream, such as a child process's, is copied once.
-   */
-  constructor(source: Duplex | number) {
-    if (typeof source === 'number') {
-      const chunk = Buffer.allocUnsafeSlow(READ_BYTES);
-      const buffer = (): Buffer => (this.space.length >= READ_BYTES ? this.space : chunk);
-      const callback = (count: number, bytes: Uint8Array): boolean => this.take(bytes.subarray(0, count));
-      this.socket = new Socket({ fd: source, onread: { buffer, callback } } as SocketConstructorOpts);
-    } else {
-      this.socket = source.on('data', (bytes: Buffer) => {
-        noteGarbage(bytes.length);
-        this.take(bytes);
-      });
-    }
+  /** `fd` is a connected socket, which the channel then owns. */
+  constructor(fd: number) {
+    const chunk = Buffer.allocUnsafeSlow(READ_BYTES);
+    const onread = {
+      // The kernel fills a large tensor directly. Small parts are read several at a time, and copied to their places.
+      buffer: (): Buffer => (this.space.length >= READ_BYTES ? this.space : chunk),
+      callback: (count: number, bytes: Uint8Array): boolean => this.take(bytes.subarray(0, count)),
+    };
+    this.socket = new Socket({ fd, onread } as SocketConstructorOpts);
   }
 
   listen(onMessage: (message: RpcMessage) => void, onClose: (reason: Error) => void): void {
@@ -69,7 +84,7 @@ export class FrameChannel implements Channel {
     try {
       for (let at = 0; at < bytes.length && !this.socket.destroyed; ) {
         const part = bytes.subarray(at, at + this.space.length);
-        const isInPlace = part.buffer === this.space.buffer && part.byteOffset === this.space.byteOffset;
+        const isInPlace = part.buffer === this.space.buffer;
         if (!isInPlace) this.space.set(part);
         at += part.length;
         this.space =

@@ -1,9 +1,10 @@
 import { type ChildProcess, spawn } from 'node:child_process';
-import { Socket } from 'node:net';
+import { closeSync } from 'node:fs';
+import type { Socket } from 'node:net';
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { type ParamsOf, type ResultOf, Rpc } from '../../platform/rpc.ts';
-import { FrameChannel, GarbledFrame } from './frames.ts';
-import { HOST_FD, type HostMethods } from './protocol.ts';
+import { FrameChannel, GarbledFrame, socketPair } from './frames.ts';
+import type { HostMethods } from './protocol.ts';
 
 /** How much of a host's stderr is quoted when it crashes. */
 const LAST_OUTPUT_CHARACTERS = 600;
@@ -84,10 +85,18 @@ export class HostProcess {
   constructor(program: HostProgram, hangMs: number) {
     const { command, args = [], env } = 'script' in program ? nodeCommand(program) : program;
     this.hangMs = hangMs;
-    this.child = spawn(command, args, {
-      env: { ...process.env, ...env },
-      stdio: ['ignore', 'ignore', 'pipe', 'pipe'],
-    });
+    const [ours, theirs] = socketPair();
+    const channel = new FrameChannel(ours);
+    this.socket = channel.socket;
+    this.rpc = new Rpc(channel);
+    try {
+      this.child = spawn(command, args, {
+        env: { ...process.env, ...env },
+        stdio: ['ignore', 'ignore', 'pipe', theirs],
+      });
+    } finally {
+      closeSync(theirs);
+    }
     // Native runtimes are noisy, and what they print matters only when they crash.
     this.child.stderr?.setEncoding('utf8').on('data', (text: string) => {
       this.lastOutput = (this.lastOutput + text).slice(-LAST_OUTPUT_CHARACTERS);
@@ -96,11 +105,11 @@ export class HostProcess {
       this.ending ??= `could not run (${error.message})`;
     });
     this.closed = new Promise((resolve) => {
-      this.child.on('close', (code, signal) => resolve(this.onExit(code, signal)));
+      // Answers that the host sent before it ended are read first.
+      this.child.on('close', (code, signal) =>
+        resolve(this.rpc.closed.then(() => this.onExit(code, signal))),
+      );
     });
-    // With no file descriptors left, a child has no streams, and reports an error.
-    this.socket = (this.child.stdio?.[HOST_FD] as Socket | undefined) ?? new Socket();
-    this.rpc = new Rpc(new FrameChannel(this.socket));
     void this.rpc.closed.then((reason) => {
       if (reason instanceof GarbledFrame) void this.stop(`sent a garbled frame (${reason.message})`);
     });

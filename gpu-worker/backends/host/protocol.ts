@@ -4,7 +4,7 @@
  *
  * THE CHANNEL
  *
- * The host is started with a stream socket as its file descriptor 3. It should exit when the socket ends, and ignore
+ * The host is started with a blocking stream socket as its file descriptor 3. It should exit when the socket ends, and ignore
  * SIGINT and SIGTERM, which reach every process of a server that is draining. The server ends it with SIGKILL. The
  * last lines on its stderr are quoted if it crashes.
  *

@@ -1,11 +1,12 @@
-import { once } from 'node:events';
-import { Duplex, PassThrough } from 'node:stream';
+import { Socket } from 'node:net';
+import { buffer } from 'node:stream/consumers';
+import { setImmediate } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { FrameChannel, GarbledFrame } from '../../../../gpu-worker/backends/host/frames.ts';
+import { FrameChannel, GarbledFrame, socketPair } from '../../../../gpu-worker/backends/host/frames.ts';
 import { propertyRuns } from '../../../support/property.ts';
 
-const count = fc.oneof(fc.nat(5), fc.integer({ min: 2000, max: 20_000 }));
+const count = fc.oneof(fc.nat(5), fc.integer({ min: 2000, max: 40_000 }));
 const numeric = (dtype, make) => count.map((length) => ({ dtype, shape: [length], data: make(length) }));
 const tensor = fc.oneof(
   // A view, which must travel without the memory around it.
@@ -19,6 +20,12 @@ const spelled = ([message, tensors]) => [
   [...tensors].map(([name, { dtype, shape, data }]) => `${name} ${dtype} ${shape} ${data.join(' ')}`),
 ];
 
+/** A channel, and the bare socket at its other end. */
+function connect() {
+  const [ours, theirs] = socketPair();
+  return [new FrameChannel(ours), new Socket({ fd: theirs }).on('error', () => {})];
+}
+
 test('messages and their tensors arrive whole and in order, however the bytes are cut', async () => {
   const tensors = fc
     .array(tensor, { maxLength: 3 })
@@ -29,26 +36,26 @@ test('messages and their tensors arrive whole and in order, however the bytes ar
     .map((sizes) => [...sizes, 5000]);
   await fc.assert(
     fc.asyncProperty(messages, cuts, async (sent, sizes) => {
-      const written = [];
-      const write = (bytes, _, done) => done(void written.push(bytes));
-      const wire = new FrameChannel(new Duplex({ read() {}, write }));
+      const [sender, wire] = connect();
       let left = 0;
       for (const [message, tensors] of sent)
-        wire.send({ type: 'result', id: 1, result: { message, tensors } }, { onSent: () => left++ });
-      await once(wire.socket.end(), 'finish');
-      const bytes = Buffer.concat(written);
+        sender.send({ type: 'result', id: 1, result: { message, tensors } }, { onSent: () => left++ });
+      sender.socket.end();
+      const bytes = await buffer(wire);
 
-      const socket = new PassThrough();
+      const [receiver, socket] = connect();
       const received = [];
-      new FrameChannel(socket).listen(
-        ({ result }) => received.push([result.message, result.tensors]),
-        () => {},
+      const closed = new Promise((resolve) =>
+        receiver.listen(({ result }) => received.push([result.message, result.tensors]), resolve),
       );
       for (let at = 0, turn = 0; at < bytes.length; turn++) {
         const size = sizes[turn % sizes.length];
-        socket.emit('data', bytes.subarray(at, at + size));
+        socket.write(bytes.subarray(at, at + size));
         at += size;
+        await setImmediate();
       }
+      socket.end();
+      await closed;
       expect(received.map(spelled)).toEqual(sent.map(spelled));
       expect(left).toBe(sent.length);
     }),
@@ -77,11 +84,9 @@ test.each([
   ['too few strings', holding({ dtype: 'string', shape: [2], bytes: 4 }, 0, 0, 0, 0)],
   ['a string that runs past its tensor', holding({ dtype: 'string', shape: [1], bytes: 5 }, 2, 0, 0, 0, 97)],
 ])('%s closes the channel, and nothing after it is read', async (_, bytes) => {
-  const socket = new PassThrough();
+  const [channel, socket] = connect();
   const received = [];
-  const closed = new Promise((resolve) =>
-    new FrameChannel(socket).listen((each) => received.push(each.id), resolve),
-  );
+  const closed = new Promise((resolve) => channel.listen(({ id }) => received.push(id), resolve));
   socket.write(Buffer.concat([frame({ type: 'result', id: 7 }), bytes, frame({ type: 'result', id: 8 })]));
   expect(await closed).toBeInstanceOf(GarbledFrame);
   expect(received).toEqual([7]);
