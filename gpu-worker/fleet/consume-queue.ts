@@ -26,7 +26,7 @@ export interface QueueMessage {
   readonly sentAt: number;
 }
 
-/** Sends the message again, with a new body if one is given. That uses up none of its deliveries. */
+/** Has the message sent again, with a new body if one is given. That does not count as a failed delivery. */
 export interface Postponement {
   readonly retryAfterSeconds: number;
   readonly body?: string;
@@ -112,7 +112,7 @@ export function consumeQueue(settings: ConsumerSettings): Service {
     const sentAt = Number(Attributes.SentTimestamp ?? Date.now());
     const hideFor = (VisibilityTimeout: number): Promise<unknown> =>
       sqs.send(new ChangeMessageVisibilityCommand({ QueueUrl, ReceiptHandle, VisibilityTimeout }));
-    // Three renewals to a period, so that one may be lost.
+    // The visibility is renewed three times in each period, so that one renewal may be lost.
     const renewal = setInterval(
       () => hideFor(visibilitySeconds).catch(() => {}),
       (visibilitySeconds * 1000) / 3,

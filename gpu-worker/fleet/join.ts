@@ -6,8 +6,7 @@ import { messageOf } from '../../contracts/errors.ts';
 import { HEARTBEAT_SECONDS, type Heartbeat, type WorkerState } from '../../contracts/fleet/heartbeats.ts';
 import type { Service } from '../platform/service.ts';
 import type { FleetContext } from './context.ts';
-import { identify } from './identity.ts';
-import { LoadMeter } from './load-meter.ts';
+import { identify, LoadMeter } from './heartbeat.ts';
 import { publishDescriptions } from './publish-descriptions.ts';
 import { startRequestService } from './queued-requests.ts';
 
@@ -45,22 +44,23 @@ export async function joinFleet(
     return leavingQueues;
   }
 
-  async function obey(drainOrdered: boolean): Promise<WorkerState> {
+  /** Starts or stops taking queued work, and returns the state for the next heartbeat. */
+  async function followDrainOrder(drainOrdered: boolean): Promise<WorkerState> {
     if (!drainOrdered) {
       if (queues.length === 0) queues = await startQueues();
       return 'ready';
     }
     if (queues.length > 0) void leaveQueues();
-    // `draining` always lasts a beat, in which gateways learn of it.
+    // At least one heartbeat says `draining`, so that gateways stop sending before the worker counts as drained.
     return state === 'ready' || queues.length > 0 || meter.isBusy() ? 'draining' : 'drained';
   }
 
   async function beat(): Promise<void> {
-    // An unfit worker falls silent. Gateways then pass it over, and the scaler replaces its instance if that lasts.
+    // An unfit worker writes no heartbeat. Gateways then skip it, and the scaler replaces its instance if that lasts.
     unfitBeats = context.problem?.() === undefined ? 0 : unfitBeats + 1;
     if (unfitBeats > 1 && queues.length > 0) void leaveQueues();
     if (unfitBeats > 0) return;
-    const next = await obey((await bucket.head(drainOrderKey(identity.id))) !== undefined);
+    const next = await followDrainOrder((await bucket.head(drainOrderKey(identity.id))) !== undefined);
     if (next !== state) log.info(`Worker ${identity.id} is ${next}.`);
     state = next;
     const writtenAt = Date.now();

@@ -37,7 +37,7 @@ export function publishDescriptions(
   const documented = new Map<string, WeakRef<Servable>>();
   let stopped = false;
 
-  /** Changes that come while a model is being published make one more round. */
+  /** A model that changes while it is being published is published once more afterwards. */
   function schedule(name: string): void {
     stale.add(name);
     if (stopped || running.has(name)) return;
@@ -67,10 +67,10 @@ export function publishDescriptions(
     if (previous?.defaultVersion !== undefined && isStarting(status)) return;
 
     const loaded = repository.loaded().filter((servable) => servable.name === name);
-    const usual = loaded.find(({ version }) => version === status.defaultVersion);
+    const byDefault = loaded.find(({ version }) => version === status.defaultVersion);
     const sameDefault = previous?.defaultVersion === status.defaultVersion;
     const replies = await collectReplies(status, loaded, previous);
-    const signatures = usual ? signaturesOf(usual) : sameDefault ? previous?.signatures : undefined;
+    const signatures = byDefault ? signaturesOf(byDefault) : sameDefault ? previous?.signatures : undefined;
     const description = { version: 1, ...status, signatures, replies } as const;
     if (JSON.stringify(description) !== JSON.stringify({ ...previous, writtenAt: undefined })) {
       await bucket.putJson(descriptionKey(name), {
@@ -78,11 +78,11 @@ export function publishDescriptions(
         writtenAt: Date.now(),
       } satisfies ModelDescription);
     }
-    if (usual !== undefined && documented.get(name)?.deref() !== usual) {
-      await bucket.putJson(modelDocsKey(name), await describeModel(usual));
-      documented.set(name, new WeakRef(usual));
-    } else if (usual === undefined && (!sameDefault || status.defaultVersion === undefined)) {
-      // What was published tells how to call a version that unlabelled calls no longer get.
+    if (byDefault !== undefined && documented.get(name)?.deref() !== byDefault) {
+      await bucket.putJson(modelDocsKey(name), await describeModel(byDefault));
+      documented.set(name, new WeakRef(byDefault));
+    } else if (byDefault === undefined && (!sameDefault || status.defaultVersion === undefined)) {
+      // The published docs describe a version that is not the default any more.
       documented.delete(name);
       await bucket.delete(modelDocsKey(name));
     }
@@ -102,16 +102,16 @@ export function publishDescriptions(
       const unchanged =
         meant?.state === 'standby' && (version !== undefined || previous?.defaultVersion === defaultVersion);
       const paths = descriptionPaths(name, version);
-      for (const path of paths.status) replies[path] = await ask(path);
+      for (const path of paths.status) replies[path] = await fetchReply(path);
       for (const path of paths.metadata) {
-        const reply = inMemory ? await ask(path) : unchanged ? previous?.replies[path] : undefined;
+        const reply = inMemory ? await fetchReply(path) : unchanged ? previous?.replies[path] : undefined;
         if (reply !== undefined) replies[path] = reply;
       }
     }
     return replies;
   }
 
-  async function ask(path: string): Promise<StoredReply> {
+  async function fetchReply(path: string): Promise<StoredReply> {
     const request = { id: randomUUID(), method: 'GET', path, query: '', headers: {}, body: Buffer.alloc(0) };
     const reply = await handle({ ...request, signal: new AbortController().signal });
     const { status, headers } = reply;
@@ -122,7 +122,7 @@ export function publishDescriptions(
     };
   }
 
-  /** Models may have been deleted while the fleet slept. */
+  /** Removes the descriptions of models that were deleted while no worker ran. */
   async function sweep(): Promise<void> {
     const [described, present] = await Promise.all([
       bucket.list(DESCRIPTIONS_PREFIX),

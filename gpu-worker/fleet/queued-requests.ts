@@ -18,11 +18,11 @@ import { readReply } from '../transport/http/exchange.ts';
 import { consumeQueue, type Postponement, type QueueMessage } from './consume-queue.ts';
 import type { FleetContext } from './context.ts';
 
-/** Enough at once to fill batches. */
+/** Enough requests at once to fill batches. */
 const CONCURRENCY = 32;
 /** Bodies over this size run one at a time, which bounds memory. */
 const LARGE_BYTES = 8 * 2 ** 20;
-/** The gateway knows of a model from its first file on, so a request may be ahead of the upload. */
+/** How long a request waits for its model. The gateway accepts requests from the first file of an upload on. */
 const MODEL_WAIT_MS = 120_000;
 const LATER: Postponement = { retryAfterSeconds: 1 };
 
@@ -42,14 +42,14 @@ export async function startRequestService({
     for (const { key, sizeBytes = 0 } of objectEvents(JSON.parse(body))) {
       const id = queuedRequestId(key);
       if (id === undefined) continue;
-      const run = (): Promise<boolean> => settle(id, sizeBytes, stopping);
+      const run = (): Promise<boolean> => answerRequest(id, sizeBytes, stopping);
       if (!(await (sizeBytes > LARGE_BYTES ? oneAtATime(run) : run()))) return LATER;
     }
     return undefined;
   }
 
   /** Resolves to false if the request should be tried again. */
-  async function settle(id: string, sizeBytes: number, stopping: AbortSignal): Promise<boolean> {
+  async function answerRequest(id: string, sizeBytes: number, stopping: AbortSignal): Promise<boolean> {
     stopping.throwIfAborted();
     const [head, result] = await Promise.all([
       bucket.getRecord<RequestHead>(requestHeadKey(id)),

@@ -1,8 +1,8 @@
 import { Bucket } from '../../contracts/aws/bucket.ts';
 import { createS3Client } from '../../contracts/aws/clients.ts';
 import { JobStore } from '../../contracts/jobs/store.ts';
-import { JobModels } from '../../gpu-worker/fleet/jobs/job-models.ts';
-import { jobSettings } from '../../gpu-worker/fleet/jobs/job-settings.ts';
+import { JobLeases } from '../../gpu-worker/fleet/jobs/job-leases.ts';
+import { jobSettings } from '../../gpu-worker/fleet/jobs/service.ts';
 import { takeMessage } from '../../gpu-worker/fleet/jobs/take-message.ts';
 import { createLogger } from '../../gpu-worker/platform/log.ts';
 import { NO_METRICS } from '../../gpu-worker/platform/metrics.ts';
@@ -16,7 +16,7 @@ export const silentLog = createLogger({ format: 'text', level: 'silent' });
 export function jobDriver(aws, repository, settings) {
   const pending = [];
   const announced = [];
-  const models = new JobModels({ wiring: aws.wiring, repository, log: silentLog });
+  const leases = new JobLeases({ wiring: aws.wiring, repository, log: silentLog });
   const s3 = createS3Client(aws.settings, { maxAttempts: 1 });
 
   /** Moves S3's own events into `pending`. */
@@ -41,7 +41,7 @@ export function jobDriver(aws, repository, settings) {
       );
     const services = {
       store: new JobStore(new Bucket(client, aws.bucket.name)),
-      models,
+      acquire: (job) => leases.acquire(job),
       settings: jobSettings(settings),
       log: silentLog,
       metrics: NO_METRICS,

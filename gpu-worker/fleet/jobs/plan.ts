@@ -1,9 +1,12 @@
-/** How a job is cut into shards, and the order in which workers take them. Nothing here touches the network. */
+/**
+ * How a job is cut into shards, and the order in which workers take them. The shards are dealt into lanes, and
+ * finishing one queues the next of its lane. Nothing here touches the network.
+ */
 
 import { type Run, workPrefix } from '../../../contracts/jobs/keys.ts';
 import type { JobRecord } from '../../../contracts/jobs/record.ts';
 import type { Layout, Shard } from '../../datasets/layout.ts';
-import type { ObjectVersion } from './s3-source.ts';
+import type { ObjectVersion } from './s3-objects.ts';
 
 export interface DataFile extends ObjectVersion {
   /** The job's name, or for a file of a folder its path in that folder. */
@@ -22,7 +25,7 @@ export type ShardWork =
   /** Small files of a folder. Each is scored whole, and its results go straight to their place. */
   | { readonly kind: 'bundle'; readonly files: readonly DataFile[] };
 
-/** Its pieces are the shards from `start` up to but not including `end`. */
+/** A large file. Its pieces are the shards from `start` up to but not including `end`. */
 export interface SplitFile {
   readonly file: DataFile;
   readonly layout: Layout;
@@ -30,7 +33,7 @@ export interface SplitFile {
   readonly end: number;
 }
 
-/** Written once, after the work of every shard. */
+/** Stored once, after the `ShardWork` of every shard. */
 export interface Plan {
   readonly version: 1;
   /** Names the folder of the shards' work, so that two tries at splitting never mix. */
@@ -58,7 +61,11 @@ export function isSmallJob({ input, options }: JobRecord): boolean {
   return !options?.folder && input.sizeBytes <= SMALL_FILE_BYTES;
 }
 
-/** Small enough that a modest job spreads over the fleet and shows progress, and never so small that S3 calls dominate. */
+export function droppedFile({ input: { key, sizeBytes, etag }, name }: JobRecord): DataFile {
+  return { key, sizeBytes, etag, name };
+}
+
+/** A shard is small enough that a modest job spreads over the fleet and shows progress, and large enough that S3 calls do not dominate. */
 export function shardBytesFor(jobBytes: number, maxShardBytes: number): number {
   return Math.min(Math.max(Math.ceil(jobBytes / SHARDS_WANTED), SMALL_FILE_BYTES), maxShardBytes);
 }
@@ -80,12 +87,12 @@ export function bundle(files: readonly DataFile[], shardBytes: number): DataFile
   return bundles;
 }
 
-/** The head of each lane. No more of a job's shards than these are ever in the queue, so it cannot crowd others out. */
+/** The first shard of each lane. A job never has more in the queue than one for each lane, so it crowds out no other. */
 export function firstShards({ shards, lanes }: Plan): number[] {
   return Array.from({ length: Math.min(shards, lanes) }, (_, lane) => lane);
 }
 
-/** Nothing at the end of a lane. */
+/** The shard after this one in its lane, if there is one. */
 export function nextShard({ shards, lanes }: Plan, shard: number): number | undefined {
   return shard + lanes < shards ? shard + lanes : undefined;
 }

@@ -9,8 +9,8 @@ import type { Layout, ShardSummary } from '../../datasets/layout.ts';
 import { contentTypeOf, joinErrors, joinResults } from '../../datasets/writers/join.ts';
 import type { LiveJob } from './live-job.ts';
 import type { DataFile } from './plan.ts';
+import { uploadIf } from './s3-objects.ts';
 import { EMPTY_TALLY, endingOf, type Tally } from './tally.ts';
-import { uploadIf } from './upload.ts';
 
 /** Bytes that can be read more than once. */
 export interface Replayable {
@@ -28,8 +28,8 @@ export type Published = Tally & Pick<JobRecord, 'results' | 'errors'>;
 
 const JSON_LINES = 'application/x-ndjson';
 const MAX_TRIES = 5;
-/** Below this, a write that turns out to be refused costs less than a look beforehand. */
-const HOPEFUL_BYTES = 2 ** 22;
+/** Below this size, a write that turns out to be refused costs less than a HEAD request beforehand. */
+const OPTIMISTIC_BYTES = 2 ** 22;
 
 /** Joins the shards of one file, which are given in order. */
 export async function publishFile(
@@ -103,8 +103,11 @@ export async function finishJob(job: LiveJob, { results, errors, ...tally }: Pub
 
 async function publish(job: LiveJob, key: string, ContentType: string, body: Replayable): Promise<void> {
   const options = { ContentType, Metadata: resultMetadata(job.run) };
-  const hopeful = body.size < HOPEFUL_BYTES && !hasPredecessor(job.record);
-  if (hopeful && (await uploadIf(job.bucket, key, body.read(), body.size, { ...options, IfNoneMatch: '*' })))
+  const optimistic = body.size < OPTIMISTIC_BYTES && !hasPredecessor(job.record);
+  if (
+    optimistic &&
+    (await uploadIf(job.bucket, key, body.read(), body.size, { ...options, IfNoneMatch: '*' }))
+  )
     return;
 
   async function* fenced(): Chunks {
@@ -112,7 +115,7 @@ async function publish(job: LiveJob, key: string, ContentType: string, body: Rep
       job.signal.throwIfAborted();
       yield chunk;
     }
-    // The run was live after the object was looked at. So a later run's write comes after that look, and fails this one.
+    // If the run is still live here, a later run can only write after the HEAD below, which breaks our condition.
     await job.confirm();
   }
   for (let tries = 0; tries < MAX_TRIES; tries++) {

@@ -6,24 +6,32 @@ import { eventAnnouncer } from '../../../contracts/jobs/ending.ts';
 import type { JobMessage } from '../../../contracts/jobs/messages.ts';
 import { type JobRecord, lossesOf, statusOf } from '../../../contracts/jobs/record.ts';
 import { JobStore } from '../../../contracts/jobs/store.ts';
-import type { WorkerWiring } from '../../../contracts/wiring.ts';
+import { QUEUES, type WorkerWiring } from '../../../contracts/wiring.ts';
 import type { Service } from '../../platform/service.ts';
 import { consumeQueue } from '../consume-queue.ts';
-import { jobSettings } from './job-settings.ts';
-import type { JobServices } from './live-job.ts';
+import type { JobServices, JobSettings } from './live-job.ts';
 import { takeMessage } from './take-message.ts';
 
-/** Many, so that the rows of tiny files meet in the batcher. */
+/** Many dropped files are taken at once, so that the rows of tiny ones share batches. */
 const DROPS_AT_ONCE = 32;
-/** One is read while the other is scored. More would keep shards from workers that are idle. */
+/** One shard is read while the other is scored. Taking more would keep shards from idle workers. */
 const SHARDS_AT_ONCE = 2;
 
-interface BatchContext extends Pick<JobServices, 'models' | 'log' | 'metrics'> {
+const DEFAULT_SETTINGS: JobSettings = {
+  shardBytes: 32 * 2 ** 20,
+  shardRecords: 20_000,
+  lanes: 8,
+  modelWaitSeconds: 600,
+  pollSeconds: 5,
+  visibilitySeconds: QUEUES.shards.visibilitySeconds,
+};
+
+interface BatchContext extends Pick<JobServices, 'acquire' | 'log' | 'metrics'> {
   readonly wiring: WorkerWiring;
 }
 
 /** Takes this worker's share of batch jobs, from the queue of dropped files and the queue of shards. */
-export function startBatchService({ wiring, models, log, metrics }: BatchContext): Service {
+export function startBatchService({ wiring, acquire, log, metrics }: BatchContext): Service {
   const settings = jobSettings(wiring.batch);
   const s3 = createS3Client();
   const sqs = createSqsClient();
@@ -31,7 +39,7 @@ export function startBatchService({ wiring, models, log, metrics }: BatchContext
 
   const services: JobServices = {
     store: new JobStore(new Bucket(s3, wiring.bucket)),
-    models,
+    acquire,
     settings,
     log,
     metrics,
@@ -69,6 +77,22 @@ export function startBatchService({ wiring, models, log, metrics }: BatchContext
       sqs.destroy();
     },
   };
+}
+
+export function jobSettings(given: WorkerWiring['batch'] = {}): JobSettings {
+  for (const [name, value] of Object.entries(given)) {
+    if (!Object.hasOwn(DEFAULT_SETTINGS, name)) {
+      throw new Error(
+        `TENSORLANE_BATCH has no setting "${name}". It takes ${Object.keys(DEFAULT_SETTINGS).join(', ')}.`,
+      );
+    }
+    if (!Number.isSafeInteger(value) || value < 1) {
+      throw new Error(
+        `TENSORLANE_BATCH: "${name}" is ${JSON.stringify(value)}, but must be a whole number from 1.`,
+      );
+    }
+  }
+  return { ...DEFAULT_SETTINGS, ...given };
 }
 
 function summaryOf(record: JobRecord): string {

@@ -2,21 +2,19 @@
 import { refuseLater } from '../../../contracts/stored-format.ts';
 import { type Chunks, readBytes, readRange } from '../../datasets/byte-source.ts';
 import type { ShardSummary } from '../../datasets/layout.ts';
-import type { LiveJob } from './live-job.ts';
+import { type LiveJob, workIsGone } from './live-job.ts';
 import { doneKey } from './plan.ts';
 import type { Replayable, ScoredShard } from './publish.ts';
-import { s3Source } from './s3-source.ts';
-import { workIsGone } from './split-step.ts';
+import { s3Source, uploadIf } from './s3-objects.ts';
 import type { Tally } from './tally.ts';
-import { uploadIf } from './upload.ts';
 
 export type ShardResult =
   | ({ readonly kind: 'piece' } & ScoredShard)
   | { readonly kind: 'bundle'; readonly tally: Tally }
-  /** A piece of one file in a folder. */
+  /** A piece that could not be read, of one file in a folder. */
   | { readonly kind: 'unreadable'; readonly reason: string };
 
-/** In the object's metadata. For any but a piece, the body is the result as JSON. */
+/** Stored in the object's metadata. Without `piece`, the object's body is the `ShardResult` as JSON. */
 interface Label {
   readonly version: 1;
   readonly token: string;

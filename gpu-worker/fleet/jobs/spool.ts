@@ -47,3 +47,13 @@ async function openNameless(): Promise<FileHandle> {
   await unlink(path);
   return file;
 }
+
+/** The spools that `work` asks for last until it settles. */
+export async function withSpools<T>(work: (newSpool: () => Spool) => Promise<T>): Promise<T> {
+  const spools: Spool[] = [];
+  try {
+    return await work(() => spools[spools.push(new Spool()) - 1] as Spool);
+  } finally {
+    await Promise.all(spools.map((spool) => spool.close()));
+  }
+}

@@ -1,18 +1,17 @@
 /** Runs the step that a message asks for, and sees that whatever goes wrong ends in a later try or a failed job. */
+
 import pLimit from 'p-limit';
 import { objectEvents } from '../../../contracts/aws/s3-events.ts';
-import { messageOf, quote } from '../../../contracts/errors.ts';
+import { kindOf, messageOf, quote } from '../../../contracts/errors.ts';
 import { endMarkerKey, settleRun } from '../../../contracts/jobs/ending.ts';
 import { type Run, workPrefix } from '../../../contracts/jobs/keys.ts';
 import { isJobMessage, type JobMessage, tokenOfBody } from '../../../contracts/jobs/messages.ts';
 import { isLive, runOf, shortened } from '../../../contracts/jobs/rules.ts';
 import type { StoredJob } from '../../../contracts/jobs/store.ts';
-import { type JobServices, LiveJob, RunIsOver, unlessOver } from './live-job.ts';
-import { isPermanent, respondTo } from './retry-policy.ts';
-import { ObjectChangedError } from './s3-source.ts';
-import { scoreJobShard } from './score-step.ts';
-import { splitJob } from './split-step.ts';
-import { startJob } from './start-step.ts';
+import { isPermanent, type JobServices, LiveJob, RunIsOver, unlessOver } from './live-job.ts';
+import { ObjectChangedError } from './s3-objects.ts';
+import { scoreJobShard } from './score-and-join.ts';
+import { splitJob, startJob } from './start-and-split.ts';
 
 export interface Delivery {
   readonly body: string;
@@ -58,7 +57,7 @@ async function takeStep(
   if (stored !== undefined && isLive(message.run, record)) {
     const job = new LiveJob(services, stored, message);
     try {
-      await watching(job, stopping, () => runStep(job, message, redelivered));
+      await interruptibly(job, stopping, () => runStep(job, message, redelivered));
     } catch (error) {
       if (stopping.aborted && !isPermanent(error)) throw error;
       if (!(error instanceof RunIsOver)) await recover(job, message, error).catch(unlessOver);
@@ -78,10 +77,10 @@ function runStep(job: LiveJob, message: JobMessage, redelivered: boolean): Promi
 }
 
 /** Interrupts `work` soon after its job is cancelled or replaced, and at once when the worker stops. */
-async function watching(job: LiveJob, stopping: AbortSignal, work: () => Promise<void>): Promise<void> {
+async function interruptibly(job: LiveJob, stopping: AbortSignal, work: () => Promise<void>): Promise<void> {
   stopping.throwIfAborted();
   const interrupt = (): void => job.interrupt();
-  // A look that fails changes nothing: every write is conditional, whether or not the news has come.
+  // A poll that fails does no harm: every write is conditional, so a run that is over cannot overwrite anything.
   const timer = setInterval(() => job.confirm().catch(() => {}), job.services.settings.pollSeconds * 1000);
   stopping.addEventListener('abort', interrupt);
   try {
@@ -92,6 +91,39 @@ async function watching(job: LiveJob, stopping: AbortSignal, work: () => Promise
   }
 }
 
+/** What to do about a step of a job that threw. */
+type Recovery =
+  /** Send the step again in a while, at no cost to its deliveries. */
+  | { readonly action: 'wait'; readonly reason: string; readonly since: number }
+  | { readonly action: 'fail'; readonly reason: string }
+  /** Leave it to SQS, which delivers it again a few times and then calls it a dead letter. */
+  | { readonly action: 'redeliver'; readonly reason: string };
+
+/** A step waits for a model that is missing or busy, up to a deadline. Times are in milliseconds since the epoch. */
+export function planRecovery(
+  error: unknown,
+  waitingSince: number | undefined,
+  now: number,
+  modelWaitSeconds: number,
+): Recovery {
+  const message = messageOf(error);
+  if (isPermanent(error)) return { action: 'fail', reason: message };
+  if (!['not-found', 'unavailable', 'busy'].includes(kindOf(error)))
+    return { action: 'redeliver', reason: message };
+
+  const since = waitingSince ?? now;
+  const deadline = since + modelWaitSeconds * 1000;
+  if (now < deadline) {
+    return {
+      action: 'wait',
+      since,
+      reason: `Waiting for the model until ${new Date(deadline).toISOString()}. ${message}`,
+    };
+  }
+  const waited = modelWaitSeconds % 60 === 0 ? `${modelWaitSeconds / 60} min` : `${modelWaitSeconds} s`;
+  return { action: 'fail', reason: `Gave up waiting for the model after ${waited}. ${message}` };
+}
+
 async function recover(job: LiveJob, message: JobMessage, error: unknown): Promise<void> {
   const { store, settings, send } = job.services;
   if (error instanceof ObjectChangedError) {
@@ -100,10 +132,10 @@ async function recover(job: LiveJob, message: JobMessage, error: unknown): Promi
     return job.end({ state: 'failed', reason: error.message });
   }
 
-  const response = respondTo(error, message.waitingSince, Date.now(), settings.modelWaitSeconds);
-  const reason = shortened(response.reason);
-  if (response.action === 'fail') return job.end({ state: 'failed', reason });
-  if (response.action === 'redeliver') {
+  const recovery = planRecovery(error, message.waitingSince, Date.now(), settings.modelWaitSeconds);
+  const reason = shortened(recovery.reason);
+  if (recovery.action === 'fail') return job.end({ state: 'failed', reason });
+  if (recovery.action === 'redeliver') {
     await job.change(() => ({ lastError: reason }));
     throw new Error(`Job ${job.run.id}: ${messageOf(error)}`, { cause: error });
   }
@@ -112,10 +144,10 @@ async function recover(job: LiveJob, message: JobMessage, error: unknown): Promi
       ? undefined
       : { reason, stage: record.modelVersion === undefined ? 'waiting' : record.stage },
   );
-  await send({ ...message, waitingSince: response.since }, settings.pollSeconds);
+  await send({ ...message, waitingSince: recovery.since }, settings.pollSeconds);
 }
 
-/** The bucket's lifecycle rule takes whatever this misses. */
+/** Deletes a run's intermediate objects. The bucket's lifecycle rule removes any that this misses. */
 async function removeWork({ store: { bucket } }: JobServices, run: Run): Promise<void> {
   const objects = (await bucket.list(workPrefix(run))).filter(({ key }) => key !== endMarkerKey(run));
   await pLimit(16).map(objects, ({ key }) => bucket.delete(key));

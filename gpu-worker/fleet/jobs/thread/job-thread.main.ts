@@ -1,33 +1,28 @@
-/** The thread that does all of a job but run its model. */
-import { once } from 'node:events';
+/** The thread that reads, writes and coordinates batch jobs. Their models run on the serving thread. */
 import { constants, getPriority, setPriority } from 'node:os';
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { pino } from 'pino';
-import { restForLiveCalls } from '../../../datasets/pace.ts';
+import { Rpc, threadChannel } from '../../../platform/rpc.ts';
 import { startBatchService } from '../service.ts';
-import { borrowModel } from './borrow-model.ts';
-import type { Report, ThreadData } from './messages.ts';
+import { acquireRemote } from './remote-servable.ts';
+import type { JobThreadMethods, ServingThreadMethods, ThreadData } from './start-thread.ts';
 
-const servingThread = parentPort as MessagePort;
-const { wiring, logLevel, lastLiveCallAt } = workerData as ThreadData;
-const report = (message: Report): void => servingThread.postMessage(message);
+const { wiring, logLevel } = workerData as ThreadData;
+const methods: JobThreadMethods = { ping: () => {}, stop: () => service.stop() };
+const servingThread = new Rpc<ServingThreadMethods>(threadChannel(parentPort as MessagePort), methods);
 
-// Only on Linux has a thread a priority of its own. It is not the lowest, so that a flood of calls stops no job.
+// Only on Linux has a thread a priority of its own. It is not the lowest, so that live calls cannot starve jobs.
 if (process.platform === 'linux')
   setPriority(Math.max(getPriority(), constants.priority.PRIORITY_BELOW_NORMAL));
-restForLiveCalls(() => lastLiveCallAt[0] as number);
 
 const service = startBatchService({
   wiring,
-  models: { use: (job, work, signal) => borrowModel(servingThread, job, work, signal) },
+  acquire: (job, signal) => acquireRemote(servingThread, job, signal),
   log: pino(
     { level: logLevel, base: undefined, timestamp: false, formatters: { level: (level) => ({ level }) } },
-    { write: (line) => report({ type: 'log', line }) },
+    { write: (line) => servingThread.notify('log', line) },
   ),
-  metrics: { series: (metric, labels) => (value) => report({ type: 'metric', metric, labels, value }) },
+  metrics: {
+    series: (metric, labels) => (value) => servingThread.notify('record', { metric, labels, value }),
+  },
 });
-report({ type: 'started' });
-
-await once(servingThread, 'message');
-await service.stop();
-process.exit();

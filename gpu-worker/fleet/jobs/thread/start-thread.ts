@@ -1,67 +1,87 @@
-import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import type { Level } from 'pino';
 import { messageOf } from '../../../../contracts/errors.ts';
+import type { WorkerMetric } from '../../../../contracts/fleet/metrics.ts';
 import { packagePath } from '../../../../contracts/installation.ts';
+import type { WorkerWiring } from '../../../../contracts/wiring.ts';
 import { makeRoomFor } from '../../../platform/garbage.ts';
+import type { MetricLabels } from '../../../platform/metrics.ts';
+import { Rpc, threadChannel } from '../../../platform/rpc.ts';
 import type { Service } from '../../../platform/service.ts';
-import { lastLiveCallAt } from '../../../servable/call-recorder.ts';
 import type { FleetContext } from '../../context.ts';
-import { JobModels } from '../job-models.ts';
-import { lendModel } from './lend-model.ts';
-import type { Report, ThreadData } from './messages.ts';
+import { JobLeases } from '../job-leases.ts';
+import { type LeaseMethods, serveLeases } from './remote-servable.ts';
 
 const RESTART_DELAY_MS = 1000;
 /** About as much of a file as a job has in hand. */
 const READ_BYTES = 3 * 2 ** 20;
 
+export interface ThreadData {
+  readonly wiring: WorkerWiring;
+  readonly logLevel: string;
+}
+
+export interface JobThreadMethods {
+  /** Answered once the thread has started. */
+  ping(params: undefined): void;
+  stop(params: undefined): Promise<void>;
+}
+
+export interface ServingThreadMethods extends LeaseMethods {
+  /** Takes a line of pino's JSON. */
+  log(line: string): void;
+  record(sample: { metric: WorkerMetric; labels?: MetricLabels; value: number }): void;
+}
+
 /**
  * Takes this worker's share of batch jobs on a thread of their own. Reading files and calling S3 there, with a heap
- * and a collector of its own, stops no live call. A thread that fails is replaced, and its messages come again.
+ * and a collector of its own, delays no live call. A thread that fails is replaced, and its messages come again.
  */
 export async function startJobThread(context: FleetContext): Promise<Service> {
   const { wiring, log, metrics } = context;
   makeRoomFor(READ_BYTES);
-  const models = new JobModels(context);
-  let thread: Worker | undefined;
+  const leases = new JobLeases(context);
   let stopping = false;
 
-  /** Resolves when the thread has stopped, and rejects if it fails. */
-  function runThread(onStarted?: () => void): Promise<unknown> {
-    const workerData: ThreadData = { wiring, logLevel: log.level, lastLiveCallAt };
-    thread = new Worker(packagePath('dist/job-thread.js'), { workerData, execArgv: [] });
-    thread.on('message', (report: Report) => {
-      if (report.type === 'started') onStarted?.();
-      else if (report.type === 'borrow') void lendModel(models, report.job, report.port);
-      else if (report.type === 'metric') metrics.series(report.metric, report.labels)(report.value);
-      else {
-        const { level, msg, ...fields }: { level: Level; msg: string } = JSON.parse(report.line);
+  function startThread(): { worker: Worker; rpc: Rpc<JobThreadMethods> } {
+    const workerData: ThreadData = { wiring, logLevel: log.level };
+    const worker = new Worker(packagePath('dist/job-thread.js'), { workerData, execArgv: [] });
+    const exited = new Promise((resolve) => worker.on('exit', resolve));
+    const methods: ServingThreadMethods = {
+      ...serveLeases((job) => leases.acquire(job), exited),
+      log(line) {
+        const { level, msg, ...fields }: { level: Level; msg: string } = JSON.parse(line);
         log[level](fields, msg);
-      }
-    });
-    return once(thread, 'exit');
+      },
+      record: ({ metric, labels, value }) => metrics.series(metric, labels)(value),
+    };
+    return { worker, rpc: new Rpc(threadChannel(worker), methods) };
   }
 
-  async function replaceThread(error: unknown): Promise<unknown> {
-    log.error({ err: error }, `The thread for batch jobs failed: ${messageOf(error)}. Starting another.`);
-    await sleep(RESTART_DELAY_MS);
-    return stopping ? undefined : runThread().catch(replaceThread);
+  async function replaceFailedThreads(): Promise<void> {
+    for (;;) {
+      const error = await thread.rpc.closed;
+      if (stopping) return;
+      log.error({ err: error }, `The thread for batch jobs failed: ${messageOf(error)}. Starting another.`);
+      await sleep(RESTART_DELAY_MS);
+      if (!stopping) thread = startThread();
+    }
   }
 
-  let running: Promise<unknown> | undefined;
-  await new Promise<void>((started, failed) => {
-    running = runThread(started);
-    running.catch(failed);
-  });
-  running = running?.catch(replaceThread);
+  let thread = startThread();
+  await thread.rpc.call('ping', undefined);
+  const replacing = replaceFailedThreads();
 
   return {
     async stop(): Promise<void> {
       stopping = true;
-      thread?.postMessage('stop');
-      await running;
-      await models.close();
+      await thread.rpc
+        .call('stop', undefined)
+        .catch((error) => log.warn(`The thread for batch jobs did not stop cleanly: ${messageOf(error)}`));
+      await thread.worker.terminate();
+      await replacing;
+      await leases.close();
     },
   };
 }

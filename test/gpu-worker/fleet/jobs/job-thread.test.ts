@@ -3,9 +3,8 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { MessageChannel } from 'node:worker_threads';
 import { expect, test } from '@jest/globals';
-import { borrowModel } from '../../../../gpu-worker/fleet/jobs/thread/borrow-model.ts';
-import { lendModel } from '../../../../gpu-worker/fleet/jobs/thread/lend-model.ts';
-import { packTensors } from '../../../../gpu-worker/tensor/pack.ts';
+import { acquireRemote, serveLeases } from '../../../../gpu-worker/fleet/jobs/thread/remote-servable.ts';
+import { Rpc, threadChannel } from '../../../../gpu-worker/platform/rpc.ts';
 import { configuredModels } from '../../../support/configured-models.ts';
 import { startDev } from '../../../support/dev.ts';
 import { dropFolder, jsonLines, upTo } from '../../../support/jobs.ts';
@@ -60,34 +59,44 @@ test('a job thread that fails is replaced, and costs the worker nothing else', a
   expect(dev.log()).not.toContain('The serving process');
 });
 
-test('a model is held, and its waiting calls are wanted, only while the other end of its port is open', async () => {
+const signature = { name: 's' };
+
+/** Both ends of a lease on a servable with this `infer`, joined by a port. */
+async function remoteLease(infer) {
+  const { port1: port, port2 } = new MessageChannel();
+  const servable = { config: {}, signatures: new Map([['s', signature]]), infer };
+  const held = { servable, releases: 0, release: () => held.releases++ };
+  new Rpc(
+    threadChannel(port2),
+    serveLeases(async () => held, once(port2, 'close')),
+  );
+  const job = new AbortController();
+  return { lease: await acquireRemote(new Rpc(threadChannel(port)), {}, job.signal), held, port, job };
+}
+
+test.each([
+  ['its thread ends', ({ port }) => port.close(), 1],
+  ['it is released', ({ lease }) => lease.release(), 1],
+  ['its job is interrupted', ({ job }) => job.abort(), 0],
+])("a lease's waiting calls are dropped when %s", async (_, end, releases) => {
   const calls = [];
-  const signatures = new Map([['s', { name: 's' }]]);
-  const servable = { config: {}, signatures, infer: (call) => new Promise(() => calls.push(call)) };
-  const { port1, port2 } = new MessageChannel();
-  const lent = lendModel({ use: (_, work) => work(servable) }, {}, port2);
-  await once(port1, 'message');
-  port1.postMessage({ id: 1, signature: 's', inputs: packTensors(new Map()) });
+  const remote = await remoteLease((call) => new Promise(() => calls.push(call)));
+  remote.lease.servable.infer({ signature, inputs: new Map() }).catch(() => {});
   const call = await eventually(() => calls[0]);
-  expect([call.priority, call.signal.aborted]).toEqual(['background', false]);
-  port1.close();
-  await lent;
-  expect(call.signal.aborted).toBe(true);
+  expect([call.priority, call.signal.aborted, remote.held.releases]).toEqual(['background', false, 0]);
+  end(remote);
+  await eventually(() => call.signal.aborted && remote.held.releases === releases);
+  remote.port.close();
 });
 
 test('a call on the job thread is told which of its rows were truncated, before its answer', async () => {
-  const signature = { name: 's' };
-  async function infer({ onTruncated }) {
+  const { lease, port } = await remoteLease(async ({ onTruncated }) => {
     onTruncated([1]);
     onTruncated([4, 5]);
     return new Map();
-  }
-  const servable = { config: {}, signatures: new Map([['s', signature]]), infer };
-  const servingThread = {
-    postMessage: ({ job, port }) => lendModel({ use: (_, work) => work(servable) }, job, port),
-  };
+  });
   const told = [];
-  const call = { signature, inputs: new Map(), onTruncated: (rows) => told.push(...rows) };
-  await borrowModel(servingThread, {}, (model) => model.infer(call), new AbortController().signal);
+  await lease.servable.infer({ signature, inputs: new Map(), onTruncated: (rows) => told.push(...rows) });
+  port.close();
   expect(told).toEqual([1, 4, 5]);
 });

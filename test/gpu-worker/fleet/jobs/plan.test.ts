@@ -1,9 +1,9 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { TensorlaneError } from '../../../../contracts/errors.ts';
-import { jobSettings } from '../../../../gpu-worker/fleet/jobs/job-settings.ts';
 import { bundle, firstShards, nextShard, shardBytesFor } from '../../../../gpu-worker/fleet/jobs/plan.ts';
-import { respondTo } from '../../../../gpu-worker/fleet/jobs/retry-policy.ts';
+import { jobSettings } from '../../../../gpu-worker/fleet/jobs/service.ts';
+import { planRecovery } from '../../../../gpu-worker/fleet/jobs/take-message.ts';
 import { upTo } from '../../../support/jobs.ts';
 
 const MiB = 2 ** 20;
@@ -46,7 +46,7 @@ test('shards grow with the job, from 2 MiB up to the setting', () => {
 
 test('a job waits ten minutes for its model, counted from the first time that it was missed', () => {
   const missing = new TensorlaneError('not-found', 'No such model.');
-  const at = (seconds, since) => respondTo(missing, since, seconds * 1000, jobSettings().modelWaitSeconds);
+  const at = (seconds, since) => planRecovery(missing, since, seconds * 1000, jobSettings().modelWaitSeconds);
   expect(at(5, undefined)).toMatchObject({ action: 'wait', since: 5000 });
   expect(at(604, 5000)).toEqual(at(5, undefined));
   expect(at(605, 5000)).toEqual({

@@ -1,9 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { expect, test } from '@jest/globals';
 import { readBytes } from '../../../../gpu-worker/datasets/byte-source.ts';
-import { s3Source } from '../../../../gpu-worker/fleet/jobs/s3-source.ts';
+import { s3Source, uploadIf } from '../../../../gpu-worker/fleet/jobs/s3-objects.ts';
 import { Spool } from '../../../../gpu-worker/fleet/jobs/spool.ts';
-import { uploadIf } from '../../../../gpu-worker/fleet/jobs/upload.ts';
 import { startAws } from '../../../support/aws.ts';
 
 const aws = await startAws();

@@ -1,3 +1,5 @@
+/** The two steps of a job that come before its shards are scored. */
+
 import { randomUUID } from 'node:crypto';
 import { PutObjectCommand } from '@aws-sdk/client-s3';
 import pLimit from 'p-limit';
@@ -5,11 +7,14 @@ import { TensorlaneError } from '../../../contracts/errors.ts';
 import { claimStep } from '../../../contracts/jobs/ending.ts';
 import { dataPrefix, isPassedOver } from '../../../contracts/jobs/keys.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
-import type { JobModel, LiveJob } from './live-job.ts';
+import type { ScoringModel } from '../../datasets/scoring/run-records.ts';
+import { isPermanent, type LiveJob } from './live-job.ts';
 import {
   bundle,
   type DataFile,
+  droppedFile,
   firstShards,
+  isSmallJob,
   type Plan,
   planKey,
   type ShardWork,
@@ -20,21 +25,35 @@ import {
   spoolKey,
   stepClaimKey,
 } from './plan.ts';
-import { isPermanent } from './retry-policy.ts';
-import type { ObjectVersion } from './s3-source.ts';
-import { cutFile } from './score-file.ts';
-import { droppedFile } from './start-step.ts';
+import { finishJob, type Published } from './publish.ts';
+import type { ObjectVersion } from './s3-objects.ts';
+import { cutFile, type Piece, scoreFile } from './score-file.ts';
 
-/** Stores the work of every shard, then the plan, and then queues the head of each lane. */
+/** Pins the model. Then it scores a file of one small shard on the spot, and sends any other job to be split. */
+export async function startJob(job: LiveJob): Promise<void> {
+  const file = droppedFile(job.record);
+  const published = await job.withServable(async (servable, signature): Promise<Published | undefined> => {
+    // Two deliveries may score a small file at once, which a model that keeps state would notice.
+    if (!isSmallJob(job.record) || signature.statefulOp !== undefined) return undefined;
+
+    const shardBytes = shardBytesFor(file.sizeBytes, job.services.settings.shardBytes);
+    const cut = await cutFile(job, servable, file, shardBytes);
+    const pieces: Piece[] = [];
+    for await (const piece of cut.pieces) if (pieces.push(piece) > 1) return undefined;
+    return scoreFile(job, servable, file, { ...cut, pieces });
+  });
+  await (published === undefined ? job.send({ step: 'split' }) : finishJob(job, published));
+}
+
+/** Stores the work of every shard, then the plan, and then queues the first shard of each lane. */
 export async function splitJob(job: LiveJob): Promise<void> {
   const { bucket, run } = job;
   if (!(await claimStep(bucket, stepClaimKey(run, 'split'), job.token))) return;
   if ((await bucket.head(planKey(run))) === undefined) {
-    await bucket.putJson(planKey(run), await job.withModel((model) => makePlan(job, model)), {
-      IfNoneMatch: '*',
-    });
+    const made = await job.withServable((servable) => makePlan(job, servable));
+    await bucket.putJson(planKey(run), made, { IfNoneMatch: '*' });
   }
-  const plan = await readWork<Plan>(job, planKey(run));
+  const plan = await job.readWork<Plan>(planKey(run));
   await job.change(({ progress }) =>
     progress
       ? undefined
@@ -43,20 +62,7 @@ export async function splitJob(job: LiveJob): Promise<void> {
   await pLimit(16).map(firstShards(plan), (shard) => job.send({ step: 'score', shard }));
 }
 
-export async function readWork<T>({ bucket }: LiveJob, key: string): Promise<T> {
-  const work = await bucket.getRecord<T>(key);
-  if (work === undefined) throw workIsGone(key);
-  return work;
-}
-
-export function workIsGone(key: string): TensorlaneError {
-  return new TensorlaneError(
-    'precondition',
-    `The job's own ${key} has expired or been deleted. Retry the job.`,
-  );
-}
-
-async function makePlan(job: LiveJob, model: JobModel): Promise<Plan> {
+async function makePlan(job: LiveJob, servable: ScoringModel): Promise<Plan> {
   const { settings } = job.services;
   const folder = job.record.options?.folder === true;
   const files = folder ? await listFolder(job) : [droppedFile(job.record)];
@@ -77,7 +83,7 @@ async function makePlan(job: LiveJob, model: JobModel): Promise<Plan> {
   async function split(file: DataFile): Promise<void> {
     const start = shards;
     try {
-      const { layout, pieces } = await cutFile(job, model, file, shardBytes);
+      const { layout, pieces } = await cutFile(job, servable, file, shardBytes);
       for await (const { shard, spool } of pieces) {
         await store({
           kind: 'piece',
@@ -106,7 +112,7 @@ async function makePlan(job: LiveJob, model: JobModel): Promise<Plan> {
     version: 1,
     id,
     shards,
-    lanes: model.signature.statefulOp === undefined ? settings.lanes : 1,
+    lanes: job.signatureOf(servable).statefulOp === undefined ? settings.lanes : 1,
     splitFiles,
   };
 }
