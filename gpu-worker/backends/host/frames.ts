@@ -27,8 +27,8 @@ interface TensorEntry {
 export class GarbledFrame extends Error {}
 
 /**
- * Two connected sockets, as file descriptors. Node's own pipe to a child offers no `onread`, and through it a run with
- * 22 MB each way takes half as long again.
+ * Two connected sockets, as file descriptors. Node's own pipe to a child offers no `onread`, so each 64 KiB of an
+ * output would be allocated, copied and collected.
  */
 export function socketPair(): [number, number] {
   const [AF_UNIX, SOCK_STREAM] = [1, 1];
