@@ -212,9 +212,9 @@ test.each([
   await send([frame(4, 1, 0)]);
   for (let id = 1; id < 2 * (LIMITS.connectionCalls + 50); id += 2) {
     await send([frame(1, 4, id, HEADERS), frame(0, 1, id, message('hold'))]);
-    await send(after(id));
+    // Node 20 ends a connection at its own limit of 1,000 resets in a burst.
+    if (!(await send(after(id)))) break;
   }
-  // Node 20 ends a connection at its own limit of 1,000 resets in a burst.
   expect(calls.length).toBeGreaterThanOrEqual(1000);
   expect(calls.length).toBeLessThanOrEqual(LIMITS.connectionCalls);
 });
