@@ -24,5 +24,3 @@ export function refuseNewerFormat<T>(record: T, name: string): T {
 export function ignoreNewerFormat<T>(record: T): T | undefined {
   return formatOf(record) <= LATEST_FORMAT ? record : undefined;
 }
-
-export { refuseNewerFormat as refuseLater }; // SHIM

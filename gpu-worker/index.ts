@@ -10,7 +10,8 @@
 
 export type { TfServingSettings, WorkerSettings } from './app/settings.ts';
 export type { Logger, LogSettings } from './platform/log.ts';
-export type { NamedModel, RepositorySettings } from './repository/repository-settings.ts';
+export type { NamedModel } from './repository/discovery.ts';
+export type { RepositorySettings } from './repository/repository.ts';
 
 // A model repository's layout, settings and rollouts.
 
@@ -20,7 +21,7 @@ export type { FoundModel, FoundVersion } from './repository/layout.ts';
 export type { LoadOrder } from './repository/load-version.ts';
 export type { Plan } from './repository/rollout/plan.ts';
 export type { RolloutRecord } from './repository/rollout/record.ts';
-export type { S3Address } from './repository/stores/s3-address.ts';
+export type { S3Address } from './repository/stores/s3-store.ts';
 export type { StoredFile } from './repository/stores/store.ts';
 
 // Data files, and the signatures that they are read for.
@@ -29,17 +30,16 @@ export type { BatchSettings } from './config/batch-settings.ts';
 export type { ByteSource, Chunks } from './datasets/byte-source.ts';
 export type { Layout, ShardSummary } from './datasets/layout.ts';
 export type { InputRecord } from './datasets/records.ts';
-export type { ReadyRecord } from './datasets/scoring/run-records.ts';
+export type { Part } from './datasets/scoring/join-results.ts';
+export type { ReadyRecord, ScoringModel } from './datasets/scoring/run-records.ts';
 export type { ByteSink } from './datasets/scoring/score-shard.ts';
-export type { ScoringModel } from './datasets/scoring/scoring-model.ts';
 export type { Split } from './datasets/split.ts';
-export type { Part } from './datasets/writers/join.ts';
 export type { Signature } from './tensor/signature.ts';
 export { formatShape } from './tensor/tensor.ts';
 
 /** For `serve`. The supervisor starts the serving process, and loads no runtime itself. */
 export async function importSupervisor() {
-  const { supervise } = await import('./app/supervision/supervisor.ts');
+  const { supervise } = await import('./app/supervisor.ts');
   const { createLogger } = await import('./platform/log.ts');
   return { supervise, createLogger };
 }

@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { Command } from 'commander';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../cli/deployment.ts';
-import { formatDuration, printable } from '../cli/terminal-text.ts';
+import { formatDuration, printable } from '../cli/terminal/output.ts';
 import { TensorlaneClient } from '../client/client.ts';
 import { messageOf } from '../contracts/errors.ts';
 import { cleanUp, type Smoke, type Step, stepsFor } from './smoke/steps.ts';

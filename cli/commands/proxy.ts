@@ -2,9 +2,9 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { Command } from 'commander';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
+import { type ServerOptions, serverOptions, stopSignal } from '../flags/server.ts';
 import { close, listen } from '../local/listen.ts';
 import { createRelay } from '../local/relay.ts';
-import { type ServerOptions, serverOptions, stopSignal } from '../local/server-options.ts';
 
 export function define(command: Command): void {
   deploymentOptions(serverOptions(command, 8501))

@@ -2,8 +2,7 @@ import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http
 import { Readable } from 'node:stream';
 import type { ReadableStream as WebStream } from 'node:stream/web';
 import { TensorlaneClient } from '../../client/client.ts';
-import { Connection } from '../../client/connection.ts';
-import { RequestError } from '../../client/errors.ts';
+import { Connection, RequestError } from '../../client/connection.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';

@@ -88,5 +88,3 @@ export function descriptionPaths(name: string, version?: number): { status: stri
     metadata: [`/v1/${model}/metadata`, `/v2/${model}`, `/v2/${model}/config`],
   };
 }
-
-export { whyUnavailable as obstacleTo }; // SHIM

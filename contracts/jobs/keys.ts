@@ -85,5 +85,3 @@ export function parseDropFolderKey(key: string): DropFolderKey {
   const slash = path.indexOf('/');
   return { kind: 'file', model: path.slice(0, Math.max(slash, 0)), name: path.slice(slash + 1) };
 }
-
-export { isIgnoredFile as isPassedOver }; // SHIM

@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 import { existsSync, readFileSync } from 'node:fs';
 import { quote, TensorlaneError } from '../errors.ts';
 import type { ModelHealth } from '../fleet/model-descriptions.ts';
-import { decodeSegment } from '../http/path-segment.ts';
+import { decodeSegment } from '../http/target.ts';
 import { packagePath } from '../installation.ts';
 import type { ModelDocs } from './model-docs.ts';
 import { openApiDocument } from './openapi.ts';

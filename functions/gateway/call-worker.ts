@@ -1,7 +1,7 @@
 import { Agent, request as httpRequest, type IncomingMessage } from 'node:http';
 import { connect } from 'node:net';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
+import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import type { GatewayReply, GatewayRequest } from './route.ts';
 

@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { obstacleTo, readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
+import { readModelDocs, whyUnavailable } from '../../contracts/fleet/model-descriptions.ts';
 import { docsPath, type ModelDocs } from '../../contracts/openapi/model-docs.ts';
 import { type DocsRequest, type DocsSource, docsReply, isDocsPath } from '../../contracts/openapi/routes.ts';
 import { discard, forward } from './forward.ts';
@@ -24,7 +24,7 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
     await models.require({ protocol: 'v1', name, action: '', infers: false });
     const [description, published] = await Promise.all([models.describe(name), peek(name)]);
     const refusal = `Model ${quote(name)} cannot be described.`;
-    const obstacle = description && obstacleTo(description, version);
+    const obstacle = description && whyUnavailable(description, version);
     if (obstacle) {
       // The model may have been mended since, where no upload to the bucket would have woken a worker.
       if (wake) await fleet.wakeIfAsleep(`a check of ${name}`);

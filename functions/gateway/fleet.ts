@@ -4,8 +4,8 @@ import {
   HEARTBEAT_LIFETIME_SECONDS,
   type Heartbeat,
   readHeartbeats,
-} from '../../contracts/fleet/heartbeats.ts';
-import { wakeFleet } from '../../contracts/fleet/wake.ts';
+  wakeFleet,
+} from '../../contracts/fleet/signals.ts';
 import { Cached } from './cached.ts';
 import type { Telemetry } from './telemetry.ts';
 

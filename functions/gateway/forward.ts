@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
-import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
+import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import { callWorker } from './call-worker.ts';
 import type { GatewayContext, GatewayReply, GatewayRequest } from './route.ts';
 

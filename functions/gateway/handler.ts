@@ -1,9 +1,8 @@
 import middy from '@middy/core';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { httpStatusOf, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import type { ModelSources } from '../../contracts/fleet/model-sources.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
-import type { GatewayWiring } from '../../contracts/wiring.ts';
+import type { GatewayWiring, ModelSources } from '../../contracts/wiring.ts';
 import { type GatewayEvent, type GatewayResult, hasIdentity, requestOf } from './event.ts';
 import { Fleet } from './fleet.ts';
 import { KnownModels } from './known-models.ts';

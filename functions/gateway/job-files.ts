@@ -4,9 +4,14 @@ import { getSignedUrl } from '@aws-sdk/s3-request-presigner';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { quote, TensorlaneError } from '../../contracts/errors.ts';
 import { isWrittenBy } from '../../contracts/jobs/ending.ts';
-import type { JobFailure, JobFailureList, JobFileLink, JobFileList } from '../../contracts/jobs/files.ts';
 import { ERRORS_SUFFIX } from '../../contracts/jobs/keys.ts';
-import type { JobRecord } from '../../contracts/jobs/record.ts';
+import type {
+  JobFailure,
+  JobFailureList,
+  JobFileLink,
+  JobFileList,
+  JobRecord,
+} from '../../contracts/jobs/record.ts';
 import { runOf } from '../../contracts/jobs/rules.ts';
 import { JobStore } from '../../contracts/jobs/store.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';

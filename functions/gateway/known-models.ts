@@ -7,7 +7,7 @@ import {
   type ModelHealth,
   readDescription,
 } from '../../contracts/fleet/model-descriptions.ts';
-import type { ModelSources } from '../../contracts/fleet/model-sources.ts';
+import type { ModelSources } from '../../contracts/wiring.ts';
 import { Cached } from './cached.ts';
 import type { ModelPath } from './model-path.ts';
 

@@ -1,8 +1,7 @@
 import { executionModeStreamifyResponse } from '@middy/core/StreamifyResponse';
 import { Bucket } from '../../contracts/aws/bucket.ts';
 import { createS3Client } from '../../contracts/aws/clients.ts';
-import { readModelSources } from '../../contracts/fleet/model-sources.ts';
-import { readGatewayWiring } from '../../contracts/wiring.ts';
+import { readGatewayWiring, readModelSources } from '../../contracts/wiring.ts';
 import { createGateway, type GatewayHandler } from './handler.ts';
 import { cloudWatchTelemetry } from './telemetry.ts';
 

@@ -1,5 +1,4 @@
-import { GATEWAY_METRICS, type GatewayMetric } from '../../contracts/fleet/gateway-metrics.ts';
-import { embeddedMetricLine } from '../../contracts/fleet/metrics.ts';
+import { embeddedMetricLine, GATEWAY_METRICS, type GatewayMetric } from '../../contracts/fleet/metrics.ts';
 
 export interface LogEntry {
   readonly level: 'info' | 'warn' | 'error';

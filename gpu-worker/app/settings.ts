@@ -1,5 +1,5 @@
 import type { LogSettings } from '../platform/log.ts';
-import type { RepositorySettings } from '../repository/repository-settings.ts';
+import type { RepositorySettings } from '../repository/repository.ts';
 import type { GrpcSettings } from '../transport/grpc/server.ts';
 
 /** What only `tensorflow_model_server`'s flags ask for. Each file may be a path or an `s3://` URL. */

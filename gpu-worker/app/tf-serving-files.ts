@@ -1,5 +1,5 @@
 import { invalid, quoteAll } from '../../contracts/errors.ts';
-import type { BatchingConfig } from '../config/serving-config.ts';
+import type { BatchingConfig } from '../config/model-config.ts';
 import { parseTextFormat } from '../config/text-format/parse.ts';
 import type { Logger } from '../platform/log.ts';
 import { readModelConfigFile } from '../protocols/tf-serving/model-config.ts';

@@ -7,7 +7,7 @@ import type { Logger } from '../platform/log.ts';
 import type { Service } from '../platform/service.ts';
 import { startTelemetry } from '../platform/telemetry.ts';
 import { watchModelConfigFile } from '../protocols/tf-serving/model-config.ts';
-import { fleetRepositorySettings } from '../repository/repository-settings.ts';
+import { fleetRepositorySettings } from '../repository/repository.ts';
 import { startGrpcServer } from '../transport/grpc/server.ts';
 import type { HttpHandler } from '../transport/http/exchange.ts';
 import { type HttpServer, startHttpServer } from '../transport/http/server.ts';

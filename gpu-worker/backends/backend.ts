@@ -5,8 +5,6 @@ import type { Logger } from '../platform/log.ts';
 import type { Signature, TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
 
-export type ModelFormat = 'savedmodel' | 'graphdef' | 'onnx' | 'tfjs' | 'keras' | 'ensemble'; // SHIM
-
 /** What a GPU computes in. `tf32` is float32, except that cards with TF32 use it for matrix products. */
 export type Precision = 'tf32' | 'fp32' | 'fp16';
 
@@ -87,7 +85,6 @@ export interface TextGenerator extends ModelBase {
 /** A model that maps tensors to tensors. The worker batches its calls. */
 export interface TensorModel extends ModelBase {
   readonly kind: 'tensor';
-  readonly format: ModelFormat; // SHIM
   /** Whether it only calls other models, which batch and compute for it. */
   readonly isEnsemble?: boolean;
   /** By output, the names of its classes, where the model brings its own. */

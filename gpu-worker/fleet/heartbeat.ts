@@ -1,7 +1,7 @@
 /** What a worker says of itself in a heartbeat: who it is, and how busy. */
 import { readFileSync } from 'node:fs';
 import { hostname, networkInterfaces } from 'node:os';
-import type { Heartbeat } from '../../contracts/fleet/heartbeats.ts';
+import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import type { WorkerWiring } from '../../contracts/wiring.ts';
 import type { Repository } from '../repository/repository.ts';
 import type { Servable } from '../servable/servable.ts';

@@ -3,7 +3,7 @@ import { Bucket } from '../../contracts/aws/bucket.ts';
 import { drainOrderKey, heartbeatKey } from '../../contracts/aws/bucket-keys.ts';
 import { createS3Client } from '../../contracts/aws/clients.ts';
 import { messageOf } from '../../contracts/errors.ts';
-import { HEARTBEAT_SECONDS, type Heartbeat, type WorkerState } from '../../contracts/fleet/heartbeats.ts';
+import { HEARTBEAT_SECONDS, type Heartbeat, type WorkerState } from '../../contracts/fleet/signals.ts';
 import type { Service } from '../platform/service.ts';
 import type { FleetContext } from './context.ts';
 import { identify, LoadMeter } from './heartbeat.ts';

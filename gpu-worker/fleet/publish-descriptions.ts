@@ -8,7 +8,6 @@ import {
   modelDocsKey,
 } from '../../contracts/aws/bucket-keys.ts';
 import { messageOf, quote } from '../../contracts/errors.ts';
-import { HEARTBEAT_SECONDS } from '../../contracts/fleet/heartbeats.ts';
 import {
   type DescribedSignature,
   type DescribedTensor,
@@ -17,9 +16,10 @@ import {
   readDescription,
   type StoredReply,
 } from '../../contracts/fleet/model-descriptions.ts';
+import { HEARTBEAT_SECONDS } from '../../contracts/fleet/signals.ts';
 import type { Service } from '../platform/service.ts';
 import { describeModel } from '../protocols/docs/describe-model.ts';
-import type { ModelStatus } from '../repository/catalog.ts';
+import type { ModelStatus } from '../repository/status.ts';
 import type { Servable } from '../servable/servable.ts';
 import { readReply } from '../transport/http/exchange.ts';
 import type { FleetContext } from './context.ts';

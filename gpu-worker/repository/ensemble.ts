@@ -95,6 +95,7 @@ export async function loadEnsemble(
   return {
     kind: 'tensor',
     format: 'ensemble',
+    isEnsemble: true,
     device: members.find(isOnGpu)?.device ?? 'CPU',
     tags: [],
     signatures: new Map([[signature.name, signature]]),

@@ -4,9 +4,9 @@
  */
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { invalid, kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { readModelSources } from '../../contracts/fleet/model-sources.ts';
 import type { ModelPin } from '../../contracts/jobs/record.ts';
 import type { Environment, WorkerWiring } from '../../contracts/wiring.ts';
+import { readModelSources } from '../../contracts/wiring.ts';
 import { type ModelConfig, mergeConfigs } from '../config/model-config.ts';
 import type { Service } from '../platform/service.ts';
 import type { Lease } from '../servable/lease.ts';
@@ -57,7 +57,6 @@ export interface RepositoryContext
   readonly rollouts?: string;
   /** Whether other workers serve the same models. Then loads are staggered, and a missing store is waited for. */
   readonly inFleet?: boolean;
-  readonly wiring?: WorkerWiring; // SHIM: stands for `rollouts` and `inFleet`
 }
 
 /** What a worker of a deployment serves. */
@@ -77,7 +76,6 @@ export async function openRepository(
   settings: RepositorySettings,
   context: RepositoryContext,
 ): Promise<Repository> {
-  if (context.wiring) context = { ...context, rollouts: context.wiring.bucket, inFleet: true }; // SHIM
   const bucket = context.rollouts === undefined ? undefined : await openBucket(context.rollouts);
   const gpuBytes = await gpuBudgetBytes(
     settings.gpuBudgetBytes ?? bytesFromEnvironment('TENSORLANE_GPU_MEMORY_MB'),
@@ -199,16 +197,6 @@ export class Repository implements Service {
   /** As `acquire`, on exactly what was pinned. Rejects with `precondition` once the store no longer has that. */
   acquirePinned(name: string, pin: ModelPin, signal?: AbortSignal): Promise<Lease> {
     return this.pins.acquire(name, pin, signal);
-  }
-
-  // SHIM
-  async use<T>(ref: ModelRef, work: (servable: Servable) => Promise<T>): Promise<T> {
-    return (await this.acquire(ref)).use(({ servable }) => work(servable));
-  }
-
-  // SHIM
-  async usePinned<T>(name: string, pin: ModelPin, work: (servable: Servable) => Promise<T>): Promise<T> {
-    return (await this.acquirePinned(name, pin)).use(({ servable }) => work(servable));
   }
 
   status(name: string): ModelStatus | undefined {

@@ -81,5 +81,3 @@ export function refusalOf(ref: ModelRef, status: ModelStatus): TensorlaneError {
     asked.length > 0 ? ' That version exists: to serve it, set versions or a label in model.yaml.' : '';
   return notFound({ name, version }, `Versions being served: ${list.join(', ') || 'none'}.${remedy}`);
 }
-
-export { describeEmpty } from './layout.ts'; // SHIM

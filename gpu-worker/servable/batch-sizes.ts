@@ -2,7 +2,7 @@
  * How many rows a run has. A GPU plans its work anew for each shape, so there a run is padded up to one of a few
  * sizes, its buckets, and each of those is planned before the model is ready.
  */
-import type { BatchingConfig } from '../config/serving-config.ts';
+import type { BatchingConfig } from '../config/model-config.ts';
 
 /** So many rows of padding cost less than another run would, however few the real ones. */
 const CHEAP_PADDING_ROWS = 3;

@@ -1,7 +1,6 @@
 /** A call to a tensor model: which signature it gets, whether it fits that, and which other calls it may join. */
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import type { ModelConfig } from '../config/model-config.ts';
-import type { ServingConfig } from '../config/serving-config.ts';
+import type { ModelConfig, ServingConfig } from '../config/model-config.ts';
 import { isFloat } from '../tensor/dtype.ts';
 import type { SampleOptions } from '../tensor/sample.ts';
 import {

@@ -37,7 +37,7 @@ export async function loadServable(model: Model, options: ServableOptions): Prom
     const unchecked = { ...bare, signatures: model.signatures, batched: new Set(probed.keys()) };
     const own = await applyTritonConfig(unchecked, model, readBeside, log);
     // An ensemble's steps do their own padding.
-    const usesBuckets = model.format !== 'ensemble' && Boolean(config.batching?.buckets ?? isOnGpu(model));
+    const usesBuckets = !model.isEnsemble && Boolean(config.batching?.buckets ?? isOnGpu(model));
     const steps = await createSteps({ ...own, model, usesBuckets }, { read, log, metrics });
     const withheld = model.withheldOutputs ? [withheldNote(model.withheldOutputs)] : [];
     const ignored = [...withheld, ...(steps?.ignored ?? [])];

@@ -2,7 +2,7 @@
 
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { isOnGpu, type TensorModel } from '../backends/backend.ts';
-import type { ServingConfig } from '../config/serving-config.ts';
+import type { ServingConfig } from '../config/model-config.ts';
 import type { Logger } from '../platform/log.ts';
 import { type DType, isFloat, isHalf } from '../tensor/dtype.ts';
 import { repaymentOf } from '../tensor/loans.ts';

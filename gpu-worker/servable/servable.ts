@@ -209,7 +209,7 @@ export class Servable implements ModelInterface {
     const { batching = {} } = own.config;
     const id = `${this.name}/${this.version}`;
     // An ensemble computes nothing itself, and is `busy` when a step's queue is full.
-    const computes = model.format !== 'ensemble';
+    const computes = !model.isEnsemble;
     return new Batcher({
       concurrency: batching.concurrency ?? model.concurrency,
       sharesRuns: computes && isOnGpu(model),
@@ -251,5 +251,3 @@ function rowsOf({ inputs }: InferenceCall): number {
   for (const { shape } of inputs.values()) if (shape.length > 0) return shape[0] as number;
   return 1;
 }
-
-export type { InferenceCall } from './call.ts'; // SHIM

@@ -15,9 +15,6 @@ const SERIES = [
 /** Calls that run unbatched may have any number of rows. */
 const MAX_BATCH_SIZES = 4096;
 
-/** When any model last answered a live call, in milliseconds since the epoch. Other threads can watch it. */
-export const lastLiveCallAt: Float64Array = new Float64Array(new SharedArrayBuffer(8));
-
 export interface Duration {
   count: number;
   totalMs: number;
@@ -64,7 +61,6 @@ export class Statistics {
     this.lastCallAt = Date.now();
     this.series.Predictions(rows);
     if (!live) return;
-    lastLiveCallAt[0] = this.lastCallAt;
     this.series.Requests(1);
     this.series.Latency(elapsedMs);
   }

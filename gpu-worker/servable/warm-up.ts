@@ -1,7 +1,7 @@
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import type { TensorModel } from '../backends/backend.ts';
-import type { BatchingConfig } from '../config/serving-config.ts';
+import type { BatchingConfig } from '../config/model-config.ts';
 import type { Logger } from '../platform/log.ts';
 import { repaymentOf } from '../tensor/loans.ts';
 import { sampleInputs } from '../tensor/sample.ts';

@@ -19,7 +19,7 @@ import {
 import { Bucket } from '../../contracts/aws/bucket.ts';
 import { heartbeatKey } from '../../contracts/aws/bucket-keys.ts';
 import { createS3Client } from '../../contracts/aws/clients.ts';
-import { HEARTBEAT_SECONDS, type Heartbeat } from '../../contracts/fleet/heartbeats.ts';
+import { HEARTBEAT_SECONDS, type Heartbeat } from '../../contracts/fleet/signals.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { gatewayEnvironment } from '../../contracts/wiring.ts';
 import { type LabelledImage, readTestImages, toInstance } from '../fashion-mnist.ts';

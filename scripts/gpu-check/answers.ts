@@ -5,8 +5,7 @@ import { keepBusy } from '../../cli/bench/load.ts';
 import type { Finding } from '../../contracts/findings.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { RUNTIMES } from '../../gpu-worker/app/doctor/runtimes.ts';
-import { distance } from '../../gpu-worker/tensor/distance.ts';
-import { fromNumbers, type NumericTensor, sliceRows } from '../../gpu-worker/tensor/tensor.ts';
+import { distance, fromNumbers, type NumericTensor, sliceRows } from '../../gpu-worker/tensor/tensor.ts';
 import { CONVOLUTION_ANSWER, CONVOLUTION_INPUTS } from '../smoke/convolution.ts';
 import type { Lab, Measured } from './lab.ts';
 import {

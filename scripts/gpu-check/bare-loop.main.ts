@@ -2,10 +2,10 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { kindOf } from '../../contracts/errors.ts';
+import { GPU_RUNS_AT_ONCE } from '../../gpu-worker/backends/backend.ts';
 import { openRuntime } from '../../gpu-worker/backends/onnx/c-api.ts';
-import { toHalfPrecision } from '../../gpu-worker/backends/onnx/half-precision.ts';
+import { toHalfPrecision } from '../../gpu-worker/backends/onnx/rewrites.ts';
 import { Session } from '../../gpu-worker/backends/onnx/session.ts';
-import { GPU_RUNS_AT_ONCE } from '../../gpu-worker/backends/runs-at-once.ts';
 import { chooseModels, inputsOf } from './models.ts';
 import type { LoopOrder, Pace } from './speed.ts';
 

@@ -6,7 +6,7 @@ import {
   makeValue,
   type Node,
   TYPE_NUMBERS,
-} from '../../gpu-worker/backends/onnx/messages.ts';
+} from '../../gpu-worker/backends/onnx/onnx-file.ts';
 import { seededRandom } from '../../gpu-worker/tensor/sample.ts';
 import {
   bytesOf,

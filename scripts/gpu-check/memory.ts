@@ -1,6 +1,6 @@
 /** The check of memory, on a card that is made as small as a T4. */
 import { readGpu } from '../../gpu-worker/platform/gpu/driver.ts';
-import { distance } from '../../gpu-worker/tensor/distance.ts';
+import { distance } from '../../gpu-worker/tensor/tensor.ts';
 import { atMost, usualTolerance, within } from './answers.ts';
 import { type Lab, type Measured, NEEDS_GPU } from './lab.ts';
 import { inputsOf, repeatRows, type Variant } from './models.ts';

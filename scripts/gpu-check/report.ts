@@ -1,6 +1,6 @@
 import { appendFileSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { printable } from '../../cli/terminal-text.ts';
+import { printable } from '../../cli/terminal/output.ts';
 import { progress } from '../bench/report.ts';
 
 export interface Row {

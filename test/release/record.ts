@@ -7,7 +7,7 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
 import { parquetWriteBuffer } from 'hyparquet-writer';
-import { orderDrain } from '../../contracts/fleet/heartbeats.ts';
+import { orderDrain } from '../../contracts/fleet/signals.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { startDev } from '../support/dev.ts';
 import { processTree } from '../support/job-workers.ts';

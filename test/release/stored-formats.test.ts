@@ -2,9 +2,9 @@
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import { parquetReadObjects } from 'hyparquet';
 import { readStackOutputs, STACK_OUTPUTS } from '../../contracts/aws/stack-outputs.ts';
-import { readHeartbeats } from '../../contracts/fleet/heartbeats.ts';
 import { readDescription, readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
-import { readOptions } from '../../contracts/jobs/options.ts';
+import { readHeartbeats } from '../../contracts/fleet/signals.ts';
+import { readOptions } from '../../contracts/jobs/messages.ts';
 import { JobStore } from '../../contracts/jobs/store.ts';
 import { settleDeadLetter } from '../../functions/dead-letters/settle.ts';
 import { readRollout } from '../../gpu-worker/repository/rollout/record.ts';

@@ -12,7 +12,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, jest, test } from '@jest/globals';
-import { decode } from '../../gpu-worker/backends/onnx/messages.ts';
+import { decode } from '../../gpu-worker/backends/onnx/onnx-file.ts';
 import { chooseModels } from '../../scripts/gpu-check/models.ts';
 import { gpuCheck, outcomes, runForRows } from '../support/gpu-check.ts';
 import { standInGpu } from '../support/stand-in-gpu.ts';

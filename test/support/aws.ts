@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll } from '@jest/globals';
-import { AwsError } from '../../cli/local/aws-error.ts';
+import { AwsError } from '../../cli/embedded-aws/wire.ts';
 import {
   localAwsEnvironment,
   localAwsSettings,
@@ -11,7 +11,7 @@ import { Bucket } from '../../contracts/aws/bucket.ts';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { createS3Client, createSqsClient } from '../../contracts/aws/clients.ts';
 import { objectEvents } from '../../contracts/aws/s3-events.ts';
-import { announceModelChange } from '../../contracts/fleet/wake.ts';
+import { announceModelChange } from '../../contracts/fleet/signals.ts';
 import { workerEnvironment } from '../../contracts/wiring.ts';
 import { scratchFolder } from './tensorlane.ts';
 

@@ -10,7 +10,7 @@ import { scoreShard } from '../../gpu-worker/datasets/scoring/score-shard.ts';
 import { splitDataset } from '../../gpu-worker/datasets/split.ts';
 import { createLogger } from '../../gpu-worker/platform/log.ts';
 import { openModel } from '../../gpu-worker/repository/open-model.ts';
-import { chooseSignature } from '../../gpu-worker/servable/choose-signature.ts';
+import { chooseSignature } from '../../gpu-worker/servable/call.ts';
 import { fixtures, pythonProgram } from './python.ts';
 
 const SMALL_MODELS = ['add', 'echo64', 'half', 'mean', 'rowsum', 'scale', 'stats', 'vocab'];

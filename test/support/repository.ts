@@ -3,7 +3,7 @@ import { dirname, join, resolve } from 'node:path';
 import { afterEach } from '@jest/globals';
 import { pino } from 'pino';
 import { openRepository } from '../../gpu-worker/repository/repository.ts';
-import { chooseSignature } from '../../gpu-worker/servable/choose-signature.ts';
+import { chooseSignature } from '../../gpu-worker/servable/call.ts';
 import { fixtures } from './python.ts';
 import { scratchFolder } from './tensorlane.ts';
 

@@ -9,7 +9,7 @@ import { failureOf } from '../../../contracts/errors.ts';
 import { openRuntime } from '../../backends/onnx/c-api.ts';
 import { hostedOnnx } from '../../backends/onnx/resident.ts';
 import { openCApi } from '../../backends/tensorflow/c-api.ts';
-import { checkTensorFlow } from '../../backends/tensorflow/known-graph.ts';
+import { checkTensorFlow } from '../../backends/tensorflow/gpu-checks.ts';
 import { loadLibrary } from '../../backends/tfjs/load-library.ts';
 import { checkTfjs } from '../../backends/tfjs/resident.ts';
 import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';

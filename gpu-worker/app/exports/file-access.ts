@@ -2,10 +2,9 @@
 
 export { bufferSource, fileSource, streamSource } from '../../datasets/byte-source.ts';
 export { partitionsOf } from '../../datasets/partitions.ts';
-export { contentTypeOf } from '../../datasets/writers/join.ts';
-export { s3Source } from '../../fleet/jobs/s3-source.ts';
-export { uploadIf } from '../../fleet/jobs/upload.ts';
+export { contentTypeOf } from '../../datasets/scoring/join-results.ts';
+export { s3Source, uploadIf } from '../../fleet/jobs/s3-objects.ts';
 export { listWhole } from '../../repository/stores/local-store.ts';
-export { isRemote, normalizeLocation, readText } from '../../repository/stores/open-store.ts';
-export { clientOf, parseS3Url } from '../../repository/stores/s3-address.ts';
-export { s3Failure } from '../../repository/stores/s3-failure.ts';
+export { readText } from '../../repository/stores/open-store.ts';
+export { clientOf, parseS3Url, s3Failure } from '../../repository/stores/s3-store.ts';
+export { isRemote, normalizeLocation } from '../../repository/stores/store.ts';

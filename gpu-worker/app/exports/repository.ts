@@ -2,6 +2,8 @@
 
 export { mergeConfigs, withoutRollout } from '../../config/model-config.ts';
 export {
+  deploymentRoot,
+  describeEmpty,
   isConfigFile,
   isUploading,
   modelIn,
@@ -12,10 +14,8 @@ export {
   YAML_FILES,
 } from '../../repository/layout.ts';
 export { readModelConfig, readYamlIn, versionsOf } from '../../repository/read-config.ts';
-export { deploymentRoot } from '../../repository/repository-settings.ts';
 export { planVersions } from '../../repository/rollout/plan.ts';
 export { changeRollout, readRollout, withPromotion, withRollback } from '../../repository/rollout/record.ts';
-export { describeEmpty, ROLLED_BACK } from '../../repository/status.ts';
-export { reachBucketThrough } from '../../repository/stores/s3-address.ts';
-export { s3Store } from '../../repository/stores/s3-store.ts';
+export { ROLLED_BACK } from '../../repository/status.ts';
+export { reachBucketThrough, s3Store } from '../../repository/stores/s3-store.ts';
 export { isHidden, totalBytes } from '../../repository/stores/store.ts';

@@ -5,21 +5,17 @@ import { basename } from 'node:path';
 import { messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import { withheldNote } from '../backend.ts';
+import { GPU_RUNS_AT_ONCE, runsAtOnce, withheldNote } from '../backend.ts';
 import type { HostedRuntime, ResidentModel } from '../host/answer-requests.ts';
 import type { ModelSource } from '../host/protocol.ts';
 import { checkKnownAnswers, KNOWN_INPUTS, KNOWN_OUTPUTS } from '../known-answers.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
-import { GPU_RUNS_AT_ONCE, runsAtOnce } from '../runs-at-once.ts';
 import { BucketSessions } from './bucket-sessions.ts';
 import type { OnnxRuntime } from './c-api.ts';
-import { describeSession } from './describe-session.ts';
-import { withEnglishLocale } from './english-locale.ts';
 import { type GraphFacts, readGraphFacts } from './graph-facts.ts';
-import { toHalfPrecision } from './half-precision.ts';
-import { withMapsAsTensors } from './map-outputs.ts';
-import { makeModel, makeNode, makeValue } from './messages.ts';
-import { Session } from './session.ts';
+import { makeModel, makeNode, makeValue } from './onnx-file.ts';
+import { toHalfPrecision, withMapsAsTensors } from './rewrites.ts';
+import { describeSession, Session } from './session.ts';
 
 /** The runtime keeps the arithmetic of shapes on the CPU by choice, since a trip to the GPU would cost more. */
 const SHAPE_OPS: ReadonlySet<string> = new Set(
@@ -65,13 +61,13 @@ function threadsFor({ threads }: ModelSource): number {
   return threads || Math.ceil(availableParallelism() / 2);
 }
 
-function openOnCpu(runtime: OnnxRuntime, source: ModelSource, bytes?: Uint8Array): Promise<Session> {
+async function openOnCpu(runtime: OnnxRuntime, source: ModelSource, bytes?: Uint8Array): Promise<Session> {
   const { path } = source;
-  return withEnglishLocale(
-    async () => new Session(runtime, { path, bytes }, { threads: threadsFor(source) }),
-  ).catch((error: unknown) => {
+  try {
+    return new Session(runtime, { path, bytes }, { threads: threadsFor(source) });
+  } catch (error) {
     throw loadFailure(path, error);
-  });
+  }
 }
 
 /** If our own reader fails on the file, the runtime is given it too, since its message says more. */
@@ -137,12 +133,11 @@ async function loadOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
 async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<ResidentModel> {
   const { path, precision } = source;
   const graph = await readGraph(runtime, source);
-  const open = (share: number): Promise<Session> =>
-    withEnglishLocale(async () => {
-      const bytes = rewrite(source, graph);
-      const cuda = cudaOptions(source, graph, share);
-      return new Session(runtime, { path, bytes }, { threads: threadsFor(source), cuda });
-    });
+  const open = async (share: number): Promise<Session> => {
+    const bytes = rewrite(source, graph);
+    const cuda = cudaOptions(source, graph, share);
+    return new Session(runtime, { path, bytes }, { threads: threadsFor(source), cuda });
+  };
 
   let first: Session;
   try {

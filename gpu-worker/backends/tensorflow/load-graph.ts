@@ -37,8 +37,6 @@ export interface GraphSource {
   readonly open: SessionOpener;
 }
 
-export type { TensorModel as TensorFlowModel }; // SHIM
-
 /** Opens a session on a SavedModel or a frozen graph whose file has been read into a plan. */
 export async function loadGraph(api: CApi, source: GraphSource, options: LoadOptions): Promise<TensorModel> {
   const { plan } = source;

@@ -7,7 +7,7 @@ import type { RunRequest } from '../host/protocol.ts';
 import { checkKnownAnswers } from '../known-answers.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
 import type { Tfjs, TfjsTensor } from './library.ts';
-import { fromTfjs, toTfjs } from './tensors.ts';
+import { fromTfjs, toTfjs } from './library.ts';
 
 /** A layers model or a graph model. */
 export interface TfjsModel {

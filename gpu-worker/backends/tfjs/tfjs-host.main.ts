@@ -4,10 +4,9 @@
  */
 import { answerRequests } from '../host/answer-requests.ts';
 import { loadConvertedKeras, loadKerasFile } from '../keras/load-keras.ts';
-import { loadGraphModel } from './graph-model.ts';
-import { loadLayersModel } from './layers-model.ts';
 import { loadLibrary } from './load-library.ts';
 import { readModelJson } from './model-json.ts';
+import { loadGraphModel, loadLayersModel } from './models.ts';
 import { checkTfjs, makeResident, type TfjsModel } from './resident.ts';
 
 const [wanted, folder = '', libtensorflow, binding] = process.argv.slice(2);

@@ -1,6 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import { writePrediction } from '../../tensor/json/predictions.ts';
-import { JsonWriter } from '../../tensor/json/writer.ts';
+import { JsonWriter, writePrediction } from '../../tensor/json/writer.ts';
 import { asBuffer } from '../byte-source.ts';
 import { isIdColumn } from '../columns.ts';
 import { type Carried, type InputRecord, RawJson } from '../records.ts';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { kindOf } from '../../../contracts/errors.ts';
-import { rowLayout } from '../../servable/row-layout.ts';
+import { rowLayout } from '../../servable/call.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { runWithBareValues, withNeededAxes } from '../../tensor/bare-values.ts';
 import { withoutFilling } from '../../tensor/ragged.ts';

@@ -1,10 +1,10 @@
 /** TensorFlow Serving's requests, stored as files, and the responses to them. */
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { FILE_LIMITS, LIMITS } from '../../../contracts/limits.ts';
-import { decodePredictRequest, encodePredictResponse } from '../../protocols/tf-serving/messages.ts';
 import { keysAhead, readColumns } from '../../protocols/tf-serving/predict-body.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { JsonReader } from '../../tensor/json/reader.ts';
+import { decodePredictRequest, encodePredictResponse } from '../../tensor/proto/serving.ts';
 import { DEFAULT_SIGNATURE, isSharedInput, type Signature, withInputsNamed } from '../../tensor/signature.ts';
 import { mapTensors, type NamedTensors } from '../../tensor/tensor.ts';
 import {

@@ -12,7 +12,7 @@ import type { WorkerWiring } from '../../../contracts/wiring.ts';
 import type { ScoringModel } from '../../datasets/scoring/run-records.ts';
 import type { Logger } from '../../platform/log.ts';
 import type { Metrics } from '../../platform/metrics.ts';
-import { chooseSignature } from '../../servable/choose-signature.ts';
+import { chooseSignature } from '../../servable/call.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { isSmallJob } from './plan.ts';
 

@@ -6,7 +6,7 @@ import type { JobRecord } from '../../../contracts/jobs/record.ts';
 import { hasPredecessor, shortened } from '../../../contracts/jobs/rules.ts';
 import { bufferSource, type Chunks } from '../../datasets/byte-source.ts';
 import type { Layout, ShardSummary } from '../../datasets/layout.ts';
-import { contentTypeOf, joinErrors, joinResults } from '../../datasets/writers/join.ts';
+import { contentTypeOf, joinErrors, joinResults } from '../../datasets/scoring/join-results.ts';
 import type { LiveJob } from './live-job.ts';
 import type { DataFile } from './plan.ts';
 import { uploadIf } from './s3-objects.ts';

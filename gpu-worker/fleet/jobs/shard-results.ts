@@ -1,5 +1,5 @@
 /** A finished shard is one object, its results and then its errors. The first to write it is the one that counts. */
-import { refuseLater } from '../../../contracts/stored-format.ts';
+import { refuseNewerFormat } from '../../../contracts/stored-format.ts';
 import { type Chunks, readBytes, readRange } from '../../datasets/byte-source.ts';
 import type { ShardSummary } from '../../datasets/layout.ts';
 import { type LiveJob, workIsGone } from './live-job.ts';
@@ -71,5 +71,5 @@ export async function readShardResult(job: LiveJob, shard: number): Promise<Shar
 
 function labelOf(metadata: Readonly<Record<string, string>> | undefined): Label {
   const label: Label = JSON.parse(Buffer.from(metadata?.[LABEL_NAME] ?? '', 'base64url').toString());
-  return refuseLater(label, "A shard's result");
+  return refuseNewerFormat(label, "A shard's result");
 }

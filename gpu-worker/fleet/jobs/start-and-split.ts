@@ -5,7 +5,7 @@ import { PutObjectCommand } from '@aws-sdk/client-s3';
 import pLimit from 'p-limit';
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { claimStep } from '../../../contracts/jobs/ending.ts';
-import { dataPrefix, isPassedOver } from '../../../contracts/jobs/keys.ts';
+import { dataPrefix, isIgnoredFile } from '../../../contracts/jobs/keys.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import type { ScoringModel } from '../../datasets/scoring/run-records.ts';
 import { isPermanent, type LiveJob } from './live-job.ts';
@@ -128,7 +128,7 @@ async function listFolder({ bucket, record }: LiveJob): Promise<DataFile[]> {
   const prefix = dataPrefix(record.options?.submission ?? '');
   const files = (await bucket.list(prefix))
     .map(({ key, sizeBytes, etag }) => ({ key, sizeBytes, etag, name: key.slice(prefix.length) }))
-    .filter(({ name }) => !isPassedOver(name));
+    .filter(({ name }) => !isIgnoredFile(name));
   if (files.length === 0) {
     throw new TensorlaneError(
       'precondition',

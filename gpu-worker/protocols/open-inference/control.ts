@@ -1,8 +1,8 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { readTritonConfigJson } from '../../config/triton/read-config.ts';
-import type { ModelStatus, VersionStatus } from '../../repository/catalog.ts';
 import { stepsOf } from '../../repository/read-config.ts';
 import type { Repository } from '../../repository/repository.ts';
+import type { ModelStatus, VersionStatus } from '../../repository/status.ts';
 import { canServe } from './models.ts';
 import { flagParameter, type Parameters, textParameter } from './request.ts';
 

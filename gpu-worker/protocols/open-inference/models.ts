@@ -3,8 +3,8 @@ import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts
 import { packagePath } from '../../../contracts/installation.ts';
 import { DATATYPES } from '../../config/triton/data-types.ts';
 import type { EnsembleStep } from '../../config/triton/triton-config.ts';
-import type { ModelRef, VersionStatus } from '../../repository/catalog.ts';
 import type { Repository } from '../../repository/repository.ts';
+import type { ModelRef, VersionStatus } from '../../repository/status.ts';
 import type { Lease } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { quoted } from '../../servable/triton/call.ts';

@@ -1,10 +1,10 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { decodeSegment } from '../../../contracts/http/path-segment.ts';
-import { configType } from '../../config/triton/schema.ts';
+import { decodeSegment } from '../../../contracts/http/target.ts';
+import { configType } from '../../config/triton/read-config.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
-import type { ModelRef } from '../../repository/catalog.ts';
 import type { Repository } from '../../repository/repository.ts';
+import type { ModelRef } from '../../repository/status.ts';
 import { takesStrings } from '../../servable/call.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { completedConfig } from '../../servable/triton/completed-config.ts';

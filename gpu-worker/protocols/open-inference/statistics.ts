@@ -1,5 +1,5 @@
-import type { ModelRef } from '../../repository/catalog.ts';
 import type { Repository } from '../../repository/repository.ts';
+import type { ModelRef } from '../../repository/status.ts';
 import type { Servable } from '../../servable/servable.ts';
 import type { Duration, Statistics } from '../../servable/statistics.ts';
 import { askModel } from './models.ts';

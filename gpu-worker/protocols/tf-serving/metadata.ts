@@ -1,6 +1,6 @@
 import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
-import type { ModelRef, VersionStatus } from '../../repository/catalog.ts';
 import type { Repository } from '../../repository/repository.ts';
+import type { ModelRef, VersionStatus } from '../../repository/status.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { DATA_TYPE_NUMBERS } from '../../tensor/proto/data-types.ts';
 import { servingSchema, servingType } from '../../tensor/proto/serving.ts';

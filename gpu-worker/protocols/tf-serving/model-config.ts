@@ -4,8 +4,8 @@ import type { VersionPolicy } from '../../config/model-config.ts';
 import { parseTextFormat } from '../../config/text-format/parse.ts';
 import type { Logger } from '../../platform/log.ts';
 import type { Service } from '../../platform/service.ts';
+import type { NamedModel } from '../../repository/discovery.ts';
 import type { Repository } from '../../repository/repository.ts';
-import type { NamedModel } from '../../repository/repository-settings.ts';
 import { readText } from '../../repository/stores/open-store.ts';
 import { servingType } from '../../tensor/proto/serving.ts';
 

@@ -1,7 +1,7 @@
 import { Counter, exponentialBuckets, Histogram, type Registry } from 'prom-client';
 import { grpcCodeOf } from '../../../contracts/errors.ts';
-import type { ModelRef } from '../../repository/catalog.ts';
 import type { Repository } from '../../repository/repository.ts';
+import type { ModelRef } from '../../repository/status.ts';
 import type { Lease, Reply } from '../../servable/lease.ts';
 import { servingSchema } from '../../tensor/proto/serving.ts';
 

@@ -3,7 +3,7 @@
 import { isUtf8 } from 'node:buffer';
 import { invalid, kindOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
-import type { ServingConfig } from '../../config/serving-config.ts';
+import type { ServingConfig } from '../../config/model-config.ts';
 import { byteOrderMarkLength } from '../../platform/decode-text.ts';
 import { type Choices, chooseSignature } from '../../servable/call.ts';
 import { defaultOf, defaultRemedy } from '../../tensor/defaults.ts';

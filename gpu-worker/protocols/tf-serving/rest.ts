@@ -1,10 +1,10 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
-import { decodeSegment } from '../../../contracts/http/path-segment.ts';
+import { decodeSegment } from '../../../contracts/http/target.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
-import type { ModelRef } from '../../repository/catalog.ts';
 import type { Repository } from '../../repository/repository.ts';
+import type { ModelRef } from '../../repository/status.ts';
 import { takesStrings } from '../../servable/call.ts';
 import type { Lease } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
@@ -18,7 +18,7 @@ import {
 } from '../../servable/tf-serving/calls.ts';
 import { runWithBareValues } from '../../tensor/bare-values.ts';
 import { imageTypeOf } from '../../tensor/images/image-type.ts';
-import { readFeatures } from '../../tensor/json/features.ts';
+import { readFeatures } from '../../tensor/json/instance-decoder.ts';
 import { JsonReader, OPEN_LIST } from '../../tensor/json/reader.ts';
 import { JsonWriter, worthOffloading, writePredictJson } from '../../tensor/json/writer.ts';
 import { encodeExample } from '../../tensor/proto/example.ts';

@@ -2,7 +2,7 @@
 import type { Bucket } from '../../../contracts/aws/bucket.ts';
 import { MODELS_CHANGED_KEY, STATE_PREFIX } from '../../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
-import { announceModelChange } from '../../../contracts/fleet/wake.ts';
+import { announceModelChange } from '../../../contracts/fleet/signals.ts';
 import type { Logger } from '../../platform/log.ts';
 
 const ROLLOUTS_PREFIX = `${STATE_PREFIX}rollouts/`;

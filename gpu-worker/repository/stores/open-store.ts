@@ -3,8 +3,6 @@ import { decodeText } from '../../platform/decode-text.ts';
 import { localStore } from './local-store.ts';
 import { isRemote, normalizeLocation, type Store } from './store.ts';
 
-export { isRemote, normalizeLocation }; // SHIM
-
 /** The AWS SDK is slow to import, so a worker that serves a local folder never does. */
 export async function storeOf(location: string): Promise<Store> {
   return isRemote(location) ? (await import('./s3-store.ts')).s3Store : localStore;

@@ -1,6 +1,6 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { IMAGE_LIMITS } from '../../../contracts/limits.ts';
-import { OUTSIDE_CLASS } from '../../../contracts/openapi/class-colors.ts';
+import { OUTSIDE_CLASS } from '../../../contracts/openapi/model-docs.ts';
 import type { MaskStep } from '../../config/processing-config.ts';
 import { isFloat, type NumberArray } from '../../tensor/dtype.ts';
 import { classPng } from '../../tensor/images/write-png.ts';

@@ -38,7 +38,7 @@ export function completedConfig(servable: Servable): ConfigMessage {
     })),
     output: outputs.map((tensor) => describe(tensor, batched, message.output)),
   };
-  if (model.format === 'ensemble') return completed;
+  if (model.kind === 'tensor' && model.isEnsemble) return completed;
 
   const dynamic =
     message.dynamic_batching ?? (maxBatchSize > 1 && servable.batched.has(signature.name) ? {} : undefined);

@@ -1,6 +1,6 @@
 import { promisify } from 'node:util';
 import { constants, crc32, deflate } from 'node:zlib';
-import { classColor, OUTSIDE_CLASS } from '../../../contracts/openapi/class-colors.ts';
+import { classColor, OUTSIDE_CLASS } from '../../../contracts/openapi/model-docs.ts';
 
 const SIGNATURE = Buffer.from('89504e470d0a1a0a', 'hex');
 const CLASSES = Array.from({ length: 256 }, (_, index) => index);

@@ -14,7 +14,7 @@ import { dropKey } from '../../../contracts/jobs/keys.ts';
 import type { JobRecord } from '../../../contracts/jobs/record.ts';
 import { JobStore } from '../../../contracts/jobs/store.ts';
 import { fileSource } from '../../../gpu-worker/datasets/byte-source.ts';
-import { uploadIf } from '../../../gpu-worker/fleet/jobs/upload.ts';
+import { uploadIf } from '../../../gpu-worker/fleet/jobs/s3-objects.ts';
 import { offlineEnvironment } from '../../offline-environment.ts';
 import { pssBytes } from '../processes.ts';
 

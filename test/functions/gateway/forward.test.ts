@@ -3,7 +3,7 @@ import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';
-import { readHeartbeats } from '../../../contracts/fleet/heartbeats.ts';
+import { readHeartbeats } from '../../../contracts/fleet/signals.ts';
 import { orderWorkers } from '../../../functions/gateway/forward.ts';
 import { AwsError } from '../../support/aws.ts';
 import { startGateway } from '../../support/gateway.ts';

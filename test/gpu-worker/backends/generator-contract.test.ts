@@ -150,7 +150,7 @@ test('a stream keeps its place in the queue until it ends', async () => {
 });
 
 test('a canary that fails before its first token is not seen by the caller', async () => {
-  await publish('trial', 1, 'stable', 'canary: { percent: 99, min_requests: 1000 }');
+  await publish('trial', 1, 'stable', 'canary: { version: 2, percent: 99, min_requests: 1000 }');
   await publish('trial', 2, 'canary');
   const first = async (order) =>
     (await (await open(dev.url, 'trial', promptFor(1, order))).next()).text_output;

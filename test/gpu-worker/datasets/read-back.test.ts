@@ -4,7 +4,7 @@ import { describe, expect, test } from '@jest/globals';
 import { parquetMetadata } from 'hyparquet';
 import { ByteWriter } from 'hyparquet-writer';
 import { writeMetadata } from 'hyparquet-writer/src/metadata.js';
-import { optionsMetadata } from '../../../contracts/jobs/options.ts';
+import { optionsMetadata } from '../../../contracts/jobs/messages.ts';
 import { NO_METRICS } from '../../../gpu-worker/platform/metrics.ts';
 import { openRepository } from '../../../gpu-worker/repository/repository.ts';
 import { startAws } from '../../support/aws.ts';

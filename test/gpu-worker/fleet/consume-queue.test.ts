@@ -5,7 +5,7 @@ import {
   SendMessageBatchCommand,
 } from '@aws-sdk/client-sqs';
 import { afterEach, beforeEach, expect, test } from '@jest/globals';
-import { readBacklog } from '../../../contracts/fleet/backlog.ts';
+import { readBacklog } from '../../../contracts/fleet/scaling.ts';
 import { consumeQueue } from '../../../gpu-worker/fleet/consume-queue.ts';
 import { createLogger } from '../../../gpu-worker/platform/log.ts';
 import { AwsError, startAws } from '../../support/aws.ts';

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { afterEach, beforeEach, describe, expect, test } from '@jest/globals';
 import { requestBodyKey, requestHeadKey, requestResultKey } from '../../../contracts/aws/bucket-keys.ts';
-import { orderDrain, readHeartbeats, withdrawDrain } from '../../../contracts/fleet/heartbeats.ts';
 import { resultHeadOf, storeFailure } from '../../../contracts/fleet/queued-requests.ts';
+import { orderDrain, readHeartbeats, withdrawDrain } from '../../../contracts/fleet/signals.ts';
 import { LoadMeter } from '../../../gpu-worker/fleet/heartbeat.ts';
 import { joinFleet } from '../../../gpu-worker/fleet/join.ts';
 import { createLogger } from '../../../gpu-worker/platform/log.ts';

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, jest, test } from '@jest/globals';
 import pLimit from 'p-limit';
 import { Bucket } from '../../../contracts/aws/bucket.ts';
-import { announceModelChange } from '../../../contracts/fleet/wake.ts';
+import { announceModelChange } from '../../../contracts/fleet/signals.ts';
 import {
   changeRollout,
   readRollout,

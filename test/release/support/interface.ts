@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { STACK_OUTPUTS } from '../../../contracts/aws/stack-outputs.ts';
-import { readHeartbeats } from '../../../contracts/fleet/heartbeats.ts';
+import { readHeartbeats } from '../../../contracts/fleet/signals.ts';
 import { packagePath } from '../../../contracts/installation.ts';
 import { CONTEXT_KEYS } from '../../../infra/app/context.ts';
 import { eventually, tensorlane } from '../../support/tensorlane.ts';

@@ -4,7 +4,7 @@ import type { JobRecord, ModelPin } from '../../../../contracts/jobs/record.ts';
 import type { ScoringModel } from '../../../datasets/scoring/run-records.ts';
 import type { IncomingCall, Rpc } from '../../../platform/rpc.ts';
 import type { InferenceCall } from '../../../servable/call.ts';
-import { chooseSignature } from '../../../servable/choose-signature.ts';
+import { chooseSignature } from '../../../servable/call.ts';
 import { repaymentOf } from '../../../tensor/loans.ts';
 import { type PackedTensors, packTensors } from '../../../tensor/pack.ts';
 import type { NamedTensors } from '../../../tensor/tensor.ts';

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { optionsMetadata } from '../../../../contracts/jobs/options.ts';
+import { optionsMetadata } from '../../../../contracts/jobs/messages.ts';
 import { AwsError, startAws } from '../../../support/aws.ts';
 import { callerOf, startWorker } from '../../../support/job-workers.ts';
 import { dropFolder, jsonLines, parseLines, upTo } from '../../../support/jobs.ts';

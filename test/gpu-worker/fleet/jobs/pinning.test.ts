@@ -1,7 +1,7 @@
 /** Model `plusN` adds N, so each result tells which model gave it. Every job here has four shards. */
 import { join } from 'node:path';
 import { beforeEach, describe, expect, test } from '@jest/globals';
-import { optionsMetadata } from '../../../../contracts/jobs/options.ts';
+import { optionsMetadata } from '../../../../contracts/jobs/messages.ts';
 import { JobStore } from '../../../../contracts/jobs/store.ts';
 import { startAws } from '../../../support/aws.ts';
 import { jobDriver } from '../../../support/job-driver.ts';

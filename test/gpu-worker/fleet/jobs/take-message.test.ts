@@ -4,7 +4,7 @@ import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { afterAll, beforeEach, describe, expect, test } from '@jest/globals';
-import { optionsMetadata } from '../../../../contracts/jobs/options.ts';
+import { optionsMetadata } from '../../../../contracts/jobs/messages.ts';
 import { JobStore } from '../../../../contracts/jobs/store.ts';
 import { NO_METRICS } from '../../../../gpu-worker/platform/metrics.ts';
 import { openRepository } from '../../../../gpu-worker/repository/repository.ts';

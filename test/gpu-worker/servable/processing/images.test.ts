@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from '@jest/globals';
-import { classColor } from '../../../../contracts/openapi/class-colors.ts';
+import { classColor } from '../../../../contracts/openapi/model-docs.ts';
 import { configuredModels } from '../../../support/configured-models.ts';
 import { fixtures, pythonProgram } from '../../../support/python.ts';
 import { serve, tensorlane } from '../../../support/tensorlane.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { AwsError } from '../embedded-aws/wire.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { type ServerOptions, serverOptions, stopSignal } from '../flags/server.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { type LogQuery, readLogs } from '../logs.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { formatDuration, printable } from './terminal/output.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { RequestError, requireSuccess } from './connection.ts';

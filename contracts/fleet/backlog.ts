@@ -1,2 +1,0 @@
-// SHIM
-export { readBacklog } from './scaling.ts';

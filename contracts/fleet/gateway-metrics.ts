@@ -1,2 +1,0 @@
-// SHIM
-export { GATEWAY_METRICS, type GatewayMetric } from './metrics.ts';

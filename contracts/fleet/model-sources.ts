@@ -1,2 +1,0 @@
-// SHIM
-export { type ModelSources, modelSourcesEnvironment, readModelSources } from '../wiring.ts';

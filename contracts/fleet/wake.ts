@@ -1,2 +1,0 @@
-// SHIM
-export { announceModelChange, type WakeMarker, wakeFleet } from './signals.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { decodeSegment } from './target.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export type { JobFailure, JobFailureList, JobFile, JobFileLink, JobFileList } from './record.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { optionsMetadata, readOptions } from './messages.ts';

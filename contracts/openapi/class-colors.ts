@@ -1,2 +1,0 @@
-// SHIM
-export { classColor, OUTSIDE_CLASS } from './model-docs.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { supervise } from '../supervisor.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { describeSession } from './session.ts';

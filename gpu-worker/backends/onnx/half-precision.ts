@@ -1,2 +1,0 @@
-// SHIM
-export { toHalfPrecision } from './rewrites.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { withMapsAsTensors } from './rewrites.ts';

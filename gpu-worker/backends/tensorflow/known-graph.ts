@@ -1,2 +1,0 @@
-// SHIM
-export { checkTensorFlow } from './gpu-checks.ts';

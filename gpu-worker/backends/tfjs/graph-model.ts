@@ -1,2 +1,0 @@
-// SHIM
-export { loadGraphModel } from './models.ts';

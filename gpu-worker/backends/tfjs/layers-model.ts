@@ -1,2 +1,0 @@
-// SHIM
-export { loadLayersModel } from './models.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { fromTfjs, toTfjs } from './library.ts';

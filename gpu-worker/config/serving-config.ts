@@ -1,2 +1,0 @@
-// SHIM
-export type { BatchingConfig, ServingConfig } from './model-config.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { configType } from './read-config.ts';

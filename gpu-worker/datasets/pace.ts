@@ -1,2 +1,0 @@
-// SHIM
-export function restForLiveCalls(_latest: () => number): void {}

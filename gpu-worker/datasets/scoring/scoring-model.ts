@@ -1,2 +1,0 @@
-// SHIM
-export type { ScoringModel } from './run-records.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { carriedMembers, JsonLinesWriter } from '../json/write.ts';

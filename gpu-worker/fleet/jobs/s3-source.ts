@@ -1,2 +1,0 @@
-// SHIM
-export { s3Source } from './s3-objects.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { uploadIf } from './s3-objects.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { s3Failure } from './s3-store.ts';

@@ -1,2 +1,0 @@
-// SHIM
-export { lastLiveCallAt } from './statistics.ts';

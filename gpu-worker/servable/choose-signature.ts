@@ -1,2 +1,0 @@
-// SHIM
-export { type Choices, chooseSignature, defaultSignature, takesStrings } from './call.ts';

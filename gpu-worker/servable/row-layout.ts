@@ -1,4 +1,0 @@
-// SHIM
-
-export { joinRows, sliceInputs } from '../tensor/tensor.ts';
-export { type RowLayout, rowLayout } from './call.ts';

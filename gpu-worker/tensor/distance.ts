@@ -1,2 +1,0 @@
-// SHIM
-export { distance } from './tensor.ts';

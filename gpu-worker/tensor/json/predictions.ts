@@ -1,2 +1,0 @@
-// SHIM
-export { countPredictions, writeOutputs, writePrediction } from './writer.ts';
