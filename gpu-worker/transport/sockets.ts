@@ -52,11 +52,12 @@ export async function drainSockets(
   closed: Promise<unknown>,
   drainMs: number,
   sweep: () => Iterable<Socket>,
+  isDrained = (socket: Socket): boolean | undefined => socket.writableFinished,
 ): Promise<void> {
   const startedAt = performance.now();
   const timer = setInterval(() => {
     const share = (performance.now() - startedAt) / drainMs;
-    for (const socket of sweep()) if (share >= (socket.writableFinished ? LINGER_SHARE : 1)) socket.destroy();
+    for (const socket of sweep()) if (share >= (isDrained(socket) ? LINGER_SHARE : 1)) socket.destroy();
   }, SWEEP_MS);
   await closed;
   clearInterval(timer);

@@ -1,26 +1,14 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import {
-  constants,
-  type IncomingHttpHeaders,
-  type OutgoingHttpHeaders,
-  type ServerHttp2Stream,
-} from 'node:http2';
 import { grpcCodeOf, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/http/headers.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { noteGarbage } from '../../platform/garbage.ts';
 import type { Logger } from '../../platform/log.ts';
+import { encodeHeaders, type HeaderFields } from '../http2/hpack.ts';
+import type { Stream, StreamListener } from '../http2/stream.ts';
 import { SMALL_REQUEST_BYTES } from '../sockets.ts';
-import {
-  decompress,
-  type Frame,
-  FrameReader,
-  frame,
-  framedLength,
-  PREFIX_BYTES,
-  SLICE_BYTES,
-} from './framing.ts';
+import { decompress, type Frame, FrameReader, frame, PREFIX_BYTES } from './framing.ts';
 import type { GrpcCall, GrpcMessage, GrpcMethod } from './service.ts';
 
 export interface Route {
@@ -42,27 +30,21 @@ export interface ServerState {
   heldBytes: number;
 }
 
-interface ConnectionState {
-  /** Calls whose streams have closed, and whose methods are still at work. */
-  abandonedCalls: number;
-}
-
 /** Clients drop a call whose trailers are large, and the error with it. */
 const MAX_ERROR_CHARACTERS = 1024;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 const UNIT_MS: Readonly<Record<string, number>> = { H: 3.6e6, M: 6e4, S: 1e3, m: 1, u: 1e-3, n: 1e-6 };
 
-const HEADERS = { ':status': 200, 'content-type': 'application/grpc' };
-const WITH_TRAILERS = { waitForTrailers: true, sendDate: false };
-const OK = { 'grpc-status': '0' };
+const HEADERS = { ':status': '200', 'content-type': 'application/grpc' };
+const RESPONSE = encodeHeaders(HEADERS);
+const OK = encodeHeaders({ 'grpc-status': '0' });
 
 /** One call, from its headers to its status. */
-export class Call implements GrpcCall {
+export class Call implements GrpcCall, StreamListener {
   readonly route: Route;
-  private readonly stream: ServerHttp2Stream;
-  private readonly headers: IncomingHttpHeaders;
+  private readonly stream: Stream;
+  private readonly headers: HeaderFields;
   private readonly server: ServerState;
-  private readonly connection: ConnectionState;
   private readonly reader: FrameReader;
   private readonly cancel = new AbortController();
   private readonly deadline: NodeJS.Timeout | undefined;
@@ -74,37 +56,25 @@ export class Call implements GrpcCall {
   private heldBytes = 0;
   /** Settles once every request so far has been answered. */
   private answered: Promise<void> | undefined;
-  /** Settles once every message given to `send` has left. */
-  private sent: Promise<void> | undefined;
-  /** When the request that is arriving began, and when the write that is pending did. */
+  /** What has come while too many requests await their replies. */
+  private readonly unread: Buffer[] = [];
+  /** When the request that is arriving began. */
   private readingSince: number | undefined;
-  private writingSince: number | undefined;
-  /** Ends the wait for the pending write, whose own callback may never come once the stream has closed. */
-  private afterWrite: (() => void) | undefined;
+  private responded = false;
 
-  constructor(
-    stream: ServerHttp2Stream,
-    headers: IncomingHttpHeaders,
-    route: Route,
-    server: ServerState,
-    connection: ConnectionState,
-  ) {
+  constructor(stream: Stream, headers: HeaderFields, route: Route, server: ServerState) {
     this.stream = stream;
     this.headers = headers;
     this.route = route;
     this.server = server;
-    this.connection = connection;
     this.reader = new FrameReader(server.maxMessageBytes);
-    const timeoutMs = timeoutMsOf(headers['grpc-timeout']);
+    const timeoutMs = timeoutMsOf(headers.get('grpc-timeout'));
     if (timeoutMs <= MAX_TIMER_MS) this.deadline = setTimeout(() => this.cancel.abort(), timeoutMs);
     if (route.streaming) setMaxListeners(0, this.signal);
-    stream.on('data', (chunk: Buffer) => this.onData(chunk));
-    stream.on('end', () => this.onEnd());
-    stream.on('close', () => this.onClose());
   }
 
   get id(): string {
-    this.requestId ??= String(this.headers[REQUEST_ID_HEADER] ?? randomUUID()).slice(0, 128);
+    this.requestId ??= (this.headers.get(REQUEST_ID_HEADER) ?? randomUUID()).slice(0, 128);
     return this.requestId;
   }
 
@@ -114,10 +84,7 @@ export class Call implements GrpcCall {
 
   /** Resolves once the message has left, so that a caller who does not read is not read either. */
   async send({ body, onSent }: GrpcMessage): Promise<void> {
-    if (this.state !== 'ended') {
-      this.sent = this.write(body, this.sent);
-      await this.sent;
-    }
+    if (!this.isOver) await new Promise<void>((resolve) => this.write(body, resolve));
     onSent?.();
   }
 
@@ -132,58 +99,59 @@ export class Call implements GrpcCall {
   checkTimeLimits(): void {
     const { messageMs, stallMs } = this.server;
     const now = performance.now();
-    if (now - (this.writingSince ?? now) > stallMs) {
-      this.stream.close(constants.NGHTTP2_CANCEL);
-      // The reset cannot leave if the whole connection has stalled.
-      this.stream.destroy();
-    } else if (now - (this.readingSince ?? now) > messageMs) {
+    if (now - (this.stream.blockedSince ?? now) > stallMs) this.stream.reset('cancel');
+    else if (now - (this.readingSince ?? now) > messageMs) {
       this.interrupt(new TensorlaneError('timeout', `a message took over ${messageMs / 1000} s to arrive`));
     }
   }
 
-  private get isGone(): boolean {
-    return this.stream.closed || this.stream.destroyed;
-  }
-
-  private onData(chunk: Buffer): void {
+  onData(chunk: Buffer): void {
     if (this.state !== 'reading') return;
-    try {
-      this.hold(chunk.length);
-      const requests = this.reader.push(chunk);
-      if (requests.length > 0) this.readingSince = undefined;
-      if (this.reader.midMessage) this.readingSince ??= performance.now();
-      for (const request of requests) {
-        if (this.received++ > 0 && !this.route.streaming) return;
-        this.answered = this.answer(request, this.answered);
-      }
-      if (this.unanswered >= LIMITS.unansweredMessages) this.stream.pause();
-    } catch (error) {
-      this.interrupt(error);
-    }
+    this.unread.push(chunk);
+    this.read(chunk.length);
   }
 
-  private onEnd(): void {
-    if (this.reader.midMessage || (this.received === 0 && !this.route.streaming))
-      this.interrupt(new TensorlaneError('invalid', 'the call ended before its message was whole'));
-    else if (this.route.streaming) this.interrupt();
+  onEnd(): void {
+    this.read(0);
   }
 
-  private onClose(): void {
+  onClose(): Promise<void> | undefined {
+    const abandoned = this.unanswered > 0 && (this.state !== 'ended' || this.route.streaming);
     this.state = 'closed';
     this.server.calls.delete(this);
     clearTimeout(this.deadline);
-    this.afterWrite?.();
-    if (this.unanswered === 0) {
-      this.release(this.heldBytes);
-      return;
-    }
     // Aborting costs as much as a small call does, so it is left out where no method is at work.
-    this.cancel.abort();
-    this.connection.abandonedCalls++;
-    void this.answered?.then(() => {
-      this.connection.abandonedCalls--;
-      this.release(this.heldBytes);
-    });
+    if (abandoned) this.cancel.abort();
+    if (this.unanswered === 0) this.release(this.heldBytes);
+    return abandoned ? this.answered : undefined;
+  }
+
+  private get isOver(): boolean {
+    return this.state === 'ended' || this.state === 'closed';
+  }
+
+  private read(newBytes: number): void {
+    if (this.state !== 'reading') return;
+    try {
+      if (newBytes > 0) this.hold(newBytes);
+      while (this.unread.length > 0 && this.unanswered < LIMITS.unansweredMessages) {
+        const chunk = this.unread.shift() as Buffer;
+        this.stream.consumed(chunk.length);
+        const requests = this.reader.push(chunk);
+        if (requests.length > 0) this.readingSince = undefined;
+        if (this.reader.midMessage) this.readingSince ??= performance.now();
+        for (const request of requests) {
+          if (this.received++ > 0 && !this.route.streaming) return;
+          this.answered = this.answer(request, this.answered);
+        }
+      }
+      if (this.unread.length > 0 || !this.stream.received) return;
+      if (this.reader.midMessage || (this.received === 0 && !this.route.streaming))
+        throw new TensorlaneError('invalid', 'the call ended before its message was whole');
+      if (this.route.streaming) this.interrupt();
+    } catch (error) {
+      this.interrupt(error);
+    }
   }
 
   /** Throws if the server now holds too much. The bytes count until they are released, either way. */
@@ -208,7 +176,7 @@ export class Call implements GrpcCall {
     try {
       let request = message;
       if (compressed) {
-        const encoding = String(this.headers['grpc-encoding'] ?? 'identity');
+        const encoding = this.headers.get('grpc-encoding') ?? 'identity';
         request = await decompress(message, encoding, this.server.maxMessageBytes);
         heldBytes += request.length;
         this.hold(request.length);
@@ -216,85 +184,46 @@ export class Call implements GrpcCall {
       const reply = await this.route.method(request, this);
       if (earlier !== undefined) await earlier;
       if (this.route.streaming) await this.send(reply);
-      else if (this.sent === undefined && framedLength(reply.body) <= SLICE_BYTES) this.endWith(reply);
-      else await this.send(reply).then(() => this.end());
+      else if (this.isOver) reply.onSent?.();
+      else {
+        this.write(reply.body, reply.onSent);
+        this.end();
+      }
     } catch (error) {
       if (kindOf(error) === 'internal' && error !== this.signal.reason) {
-        const text = `${this.headers[':path']}: ${messageOf(error)}`;
+        const text = `${this.headers.get(':path')}: ${messageOf(error)}`;
         this.server.log.error({ requestId: this.id, err: error }, text);
       }
       await earlier;
-      await this.end(error);
+      this.end(error);
     }
-    this.release(heldBytes);
-    if (--this.unanswered === LIMITS.unansweredMessages / 2) this.stream.resume();
+    this.unanswered--;
+    this.release(this.state === 'closed' && this.unanswered === 0 ? this.heldBytes : heldBytes);
+    if (this.unanswered === LIMITS.unansweredMessages / 2) this.read(0);
   }
 
-  private async write(message: readonly Uint8Array[], earlier: Promise<void> | undefined): Promise<void> {
-    await earlier;
-    const { stream } = this;
-    for (const slice of frame(message)) {
-      if (this.isGone) break;
-      if (!stream.headersSent) stream.respond(HEADERS, WITH_TRAILERS);
-      this.writingSince = performance.now();
-      await new Promise<void>((resolve) => {
-        this.afterWrite = resolve;
-        stream.write(slice, () => resolve());
-      });
-      this.writingSince = undefined;
-    }
+  private write(message: readonly Uint8Array[], onSent: (() => void) | undefined): void {
+    if (!this.responded) this.stream.respond(RESPONSE);
+    this.responded = true;
+    this.stream.write(frame(message), onSent);
   }
 
-  /** Ends a unary call with its small reply, in one write fewer than `send` and `end` take. */
-  private endWith({ body, onSent }: GrpcMessage): void {
-    if (this.isGone || this.state === 'ended') {
-      onSent?.();
-      return;
-    }
-    const [whole] = frame(body);
+  private end(error?: unknown): void {
+    if (this.isOver) return;
     this.state = 'ended';
-    this.afterWrite = onSent;
-    this.stream.respond(HEADERS, WITH_TRAILERS);
-    this.sendStatus(OK, whole);
-  }
-
-  private async end(error?: unknown): Promise<void> {
-    if (this.state === 'ended' || this.state === 'closed') return;
-    this.state = 'ended';
-    await this.sent;
-    if (this.isGone) return;
-    if (this.stream.headersSent) this.sendStatus(error === undefined ? OK : statusOf(error));
-    else sendOnlyStatus(this.stream, error === undefined ? OK : statusOf(error));
-  }
-
-  private sendStatus(status: OutgoingHttpHeaders, lastBytes?: Buffer): void {
-    const { stream } = this;
-    this.writingSince = performance.now();
-    stream.on('wantTrailers', () => {
-      stream.sendTrailers(status);
-      stopCaller(stream);
-    });
-    stream.end(lastBytes);
+    if (this.responded) this.stream.end(error === undefined ? OK : encodeHeaders(statusOf(error)));
+    else if (error === undefined) this.stream.end(encodeHeaders({ ...HEADERS, 'grpc-status': '0' }));
+    else refuse(this.stream, error);
   }
 }
 
-/** Ends a call that no method will answer. */
-export function refuse(stream: ServerHttp2Stream, error: unknown): void {
-  sendOnlyStatus(stream, statusOf(error));
+/** Ends a call that has had no reply. */
+export function refuse(stream: Stream, error: unknown): void {
+  const headers = { ...HEADERS, 'grpc-accept-encoding': 'identity,gzip,deflate', ...statusOf(error) };
+  stream.end(encodeHeaders(headers));
 }
 
-function sendOnlyStatus(stream: ServerHttp2Stream, status: OutgoingHttpHeaders): void {
-  const headers = { ...HEADERS, 'grpc-accept-encoding': 'identity,gzip,deflate', ...status };
-  stream.respond(headers, { endStream: true });
-  stopCaller(stream);
-}
-
-/** Tells a caller that is still sending to stop, once the status has left on the next turn of the event loop. */
-function stopCaller(stream: ServerHttp2Stream): void {
-  if (!stream.readableEnded) setImmediate(() => stream.resume().close(constants.NGHTTP2_NO_ERROR));
-}
-
-function statusOf(error: unknown): OutgoingHttpHeaders {
+function statusOf(error: unknown): Record<string, string> {
   // Going through bytes mends a character that the cut has split.
   const text = Buffer.from(messageOf(error).slice(0, MAX_ERROR_CHARACTERS)).toString();
   return {
@@ -304,7 +233,7 @@ function statusOf(error: unknown): OutgoingHttpHeaders {
 }
 
 /** Gives NaN for a header that is missing or malformed. */
-function timeoutMsOf(header: string | string[] | undefined): number {
-  if (typeof header !== 'string') return Number.NaN;
+function timeoutMsOf(header: string | undefined): number {
+  if (header === undefined) return Number.NaN;
   return Number.parseInt(header, 10) * Number(UNIT_MS[header.slice(-1)]);
 }

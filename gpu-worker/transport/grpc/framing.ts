@@ -5,8 +5,8 @@ import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts'
 /** A flag for compression, then the message's length. */
 export const PREFIX_BYTES = 5;
 
-/** The most that is written at once. The end of each write shows that the caller is still reading. */
-export const SLICE_BYTES: number = 256 * 1024;
+/** Pieces up to this size are cheaper to join than to write one by one. */
+const JOIN_BYTES = 16 * 1024;
 
 export interface Frame {
   readonly compressed: boolean;
@@ -50,30 +50,13 @@ export class FrameReader {
   }
 }
 
-export function framedLength(message: readonly Uint8Array[]): number {
-  return message.reduce((bytes, piece) => bytes + piece.length, PREFIX_BYTES);
-}
-
-/**
- * Gives a message with its prefix, in slices that each overwrite the one before. They are copies, because
- * `node:http2` may still send what it was given after a stream has closed, when the tensors have been freed.
- */
-export function* frame(message: readonly Uint8Array[]): Generator<Buffer> {
-  const length = framedLength(message);
-  const slice = Buffer.allocUnsafe(Math.min(length, SLICE_BYTES));
-  slice[0] = 0;
-  let filled = slice.writeUInt32BE(length - PREFIX_BYTES, 1);
-  for (let rest of message) {
-    while (filled + rest.length > slice.length) {
-      slice.set(rest.subarray(0, slice.length - filled), filled);
-      rest = rest.subarray(slice.length - filled);
-      yield slice;
-      filled = 0;
-    }
-    slice.set(rest, filled);
-    filled += rest.length;
-  }
-  yield filled === slice.length ? slice : slice.subarray(0, filled);
+/** The buffers to write for one message. Large pieces go out as they are. */
+export function frame(message: readonly Uint8Array[]): Uint8Array[] {
+  const length = message.reduce((bytes, piece) => bytes + piece.length, 0);
+  const prefix = Buffer.allocUnsafe(PREFIX_BYTES);
+  prefix[0] = 0;
+  prefix.writeUInt32BE(length, 1);
+  return length <= JOIN_BYTES ? [Buffer.concat([prefix, ...message])] : [prefix, ...message];
 }
 
 export async function decompress(message: Buffer, encoding: string, maxBytes: number): Promise<Buffer> {

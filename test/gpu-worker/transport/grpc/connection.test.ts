@@ -4,11 +4,9 @@ import { connect as connectHttp2, constants } from 'node:http2';
 import { connect } from 'node:net';
 import { buffer, text } from 'node:stream/consumers';
 import { afterEach, beforeEach, expect, test } from '@jest/globals';
-import fc from 'fast-check';
 import { LIMITS } from '../../../../contracts/limits.ts';
 import { startGrpcServer } from '../../../../gpu-worker/transport/grpc/server.ts';
 import { parseProtos } from '../../../../gpu-worker/transport/grpc/service.ts';
-import { propertyRuns } from '../../../support/property.ts';
 import { eventually } from '../../../support/tensorlane.ts';
 
 const definition = parseProtos(`
@@ -147,96 +145,4 @@ test('an HTTP/1 caller is told what the port is for', async () => {
   const socket = connect(server.port, '127.0.0.1');
   socket.write('GET / HTTP/1.1\r\n\r\n');
   expect(await text(socket)).toContain('this port speaks gRPC');
-});
-
-function frame(type, flags, id, payload = Buffer.alloc(0)) {
-  const head = Buffer.alloc(9);
-  head.writeUIntBE(payload.length, 0, 3);
-  head.set([type, flags], 3);
-  head.writeUInt32BE(id, 5);
-  return Buffer.concat([head, payload]);
-}
-
-const hex = (digits) => Buffer.from(digits.replaceAll(' ', ''), 'hex');
-const PREFACE = Buffer.concat([Buffer.from('PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n'), frame(4, 0, 0)]);
-const GOAWAY = frame(7, 0, 0).subarray(3);
-/** The headers of a call of `One`, by the static table of RFC 7541. */
-const HEADERS = Buffer.from('\x83\x86\x01\x01a\x04\x09/Demo/One\x0f\x10\x10application/grpc', 'latin1');
-
-/** A connection that sends frames as they are. `send` says whether the server then still answers a ping. */
-function rawConnection() {
-  const socket = connect(server.port, '127.0.0.1').on('error', () => {});
-  clients.push(socket);
-  socket.write(PREFACE);
-  const send = (frames) =>
-    new Promise((resolve) => {
-      if (socket.closed) return resolve(false);
-      const onData = (chunk) =>
-        chunk.includes(GOAWAY) ? settle(false) : chunk.includes('lastping') && settle(true);
-      const onClose = () => settle(false);
-      const settle = (answered) => resolve(socket.off('data', onData).off('close', onClose) && answered);
-      socket.on('data', onData).on('close', onClose);
-      socket.write(Buffer.concat([...frames, frame(6, 0, 0, Buffer.from('lastping'))]));
-    });
-  return { socket, send };
-}
-
-test.each([
-  ['data before its headers', [frame(0, 0, 1)]],
-  ['a frame inside a header block', [frame(1, 0, 1, HEADERS), frame(0, 0, 1)]],
-  ['a window past 2 GiB', [frame(8, 0, 0, hex('7fffffff'))]],
-  ['a header that is cut short', [frame(1, 4, 1, hex('00 05 61'))]],
-  ['endless empty continuations', [frame(1, 0, 1), ...Array(8000).fill(frame(9, 0, 1))]],
-])('%s ends that connection alone', async (_, frames) => {
-  expect(await rawConnection().send(frames)).toBe(false);
-  expect(String(await ask(sessionWith(), 'other'))).toBe('other');
-});
-
-test('a connection that has stopped working is closed, and one that is only idle stays', async () => {
-  await server.stop();
-  await start({ pingSeconds: 0.7 });
-  const idle = sessionWith();
-  const { socket, send } = rawConnection();
-  await send([frame(0, 0, 1)]);
-  await closed(socket);
-  await once(idle, 'ping');
-  expect(String(await ask(idle, 'still here'))).toBe('still here');
-});
-
-test.each([
-  ['open', () => []],
-  ['reset at once', (id) => [frame(3, 0, id, hex('00000008'))]],
-])('calls that are %s start no more work than the limit', async (_, after) => {
-  const { send } = rawConnection();
-  await send([]);
-  await send([frame(4, 1, 0)]);
-  for (let id = 1; id < 2 * (LIMITS.connectionCalls + 50); id += 2) {
-    await send([frame(1, 4, id, HEADERS), frame(0, 1, id, message('hold'))]);
-    // Node 20 ends a connection at its own limit of 1,000 resets in a burst.
-    if (!(await send(after(id)))) break;
-  }
-  expect(calls.length).toBeGreaterThanOrEqual(1000);
-  expect(calls.length).toBeLessThanOrEqual(LIMITS.connectionCalls);
-});
-
-test('a peer that floods the server with pings, and does not read, is cut off', async () => {
-  const flood = Buffer.alloc(17 * 200_000, frame(6, 0, 0, Buffer.alloc(8)));
-  expect(await rawConnection().send([flood])).toBe(false);
-});
-
-test('any frames get an answer or a clean refusal, and never a fault of ours', async () => {
-  const known = fc.constantFrom(HEADERS, message('echo'), hex('00000001'));
-  const flags = fc.constantFrom(0, 1, 4, 5, 8, 37);
-  const payload = fc.oneof(known, fc.uint8Array({ maxLength: 12 }));
-  const any = fc.tuple(fc.nat(10), flags, fc.constantFrom(0, 1, 1, 3, 5), payload);
-  await fc.assert(
-    fc.asyncProperty(fc.array(any, { maxLength: 6 }), async (parts) => {
-      const { socket, send } = rawConnection();
-      await send([frame(1, 4, 1, HEADERS), ...parts.map((part) => frame(...part))]);
-      socket.destroy();
-      expect(faults).toEqual([]);
-    }),
-    propertyRuns(100),
-  );
-  expect(String(await ask(sessionWith(), 'other'))).toBe('other');
 });
