@@ -5,7 +5,6 @@ import { messageOf } from '../../contracts/errors.ts';
 import { freezeActivity, trackActivity } from '../platform/activity.ts';
 import { makeRoomFor } from '../platform/garbage.ts';
 import { createLogger } from '../platform/log.ts';
-import { favourEventLoop } from '../platform/thread-priority.ts';
 import type { Assignment, Report } from './supervisor.ts';
 import { startWorker } from './worker.ts';
 
@@ -24,7 +23,6 @@ const stopRequested = new Promise((resolve) => process.on('SIGTERM', resolve).on
 const [assignment] = (await once(process, 'message')) as [Assignment];
 const log = createLogger(assignment.settings.log);
 trackActivity(assignment.activityFile, assignment.suspects, assignment.settings.hangSeconds);
-await favourEventLoop();
 
 function refuse(error: unknown): void {
   const report: Report = { type: 'refused', message: messageOf(error) };

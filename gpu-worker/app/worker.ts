@@ -114,7 +114,7 @@ async function listen(
   const { host, httpPort, grpcPort, metricsPort = false, corsOrigins, grpcTls: tls, tfServing } = settings;
   const drainMs = settings.drainSeconds * 1000;
   const serveHttp = (handle: HttpHandler, port: number | false): Promise<HttpServer> | undefined =>
-    port === false ? undefined : startHttpServer(handle, { host, port, corsOrigins, drainMs });
+    port === false ? undefined : startHttpServer(handle, { host, port, corsOrigins, drainMs, log });
   const grpcSettings = { host, log, isReady, socketPath: tfServing.grpcSocketPath, tls, drainMs };
 
   const http = await serveHttp(engine.handle, httpPort);
