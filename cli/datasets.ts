@@ -1,7 +1,7 @@
 /** What `predict` and `convert` share: their flags, the walk over the data files, and their output. */
 import { once } from 'node:events';
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { messageOf, quote, TensorlaneError } from '../contracts/errors.ts';
+import { invalid, messageOf, quote } from '../contracts/errors.ts';
 import { isIgnoredFile } from '../contracts/jobs/keys.ts';
 import {
   type BatchSettings,
@@ -14,7 +14,7 @@ import {
   type Signature,
   type Split,
 } from '../gpu-worker/index.ts';
-import { findFiles } from './files/find.ts';
+import { findFiles } from './files.ts';
 import { type ModelChoiceOptions, modelChoiceOptions } from './flags/shared.ts';
 import { tell } from './terminal/output.ts';
 
@@ -46,21 +46,20 @@ export function datasetOptions(command: Command): Command {
   command
     .argument('<model>', 'a folder, a file or an s3:// URL')
     .argument('<data>', 'a file in any batch format, a folder of them, an s3:// URL, or - for stdin');
+  const choice = (name: 'format' | 'escape', value: string, help: string): Option =>
+    new Option(`--${name} <${value}>`, help).choices(batchSettingsSchema.shape[name].unwrap().options);
   return modelChoiceOptions(command)
-    .addOption(
-      new Option('--format <format>', 'how to read a text file (default: from its content and name)').choices(
-        batchSettingsSchema.shape.format.unwrap().options,
-      ),
-    )
+    .addOption(choice('format', 'format', 'how to read a text file (default: from its content and name)'))
     .option('--encoding <name>', 'of text with no byte-order mark (default: UTF-8)', parseSetting('encoding'))
     .option('--header', "a table's first row names its columns (default: from its content)")
     .option('--no-header', "a table's first row is data")
     .option('--delimiter <character>', 'one of , ; | a space, or "tab"', parseSetting('delimiter'))
     .addOption(
-      new Option(
-        '--escape <style>',
+      choice(
+        'escape',
+        'style',
         'what stands before a quote inside a quoted cell (default: from the content)',
-      ).choices(batchSettingsSchema.shape.escape.unwrap().options),
+      ),
     )
     .option('--decimal <character>', 'the decimal mark: . or ,', parseSetting('decimal'));
 }
@@ -84,15 +83,8 @@ export async function forEachDataset(
   const { modelVersion: version, label, format, encoding, header, delimiter, decimal } = options;
   const loaded = await loadFromLocation(model, { version, label });
   try {
-    const flags = {
-      format,
-      encoding,
-      header,
-      delimiter,
-      escape: options.escape,
-      decimal,
-      escape_formulas: options.escapeFormulas === false ? false : undefined,
-    };
+    const escape_formulas = options.escapeFormulas === false ? false : undefined;
+    const flags = { format, encoding, header, delimiter, escape: options.escape, decimal, escape_formulas };
     const given = Object.fromEntries(Object.entries(flags).filter(([, value]) => value !== undefined));
     const servable: ScoringModel = {
       name: loaded.name,
@@ -106,11 +98,12 @@ export async function forEachDataset(
     const noted = new Set<string>();
     for (const { file, source, location } of files) {
       try {
+        const partitions = partitionsOf(location);
         const split = await splitDataset(source, {
           servable,
           signature,
           shardBytes: SHARD_BYTES,
-          partitions: partitionsOf(location),
+          partitions,
         });
         if (split.layout.format === 'empty') continue;
         for (const note of split.layout.notes.filter((text) => !noted.has(text))) {
@@ -136,7 +129,7 @@ async function findData(data: string): Promise<{ file?: string; source: ByteSour
   const wanted = files
     .filter(({ path }) => !folder || !isIgnoredFile(path))
     .sort((a, b) => compare(a.path, b.path));
-  if (wanted.length === 0) throw new TensorlaneError('invalid', `${quote(data, 200)} holds no data files.`);
+  if (wanted.length === 0) throw invalid(`${quote(data, 200)} holds no data files.`);
   return wanted.map(({ path, source }) => ({
     file: folder ? path : undefined,
     source: { ...source, name: path },

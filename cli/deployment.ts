@@ -2,11 +2,17 @@ import { CloudFormationClient, DescribeStacksCommand } from '@aws-sdk/client-clo
 import { GetSecretValueCommand, SecretsManagerClient } from '@aws-sdk/client-secrets-manager';
 import { defaultProvider } from '@aws-sdk/credential-provider-node';
 import { type Command, Option } from 'commander';
-import { Connection, type ConnectionOptions, type RequestOptions, regionOf } from '../client/connection.ts';
+import {
+  Connection,
+  type ConnectionOptions,
+  type RequestOptions,
+  regionOf,
+  requireSuccess,
+} from '../client/connection.ts';
 import { Bucket } from '../contracts/aws/bucket.ts';
 import { type AwsSettings, createS3Client } from '../contracts/aws/clients.ts';
 import { DEFAULT_STACK_NAME, readStackOutputs, type StackOutputs } from '../contracts/aws/stack-outputs.ts';
-import { messageOf, quote, TensorlaneError } from '../contracts/errors.ts';
+import { invalid, messageOf, quote, TensorlaneError } from '../contracts/errors.ts';
 import { localAwsSettings } from './local/local-resources.ts';
 import { askDev, type DevInfo, runningDevs } from './local/running-dev.ts';
 
@@ -32,18 +38,16 @@ export interface Deployment {
   readonly connection: ConnectionOptions;
   /** One request with credentials, and no retries. */
   fetch(path: string, request?: RequestOptions): Promise<Response>;
+  /** As `fetch`, for a JSON reply. A refusal is thrown. */
+  fetchJson<T>(path: string, request?: RequestOptions): Promise<T>;
   /** Throws for a deployment that is known only by its URL. */
   bucket(): Bucket;
 }
 
 export function deploymentOptions(command: Command): Command {
+  const stackHelp = `the deployment's stack (default: a running dev, or else ${DEFAULT_STACK_NAME})`;
   return command
-    .addOption(
-      new Option(
-        '--stack <name>',
-        `the deployment's stack (default: a running dev, or else ${DEFAULT_STACK_NAME})`,
-      ).conflicts('url'),
-    )
+    .addOption(new Option('--stack <name>', stackHelp).conflicts('url'))
     .option('--url <url>', "the deployment's URL; commands that use the bucket need --stack, or a dev")
     .option('--region <region>', "the deployment's region (default: as for the AWS CLI)");
 }
@@ -69,15 +73,13 @@ export async function findDeployment(options: DeploymentOptions): Promise<Deploy
 }
 
 function fromDev(dev: DevInfo): Deployment {
-  return deployment(
-    { name: 'dev', dev, aws: localAwsSettings(dev.endpoint), connection: { url: dev.url } },
-    dev.bucket,
-  );
+  const aws = localAwsSettings(dev.endpoint);
+  return deployment({ name: 'dev', dev, aws, connection: { url: dev.url } }, dev.bucket);
 }
 
 async function fromUrl(url: string, givenRegion: string | undefined): Promise<Deployment> {
   if (!/^https?:\/\/[^/]/.test(url)) {
-    throw new TensorlaneError('invalid', `--url is ${quote(url)}, but must begin with https:// or http://.`);
+    throw invalid(`--url is ${quote(url)}, but must begin with https:// or http://.`);
   }
   const plain = url.startsWith('http:');
   const dev = plain ? await askDev(url) : undefined;
@@ -118,10 +120,7 @@ async function fromStack(stackName: string, givenRegion: string | undefined): Pr
 }
 
 /** A token is fetched on first use, since commands that only touch the bucket need none. */
-function authOf(
-  { auth, tokenSecret }: StackOutputs,
-  region: string,
-): Pick<ConnectionOptions, 'token' | 'credentials'> {
+function authOf({ auth, tokenSecret }: StackOutputs, region: string): Partial<ConnectionOptions> {
   if (auth === 'iam') return { credentials: defaultProvider() };
   let token = process.env.TENSORLANE_TOKEN || undefined;
   return {
@@ -148,13 +147,17 @@ async function usableCredentials(): Promise<ConnectionOptions['credentials']> {
   );
 }
 
-function deployment(found: Omit<Deployment, 'url' | 'fetch' | 'bucket'>, bucketName?: string): Deployment {
+function deployment(
+  found: Omit<Deployment, 'url' | 'fetch' | 'fetchJson' | 'bucket'>,
+  bucketName?: string,
+): Deployment {
   const connection = new Connection(found.connection);
   let bucket: Bucket | undefined;
   return {
     ...found,
     url: connection.url,
     fetch: (path, request) => connection.fetch(path, request),
+    fetchJson: async (path, request) => (await requireSuccess(await connection.fetch(path, request))).json(),
     bucket(): Bucket {
       if (bucketName === undefined) {
         const problem = `This command needs the deployment's bucket, and no dev server answers at ${connection.url}.`;

@@ -58,30 +58,22 @@ export function encodeInferRequest(
   inputs: Readonly<Record<string, InputTensor>>,
   outputs?: readonly string[],
 ): { body: Uint8Array; headerLength: number } {
-  const tensors = Object.entries(inputs).map(([name, tensor]) => ({
-    name,
-    ...tensor,
-    bytes: bytesOf(name, tensor),
-  }));
-  const header = new TextEncoder().encode(
-    JSON.stringify({
-      inputs: tensors.map(({ name, shape, data, datatype = datatypeOf(data), bytes }) => ({
-        name,
-        shape,
-        datatype,
-        parameters: { binary_data_size: bytes.length },
-      })),
-      outputs: outputs?.map((name) => ({ name })),
-      parameters: { binary_data_output: true },
-    }),
-  );
+  const tensors = Object.entries(inputs).map(([name, { shape, data, datatype = datatypeOf(data) }]) => {
+    const bytes = bytesOf(name, data);
+    return { bytes, input: { name, shape, datatype, parameters: { binary_data_size: bytes.length } } };
+  });
+  const request = {
+    inputs: tensors.map(({ input }) => input),
+    outputs: outputs?.map((name) => ({ name })),
+    parameters: { binary_data_output: true },
+  };
+  const header = new TextEncoder().encode(JSON.stringify(request));
   return { body: concat([header, ...tensors.map(({ bytes }) => bytes)]), headerLength: header.length };
 }
 
 export function decodeInferReply(body: ArrayBuffer, headerLength: number): Record<string, OutputTensor> {
-  const { outputs }: { outputs: OutputHeader[] } = JSON.parse(
-    new TextDecoder().decode(body.slice(0, headerLength)),
-  );
+  const header = new TextDecoder().decode(body.slice(0, headerLength));
+  const { outputs }: { outputs: OutputHeader[] } = JSON.parse(header);
   let end = headerLength;
   return Object.fromEntries(
     outputs.map(({ name, shape, datatype, parameters }) => {
@@ -91,10 +83,8 @@ export function decodeInferReply(body: ArrayBuffer, headerLength: number): Recor
         throw new RangeError(`The reply ends inside output ${JSON.stringify(name)}.`);
       // A copy, since a typed array must be aligned and the header has any length.
       const bytes = body.slice(start, end);
-      return [
-        name,
-        { shape, datatype, data: datatype === 'BYTES' ? splitElements(bytes) : new ARRAYS[datatype](bytes) },
-      ];
+      const data = datatype === 'BYTES' ? splitElements(bytes) : new ARRAYS[datatype](bytes);
+      return [name, { shape, datatype, data }];
     }),
   );
 }
@@ -105,7 +95,7 @@ function datatypeOf(data: InputTensor['data']): Datatype {
   return (found?.[0] ?? 'UINT8') as Datatype;
 }
 
-function bytesOf(name: string, { data }: InputTensor): Uint8Array {
+function bytesOf(name: string, data: InputTensor['data']): Uint8Array {
   if (ArrayBuffer.isView(data)) return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   return concat(
     data.flatMap((element) => {

@@ -98,11 +98,8 @@ export class TensorlaneClient<Models extends Record<keyof Models, ModelTypes> = 
   ): Promise<Record<string, OutputTensor>> {
     const { body, headerLength } = encodeInferRequest(inputs, options.outputs);
     const headers = { 'content-type': 'application/octet-stream', [HEADER_LENGTH]: String(headerLength) };
-    const response = await this.call(`${modelPath('v2', model, options)}/infer`, {
-      headers,
-      body,
-      signal: options.signal,
-    });
+    const path = `${modelPath('v2', model, options)}/infer`;
+    const response = await this.call(path, { headers, body, signal: options.signal });
     return decodeInferReply(await response.arrayBuffer(), Number(response.headers.get(HEADER_LENGTH)));
   }
 

@@ -1,5 +1,5 @@
 import { AwsV4Signer } from 'aws4fetch';
-import { REQUEST_ID_HEADER } from '../contracts/http/headers.ts';
+import { isEventStream, REQUEST_ID_HEADER } from '../contracts/http/headers.ts';
 
 export interface AwsCredentials {
   readonly accessKeyId: string;
@@ -34,7 +34,10 @@ export interface RequestOptions {
   readonly redirect?: 'follow' | 'manual';
 }
 
-/** Sends single requests, with credentials. A reply is read whole, so one that is cut short counts as none. */
+/**
+ * Sends single requests, with credentials. A reply is read whole, so one that is cut short counts as none. An event
+ * stream is returned as soon as it begins, and its reader ends it by cancelling the body.
+ */
 export class Connection {
   /** Without a final slash. */
   readonly url: string;
@@ -64,13 +67,8 @@ export class Connection {
     const init = { method, headers, body: body as BodyInit | undefined };
     if (token !== undefined) headers.set('authorization', `Bearer ${await current(token)}`);
     else if (credentials !== undefined) {
-      const signer = new AwsV4Signer({
-        ...(await current(credentials)),
-        ...init,
-        url,
-        service: 'execute-api',
-        region: this.region,
-      });
+      const scope = { url, service: 'execute-api', region: this.region };
+      const signer = new AwsV4Signer({ ...(await current(credentials)), ...init, ...scope });
       init.headers = (await signer.sign()).headers;
     }
     return this.fetchUnsigned(url, { ...init, signal, redirect });
@@ -81,15 +79,14 @@ export class Connection {
     const send = this.options.fetch ?? fetch;
     try {
       const response = await send(url, init);
+      if (isEventStream(response.headers.get('content-type'))) return response;
       const body = await response.blob();
       return new Response(body.size === 0 ? null : body, response);
     } catch (error) {
       init.signal?.throwIfAborted();
       const { cause, message } = error as Error & { cause?: Error & { code?: string } };
-      throw new ConnectionError(
-        `Cannot reach ${new URL(url).origin}: ${cause?.message || cause?.code || message}`,
-        { cause: error },
-      );
+      const reason = cause?.message || cause?.code || message;
+      throw new ConnectionError(`Cannot reach ${new URL(url).origin}: ${reason}`, { cause: error });
     }
   }
 }

@@ -15,10 +15,8 @@ const POLL_RETRIES = 20;
 /** Node's `fetch` gives up on a reply that has not begun after 300 s. */
 const MAX_WAIT_SECONDS = 290;
 
-export interface DeliverySettings {
+export interface DeliverySettings extends RetrySettings {
   readonly waitSeconds: number;
-  readonly retries: number;
-  readonly signal: AbortSignal;
   readonly onQueued?: (id: string) => void;
 }
 
@@ -38,34 +36,23 @@ export async function deliver(
   const { waitSeconds, signal } = settings;
   const body = typeof request.body === 'string' ? new TextEncoder().encode(request.body) : request.body;
   if (body !== undefined && !(await fitsGateway(body, new Headers(request.headers)))) {
-    const offer = await orderUpload(
-      connection,
-      { path, sizeBytes: body.length, headers: request.headers },
-      settings,
-    );
+    const order = { path, sizeBytes: body.length, headers: request.headers };
+    const offer = await orderUpload(connection, order, settings);
     if (offer.status === 201) return upload(connection, await ticketOf(offer), body, settings);
     // A worker on its own has no such route, and takes large bodies directly.
     if (![400, 404, 405].includes(offer.status) || (await isGateway(connection, settings))) return offer;
   }
 
-  const headers = {
-    ...request.headers,
-    prefer: `respond-async, wait=${Math.min(waitSeconds, MAX_WAIT_SECONDS)}`,
-  };
-  const response = await withRetries(
-    () => connection.fetch(path, { method: 'POST', headers, body, signal }),
-    settings,
-  );
+  const prefer = `respond-async, wait=${Math.min(waitSeconds, MAX_WAIT_SECONDS)}`;
+  const post = { method: 'POST', headers: { ...request.headers, prefer }, body, signal };
+  const response = await withRetries(() => connection.fetch(path, post), settings);
   if (response.headers.get(REQUEST_STATE_HEADER) !== 'queued') return response;
   return collect(connection, await ticketOf(response), settings);
 }
 
 async function ticketOf(response: Response): Promise<Ticket> {
-  return {
-    ...(await response.json()),
-    idHeader: idHeaderIn(response.headers),
-    firstPauseMs: askedPauseMs(response),
-  };
+  const ticket: RequestTicket = await response.json();
+  return { ...ticket, idHeader: idHeaderIn(response.headers), firstPauseMs: askedPauseMs(response) };
 }
 
 /** `Retry-After` cannot say less than one second, so that value means that the result may come at any moment. */
@@ -92,11 +79,8 @@ function orderUpload(
 
 /** A gateway's upload route refuses a GET by its method, where a worker knows no such path. */
 async function isGateway(connection: Connection, { retries, signal }: DeliverySettings): Promise<boolean> {
-  const { status } = await withRetries(() => connection.fetch(REQUESTS_PATH, { signal }), {
-    retries,
-    signal,
-  });
-  return status === 405;
+  const ask = (): Promise<Response> => connection.fetch(REQUESTS_PATH, { signal });
+  return (await withRetries(ask, { retries, signal })).status === 405;
 }
 
 async function upload(
@@ -119,21 +103,17 @@ async function collect(
 ): Promise<Response> {
   const path = `${REQUESTS_PATH}/${id}`;
   const pollRetries: RetrySettings = { retries: POLL_RETRIES, signal, storage: true };
+  const ask = (): Promise<Response> => connection.fetch(`${path}?link=true`, { headers: idHeader, signal });
   onQueued?.(id);
   try {
     for (let poll = 0, askedMs = firstPauseMs; ; poll++) {
       await pause(Math.max(askedMs, backOffMs(poll)), signal);
-      const response = await withRetries(
-        () => connection.fetch(`${path}?link=true`, { headers: idHeader, signal }),
-        pollRetries,
-      );
+      const response = await withRetries(ask, pollRetries);
       if (response.headers.get(REQUEST_STATE_HEADER) === 'linked') {
         const { url, status, headers }: ResultLink = await response.json();
         const stored = await withRetries(() => connection.fetchUnsigned(url, { signal }), pollRetries);
-        return new Response((await requireSuccess(stored)).body, {
-          status,
-          headers: { ...headers, ...idHeader },
-        });
+        const { body } = await requireSuccess(stored);
+        return new Response(body, { status, headers: { ...headers, ...idHeader } });
       }
       if (response.status !== 202) return response;
       askedMs = askedPauseMs(response);

@@ -60,10 +60,7 @@ export async function importDoctor() {
 }
 
 /** For `runtimes`. */
-export async function importRuntimeFetchers() {
-  const { FETCHERS } = await import('./platform/runtimes/fetchers.ts');
-  return { FETCHERS };
-}
+export const importRuntimeFetchers = () => import('./platform/runtimes/fetchers.ts');
 
 /** Lists models, reads their settings, and plans and records their rollouts, without loading any. */
 export const importRepository = () => import('./app/exports/repository.ts');

@@ -26,12 +26,14 @@ const LENGTH_FIELD: readonly number[] = [...Buffer.from('content-length:')];
 class ReadReply implements Reply {
   readonly status: number;
   readonly body: Buffer;
-  private readonly bytes: Buffer;
 
-  constructor(bytes: Buffer, headBytes: number, end: number) {
+  constructor(
+    private readonly bytes: Buffer,
+    headBytes: number,
+    end: number,
+  ) {
     this.status = numberAt(bytes, 'HTTP/1.1'.length);
     this.body = bytes.subarray(headBytes, end);
-    this.bytes = bytes;
   }
 
   get head(): string {

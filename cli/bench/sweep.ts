@@ -47,11 +47,8 @@ export async function sweep({ location, body, threads, seconds, onPoint }: Sweep
   try {
     const docs = await get<ModelDocs>(docsPath(NAME));
     const request = httpRequest(`${modelPath(NAME)}:predict`, body ?? exampleOf(docs));
-    const load: Load = {
-      connect: () => connectHttp(worker.httpPort),
-      exchanges: [{ request, check }],
-      seconds,
-    };
+    const exchanges = [{ request, check }];
+    const load: Load = { connect: () => connectHttp(worker.httpPort), exchanges, seconds };
     await keepBusy({ ...load, seconds: seconds / 2 }, 2);
 
     const points: Point[] = [];
@@ -93,10 +90,8 @@ function exampleOf({ signatures: [usual] }: ModelDocs): Buffer {
 
 function check({ status, body }: Reply): void {
   if (status === 200) return;
-  throw new TensorlaneError(
-    status === 429 ? 'busy' : 'invalid',
-    `The request got a ${status}: ${JSON.parse(String(body)).error}`,
-  );
+  const kind = status === 429 ? 'busy' : 'invalid';
+  throw new TensorlaneError(kind, `The request got a ${status}: ${JSON.parse(String(body)).error}`);
 }
 
 async function getJson<T>(url: string, location: string): Promise<T> {

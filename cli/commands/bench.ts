@@ -4,6 +4,7 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { DEFAULT_FLEET, HOURLY_PRICES } from '../../contracts/aws/instance-types.ts';
 import { type Advice, advise, chart, figure } from '../bench/advice.ts';
 import { type Point, sweep } from '../bench/sweep.ts';
+import { tell } from '../terminal/output.ts';
 
 interface Options {
   readonly request?: string;
@@ -40,11 +41,8 @@ export function define(command: Command): void {
 async function bench(location: string, options: Options): Promise<void> {
   const { seconds, latencyMs } = options;
   const body = options.request === undefined ? undefined : await readFile(options.request);
-  const onPoint = ({ threads, connections, predictionsPerSecond }: Point): void => {
-    process.stderr.write(
-      `threads ${threads}, callers ${connections}: ${figure(predictionsPerSecond)} predictions/s\n`,
-    );
-  };
+  const onPoint = ({ threads, connections, predictionsPerSecond }: Point): void =>
+    tell(`threads ${threads}, callers ${connections}: ${figure(predictionsPerSecond)} predictions/s`);
   const points: Point[] = [];
   for (const threads of new Set([1, availableParallelism()])) {
     points.push(...(await sweep({ location, body, threads, seconds, onPoint })));
@@ -58,11 +56,8 @@ async function bench(location: string, options: Options): Promise<void> {
   process.stdout.write(`${text}\n`);
 }
 
-function explain(
-  { point, meetsTarget, modelYaml, dollarsPerMillion }: Advice,
-  price: number,
-  options: Options,
-): string {
+function explain(advice: Advice, price: number, options: Options): string {
+  const { point, meetsTarget, modelYaml, dollarsPerMillion } = advice;
   const machine =
     options.hourlyPrice === undefined ? ` (${options.instanceType}; run this there for its true figure)` : '';
   return [

@@ -1,7 +1,7 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote } from '../../contracts/errors.ts';
 import {
   type InputRecord,
   importFileAccess,
@@ -17,18 +17,11 @@ import {
   reportCounts,
   sinkTo,
 } from '../datasets.ts';
-import { openDestination, writeThroughDisk } from '../files/destination.ts';
+import { openDestination, writeThroughDisk } from '../files.ts';
 
 const { bufferSource } = await importFileAccess();
-const {
-  openShard,
-  readShard,
-  groupRecords,
-  joinInputs,
-  carriedMembers,
-  JsonLinesWriter,
-  encodePredictRequest,
-} = await importRequestWriter();
+const { openShard, readShard, groupRecords, joinInputs } = await importRequestWriter();
+const { carriedMembers, JsonLinesWriter, encodePredictRequest } = await importRequestWriter();
 
 interface ConvertOptions extends DatasetOptions {
   readonly output: string;
@@ -48,8 +41,7 @@ export function define(command: Command): void {
     .action(async (model: string, data: string, options: ConvertOptions) => {
       const destination = await openDestination(options.output, { data });
       if ((await destination.list()).some((name) => /^\d+\.pb$/.test(name))) {
-        throw new TensorlaneError(
-          'invalid',
+        throw invalid(
           `${quote(options.output, 200)} already holds requests, which would be mixed with these. Name another folder.`,
         );
       }
@@ -82,11 +74,8 @@ async function* batchesOf(dataset: Dataset, size: number): AsyncIterable<InputRe
   let line: number | undefined;
   for await (const { shard, spool } of dataset.shards) {
     const source = spool ? bufferSource(dataset.source.name, spool) : dataset.source;
-    const reading = openShard(layout, {
-      ...dataset,
-      source,
-      shard: { ...shard, firstLine: line ?? shard.firstLine },
-    });
+    const firstLine = line ?? shard.firstLine;
+    const reading = openShard(layout, { ...dataset, source, shard: { ...shard, firstLine } });
     for await (const records of readShard(layout, reading)) {
       for (const record of records) {
         if (batch.push({ signature: reading.signature, ...record }) < size) continue;

@@ -1,7 +1,6 @@
 import { existsSync } from 'node:fs';
 import { type Command, Option } from 'commander';
-import { requireSuccess } from '../../client/connection.ts';
-import { messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { docsPath, type ModelDocs, type SignatureDocs } from '../../contracts/openapi/model-docs.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importModelLoader } from '../../gpu-worker/index.ts';
@@ -30,12 +29,10 @@ export function define(command: Command): void {
 }
 
 async function inspect(text: string, options: Options): Promise<void> {
-  const { model: whole, place } = await findDescription(text, options);
-  const model =
-    options.signature === undefined
-      ? whole
-      : { ...whole, signatures: [signatureOf(whole, options.signature)] };
-  process.stdout.write(`${render(model, place, options)}\n`);
+  const { model, place } = await findDescription(text, options);
+  const signatures =
+    options.signature === undefined ? model.signatures : [signatureOf(model, options.signature)];
+  process.stdout.write(`${render({ ...model, signatures }, place, options)}\n`);
 }
 
 function render(model: ModelDocs, place: Place, options: Options): string {
@@ -50,10 +47,7 @@ function signatureOf({ name: model, signatures }: ModelDocs, wanted: string | un
   if (found) return found;
   const problem = wanted === undefined ? 'default signature' : `signature ${quote(wanted)}`;
   const names = quoteAll(signatures.map(({ name }) => name));
-  throw new TensorlaneError(
-    'invalid',
-    `${quote(model)} has no ${problem}. Give --signature one of ${names}.`,
-  );
+  throw invalid(`${quote(model)} has no ${problem}. Give --signature one of ${names}.`);
 }
 
 function requestOf(model: ModelDocs, wanted = model.defaultSignature): string {
@@ -99,7 +93,7 @@ async function load(location: string): Promise<Described> {
 
 async function askDeployment(name: string, options: DeploymentOptions): Promise<Described> {
   const deployment = await findDeployment(options);
-  const model: ModelDocs = await (await requireSuccess(await deployment.fetch(docsPath(name)))).json();
+  const model = await deployment.fetchJson<ModelDocs>(docsPath(name));
   const flags = (['stack', 'url', 'region'] as const)
     .map((flag) => (options[flag] ? ` --${flag} ${shellWord(options[flag])}` : ''))
     .join('');

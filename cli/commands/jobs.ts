@@ -12,11 +12,8 @@ interface Options extends DeploymentOptions {
 
 export function define(command: Command): void {
   command.description('List, show, cancel, retry or wait for batch jobs. With no command, it lists them.');
-  const subcommand = (name: string, description: string, isDefault = false): Command => {
-    const added = command.command(name, { isDefault }).description(description);
-    deploymentOptions(added);
-    return added;
-  };
+  const subcommand = (name: string, description: string, isDefault = false): Command =>
+    deploymentOptions(command.command(name, { isDefault }).description(description));
   const aboutOneJob = (
     name: string,
     description: string,

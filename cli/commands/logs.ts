@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { CloudWatchLogsClient } from '@aws-sdk/client-cloudwatch-logs';
-import { Argument, type Command, InvalidArgumentError, Option } from 'commander';
+import { Argument, type Command, InvalidArgumentError } from 'commander';
 import { LOG_SOURCES, type LogSource } from '../../contracts/aws/stack-outputs.ts';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
@@ -20,11 +20,10 @@ export function define(command: Command): void {
   deploymentOptions(command)
     .description("Print a deployment's logs from CloudWatch, oldest first.")
     .addArgument(new Argument('[parts...]', 'whose logs; all by default').choices(LOG_SOURCES))
-    .addOption(
-      new Option(
-        '--since <time>',
-        'such as 30m, 2h, 1d or 2026-03-01T09:00Z (default: 15m, or 1d with --request)',
-      ).argParser(parseSince),
+    .option(
+      '--since <time>',
+      'such as 30m, 2h, 1d or 2026-03-01T09:00Z (default: 15m, or 1d with --request)',
+      parseSince,
     )
     .option('--request <id>', "only one request's lines, by its x-request-id header")
     .option('--grep <text>', 'only lines that hold this text')

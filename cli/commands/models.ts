@@ -1,12 +1,19 @@
 import type { Command } from 'commander';
-import { requireSuccess } from '../../client/connection.ts';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import type { DescribedVersion } from '../../contracts/fleet/model-descriptions.ts';
 import { readHeartbeats } from '../../contracts/fleet/signals.ts';
+import { type IndexEntry, importRepository } from '../../gpu-worker/index.ts';
 import { type Deployment, type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { readDeployedModels, requireDeployedModel } from '../models/deployed-model.ts';
-import { describeModels, type ModelSummary, summarize, summarizeIndex } from '../models/summary.ts';
-import { printJson } from '../terminal/output.ts';
+import {
+  type DeployedModel,
+  readDeployedModels,
+  requireDeployedModel,
+  rolloutPlanOf,
+} from '../models/deployed-model.ts';
+import { printJson, table, tell } from '../terminal/output.ts';
+
+const { isUploading, describeEmpty, ROLLED_BACK } = await importRepository();
 
 export function define(command: Command): void {
   deploymentOptions(command)
@@ -18,7 +25,7 @@ export function define(command: Command): void {
 
 async function list(
   name: string | undefined,
-  options: DeploymentOptions & { readonly json?: boolean },
+  options: DeploymentOptions & { json?: boolean },
 ): Promise<void> {
   const deployment = await findDeployment(options);
   const hasBucket = deployment.dev !== undefined || deployment.outputs !== undefined;
@@ -32,19 +39,112 @@ async function fromBucket(bucket: Bucket, name: string | undefined): Promise<Mod
   const models =
     name === undefined ? await readDeployedModels(bucket) : [await requireDeployedModel(bucket, name)];
   const awake = (await readHeartbeats(bucket)).length > 0;
-  if (!awake && models.length > 0)
-    process.stderr.write('No worker is up. Each state is the last that one reported.\n');
+  if (!awake && models.length > 0) tell('No worker is up. Each state is the last that one reported.');
   return models.map((model) => summarize(model, awake));
 }
 
 async function fromServer(deployment: Deployment, name: string | undefined): Promise<ModelSummary[]> {
-  const response = await requireSuccess(await deployment.fetch('/v2/repository/index', { method: 'POST' }));
-  const models = summarizeIndex(await response.json());
+  const models = summarizeIndex(await deployment.fetchJson('/v2/repository/index', { method: 'POST' }));
   const chosen = models.filter((model) => name === undefined || model.name === name);
   if (name === undefined || chosen.length > 0) return chosen;
-  const known = quoteAll(
-    models.map((model) => model.name),
-    20,
+  const names = models.map((model) => model.name);
+  throw new TensorlaneError(
+    'not-found',
+    `There is no model ${quote(name)}. Known models: ${quoteAll(names, 20)}.`,
   );
-  throw new TensorlaneError('not-found', `There is no model ${quote(name)}. Known models: ${known}.`);
+}
+
+interface VersionSummary {
+  readonly version: number;
+  /** `unseen` is in the bucket, and no worker has looked at it yet. */
+  readonly state: DescribedVersion['state'] | 'uploading' | 'unseen';
+  /** The share of unlabelled calls that it answers, or that are copied to a shadow. */
+  readonly traffic?: { readonly role: 'default' | 'canary' | 'shadow'; readonly percent: number };
+  readonly labels: readonly string[];
+  readonly reason?: string;
+}
+
+/** What `tensorlane models --json` prints of one model. */
+interface ModelSummary {
+  readonly name: string;
+  readonly reason?: string;
+  /** Highest first. */
+  readonly versions: readonly VersionSummary[];
+}
+
+/** With workers up, traffic is as they report it. With none, it is as the next one will route it. */
+function summarize(model: DeployedModel, awake: boolean): ModelSummary {
+  const { found, config, record, description } = model;
+  const { stable, candidate } = rolloutPlanOf(model);
+  const planned =
+    candidate === undefined ? undefined : config.trial && { ...config.trial, version: candidate };
+  const { defaultVersion, trial } =
+    awake && description ? description : { defaultVersion: stable, trial: planned };
+  const labels = Object.entries(config.labels ?? description?.labels ?? {});
+  const uploading = found.versions.filter(isUploading).map(({ version }) => version);
+
+  function trafficOf(version: number): VersionSummary['traffic'] {
+    if (version === trial?.version) return { role: trial.mode, percent: trial.percent };
+    if (version !== defaultVersion) return undefined;
+    return { role: 'default', percent: trial?.mode === 'canary' ? 100 - trial.percent : 100 };
+  }
+
+  const versions = [...uploading, ...model.versions]
+    .sort((a, b) => b - a)
+    .map((version): VersionSummary => {
+      const seen = description?.versions.find((each) => each.version === version);
+      const rolledBack = record.rolledBack[version] && ROLLED_BACK + record.rolledBack[version];
+      return {
+        version,
+        state: uploading.includes(version) ? 'uploading' : (seen?.state ?? 'unseen'),
+        traffic: trafficOf(version),
+        labels: labels.filter(([, labelled]) => labelled === version).map(([label]) => label),
+        reason: seen?.reason ?? rolledBack,
+      };
+    });
+  const empty = versions.length === 0 ? describeEmpty(found) : undefined;
+  return { name: found.name, reason: model.problem ?? empty ?? description?.reason, versions };
+}
+
+/** From Triton's repository index, which is all that a URL alone can tell. */
+function summarizeIndex(entries: readonly IndexEntry[]): ModelSummary[] {
+  const states: Readonly<Record<string, VersionSummary['state']>> = {
+    READY: 'available',
+    LOADING: 'loading',
+    UNLOADING: 'unloading',
+  };
+  const models = new Map<string, { name: string; reason?: string; versions: VersionSummary[] }>();
+  for (const { name, version, state = '', reason } of entries) {
+    const model = models.get(name) ?? { name, versions: [] };
+    models.set(name, model);
+    if (version === undefined) {
+      model.reason = reason;
+      continue;
+    }
+    // Triton's index has one state for unloaded and failed versions, and no field but the reason to tell them apart.
+    const idle = reason === undefined || reason === 'unloaded' || reason.startsWith(ROLLED_BACK);
+    model.versions.push({
+      version: Number(version),
+      state: states[state] ?? (idle ? 'unloaded' : 'failed'),
+      labels: [],
+      reason: reason === 'unloaded' ? undefined : reason,
+    });
+    model.versions.sort((a, b) => b.version - a.version);
+  }
+  return [...models.values()];
+}
+
+function describeModels(models: readonly ModelSummary[]): string {
+  const rows = models.flatMap(({ name, reason, versions }) => [
+    ...(reason !== undefined || versions.length === 0 ? [[name, '', '', '', '', reason ?? '']] : []),
+    ...versions.map(({ version, state, traffic, labels, reason: note = '' }) => [
+      name,
+      String(version),
+      state,
+      traffic ? `${traffic.percent}%${traffic.role === 'default' ? '' : ` ${traffic.role}`}` : '',
+      labels.join(','),
+      note.replace(/\s+/g, ' '),
+    ]),
+  ]);
+  return table([['MODEL', 'VERSION', 'STATE', 'TRAFFIC', 'LABELS', 'NOTE'], ...rows]);
 }

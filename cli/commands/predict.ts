@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote } from '../../contracts/errors.ts';
 import {
   type ByteSink,
   importFileAccess,
@@ -22,7 +22,7 @@ import {
   reportCounts,
   sinkTo,
 } from '../datasets.ts';
-import { openDestination, writeThroughDisk } from '../files/destination.ts';
+import { openDestination, writeThroughDisk } from '../files.ts';
 import { type ProgressBar, startProgress } from '../terminal/progress.ts';
 
 const { fileSource, bufferSource } = await importFileAccess();
@@ -113,12 +113,8 @@ async function writeResults(dataset: Dataset, path: string, run: Run): Promise<v
   const part = await open(partPath, 'a');
   const { failed } = run.counts;
   async function* parts(): AsyncIterable<Part> {
-    for await (const summary of scoreShards(
-      dataset,
-      dataset.layout,
-      (bytes) => part.appendFile(bytes),
-      run,
-    )) {
+    const append: ByteSink = (bytes) => part.appendFile(bytes);
+    for await (const summary of scoreShards(dataset, dataset.layout, append, run)) {
       yield { summary, read: () => fileSource(partPath).read() };
       await part.truncate();
     }
@@ -138,8 +134,7 @@ async function resultsPath({ file, source, layout }: Dataset, output: string): P
   const isFolder =
     file !== undefined || output.endsWith('/') || (await stat(output).catch(() => undefined))?.isDirectory();
   if (!isFolder) return output;
-  if (source.name.split('/').includes('..'))
-    throw new TensorlaneError('invalid', 'Its name leads outside the output folder.');
+  if (source.name.split('/').includes('..')) throw invalid('Its name leads outside the output folder.');
   const name = source.name === '-' ? 'stdin' : source.name;
   return join(output, layout.output === 'pb' && name.endsWith('.pb') ? name : `${name}.out`);
 }
@@ -150,9 +145,6 @@ async function refuseToOverwrite(data: string, output: string): Promise<void> {
     return a !== undefined && a.ino === b?.ino && a.dev === b.dev;
   };
   if ((await isOutput(data)) || (data.endsWith('.pb') && (await isOutput(dirname(data))))) {
-    throw new TensorlaneError(
-      'invalid',
-      `--output ${quote(output, 200)} would overwrite the data. Name another place.`,
-    );
+    throw invalid(`--output ${quote(output, 200)} would overwrite the data. Name another place.`);
   }
 }

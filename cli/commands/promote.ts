@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import { TensorlaneError } from '../../contracts/errors.ts';
+import { invalid } from '../../contracts/errors.ts';
 import { importRepository } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type DeployedModel, requireDeployedModel, rolloutPlanOf } from '../models/deployed-model.ts';
@@ -25,10 +25,7 @@ async function promote(
   const version = named ?? versionOnTrial(model);
   if (version === undefined) {
     const known = model.versions.slice(0, 20).join(', ') || 'none';
-    throw new TensorlaneError(
-      'invalid',
-      `${name} has no canary or shadow. Name one of its versions: ${known}.`,
-    );
+    throw invalid(`${name} has no canary or shadow. Name one of its versions: ${known}.`);
   }
   await switchVersion(bucket, model, { version }, options);
 }

@@ -1,7 +1,7 @@
 import { createInterface } from 'node:readline/promises';
 import { type Command, Option } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
-import { formatBytes, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { formatBytes, invalid, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
 import { importFileAccess, importModelLoader, importRepository } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
@@ -13,8 +13,14 @@ import {
   rolloutPlanOf,
 } from '../models/deployed-model.ts';
 import { awaitVersion, NotServed, type WaitOptions, waitOptions } from '../models/switch-version.ts';
-import { nextVersion, uploadVersion } from '../models/upload.ts';
-import { checkUpload, configAfter, planUpload, servingDocs } from '../models/upload-plan.ts';
+import {
+  checkUpload,
+  configAfter,
+  nextVersion,
+  planUpload,
+  servingDocs,
+  uploadVersion,
+} from '../models/upload.ts';
 import { say, tell } from '../terminal/output.ts';
 
 const { totalBytes } = await importRepository();
@@ -29,6 +35,7 @@ interface Options extends DeploymentOptions, WaitOptions {
 }
 
 export function define(command: Command): void {
+  const onBreak = 'if its signature breaks callers (default: ask at a terminal, else warn)';
   command
     .description('Load and run a model here, upload it as the next version, and wait until it serves.')
     .argument(
@@ -36,14 +43,7 @@ export function define(command: Command): void {
       "an export's folder, a model's file, or a folder of versions, whose highest is taken",
     )
     .option('--name <name>', "the model's name (default: that of its folder or file)")
-    .addOption(
-      new Option(
-        '--on-break <action>',
-        'if its signature breaks callers (default: ask at a terminal, else warn)',
-      )
-        .choices(['ask', 'warn', 'fail'])
-        .conflicts('check'),
-    )
+    .addOption(new Option('--on-break <action>', onBreak).choices(['ask', 'warn', 'fail']).conflicts('check'))
     .option('--no-check', 'upload without loading it, for a model that this machine cannot run')
     .option('--dry-run', 'check and compare, and upload nothing')
     .action(push);
@@ -53,10 +53,7 @@ export function define(command: Command): void {
 async function push(path: string, options: Options): Promise<void> {
   const location = normalizeLocation(path);
   if (isRemote(location)) {
-    throw new TensorlaneError(
-      'invalid',
-      'push takes a path on this machine. Between buckets, use aws s3 sync.',
-    );
+    throw invalid('push takes a path on this machine. Between buckets, use aws s3 sync.');
   }
   const local = await findModel(location, options.name);
   const name = checkModelName(options.name ?? local.name);
@@ -80,11 +77,8 @@ async function push(path: string, options: Options): Promise<void> {
   if (options.dryRun) return say(`Would upload ${contents} as ${name} version ${first}.`);
   const version = await uploadVersion(bucket, name, first, plan);
   const uploaded = `Uploaded ${contents} as ${name} version ${version}.`;
-  const { stable, wanted } = rolloutPlanOf({
-    ...deployed,
-    config,
-    versions: [version, ...deployed.versions],
-  });
+  const versions = [version, ...deployed.versions];
+  const { stable, wanted } = rolloutPlanOf({ ...deployed, config, versions });
   if (!wanted.has(version))
     return say(`${uploaded} It is not served until its settings list it under versions.`);
   if (!options.wait) return say(uploaded);

@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { TensorlaneError } from '../../contracts/errors.ts';
+import { invalid } from '../../contracts/errors.ts';
 import {
   importSupervisor,
   type LogSettings,
@@ -76,7 +76,7 @@ async function serve(locations: readonly string[], options: Options, command: Co
   const tfServing = readTfServingFlags(command, roots.length + named.length === 0 && !inFleet ? env : {});
   const models = [...named, ...tfServing.repository.models];
   if (roots.length + models.length === 0 && !tfServing.settings.modelConfigFile && !inFleet) {
-    throw new TensorlaneError('invalid', 'Name what to serve, as in: tensorlane serve ./models');
+    throw invalid('Name what to serve, as in: tensorlane serve ./models');
   }
 
   const settings: WorkerSettings = {

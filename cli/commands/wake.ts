@@ -1,6 +1,5 @@
 import type { Command } from 'commander';
 import { TensorlaneClient } from '../../client/client.ts';
-import { requireSuccess } from '../../client/connection.ts';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
@@ -16,9 +15,7 @@ export function define(command: Command): void {
 
 async function run(options: DeploymentOptions & { readonly wait: boolean }): Promise<void> {
   const deployment = await findDeployment(options);
-  let fleet: FleetSummary = await (
-    await requireSuccess(await deployment.fetch(WAKE_PATH, { method: 'POST' }))
-  ).json();
+  let fleet = await deployment.fetchJson<FleetSummary>(WAKE_PATH, { method: 'POST' });
   if (fleet.workers === 0 && options.wait) {
     process.stderr.write(`Waking ${deployment.name}. On AWS that takes a few minutes.\n`);
     const client = new TensorlaneClient({ ...deployment.connection, timeoutSeconds: TIMEOUT_MINUTES * 60 });

@@ -50,26 +50,20 @@ export class ObjectStore {
   private readonly buckets = new Map<string, Map<string, StoredObject>>();
   private readonly contentFolder: string;
   private readonly indexFolder: string;
-  private readonly onChange: (change: ObjectChange) => void;
 
-  constructor(folder: string, onChange: (change: ObjectChange) => void) {
+  constructor(
+    folder: string,
+    private readonly onChange: (change: ObjectChange) => void,
+  ) {
     this.contentFolder = join(folder, 'content');
     this.indexFolder = join(folder, 'index');
-    this.onChange = onChange;
     for (const path of [this.contentFolder, this.indexFolder]) mkdirSync(path, { recursive: true });
 
     const unused = new Set(readdirSync(this.contentFolder));
     for (const bucket of readdirSync(this.indexFolder).filter(isBucketName)) {
-      const objects = new Map<string, StoredObject>();
-      for (const entry of readdirSync(join(this.indexFolder, bucket)).filter((name) =>
-        name.endsWith('.json'),
-      )) {
-        const path = join(this.indexFolder, bucket, entry);
-        const object = refuseNewerFormat<StoredObject>(JSON.parse(readFileSync(path, 'utf8')), path);
-        objects.set(object.key, object);
-        unused.delete(object.file);
-      }
-      this.buckets.set(bucket, objects);
+      const objects = readRecords<StoredObject>(join(this.indexFolder, bucket));
+      for (const { file } of objects) unused.delete(file);
+      this.buckets.set(bucket, new Map(objects.map((object) => [object.key, object])));
     }
     for (const file of unused) this.discard({ file });
   }
@@ -80,11 +74,8 @@ export class ObjectStore {
 
   createBucket(name: string): void {
     if (!isBucketName(name)) {
-      throw new AwsError(
-        400,
-        'InvalidBucketName',
-        'A name is 3 to 63 lower-case letters, digits, dots and hyphens.',
-      );
+      const rule = 'A name is 3 to 63 lower-case letters, digits, dots and hyphens.';
+      throw new AwsError(400, 'InvalidBucketName', rule);
     }
     mkdirSync(join(this.indexFolder, name), { recursive: true });
     if (!this.buckets.has(name)) this.buckets.set(name, new Map());
@@ -149,9 +140,7 @@ export class ObjectStore {
   put(bucket: string, entry: Omit<StoredObject, 'version' | 'modifiedAt'>, eventName: string): StoredObject {
     const replaced = this.objects(bucket).get(entry.key);
     const object: StoredObject = { ...entry, version: 1, modifiedAt: Date.now() };
-    const path = this.indexPath(bucket, entry.key);
-    writeFileSync(`${path}.draft`, JSON.stringify(object));
-    renameSync(`${path}.draft`, path);
+    writeRecord(this.indexPath(bucket, entry.key), object);
     this.buckets.get(bucket)?.set(entry.key, object);
     if (replaced !== undefined) this.discard(replaced);
     this.onChange({ eventName: `ObjectCreated:${eventName}`, bucket, key: entry.key, object });
@@ -170,6 +159,19 @@ export class ObjectStore {
   private indexPath(bucket: string, key: string): string {
     return join(this.indexFolder, bucket, `${createHash('sha256').update(key).digest('hex')}.json`);
   }
+}
+
+export function readRecords<T>(folder: string): T[] {
+  const paths = readdirSync(folder)
+    .filter((name) => name.endsWith('.json'))
+    .map((name) => join(folder, name));
+  return paths.map((path) => refuseNewerFormat<T>(JSON.parse(readFileSync(path, 'utf8')), path));
+}
+
+/** The record appears whole or not at all. */
+export function writeRecord(path: string, record: object): void {
+  writeFileSync(`${path}.draft`, JSON.stringify(record));
+  renameSync(`${path}.draft`, path);
 }
 
 function isBucketName(name: string): boolean {

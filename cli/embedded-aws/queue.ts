@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { refuseNewerFormat } from '../../contracts/stored-format.ts';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { readRecords, writeRecord } from './object-store.ts';
 import { AwsError } from './wire.ts';
 
 export interface QueueSettings {
@@ -29,19 +30,16 @@ export interface QueueDepth {
 
 /** A standard queue, with one file for each message. After a restart, those that were in flight are visible. */
 export class Queue {
-  readonly settings: QueueSettings;
-  private readonly folder: string;
   private readonly messages = new Map<string, Message>();
-  private readonly waiters = new Set<() => void>();
+  /** Aborted and replaced at each change, which wakes the receivers that wait. */
+  private changed = new AbortController();
 
-  constructor(folder: string, settings: QueueSettings) {
-    this.folder = folder;
-    this.settings = settings;
+  constructor(
+    private readonly folder: string,
+    readonly settings: QueueSettings,
+  ) {
     mkdirSync(folder, { recursive: true });
-    const stored = readdirSync(folder)
-      .filter((name) => name.endsWith('.json'))
-      .map((name) => join(folder, name))
-      .map((path) => refuseNewerFormat<Message>(JSON.parse(readFileSync(path, 'utf8')), path));
+    const stored = readRecords<Message>(folder);
     for (const message of stored.sort((a, b) => a.sentAt - b.sentAt)) this.messages.set(message.id, message);
   }
 
@@ -49,9 +47,7 @@ export class Queue {
     const sentAt = Date.now();
     const visibleAt = sentAt + delaySeconds * 1000;
     const message: Message = { version: 1, id: randomUUID(), body, sentAt, visibleAt, receiveCount: 0 };
-    const path = this.pathOf(message);
-    writeFileSync(`${path}.draft`, JSON.stringify(message));
-    renameSync(`${path}.draft`, path);
+    writeRecord(this.pathOf(message), message);
     this.messages.set(message.id, message);
     this.notify();
     return message;
@@ -118,24 +114,16 @@ export class Queue {
   }
 
   /** Resolves when a message may have become visible, or at the deadline. */
-  private change(deadline: number, signal: AbortSignal): Promise<void> {
+  private async change(deadline: number, signal: AbortSignal): Promise<void> {
     let next = deadline;
     for (const { visibleAt } of this.messages.values()) next = Math.min(next, visibleAt);
-    return new Promise((resolve) => {
-      const done = (): void => {
-        clearTimeout(timer);
-        this.waiters.delete(done);
-        signal.removeEventListener('abort', done);
-        resolve();
-      };
-      const timer = setTimeout(done, Math.max(1, next - Date.now()));
-      this.waiters.add(done);
-      signal.addEventListener('abort', done);
-    });
+    const woken = AbortSignal.any([signal, this.changed.signal]);
+    await sleep(Math.max(1, next - Date.now()), undefined, { signal: woken }).catch(() => {});
   }
 
   private notify(): void {
-    for (const waiter of this.waiters) waiter();
+    this.changed.abort();
+    this.changed = new AbortController();
   }
 
   private held(receipt: string): Message | undefined {

@@ -7,82 +7,73 @@ import { AwsError, type AwsReply, type S3Call, xmlReply } from './wire.ts';
 const PLAIN_PARAMETER =
   /^(x-.*|response-.*|list-type|prefix|delimiter|max-(keys|uploads)|encoding-type|continuation-token|start-after|marker|fetch-owner|partNumber|AWSAccessKeyId|Signature|Expires)$/i;
 
-type Operation = (call: S3Call) => AwsReply | Promise<AwsReply>;
+interface Operation {
+  /** As the S3 API names it. */
+  readonly action: string;
+  readonly run: () => Promise<AwsReply>;
+}
 
-/** Each operation's name in the S3 API, by the method, target and subresource that select it. */
-const NAMES = {
-  'GET service': 'ListBuckets',
-  'PUT bucket': 'CreateBucket',
-  'HEAD bucket': 'HeadBucket',
-  'DELETE bucket': 'DeleteBucket',
-  'GET bucket': 'ListObjectsV2',
-  'GET bucket location': 'GetBucketLocation',
-  'GET bucket uploads': 'ListMultipartUploads',
-  'POST bucket delete': 'DeleteObjects',
-  'PUT object': 'PutObject',
-  'PUT object copy': 'CopyObject',
-  'GET object': 'GetObject',
-  'HEAD object': 'HeadObject',
-  'DELETE object': 'DeleteObject',
-  'GET object tagging': 'GetObjectTagging',
-  'POST object uploads': 'CreateMultipartUpload',
-  'PUT object uploadId': 'UploadPart',
-  'PUT object uploadId copy': 'UploadPartCopy',
-  'POST object uploadId': 'CompleteMultipartUpload',
-  'DELETE object uploadId': 'AbortMultipartUpload',
-} as const;
+type Route = readonly [action: string, answer: (call: S3Call) => AwsReply | Promise<AwsReply>];
 
-export type S3Action = (typeof NAMES)[keyof typeof NAMES];
+/** Returns a function that finds a call's operation, by its method, target and subresource. */
+export function createS3Api(store: ObjectStore): (call: S3Call) => Operation {
+  const uploads = new MultipartUploads(store);
+  const routes: Readonly<Record<string, Route>> = {
+    'GET service': ['ListBuckets', () => listBuckets(store)],
+    'PUT bucket': ['CreateBucket', (call) => createBucket(store, call)],
+    'HEAD bucket': ['HeadBucket', () => ({})],
+    'DELETE bucket': ['DeleteBucket', (call) => deleteBucket(store, call)],
+    'GET bucket': ['ListObjectsV2', (call) => listObjects(store, call)],
+    'GET bucket location': ['GetBucketLocation', () => xmlReply('LocationConstraint', {})],
+    'GET bucket uploads': ['ListMultipartUploads', (call) => uploads.list(call)],
+    'POST bucket delete': ['DeleteObjects', (call) => deleteObjects(store, call)],
+    'PUT object': ['PutObject', (call) => putObject(store, call)],
+    'PUT object copy': ['CopyObject', (call) => copyObject(store, call)],
+    'GET object': ['GetObject', (call) => getObject(store, call)],
+    'HEAD object': ['HeadObject', (call) => getObject(store, call)],
+    'DELETE object': ['DeleteObject', (call) => deleteObject(store, call)],
+    'GET object tagging': ['GetObjectTagging', () => xmlReply('Tagging', { TagSet: {} })],
+    'POST object uploads': ['CreateMultipartUpload', (call) => uploads.create(call)],
+    'PUT object uploadId': ['UploadPart', (call) => uploads.putPart(call)],
+    'PUT object uploadId copy': ['UploadPartCopy', (call) => uploads.putPart(call)],
+    'POST object uploadId': ['CompleteMultipartUpload', (call) => uploads.complete(call)],
+    'DELETE object uploadId': ['AbortMultipartUpload', (call) => uploads.abort(call)],
+  };
+  return (call) => {
+    const selector = selectorOf(call);
+    const route = routes[selector];
+    if (!route) throw new AwsError(501, 'NotImplemented', `The embedded S3 does not offer "${selector}".`);
+    const [action, answer] = route;
+    async function run(): Promise<AwsReply> {
+      if (action !== 'ListBuckets' && action !== 'CreateBucket') store.objects(call.bucket);
+      return answer(call);
+    }
+    return { action, run };
+  };
+}
 
-export function s3ActionOf({ method, bucket, key, query, headers }: S3Call): S3Action {
-  const selector = [
+function selectorOf({ method, bucket, key, query, headers }: S3Call): string {
+  return [
     method,
     key ? 'object' : bucket ? 'bucket' : 'service',
     ...[...query.keys()].filter((name) => !PLAIN_PARAMETER.test(name)),
     ...('x-amz-copy-source' in headers ? ['copy'] : []),
   ].join(' ');
-  if (selector in NAMES) return NAMES[selector as keyof typeof NAMES];
-  throw new AwsError(501, 'NotImplemented', `The embedded S3 does not offer "${selector}".`);
 }
 
-export function createS3Api(store: ObjectStore): (action: S3Action, call: S3Call) => Promise<AwsReply> {
-  const uploads = new MultipartUploads(store);
-  const operations: Record<S3Action, Operation> = {
-    ListBuckets: () =>
-      xmlReply('ListAllMyBucketsResult', {
-        Buckets: {
-          Bucket: store.bucketNames().map((Name) => ({ Name, CreationDate: new Date(0).toISOString() })),
-        },
-      }),
-    CreateBucket: ({ bucket }) => {
-      store.createBucket(bucket);
-      return {};
-    },
-    HeadBucket: () => ({}),
-    DeleteBucket: ({ bucket }) => {
-      store.deleteBucket(bucket);
-      return { status: 204 };
-    },
-    ListObjectsV2: (call) => listObjects(store, call),
-    GetBucketLocation: () => xmlReply('LocationConstraint', {}),
-    ListMultipartUploads: (call) => uploads.list(call),
-    DeleteObjects: (call) => deleteObjects(store, call),
-    PutObject: (call) => putObject(store, call),
-    CopyObject: (call) => copyObject(store, call),
-    GetObject: (call) => getObject(store, call),
-    HeadObject: (call) => getObject(store, call),
-    DeleteObject: (call) => deleteObject(store, call),
-    GetObjectTagging: () => xmlReply('Tagging', { TagSet: {} }),
-    CreateMultipartUpload: (call) => uploads.create(call),
-    UploadPart: (call) => uploads.putPart(call),
-    UploadPartCopy: (call) => uploads.putPart(call),
-    CompleteMultipartUpload: (call) => uploads.complete(call),
-    AbortMultipartUpload: (call) => uploads.abort(call),
-  };
-  return async (action, call) => {
-    if (action !== 'ListBuckets' && action !== 'CreateBucket') store.objects(call.bucket);
-    return operations[action](call);
-  };
+function listBuckets(store: ObjectStore): AwsReply {
+  const Bucket = store.bucketNames().map((Name) => ({ Name, CreationDate: new Date(0).toISOString() }));
+  return xmlReply('ListAllMyBucketsResult', { Buckets: { Bucket } });
+}
+
+function createBucket(store: ObjectStore, { bucket }: S3Call): AwsReply {
+  store.createBucket(bucket);
+  return {};
+}
+
+function deleteBucket(store: ObjectStore, { bucket }: S3Call): AwsReply {
+  store.deleteBucket(bucket);
+  return { status: 204 };
 }
 
 const PAGE_SIZE = 1000;
@@ -96,7 +87,7 @@ interface Entry {
 }
 
 /** Answers both versions of ListObjects. */
-export function listObjects(store: ObjectStore, { bucket, query }: S3Call): AwsReply {
+function listObjects(store: ObjectStore, { bucket, query }: S3Call): AwsReply {
   const prefix = query.get('prefix') ?? '';
   const delimiter = query.get('delimiter') ?? '';
   const maxKeys = Math.max(0, Math.min(Number(query.get('max-keys') ?? PAGE_SIZE) || 0, PAGE_SIZE));
@@ -131,17 +122,15 @@ export function listObjects(store: ObjectStore, { bucket, query }: S3Call): AwsR
     ...(query.get('list-type') === '2'
       ? { NextContinuationToken: last?.bytes.toString('base64url') }
       : { NextMarker: last && encode(last.name) }),
-    Contents: page.flatMap(({ object }) =>
-      object
-        ? {
-            Key: encode(object.key),
-            LastModified: new Date(object.modifiedAt).toISOString(),
-            ETag: object.etag,
-            Size: object.size,
-            StorageClass: 'STANDARD',
-          }
-        : [],
-    ),
+    Contents: page
+      .flatMap(({ object }) => object ?? [])
+      .map(({ key, modifiedAt, etag, size }) => ({
+        Key: encode(key),
+        LastModified: new Date(modifiedAt).toISOString(),
+        ETag: etag,
+        Size: size,
+        StorageClass: 'STANDARD',
+      })),
     CommonPrefixes: page.filter(({ object }) => !object).map(({ name }) => ({ Prefix: encode(name) })),
   });
 }

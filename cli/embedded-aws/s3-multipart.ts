@@ -17,11 +17,8 @@ interface Upload {
 /** Uploads under way. A restart forgets them, and the store then frees their parts. */
 export class MultipartUploads {
   private readonly uploads = new Map<string, Upload>();
-  private readonly store: ObjectStore;
 
-  constructor(store: ObjectStore) {
-    this.store = store;
-  }
+  constructor(private readonly store: ObjectStore) {}
 
   create({ bucket, key, headers }: S3Call): AwsReply {
     const id = randomUUID();

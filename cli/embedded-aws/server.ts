@@ -5,14 +5,16 @@
  * 11 MiB, ignores `If-Match` on DELETE, which jobs rely on, and keeps its data across restarts only when it listens on
  * every interface. Its 1.9.2, which loads on Node 20, ignores conditional writes and sends no S3 events.
  */
+
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { join } from 'node:path';
 import { messageOf } from '../../contracts/errors.ts';
 import { allowsOrigin } from '../../contracts/http/cors.ts';
+import { callerSignal } from '../local/http-front.ts';
 import { close, foreignPageReason, LOOPBACK, listen } from '../local/listen.ts';
 import { type ObjectChange, ObjectStore } from './object-store.ts';
 import { Queue, type QueueSettings } from './queue.ts';
-import { createS3Api, s3ActionOf } from './s3-api.ts';
+import { createS3Api } from './s3-api.ts';
 import { callSqs, type QueueDirectory, queueNameOf } from './sqs-api.ts';
 import { AwsError, type AwsReply, readDocument, readS3Call, xmlReply } from './wire.ts';
 
@@ -50,7 +52,7 @@ export interface EmbeddedAws {
 export async function startEmbeddedAws(settings: EmbeddedAwsSettings): Promise<EmbeddedAws> {
   const { folder, corsOrigins = [], beforeCall } = settings;
   const store = new ObjectStore(join(folder, 's3'), settings.onChange);
-  const callS3 = createS3Api(store);
+  const operationOf = createS3Api(store);
   const queues = new Map<string, Queue>();
   const createQueue = (name: string, queueSettings: QueueSettings = { visibilitySeconds: 30 }): Queue => {
     const queue = queues.get(name) ?? new Queue(join(folder, 'sqs', name), queueSettings);
@@ -61,12 +63,11 @@ export async function startEmbeddedAws(settings: EmbeddedAwsSettings): Promise<E
   const directory: QueueDirectory = { queues, create: createQueue, urlOf: queueUrl };
 
   async function answerSqs(request: IncomingMessage, response: ServerResponse): Promise<AwsReply> {
-    const gone = new AbortController();
-    response.once('close', () => response.writableEnded || gone.abort());
+    const signal = callerSignal(response);
     const action = String(request.headers['x-amz-target']).replace(/^AmazonSQS\./, '');
     const input = JSON.parse(await readDocument(request));
     await beforeCall?.({ action, queue: queueNameOf(input), request });
-    return { headers: SQS_JSON, body: JSON.stringify(await callSqs(directory, action, input, gone.signal)) };
+    return { headers: SQS_JSON, body: JSON.stringify(await callSqs(directory, action, input, signal)) };
   }
 
   async function answerS3(request: IncomingMessage): Promise<AwsReply> {
@@ -77,14 +78,10 @@ export async function startEmbeddedAws(settings: EmbeddedAwsSettings): Promise<E
       };
     }
     const call = readS3Call(request);
-    const action = s3ActionOf(call);
-    await beforeCall?.({
-      action,
-      bucket: call.bucket,
-      key: call.key || (call.query.get('prefix') ?? ''),
-      request,
-    });
-    return callS3(action, call);
+    const { action, run } = operationOf(call);
+    const key = call.key || (call.query.get('prefix') ?? '');
+    await beforeCall?.({ action, bucket: call.bucket, key, request });
+    return run();
   }
 
   async function answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -118,9 +115,6 @@ function errorReply(error: unknown, isSqs: boolean): AwsReply {
   const { status, code, message } =
     error instanceof AwsError ? error : new AwsError(500, 'InternalError', messageOf(error));
   if (!isSqs) return xmlReply('Error', { Code: code, Message: message }, status);
-  return {
-    status,
-    headers: SQS_JSON,
-    body: JSON.stringify({ __type: `com.amazonaws.sqs#${code}`, message }),
-  };
+  const body = JSON.stringify({ __type: `com.amazonaws.sqs#${code}`, message });
+  return { status, headers: SQS_JSON, body };
 }

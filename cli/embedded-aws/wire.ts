@@ -4,13 +4,12 @@ import type { Writable } from 'node:stream';
 
 /** A refusal, with the status and code that AWS gives for it. */
 export class AwsError extends Error {
-  readonly status: number;
-  readonly code: string;
-
-  constructor(status: number, code: string, message: string) {
+  constructor(
+    readonly status: number,
+    readonly code: string,
+    message: string,
+  ) {
     super(message);
-    this.status = status;
-    this.code = code;
   }
 }
 
@@ -89,13 +88,10 @@ const ENTITIES: Readonly<Record<string, string>> = { amp: '&', lt: '<', gt: '>',
 function element(name: string, value: XmlFields[string]): string {
   if (value === undefined) return '';
   if (Array.isArray(value)) return value.map((item) => element(name, item)).join('');
-  const content =
-    typeof value === 'object'
-      ? Object.entries(value)
-          .map(([child, childValue]) => element(child, childValue))
-          .join('')
-      : String(value).replace(/[&<>\r\n]/g, (character) => `&#${character.charCodeAt(0)};`);
-  return `<${name}>${content}</${name}>`;
+  if (typeof value !== 'object')
+    return `<${name}>${String(value).replace(/[&<>\r\n]/g, (text) => `&#${text.charCodeAt(0)};`)}</${name}>`;
+  const children = Object.entries(value).map(([child, childValue]) => element(child, childValue));
+  return `<${name}>${children.join('')}</${name}>`;
 }
 
 /** The text of each element with this name. S3's request bodies are flat enough to need no more. */

@@ -80,10 +80,9 @@ const IGNORED: readonly string[] =
 
 export function addTfServingFlags(command: Command): void {
   for (const [name, [parse, help]] of Object.entries(FLAGS)) {
-    const option = new Option(
-      parse === yesOrNo ? `--${name} [boolean]` : `--${name} <value>`,
-      help,
-    ).argParser(parse);
+    const option = new Option(`--${name} ${parse === yesOrNo ? '[boolean]' : '<value>'}`, help).argParser(
+      parse,
+    );
     command.addOption(option.hideHelp(help === undefined).helpGroup("TensorFlow Serving's options:"));
   }
   for (const name of IGNORED) command.addOption(new Option(`--${name} [value]`).hideHelp());

@@ -70,52 +70,30 @@ const REFUSED: Readonly<Record<string, string>> = {
 
 /** Adds `tritonserver`'s flags, but for `--grpc-port` and `--log-format`, which the command has itself. */
 export function addTritonFlags(command: Command): void {
-  const add = (option: Option): Command => command.addOption(option.helpGroup("Triton's options:"));
-  const hidden = (flags: string): Option => new Option(flags).hideHelp();
+  const add = (flags: string, help?: string): Option => {
+    const option = new Option(flags, help).hideHelp(help === undefined).helpGroup("Triton's options:");
+    command.addOption(option);
+    return option;
+  };
+  const modes = ['none', 'poll', 'explicit'];
+  const level = (text: string): number => Number(/^\d+$/.test(text) ? text : yesOrNo(text));
 
-  add(
-    new Option('--model-repository <location>', 'a repository, on ports 8000 to 8002 (repeatable)').argParser(
-      collect,
-    ),
-  );
-  add(
-    new Option('--model-control-mode <mode>', 'when models load (default: none)').choices([
-      'none',
-      'poll',
-      'explicit',
-    ]),
-  );
-  add(
-    new Option('--repository-poll-secs <seconds>', 'between scans, in poll mode (default: 15)').argParser(
-      wholeNumber,
-    ),
-  );
-  add(
-    new Option('--load-model <name>', 'load at start in explicit mode; * is all (repeatable)').argParser(
-      collect,
-    ),
-  );
-  add(new Option('--http-port <port>', 'the same as --port').argParser(port));
-  add(new Option('--metrics-port <port>', 'a further port for /metrics').argParser(port));
-  add(hidden('--model-store <location>').argParser(collect));
-  add(
-    hidden('--log-verbose <level>').argParser((text) =>
-      /^\d+$/.test(text) ? Number(text) : Number(yesOrNo(text)),
-    ),
-  );
-  add(hidden('--disable-auto-complete-config'));
+  add('--model-repository <location>', 'a repository, on ports 8000 to 8002 (repeatable)').argParser(collect);
+  add('--model-control-mode <mode>', 'when models load (default: none)').choices(modes);
+  add('--repository-poll-secs <seconds>', 'between scans, in poll mode (default: 15)').argParser(wholeNumber);
+  add('--load-model <name>', 'load at start in explicit mode; * is all (repeatable)').argParser(collect);
+  add('--http-port <port>', 'the same as --port').argParser(port);
+  add('--metrics-port <port>', 'a further port for /metrics').argParser(port);
+  add('--model-store <location>').argParser(collect);
+  add('--log-verbose <level>').argParser(level);
+  add('--disable-auto-complete-config');
   for (const name of ['allow-http', 'allow-grpc', 'allow-metrics', 'grpc-use-ssl', 'grpc-use-ssl-mutual']) {
-    add(hidden(`--${name} <boolean>`).argParser(yesOrNo));
+    add(`--${name} <boolean>`).argParser(yesOrNo);
   }
-  const texts = [
-    'http-address',
-    'grpc-address',
-    'metrics-address',
-    'grpc-server-cert',
-    'grpc-server-key',
-    'grpc-root-cert',
-  ];
-  for (const name of [...texts, ...IGNORED, ...Object.keys(REFUSED)]) add(hidden(`--${name} <value>`));
+  const addresses = ['http-address', 'grpc-address', 'metrics-address'];
+  const pemFiles = ['grpc-server-cert', 'grpc-server-key', 'grpc-root-cert'];
+  for (const name of [...addresses, ...pemFiles, ...IGNORED, ...Object.keys(REFUSED)])
+    add(`--${name} <value>`);
 }
 
 /** Reads the flags that `addTritonFlags` added, once the command line has been parsed. */
@@ -153,13 +131,8 @@ function control(flags: Flags, asTriton: boolean): Omit<TritonSettings['reposito
   return mode === 'none' ? { pollSeconds: 0 } : { pollSeconds: 0, explicit: loadModel ?? [] };
 }
 
-function tls({
-  grpcUseSsl,
-  grpcUseSslMutual,
-  grpcServerCert,
-  grpcServerKey,
-  grpcRootCert,
-}: Flags): WorkerSettings['grpcTls'] {
+function tls(flags: Flags): WorkerSettings['grpcTls'] {
+  const { grpcUseSsl, grpcUseSslMutual, grpcServerCert, grpcServerKey, grpcRootCert } = flags;
   if (!grpcUseSsl && !grpcUseSslMutual) return undefined;
   if (!grpcServerCert || !grpcServerKey)
     throw invalid('--grpc-use-ssl needs --grpc-server-cert and --grpc-server-key');

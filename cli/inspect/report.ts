@@ -74,17 +74,8 @@ function callsOf(model: ModelDocs, signature: SignatureDocs, { words, baseUrl }:
     example.body.length > MAX_PRINTED_CHARACTERS
       ? `${request} \\\n  | curl ${shellWord(baseUrl + path)} --data-binary @-`
       : curlSnippet({ baseUrl, path, body: { json: example.body } });
-  const image = isDefault && takes === 'image' && takesRawBody(signature);
-  return [
-    ...json.split('\n'),
-    ...(example.reply === undefined ? [] : [`# ${example.reply}`]),
-    ...(image
-      ? [
-          '# Or, with an image of your own.',
-          ...curlSnippet({ baseUrl, path, body: { file: 'photo.jpg', contentType: 'image/jpeg' } }).split(
-            '\n',
-          ),
-        ]
-      : []),
-  ];
+  const lines = [...json.split('\n'), ...(example.reply === undefined ? [] : [`# ${example.reply}`])];
+  if (!isDefault || takes !== 'image' || !takesRawBody(signature)) return lines;
+  const photo = curlSnippet({ baseUrl, path, body: { file: 'photo.jpg', contentType: 'image/jpeg' } });
+  return [...lines, '# Or, with an image of your own.', ...photo.split('\n')];
 }

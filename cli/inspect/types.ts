@@ -48,14 +48,11 @@ function typesOfSignature(prefix: string, model: string, signature: SignatureDoc
       declare('Outputs', 'The `outputs` of', tensorsType(outputs, output)),
     ].join('\n\n');
   }
+  const client = `{\n  ${member(model)}: { instance: ${prefix}Instance; prediction: ${prefix}Prediction };\n}`;
   return [
     declare('Instance', 'One of the `instances` of', request),
     declare('Prediction', 'One of the `predictions` of', tensorsType(outputs, output)),
-    declare(
-      'Model',
-      'The type argument of a `TensorlaneClient` that calls',
-      `{\n  ${member(model)}: { instance: ${prefix}Instance; prediction: ${prefix}Prediction };\n}`,
-    ),
+    declare('Model', 'The type argument of a `TensorlaneClient` that calls', client),
   ].join('\n\n');
 }
 

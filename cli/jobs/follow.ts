@@ -1,18 +1,19 @@
 /** Follows a batch job to its end, and fetches its results. */
+
 import { basename } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
+import pLimit from 'p-limit';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
-import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { isWrittenBy } from '../../contracts/jobs/ending.ts';
 import { ERRORS_SUFFIX, RESULTS_SUFFIX } from '../../contracts/jobs/keys.ts';
 import type { JobRecord, JobStage } from '../../contracts/jobs/record.ts';
 import { runOf } from '../../contracts/jobs/rules.ts';
 import type { JobStore } from '../../contracts/jobs/store.ts';
 import { importFileAccess } from '../../gpu-worker/index.ts';
-import { type Content, type Destination, openDestination } from '../files/destination.ts';
-import { FILES_AT_ONCE } from '../files/upload.ts';
+import { type Content, type Destination, FILES_AT_ONCE, openDestination } from '../files.ts';
 import { tell } from '../terminal/output.ts';
 import { startProgress } from '../terminal/progress.ts';
 import { describeJob } from './describe.ts';
@@ -50,11 +51,8 @@ async function untilEnded(store: JobStore, first: JobRecord): Promise<JobRecord>
   const bar = startProgress(`Job ${first.id}`);
   let job = first;
   try {
-    for (
-      let pollMs = 100, failures = 0;
-      job.state === 'running';
-      pollMs = Math.min(pollMs * 1.2, MAX_POLL_MS)
-    ) {
+    let failures = 0;
+    for (let pollMs = 100; job.state === 'running'; pollMs = Math.min(pollMs * 1.2, MAX_POLL_MS)) {
       const { stage = 'queued', progress, reason } = job;
       if (stage === 'scoring' && progress) bar.update(progress.shardsDone, progress.shards, reason);
       else bar.update(0, 0, reason ?? STAGES[stage]);
@@ -71,8 +69,6 @@ async function untilEnded(store: JobStore, first: JobRecord): Promise<JobRecord>
     bar.finish();
   }
 }
-
-import pLimit from 'p-limit';
 
 /** Beside Parquet results, errors would stop pandas from reading the folder. Like Spark, it skips such a name. */
 const PARQUET_ERRORS = '_errors/';
@@ -92,8 +88,7 @@ export async function openOutput(output: string | undefined, own: Bucket, data?:
 async function fetchResults(bucket: Bucket, job: JobRecord, output: Output): Promise<void> {
   const fallback = basename(job.name) + RESULTS_SUFFIX;
   if (job.options?.folder) {
-    if (output === 'stdout')
-      throw new TensorlaneError('invalid', "A folder's results cannot go to stdout. Give --output a folder.");
+    if (output === 'stdout') throw invalid("A folder's results cannot go to stdout. Give --output a folder.");
     if (job.results !== undefined)
       await fetchFolder(bucket, job, job.results, output ?? (await openDestination(fallback)));
     return;
@@ -105,11 +100,9 @@ async function fetchResults(bucket: Bucket, job: JobRecord, output: Output): Pro
     return content;
   };
   if (output === 'stdout' || (output === undefined && !process.stdout.isTTY)) {
-    if (job.results !== undefined)
-      await pipeline((await open(job.results)).chunks, process.stdout, { end: false }).catch(
-        unlessPipeClosed,
-      );
-    return;
+    if (job.results === undefined) return;
+    const { chunks } = await open(job.results);
+    return pipeline(chunks, process.stdout, { end: false }).catch(unlessPipeClosed);
   }
   const destination = output ?? (await openDestination(fallback));
   const save = async (key: string, path: string): Promise<void> => {
@@ -148,14 +141,10 @@ async function fetchFolder(
     bar.update(saved.add(place).size, names.length);
   }
   try {
-    const isErrors = (name: string): boolean => name.endsWith(ERRORS_SUFFIX);
-    await limit.map(
-      names.filter((name) => !isErrors(name)),
-      (name) => fetchOne(name, name),
-    );
-    await limit.map(names.filter(isErrors), (name) =>
-      fetchOne(name, hasParquet ? PARQUET_ERRORS + name : name),
-    );
+    const results = names.filter((name) => !name.endsWith(ERRORS_SUFFIX));
+    const errors = names.filter((name) => name.endsWith(ERRORS_SUFFIX));
+    await limit.map(results, (name) => fetchOne(name, name));
+    await limit.map(errors, (name) => fetchOne(name, hasParquet ? PARQUET_ERRORS + name : name));
   } finally {
     limit.clearQueue();
     bar.finish();

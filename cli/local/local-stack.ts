@@ -131,12 +131,10 @@ async function serveGateway(
   bucket: Bucket,
   undos: Undo[],
 ): Promise<DevInfo> {
+  const { TENSORLANE_ANSWER_TIMEOUT_SECONDS } = process.env;
   const environment = gatewayEnvironment({ ...wiring, corsOrigins, discoverySeconds: 0.5 });
   const gateway = createGateway({
-    wiring: readGatewayWiring({
-      TENSORLANE_ANSWER_TIMEOUT_SECONDS: process.env.TENSORLANE_ANSWER_TIMEOUT_SECONDS,
-      ...environment,
-    }),
+    wiring: readGatewayWiring({ TENSORLANE_ANSWER_TIMEOUT_SECONDS, ...environment }),
     sources: { repositories: [], models: {} },
     bucket,
     telemetry: {

@@ -12,14 +12,17 @@ const NOT_INHERITED = /^(AWS_|ECS_|S3_|TENSORLANE_(EVENT_BUS|HOST|WORKER_|MODEL_
 /** Stands in for the fleet: one real worker, started when asked for, and started again if it ends. */
 export class LocalWorker {
   private readonly env: NodeJS.ProcessEnv;
-  private readonly log: Logger;
   private child?: ChildProcess;
   private exited: Promise<void> = Promise.resolve();
   private restart?: NodeJS.Timeout;
   private restartDelayMs = 0;
   private stopped = false;
 
-  constructor(wiring: WorkerWiring, endpoint: string, log: Logger) {
+  constructor(
+    wiring: WorkerWiring,
+    endpoint: string,
+    private readonly log: Logger,
+  ) {
     const inherited = Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name));
     this.env = {
       TENSORLANE_LOG_FORMAT: 'text',
@@ -30,7 +33,6 @@ export class LocalWorker {
     };
     // A bad variable of the user's is reported once, here, and not by each new worker.
     readWorkerWiring(this.env);
-    this.log = log;
   }
 
   get isAwake(): boolean {

@@ -3,7 +3,7 @@ import { Readable } from 'node:stream';
 import type { ReadableStream as WebStream } from 'node:stream/web';
 import { TensorlaneClient } from '../../client/client.ts';
 import { Connection, RequestError } from '../../client/connection.ts';
-import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';
 import { isEventStream, PROXY_VIA, REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
@@ -36,8 +36,7 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
     const { method = 'GET', url: path = '' } = request;
     const refusal = foreignPageReason(request.headers, corsOrigins, host);
     if (refusal !== undefined) throw new TensorlaneError('forbidden', refusal);
-    if (!path.startsWith('/'))
-      throw new TensorlaneError('invalid', 'Use this port as a server, not as an HTTP proxy.');
+    if (!path.startsWith('/')) throw invalid('Use this port as a server, not as an HTTP proxy.');
     if (method === 'OPTIONS') return void response.writeHead(204).end();
 
     const signal = callerSignal(response);
@@ -48,18 +47,7 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
     const bytes = await readBody(request, LIMITS.requestBytes, tooLarge);
     const outgoing = { method, headers, body: method === 'POST' ? bytes : undefined, signal };
 
-    // The client reads every body whole, so that it can retry one that breaks off. Events must not wait for that.
-    let events: Readable | undefined;
-    const options = {
-      ...deployment.connection,
-      onQueued,
-      async fetch(url: RequestInfo | URL, init?: RequestInit): Promise<Response> {
-        const reply = await fetch(url, init);
-        if (reply.body === null || !isEventStream(reply.headers.get('content-type'))) return reply;
-        events = Readable.fromWeb(reply.body as WebStream);
-        return new Response(null, reply);
-      },
-    };
+    const options = { ...deployment.connection, onQueued };
     // A caller that asks for the queue wants its ticket, not the wait.
     const waits = method === 'POST' && !readPreferences(given.prefer).respondAsync;
     const reply = await (waits
@@ -72,7 +60,8 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
     }
     response.appendHeader('via', PROXY_VIA);
     response.statusCode = reply.status;
-    if (events !== undefined) return sendStream(response, events);
+    if (reply.body !== null && isEventStream(reply.headers.get('content-type')))
+      return sendStream(response, Readable.fromWeb(reply.body as WebStream));
     const namesDeployment = [201, 202].includes(reply.status) || path.startsWith('/openapi.json');
     response.end(namesDeployment ? localize(await reply.text()) : Buffer.from(await reply.arrayBuffer()));
   }

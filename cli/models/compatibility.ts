@@ -15,11 +15,8 @@ export function breakingChanges(old: Signatures, next: Signatures): string[] {
       const where = isDefault ? '' : `in signature ${quote(before.name)}, `;
       return [...inputChanges(before, after), ...outputChanges(before, after)].map((text) => where + text);
     }
-    return [
-      isDefault
-        ? 'calls that name no signature have none to go to'
-        : `signature ${quote(before.name)} is gone`,
-    ];
+    if (isDefault) return ['calls that name no signature have none to go to'];
+    return [`signature ${quote(before.name)} is gone`];
   });
 }
 
@@ -35,13 +32,10 @@ function inputChanges(before: SignatureDocs, after: SignatureDocs): string[] {
   const added = after.inputs
     .filter(({ name, optional }) => !optional && !before.inputs.some((was) => was.name === name))
     .map(({ name }) => `input ${quote(name)} is new and required`);
-  return [...changed, ...added, ...featureChanges(before, after)];
+  return [...changed, ...added, ...featureChanges(before.features, after.features)];
 }
 
-function featureChanges(
-  { features: before }: SignatureDocs,
-  { features: after = [] }: SignatureDocs,
-): string[] {
+function featureChanges(before: SignatureDocs['features'], after: SignatureDocs['features'] = []): string[] {
   if (before === undefined) return [];
   return after.flatMap((now) => {
     const was = before.find(({ name }) => name === now.name);

@@ -1,6 +1,7 @@
+import pLimit from 'p-limit';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
-import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
 import { MODEL_LIMITS } from '../../contracts/limits.ts';
 import {
@@ -11,21 +12,8 @@ import {
   type RolloutRecord,
 } from '../../gpu-worker/index.ts';
 
-const {
-  readRollout,
-  planVersions,
-  modelsIn,
-  modelIn,
-  isUploading,
-  isHidden,
-  readModelConfig,
-  versionsOf,
-  deploymentRoot,
-  reachBucketThrough,
-  s3Store,
-} = await importRepository();
-
-import pLimit from 'p-limit';
+const { modelsIn, modelIn, isUploading, isHidden, readModelConfig, versionsOf } = await importRepository();
+const { readRollout, planVersions, deploymentRoot, reachBucketThrough, s3Store } = await importRepository();
 
 const READS_AT_ONCE = 16;
 
@@ -46,8 +34,7 @@ export interface DeployedModel {
 export function checkModelName(name: string): string {
   const fits = name !== '' && Buffer.byteLength(name) <= MODEL_LIMITS.nameBytes;
   if (fits && !isHidden(name) && !/[/\\\p{Cc}]/u.test(name)) return name;
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `${quote(name)} cannot name a model. A name is that of one visible folder: ` +
       `up to ${MODEL_LIMITS.nameBytes} bytes, with no slash and no dot at its start.`,
   );

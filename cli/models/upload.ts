@@ -1,15 +1,170 @@
+/** Decides which files `push` uploads, checks them by loading the model on this machine, and uploads them. */
+import { statSync } from 'node:fs';
 import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { parseDocument } from 'yaml';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
-import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
 import { announceModelChange } from '../../contracts/fleet/signals.ts';
-import { importFileAccess, importRepository } from '../../gpu-worker/index.ts';
-import { type Transfer, uploadFiles } from '../files/upload.ts';
-import type { DeployedModel } from './deployed-model.ts';
-import type { UploadPlan } from './upload-plan.ts';
+import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
+import {
+  type FoundModel,
+  type FoundVersion,
+  importFileAccess,
+  importModelLoader,
+  importRepository,
+  type LoadOrder,
+  type ModelConfig,
+  type StoredFile,
+} from '../../gpu-worker/index.ts';
+import { type Transfer, uploadFiles } from '../files.ts';
+import { tell } from '../terminal/output.ts';
+import { type DeployedModel, rolloutPlanOf } from './deployed-model.ts';
 
-const { UPLOADING_FILE, isConfigFile } = await importRepository();
-const { fileSource, bufferSource, s3Failure } = await importFileAccess();
+const {
+  YAML_FILES,
+  withoutRollout,
+  UPLOADING_FILE,
+  TRITON_FILE,
+  mergeConfigs,
+  isConfigFile,
+  readModelConfig,
+  readYamlIn,
+  versionsOf,
+  describeEmpty,
+} = await importRepository();
+const { readText, fileSource, bufferSource, s3Failure } = await importFileAccess();
+const { describeModel, loadFromOrder } = await importModelLoader();
+
+/** The files that a push takes from this machine. */
+export interface UploadPlan {
+  /** Its files go into the new version's folder. */
+  readonly version: FoundVersion;
+  /** Its files go beside the versions, over those of the same name. It has none unless it has settings. */
+  readonly beside: Pick<FoundModel, 'location' | 'files'>;
+  /** The text of the version's own `model.yaml`, where the push has added a setting to it. */
+  readonly settings?: { readonly path: string; readonly text: string };
+}
+
+/** The highest version of `local`. Settings stay where they lie: with the version, or beside the versions. */
+export async function planUpload(local: FoundModel): Promise<UploadPlan> {
+  const config = await readModelConfig(local);
+  const [found] = versionsOf(local, config);
+  if (found === undefined) throw new TensorlaneError('not-found', describeEmpty(local));
+  const version = { ...found, files: found.files.filter(({ path }) => path !== UPLOADING_FILE) };
+  const { location } = local;
+  const files = local.files.some(({ path }) => isConfigFile(path)) ? local.files : [];
+
+  // In a bare export the two places are one. Settings that travel with a version are rolled back with it.
+  const yaml = version.location === location ? await readYamlIn(local) : undefined;
+  if (yaml === undefined || !isDeepStrictEqual(yaml, withoutRollout(yaml))) {
+    return { version, beside: { location, files } };
+  }
+  const isYaml = ({ path }: StoredFile): boolean => isConfigFile(path) && path !== TRITON_FILE;
+  return {
+    version: { ...version, files: [...version.files, ...files.filter(isYaml)] },
+    beside: { location, files: files.filter((file) => !isYaml(file)) },
+  };
+}
+
+/** The model's settings once the upload's files have replaced those in the bucket. */
+export async function configAfter({ beside }: UploadPlan, deployed: FoundModel): Promise<ModelConfig> {
+  const latest = (wanted: (path: string) => boolean): Promise<ModelConfig> => {
+    const from = beside.files.some(({ path }) => wanted(path)) ? beside : deployed;
+    return readModelConfig({ ...deployed, ...from, files: from.files.filter(({ path }) => wanted(path)) });
+  };
+  const [own, theirs] = [beside, deployed].map(({ files }) =>
+    files.find(({ path }) => isConfigFile(path) && path !== TRITON_FILE),
+  );
+  if (own && theirs && own.path !== theirs.path) {
+    const remedy = `Call yours ${theirs.path} too, since a model cannot have both.`;
+    throw new TensorlaneError('conflict', `${deployed.location} has ${quote(theirs.path)}. ${remedy}`);
+  }
+  return mergeConfigs(
+    await latest((path) => path === TRITON_FILE),
+    await latest((path) => path !== TRITON_FILE),
+  );
+}
+
+/** Adds `load.map_outputs` to the settings that travel with the version. The files on this machine stay as they are. */
+async function withMapOutputs(plan: UploadPlan): Promise<UploadPlan> {
+  const { version } = plan;
+  const own = version.files.find(({ path }) => YAML_FILES.includes(path));
+  const document = parseDocument(own ? await readText(join(version.location, own.path)) : '');
+  document.setIn(['load', 'map_outputs'], true);
+  return {
+    ...plan,
+    version: { ...version, files: version.files.filter((file) => file !== own) },
+    settings: { path: own?.path ?? 'model.yaml', text: String(document) },
+  };
+}
+
+/** Beside the versions, keeps only the settings and the files that a load has shown them to need. */
+function withOnlyNeeded({ version, beside }: UploadPlan, needed: ReadonlySet<string>): UploadPlan {
+  const neededIn = (folder: string, taken: readonly StoredFile[]): StoredFile[] =>
+    [...needed].flatMap((path) => {
+      const stats = statSync(join(folder, path), { throwIfNoEntry: false });
+      if (!stats?.isFile() || taken.some((file) => file.path === path)) return [];
+      return [{ path, sizeBytes: stats.size, revision: '' }];
+    });
+  // A model that was named by its file may need a tokenizer that lies next to it.
+  const own = [...version.files, ...neededIn(version.location, version.files)];
+  const settings = beside.files.filter(({ path }) => isConfigFile(path));
+  const others = settings.length > 0 ? neededIn(beside.location, settings) : [];
+  return { version: { ...version, files: own }, beside: { ...beside, files: [...others, ...settings] } };
+}
+
+/**
+ * Loads and runs the planned version on this machine, with the settings and neighbours that it will have in the bucket. An output
+ * that needs a setting gets it, unless the model has callers who do not expect that output.
+ */
+export async function checkUpload(
+  plan: UploadPlan,
+  { model, config }: Pick<LoadOrder, 'model' | 'config'>,
+): Promise<{ readonly docs: ModelDocs; readonly needed: UploadPlan }> {
+  const { version, beside } = plan;
+  const read = new Set<string>();
+  const overlay = beside.files.length > 0 ? beside.location : undefined;
+  try {
+    const order: LoadOrder = { model, version, config, overlay, onRead: (path) => read.add(path) };
+    const { docs, withheld } = await loadAndDescribe(order);
+    const needed = withOnlyNeeded(plan, read);
+    if (!withheld || !(await mayAddOutputs(model))) return { docs, needed };
+    tell('Its model.yaml in the bucket gets "load: {map_outputs: true}", so that every output is served.');
+    const whole = await loadAndDescribe({
+      ...order,
+      config: mergeConfigs(config, { load: { mapOutputs: true } }),
+    });
+    return { docs: whole.docs, needed: await withMapOutputs(needed) };
+  } catch (cause) {
+    const message = `Nothing was uploaded, since ${version.location} failed its check: ${messageOf(cause)}`;
+    throw new TensorlaneError(kindOf(cause), message, { cause });
+  }
+}
+
+/** How the version that unlabelled calls get now is called. If no worker has said, it is loaded here. */
+export async function servingDocs(bucket: Bucket, deployed: DeployedModel): Promise<ModelDocs | undefined> {
+  const { found: model, config } = deployed;
+  const { stable } = rolloutPlanOf(deployed);
+  const published = await readModelDocs(bucket, model.name);
+  if (published !== undefined && published.version === stable) return published;
+  const version = model.versions.find((each) => each.version === stable);
+  return version && (await loadAndDescribe({ model, version, config })).docs;
+}
+
+/** Whether the model is new, or its newest version has the setting too. */
+async function mayAddOutputs({ versions: [newest] }: FoundModel): Promise<boolean> {
+  return newest === undefined || (await readYamlIn(newest))?.load?.mapOutputs === true;
+}
+
+async function loadAndDescribe(order: LoadOrder): Promise<{ docs: ModelDocs; withheld: boolean }> {
+  const servable = await loadFromOrder(order);
+  const docs = await describeModel(servable).finally(() => servable.close());
+  const { model } = servable;
+  return { docs, withheld: 'withheldOutputs' in model && model.withheldOutputs !== undefined };
+}
 
 /** A number above every one that is or was in use, so that no decision about an earlier version applies to it. */
 export function nextVersion({ found, record, description }: DeployedModel): number {

@@ -50,9 +50,8 @@ export async function chooseChecks(options: DeploymentOptions): Promise<Checks> 
 async function beforeDeploying(options: DeploymentOptions): Promise<Checks> {
   const { TENSORLANE_STACK, AWS_REGION, AWS_DEFAULT_REGION } = process.env;
   const name = options.stack || TENSORLANE_STACK || DEFAULT_STACK_NAME;
-  const client = new CloudFormationClient({
-    region: options.region || AWS_REGION || AWS_DEFAULT_REGION || undefined,
-  });
+  const chosenRegion = options.region || AWS_REGION || AWS_DEFAULT_REGION || undefined;
+  const client = new CloudFormationClient({ region: chosenRegion });
   try {
     const [region, stack] = await Promise.all([client.config.region(), findStack(client, name)]);
     const undeployed: Verdict = {
@@ -70,15 +69,9 @@ async function beforeDeploying(options: DeploymentOptions): Promise<Checks> {
       },
     };
   } catch (error) {
-    const details = [
-      'Set a region and credentials, as for the AWS CLI. With no account, run: tensorlane dev',
-    ];
-    return {
-      Docker: checkDocker,
-      AWS: async () => [
-        { level: 'problem', message: `CloudFormation cannot be read: ${messageOf(error)}`, details },
-      ],
-    };
+    const message = `CloudFormation cannot be read: ${messageOf(error)}`;
+    const remedy = 'Set a region and credentials, as for the AWS CLI. With no account, run: tensorlane dev';
+    return { Docker: checkDocker, AWS: async () => [{ level: 'problem', message, details: [remedy] }] };
   }
 }
 
@@ -86,17 +79,14 @@ function onAws(deployment: Deployment, resources: StackResources, heartbeats: Pr
   const { aws, name } = deployment;
   const autoScaling = new AutoScalingClient(aws);
   const instanceGroup = new InstanceGroup(autoScaling, resources.autoScalingGroup);
+  const zones = async (): Promise<readonly string[]> => (await instanceGroup.describe()).zones;
   return {
     Stack: async () => {
       const client = new CloudFormationClient(aws);
       const stack = await findStack(client, name);
       return stack ? checkStack(client, stack) : [];
     },
-    ...accountChecks(
-      aws.region,
-      { ...DEFAULT_FLEET, ...resources },
-      async () => (await instanceGroup.describe()).zones,
-    ),
+    ...accountChecks(aws.region, { ...DEFAULT_FLEET, ...resources }, zones),
     Instances: async () => {
       const [group, failedLaunch, memory] = await Promise.all([
         instanceGroup.describe(),

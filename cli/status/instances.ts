@@ -123,18 +123,11 @@ function silentInstances({ now, group, heartbeats, memory, consoleOf }: FleetVie
 
 async function backOff({ now, memory: { backOff }, heartbeats, consoleOf }: FleetView): Promise<Verdict[]> {
   if (backOff === undefined || backOff.retryAt <= now) return [];
-  return [
-    {
-      level: heartbeats.length === 0 ? 'problem' : 'warning',
-      message:
-        `After ${counted(backOff.failures, 'instance')} with no healthy worker, ` +
-        `the next launch waits for ${formatDuration(backOff.retryAt - now)}.`,
-      details: [
-        ...(backOff.instanceId === undefined ? [] : await consoleOf(backOff.instanceId, false)),
-        'See why: tensorlane logs worker --since 6h. Deploying a fix ends the wait.',
-      ],
-    },
-  ];
+  const wait = formatDuration(backOff.retryAt - now);
+  const message = `After ${counted(backOff.failures, 'instance')} with no healthy worker, the next launch waits for ${wait}.`;
+  const lines = backOff.instanceId === undefined ? [] : await consoleOf(backOff.instanceId, false);
+  const remedy = 'See why: tensorlane logs worker --since 6h. Deploying a fix ends the wait.';
+  return [{ level: heartbeats.length === 0 ? 'problem' : 'warning', message, details: [...lines, remedy] }];
 }
 
 const MAX_LINES = 8;
@@ -149,14 +142,10 @@ const ABOUT_BOOT = new RegExp(
 const STAMPS = /^\[ *[\d.]+\] |(?<=\w)\[\d+\](?=:)| time=\S+/g;
 
 /** What an instance's console says about its boot, under a heading. It never rejects, since it only adds evidence. */
-export async function readConsole(
-  client: EC2Client,
-  InstanceId: string,
-  running: boolean,
-): Promise<string[]> {
+export async function readConsole(ec2: EC2Client, InstanceId: string, running: boolean): Promise<string[]> {
   try {
     // EC2 returns 64 KB at most. Without `Latest`, that is what it saved when the instance last started or ended.
-    const { Output = '' } = await client.send(new GetConsoleOutputCommand({ InstanceId, Latest: running }));
+    const { Output = '' } = await ec2.send(new GetConsoleOutputCommand({ InstanceId, Latest: running }));
     const lines = linesAboutBoot(Buffer.from(Output, 'base64').toString());
     if (lines.length === 0) return [`EC2 has no console output of ${InstanceId}.`];
     return [`The console of ${InstanceId} says:`, ...lines.map((line) => `> ${line}`)];

@@ -62,16 +62,10 @@ export async function checkStack(client: CloudFormationClient, stack: Stack): Pr
   const reason =
     failure?.ResourceStatusReason ?? stack.StackStatusReason ?? 'CloudFormation gives no reason.';
   const stillServes = status === 'UPDATE_ROLLBACK_COMPLETE';
-  return [
-    {
-      level: stillServes ? 'warning' : 'problem',
-      message: `${StackName} is ${status}.${stillServes ? ' The deploy before the last is what runs.' : ''}`,
-      details: [
-        failure ? `${failure.LogicalResourceId}: ${reason}` : reason,
-        remedyFor(reason, REMEDIES) ?? 'Fix that, and deploy again.',
-      ],
-    },
-  ];
+  const message = `${StackName} is ${status}.${stillServes ? ' The deploy before the last is what runs.' : ''}`;
+  const cause = failure ? `${failure.LogicalResourceId}: ${reason}` : reason;
+  const remedy = remedyFor(reason, REMEDIES) ?? 'Fix that, and deploy again.';
+  return [{ level: stillServes ? 'warning' : 'problem', message, details: [cause, remedy] }];
 }
 
 /** The cause of the last operation's failure. Later failures only follow from it. Events come newest first. */
@@ -99,16 +93,10 @@ export async function checkDocker(): Promise<Verdict[]> {
   } catch (error) {
     const { code, stderr = '' } = error as { code?: unknown; stderr?: string };
     const missing = code === 'ENOENT';
-    return [
-      {
-        level: 'problem',
-        message: `${program} is not ${missing ? 'installed' : 'running'}, and cdk deploy builds the image with it.`,
-        details: [
-          ...stderr.split('\n').filter(Boolean).slice(0, 2),
-          `${missing ? 'Install' : 'Start'} it, or set CDK_DOCKER to finch or podman.`,
-        ],
-      },
-    ];
+    const message = `${program} is not ${missing ? 'installed' : 'running'}, and cdk deploy builds the image with it.`;
+    const said = stderr.split('\n').filter(Boolean).slice(0, 2);
+    const remedy = `${missing ? 'Install' : 'Start'} it, or set CDK_DOCKER to finch or podman.`;
+    return [{ level: 'problem', message, details: [...said, remedy] }];
   }
 }
 
@@ -117,13 +105,8 @@ export async function checkBootstrap(client: CloudFormationClient): Promise<Verd
   const status = (await findStack(client, BOOTSTRAP_STACK))?.StackStatus ?? 'missing';
   if (/^(CREATE|UPDATE|UPDATE_ROLLBACK)_COMPLETE$/.test(status))
     return [{ level: 'ok', message: `${region} is ready for the CDK.` }];
-  return [
-    {
-      level: 'problem',
-      message: `The CDK's ${BOOTSTRAP_STACK} stack in ${region} is ${status}.`,
-      details: ['Run once: npx cdk bootstrap'],
-    },
-  ];
+  const message = `The CDK's ${BOOTSTRAP_STACK} stack in ${region} is ${status}.`;
+  return [{ level: 'problem', message, details: ['Run once: npx cdk bootstrap'] }];
 }
 
 /** What the account and the region allow. `zones` are those of a fleet that has been deployed. */

@@ -29,16 +29,10 @@ export async function checkTasks(
 
   const reason = reasonOf(last);
   const age = formatDuration(Date.now() - endOf(last));
-  return [
-    {
-      level: workersUp === 0 ? 'problem' : 'warning',
-      message: `${counted(failed.length, 'task')} failed, the last ${age} ago: ${reason}`,
-      details: [
-        ...(await lastLogLines(logs, logGroups.worker, last)),
-        remedyFor(reason, REMEDIES) ?? 'See more: tensorlane logs worker --since 1h',
-      ],
-    },
-  ];
+  const message = `${counted(failed.length, 'task')} failed, the last ${age} ago: ${reason}`;
+  const lines = await lastLogLines(logs, logGroups.worker, last);
+  const remedy = remedyFor(reason, REMEDIES) ?? 'See more: tensorlane logs worker --since 1h';
+  return [{ level: workersUp === 0 ? 'problem' : 'warning', message, details: [...lines, remedy] }];
 }
 
 /** Scale-in, deploys and Spot interruptions also stop tasks. */

@@ -1,7 +1,6 @@
 /** What a deployment and `tensorlane dev` have alike: an API, workers, queues and models. */
 
 import pLimit from 'p-limit';
-import { requireSuccess } from '../../client/connection.ts';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { DESCRIPTIONS_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, messageOf, quote, quoteAll } from '../../contracts/errors.ts';
@@ -17,10 +16,10 @@ const API_TIMEOUT_MS = 30_000;
 const DESCRIPTIONS_AT_ONCE = 16;
 
 /** Asks the API for its summary of the fleet, which wakes no worker. */
-export async function checkApi({ url, fetch }: Deployment): Promise<Verdict[]> {
+export async function checkApi({ url, fetchJson }: Deployment): Promise<Verdict[]> {
   try {
-    const response = await fetch(FLEET_PATH, { signal: AbortSignal.timeout(API_TIMEOUT_MS) });
-    const { workers, models }: FleetSummary = await (await requireSuccess(response)).json();
+    const signal = AbortSignal.timeout(API_TIMEOUT_MS);
+    const { workers, models } = await fetchJson<FleetSummary>(FLEET_PATH, { signal });
     const message = `${url} answers, and sees ${counted(workers, 'worker')} and ${counted(models.length, 'model')}.`;
     return [{ level: 'ok', message }];
   } catch (error) {
@@ -48,10 +47,9 @@ export function explainQueues(
   if (requests + batch + shards === 0) return [{ level: 'ok', message: 'Empty.' }];
   const message = `${counted(requests, 'request')}, ${counted(batch, 'file')} and ${counted(shards, 'shard')} to do.`;
   if (workersUp > 0) return [{ level: 'ok', message }];
-  const details = [
-    'They wait for a worker. If no instance is asked for within a minute: tensorlane logs scaler',
-  ];
-  return [{ level: 'warning', message, details }];
+  const remedy =
+    'They wait for a worker. If no instance is asked for within a minute: tensorlane logs scaler';
+  return [{ level: 'warning', message, details: [remedy] }];
 }
 
 export async function checkModels(bucket: Bucket): Promise<Verdict[]> {
