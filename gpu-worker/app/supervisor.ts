@@ -59,18 +59,15 @@ export async function supervise(settings: WorkerSettings, log: Logger): Promise<
 }
 
 class Supervisor {
-  private settings: WorkerSettings;
-  private readonly activityFile: string;
-  private readonly log: Logger;
   private record: CrashRecord = CLEAN_RECORD;
   private child: ChildProcess | undefined;
   private stopping = false;
 
-  constructor(settings: WorkerSettings, activityFile: string, log: Logger) {
-    this.settings = settings;
-    this.activityFile = activityFile;
-    this.log = log;
-  }
+  constructor(
+    private settings: WorkerSettings,
+    private readonly activityFile: string,
+    private readonly log: Logger,
+  ) {}
 
   async run(): Promise<void> {
     process.on('SIGTERM', () => this.stop());
@@ -110,13 +107,8 @@ class Supervisor {
       env: { ...ENVIRONMENT, ...process.env },
       execArgv: [...NODE_FLAGS, ...process.execArgv],
     });
+    const { settings, activityFile } = this;
     const { suspects, setAside } = this.record;
-    const assignment: Assignment = {
-      settings: this.settings,
-      activityFile: this.activityFile,
-      suspects,
-      setAside,
-    };
     let refusal: string | undefined;
     this.child = child;
     child.on('message', (report: Report) => {
@@ -125,7 +117,7 @@ class Supervisor {
       else this.settings = { ...this.settings, httpPort: report.httpPort, grpcPort: report.grpcPort };
     });
     // Sending fails if the child has died already, which its `close` event reports.
-    child.send(assignment, () => {});
+    child.send({ settings, activityFile, suspects, setAside } satisfies Assignment, () => {});
 
     const [code, signal] = await once(child, 'close');
     if (refusal !== undefined) throw new TensorlaneError('precondition', refusal);
@@ -153,15 +145,13 @@ class Supervisor {
   }
 }
 
-/** This many crashes within the window set a model version aside. */
+/** This many crashes and hangs within the window set a model version aside. */
 const STRIKES = 3;
 const WINDOW_MS = 6 * 3600_000;
 
-export interface CrashRecord {
-  /** When each model version crashed the runtime, with no other running. */
-  readonly strikes: Readonly<Record<string, readonly number[]>>;
-  readonly suspects: readonly string[];
-  readonly setAside: Readonly<Record<string, string>>;
+export interface CrashRecord extends Pick<Assignment, 'suspects' | 'setAside'> {
+  /** When each model version crashed or hung the runtime, with no other running. */
+  readonly strikes: Readonly<Record<string, readonly { time: number; how: 'crashed' | 'hung' }[]>>;
 }
 
 export const CLEAN_RECORD: CrashRecord = { strikes: {}, suspects: [], setAside: {} };
@@ -172,9 +162,11 @@ export function blame(record: CrashRecord, { running, hung }: Activity, now: num
   if (culprit === undefined) return record;
   if (another !== undefined) return { ...record, suspects: [...new Set([...record.suspects, ...running])] };
 
-  const times = [...(record.strikes[culprit] ?? []).filter((time) => now - time < WINDOW_MS), now];
-  const strikes = { ...record.strikes, [culprit]: times };
-  if (times.length < STRIKES) return { ...record, strikes };
-  const reason = `It ${hung ? 'hung' : 'crashed'} the runtime ${STRIKES} times. Publish a new version, or restart the worker to try it again.`;
+  const earlier = (record.strikes[culprit] ?? []).filter(({ time }) => now - time < WINDOW_MS);
+  const recent = [...earlier, { time: now, how: hung ? 'hung' : 'crashed' } as const];
+  const strikes = { ...record.strikes, [culprit]: recent };
+  if (recent.length < STRIKES) return { ...record, strikes };
+  const ways = [...new Set(recent.map(({ how }) => how))].sort().join(' or ');
+  const reason = `It ${ways} the runtime ${STRIKES} times. Publish a new version, or restart the worker to try it again.`;
   return { strikes, suspects: [], setAside: { ...record.setAside, [culprit]: reason } };
 }

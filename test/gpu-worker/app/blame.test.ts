@@ -22,3 +22,13 @@ test('three crashes alone set a version aside, and clear the other suspects', ()
 test('crashes days apart do not add up', () => {
   expect(after([['a/1'], 0], [['a/1'], 24 * HOUR], [['a/1'], 48 * HOUR]).setAside).toEqual({});
 });
+
+test.each([
+  ['crashed', [false, false, false]],
+  ['hung', [true, true, true]],
+  ['crashed or hung', [false, false, true]],
+  ['crashed or hung', [true, true, false]],
+])('a version that %s is set aside for that reason', (how, hangs) => {
+  const record = hangs.reduce((before, hung) => blame(before, { running: ['a/1'], hung }, 0), CLEAN_RECORD);
+  expect(record.setAside['a/1']).toContain(`It ${how} the runtime 3 times.`);
+});
