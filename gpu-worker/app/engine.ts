@@ -7,8 +7,12 @@ import { operationsRouter } from '../protocols/operations.ts';
 import { tfServingServices } from '../protocols/tf-serving/grpc.ts';
 import { answerFrom } from '../protocols/tf-serving/monitor.ts';
 import { tfServingRouter } from '../protocols/tf-serving/rest.ts';
-import type { RepositorySettings } from '../repository/repository.ts';
-import { openRepository, type Repository, type RepositoryContext } from '../repository/repository.ts';
+import {
+  openRepository,
+  type Repository,
+  type RepositoryContext,
+  type RepositorySettings,
+} from '../repository/repository.ts';
 import type { GrpcService } from '../transport/grpc/service.ts';
 import type { HttpHandler } from '../transport/http/exchange.ts';
 import { createHandler } from '../transport/http/handler.ts';

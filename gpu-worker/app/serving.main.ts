@@ -24,11 +24,6 @@ const [assignment] = (await once(process, 'message')) as [Assignment];
 const log = createLogger(assignment.settings.log);
 trackActivity(assignment.activityFile, assignment.suspects, assignment.settings.hangSeconds);
 
-function refuse(error: unknown): void {
-  const report: Report = { type: 'refused', message: messageOf(error) };
-  process.send?.(report, () => process.exit(1));
-}
-
 /** Ends this process as a crash would, so that the supervisor starts another, but lets its answers leave first. */
 async function giveWay(reason: string): Promise<void> {
   freezeActivity();
@@ -46,5 +41,5 @@ try {
   await worker.stop();
   process.exit(0);
 } catch (error) {
-  refuse(error);
+  process.send?.({ type: 'refused', message: messageOf(error) } satisfies Report, () => process.exit(1));
 }

@@ -1,9 +1,12 @@
-import { TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { readWorkerWiring } from '../../contracts/wiring.ts';
 import type { FleetContext } from '../fleet/context.ts';
 import { enterRuntime } from '../platform/activity.ts';
 import { collectAll } from '../platform/garbage.ts';
+import { findGpu, type Gpu, readGpu } from '../platform/gpu/driver.ts';
+import { GpuHealth, type GpuHealthSettings } from '../platform/gpu/health.ts';
 import type { Logger } from '../platform/log.ts';
+import type { Metrics } from '../platform/metrics.ts';
 import type { Service } from '../platform/service.ts';
 import { startTelemetry } from '../platform/telemetry.ts';
 import { watchModelConfigFile } from '../protocols/tf-serving/model-config.ts';
@@ -12,10 +15,10 @@ import { startGrpcServer } from '../transport/grpc/server.ts';
 import type { HttpHandler } from '../transport/http/exchange.ts';
 import { type HttpServer, startHttpServer } from '../transport/http/server.ts';
 import { createEngine, type Engine } from './engine.ts';
-import type { WorkerSettings } from './settings.ts';
+import { applyTfServingFiles, type WorkerSettings } from './settings.ts';
 import type { Assignment } from './supervisor.ts';
-import { applyTfServingFiles } from './tf-serving-files.ts';
-import { watchGpu } from './watch-gpu.ts';
+
+const GPU_READING_INTERVAL_MS = 15_000;
 
 export interface Worker extends Service {
   readonly ports: Pick<WorkerSettings, 'httpPort' | 'grpcPort'>;
@@ -39,7 +42,7 @@ export async function startWorker(
   const settings = await applyTfServingFiles(assignment.settings, log);
   const telemetry = startTelemetry(wiring?.deployment);
   const { metrics, registry } = telemetry;
-  const gpu = await watchGpu({ required: settings.requireGpu, onContextLost, log, metrics });
+  const gpu = await watchGpu({ required: settings.requireGpu, onContextLost }, log, metrics);
 
   // A worker of a fleet serves the bucket's models and those that the deployment names, beside any on its command line.
   const own = settings.repository;
@@ -52,12 +55,9 @@ export async function startWorker(
   const problem = (): string | undefined => gpu.health.problem;
   const whyNotReady = (): string | undefined =>
     state === 'ready' ? problem() : 'The worker is starting or stopping.';
+  const { tfServing } = settings;
   const engine = await createEngine(
-    {
-      repository: { ...fleet, ...own, ...sources },
-      tfServing: settings.tfServing,
-      logCalls: wiring !== undefined,
-    },
+    { repository: { ...fleet, ...own, ...sources }, tfServing, logCalls: wiring !== undefined },
     {
       log,
       metrics,
@@ -75,7 +75,7 @@ export async function startWorker(
   const { ports } = listeners;
 
   const followers: Service[] = [gpu];
-  const { modelConfigFile, modelConfigPollSeconds } = settings.tfServing;
+  const { modelConfigFile, modelConfigPollSeconds } = tfServing;
   if (modelConfigFile && modelConfigPollSeconds) {
     followers.push(watchModelConfigFile(modelConfigFile, modelConfigPollSeconds, repository, log));
   }
@@ -139,15 +139,60 @@ async function listen(
 
 /** Loaded on demand, so that a worker on its own starts without the AWS SDK. */
 async function joinDeployment(context: FleetContext, httpPort: number | false): Promise<Service> {
-  if (httpPort === false) {
-    throw new TensorlaneError(
-      'invalid',
-      'A worker in a fleet needs its REST port: the gateway calls it there.',
-    );
-  }
-  const [{ joinFleet }, { startJobThread }] = await Promise.all([
-    import('../fleet/join.ts'),
-    import('../fleet/jobs/thread/start-thread.ts'),
-  ]);
+  if (httpPort === false)
+    throw invalid('A worker in a fleet needs its REST port: the gateway calls it there.');
+  const { joinFleet } = await import('../fleet/join.ts');
+  const { startJobThread } = await import('../fleet/jobs/thread/start-thread.ts');
   return joinFleet(context, httpPort, [startJobThread]);
+}
+
+/**
+ * Follows a worker's GPU: it feeds the metrics, notices a card that has gone, and logs the doctor's report at the first
+ * sign of trouble. Rejects if a GPU is required and the driver shows none.
+ */
+async function watchGpu(
+  settings: Omit<GpuHealthSettings, 'onFailedCheck'>,
+  log: Logger,
+  metrics: Metrics,
+): Promise<Service & { readonly health: GpuHealth }> {
+  let reporting: Promise<void> | undefined;
+  const report = (): Promise<void> => (reporting ??= logDiagnosis(settings.required, log));
+  const health = new GpuHealth({ ...settings, onFailedCheck: report });
+
+  const first = settings.required
+    ? await readGpu().catch(async (cause: unknown) => {
+        await report();
+        throw new TensorlaneError(
+          'precondition',
+          `TENSORLANE_REQUIRE_GPU is set, but ${messageOf(cause)} A GPU instance that computes on its CPU costs as ` +
+            'much and is far slower. To allow it, unset TENSORLANE_REQUIRE_GPU.',
+        );
+      })
+    : await findGpu();
+  if (first === undefined) return { health, stop: async () => {} };
+
+  let clearFault: (() => void) | undefined;
+  function onReading({ utilizationPercent, memoryUsedBytes }: Gpu): void {
+    clearFault?.();
+    clearFault = undefined;
+    metrics.series('GpuUtilization')(utilizationPercent);
+    metrics.series('GpuMemoryUsed')(memoryUsedBytes);
+  }
+  function onSilence(error: unknown): void {
+    if (clearFault !== undefined || !settings.required) return;
+    log.error(`The worker is not ready while ${messageOf(error)}`);
+    clearFault = health.noteFault(messageOf(error));
+    void report();
+  }
+  onReading(first);
+  const timer = setInterval(() => readGpu().then(onReading, onSilence), GPU_READING_INTERVAL_MS).unref();
+  return { health, stop: async () => clearInterval(timer) };
+}
+
+async function logDiagnosis(needsGpu: boolean, log: Logger): Promise<void> {
+  const { diagnose } = await import('./doctor/diagnose.ts');
+  for (const { level, subject, message, details = [] } of await diagnose({ needsGpu })) {
+    const line = [`Doctor, on ${subject}: ${message}`, ...details].join(' ');
+    log[level === 'problem' ? 'error' : 'warn'](line);
+  }
 }

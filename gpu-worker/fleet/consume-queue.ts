@@ -102,21 +102,15 @@ export function consumeQueue(settings: ConsumerSettings): Service {
     inHand.add(work);
   }
 
-  async function settle({
-    MessageId: id = '',
-    Body: body = '',
-    ReceiptHandle,
-    Attributes = {},
-  }: Message): Promise<void> {
+  async function settle(message: Message): Promise<void> {
+    const { MessageId: id = '', Body: body = '', ReceiptHandle, Attributes = {} } = message;
     const receiveCount = Number(Attributes.ApproximateReceiveCount ?? 1);
     const sentAt = Number(Attributes.SentTimestamp ?? Date.now());
     const hideFor = (VisibilityTimeout: number): Promise<unknown> =>
       sqs.send(new ChangeMessageVisibilityCommand({ QueueUrl, ReceiptHandle, VisibilityTimeout }));
     // The visibility is renewed three times in each period, so that one renewal may be lost.
-    const renewal = setInterval(
-      () => hideFor(visibilitySeconds).catch(() => {}),
-      (visibilitySeconds * 1000) / 3,
-    );
+    const renew = (): Promise<unknown> => hideFor(visibilitySeconds).catch(() => {});
+    const renewal = setInterval(renew, (visibilitySeconds * 1000) / 3);
 
     let postponement: Postponement | undefined;
     try {
@@ -133,9 +127,8 @@ export function consumeQueue(settings: ConsumerSettings): Service {
     }
     if (postponement !== undefined) {
       const DelaySeconds = delay(postponement.retryAfterSeconds);
-      await sqs.send(
-        new SendMessageCommand({ QueueUrl, MessageBody: postponement.body ?? body, DelaySeconds }),
-      );
+      const MessageBody = postponement.body ?? body;
+      await sqs.send(new SendMessageCommand({ QueueUrl, MessageBody, DelaySeconds }));
     }
     await sqs.send(new DeleteMessageCommand({ QueueUrl, ReceiptHandle }));
   }

@@ -52,14 +52,15 @@ export type Load = Pick<Heartbeat, 'models' | 'inFlight' | 'lastActiveAt'>;
 
 /** Works out a worker's load from totals that the models keep anyway, so that requests pay nothing for it. */
 export class LoadMeter {
-  private readonly repository: Repository;
   private readonly countedMs = new WeakMap<Servable['statistics'], number>();
   private readAt: number;
   private lastActiveAt: number;
   private inFlight = 0;
 
-  constructor(repository: Repository, now: number) {
-    this.repository = repository;
+  constructor(
+    private readonly repository: Repository,
+    now: number,
+  ) {
     this.readAt = now;
     this.lastActiveAt = now;
   }

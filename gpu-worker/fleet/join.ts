@@ -64,14 +64,8 @@ export async function joinFleet(
     if (next !== state) log.info(`Worker ${identity.id} is ${next}.`);
     state = next;
     const writtenAt = Date.now();
-    const heartbeat: Heartbeat = {
-      version: 1,
-      ...identity,
-      state,
-      ...meter.read(writtenAt),
-      startedAt,
-      writtenAt,
-    };
+    const load = meter.read(writtenAt);
+    const heartbeat: Heartbeat = { version: 1, ...identity, state, ...load, startedAt, writtenAt };
     await bucket.putJson(heartbeatKey(identity.id), heartbeat);
   }
 

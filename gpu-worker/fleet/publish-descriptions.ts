@@ -27,10 +27,8 @@ import type { FleetContext } from './context.ts';
 const MODELS_AT_ONCE = 4;
 
 /** Keeps in the bucket what the gateway needs to describe each model while no worker is awake. */
-export function publishDescriptions(
-  { wiring, repository, handle, log }: FleetContext,
-  bucket: Bucket,
-): Service {
+export function publishDescriptions(context: FleetContext, bucket: Bucket): Service {
+  const { wiring, repository, handle, log } = context;
   const limit = pLimit(MODELS_AT_ONCE);
   const stale = new Set<string>();
   const running = new Map<string, Promise<void>>();
@@ -73,10 +71,8 @@ export function publishDescriptions(
     const signatures = byDefault ? signaturesOf(byDefault) : sameDefault ? previous?.signatures : undefined;
     const description = { version: 1, ...status, signatures, replies } as const;
     if (JSON.stringify(description) !== JSON.stringify({ ...previous, writtenAt: undefined })) {
-      await bucket.putJson(descriptionKey(name), {
-        ...description,
-        writtenAt: Date.now(),
-      } satisfies ModelDescription);
+      const stored: ModelDescription = { ...description, writtenAt: Date.now() };
+      await bucket.putJson(descriptionKey(name), stored);
     }
     if (byDefault !== undefined && documented.get(name)?.deref() !== byDefault) {
       await bucket.putJson(modelDocsKey(name), await describeModel(byDefault));
@@ -114,12 +110,8 @@ export function publishDescriptions(
   async function fetchReply(path: string): Promise<StoredReply> {
     const request = { id: randomUUID(), method: 'GET', path, query: '', headers: {}, body: Buffer.alloc(0) };
     const reply = await handle({ ...request, signal: new AbortController().signal });
-    const { status, headers } = reply;
-    return {
-      status,
-      contentType: headers['content-type'] ?? 'text/plain',
-      body: (await readReply(reply)).toString(),
-    };
+    const body = (await readReply(reply)).toString();
+    return { status: reply.status, contentType: reply.headers['content-type'] ?? 'text/plain', body };
   }
 
   /** Removes the descriptions of models that were deleted while no worker ran. */
@@ -137,10 +129,8 @@ export function publishDescriptions(
   const unsubscribe = repository.onChange(schedule);
   for (const { name } of repository.list()) schedule(name);
   const swept = sweep().catch((error) => log.warn(`Cannot clear old descriptions: ${messageOf(error)}`));
-  const retries = setInterval(
-    () => [...stale].forEach(schedule),
-    (wiring.heartbeatSeconds ?? HEARTBEAT_SECONDS) * 1000,
-  );
+  const retryMs = (wiring.heartbeatSeconds ?? HEARTBEAT_SECONDS) * 1000;
+  const retries = setInterval(() => [...stale].forEach(schedule), retryMs);
 
   return {
     async stop(): Promise<void> {

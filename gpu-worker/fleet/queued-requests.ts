@@ -27,12 +27,8 @@ const MODEL_WAIT_MS = 120_000;
 const LATER: Postponement = { retryAfterSeconds: 1 };
 
 /** Answers queued requests just as live ones, and stores each answer, error or not, as the request's result. */
-export async function startRequestService({
-  wiring,
-  repository,
-  handle,
-  log,
-}: FleetContext): Promise<Service> {
+export async function startRequestService(context: FleetContext): Promise<Service> {
+  const { wiring, repository, handle, log } = context;
   const bucket = new Bucket(createS3Client(), wiring.bucket);
   const sqs = createSqsClient();
   const startedAt = Date.now();
@@ -67,15 +63,8 @@ export async function startRequestService({
     if (bytes === undefined) return fail(id, 410, 'The body of this request was deleted before it ran.');
     const { requestId, method, path, query, headers } = head;
     const body = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-    const reply = await handle({
-      id: requestId,
-      method,
-      path,
-      query,
-      headers,
-      body,
-      signal: new AbortController().signal,
-    });
+    const { signal } = new AbortController();
+    const reply = await handle({ id: requestId, method, path, query, headers, body, signal });
     const answer = await readReply(reply);
     if (reply.status === 429 || (reply.status === 503 && stopping.aborted)) return false;
     await storeResult(bucket, id, reply, answer);
@@ -87,11 +76,8 @@ export async function startRequestService({
     const status = repository.status(model);
     if (status === undefined) return true;
     const { defaultVersion, reason, versions } = status;
-    return (
-      defaultVersion === undefined &&
-      reason === undefined &&
-      versions.every(({ state }) => state !== 'failed')
-    );
+    const hasFailed = reason !== undefined || versions.some(({ state }) => state === 'failed');
+    return defaultVersion === undefined && !hasFailed;
   }
 
   async function fail(id: string, status: number, reason: string): Promise<true> {

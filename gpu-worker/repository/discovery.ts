@@ -68,12 +68,13 @@ export class Discovery {
   private readonly duplicates = new Set<string>();
   private readonly defaults: ModelConfig | undefined;
   private readonly pollMs: number | undefined;
-  private readonly context: DiscoveryContext;
 
-  constructor({ roots, models, defaults, pollSeconds }: DiscoverySettings, context: DiscoveryContext) {
+  constructor(
+    { roots, models, defaults, pollSeconds }: DiscoverySettings,
+    private readonly context: DiscoveryContext,
+  ) {
     this.defaults = defaults;
     this.pollMs = pollSeconds && pollSeconds * 1000;
-    this.context = context;
     const rootSources = [...new Set(roots.map(normalizeLocation))].map((location) => {
       const announced = location === context.announcedRoot;
       return new Source({ location, repository: announced, announced, pollMs: this.pollMs });
@@ -194,12 +195,8 @@ export class Discovery {
       }
       this.configs.set(found.name, read);
     }
-    const { config, problem } = read;
-    return {
-      found,
-      problem,
-      config: config && mergeConfigs(this.defaults, config, source.settings.overrides),
-    };
+    const config = read.config && mergeConfigs(this.defaults, read.config, source.settings.overrides);
+    return { found, config, problem: read.problem };
   }
 }
 
@@ -214,7 +211,6 @@ interface SourceSettings extends Place {
 
 /** One location, what was last found there, and when to scan it again. */
 class Source {
-  readonly settings: SourceSettings;
   /** From the last scan that succeeded, so an outage changes nothing. */
   models: readonly FoundModel[] | undefined;
   /** Why the last scan failed. */
@@ -226,9 +222,7 @@ class Source {
   private listed = new Map<string, FoundModel>();
   private failures = 0;
 
-  constructor(settings: SourceSettings) {
-    this.settings = settings;
-  }
+  constructor(readonly settings: SourceSettings) {}
 
   /** Fails, and changes nothing, if `prerequisite` does. */
   async scan(changes: Changes, prerequisite?: Promise<void>): Promise<void> {

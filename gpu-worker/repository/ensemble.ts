@@ -1,4 +1,4 @@
-import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { isOnGpu, type TensorModel } from '../backends/backend.ts';
 import { DATATYPES } from '../config/triton/data-types.ts';
 import { declaredTensors } from '../config/triton/read-config.ts';
@@ -37,8 +37,7 @@ export async function loadEnsemble(
 ): Promise<TensorModel> {
   const { message, steps = [] } = config;
   const declared = declaredTensors(message);
-  if (declared === undefined)
-    throw new TensorlaneError('invalid', `ensemble ${name} must list its inputs and outputs`);
+  if (declared === undefined) throw invalid(`ensemble ${name} must list its inputs and outputs`);
 
   async function use<T>(step: EnsembleStep, work: (lease: Lease) => Promise<T> | T): Promise<T> {
     try {
@@ -117,57 +116,44 @@ async function callStep(lease: Lease, sent: NamedTensors, wanted: readonly strin
 
 function memberOf(step: EnsembleStep, servable: Servable): Member {
   const contract = contractOf(servable);
-  return {
-    step,
-    contract,
-    device: servable.model.device,
-    joinsRows: servable.batched.has(contract.signature.name),
-  };
+  const joinsRows = servable.batched.has(contract.signature.name);
+  return { step, contract, device: servable.model.device, joinsRows };
 }
 
 /** Follows each tensor from its source to its uses, so that bad wiring fails the load and not every call. */
-function checkTypes(
-  { inputs, outputs }: Pick<Signature, 'inputs' | 'outputs'>,
-  members: readonly Member[],
-): void {
+function checkTypes({ inputs, outputs }: Pick<Signature, 'inputs' | 'outputs'>, members: Member[]): void {
   const types = new Map<string, DType>(inputs.map(({ name, dtype }) => [name, dtype]));
   function expectType(tensor: string, dtype: DType, user: string): void {
     const given = types.get(tensor) as DType;
     if (given === dtype) return;
-    throw invalid(
+    throw badWiring(
       `the ensemble's tensor ${quote(tensor)} is ${DATATYPES[given]}, but ${user} is ${DATATYPES[dtype]}`,
     );
   }
 
-  for (const { step, contract } of members) {
+  for (const member of members) {
+    const { step, contract } = member;
     const unfed = contract.inputs.find(
       ({ name, optional }) => !optional && !Object.hasOwn(step.inputs, name),
     );
     for (const [key, tensor] of Object.entries(step.inputs)) {
-      expectType(
-        tensor,
-        find(step, 'input', contract.inputs, key).dtype,
-        `input ${quote(key)} of ${step.model}`,
-      );
+      const { dtype } = find(member, 'input', key);
+      expectType(tensor, dtype, `input ${quote(key)} of ${step.model}`);
     }
     if (unfed)
-      throw invalid(`the step for ${step.model} has no input_map for its input ${quote(unfed.name)}`);
+      throw badWiring(`the step for ${step.model} has no input_map for its input ${quote(unfed.name)}`);
     for (const [key, tensor] of Object.entries(step.outputs)) {
-      types.set(tensor, find(step, 'output', contract.outputs, key).dtype);
+      types.set(tensor, find(member, 'output', key).dtype);
     }
   }
   for (const { name, dtype } of outputs) expectType(name, dtype, 'the output of that name');
 }
 
-function find(
-  step: EnsembleStep,
-  side: string,
-  tensors: readonly TensorContract[],
-  key: string,
-): TensorContract {
+function find({ step, contract }: Member, side: 'input' | 'output', key: string): TensorContract {
+  const tensors = contract[`${side}s`];
   const found = tensors.find(({ name }) => name === key);
   if (found !== undefined) return found;
-  throw invalid(
+  throw badWiring(
     `${side}_map has the key ${quote(key)}, but the ${side}s of ${step.model} are ` +
       `${quoteAll(tensors.map(({ name }) => name))}. A key is the step's name for a tensor, and a value is the ensemble's`,
   );
@@ -183,6 +169,6 @@ function inheritedLabels(members: readonly Member[]): TensorModel['labels'] {
   );
 }
 
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError('invalid', `config.pbtxt: ${message}`);
+function badWiring(message: string): TensorlaneError {
+  return invalid(`config.pbtxt: ${message}`);
 }

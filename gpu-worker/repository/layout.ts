@@ -14,12 +14,14 @@ export const TRITON_FILE = 'config.pbtxt';
 /** While a version's folder holds this file, the version is not served. `tensorlane push` removes it last. */
 export const UPLOADING_FILE = '_UPLOADING';
 
+type Files = readonly StoredFile[];
+
 export interface FoundVersion {
   readonly version: number;
   /** The folder that `files` are under. */
   readonly location: string;
   /** None for an empty folder, which is all that a version of an ensemble is. */
-  readonly files: readonly StoredFile[];
+  readonly files: Files;
   /** The model's own file, where the user named one. */
   readonly filename?: string;
   /** Whether its files differ from those of the scan before, so that more may be on their way. */
@@ -31,7 +33,7 @@ export interface FoundModel {
   /** The folder that holds its config file. */
   readonly location: string;
   /** What lies beside the versions. */
-  readonly files: readonly StoredFile[];
+  readonly files: Files;
   /** Highest first. */
   readonly versions: readonly FoundVersion[];
 }
@@ -44,10 +46,6 @@ export interface Place {
   /** Says that the location is a repository, whatever it looks like. */
   readonly repository?: boolean;
 }
-
-type Layout = 'repository' | 'model' | 'version';
-
-type Files = readonly StoredFile[];
 
 /** Files that may be a model, and as often are something else. */
 const COMMON_FILE = /^(checkpoint|[^/]+\.(tar|engine|trt))$/i;
@@ -65,16 +63,14 @@ export function deploymentRoot(bucket: string): string {
 export async function findModels({ location, name, repository }: Place): Promise<FoundModel[]> {
   const store = await storeOf(location);
   const files = await store.list(location);
-  if (repository) return modelsIn(location, files);
-  const found = await findOne(store, location, files, name !== undefined);
-  if (found === undefined) return modelsIn(location, files);
-  return [{ ...found, name: name ?? found.name }];
+  const found = repository ? undefined : await findOne(store, location, files, name !== undefined);
+  return found === undefined ? modelsIn(location, files) : [{ ...found, name: name ?? found.name }];
 }
 
 async function findOne(
   store: Store,
   location: string,
-  files: readonly StoredFile[],
+  files: Files,
   named: boolean,
 ): Promise<FoundModel | undefined> {
   const [folder, last] = [dirname(location), basename(location)];
@@ -96,29 +92,17 @@ function belongsWith(filename: string, name: string): boolean {
   return filename.endsWith('.json') && /\.bin$|shard\d+of\d+$/.test(name);
 }
 
-async function fromFile(
-  store: Store,
-  folder: string,
-  own: StoredFile[],
-  filename: string,
-): Promise<FoundModel> {
+async function fromFile(store: Store, folder: string, own: Files, filename: string): Promise<FoundModel> {
   if (/^saved_model\.pb(txt)?$/.test(filename)) return fromVersion(store, folder, await store.list(folder));
   const model = await fromVersion(store, folder, own);
   const stem = parse(filename).name;
   const named = stem !== 'model' && model.location === folder;
-  return {
-    ...model,
-    name: named ? stem : model.name,
-    versions: model.versions.map((version) => ({ ...version, filename })),
-  };
+  const versions = model.versions.map((version) => ({ ...version, filename }));
+  return { ...model, name: named ? stem : model.name, versions };
 }
 
 /** A numbered folder takes its name and settings from the folder above it. */
-async function fromVersion(
-  store: Store,
-  location: string,
-  listed: readonly StoredFile[],
-): Promise<FoundModel> {
+async function fromVersion(store: Store, location: string, listed: Files): Promise<FoundModel> {
   const version = versionNumberOf(basename(location));
   if (version === undefined) return loneVersionIn(basename(location), location, listed);
   const above = dirname(location);
@@ -127,12 +111,8 @@ async function fromVersion(
     if (kindOf(error) !== 'forbidden') throw error;
     return [];
   });
-  return {
-    name: basename(above) || 'model',
-    location: above,
-    files: settings,
-    versions: [{ version, location, files: withoutFolders(listed) }],
-  };
+  const versions = [{ version, location, files: withoutFolders(listed) }];
+  return { name: basename(above) || 'model', location: above, files: settings, versions };
 }
 
 export function isConfigFile(path: string): boolean {
@@ -163,7 +143,7 @@ function foldersOf(files: Files): Map<string, StoredFile[]> {
 }
 
 /** What a folder is, going by the names in it. One that gives no sign is a repository yet to be filled. */
-function layoutOf(files: Files): Layout {
+function layoutOf(files: Files): 'repository' | 'model' | 'version' {
   if (files.some(({ path }) => path === 'saved_model.pb')) return 'version';
   if (files.some(({ path }) => isConfigFile(path))) return modelLayoutOf(files);
   const versions = versionFolders(files).filter(([, inside]) => holdsModelFile(inside)).length;
@@ -195,12 +175,13 @@ export function modelIn(name: string, location: string, files: Files): FoundMode
     if (inside.length === 0 && versions.has(version)) continue;
     versions.set(version, { version, location: `${location}/${folder}`, files: withoutFolders(inside) });
   }
+  const beside = withoutFolders(files).filter(
+    ({ path }) => versionNumberOf(path.split('/')[0] ?? '') === undefined,
+  );
   return {
     name,
     location,
-    files: withoutFolders(files).filter(
-      ({ path }) => versionNumberOf(path.split('/')[0] ?? '') === undefined,
-    ),
+    files: beside,
     versions: [...versions.values()].sort((a, b) => b.version - a.version),
   };
 }

@@ -1,21 +1,26 @@
+/** Loads one version: downloads it, places it on the GPU or the CPU, and warms it up. */
+
 import { isAbsolute, join, normalize, resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import type { GpuOptions, Model } from '../backends/backend.ts';
-import { detectModel, loadModel } from '../backends/load-model.ts';
+import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import type { GpuAllowance, GpuOptions, Model, TensorModel } from '../backends/backend.ts';
+import { backendOf, detectModel, loadModel } from '../backends/load-model.ts';
 import { type ModelConfig, mergeConfigs, withoutRollout } from '../config/model-config.ts';
+import { checkRoomToStart, findGpu, hasGpu } from '../platform/gpu/driver.ts';
 import { GpuHealth } from '../platform/gpu/health.ts';
-import type { Logger } from '../platform/log.ts';
+import { createLogger, type Logger } from '../platform/log.ts';
 import type { Metrics } from '../platform/metrics.ts';
 import { loadServable, type ServableOptions } from '../servable/load-servable.ts';
+import { type Answer, checkAnswers, percent, recordAnswers } from '../servable/precision-check.ts';
 import type { Servable } from '../servable/servable.ts';
-import { checkDefaults } from './check-defaults.ts';
 import { loadEnsemble, type StepSource } from './ensemble.ts';
 import type { FoundModel, FoundVersion } from './layout.ts';
-import { type Prepare, place, type WithinGpuBudget } from './placement.ts';
-import { readYamlIn } from './read-config.ts';
+import { checkDefaults, readYamlIn } from './read-config.ts';
 import type { DiskCache } from './stores/disk-cache.ts';
 import { storeOf } from './stores/open-store.ts';
+
+/** Cards from Ampere on round the operands of float32 products to TF32. */
+const FIRST_WITH_TF32 = 8;
 
 export interface LoadContext {
   readonly log: Logger;
@@ -39,7 +44,16 @@ export interface LoadOrder {
   readonly onFound?: (path: string, bytes: Buffer) => void;
   /** Runs the part that takes CPU and memory, once the files are on this machine. */
   readonly inTurn?: (load: () => Promise<Servable>) => Promise<Servable>;
-  readonly withinGpuBudget?: WithinGpuBudget;
+  /** Makes room on the GPU for `load`, and measures what it takes. */
+  readonly withinGpuBudget?: (load: (allowance?: GpuAllowance) => Promise<Servable>) => Promise<Servable>;
+}
+
+/** A load whose files are on this machine, in `directory`. */
+interface Load extends LoadOrder, LoadContext {
+  /** The model and version, for the log. */
+  readonly title: string;
+  readonly directory: string;
+  readonly gpuHealth: GpuHealth;
 }
 
 /** Takes one version from its store to the point where it has been warmed up and can take calls. */
@@ -51,8 +65,10 @@ export async function loadVersion(order: LoadOrder, context: LoadContext): Promi
   const { files } =
     detectModel(version.files, { filename: version.filename ?? config.load?.filename }) ?? version;
   const { directory, release } = await store.checkOut(version.location, files, context.cache);
+  const { gpuHealth = new GpuHealth({ required: false }) } = context;
+  const title = `${order.model.name} version ${version.version}`;
   try {
-    const servable = await inTurn(() => prepareAndPlace({ ...order, config }, directory, context));
+    const servable = await inTurn(() => place({ ...context, ...order, config, title, directory, gpuHealth }));
     servable.onClose(release);
     return servable;
   } catch (error) {
@@ -67,48 +83,37 @@ export async function loadVersion(order: LoadOrder, context: LoadContext): Promi
 async function ownConfigOf(version: FoundVersion): Promise<ModelConfig | undefined> {
   const config = await readYamlIn(version);
   if (config === undefined || isDeepStrictEqual(config, withoutRollout(config))) return config;
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `The model.yaml in ${version.location} sets versions, labels, canary, shadow, pinned, preload or memory_mb. ` +
       'Those concern the whole model: move them to a model.yaml beside the version folders.',
   );
 }
 
-function prepareAndPlace(order: LoadOrder, directory: string, context: LoadContext): Promise<Servable> {
-  const { model, version, config, withinGpuBudget = (load) => load() } = order;
-  const prepareOn: Prepare = (gpu, options) => prepare(order, directory, gpu, { ...context, ...options });
-  return place(prepareOn, {
-    title: `${model.name} version ${version.version}`,
-    // An ensemble's steps have each been placed already.
-    config: config.triton?.steps ? { device: 'cpu' } : config,
-    health: context.gpuHealth ?? new GpuHealth({ required: false }),
-    withinBudget: withinGpuBudget,
-    log: context.log,
-  });
-}
-
+/** Loads and warms up a version on the GPU or, with no options for one, on the CPU. */
 async function prepare(
-  order: LoadOrder,
-  directory: string,
-  gpu: GpuOptions | undefined,
-  context: LoadContext & Partial<ServableOptions>,
+  load: Load,
+  gpu?: GpuOptions,
+  options: Partial<ServableOptions> = {},
 ): Promise<Servable> {
-  const { model: found, version, config } = order;
+  const { model: found, version, config, directory, metrics } = load;
+  const { log = load.log } = options;
   const readFrom = async (folders: (string | undefined)[], path: string): Promise<Buffer | undefined> => {
-    order.onRead?.(normalize(path));
+    load.onRead?.(normalize(path));
     for (const folder of folders) {
       const bytes = folder === undefined ? undefined : await readInside(folder, path);
       if (bytes === undefined) continue;
-      order.onFound?.(normalize(path), bytes);
+      load.onFound?.(normalize(path), bytes);
       return bytes;
     }
     return undefined;
   };
-  const beside = [order.overlay, found.location];
+  const beside = [load.overlay, found.location];
   // Where one file of a folder was named, only that file has been downloaded.
   const own = [directory, version.filename && version.location];
-  const servable = await loadServable(await loadIntoRuntime(order, directory, gpu, context), {
-    ...context,
+  const servable = await loadServable(await loadIntoRuntime({ ...load, log }, gpu), {
+    ...options,
+    log,
+    metrics,
     name: found.name,
     version: version.version,
     directory,
@@ -117,7 +122,7 @@ async function prepare(
     readBeside: async (path) => (await readFrom(beside, path)) ?? missing(found, path),
   });
   try {
-    await checkDefaults(servable, [version, found], context.log);
+    await checkDefaults(servable, [version, found], log);
     return servable;
   } catch (error) {
     await servable.close();
@@ -126,10 +131,8 @@ async function prepare(
 }
 
 function loadIntoRuntime(
-  { model, version, config }: LoadOrder,
-  directory: string,
-  gpu: GpuOptions | undefined,
-  { log, catalog }: LoadContext,
+  { model, version, config, directory, log, catalog }: Load,
+  gpu?: GpuOptions,
 ): Promise<Model> {
   if (config.triton?.steps && catalog) return loadEnsemble(model.name, config.triton, catalog);
   const { opLibraries, filename, ...options } = config.load ?? {};
@@ -144,12 +147,73 @@ function loadIntoRuntime(
 
 async function readInside(folder: string, path: string): Promise<Buffer | undefined> {
   const inside = normalize(path);
-  if (isAbsolute(inside) || inside.split('/').includes('..')) {
-    throw new TensorlaneError('invalid', `${quote(path)} must be a path inside the model's folder.`);
-  }
+  if (isAbsolute(inside) || inside.split('/').includes('..'))
+    throw invalid(`${quote(path)} must be a path inside the model's folder.`);
   return (await storeOf(folder)).read(`${folder}/${inside}`);
 }
 
 function missing({ location }: FoundModel, path: string): never {
   throw new TensorlaneError('not-found', `${location}/${path} does not exist.`);
+}
+
+/** Gives the version, warmed up, on the GPU or the CPU. It never moves to the CPU without saying so. */
+async function place(load: Load): Promise<Servable> {
+  const { title, config, gpuHealth: health, log, withinGpuBudget = (loadIt) => loadIt() } = load;
+  // An ensemble's steps have each been placed already.
+  if (config.triton?.steps) return prepare(load);
+  const wantsGpu = health.required || (process.env.TENSORLANE_CUDA !== '0' && (await hasGpu()));
+  if (wantsGpu && config.device !== 'cpu') {
+    try {
+      return await withinGpuBudget((allowance) => loadOnGpu(load, allowance));
+    } catch (cause) {
+      if (kindOf(cause) !== 'device' && kindOf(cause) !== 'busy') throw cause;
+      const reason = messageOf(cause).replace(/\.?$/, '.');
+      const advice = kindOf(cause) === 'device' ? ' "tensorlane doctor" checks the GPU.' : '';
+      if (health.required) {
+        const remedy = 'To serve it from the CPU, set "device: cpu" in its model.yaml.';
+        throw new TensorlaneError(kindOf(cause), `${reason}${advice} ${remedy}`, { cause });
+      }
+      log.warn(`${title} runs on the CPU, which is far slower. ${reason}${advice}`);
+    }
+  }
+  if (config.precision === 'fp16')
+    log.info(`${title}: precision fp16 is for a GPU. A CPU computes in float32`);
+  return prepare(load);
+}
+
+async function loadOnGpu(load: Load, allowance: GpuAllowance | undefined): Promise<Servable> {
+  const { title, config, gpuHealth: health, log } = load;
+  const card = await findGpu();
+  if (card !== undefined) checkRoomToStart(card);
+  const { precision = 'tf32' } = config;
+  const gpu: GpuOptions = { health, precision, allowance };
+  const mayUseTf32 =
+    process.env.NVIDIA_TF32_OVERRIDE !== '0' &&
+    (card?.computeCapability ?? FIRST_WITH_TF32) >= FIRST_WITH_TF32;
+  if (precision === 'fp32' && mayUseTf32) return prepare(load, gpu, { check: refuseTf32 });
+  if (precision !== 'fp16') return prepare(load, gpu);
+
+  // The two are loaded in turn, so that a model need not fit twice.
+  let answers: readonly Answer[] = [];
+  const record: ServableOptions['check'] = async (model, calls) => {
+    answers = await recordAnswers(model, calls);
+  };
+  const trial = { check: record, isTemporary: true, log: createLogger({ format: 'text', level: 'silent' }) };
+  const full = await prepare(load, { ...gpu, precision: 'tf32' }, trial);
+  await full.close();
+  return prepare(load, gpu, {
+    check: async (model) => {
+      const difference = percent(await checkAnswers(model, answers));
+      log.info(`${title}: at fp16, ${answers.length} trial answers are within ${difference} of float32's`);
+    },
+  });
+}
+
+async function refuseTf32(model: TensorModel): Promise<void> {
+  if (backendOf(model)?.canDisableTf32) return;
+  throw new TensorlaneError(
+    'precondition',
+    'model.yaml: precision is fp32, but TensorFlow turns TF32 off only for a whole process. ' +
+      "Set NVIDIA_TF32_OVERRIDE=0 in the worker's environment, or remove the setting.",
+  );
 }

@@ -1,8 +1,11 @@
 /** When a load may go ahead: in its turn, and once there is room for it in memory. */
+
 import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import type { Candidate } from '../backends/backend.ts';
+import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { type Candidate, type GpuAllowance, isOnGpu } from '../backends/backend.ts';
+import { findGpu, type Gpu } from '../platform/gpu/driver.ts';
+import type { Servable } from '../servable/servable.ts';
 
 const MiB = 2 ** 20;
 /** How long a load waits for an evicted model's leases to be released, before it goes ahead regardless. */
@@ -56,7 +59,7 @@ export function bytesFromEnvironment(name: string): number | undefined {
   throw new Error(`${name} is ${quote(value)}, but must be a whole number of MiB, such as 8192.`);
 }
 
-export interface BudgetSize {
+interface BudgetSize {
   readonly maxBytes: number;
   /** The default budget is a guess, and so is never a reason to refuse a model. */
   readonly strict: boolean;
@@ -70,15 +73,11 @@ export function ramBudgetSize(statedBytes: number | undefined): BudgetSize {
 
 /** Keeps loaded models within a budget by evicting the least recently used. */
 export class MemoryBudget {
-  private readonly memory: Memory;
-  private readonly models: () => readonly BudgetedModel[];
-  private readonly size: BudgetSize;
-
-  constructor(memory: Memory, models: () => readonly BudgetedModel[], size: BudgetSize) {
-    this.memory = memory;
-    this.models = models;
-    this.size = size;
-  }
+  constructor(
+    private readonly memory: Memory,
+    protected readonly models: () => readonly BudgetedModel[],
+    protected readonly size: BudgetSize,
+  ) {}
 
   /** Whether a model that nobody has asked for yet can be loaded with no eviction. */
   hasRoomFor(bytes: number): boolean {
@@ -113,10 +112,96 @@ export class MemoryBudget {
     }
     if (evictions.length === 0) return;
     const timer = new AbortController();
-    await Promise.race([
-      Promise.all(evictions),
-      sleep(DRAIN_WAIT_MS, undefined, { ref: false, signal: timer.signal }),
-    ]);
+    const deadline = sleep(DRAIN_WAIT_MS, undefined, { ref: false, signal: timer.signal });
+    await Promise.race([Promise.all(evictions), deadline]);
     timer.abort();
   }
+}
+
+/** The default budget's share of the GPU's memory that is free at the start. The rest is for what CUDA's libraries take as they go. */
+const GPU_SHARE = 0.9;
+/** However many models there are, each may grow to a quarter of the budget, since few do. */
+const MAX_SHARES = 4;
+
+/** `statedBytes`, or else most of what is free now. Nothing where there is no GPU. */
+export async function gpuBudgetBytes(statedBytes: number | undefined): Promise<number | undefined> {
+  const gpu = await findGpu();
+  if (!gpu?.memoryTotalBytes) return undefined;
+  return statedBytes ?? Math.floor((gpu.memoryTotalBytes - gpu.memoryUsedBytes) * GPU_SHARE);
+}
+
+/**
+ * One budget for the models of every runtime. No runtime says what a model takes, so a version is charged the rise in
+ * the driver's count over its load and warm-up. Loads run one at a time, which keeps the rise its own.
+ */
+export class GpuBudget extends MemoryBudget {
+  /** What each model was last charged, which is the room that it will need again. */
+  private readonly lastCharges = new WeakMap<BudgetedModel, number>();
+
+  constructor(models: () => readonly BudgetedModel[], maxBytes: number) {
+    super('gpu', models, { maxBytes, strict: false });
+  }
+
+  /**
+   * Loads a version whose weights take `leastBytes`, with an even share of the budget for its runs. If it does not fit
+   * in that, it is tried with twice as much, for which others are evicted. `charge` is told what it took.
+   */
+  async admit(
+    newcomer: BudgetedModel,
+    leastBytes: number,
+    load: (allowance?: GpuAllowance) => Promise<Servable>,
+    charge: (bytes: number) => void,
+  ): Promise<Servable> {
+    const { maxBytes } = this.size;
+    const sharers = this.models().filter(({ gpuPool }) => gpuPool !== undefined).length;
+    let allowed = Math.min(maxBytes, leastBytes + maxBytes / Math.min(MAX_SHARES, Math.max(1, sharers)));
+    const expected = Math.max(leastBytes, Math.min(allowed, this.lastCharges.get(newcomer) ?? 0));
+    for (let needed = expected; ; needed = allowed = Math.min(maxBytes, 2 * allowed)) {
+      await this.makeRoom(newcomer, needed);
+      try {
+        const before = await findGpu();
+        const servable = await load(before && this.allowanceOf(allowed, before));
+        // TensorFlow keeps the memory of unloaded models, and a model that goes into that shows no rise.
+        const bytes = isOnGpu(servable.model) ? Math.max(leastBytes, await riseSince(before)) : 0;
+        this.lastCharges.set(newcomer, bytes);
+        charge(bytes);
+        // It may have taken more than was expected.
+        await this.makeRoom(newcomer, 0);
+        return servable;
+      } catch (cause) {
+        if (kindOf(cause) !== 'busy') throw cause;
+        if (needed >= maxBytes) throw await this.explainShortage(cause);
+      }
+    }
+  }
+
+  private allowanceOf(allowed: number, { memoryUsedBytes, memoryTotalBytes: totalBytes }: Gpu): GpuAllowance {
+    const pools = this.models().flatMap(({ gpuPool }) => gpuPool ?? []);
+    const tensorFlowShare = pools.filter((pool) => pool === 'tensorflow').length / Math.max(1, pools.length);
+    const freeBytes = totalBytes - memoryUsedBytes;
+    return {
+      modelBytes: Math.floor(Math.min(allowed, freeBytes * GPU_SHARE)),
+      // TensorFlow's pool never shrinks, so beside other runtimes it must not grow into what they need.
+      tensorFlowBytes: Math.max(allowed, this.size.maxBytes * Math.max(0.5, tensorFlowShare)),
+      freeBytes,
+      totalBytes,
+    };
+  }
+
+  private async explainShortage(cause: unknown): Promise<TensorlaneError> {
+    const gpu = await findGpu();
+    const sizes = [this.size.maxBytes, gpu?.memoryUsedBytes ?? 0, gpu?.memoryTotalBytes ?? 0];
+    const [budget, used, total] = sizes.map((bytes) => Math.round(bytes / MiB));
+    return new TensorlaneError(
+      'busy',
+      `It does not fit in the GPU's memory. The budget is ${budget} MiB, and ${used} of the card's ${total} are held by ` +
+        `pinned models, TensorFlow's pool or other programs. Free some, or use a larger GPU. ${messageOf(cause)}`,
+      { cause },
+    );
+  }
+}
+
+async function riseSince(before: Gpu | undefined): Promise<number> {
+  const after = await findGpu();
+  return before && after ? after.memoryUsedBytes - before.memoryUsedBytes : 0;
 }

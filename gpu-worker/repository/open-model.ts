@@ -1,4 +1,4 @@
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { Logger } from '../platform/log.ts';
 import { type Metrics, NO_METRICS } from '../platform/metrics.ts';
 import type { Servable } from '../servable/servable.ts';
@@ -44,10 +44,8 @@ export async function openChosen(
 
   // An ensemble's steps are its neighbours in the repository.
   const roots = [chosen.model.location.replace(/\/[^/]*$/, '')];
-  const catalog = await openRepository(
-    { roots, models: [], explicit: steps, pollSeconds: 0 },
-    { log, metrics },
-  );
+  const settings = { roots, models: [], explicit: steps, pollSeconds: 0 };
+  const catalog = await openRepository(settings, { log, metrics });
   try {
     const servable = await loadVersion(chosen, { log, metrics, cache, catalog });
     servable.onClose(() => catalog.stop());
@@ -71,7 +69,7 @@ async function chooseVersion(place: string, choice: ModelChoice): Promise<LoadOr
   const labels = new Map(Object.entries(config.labels ?? {}));
   if (choice.label !== undefined && !labels.has(choice.label)) {
     const known = `Its labels: ${quoteAll(labels.keys())}.`;
-    throw new TensorlaneError('invalid', `${location} has no label ${quote(choice.label)}. ${known}`);
+    throw invalid(`${location} has no label ${quote(choice.label)}. ${known}`);
   }
   const named = choice.label === undefined ? choice.version : labels.get(choice.label);
   const wanted = named ?? planVersions(numbers, config, NO_DECISIONS).stable ?? numbers[0];
@@ -94,12 +92,8 @@ export async function findModel(location: string, name: string | undefined): Pro
       `No model is at ${location}. Name ${formats}, or a folder of versions.`,
     );
   }
-  const names = quoteAll(
-    models.map((model) => model.name),
-    20,
-  );
-  throw new TensorlaneError(
-    'invalid',
-    `${location} holds several models: ${names}. Name one, as in ${first.location}.`,
+  const names = models.map((model) => model.name);
+  throw invalid(
+    `${location} holds several models: ${quoteAll(names, 20)}. Name one, as in ${first.location}.`,
   );
 }

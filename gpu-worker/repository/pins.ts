@@ -32,17 +32,15 @@ export interface PinContext {
 interface Origin {
   readonly order: LoadOrder;
   readonly pin: ModelPin;
+  readonly steps: readonly EnsembleStep[];
   /** For an ensemble, its copies that call pinned steps, by those pins. They hold no weights. */
   readonly copies: Map<string, Promise<Servable>>;
 }
 
 export class Pins {
   private readonly origins = new WeakMap<Servable, Origin>();
-  private readonly context: PinContext;
 
-  constructor(context: PinContext) {
-    this.context = context;
-  }
+  constructor(private readonly context: PinContext) {}
 
   /** Every version that `models` hands out must have been loaded here. */
   async load(order: LoadOrder, steps: StepSource = this.context.models): Promise<Servable> {
@@ -55,16 +53,13 @@ export class Pins {
     for (const file of files.filter(({ path }) => !isConfigFile(path)))
       contents.set(`own/${file.path}`, byContent ? await contentRevisionOf(location, file) : file.revision);
 
-    const pin = {
-      version,
-      files: digest(JSON.stringify([...contents].sort()), DIGEST_LENGTH),
-      settings: settingsOf(servable.config),
-    };
+    const filesDigest = digest(JSON.stringify([...contents].sort()), DIGEST_LENGTH);
+    const pin = { version, files: filesDigest, settings: settingsOf(servable.config) };
     const copies: Origin['copies'] = new Map();
     servable.onClose(() =>
       Promise.allSettled([...copies.values()].map(async (copy) => (await copy).close())),
     );
-    this.origins.set(servable, { order, pin, copies });
+    this.origins.set(servable, { order, pin, steps: servable.config.triton?.steps ?? [], copies });
     return servable;
   }
 
@@ -108,9 +103,9 @@ export class Pins {
   }
 
   /** The ensemble that live requests use follows its steps' new versions and canaries, so a job cannot share it. */
-  private copyOf({ order, copies }: Origin, pin: ModelPin): Promise<Servable> {
+  private copyOf({ order, steps, copies }: Origin, pin: ModelPin): Promise<Servable> {
     const { model, version, config } = order;
-    const steps = config.triton?.steps ?? [];
+
     const pinnedSteps: StepSource = {
       acquire: (ref, signal) => {
         const at = steps.findIndex((step) => step.model === ref.name && step.version === ref.version);
@@ -130,13 +125,10 @@ export class Pins {
     return copy;
   }
 
-  private async inspect(
-    ref: ModelRef,
-    signal?: AbortSignal,
-  ): Promise<{ pin: ModelPin; steps: readonly EnsembleStep[] }> {
+  private async inspect(ref: ModelRef, signal?: AbortSignal): Promise<Origin> {
     const lease = await this.context.models.acquire({ ...ref, forJob: true }, signal);
     lease.release();
-    return { pin: this.originOf(lease.servable).pin, steps: lease.servable.config.triton?.steps ?? [] };
+    return this.originOf(lease.servable);
   }
 
   private originOf(servable: Servable): Origin {
@@ -155,27 +147,16 @@ function differs(a: ModelPin, b: ModelPin): boolean {
 
 /** Leaves out what only decides where and how fast a model runs, so that it can be tuned during a job. */
 function settingsOf(config: ModelConfig): string {
-  const {
-    batching,
-    device,
-    warmUpIterations,
-    load: { threads, ...load } = {},
-    triton,
-    ...rest
-  } = withoutRollout(config);
+  const { batching, device, warmUpIterations, load: loading, triton, ...rest } = withoutRollout(config);
+  const { threads, ...load } = loading ?? {};
   const { input, output, max_batch_size: maxBatchSize = 0 } = triton?.message ?? {};
   const settings = { ...rest, load, input, output, batched: maxBatchSize > 0, steps: triton?.steps };
   const members = Object.entries(settings).filter(([, value]) => value !== undefined);
   // JSON has no big integers, and writes NaN and both infinities alike.
   const exactly = (_key: string, value: unknown): unknown =>
     typeof value === 'bigint' || typeof value === 'number' ? [typeof value, String(value)] : value;
-  return digest(
-    JSON.stringify(
-      members.sort(([a], [b]) => (a < b ? -1 : 1)),
-      exactly,
-    ),
-    DIGEST_LENGTH,
-  );
+  members.sort(([a], [b]) => (a < b ? -1 : 1));
+  return digest(JSON.stringify(members, exactly), DIGEST_LENGTH);
 }
 
 function changed(name: string, found: ModelPin, pin: ModelPin): TensorlaneError {

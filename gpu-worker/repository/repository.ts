@@ -5,17 +5,22 @@
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { invalid, kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelPin } from '../../contracts/jobs/record.ts';
-import type { Environment, WorkerWiring } from '../../contracts/wiring.ts';
-import { readModelSources } from '../../contracts/wiring.ts';
+import { type Environment, readModelSources, type WorkerWiring } from '../../contracts/wiring.ts';
 import { type ModelConfig, mergeConfigs } from '../config/model-config.ts';
 import type { Service } from '../platform/service.ts';
 import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
 import { Discovery, type DiscoverySettings, type ListedModel, type NamedModel } from './discovery.ts';
-import { GpuBudget, gpuBudgetBytes } from './gpu-budget.ts';
 import { deploymentRoot } from './layout.ts';
 import { type LoadContext, loadVersion } from './load-version.ts';
-import { bytesFromEnvironment, LoadQueue, MemoryBudget, ramBudgetSize } from './memory-budget.ts';
+import {
+  bytesFromEnvironment,
+  GpuBudget,
+  gpuBudgetBytes,
+  LoadQueue,
+  MemoryBudget,
+  ramBudgetSize,
+} from './memory-budget.ts';
 import { Pins } from './pins.ts';
 import { stepsOf } from './read-config.ts';
 import { RolloutLedger } from './rollout/record.ts';
@@ -77,20 +82,16 @@ export async function openRepository(
   context: RepositoryContext,
 ): Promise<Repository> {
   const bucket = context.rollouts === undefined ? undefined : await openBucket(context.rollouts);
-  const gpuBytes = await gpuBudgetBytes(
-    settings.gpuBudgetBytes ?? bytesFromEnvironment('TENSORLANE_GPU_MEMORY_MB'),
-  );
-  const repository = new Repository(settings, context, bucket, gpuBytes);
+  const statedBytes = settings.gpuBudgetBytes ?? bytesFromEnvironment('TENSORLANE_GPU_MEMORY_MB');
+  const repository = new Repository(settings, context, bucket, await gpuBudgetBytes(statedBytes));
   await repository.start();
   return repository;
 }
 
 /** The AWS SDK is slow to import, so a worker on its own never does. */
 async function openBucket(name: string): Promise<Bucket> {
-  const [{ Bucket }, { createS3Client }] = await Promise.all([
-    import('../../contracts/aws/bucket.ts'),
-    import('../../contracts/aws/clients.ts'),
-  ]);
+  const { Bucket } = await import('../../contracts/aws/bucket.ts');
+  const { createS3Client } = await import('../../contracts/aws/clients.ts');
   return new Bucket(createS3Client(), name);
 }
 
@@ -314,12 +315,10 @@ export class Repository implements Service {
     for (const [name, { found, problem }] of this.listed) {
       const steps = this.stepsBehind([name]);
       // Ensembles that call one another in a ring would each wait for the next to load.
-      const ring = steps.has(name)
-        ? `Its steps lead back to itself, through ${quoteAll(steps, 10)}.`
-        : undefined;
+      const ring = steps.has(name) && `Its steps lead back to itself, through ${quoteAll(steps, 10)}.`;
       const config = ring ? undefined : this.configOf(name);
       const enabled = requested?.has(name) ?? true;
-      const update = { found, config, problem: config ? undefined : (ring ?? problem), enabled, preload };
+      const update = { found, config, problem: config ? undefined : ring || problem, enabled, preload };
       const model = models.get(name) ?? new ServedModel(update, this.context);
       models.set(name, model);
       model.update(update);

@@ -8,10 +8,9 @@ import type { Metrics } from '../platform/metrics.ts';
 import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
 import type { ListedModel } from './discovery.ts';
-import type { GpuBudget } from './gpu-budget.ts';
 import { describeEmpty } from './layout.ts';
 import type { LoadOrder } from './load-version.ts';
-import type { BudgetedModel, GpuPool, LoadQueue, Memory, MemoryBudget } from './memory-budget.ts';
+import type { BudgetedModel, GpuBudget, GpuPool, LoadQueue, Memory, MemoryBudget } from './memory-budget.ts';
 import { versionsOf } from './read-config.ts';
 import { type Plan, planVersions } from './rollout/plan.ts';
 import type { RolloutLedger } from './rollout/record.ts';
@@ -69,7 +68,6 @@ export class ServedModel implements BudgetedModel {
   readonly name: string;
   status: ModelStatus;
   lastUse = 0;
-  private latest: ModelUpdate;
   private config: ModelConfig = {};
   private settingsRevision = 0;
   /** Those in the store, and those that have left it but are not yet freed. */
@@ -87,13 +85,13 @@ export class ServedModel implements BudgetedModel {
   /** The loads and unloads that are inside a runtime, and so must end before the process does. */
   private readonly runtimeWork = new Set<Promise<void>>();
   private dueAt = Infinity;
-  private readonly context: ModelContext;
 
-  constructor(latest: ModelUpdate, context: ModelContext) {
+  constructor(
+    private latest: ModelUpdate,
+    private readonly context: ModelContext,
+  ) {
     this.name = latest.found.name;
     this.status = { name: this.name, versions: [], labels: {} };
-    this.latest = latest;
-    this.context = context;
   }
 
   acquire(ref: ModelRef, signal?: AbortSignal): Lease | Promise<Lease> {
@@ -297,20 +295,14 @@ export class ServedModel implements BudgetedModel {
   }
 
   private wants({ number, isStored, isHeldForJob }: Version): boolean {
-    return (
-      this.demand === 'active' &&
-      this.latest.enabled &&
-      isStored &&
-      (this.plan.wanted.has(number) || isHeldForJob)
-    );
+    const isNeeded = this.plan.wanted.has(number) || isHeldForJob;
+    return this.demand === 'active' && this.latest.enabled && isStored && isNeeded;
   }
 
   private wantedBytes(memory: Memory): number {
     if (memory === 'gpu' && this.gpuPool === undefined) return 0;
-    return [...this.plan.wanted].reduce(
-      (sum, number) => sum + (this.versionAt(number)?.needs?.[memory] ?? 0),
-      0,
-    );
+    const sizes = [...this.plan.wanted].map((number) => this.versionAt(number)?.needs?.[memory] ?? 0);
+    return sizes.reduce((sum, bytes) => sum + bytes, 0);
   }
 
   private mayPreload(): boolean {
@@ -351,9 +343,8 @@ export class ServedModel implements BudgetedModel {
       const gpuMiB = Math.ceil(version.finishLoad(servable).bytes.gpu / 2 ** 20);
       const seconds = ((performance.now() - startedAt) / 1000).toFixed(1);
       const taking = gpuMiB > 0 ? `, and takes ${gpuMiB} MiB there` : '';
-      log.info(
-        `Loaded ${title} (${servable.model.format}) on ${servable.model.device} in ${seconds} s${taking}`,
-      );
+      const { format, device } = servable.model;
+      log.info(`Loaded ${title} (${format}) on ${device} in ${seconds} s${taking}`);
     } catch (error) {
       if (this.wants(version)) {
         metrics.series('ModelLoadFailures')(1);

@@ -1,5 +1,5 @@
 /** How a request names a model, what is reported of one, and the refusals that follow from that. */
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 
 /** Starts the reason of a version that was rolled back. */
 export const ROLLED_BACK = 'Rolled back: ';
@@ -58,7 +58,7 @@ export function refusalOf(ref: ModelRef, status: ModelStatus): TensorlaneError {
   if (ref.label !== undefined && !Object.hasOwn(labels, ref.label)) {
     const label = quote(ref.label).slice(1, -1);
     const known = `The labels of ${quote(name)}: ${quoteAll(Object.keys(labels))}.`;
-    return new TensorlaneError('invalid', `Unrecognized servable version label: ${label}. ${known}`);
+    return invalid(`Unrecognized servable version label: ${label}. ${known}`);
   }
 
   const version = ref.label === undefined ? ref.version : labels[ref.label];

@@ -73,7 +73,6 @@ type State =
   | { readonly name: 'failed'; readonly loaded?: LoadedVersion; readonly failure: LoadFailure };
 
 export class Version {
-  readonly number: number;
   private state: State = { name: 'unloaded' };
   /** Absent once the store no longer has the version. */
   private source: VersionSource | undefined;
@@ -83,13 +82,12 @@ export class Version {
   private readonly sideFiles = new Set<string>();
   private estimate: Needs | undefined;
   private heldForJobUntil = 0;
-  private readonly setAside: string | undefined;
 
   /** `setAside` says why the version must never be loaded. */
-  constructor(number: number, setAside: string | undefined) {
-    this.number = number;
-    this.setAside = setAside;
-  }
+  constructor(
+    readonly number: number,
+    private readonly setAside: string | undefined,
+  ) {}
 
   /** The copy that takes new requests. */
   get loaded(): LoadedVersion | undefined {
@@ -236,27 +234,19 @@ export class Version {
       if (problem?.state === 'failed' && !rolledBack) return problem;
       return this.reported(isDraining ? 'unloading' : 'unloaded', rolledBack);
     }
-    if (loaded === undefined)
-      return (
-        problem ??
-        this.reported(this.isLoading ? 'loading' : isDraining ? 'unloading' : 'standby', rolledBack)
-      );
+    const absent = this.isLoading ? 'loading' : isDraining ? 'unloading' : 'standby';
+    if (loaded === undefined) return problem ?? this.reported(absent, rolledBack);
     const stale = failure && `Its new files or settings failed, so the old ones serve: ${failure.reason}`;
-    return this.reported(
-      'available',
-      stale ?? rolledBack ?? (loaded.servable.ignored.join(' ') || undefined),
-    );
+    const ignored = loaded.servable.ignored.join(' ') || undefined;
+    return this.reported('available', stale ?? rolledBack ?? ignored);
   }
 
   /** Why no load may even be tried. */
   private blocked(modelServes: boolean): VersionStatus | undefined {
     if (this.source === undefined) return undefined;
     if (this.setAside !== undefined) return this.reported('failed', this.setAside);
-    if (isUploading(this.source.version))
-      return this.reported(
-        'loading',
-        `Its upload has not finished: ${UPLOADING_FILE} is still in its folder.`,
-      );
+    const uploading = `Its upload has not finished: ${UPLOADING_FILE} is still in its folder.`;
+    if (isUploading(this.source.version)) return this.reported('loading', uploading);
     // A model with no version in memory has nothing to lose by trying files that may be incomplete.
     if (this.source.version.changing && modelServes)
       return this.reported('loading', 'Its files are still arriving.');
@@ -268,11 +258,7 @@ export class Version {
   }
 
   private matchesSource<T extends { readonly fingerprint: string }>(outcome: T | undefined): outcome is T {
-    return (
-      outcome !== undefined &&
-      this.source !== undefined &&
-      outcome.fingerprint === this.fingerprintOf(this.source)
-    );
+    return this.source !== undefined && outcome?.fingerprint === this.fingerprintOf(this.source);
   }
 
   private fingerprintOf({ model, version, settingsRevision }: VersionSource): string {
@@ -283,19 +269,16 @@ export class Version {
 
 /** One copy of a version in memory, which stays there while anything holds it. */
 export class LoadedVersion {
-  readonly servable: Servable;
-  /** Of the source that it was loaded from. */
-  readonly fingerprint: string;
-  readonly bytes: Readonly<Record<Memory, number>>;
   private readonly hooks: LeaseHooks = { onRelease: () => this.release() };
   private holders = 0;
   private onIdle: (() => void) | undefined;
 
-  constructor(servable: Servable, fingerprint: string, bytes: Record<Memory, number>) {
-    this.servable = servable;
-    this.fingerprint = fingerprint;
-    this.bytes = bytes;
-  }
+  constructor(
+    readonly servable: Servable,
+    /** Of the source that it was loaded from. */
+    readonly fingerprint: string,
+    readonly bytes: Record<Memory, number>,
+  ) {}
 
   lease(signal: AbortSignal | undefined): Lease {
     this.retain();

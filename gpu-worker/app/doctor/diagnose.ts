@@ -17,11 +17,8 @@ export interface Examination {
   readonly librariesOnly?: boolean;
 }
 
-export async function diagnose({
-  runtimes,
-  needsGpu = false,
-  librariesOnly = false,
-}: Examination): Promise<Finding[]> {
+export async function diagnose(examination: Examination): Promise<Finding[]> {
+  const { runtimes, needsGpu = false, librariesOnly = false } = examination;
   const findings: Finding[] = [];
   let gpu: Gpu | undefined;
   if (!librariesOnly) {
@@ -40,37 +37,34 @@ export async function diagnose({
   return findings;
 }
 
-function describeGpu({
-  name,
-  driverVersion,
-  computeCapability,
-  memoryUsedBytes,
-  memoryTotalBytes,
-}: Gpu): Verdict {
+function problem(message: string, ...details: string[]): Verdict {
+  return { level: 'problem', message, details };
+}
+
+function describeGpu(gpu: Gpu): Verdict {
+  const { name, driverVersion, computeCapability, memoryUsedBytes, memoryTotalBytes } = gpu;
   const memory = `${memoryUsedBytes / MiB} of ${memoryTotalBytes / MiB} MiB in use`;
   const message = `${name}, compute capability ${computeCapability.toFixed(1)}, on driver ${driverVersion}, with ${memory}.`;
   return { level: 'ok', message };
 }
 
 function explainNoGpu(error: unknown, needsGpu: boolean): Verdict {
-  const problem = (remedy: string): Verdict => ({
-    level: 'problem',
-    message: messageOf(error),
-    details: [remedy],
-  });
+  const message = messageOf(error);
   const { cause } = error as { cause?: NodeJS.ErrnoException };
   const isInstalled = hasNvidiaDriver() || cause?.code !== 'ENOENT';
   const isHidden = cause === undefined && process.env.CUDA_VISIBLE_DEVICES !== undefined;
   if (!needsGpu && (isHidden || !isInstalled))
-    return { level: 'ok', message: `Models run on the CPU, as ${messageOf(error)}` };
+    return { level: 'ok', message: `Models run on the CPU, as ${message}` };
   if (isHidden)
-    return problem('Unset CUDA_VISIBLE_DEVICES, or name in it a card that "nvidia-smi -L" lists.');
+    return problem(message, 'Unset CUDA_VISIBLE_DEVICES, or name in it a card that "nvidia-smi -L" lists.');
   if (cause?.code !== 'ENOENT') {
     return problem(
+      message,
       'The driver does not answer. Restart the container or the machine, and replace the machine if that does not help.',
     );
   }
   return problem(
+    message,
     `Install NVIDIA's driver, ${RUNTIMES.onnx.oldestDriver} or later, with its utilities. A container also needs the ` +
       'NVIDIA Container Toolkit, and "--gpus all".',
   );
@@ -93,28 +87,20 @@ async function examine(
     if (gpu !== undefined && device === 'gpu') checkRoomToStart(gpu);
     found = await probe(name, librariesOnly ? 'none' : device);
   } catch (error) {
-    return [
-      {
-        level: 'problem',
-        message: messageOf(error),
-        details: [
-          kindOf(error) === 'busy' ? GPU_IS_FULL : `Mend that, and run "tensorlane runtimes ${name}".`,
-        ],
-      },
-    ];
+    const remedy =
+      kindOf(error) === 'busy' ? GPU_IS_FULL : `Mend that, and run "tensorlane runtimes ${name}".`;
+    return [problem(messageOf(error), remedy)];
   }
 
   const verdicts = [describeBuild(name, found, librariesOnly)];
   if (found.failure !== undefined) {
     const printed = found.output.split('\n').filter(Boolean).slice(-OUTPUT_LINES);
-    verdicts.push({
-      level: 'problem',
-      message: `${librariesOnly ? 'It does not start' : `The known answers failed on the ${device.toUpperCase()}`}: ${found.failure.message}`,
-      details: [
-        ...printed.map((line) => `It printed: ${line.slice(0, 300)}`),
-        remedyFor(name, found, device === 'gpu' ? gpu : undefined),
-      ],
-    });
+    const what = librariesOnly
+      ? 'It does not start'
+      : `The known answers failed on the ${device.toUpperCase()}`;
+    const details = printed.map((line) => `It printed: ${line.slice(0, 300)}`);
+    const remedy = remedyFor(name, found, device === 'gpu' ? gpu : undefined);
+    verdicts.push(problem(`${what}: ${found.failure.message}`, ...details, remedy));
   } else if (!librariesOnly) {
     const message = `A convolution and a matrix product gave their known answers on the ${device.toUpperCase()}.`;
     verdicts.push({ level: 'ok', message });
@@ -126,24 +112,16 @@ function describeBuild(name: RuntimeName, found: Probe, needsCuda: boolean): Ver
   const { folder, isCudaBuild, isNative, libraries = {} } = found;
   if (!isNative) {
     const remedy = 'Install a C++ compiler, and run "tensorlane runtimes tfjs".';
-    return {
-      level: needsCuda ? 'problem' : 'warning',
-      message: 'It runs in plain JavaScript, which is slow and uses no GPU.',
-      details: [remedy],
-    };
+    const message = 'It runs in plain JavaScript, which is slow and uses no GPU.';
+    return { level: needsCuda ? 'problem' : 'warning', message, details: [remedy] };
   }
   if (!isCudaBuild) {
     const message = `The build for the CPU, in ${folder}.`;
-    return needsCuda ? { level: 'problem', message, details: [fetchCuda(name)] } : { level: 'ok', message };
+    return needsCuda ? problem(message, fetchCuda(name)) : { level: 'ok', message };
   }
   const missing = missingIn(found);
-  if (missing.length > 0) {
-    return {
-      level: 'problem',
-      message: `The CUDA build cannot find ${missing.join(', ')}.`,
-      details: [fetchAgain(name, folder)],
-    };
-  }
+  if (missing.length > 0)
+    return problem(`The CUDA build cannot find ${missing.join(', ')}.`, fetchAgain(name, folder));
   return {
     level: 'ok',
     message: `The CUDA build, in ${folder}, found its ${Object.keys(libraries).length} libraries.`,

@@ -15,12 +15,8 @@ import { checkTfjs } from '../../backends/tfjs/resident.ts';
 import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
 import { CUDA_LIBRARIES, type ProbeReport, type RuntimeName } from './runtimes.ts';
 
-const [runtime, device, cuda, ...hostArguments] = process.argv.slice(2) as [
-  RuntimeName,
-  string,
-  string,
-  ...string[],
-];
+type Arguments = [runtime: RuntimeName, device: string, cuda: string, ...hostArguments: string[]];
+const [runtime, device, cuda, ...hostArguments] = process.argv.slice(2) as Arguments;
 const onGpu = device === 'gpu';
 
 interface Opened {

@@ -17,33 +17,21 @@ const PROBE_TIMEOUT_MS = 300_000;
 export const RUNTIME_NAMES = ['tensorflow', 'onnx', 'tfjs'] as const;
 export type RuntimeName = (typeof RUNTIME_NAMES)[number];
 
-const CUDA_12 = [
-  'cudart.so.12',
-  'cublas.so.12',
-  'cublasLt.so.12',
-  'cufft.so.11',
-  'cusolver.so.11',
-  'cusparse.so.12',
-  'cudnn.so.9',
-];
-const CUDA_13 = [
-  'cudart.so.13',
-  'cublas.so.13',
-  'cublasLt.so.13',
-  'cufft.so.12',
-  'curand.so.10',
-  'nvrtc.so.13',
-  'cudnn.so.9',
-];
+/** The major version of each of NVIDIA's libraries. */
+const CUDA_12 = { cudart: 12, cublas: 12, cublasLt: 12, cufft: 11, cusolver: 11, cusparse: 12, cudnn: 9 };
+const CUDA_13 = { cudart: 13, cublas: 13, cublasLt: 13, cufft: 12, curand: 10, nvrtc: 13, cudnn: 9 };
+
+const filesOf = (majors: Record<string, number>): string[] =>
+  Object.entries(majors).map(([name, major]) => `lib${name}.so.${major}`);
 
 /** What each CUDA build opens. */
 export const CUDA_LIBRARIES: Readonly<Record<RuntimeName, readonly string[]>> = {
-  tensorflow: CUDA_12.map((name) => `lib${name}`),
-  tfjs: CUDA_12.map((name) => `lib${name}`),
-  onnx: CUDA_13.map((name) => `lib${name}`),
+  tensorflow: filesOf(CUDA_12),
+  tfjs: filesOf(CUDA_12),
+  onnx: filesOf(CUDA_13),
 };
 
-export interface Runtime {
+interface Runtime {
   /** The oldest driver that runs its CUDA. */
   readonly oldestDriver: number;
   /** The compute capability of the oldest card that it has kernels for. */
@@ -101,13 +89,8 @@ export async function probe(name: RuntimeName, device: 'cpu' | 'gpu' | 'none'): 
   const folder = await RUNTIMES[name].folder();
   const { args = [], env } = await RUNTIMES[name].host(device === 'gpu' ? 'gpu' : 'cpu');
   const isCudaBuild = existsSync(join(folder, 'nvidia'));
-  const command = [
-    packagePath('dist/doctor-probe.js'),
-    name,
-    device,
-    isCudaBuild ? 'cuda' : 'plain',
-    ...args,
-  ];
+  const command = [packagePath('dist/doctor-probe.js'), name, device, isCudaBuild ? 'cuda' : 'plain'];
+  const isNative = name !== 'tfjs' || args.length > 2;
   const options = {
     // At its usual level, TensorFlow keeps to itself why it passed over a GPU.
     env: { ...process.env, ...env, TF_CPP_MIN_LOG_LEVEL: '1' },
@@ -115,21 +98,19 @@ export async function probe(name: RuntimeName, device: 'cpu' | 'gpu' | 'none'): 
     killSignal: 'SIGKILL',
   } as const;
   return new Promise((resolve) => {
-    execFile(process.execPath, ['--no-deprecation', ...command], options, (error, stdout, output) => {
-      const reports: ProbeReport[] = stdout.match(/^\{.*\}$/gm)?.map((line) => JSON.parse(line)) ?? [];
-      const found: ProbeReport = Object.assign({}, ...reports);
-      const message = error?.killed
-        ? `it hung for ${PROBE_TIMEOUT_MS / 1000} s.`
-        : `it crashed (${error?.signal ?? error?.code}).`;
-      const failure = found.passed ? undefined : (found.failure ?? { kind: 'device', message });
-      resolve({
-        ...found,
-        failure,
-        folder,
-        isCudaBuild,
-        isNative: name !== 'tfjs' || args.length > 2,
-        output,
-      });
-    });
+    execFile(
+      process.execPath,
+      ['--no-deprecation', ...command, ...args],
+      options,
+      (error, stdout, output) => {
+        const reports: ProbeReport[] = stdout.match(/^\{.*\}$/gm)?.map((line) => JSON.parse(line)) ?? [];
+        const found: ProbeReport = Object.assign({}, ...reports);
+        const message = error?.killed
+          ? `it hung for ${PROBE_TIMEOUT_MS / 1000} s.`
+          : `it crashed (${error?.signal ?? error?.code}).`;
+        const failure = found.passed ? undefined : (found.failure ?? { kind: 'device', message });
+        resolve({ ...found, failure, folder, isCudaBuild, isNative, output });
+      },
+    );
   });
 }

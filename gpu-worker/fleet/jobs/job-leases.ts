@@ -19,12 +19,9 @@ const PRIVATE_MODEL_IDLE_MS = 30_000;
 
 /** Leases each job's model, from the repository or from the job's own upload. */
 export class JobLeases {
-  private readonly context: FleetContext;
   private readonly opened = new Map<string, PrivateModel>();
 
-  constructor(context: FleetContext) {
-    this.context = context;
-  }
+  constructor(private readonly context: FleetContext) {}
 
   /** Leases the job's pinned model, or, before there is one, the model that it should pin. */
   async acquire(job: JobRecord): Promise<JobLease> {
@@ -34,11 +31,10 @@ export class JobLeases {
     const version = job.modelVersion ?? options?.version;
     const ref = { name, version, label: version === undefined ? options?.label : undefined };
     const { repository, wiring } = this.context;
-    if (options?.privateModel !== undefined)
-      return this.acquirePrivate(
-        `s3://${wiring.bucket}/${modelPrefix(options.submission)}${options.privateModel}`,
-        ref,
-      );
+    if (options?.privateModel !== undefined) {
+      const key = modelPrefix(options.submission) + options.privateModel;
+      return this.acquirePrivate(`s3://${wiring.bucket}/${key}`, ref);
+    }
 
     // A long job must not begin with a model that has just been replaced. A small one is not worth a listing.
     const pin = job.modelPin ?? (await repository.pin(ref, !isSmallJob(job)));

@@ -45,22 +45,21 @@ export class RunIsOver extends Error {
 
 /** A run, as one delivery of one message sees it. Each read or write of its record throws `RunIsOver` once it is over. */
 export class LiveJob {
-  readonly services: JobServices;
   readonly bucket: Bucket;
   readonly run: Run;
   readonly token: string;
-  /** Fires when the worker is stopping, or the run is seen to be over. */
-  readonly signal: AbortSignal;
   private readonly over = new AbortController();
-  private stored: StoredJob;
+  /** Fires when the worker is stopping, or the run is seen to be over. */
+  readonly signal: AbortSignal = this.over.signal;
 
-  constructor(services: JobServices, stored: StoredJob, { run, token }: JobMessage) {
-    this.services = services;
+  constructor(
+    readonly services: JobServices,
+    private stored: StoredJob,
+    { run, token }: JobMessage,
+  ) {
     this.bucket = services.store.bucket;
     this.run = run;
     this.token = token;
-    this.signal = this.over.signal;
-    this.stored = stored;
   }
 
   /** The record as it was last read. After `RunIsOver` it may be another run's. */

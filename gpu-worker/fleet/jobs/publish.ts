@@ -1,4 +1,5 @@
 /** Puts results where users find them, such that a slow old run cannot overwrite a newer one's. */
+import type { PutOptions } from '../../../contracts/aws/bucket.ts';
 import { quote } from '../../../contracts/errors.ts';
 import { isWrittenBy, removeStaleResults, resultMetadata } from '../../../contracts/jobs/ending.ts';
 import { ERRORS_SUFFIX, outputStem, RESULTS_SUFFIX } from '../../../contracts/jobs/keys.ts';
@@ -49,31 +50,18 @@ export async function publishFile(
   let results: string | undefined;
   if (layout.output !== 'pb' || failed === 0) {
     results = layout.output === 'pb' && stem.endsWith('.pb') ? stem : stem + RESULTS_SUFFIX;
-    const body = {
-      size: sum((shard) => shard.results.size),
-      read: () => joinResults(layout, parts('results')),
-    };
-    await publish(job, results, contentTypeOf(layout), body);
+    const size = sum((shard) => shard.results.size);
+    const read = (): Chunks => joinResults(layout, parts('results'));
+    await publish(job, results, contentTypeOf(layout), { size, read });
   }
-  const published = {
-    ...EMPTY_TALLY,
-    files: 1,
-    bytes: file.sizeBytes,
-    records,
-    failed,
-    truncated: sum(({ summary }) => summary.truncated ?? 0),
-    notes: layout.notes,
-    results,
-  };
+  const truncated = sum(({ summary }) => summary.truncated ?? 0);
+  const published = { ...tallyOf(file), records, failed, truncated, notes: layout.notes, results };
   if (failed === 0) return published;
 
   const body = { size: sum((shard) => shard.errors.size), read: () => joinErrors(parts('errors')) };
-  await publish(job, stem + ERRORS_SUFFIX, JSON_LINES, body);
-  return {
-    ...published,
-    errors: stem + ERRORS_SUFFIX,
-    firstError: describe(job, file, await firstError(body.read())),
-  };
+  const errors = stem + ERRORS_SUFFIX;
+  await publish(job, errors, JSON_LINES, body);
+  return { ...published, errors, firstError: describe(job, file, await firstErrorIn(body.read())) };
 }
 
 /** A file of a folder that cannot be read fails alone. */
@@ -81,14 +69,8 @@ export async function publishUnreadable(job: LiveJob, file: DataFile, reason: st
   const line = Buffer.from(`${JSON.stringify({ record: null, error: reason })}\n`);
   const body = { size: line.length, read: () => bufferSource(file.name, line).read() };
   await publish(job, stemOf(job, file) + ERRORS_SUFFIX, JSON_LINES, body);
-  return {
-    ...EMPTY_TALLY,
-    files: 1,
-    unreadableFiles: 1,
-    bytes: file.sizeBytes,
-    unreadableBytes: file.sizeBytes,
-    firstError: describe(job, file, reason),
-  };
+  const firstError = describe(job, file, reason);
+  return { ...tallyOf(file), unreadableFiles: 1, unreadableBytes: file.sizeBytes, firstError };
 }
 
 /** Ends a job whose every result is in place. */
@@ -103,12 +85,10 @@ export async function finishJob(job: LiveJob, { results, errors, ...tally }: Pub
 
 async function publish(job: LiveJob, key: string, ContentType: string, body: Replayable): Promise<void> {
   const options = { ContentType, Metadata: resultMetadata(job.run) };
+  const upload = (chunks: Chunks, condition: PutOptions): Promise<boolean> =>
+    uploadIf(job.bucket, key, chunks, body.size, { ...options, ...condition });
   const optimistic = body.size < OPTIMISTIC_BYTES && !hasPredecessor(job.record);
-  if (
-    optimistic &&
-    (await uploadIf(job.bucket, key, body.read(), body.size, { ...options, IfNoneMatch: '*' }))
-  )
-    return;
+  if (optimistic && (await upload(body.read(), { IfNoneMatch: '*' }))) return;
 
   async function* fenced(): Chunks {
     for await (const chunk of body.read()) {
@@ -122,9 +102,13 @@ async function publish(job: LiveJob, key: string, ContentType: string, body: Rep
     const found = await job.bucket.head(key);
     if (isWrittenBy(job.run, found?.Metadata)) return;
     const condition = found === undefined ? { IfNoneMatch: '*' } : { IfMatch: found.ETag };
-    if (await uploadIf(job.bucket, key, fenced(), body.size, { ...options, ...condition })) return;
+    if (await upload(fenced(), condition)) return;
   }
   throw new Error(`Something else keeps writing ${quote(key, 1024)}.`);
+}
+
+function tallyOf({ sizeBytes }: DataFile): Tally {
+  return { ...EMPTY_TALLY, files: 1, bytes: sizeBytes };
 }
 
 function stemOf({ run, record }: LiveJob, file: DataFile): string {
@@ -135,7 +119,7 @@ function describe({ record }: LiveJob, file: DataFile, error: string): string {
   return shortened(record.options?.folder ? `${quote(file.name)}: ${error}` : error);
 }
 
-async function firstError(errors: Chunks): Promise<string> {
+async function firstErrorIn(errors: Chunks): Promise<string> {
   let start = Buffer.alloc(0);
   for await (const chunk of errors) {
     start = Buffer.concat([start, chunk]);

@@ -17,11 +17,12 @@ export interface ObjectVersion {
 
 export class ObjectChangedError extends Error {
   override readonly name = 'ObjectChangedError';
-  readonly key: string;
 
-  constructor(key: string, change: 'replaced' | 'deleted') {
+  constructor(
+    readonly key: string,
+    change: 'replaced' | 'deleted',
+  ) {
     super(`${quote(key, 1024)} was ${change} before it had been read.`);
-    this.key = key;
   }
 }
 

@@ -4,10 +4,14 @@ import { randomUUID } from 'node:crypto';
 import pLimit from 'p-limit';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { claimStep } from '../../../contracts/jobs/ending.ts';
+import { refuseNewerFormat } from '../../../contracts/stored-format.ts';
+import { type Chunks, readBytes, readRange } from '../../datasets/byte-source.ts';
+import type { ShardSummary } from '../../datasets/layout.ts';
 import type { ScoringModel } from '../../datasets/scoring/run-records.ts';
-import { isPermanent, type LiveJob } from './live-job.ts';
+import { isPermanent, type LiveJob, workIsGone } from './live-job.ts';
 import {
   type DataFile,
+  doneKey,
   donePrefix,
   nextShard,
   type Plan,
@@ -18,10 +22,16 @@ import {
   shardWorkKey,
   stepClaimKey,
 } from './plan.ts';
-import { finishJob, type Published, publishFile, publishUnreadable } from './publish.ts';
-import { s3Source } from './s3-objects.ts';
+import {
+  finishJob,
+  type Published,
+  publishFile,
+  publishUnreadable,
+  type Replayable,
+  type ScoredShard,
+} from './publish.ts';
+import { s3Source, uploadIf } from './s3-objects.ts';
 import { cutFile, scoreFile, scorePiece } from './score-file.ts';
-import { commitShard, finisherOf, readShardResult, type ShardResult } from './shard-results.ts';
 import { type Spool, withSpools } from './spool.ts';
 import { addTallies, EMPTY_TALLY, type Tally } from './tally.ts';
 
@@ -149,17 +159,72 @@ async function joinJob(job: LiveJob, plan: Plan): Promise<void> {
   await finishJob(job, { ...published[0], ...published.reduce(addTallies, EMPTY_TALLY) });
 }
 
-function joinFile(
-  job: LiveJob,
-  { file, layout }: SplitFile,
-  results: readonly ShardResult[],
-): Promise<Published> {
+function joinFile(job: LiveJob, { file, layout }: SplitFile, results: ShardResult[]): Promise<Published> {
   const unreadable = results.find((result) => result.kind === 'unreadable');
   if (unreadable !== undefined) return publishUnreadable(job, file, unreadable.reason);
-  return publishFile(
-    job,
-    file,
-    layout,
-    results.filter((result) => result.kind === 'piece'),
-  );
+  const pieces = results.filter((result) => result.kind === 'piece');
+  return publishFile(job, file, layout, pieces);
+}
+
+/** A finished shard is one object, its results and then its errors. The first to write it is the one that counts. */
+type ShardResult =
+  | ({ readonly kind: 'piece' } & ScoredShard)
+  | { readonly kind: 'bundle'; readonly tally: Tally }
+  /** A piece that could not be read, of one file in a folder. */
+  | { readonly kind: 'unreadable'; readonly reason: string };
+
+/** Stored in the object's metadata. Without `piece`, the object's body is the `ShardResult` as JSON. */
+interface Label {
+  readonly version: 1;
+  readonly token: string;
+  readonly piece?: { readonly summary: ShardSummary; readonly resultBytes: number };
+}
+
+const LABEL_NAME = 'shard';
+
+/** The token of the message that finished a shard, if one has. */
+async function finisherOf(job: LiveJob, shard: number): Promise<string | undefined> {
+  const head = await job.bucket.head(doneKey(job.run, shard));
+  return head && labelOf(head.Metadata).token;
+}
+
+/** Returns the token of the message whose result counts. */
+async function commitShard(job: LiveJob, shard: number, result: ShardResult): Promise<string> {
+  const piece =
+    result.kind === 'piece' ? { summary: result.summary, resultBytes: result.results.size } : undefined;
+  const label: Label = { version: 1, token: job.token, piece };
+  async function* body(): Chunks {
+    if (result.kind !== 'piece') return yield Buffer.from(JSON.stringify(result));
+    yield* result.results.read();
+    yield* result.errors.read();
+  }
+  const key = doneKey(job.run, shard);
+  const Metadata = { [LABEL_NAME]: Buffer.from(JSON.stringify(label)).toString('base64url') };
+  const size = result.kind === 'piece' ? result.results.size + result.errors.size : 0;
+  if (await uploadIf(job.bucket, key, body(), size, { IfNoneMatch: '*', Metadata })) return job.token;
+  const finisher = await finisherOf(job, shard);
+  if (finisher === undefined) throw new Error(`Two workers wrote ${key} at once, and neither succeeded.`);
+  return finisher;
+}
+
+async function readShardResult(job: LiveJob, shard: number): Promise<ShardResult> {
+  const key = doneKey(job.run, shard);
+  const head = await job.bucket.head(key);
+  if (head === undefined) throw workIsGone(key);
+  const { ContentLength: sizeBytes = 0, ETag: etag = '' } = head;
+  const source = s3Source(job.bucket, { key, sizeBytes, etag });
+  const { piece } = labelOf(head.Metadata);
+  if (piece === undefined) return JSON.parse((await readBytes(source, 0, sizeBytes)).toString());
+
+  const range = (start: number, end: number): Replayable => ({
+    size: end - start,
+    read: () => readRange(source, start, end),
+  });
+  const { summary, resultBytes } = piece;
+  return { kind: 'piece', summary, results: range(0, resultBytes), errors: range(resultBytes, sizeBytes) };
+}
+
+function labelOf(metadata: Readonly<Record<string, string>> | undefined): Label {
+  const label: Label = JSON.parse(Buffer.from(metadata?.[LABEL_NAME] ?? '', 'base64url').toString());
+  return refuseNewerFormat(label, "A shard's result");
 }

@@ -35,13 +35,8 @@ export async function cutFile(
   const { shardRecords } = job.services.settings;
   const { folder, partitionPath = '' } = job.record.options ?? {};
   const partitions = partitionsOf(partitionPath + (folder ? `${job.record.name}/${file.name}` : file.name));
-  const { layout, shards } = await splitDataset(source, {
-    servable,
-    signature: job.signatureOf(servable),
-    shardBytes,
-    shardRecords,
-    partitions,
-  });
+  const settings = { servable, signature: job.signatureOf(servable), shardBytes, shardRecords, partitions };
+  const { layout, shards } = await splitDataset(source, settings);
   return { source, layout, pieces: shards };
 }
 

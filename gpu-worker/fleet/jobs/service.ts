@@ -50,9 +50,8 @@ export function startBatchService({ wiring, acquire, log, metrics }: BatchContex
     },
     async send(message: JobMessage, DelaySeconds?: number): Promise<void> {
       const QueueUrl = message.step === 'start' ? wiring.batchQueueUrl : wiring.shardQueueUrl;
-      await sqs.send(
-        new SendMessageCommand({ QueueUrl, MessageBody: JSON.stringify(message), DelaySeconds }),
-      );
+      const MessageBody = JSON.stringify(message);
+      await sqs.send(new SendMessageCommand({ QueueUrl, MessageBody, DelaySeconds }));
     },
   };
 
@@ -82,9 +81,8 @@ export function startBatchService({ wiring, acquire, log, metrics }: BatchContex
 export function jobSettings(given: WorkerWiring['batch'] = {}): JobSettings {
   for (const [name, value] of Object.entries(given)) {
     if (!Object.hasOwn(DEFAULT_SETTINGS, name)) {
-      throw new Error(
-        `TENSORLANE_BATCH has no setting "${name}". It takes ${Object.keys(DEFAULT_SETTINGS).join(', ')}.`,
-      );
+      const known = Object.keys(DEFAULT_SETTINGS).join(', ');
+      throw new Error(`TENSORLANE_BATCH has no setting "${name}". It takes ${known}.`);
     }
     if (!Number.isSafeInteger(value) || value < 1) {
       throw new Error(

@@ -54,10 +54,9 @@ export async function splitJob(job: LiveJob): Promise<void> {
     await bucket.putJson(planKey(run), made, { IfNoneMatch: '*' });
   }
   const plan = await job.readWork<Plan>(planKey(run));
-  await job.change(({ progress }) =>
-    progress
-      ? undefined
-      : { stage: 'scoring', reason: undefined, progress: { shards: plan.shards, shardsDone: 0 } },
+  const progress = { shards: plan.shards, shardsDone: 0 };
+  await job.change((record) =>
+    record.progress ? undefined : { stage: 'scoring', reason: undefined, progress },
   );
   await pLimit(16).map(firstShards(plan), (shard) => job.send({ step: 'score', shard }));
 }
@@ -66,10 +65,8 @@ async function makePlan(job: LiveJob, servable: ScoringModel): Promise<Plan> {
   const { settings } = job.services;
   const folder = job.record.options?.folder === true;
   const files = folder ? await listFolder(job) : [droppedFile(job.record)];
-  const shardBytes = shardBytesFor(
-    files.reduce((sum, file) => sum + file.sizeBytes, 0),
-    settings.shardBytes,
-  );
+  const jobBytes = files.reduce((sum, file) => sum + file.sizeBytes, 0);
+  const shardBytes = shardBytesFor(jobBytes, settings.shardBytes);
   const id = randomUUID();
   const splitFiles: SplitFile[] = [];
   const whole: DataFile[] = [];
@@ -85,13 +82,8 @@ async function makePlan(job: LiveJob, servable: ScoringModel): Promise<Plan> {
     try {
       const { layout, pieces } = await cutFile(job, servable, file, shardBytes);
       for await (const { shard, spool } of pieces) {
-        await store({
-          kind: 'piece',
-          file,
-          layout,
-          shard,
-          spool: spool && (await storeSpool(job, spoolKey(job.run, id, shards), spool)),
-        });
+        const stored = spool && (await storeSpool(job, spoolKey(job.run, id, shards), spool));
+        await store({ kind: 'piece', file, layout, shard, spool: stored });
       }
       splitFiles.push({ file, layout, start, end: shards });
     } catch (error) {
@@ -108,13 +100,8 @@ async function makePlan(job: LiveJob, servable: ScoringModel): Promise<Plan> {
   }
   for (const files of bundle(whole, shardBytes)) await store({ kind: 'bundle', files });
   // A model that keeps state sees a folder's shards one after another.
-  return {
-    version: 1,
-    id,
-    shards,
-    lanes: job.signatureOf(servable).statefulOp === undefined ? settings.lanes : 1,
-    splitFiles,
-  };
+  const lanes = job.signatureOf(servable).statefulOp === undefined ? settings.lanes : 1;
+  return { version: 1, id, shards, lanes, splitFiles };
 }
 
 async function storeSpool({ bucket }: LiveJob, key: string, bytes: Uint8Array): Promise<ObjectVersion> {

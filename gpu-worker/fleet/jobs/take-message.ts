@@ -8,20 +8,16 @@ import { type Run, workPrefix } from '../../../contracts/jobs/keys.ts';
 import { isJobMessage, type JobMessage, tokenOfBody } from '../../../contracts/jobs/messages.ts';
 import { isLive, runOf, shortened } from '../../../contracts/jobs/rules.ts';
 import type { StoredJob } from '../../../contracts/jobs/store.ts';
+import type { QueueMessage } from '../consume-queue.ts';
 import { isPermanent, type JobServices, LiveJob, RunIsOver, unlessOver } from './live-job.ts';
 import { ObjectChangedError } from './s3-objects.ts';
 import { scoreJobShard } from './score-and-join.ts';
 import { splitJob, startJob } from './start-and-split.ts';
 
-export interface Delivery {
-  readonly body: string;
-  readonly receiveCount: number;
-}
-
 /** Resolves once the message may be deleted: its step is done, or another message carries it on. */
 export async function takeMessage(
   services: JobServices,
-  { body, receiveCount }: Delivery,
+  { body, receiveCount }: Pick<QueueMessage, 'body' | 'receiveCount'>,
   stopping: AbortSignal,
 ): Promise<void> {
   const { store, log } = services;
@@ -114,11 +110,8 @@ export function planRecovery(
   const since = waitingSince ?? now;
   const deadline = since + modelWaitSeconds * 1000;
   if (now < deadline) {
-    return {
-      action: 'wait',
-      since,
-      reason: `Waiting for the model until ${new Date(deadline).toISOString()}. ${message}`,
-    };
+    const reason = `Waiting for the model until ${new Date(deadline).toISOString()}. ${message}`;
+    return { action: 'wait', since, reason };
   }
   const waited = modelWaitSeconds % 60 === 0 ? `${modelWaitSeconds / 60} min` : `${modelWaitSeconds} s`;
   return { action: 'fail', reason: `Gave up waiting for the model after ${waited}. ${message}` };

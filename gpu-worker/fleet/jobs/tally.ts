@@ -63,12 +63,10 @@ export function endingOf(
     notes: notes.length > 0 ? notes : undefined,
     ...keys,
   };
-  if (records === failed && failed + unreadableFiles > 0)
-    return {
-      state: 'failed',
-      reason: `No record could be scored. The first error: ${firstError}`,
-      ...outcome,
-    };
+  if (records === failed && failed + unreadableFiles > 0) {
+    const reason = `No record could be scored. The first error: ${firstError}`;
+    return { state: 'failed', reason, ...outcome };
+  }
   const percent = failedPercentOf(tally);
   if (percent <= maxFailedPercent) return { state: 'succeeded', ...outcome };
   const rounded = Number(percent.toPrecision(3));

@@ -1,7 +1,8 @@
 /** The decisions about each model's versions, which the workers and commands of a deployment share through its bucket. */
+
 import type { Bucket } from '../../../contracts/aws/bucket.ts';
 import { MODELS_CHANGED_KEY, STATE_PREFIX } from '../../../contracts/aws/bucket-keys.ts';
-import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { announceModelChange } from '../../../contracts/fleet/signals.ts';
 import type { Logger } from '../../platform/log.ts';
 
@@ -58,8 +59,7 @@ export async function readRollout(bucket: Bucket, name: string): Promise<StoredR
   } catch {
     // Reported below, with the remedy.
   }
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `s3://${bucket.name}/${key} is not a rollout record that this release can read. Delete it and choose again.`,
   );
 }
@@ -81,24 +81,16 @@ export async function changeRollout(
   throw new TensorlaneError('conflict', `Others keep changing the rollout of ${name}. Try again.`);
 }
 
-interface Rollback {
-  readonly name: string;
-  readonly version: number;
-  readonly reason: string;
-}
-
 /** A worker's view of every model's rollout record. With no bucket, its own rollbacks last until it stops. */
 export class RolloutLedger {
   private stored = new Map<string, StoredRollout>();
-  private readonly unsaved = new Set<Rollback>();
+  private readonly unsaved = new Set<{ name: string; version: number; reason: string }>();
   private marker: string | undefined;
-  private readonly log: Logger;
-  private readonly bucket: Bucket | undefined;
 
-  constructor(log: Logger, bucket?: Bucket) {
-    this.log = log;
-    this.bucket = bucket;
-  }
+  constructor(
+    private readonly log: Logger,
+    private readonly bucket?: Bucket,
+  ) {}
 
   recordOf(name: string): KnownRollout {
     let record = this.stored.get(name)?.record ?? NO_DECISIONS;

@@ -1,13 +1,14 @@
+/** Tries a candidate version on live requests, as a canary or a shadow, and compares its answers. */
+
 import { isDeepStrictEqual } from 'node:util';
-import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, kindOf, messageOf, quote } from '../../../contracts/errors.ts';
 import type { TrialConfig } from '../../config/model-config.ts';
 import type { Metrics, Recorder } from '../../platform/metrics.ts';
 import type { InferenceCall } from '../../servable/call.ts';
 import { Lease } from '../../servable/lease.ts';
 import { keepLoans } from '../../tensor/loans.ts';
-import type { NamedTensors } from '../../tensor/tensor.ts';
+import { type NamedTensors, sameShape, sliceRows, type Tensor } from '../../tensor/tensor.ts';
 import type { LoadedVersion } from '../version.ts';
-import { agreementPercent } from './agreement.ts';
 
 /** The error rate is taken over this many of the latest requests, so that a good start cannot hide a bad turn. */
 const WINDOW_REQUESTS = 200;
@@ -15,6 +16,9 @@ const WINDOW_REQUESTS = 200;
 const MAX_MIRRORED_CALLS = 8;
 /** Multiples of this spread evenly over [0, 1) and fall in step with no pattern of requests. */
 const GOLDEN_RATIO = (Math.sqrt(5) - 1) / 2;
+
+const RELATIVE_TOLERANCE = 0.01;
+const ABSOLUTE_TOLERANCE = 1e-5;
 
 /** One of the two versions, with its series on the dashboard. */
 interface Arm {
@@ -29,10 +33,8 @@ interface Arm {
  * many. A canary answers its share. A shadow only gets a copy of its share, and answers nobody.
  */
 export class TrafficSplit {
-  readonly config: TrialConfig;
   private readonly stable: Arm;
   private readonly candidate: Arm;
-  private readonly rollBack: (reason: string) => void;
   private readonly agreement: Recorder;
   /** For each of the candidate's latest requests, whether it failed. */
   private readonly outcomes: boolean[] = [];
@@ -45,14 +47,12 @@ export class TrafficSplit {
   constructor(
     stable: LoadedVersion,
     candidate: LoadedVersion,
-    config: TrialConfig,
+    readonly config: TrialConfig,
     metrics: Metrics,
-    rollBack: (reason: string) => void,
+    private readonly rollBack: (reason: string) => void,
   ) {
     this.stable = armOf(stable, metrics);
     this.candidate = armOf(candidate, metrics);
-    this.config = config;
-    this.rollBack = rollBack;
     const { name: model, version } = candidate.servable;
     this.agreement = metrics.series('VersionAgreement', { model, version });
   }
@@ -62,9 +62,8 @@ export class TrafficSplit {
   }
 
   lease(signal: AbortSignal | undefined): Lease {
-    return this.config.mode === 'canary' && this.picks()
-      ? this.leaseCanary(signal)
-      : this.leaseStable(signal);
+    const isCanary = this.config.mode === 'canary' && this.picks();
+    return isCanary ? this.leaseCanary(signal) : this.leaseStable(signal);
   }
 
   matches(stable?: LoadedVersion, candidate?: LoadedVersion, config?: TrialConfig): boolean {
@@ -157,7 +156,7 @@ export class TrafficSplit {
     const stateful = signature.statefulOp ?? counterpart?.statefulOp;
     if (this.ended || this.mirroredCalls === MAX_MIRRORED_CALLS || stateful !== undefined) return undefined;
     if (counterpart === undefined)
-      return Promise.reject(new TensorlaneError('invalid', `It has no signature ${quote(signature.name)}.`));
+      return Promise.reject(invalid(`It has no signature ${quote(signature.name)}.`));
 
     const run = async (): Promise<NamedTensors> =>
       servable.infer({ signature: counterpart, inputs, outputs, priority: 'background' });
@@ -215,4 +214,56 @@ async function timed({ latency }: Arm, run: () => Promise<NamedTensors>): Promis
   const outputs = await run();
   latency(performance.now() - start);
   return outputs;
+}
+
+/**
+ * The percentage of rows on which two versions give the same answer, in every output of `expected`.
+ * A row of scores agrees if the same one is highest; other floats if they are within 1%; the rest if equal.
+ */
+export function agreementPercent(expected: NamedTensors, actual: NamedTensors): number {
+  const [first] = expected.values();
+  const rows = first?.shape[0] || 1;
+  const agrees: boolean[] = new Array(rows).fill(true);
+  for (const [name, a] of expected) {
+    const b = actual.get(name);
+    if (b === undefined || b.dtype !== a.dtype || !sameShape(a.shape, b.shape)) return 0;
+    if (a.shape[0] !== rows) {
+      if (!valuesAgree(a, b)) return 0;
+      continue;
+    }
+    const same = holdsScores(a) ? sameWinner : valuesAgree;
+    for (let row = 0; row < rows; row++)
+      agrees[row] &&= same(sliceRows(a, row, row + 1), sliceRows(b, row, row + 1));
+  }
+  return (100 * agrees.filter(Boolean).length) / rows;
+}
+
+/** Half-precision values are kept as bit patterns, and are compared as such. */
+function holdsFloats({ dtype }: Tensor): boolean {
+  return dtype === 'float32' || dtype === 'float64';
+}
+
+function holdsScores(tensor: Tensor): boolean {
+  return holdsFloats(tensor) && tensor.shape.length === 2 && (tensor.shape[1] as number) > 1;
+}
+
+function sameWinner(a: Tensor, b: Tensor): boolean {
+  return winnerOf(a.data as Float32Array) === winnerOf(b.data as Float32Array);
+}
+
+/** -1 if any score is NaN. */
+function winnerOf(scores: Float32Array): number {
+  return scores.indexOf(scores.reduce((best, score) => Math.max(best, score)));
+}
+
+function valuesAgree(a: Tensor, b: Tensor): boolean {
+  if (a.dtype === 'string')
+    return a.data.every((bytes, i) => Buffer.compare(bytes, b.data[i] as Uint8Array) === 0);
+  const [left, right] = [a.data as Float32Array, b.data as Float32Array];
+  if (!holdsFloats(a)) return left.every((value, i) => value === right[i]);
+  return left.every((value, i) => {
+    const other = right[i] as number;
+    const tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * Math.min(Math.abs(value), Math.abs(other));
+    return Object.is(value, other) || Math.abs(value - other) <= tolerance;
+  });
 }

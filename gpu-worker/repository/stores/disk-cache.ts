@@ -1,9 +1,9 @@
-import { createHash } from 'node:crypto';
 import { mkdir, mkdtemp, readdir, rename, rm, stat, statfs, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { cachePath } from '../../../contracts/installation.ts';
+import { digest } from '../../../contracts/jobs/keys.ts';
 
 const DEFAULT_MAX_BYTES = 100 * 2 ** 30;
 const DOWNLOADS_AT_ONCE = 4;
@@ -30,23 +30,18 @@ interface Entry {
  * processes may share the cache. The least recently used go first; those in use stay, even past the limit.
  */
 export class DiskCache {
-  private readonly held = new Map<
-    string,
-    { count: number; readonly sizeBytes: number; filled?: Promise<void> }
-  >();
+  private readonly held = new Map<string, { count: number; sizeBytes: number; filled?: Promise<void> }>();
   private readonly downloads: LimitFunction = pLimit(DOWNLOADS_AT_ONCE);
-  private readonly maxBytes: number | undefined;
-  private readonly folder: string;
 
   /** By default it takes half of its disk, up to 100 GiB. */
-  constructor(maxBytes?: number, folder: string = cachePath('models')) {
-    this.maxBytes = maxBytes;
-    this.folder = folder;
-  }
+  constructor(
+    private readonly maxBytes?: number,
+    private readonly folder: string = cachePath('models'),
+  ) {}
 
   /** The folder for `key`, which `fill` writes unless it is there already. */
   async hold(key: string, sizeBytes: number, fill: Fill): Promise<LocalCopy> {
-    const name = `${createHash('sha256').update(key).digest('hex').slice(0, 32)}-${sizeBytes}`;
+    const name = `${digest(key, 32)}-${sizeBytes}`;
     const holding = this.held.get(name) ?? { count: 0, sizeBytes };
     this.held.set(name, holding);
     holding.count++;

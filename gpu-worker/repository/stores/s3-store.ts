@@ -1,4 +1,5 @@
 /** Models in S3: how a URL is read, which client reaches it, how it is listed and downloaded, and what a failure says. */
+
 import { createWriteStream } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { Agent } from 'node:https';
@@ -9,7 +10,7 @@ import { GetObjectCommand, paginateListObjectsV2, type S3Client } from '@aws-sdk
 import pLimit from 'p-limit';
 import { awsStatusOf, Bucket } from '../../../contracts/aws/bucket.ts';
 import { createS3Client } from '../../../contracts/aws/clients.ts';
-import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { type ErrorKind, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Environment } from '../../../contracts/wiring.ts';
 import {
   checkFileCount,
@@ -69,10 +70,8 @@ async function listObjects(location: string, Delimiter?: string): Promise<Stored
   const files: StoredFile[] = [];
   try {
     const client = await clientOf(address);
-    for await (const page of paginateListObjectsV2(
-      { client },
-      { Bucket: address.bucket, Prefix, Delimiter },
-    )) {
+    const pages = paginateListObjectsV2({ client }, { Bucket: address.bucket, Prefix, Delimiter });
+    for await (const page of pages) {
       for (const { Key = '', Size = 0, ETag = '' } of page.Contents ?? []) {
         const path = Key.slice(Prefix.length);
         // A key may hold `..` or `//`, which as a path would name another file.
@@ -94,9 +93,9 @@ async function download(location: string, files: readonly StoredFile[], director
     const target = join(directory, file.path);
     await mkdir(dirname(target), { recursive: true });
     await writeFile(target, '');
-    const address = parseS3Url(`${location}/${file.path}`);
+
     for (let start = 0; start < file.sizeBytes; start += PART_BYTES) {
-      parts.push(() => downloadPart(address, file, start, target));
+      parts.push(() => downloadPart(location, file, start, target));
     }
   }
   // After a failure the parts under way are waited for, so that none writes into a folder that is being removed.
@@ -107,19 +106,11 @@ async function download(location: string, files: readonly StoredFile[], director
   if (failures.length > 0) throw failures[0];
 }
 
-async function downloadPart(
-  address: S3Address,
-  file: StoredFile,
-  start: number,
-  target: string,
-): Promise<void> {
+async function downloadPart(folder: string, file: StoredFile, start: number, target: string): Promise<void> {
+  const address = parseS3Url(`${folder}/${file.path}`);
   const end = Math.min(start + PART_BYTES, file.sizeBytes);
-  const request = {
-    Bucket: address.bucket,
-    Key: address.key,
-    Range: `bytes=${start}-${end - 1}`,
-    IfMatch: file.revision,
-  };
+  const Range = `bytes=${start}-${end - 1}`;
+  const request = { Bucket: address.bucket, Key: address.key, Range, IfMatch: file.revision };
   const fail = (error: unknown): never => {
     throw s3Failure(error, 's3:GetObject', address.bucket, address.key);
   };
@@ -200,25 +191,18 @@ export function s3Failure(error: unknown, action: S3Action, bucket: string, key:
   const status = awsStatusOf(error);
   const failed = `${action} on ${quote(key, 200)} in bucket ${quote(bucket)} failed`;
   const cause = `${code ?? name}: ${messageOf(error)}`.replace(/[.: ]+$/, '');
-  const options = { cause: error };
-  if (name === 'NoSuchBucket') {
-    return new TensorlaneError('not-found', `${failed}: there is no such bucket. Check its name.`, options);
-  }
+  const failure = (kind: ErrorKind, why: string): TensorlaneError =>
+    new TensorlaneError(kind, failed + why, { cause: error });
+  if (name === 'NoSuchBucket') return failure('not-found', ': there is no such bucket. Check its name.');
   if (name === 'CredentialsProviderError') {
     const remedy = 'Attach a role, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.';
-    return new TensorlaneError('forbidden', `${failed}: no AWS credentials were found. ${remedy}`, options);
+    return failure('forbidden', `: no AWS credentials were found. ${remedy}`);
   }
   if (status === 403) {
     const remedy =
       name === 'AccessDenied' ? `Allow ${action} there for the role in use.` : 'Check the AWS credentials.';
-    return new TensorlaneError('forbidden', `${failed} (${cause}). ${remedy}`, options);
+    return failure('forbidden', ` (${cause}). ${remedy}`);
   }
-  if (status === 412 || status === 404) {
-    return new TensorlaneError('unavailable', `${failed}: it changed after it was listed.`, options);
-  }
-  return new TensorlaneError(
-    'unavailable',
-    `${failed} (${status ? `HTTP ${status}, ` : ''}${cause}).`,
-    options,
-  );
+  if (status === 412 || status === 404) return failure('unavailable', ': it changed after it was listed.');
+  return failure('unavailable', ` (${status ? `HTTP ${status}, ` : ''}${cause}).`);
 }

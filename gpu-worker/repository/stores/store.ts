@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { DiskCache, LocalCopy } from './disk-cache.ts';
 
@@ -38,8 +38,7 @@ export function normalizeLocation(location: string): string {
   if (scheme === undefined) return resolve(location);
   if (scheme === 'file') return resolve(fileURLToPath(location));
   if (/^s3[an]?$/i.test(scheme) && /^[^/]/.test(rest)) return `s3://${rest.replace(/\/+$/, '')}`;
-  throw new TensorlaneError(
-    'invalid',
+  throw invalid(
     `${quote(location, 200)} is neither a path nor an s3://bucket/path URL. Copy the model to one of those.`,
   );
 }

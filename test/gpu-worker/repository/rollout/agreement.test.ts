@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { agreementPercent } from '../../../../gpu-worker/repository/rollout/agreement.ts';
+import { agreementPercent } from '../../../../gpu-worker/repository/rollout/traffic-split.ts';
 
 const floats = (shape, ...values) => ({ dtype: 'float32', shape, data: Float32Array.from(values) });
 const ids = (...values) => ({ dtype: 'int64', shape: [values.length], data: BigInt64Array.from(values) });
