@@ -60,10 +60,8 @@ export function fileBackend(format: FileFormat): FileBackend {
     ...facts,
     loadFile,
     detect(files, { filename = '.' }) {
-      const matches = matchesAt(
-        filename,
-        files.map(({ path }) => path),
-      );
+      const paths = files.map(({ path }) => path);
+      const matches = matchesAt(filename, paths);
       const [first] = matches;
       if (first === undefined) return undefined;
       return {

@@ -2,6 +2,7 @@
 import { open, readdir, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { invalid, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { MODEL_LIMITS } from '../../contracts/limits.ts';
 import type { ListedFile } from './backend.ts';
 
 /** The files under `folder`, down to `depth` folders deep. Links are followed, and unreadable subfolders skipped. */
@@ -20,11 +21,23 @@ export async function listFiles(folder: string, depth: number): Promise<ListedFi
 export function refuseFullDisk(file: string, cause: unknown): void {
   const { code } = cause as NodeJS.ErrnoException;
   if (code !== 'ENOSPC' && code !== 'EDQUOT') return;
-  throw new TensorlaneError(
-    'unavailable',
-    `${quote(basename(file))} cannot be unpacked: ${messageOf(cause)}`,
-    { cause },
-  );
+  const message = `${quote(basename(file))} cannot be unpacked: ${messageOf(cause)}`;
+  throw new TensorlaneError('unavailable', message, { cause });
+}
+
+/** Gives a function to call with the unpacked size of each of an archive's entries. It throws once they pass a limit. */
+export function archiveBudget(
+  file: string,
+  remedy: string,
+  limits = { entries: MODEL_LIMITS.archiveEntries as number, bytes: MODEL_LIMITS.archiveBytes as number },
+): (size: number) => void {
+  let [entries, bytes] = [0, 0];
+  return (size) => {
+    bytes += size;
+    if (++entries <= limits.entries && bytes <= limits.bytes) return;
+    const problem = `holds more than ${limits.entries} entries or ${limits.bytes} bytes`;
+    throw new TensorlaneError('too-large', `${quote(basename(file))} ${problem}. ${remedy}`);
+  };
 }
 
 /** The first bytes of a file, as text. */

@@ -12,11 +12,7 @@ const VALUES_PER_LINE = 100;
 const SAMPLE_SIZE = 1000;
 
 /** Alarms cannot sum over models, so these are also emitted for the whole deployment. */
-const ALSO_IN_TOTAL: ReadonlySet<WorkerMetric> = new Set<WorkerMetric>([
-  'Requests',
-  'ServerErrors',
-  'Predictions',
-]);
+const ALSO_IN_TOTAL: readonly WorkerMetric[] = ['Requests', 'ServerErrors', 'Predictions'];
 
 interface Series {
   readonly metric: WorkerMetric;
@@ -32,12 +28,9 @@ interface Group {
 
 /** Collects metrics for CloudWatch, which reads them out of the log. */
 export class EmbeddedMetrics implements Metrics {
-  private readonly deployment: string;
   private readonly groups = new Map<string, Group>();
 
-  constructor(deployment: string) {
-    this.deployment = deployment;
-  }
+  constructor(private readonly deployment: string) {}
 
   series(metric: WorkerMetric, labels: MetricLabels = {}): Recorder {
     const { type }: MetricDefinition = WORKER_METRICS[metric];
@@ -82,7 +75,10 @@ export class EmbeddedMetrics implements Metrics {
       ...(scope !== 'deployment' && { Model: model }),
       ...(scope === 'version' && { Version: String(version) }),
     };
-    const dimensionSets = [Object.keys(dimensions), ...(ALSO_IN_TOTAL.has(metric) ? [['Deployment']] : [])];
+    const dimensionSets = [
+      Object.keys(dimensions),
+      ...(ALSO_IN_TOTAL.includes(metric) ? [['Deployment']] : []),
+    ];
     const key = JSON.stringify([dimensions, dimensionSets]);
     const group = this.groups.get(key) ?? { dimensions, dimensionSets, series: [] };
     this.groups.set(key, group);

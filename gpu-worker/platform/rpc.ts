@@ -40,24 +40,23 @@ export type Methods<T> = { readonly [Name in keyof T]: (params: never, call: Inc
 export type ParamsOf<T extends Methods<T>, Name extends keyof T> = Parameters<T[Name]>[0];
 export type ResultOf<T extends Methods<T>, Name extends keyof T> = Awaited<ReturnType<T[Name]>>;
 
+type Settlers = { resolve(result: unknown): void; reject(error: Error): void };
 type AnyMethods = Readonly<Record<string, (params: unknown, call: IncomingCall) => unknown>>;
 
 /** One end of a channel. `Remote` is the type of the methods that the other end was given. */
 export class Rpc<Remote extends Methods<Remote> = Record<never, never>> {
   /** Resolves when the other end has gone, with the error that unanswered and later calls are rejected with. */
   readonly closed: Promise<Error>;
-  private readonly channel: Channel;
   private readonly methods: AnyMethods;
-  private readonly outgoing = new Map<
-    number,
-    { resolve(result: unknown): void; reject(error: Error): void }
-  >();
+  private readonly outgoing = new Map<number, Settlers>();
   private readonly incoming = new Map<number, AbortController>();
   private lastId = 0;
   private closeReason: Error | undefined;
 
-  constructor(channel: Channel, methods: object = {}) {
-    this.channel = channel;
+  constructor(
+    private readonly channel: Channel,
+    methods: object = {},
+  ) {
     this.methods = methods as AnyMethods;
     this.closed = new Promise((resolve) => {
       channel.listen(

@@ -6,14 +6,7 @@ import { pipeline } from 'node:stream/promises';
 import { createGunzip } from 'node:zlib';
 import { extract, type Header } from 'tar-stream';
 import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { MODEL_LIMITS } from '../../../contracts/limits.ts';
-import { readStart, refuseFullDisk } from '../model-files.ts';
-
-export interface ArchiveLimits {
-  readonly entries: number;
-  /** Of all files together, unpacked. */
-  readonly bytes: number;
-}
+import { archiveBudget, readStart, refuseFullDisk } from '../model-files.ts';
 
 const GZIP_START = '\x1f\x8b';
 
@@ -25,7 +18,7 @@ export async function extractTar(
   file: string,
   folder: string,
   place: (path: string) => string | undefined,
-  limits: ArchiveLimits = { entries: MODEL_LIMITS.archiveEntries, bytes: MODEL_LIMITS.archiveBytes },
+  limits?: { entries: number; bytes: number },
 ): Promise<void> {
   const archive = quote(basename(file));
   const entries = extract();
@@ -40,16 +33,7 @@ export async function extractTar(
   /** Links become copies, made last because a link may come before its target. */
   const links: { readonly name: string; readonly from: string | undefined; readonly to: string }[] = [];
   const sizes = new Map<string | undefined, number>();
-  let count = 0;
-  let bytes = 0;
-  const spend = (size: number): void => {
-    bytes += size;
-    if (++count <= limits.entries && bytes <= limits.bytes) return;
-    throw new TensorlaneError(
-      'too-large',
-      `${archive} holds more than ${limits.entries} entries or ${limits.bytes} bytes. Unpack it, and serve the folder.`,
-    );
-  };
+  const spend = archiveBudget(file, 'Unpack it, and serve the folder.', limits);
 
   try {
     for await (const entry of entries) {

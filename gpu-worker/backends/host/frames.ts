@@ -1,8 +1,8 @@
 /** Reads and writes the frames that protocol.ts describes. A numeric tensor is written from where it lies. */
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import { getSystemErrorName } from 'node:util';
-import koffi from 'koffi';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { koffi } from '../../platform/ffi.ts';
 import { noteGarbage } from '../../platform/garbage.ts';
 import type { Channel, RpcMessage, SendOptions } from '../../platform/rpc.ts';
 import { ARRAY_TYPES, type DType, elementBytes } from '../../tensor/dtype.ts';
@@ -35,14 +35,8 @@ export function socketPair(): [number, number] {
   // Other children must not inherit them. macOS has no such flag, and there Node passes on only what it is told to.
   const SOCK_CLOEXEC = process.platform === 'linux' ? 0x80000 : 0;
   const fds = new Int32Array(2);
-  if (
-    koffi.load(null).func('int socketpair(int, int, int, int *)')(
-      AF_UNIX,
-      SOCK_STREAM | SOCK_CLOEXEC,
-      0,
-      fds,
-    ) !== 0
-  )
+  const open = koffi.load(null).func('int socketpair(int, int, int, int *)');
+  if (open(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) !== 0)
     throw new Error(`Cannot open a socket for a host: ${getSystemErrorName(-koffi.errno())}.`);
   return [...fds] as [number, number];
 }

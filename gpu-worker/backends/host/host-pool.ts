@@ -27,15 +27,13 @@ export const HOST_LIMITS: HostLimits = {
  * A process starts for a model and ends with its last one.
  */
 export class HostPool {
-  private readonly runtime: string;
-  private readonly limits: HostLimits;
   private readonly modelCounts = new Map<HostProcess, number>();
   private lastId = 0;
 
-  constructor(runtime: string, limits: HostLimits = HOST_LIMITS) {
-    this.runtime = runtime;
-    this.limits = limits;
-  }
+  constructor(
+    private readonly runtime: string,
+    private readonly limits: HostLimits = HOST_LIMITS,
+  ) {}
 
   async load(
     program: HostProgram,
@@ -106,6 +104,16 @@ export class HostPool {
     await host.stop();
     return true;
   }
+}
+
+const pools = new Map<string, HostPool>();
+
+/** This process's one pool for a runtime on a device. Backends import it as they load, so that detecting needs no koffi. */
+export function poolOf(runtime: string, device: 'cpu' | 'gpu'): HostPool {
+  const key = `${runtime} ${device}`;
+  const pool = pools.get(key) ?? new HostPool(runtime);
+  pools.set(key, pool);
+  return pool;
 }
 
 async function checkDevice(host: HostProcess): Promise<void> {

@@ -42,9 +42,7 @@ export class HostedModel implements TensorModel {
   readonly concurrency: number;
   readonly copiesPerBucket: boolean | undefined;
   readonly withheldOutputs: readonly string[] | undefined;
-  private readonly hosting: Hosting;
   private readonly warned = new Set<string>();
-  private handle: ModelHandle;
   private reloading: Promise<void> | undefined;
   private warmUp: (() => Promise<void>) | undefined;
   /** Between two tries to get back onto the GPU, why the last one failed. Calls are rejected with it at once. */
@@ -53,9 +51,10 @@ export class HostedModel implements TensorModel {
   private lastCrashAt = 0;
   private closed = false;
 
-  constructor(handle: ModelHandle, hosting: Hosting) {
-    this.hosting = hosting;
-    this.handle = handle;
+  constructor(
+    private handle: ModelHandle,
+    private readonly hosting: Hosting,
+  ) {
     this.format = hosting.format;
     this.device = handle.facts.device;
     this.signatures = handle.facts.signatures;
@@ -96,11 +95,8 @@ export class HostedModel implements TensorModel {
     try {
       if (this.handle.host.ended) await this.reload();
       const { host, id } = this.handle;
-      const answer = await host.call(
-        'run',
-        { model: id, ...request, tensors: inputs },
-        { model: id, atOnce },
-      );
+      const params = { model: id, ...request, tensors: inputs };
+      const answer = await host.call('run', params, { model: id, atOnce });
       this.crashes = 0;
       for (const warning of answer.warnings ?? []) {
         if (!this.warned.has(warning)) log.warn(warning);
@@ -123,23 +119,20 @@ export class HostedModel implements TensorModel {
 
   private reload(): Promise<void> {
     if (this.closed) throw new TensorlaneError('unavailable', 'The model has been unloaded.');
-    this.reloading ??= this.hosting
-      .load()
-      .then(
-        (handle) => {
-          this.handle = handle;
-          void this.watchProcess(handle);
-        },
-        (cause: unknown) => {
-          if (cause instanceof HostEnded) throw cause;
-          const message = `The model did not load again: ${messageOf(cause)}`;
-          throw new TensorlaneError('unavailable', message, { cause });
-        },
-      )
-      .finally(() => {
-        this.reloading = undefined;
-      });
+    this.reloading ??= this.loadAgain().finally(() => {
+      this.reloading = undefined;
+    });
     return this.reloading;
+  }
+
+  private async loadAgain(): Promise<void> {
+    this.handle = await this.hosting.load().catch((cause: unknown) => {
+      if (cause instanceof HostEnded) throw cause;
+      throw new TensorlaneError('unavailable', `The model did not load again: ${messageOf(cause)}`, {
+        cause,
+      });
+    });
+    void this.watchProcess(this.handle);
   }
 
   private async watchProcess({ host }: ModelHandle): Promise<void> {

@@ -115,7 +115,7 @@ function zeroPadding1d(tf: Tfjs, { padding }: { padding: Pair }): Layer {
   });
 }
 
-export interface GruSettings {
+interface GruSettings {
   readonly units: number;
   readonly activation: string;
   readonly recurrentActivation: string;
@@ -172,7 +172,7 @@ function gru(tf: Tfjs, settings: GruSettings): Layer {
   });
 }
 
-export interface BidirectionalSettings {
+interface BidirectionalSettings {
   readonly layer: Layer;
   readonly backwardLayer: Layer;
   readonly returnSequences: boolean;
@@ -199,7 +199,7 @@ function bidirectional(
 type Shapes = [OpenShape, ...OpenShape[]];
 
 /** A layer as a function. */
-export interface LayerDefinition {
+interface LayerDefinition {
   /** @default the first input's */
   readonly outputShape?: (...inputs: Shapes) => OneOrMany<OpenShape>;
   /** In Keras's order. */
@@ -218,15 +218,9 @@ export function customLayer(tf: Tfjs, definition: LayerDefinition): Layer {
     static readonly className = 'Custom';
 
     build(shapes: OneOrMany<OpenShape>): void {
-      variables = (definition.weightShapes?.(...listed(shapes)) ?? []).map((shape, index) =>
-        this.addWeight(
-          `w${index}`,
-          shape,
-          'float32',
-          tf.initializers.zeros(),
-          null,
-          definition.trainable ?? false,
-        ),
+      const { weightShapes, trainable = false } = definition;
+      variables = (weightShapes?.(...listed(shapes)) ?? []).map((shape, index) =>
+        this.addWeight(`w${index}`, shape, 'float32', tf.initializers.zeros(), null, trainable),
       );
     }
 

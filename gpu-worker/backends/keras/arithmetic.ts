@@ -11,33 +11,23 @@ import {
   Untranslatable,
 } from './architecture.ts';
 
-type Operator = 'add' | 'sub' | 'mul' | 'div';
+/** What each of TF.js's operators is stored as. Keras 2 names a TensorFlow function, and Keras 3 a class. */
+const OPERATORS = [
+  ['add', /^(__operators__\.add|math\.add|Add)$/],
+  ['sub', /^(math\.subtract|Subtract)$/],
+  ['mul', /^(math\.multiply|Multiply)$/],
+  ['div', /^(math\.truediv|math\.divide|TrueDivide|Divide)$/],
+] as const;
 
-/** Keras 2 names a TensorFlow function, and Keras 3 a class. */
-const OPERATORS: ReadonlyMap<unknown, Operator> = new Map([
-  ['__operators__.add', 'add'],
-  ['math.add', 'add'],
-  ['math.subtract', 'sub'],
-  ['math.multiply', 'mul'],
-  ['math.truediv', 'div'],
-  ['math.divide', 'div'],
-  ['Add', 'add'],
-  ['Subtract', 'sub'],
-  ['Multiply', 'mul'],
-  ['TrueDivide', 'div'],
-  ['Divide', 'div'],
-]);
-
-export interface Arithmetic {
+interface Arithmetic {
   readonly inputs: readonly TensorReference[];
   readonly layer: Layer;
 }
 
 /** What computes one call of `stored`, if that is an operator and not a layer. */
 export function arithmeticOf(tf: Tfjs, stored: KerasLayer, call: number): Arithmetic | undefined {
-  const operator = OPERATORS.get(
-    stored.class_name === 'TFOpLambda' ? stored.config.function : stored.class_name,
-  );
+  const name = stored.class_name === 'TFOpLambda' ? String(stored.config.function) : stored.class_name;
+  const [operator] = OPERATORS.find(([, names]) => names.test(name)) ?? [];
   const operands = operator && operandsOf(stored, stored.inbound_nodes?.[call]);
   // The layers of the same names take one list.
   if (operator === undefined || operands?.length !== 2) return undefined;

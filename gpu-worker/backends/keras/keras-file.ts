@@ -7,10 +7,9 @@ import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import type { Dataset, File, Group } from 'h5wasm/node';
 import yauzl from 'yauzl';
-import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { MODEL_LIMITS } from '../../../contracts/limits.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import type { Shape } from '../../tensor/tensor.ts';
-import { refuseFullDisk } from '../model-files.ts';
+import { archiveBudget, refuseFullDisk } from '../model-files.ts';
 import { readJson } from '../tfjs/model-json.ts';
 import { isModel, type KerasLayer, layersOf, nameOf } from './architecture.ts';
 
@@ -37,32 +36,26 @@ export async function withKerasFile<Result>(
   use: (model: KerasModel) => Result,
 ): Promise<Result> {
   const name = basename(path);
+  const useFile = (file: File, architecture: KerasLayer, version: string): Result =>
+    use({ architecture, kerasMajor: Number.parseInt(version, 10), weights: readWeights(file, architecture) });
   const zip = await yauzl.openPromise(path).catch(() => undefined);
   if (zip === undefined) {
     return withHdf5(path, name, async (file) => {
       const embedded = textAttribute(file, 'model_config');
-      const architecture = (
-        embedded === undefined ? await architectureBeside(path) : JSON.parse(embedded)
-      ) as KerasLayer;
+      const architecture = embedded === undefined ? await architectureBeside(path) : JSON.parse(embedded);
       // Only Keras 3 writes weights with no version.
       const version = textAttribute(file, 'keras_version') ?? (file.keys().includes('vars') ? '3' : '1');
-      return use({
-        architecture,
-        kerasMajor: Number.parseInt(version, 10),
-        weights: readWeights(file, architecture),
-      });
+      return useFile(file, architecture, version);
     });
   }
 
   const folder = join(tmpdir(), `tensorlane-keras-${randomUUID()}`);
   try {
     await mkdir(folder, { mode: 0o700 });
-    let entries = 0;
-    let bytes = 0;
+    const spend = archiveBudget(path, 'Export it with model.export(), and serve the folder.');
     for await (const entry of zip.eachEntry()) {
       // The stated size can be trusted: yauzl refuses an entry that exceeds it.
-      bytes += entry.uncompressedSize;
-      checkArchiveSize(name, ++entries, bytes);
+      spend(entry.uncompressedSize);
       if (!ZIP_MEMBERS.some((member) => member === entry.fileName)) continue;
       await pipeline(await zip.openReadStreamPromise(entry), createWriteStream(join(folder, entry.fileName)));
     }
@@ -70,28 +63,14 @@ export async function withKerasFile<Result>(
     if (missing !== undefined) throw invalid(`${quote(name)} is a zip file with no ${missing}.`);
     const architecture = (await readJson(join(folder, 'config.json'))) as KerasLayer;
     const { keras_version } = (await readJson(join(folder, 'metadata.json'))) as { keras_version: string };
-    return await withHdf5(join(folder, 'model.weights.h5'), name, async (file) =>
-      use({
-        architecture,
-        kerasMajor: Number.parseInt(keras_version, 10),
-        weights: readWeights(file, architecture),
-      }),
-    );
+    const weights = join(folder, 'model.weights.h5');
+    return await withHdf5(weights, name, async (file) => useFile(file, architecture, keras_version));
   } catch (error) {
     refuseFullDisk(path, error);
     throw error;
   } finally {
     await rm(folder, { recursive: true, force: true });
   }
-}
-
-function checkArchiveSize(name: string, entries: number, bytes: number): void {
-  const { archiveEntries, archiveBytes } = MODEL_LIMITS;
-  if (entries <= archiveEntries && bytes <= archiveBytes) return;
-  throw new TensorlaneError(
-    'too-large',
-    `${quote(name)} holds more than ${archiveEntries} entries or ${archiveBytes} bytes. Export it with model.export(), and serve the folder.`,
-  );
 }
 
 /** What `model.to_json()` wrote, for a file from `model.save_weights()`. */
@@ -114,9 +93,7 @@ async function withHdf5<Result>(
   const h5wasm = await import('h5wasm/node');
   await h5wasm.ready;
   const file = new h5wasm.File(path, 'r');
-  if (file.file_id < 0) {
-    throw invalid(`${quote(name)} is cut short, or is not a Keras file.`);
-  }
+  if (file.file_id < 0) throw invalid(`${quote(name)} is cut short, or is not a Keras file.`);
   try {
     return await read(file);
   } finally {
@@ -176,10 +153,8 @@ function child(group: Group | null, name: string): Group | null {
 }
 
 function toWeight({ shape, value }: Dataset): StoredWeight {
-  return {
-    shape: shape ?? [],
-    values: typeof value === 'object' ? (value as Float32Array) : [Number(value)],
-  };
+  const values = typeof value === 'object' ? (value as Float32Array) : [Number(value)];
+  return { shape: shape ?? [], values };
 }
 
 /** As Keras does it: `Conv2DTranspose` is `conv2d_transpose`, and `ReLU` is `re_lu`. */

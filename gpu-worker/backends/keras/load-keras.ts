@@ -41,11 +41,8 @@ function translate(tf: Tfjs, model: KerasModel, file: string): TfjsModel {
       cause instanceof Untranslatable
         ? `${cause.message}, which TF.js cannot run.`
         : `TF.js cannot build the model: ${cause.message.split('\n')[0]}`;
-    throw new TensorlaneError(
-      'unsupported',
-      `${reason} Export it as a SavedModel, and serve that: ${exportCommand(model, file)}`,
-      { cause },
-    );
+    const remedy = `Export it as a SavedModel, and serve that: ${exportCommand(model, file)}`;
+    throw new TensorlaneError('unsupported', `${reason} ${remedy}`, { cause });
   }
 }
 

@@ -1,5 +1,5 @@
 import { invalid, quote } from '../../../contracts/errors.ts';
-import { formatShape, type Shape, sameShape } from '../../tensor/tensor.ts';
+import { formatShape, type Shape } from '../../tensor/tensor.ts';
 import {
   computedAs,
   type Layer,
@@ -35,16 +35,8 @@ export interface Network {
   readonly layers: ReadonlyMap<KerasLayer, Layer>;
 }
 
-const MERGES = new Set([
-  'Add',
-  'Average',
-  'Concatenate',
-  'Dot',
-  'Maximum',
-  'Minimum',
-  'Multiply',
-  'Subtract',
-]);
+/** The layers that take a list of inputs. */
+const MERGES = /^(Add|Average|Concatenate|Dot|Maximum|Minimum|Multiply|Subtract)$/;
 
 export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Network {
   if (!isModel(root) || layersOf(root).length === 0)
@@ -58,7 +50,7 @@ export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Ne
     if (isModel(layer)) return applyFunctional(layer, inputs);
     const built = layers.get(layer) ?? createLayer(tf, layer, kerasMajor);
     layers.set(layer, built);
-    const merges = MERGES.has(layer.class_name);
+    const merges = MERGES.test(layer.class_name);
     if (!merges && inputs.length !== 1)
       throw new Untranslatable(`Layer ${quote(nameOf(layer))} is called with ${inputs.length} inputs`);
     return [built.apply(merges ? inputs : (inputs[0] as SymbolicTensor))].flat();
@@ -75,14 +67,10 @@ export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Ne
     /** A nested model's own graph counts as its call 0: always in Keras 2, and in Keras 3 only among outputs. */
     function firstCall(layer: KerasLayer, isOutput: boolean): number {
       if (!isModel(layer)) return 0;
-      const inbound = layersOf(model)
-        .flatMap(callsOf)
-        .flatMap((call) => call.inputs);
       if (kerasMajor >= 3) return isOutput && layer.class_name !== 'Sequential' ? 1 : 0;
-      const calls = callsOf(layer).length;
-      return [...inbound, ...outputs].some(([name, call]) => name === nameOf(layer) && call === calls)
-        ? 1
-        : 0;
+      const inbound = layersOf(model).flatMap((each) => callsOf(each).flatMap((call) => call.inputs));
+      const last = callsOf(layer).length;
+      return [...inbound, ...outputs].some(([name, call]) => name === nameOf(layer) && call === last) ? 1 : 0;
     }
 
     function resolve([name, stored, output]: TensorReference, isOutput: boolean): SymbolicTensor {
@@ -159,10 +147,7 @@ function inputOf(layer: KerasLayer, model: KerasLayer): InputSpec {
 export function assignWeights(tf: Tfjs, { layers }: Network, stored: StoredWeights): void {
   for (const [layer, weights] of stored) {
     const variables = variablesOf(layer, layers);
-    if (
-      variables.length !== weights.length ||
-      !variables.every(({ shape }, index) => sameShape(shape, weights[index]?.shape ?? []))
-    ) {
+    if (formatShapes(variables) !== formatShapes(weights)) {
       throw invalid(
         `Layer ${quote(nameOf(layer))} needs weights of shape ${formatShapes(variables)}, but the file has ${formatShapes(weights)}.`,
       );

@@ -11,15 +11,13 @@ const MAX_BUCKET_SESSIONS = 8;
  * takes longer than a run does. With one session for each batch size, no session sees its shape change.
  */
 export class BucketSessions {
-  /** For single rows, and for runs of no bucket. */
-  private readonly first: Session;
-  private readonly open: () => Promise<Session>;
   private readonly others = new Map<number, { readonly session: Promise<Session>; runs: number }>();
 
-  constructor(first: Session, open: () => Promise<Session>) {
-    this.first = first;
-    this.open = open;
-  }
+  /** `first` is for single rows, and for runs of no bucket. */
+  constructor(
+    private readonly first: Session,
+    private readonly open: () => Promise<Session>,
+  ) {}
 
   async run(
     bucket: number | undefined,
@@ -27,13 +25,9 @@ export class BucketSessions {
     outputs: readonly string[],
   ): Promise<NamedTensors> {
     const { others } = this;
-    if (
-      bucket === undefined ||
-      bucket === 1 ||
-      (!others.has(bucket) && others.size === MAX_BUCKET_SESSIONS)
-    ) {
+    const isShared = bucket === undefined || bucket === 1;
+    if (isShared || (!others.has(bucket) && others.size === MAX_BUCKET_SESSIONS))
       return this.first.run(inputs, outputs);
-    }
     const entry = others.get(bucket) ?? { session: this.open(), runs: 0 };
     others.set(bucket, entry);
     entry.runs++;

@@ -3,132 +3,78 @@
  * of a model could do only one run at a time.
  */
 import { promisify } from 'node:util';
-import koffi from 'koffi';
 import { TensorlaneError } from '../../../contracts/errors.ts';
+import { type ArgumentsOf, koffi, type Pointer } from '../../platform/ffi.ts';
 import { machineFaultIn } from '../run-failure.ts';
 
-export type Pointer = bigint;
 type Library = ReturnType<typeof koffi.load>;
-/** Where a function puts its result. */
-type Out = BigUint64Array;
-
-/** A function that fails throws an error with the runtime's message. */
-export interface CApi {
-  createEnv(severity: number, name: string, env: Out): void;
-  disableTelemetry(env: Pointer): void;
-  defaultAllocator(allocator: Out): void;
-  free(allocator: Pointer, memory: Pointer): void;
-
-  createOptions(options: Out): void;
-  releaseOptions(options: Pointer): void;
-  setThreads(options: Pointer, threads: number): void;
-  disableMemoryPattern(options: Pointer): void;
-  setOption(options: Pointer, key: string, value: string): void;
-  createCudaOptions(cuda: Out): void;
-  releaseCudaOptions(cuda: Pointer): void;
-  setCudaOptions(cuda: Pointer, keys: readonly string[], values: readonly string[], count: number): void;
-  useCuda(options: Pointer, cuda: Pointer): void;
-
-  createSession(env: Pointer, path: string, options: Pointer, session: Out): void;
-  createSessionFromBytes(
-    env: Pointer,
-    model: Uint8Array,
-    length: number,
-    options: Pointer,
-    session: Out,
-  ): void;
-  releaseSession(session: Pointer): void;
-  /** The parts of the graph that were given to each provider. The session owns the results of these four. */
-  assignedParts(session: Pointer, parts: Out, count: Out): void;
-  partProvider(part: Pointer, name: Out): void;
-  partNodes(part: Pointer, nodes: Out, count: Out): void;
-  nodeOp(node: Pointer, op: Out): void;
-  inputCount(session: Pointer, count: Out): void;
-  outputCount(session: Pointer, count: Out): void;
-  inputName(session: Pointer, index: number, allocator: Pointer, name: Out): void;
-  outputName(session: Pointer, index: number, allocator: Pointer, name: Out): void;
-  inputType(session: Pointer, index: number, type: Out): void;
-  outputType(session: Pointer, index: number, type: Out): void;
-  run(
-    session: Pointer,
-    options: null,
-    inputNames: readonly string[],
-    inputs: BigUint64Array,
-    inputCount: number,
-    outputNames: readonly string[],
-    outputCount: number,
-    outputs: BigUint64Array,
-  ): Promise<void>;
-
-  releaseType(type: Pointer): void;
-  /** Gives 0 for a type that is no tensor. The result belongs to the type. */
-  layoutOfType(type: Pointer, layout: Out): void;
-  layoutOfValue(value: Pointer, layout: Out): void;
-  releaseLayout(layout: Pointer): void;
-  elementType(layout: Pointer, type: Out): void;
-  rank(layout: Pointer, rank: Out): void;
-  dimensions(layout: Pointer, sizes: BigInt64Array, rank: number): void;
-
-  createTensor(allocator: Pointer, shape: BigInt64Array, rank: number, type: number, value: Out): void;
-  releaseValue(value: Pointer): void;
-  tensorData(value: Pointer, data: Out): void;
-  setStrings(value: Pointer, strings: readonly string[], count: number): void;
-  stringBytes(value: Pointer, bytes: Out): void;
-  copyStrings(
-    value: Pointer,
-    target: Uint8Array,
-    bytes: number,
-    offsets: BigUint64Array,
-    count: number,
-  ): void;
-}
 
 /**
  * Each function's place in the `OrtApi` table, which only ever grows, and its declaration. `async` ones run on
- * libuv's threads. All but the `void` ones return a status.
+ * libuv's threads. All but the `void` ones return a status. Results are written to the last parameters.
  */
-const DECLARATIONS: Readonly<Record<keyof CApi, readonly [number, string]>> = {
-  createEnv: [3, 'CreateEnv(int, const char *, void *)'],
-  disableTelemetry: [6, 'DisableTelemetryEvents(void *)'],
-  createSession: [7, 'CreateSession(void *, const char *, void *, void *)'],
-  createSessionFromBytes: [8, 'CreateSessionFromArray(void *, void *, size_t, void *, void *)'],
-  run: [9, 'async Run(void *, void *, const char **, void *, size_t, const char **, size_t, void *)'],
-  createOptions: [10, 'CreateSessionOptions(void *)'],
-  disableMemoryPattern: [17, 'DisableMemPattern(void *)'],
-  setThreads: [24, 'SetIntraOpNumThreads(void *, int)'],
-  inputCount: [30, 'SessionGetInputCount(void *, void *)'],
-  outputCount: [31, 'SessionGetOutputCount(void *, void *)'],
-  inputType: [33, 'SessionGetInputTypeInfo(void *, size_t, void *)'],
-  outputType: [34, 'SessionGetOutputTypeInfo(void *, size_t, void *)'],
-  inputName: [36, 'SessionGetInputName(void *, size_t, void *, void *)'],
-  outputName: [37, 'SessionGetOutputName(void *, size_t, void *, void *)'],
-  createTensor: [48, 'CreateTensorAsOrtValue(void *, void *, size_t, int, void *)'],
-  tensorData: [51, 'GetTensorMutableData(void *, void *)'],
-  setStrings: [52, 'FillStringTensor(void *, const char **, size_t)'],
-  stringBytes: [53, 'GetStringTensorDataLength(void *, void *)'],
-  copyStrings: [54, 'GetStringTensorContent(void *, void *, size_t, void *, size_t)'],
-  layoutOfType: [55, 'CastTypeInfoToTensorInfo(void *, void *)'],
-  elementType: [60, 'GetTensorElementType(void *, void *)'],
-  rank: [61, 'GetDimensionsCount(void *, void *)'],
-  dimensions: [62, 'GetDimensions(void *, void *, size_t)'],
-  layoutOfValue: [65, 'GetTensorTypeAndShape(void *, void *)'],
-  free: [76, 'AllocatorFree(void *, void *)'],
-  defaultAllocator: [78, 'GetAllocatorWithDefaultOptions(void *)'],
-  releaseSession: [95, 'void ReleaseSession(void *)'],
-  releaseValue: [96, 'void ReleaseValue(void *)'],
-  releaseType: [98, 'void ReleaseTypeInfo(void *)'],
-  releaseLayout: [99, 'void ReleaseTensorTypeAndShapeInfo(void *)'],
-  releaseOptions: [100, 'void ReleaseSessionOptions(void *)'],
-  setOption: [130, 'AddSessionConfigEntry(void *, const char *, const char *)'],
-  useCuda: [204, 'SessionOptionsAppendExecutionProvider_CUDA_V2(void *, void *)'],
-  createCudaOptions: [205, 'CreateCUDAProviderOptions(void *)'],
-  setCudaOptions: [206, 'UpdateCUDAProviderOptions(void *, const char **, const char **, size_t)'],
-  releaseCudaOptions: [208, 'void ReleaseCUDAProviderOptions(void *)'],
-  assignedParts: [407, 'Session_GetEpGraphAssignmentInfo(void *, void *, void *)'],
-  partProvider: [408, 'EpAssignedSubgraph_GetEpName(void *, void *)'],
-  partNodes: [409, 'EpAssignedSubgraph_GetNodes(void *, void *, void *)'],
-  nodeOp: [412, 'EpAssignedNode_GetOperatorType(void *, void *)'],
-};
+const DECLARATIONS = {
+  createEnv: [3, 'CreateEnv(int severity, const char *name, void *env)'],
+  disableTelemetry: [6, 'DisableTelemetryEvents(void *env)'],
+  defaultAllocator: [78, 'GetAllocatorWithDefaultOptions(void *allocator)'],
+  free: [76, 'AllocatorFree(void *allocator, void *memory)'],
+
+  createOptions: [10, 'CreateSessionOptions(void *options)'],
+  releaseOptions: [100, 'void ReleaseSessionOptions(void *options)'],
+  setThreads: [24, 'SetIntraOpNumThreads(void *options, int threads)'],
+  disableMemoryPattern: [17, 'DisableMemPattern(void *options)'],
+  setOption: [130, 'AddSessionConfigEntry(void *options, const char *key, const char *value)'],
+  createCudaOptions: [205, 'CreateCUDAProviderOptions(void *cuda)'],
+  releaseCudaOptions: [208, 'void ReleaseCUDAProviderOptions(void *cuda)'],
+  setCudaOptions: [
+    206,
+    'UpdateCUDAProviderOptions(void *cuda, const char **keys, const char **to, size_t n)',
+  ],
+  useCuda: [204, 'SessionOptionsAppendExecutionProvider_CUDA_V2(void *options, void *cuda)'],
+
+  openFile: [7, 'CreateSession(void *env, const char *path, void *options, void *session)'],
+  openBytes: [8, 'CreateSessionFromArray(void *env, void *model, size_t n, void *options, void *session)'],
+  releaseSession: [95, 'void ReleaseSession(void *session)'],
+  inputCount: [30, 'SessionGetInputCount(void *session, void *count)'],
+  outputCount: [31, 'SessionGetOutputCount(void *session, void *count)'],
+  inputName: [36, 'SessionGetInputName(void *session, size_t index, void *allocator, void *name)'],
+  outputName: [37, 'SessionGetOutputName(void *session, size_t index, void *allocator, void *name)'],
+  inputType: [33, 'SessionGetInputTypeInfo(void *session, size_t index, void *type)'],
+  outputType: [34, 'SessionGetOutputTypeInfo(void *session, size_t index, void *type)'],
+  run: [
+    9,
+    'async Run(void *session, void *options, const char **inputs, void *fed, size_t inputCount, const char **outputs, size_t outputCount, void *fetched)',
+  ],
+
+  // The parts of the graph that were given to each provider. The session owns the results of these four.
+  assignedParts: [407, 'Session_GetEpGraphAssignmentInfo(void *session, void *parts, void *count)'],
+  partProvider: [408, 'EpAssignedSubgraph_GetEpName(void *part, void *name)'],
+  partNodes: [409, 'EpAssignedSubgraph_GetNodes(void *part, void *nodes, void *count)'],
+  nodeOp: [412, 'EpAssignedNode_GetOperatorType(void *node, void *op)'],
+
+  releaseType: [98, 'void ReleaseTypeInfo(void *type)'],
+  /** Gives 0 for a type that is no tensor. The result belongs to the type. */
+  layoutOfType: [55, 'CastTypeInfoToTensorInfo(void *type, void *layout)'],
+  layoutOfValue: [65, 'GetTensorTypeAndShape(void *value, void *layout)'],
+  releaseLayout: [99, 'void ReleaseTensorTypeAndShapeInfo(void *layout)'],
+  elementType: [60, 'GetTensorElementType(void *layout, void *type)'],
+  rank: [61, 'GetDimensionsCount(void *layout, void *rank)'],
+  dimensions: [62, 'GetDimensions(void *layout, void *sizes, size_t rank)'],
+
+  createTensor: [48, 'CreateTensorAsOrtValue(void *allocator, void *dims, size_t rank, int type, void *out)'],
+  releaseValue: [96, 'void ReleaseValue(void *value)'],
+  tensorData: [51, 'GetTensorMutableData(void *value, void *data)'],
+  setStrings: [52, 'FillStringTensor(void *value, const char **texts, size_t count)'],
+  stringBytes: [53, 'GetStringTensorDataLength(void *value, void *bytes)'],
+  copyStrings: [54, 'GetStringTensorContent(void *value, void *to, size_t bytes, void *starts, size_t n)'],
+} as const;
+
+type FunctionOf<Declaration> = Declaration extends `${infer Head}(${infer List})`
+  ? (...args: ArgumentsOf<List>) => Head extends `async ${string}` ? Promise<void> : undefined
+  : never;
+
+/** The functions, typed by their declarations. One that fails throws an error with the runtime's message. */
+export type CApi = { [Name in keyof typeof DECLARATIONS]: FunctionOf<(typeof DECLARATIONS)[Name][1]> };
 
 /** The first version of the table that has all of those functions. */
 const API_VERSION = 24;
@@ -146,8 +92,8 @@ export interface OnnxRuntime {
 }
 
 export function openRuntime(path: string): OnnxRuntime {
-  // Koffi runs calls on stacks of its own, and the usual ones are too small for a deep graph.
-  koffi.config({ ...koffi.config(), sync_stack_size: 8 * 2 ** 20, async_stack_size: 8 * 2 ** 20 });
+  // A session opens on the stack that koffi keeps for blocking calls, which is too small for a deep graph.
+  koffi.config({ ...koffi.config(), sync_stack_size: 8 * 2 ** 20 });
   const library = koffi.load(path);
   const base: Pointer = library.func('void *OrtGetApiBase()')();
   const table: Pointer = entryOf(base, 0, 'void *GetApi(uint32_t)')(API_VERSION);
@@ -180,7 +126,7 @@ export function openRuntime(path: string): OnnxRuntime {
 }
 
 /** The pointer or number that `call` writes to its output parameter. */
-export function resultOf(call: (out: Out) => void): bigint {
+export function resultOf(call: (out: BigUint64Array) => void): bigint {
   const out = new BigUint64Array(1);
   call(out);
   return out[0] as bigint;

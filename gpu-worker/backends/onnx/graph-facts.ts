@@ -11,14 +11,7 @@ import {
 } from './onnx-file.ts';
 
 /** Ops that hand every value of their first input on. */
-const CARRIERS: ReadonlySet<string> = new Set([
-  'Cast',
-  'Identity',
-  'Reshape',
-  'Flatten',
-  'Squeeze',
-  'Unsqueeze',
-]);
+const CARRIERS = /^(Cast|Identity|Reshape|Flatten|Squeeze|Unsqueeze)$/;
 
 /** An output of a `ZipMap`, with which scikit-learn's classifiers turn probabilities into a list of maps. */
 export interface MapOutput {
@@ -79,12 +72,8 @@ export function mapOutputsOf({ nodes, outputs }: Graph): MapOutput[] {
     .map((node) => ({
       name: node.outputs[0] as string,
       source: node.inputs[0] as string,
-      classes: classesOf(node),
+      classes: attributesOf(node).flatMap(({ strings = [], ints = [] }) => [...strings, ...ints.map(String)]),
     }));
-}
-
-function classesOf(zipMap: Node): string[] {
-  return attributesOf(zipMap).flatMap(({ strings = [], ints = [] }) => [...strings, ...ints.map(String)]);
 }
 
 function optionalInputsOf({ inputs, initializers }: Graph, irVersion: number): TensorSpec[] {
@@ -101,16 +90,13 @@ function optionalInputsOf({ inputs, initializers }: Graph, irVersion: number): T
 }
 
 function indexRangesOf(graph: Graph, inputs: ReadonlySet<string>): Map<string, IntegerRange> {
-  const tables = new Map(
-    graph.initializers
-      .map((bytes) => decode('Tensor', bytes))
-      .map(({ name, dims }) => [name, dims.map(Number)]),
-  );
+  const weights = graph.initializers.map((bytes) => decode('Tensor', bytes));
+  const tables = new Map(weights.map(({ name, dims }) => [name, dims.map(Number)]));
   const origins = new Map([...inputs].map((name) => [name, name]));
   const ranges = new Map<string, IntegerRange>();
   for (const node of graph.nodes) {
     const origin = origins.get(node.inputs[0] ?? '');
-    if (origin !== undefined && CARRIERS.has(node.op) && keepsIntegers(node)) {
+    if (origin !== undefined && CARRIERS.test(node.op) && keepsIntegers(node)) {
       origins.set(node.outputs[0] as string, origin);
     }
     for (const { indices = '', table = '', axis, wraps } of lookUpsOf(node)) {

@@ -8,10 +8,7 @@ import {
 } from '../../platform/runtimes/onnx-runtime.ts';
 import { isOnGpu, type LoadOptions, type TensorModel } from '../backend.ts';
 import { type FileBackend, fileBackend } from '../file-backend.ts';
-import { HostPool } from '../host/host-pool.ts';
 import type { HostProgram } from '../host/host-process.ts';
-
-const hosts = { cpu: new HostPool('ONNX Runtime'), gpu: new HostPool('ONNX Runtime') };
 
 export const onnxBackend: FileBackend = fileBackend({
   name: 'onnx',
@@ -24,15 +21,16 @@ export const onnxBackend: FileBackend = fileBackend({
 });
 
 async function load(path: string, { log, threads, gpu, mapOutputs }: LoadOptions): Promise<TensorModel> {
+  const { poolOf } = await import('../host/host-pool.ts');
   const source = { format: 'onnx', path, threads, mapOutputs } as const;
   if (gpu !== undefined) {
     const onGpu = { ...source, precision: gpu.precision, gpuBytes: gpu.allowance?.modelBytes };
-    const model = await hosts.gpu.load(await onnxHost('gpu'), onGpu, { log, gpu });
+    const model = await poolOf('ONNX Runtime', 'gpu').load(await onnxHost('gpu'), onGpu, { log, gpu });
     if (isOnGpu(model)) return model;
     // None of its nodes has a CUDA kernel. On the CPU it holds no context, and has more threads to run on.
     await model.close();
   }
-  return hosts.cpu.load(await onnxHost('cpu'), source, { log });
+  return poolOf('ONNX Runtime', 'cpu').load(await onnxHost('cpu'), source, { log });
 }
 
 export async function onnxHost(device: 'cpu' | 'gpu'): Promise<HostProgram> {

@@ -64,7 +64,7 @@ interface Attribute {
   readonly graph?: Graph | null;
 }
 
-export interface ValueType {
+interface ValueType {
   readonly tensor: {
     readonly type: number;
     /** A dimension of any size has no `size`, which reads as 0. */
@@ -78,7 +78,7 @@ interface Value {
   readonly type: ValueType | null;
 }
 
-export interface Messages {
+interface Messages {
   readonly Model: {
     readonly irVersion: number;
     readonly opsetImport: readonly { readonly version: number }[];
@@ -112,10 +112,8 @@ export function attributesOf({ attributes }: Node): Attribute[] {
 
 /** The nodes, with those in the bodies of their branches and loops. */
 export function withInnerNodes(nodes: readonly Node[]): Node[] {
-  return nodes.flatMap((node) => [
-    node,
-    ...subgraphsOf(node).flatMap((graph) => withInnerNodes(graph.nodes)),
-  ]);
+  const inside = (node: Node): Node[] => subgraphsOf(node).flatMap((graph) => withInnerNodes(graph.nodes));
+  return nodes.flatMap((node) => [node, ...inside(node)]);
 }
 
 export function subgraphsOf(node: Node): Graph[] {
@@ -139,10 +137,8 @@ export function makeNode(
 /** A graph's input or output. In `shape`, -1 is any size. */
 export function makeValue(name: string, dtype: DType, shape?: Shape): Uint8Array {
   const dims = shape?.map((size) => (size < 0 ? {} : { size }));
-  return encode('Value', {
-    name,
-    type: { tensor: { type: TYPE_NUMBERS[dtype], shape: dims ? { dims } : null } },
-  });
+  const tensor = { type: TYPE_NUMBERS[dtype], shape: dims ? { dims } : null };
+  return encode('Value', { name, type: { tensor } });
 }
 
 /** The bytes of a model's file, at opset 17. */

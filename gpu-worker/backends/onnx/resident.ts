@@ -61,7 +61,7 @@ function threadsFor({ threads }: ModelSource): number {
   return threads || Math.ceil(availableParallelism() / 2);
 }
 
-async function openOnCpu(runtime: OnnxRuntime, source: ModelSource, bytes?: Uint8Array): Promise<Session> {
+function openOnCpu(runtime: OnnxRuntime, source: ModelSource, bytes?: Uint8Array): Session {
   const { path } = source;
   try {
     return new Session(runtime, { path, bytes }, { threads: threadsFor(source) });
@@ -71,11 +71,11 @@ async function openOnCpu(runtime: OnnxRuntime, source: ModelSource, bytes?: Uint
 }
 
 /** If our own reader fails on the file, the runtime is given it too, since its message says more. */
-async function readGraph(runtime: OnnxRuntime, source: ModelSource): Promise<GraphFacts> {
+function readGraph(runtime: OnnxRuntime, source: ModelSource): GraphFacts {
   try {
     return readGraphFacts(source.path);
   } catch (error) {
-    (await openOnCpu(runtime, source)).release();
+    openOnCpu(runtime, source).release();
     throw loadFailure(source.path, error);
   }
 }
@@ -87,24 +87,18 @@ function servesMaps({ mapOutputs }: ModelSource, graph: GraphFacts): boolean {
 
 /** The model's bytes, if they must differ from its file's. */
 function rewrite(source: ModelSource, graph: GraphFacts): Uint8Array | undefined {
-  const steps = [
-    ...(servesMaps(source, graph) ? [withMapsAsTensors] : []),
-    ...(source.precision === 'fp16' ? [toHalfPrecision] : []),
-  ];
-  return steps.length === 0
-    ? undefined
-    : steps.reduce<Uint8Array>((bytes, step) => step(bytes), readFileSync(source.path));
+  const bytes = servesMaps(source, graph) ? withMapsAsTensors(readFileSync(source.path)) : undefined;
+  return source.precision === 'fp16' ? toHalfPrecision(bytes ?? readFileSync(source.path)) : bytes;
 }
 
 /** The facts about a model that do not depend on its device. */
 function describe(
-  runtime: OnnxRuntime,
   session: Session,
   source: ModelSource,
   graph: GraphFacts,
-): { signature: Signature; warnings: string[]; withheldOutputs: string[] | undefined } {
+): { signature: Signature; warnings: string[]; withheldOutputs?: string[] } {
   const warnings: string[] = [];
-  const signature = describeSession(runtime, session.pointer, graph, (warning) => warnings.push(warning));
+  const signature = describeSession(session, graph, (warning) => warnings.push(warning));
   if (!servesMaps(source, graph)) {
     const withheld = source.mapOutputs === undefined ? graph.mapOutputs.map(({ name }) => name) : [];
     if (withheld.length > 0) warnings.push(withheldNote(withheld));
@@ -115,13 +109,13 @@ function describe(
       `Output ${quote(name)} is served as a tensor, whose columns are the classes ${quoteAll(classes)}`,
     );
   }
-  return { signature, warnings, withheldOutputs: undefined };
+  return { signature, warnings };
 }
 
 async function loadOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<ResidentModel> {
-  const graph = await readGraph(runtime, source);
-  const session = await openOnCpu(runtime, source, rewrite(source, graph));
-  const { signature, ...facts } = describe(runtime, session, source, graph);
+  const graph = readGraph(runtime, source);
+  const session = openOnCpu(runtime, source, rewrite(source, graph));
+  const { signature, ...facts } = describe(session, source, graph);
   const signatures = new Map([[signature.name, signature]]);
   return {
     facts: { ...facts, device: 'CPU', signatures, concurrency: runsAtOnce(threadsFor(source)) },
@@ -132,7 +126,7 @@ async function loadOnCpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
 
 async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<ResidentModel> {
   const { path, precision } = source;
-  const graph = await readGraph(runtime, source);
+  const graph = readGraph(runtime, source);
   const open = async (share: number): Promise<Session> => {
     const bytes = rewrite(source, graph);
     const cuda = cudaOptions(source, graph, share);
@@ -145,15 +139,14 @@ async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
   } catch (cause) {
     if (machineFaultIn(messageOf(cause), true) !== undefined) throw runFailure(cause, true);
     // A file that the CPU refuses too is at fault itself, and gets the usual message.
-    (await openOnCpu(runtime, source)).release();
+    openOnCpu(runtime, source).release();
     const how = precision === 'fp16' ? 'at precision fp16' : 'on the GPU';
-    throw new TensorlaneError('device', `It loads on the CPU, but not ${how}: ${messageOf(cause)}`, {
-      cause,
-    });
+    const message = `It loads on the CPU, but not ${how}: ${messageOf(cause)}`;
+    throw new TensorlaneError('device', message, { cause });
   }
 
   const { gpu, cpu } = first.placement();
-  const { signature, warnings, withheldOutputs } = describe(runtime, first, source, graph);
+  const { signature, warnings, withheldOutputs } = describe(first, source, graph);
   const leftOnCpu = new Set(cpu.filter((op) => gpu.length === 0 || !SHAPE_OPS.has(op)));
   if (leftOnCpu.size > 0) {
     warnings.push(
@@ -162,12 +155,10 @@ async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
   }
   const sessions = new BucketSessions(first, () => open(0.5));
   const share = cpu.length > 0 ? `, ${gpu.length} of ${gpu.length + cpu.length} nodes` : '';
+  const gpuName = `GPU (CUDA${precision === 'fp16' ? ', fp16' : ''}${share})`;
   return {
     facts: {
-      device:
-        gpu.length === 0 && cpu.length > 0
-          ? 'CPU'
-          : `GPU (CUDA${precision === 'fp16' ? ', fp16' : ''}${share})`,
+      device: gpu.length === 0 && cpu.length > 0 ? 'CPU' : gpuName,
       // A CPU refuses an index that is out of range. A GPU answers with zeros, or reads what lies past the table.
       signatures: new Map([[signature.name, { ...signature, inputRanges: graph.indexRanges }]]),
       concurrency: GPU_RUNS_AT_ONCE,
@@ -200,9 +191,6 @@ function loadFailure(path: string, cause: unknown): TensorlaneError {
   const remedy = /implementation for \w+\([1-6]\)/.test(reason)
     ? ' Opsets before 7 are not supported. Upgrade the model with onnx.version_converter.convert_version.'
     : '';
-  return new TensorlaneError(
-    'invalid',
-    `ONNX Runtime cannot load ${quote(basename(path))}: ${reason.replace(/\.?$/, '.')}${remedy}`,
-    { cause },
-  );
+  const message = `ONNX Runtime cannot load ${quote(basename(path))}: ${reason.replace(/\.?$/, '.')}${remedy}`;
+  return new TensorlaneError('invalid', message, { cause });
 }

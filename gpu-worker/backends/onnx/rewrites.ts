@@ -102,10 +102,8 @@ function convertNodes(graph: Graph): Node[] {
       converted.push({ ...node, inputs, outputs });
       for (const name of results) for (const set of [bornHalf, onlyHalf]) set.add(name);
     } else if (node.op === 'Shape') {
-      converted.push({
-        ...node,
-        inputs: node.inputs.map((name) => (bornHalf.has(name) ? halfName(name) : name)),
-      });
+      const inputs = node.inputs.map((name) => (bornHalf.has(name) ? halfName(name) : name));
+      converted.push({ ...node, inputs });
     } else {
       for (const name of tensorsReadBy(node)) restore(name);
       converted.push(node);

@@ -3,8 +3,8 @@ import { isUtf8 } from 'node:buffer';
 import { existsSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
-import koffi from 'koffi';
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
+import { koffi, type Pointer } from '../../platform/ffi.ts';
 import { type DType, elementBytes } from '../../tensor/dtype.ts';
 import { lend } from '../../tensor/loans.ts';
 import { DEFAULT_SIGNATURE, type Signature, type TensorSpec } from '../../tensor/signature.ts';
@@ -17,20 +17,20 @@ import {
   type Tensor,
 } from '../../tensor/tensor.ts';
 import { runFailure } from '../run-failure.ts';
-import { type CApi, type OnnxRuntime, type Pointer, resultOf } from './c-api.ts';
+import { type CApi, type OnnxRuntime, resultOf } from './c-api.ts';
 import { type GraphFacts, readGraphFacts } from './graph-facts.ts';
 import { DTYPES, TYPE_NUMBERS } from './onnx-file.ts';
 
 const C_UTF8_LOCALE = '/usr/lib/locale/C.utf8';
 
-export interface SessionSettings {
+interface SessionSettings {
   readonly threads: number;
   /** The CUDA provider's options. Without them, the session is on the CPU. */
   readonly cuda?: Readonly<Record<string, string>>;
 }
 
 /** A model's file. `bytes` replace its content, and external data is still read from beside it. */
-export interface SessionSource {
+interface SessionSource {
   readonly path: string;
   readonly bytes?: Uint8Array;
 }
@@ -38,13 +38,15 @@ export interface SessionSource {
 /** One copy of a model in ONNX Runtime's memory. Any number of runs may share it. */
 export class Session {
   readonly pointer: Pointer;
-  private readonly runtime: OnnxRuntime;
   private readonly onGpu: boolean;
 
   /** Throws the runtime's own error. */
-  constructor(runtime: OnnxRuntime, { path, bytes }: SessionSource, { threads, cuda }: SessionSettings) {
+  constructor(
+    readonly runtime: OnnxRuntime,
+    { path, bytes }: SessionSource,
+    { threads, cuda }: SessionSettings,
+  ) {
     const { api, env } = runtime;
-    this.runtime = runtime;
     this.onGpu = cuda !== undefined;
     const options = resultOf(api.createOptions);
     try {
@@ -57,13 +59,9 @@ export class Session {
       if (cuda !== undefined) useCuda(runtime, options, cuda);
       if (bytes)
         api.setOption(options, 'session.model_external_initializers_file_folder_path', dirname(path));
-      this.pointer = withEnglishLocale(path, () =>
-        resultOf((out) =>
-          bytes
-            ? api.createSessionFromBytes(env, bytes, bytes.length, options, out)
-            : api.createSession(env, path, options, out),
-        ),
-      );
+      const open = (out: BigUint64Array): void =>
+        bytes ? api.openBytes(env, bytes, bytes.length, options, out) : api.openFile(env, path, options, out);
+      this.pointer = withEnglishLocale(path, () => resultOf(open));
     } finally {
       api.releaseOptions(options);
     }
@@ -158,7 +156,7 @@ function listOf(call: (list: BigUint64Array, count: BigUint64Array) => void): Po
   return bytes === 0 ? [] : [...new BigUint64Array(koffi.view(list, bytes))];
 }
 
-export interface Layout {
+interface Layout {
   /** Absent for a type that no protocol carries. */
   readonly dtype: DType | undefined;
   readonly shape: Shape;
@@ -205,12 +203,8 @@ function fromNative(api: CApi, value: Pointer): Tensor {
 
 function memoryOf(api: CApi, value: Pointer, bytes: number): Uint8Array {
   if (bytes === 0) return new Uint8Array(0);
-  return new Uint8Array(
-    koffi.view(
-      resultOf((out) => api.tensorData(value, out)),
-      bytes,
-    ),
-  );
+  const data = resultOf((out) => api.tensorData(value, out));
+  return new Uint8Array(koffi.view(data, bytes));
 }
 
 function textOf(bytes: Uint8Array, input: string, index: number): string {
@@ -227,8 +221,7 @@ interface Endpoint extends Partial<Layout> {
 
 /** A session's one signature. `warn` is told of outputs that it leaves out and no setting could add. */
 export function describeSession(
-  runtime: OnnxRuntime,
-  session: Pointer,
+  session: Session,
   { ranked, rowMixingOp, optionalInputs, mapOutputs }: GraphFacts,
   warn: (message: string) => void,
 ): Signature {
@@ -239,10 +232,10 @@ export function describeSession(
   const unservable = (endpoints: readonly Endpoint[]): string[] =>
     endpoints.filter(({ dtype }) => dtype === undefined).map(({ name }) => name);
 
-  const inputs = endpointsOf(runtime, session, 'input').filter(
+  const inputs = endpointsOf(session, 'input').filter(
     ({ name }) => !optionalInputs.some((spec) => spec.name === name),
   );
-  const outputs = endpointsOf(runtime, session, 'output');
+  const outputs = endpointsOf(session, 'output');
   const leftOut = unservable(outputs);
   const unexplained = leftOut.filter((name) => !mapOutputs.some((map) => map.name === name));
   if (unexplained.length > 0) {
@@ -262,11 +255,8 @@ export function describeSession(
   };
 }
 
-function endpointsOf(
-  { api, allocator }: OnnxRuntime,
-  session: Pointer,
-  side: 'input' | 'output',
-): Endpoint[] {
+function endpointsOf({ runtime, pointer: session }: Session, side: 'input' | 'output'): Endpoint[] {
+  const { api, allocator } = runtime;
   const length = Number(resultOf((out) => api[`${side}Count`](session, out)));
   return Array.from({ length }, (_, index) => {
     const text = resultOf((out) => api[`${side}Name`](session, index, allocator, out));

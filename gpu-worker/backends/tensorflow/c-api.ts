@@ -3,13 +3,10 @@ import { existsSync } from 'node:fs';
 import { totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
-import koffi from 'koffi';
 import { type ErrorKind, TensorlaneError } from '../../../contracts/errors.ts';
+import { type ArgumentsOf, koffi, type Pointer } from '../../platform/ffi.ts';
 import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
 import { machineFaultIn } from '../run-failure.ts';
-
-export type Pointer = bigint;
-type Memory = Pointer | ArrayBufferView | null;
 
 /** Variables that TensorFlow reads as it starts. A value that the user has set is kept. */
 const ENVIRONMENT: Readonly<Record<string, string>> = {
@@ -33,147 +30,78 @@ const KINDS: Readonly<Record<number, ErrorKind>> = {
   12: 'unsupported',
 };
 
-export interface CApi {
-  version(): string;
-  newStatus(): Pointer;
-  deleteStatus(status: Pointer): void;
-  statusCode(status: Pointer): number;
-  statusMessage(status: Pointer): string;
-
-  newBuffer(bytes: Uint8Array, length: number): Pointer;
-  newEmptyBuffer(): Pointer;
-  deleteBuffer(buffer: Pointer): void;
-  copyMemory(target: Memory, source: Memory, length: number): void;
-
-  allocateTensor(type: number, dims: BigInt64Array, rank: number, bytes: number): Pointer | null;
-  deleteTensor(tensor: Pointer): void;
-  tensorIfUnshared(tensor: Pointer): Pointer | null;
-  tensorType(tensor: Pointer): number;
-  tensorRank(tensor: Pointer): number;
-  tensorSize(tensor: Pointer, axis: number): number;
-  tensorBytes(tensor: Pointer): number;
-  tensorData(tensor: Pointer): Pointer;
-  initString(string: Pointer): void;
-  setString(string: Pointer, bytes: Uint8Array, length: number): void;
-  stringData(string: Pointer): Pointer;
-  stringLength(string: Pointer): number;
-  freeString(string: Pointer): void;
-
-  newGraph(): Pointer;
-  deleteGraph(graph: Pointer): Promise<void>;
-  newImportOptions(): Pointer;
-  deleteImportOptions(options: Pointer): void;
-  importGraph(graph: Pointer, graphDef: Pointer, options: Pointer, status: Pointer): Promise<void>;
-  findOpDef(graph: Pointer, op: string, buffer: Pointer, status: Pointer): void;
-  findOperation(graph: Pointer, name: string): Pointer | null;
-  outputCount(operation: Pointer): number;
-  outputType(output: Output): number;
-  outputRank(graph: Pointer, output: Output, status: Pointer): number;
-  outputShape(graph: Pointer, output: Output, dims: BigInt64Array, rank: number, status: Pointer): void;
-  loadOpLibrary(path: string, status: Pointer): Promise<Pointer>;
-
-  newSessionOptions(): Pointer;
-  deleteSessionOptions(options: Pointer): void;
-  setConfig(options: Pointer, config: Uint8Array, length: number, status: Pointer): void;
-  newSession(graph: Pointer, options: Pointer, status: Pointer): Promise<Pointer>;
-  loadSavedModel(
-    options: Pointer,
-    runOptions: null,
-    folder: string,
-    tags: readonly string[],
-    tagCount: number,
-    graph: Pointer,
-    metaGraph: null,
-    status: Pointer,
-  ): Promise<Pointer>;
-  runSession(
-    session: Pointer,
-    runOptions: Pointer | null,
-    feeds: BigUint64Array,
-    feedValues: BigUint64Array,
-    feedCount: number,
-    fetches: BigUint64Array,
-    fetchValues: BigUint64Array,
-    fetchCount: number,
-    targets: BigUint64Array | null,
-    targetCount: number,
-    runMetadata: Pointer | null,
-    status: Pointer,
-  ): Promise<void>;
-  closeSession(session: Pointer, status: Pointer): Promise<void>;
-  deleteSession(session: Pointer, status: Pointer): Promise<void>;
-  listDevices(session: Pointer, status: Pointer): Pointer;
-  deviceCount(devices: Pointer): number;
-  deviceType(devices: Pointer, index: number, status: Pointer): string;
-  deleteDevices(devices: Pointer): void;
-}
-
-/** One output of one operation. */
-export interface Output {
-  readonly operation: Pointer;
-  readonly index: number;
-}
-
 /** The C declaration behind each function. Those marked `async` run on libuv's threads. */
-const DECLARATIONS: Readonly<Record<keyof CApi, string>> = {
+const DECLARATIONS = {
   version: 'const char *TF_Version()',
   newStatus: 'void *TF_NewStatus()',
-  deleteStatus: 'void TF_DeleteStatus(void *)',
-  statusCode: 'int TF_GetCode(void *)',
-  statusMessage: 'const char *TF_Message(void *)',
-  newBuffer: 'void *TF_NewBufferFromString(void *, size_t)',
+  deleteStatus: 'void TF_DeleteStatus(void *status)',
+  statusCode: 'int TF_GetCode(void *status)',
+  statusMessage: 'const char *TF_Message(void *status)',
+
+  newBuffer: 'void *TF_NewBufferFromString(void *bytes, size_t length)',
   newEmptyBuffer: 'void *TF_NewBuffer()',
-  deleteBuffer: 'void TF_DeleteBuffer(void *)',
-  copyMemory: 'void memcpy(void *, void *, size_t)',
-  allocateTensor: 'void *TF_AllocateTensor(int, void *, int, size_t)',
-  deleteTensor: 'void TF_DeleteTensor(void *)',
-  tensorIfUnshared: 'void *TF_TensorMaybeMove(void *)',
-  tensorType: 'int TF_TensorType(void *)',
-  tensorRank: 'int TF_NumDims(void *)',
-  tensorSize: 'int64_t TF_Dim(void *, int)',
-  tensorBytes: 'size_t TF_TensorByteSize(void *)',
-  tensorData: 'void *TF_TensorData(void *)',
-  initString: 'void TF_StringInit(void *)',
-  setString: 'void TF_StringCopy(void *, void *, size_t)',
-  stringData: 'void *TF_StringGetDataPointer(void *)',
-  stringLength: 'size_t TF_StringGetSize(void *)',
-  freeString: 'void TF_StringDealloc(void *)',
+  deleteBuffer: 'void TF_DeleteBuffer(void *buffer)',
+  copyMemory: 'void memcpy(void *target, void *source, size_t length)',
+
+  allocateTensor: 'void *TF_AllocateTensor(int type, void *dims, int rank, size_t bytes)',
+  deleteTensor: 'void TF_DeleteTensor(void *tensor)',
+  tensorIfUnshared: 'void *TF_TensorMaybeMove(void *tensor)',
+  tensorType: 'int TF_TensorType(void *tensor)',
+  tensorRank: 'int TF_NumDims(void *tensor)',
+  tensorSize: 'int64_t TF_Dim(void *tensor, int axis)',
+  tensorBytes: 'size_t TF_TensorByteSize(void *tensor)',
+  tensorData: 'void *TF_TensorData(void *tensor)',
+  initString: 'void TF_StringInit(void *element)',
+  setString: 'void TF_StringCopy(void *element, void *bytes, size_t length)',
+  stringData: 'void *TF_StringGetDataPointer(void *element)',
+  stringLength: 'size_t TF_StringGetSize(void *element)',
+  freeString: 'void TF_StringDealloc(void *element)',
+
   newGraph: 'void *TF_NewGraph()',
-  deleteGraph: 'async void TF_DeleteGraph(void *)',
+  deleteGraph: 'async void TF_DeleteGraph(void *graph)',
   newImportOptions: 'void *TF_NewImportGraphDefOptions()',
-  deleteImportOptions: 'void TF_DeleteImportGraphDefOptions(void *)',
-  importGraph: 'async void TF_GraphImportGraphDef(void *, void *, void *, void *)',
-  findOpDef: 'void TF_GraphGetOpDef(void *, const char *, void *, void *)',
-  findOperation: 'void *TF_GraphOperationByName(void *, const char *)',
-  outputCount: 'int TF_OperationNumOutputs(void *)',
-  outputType: 'int TF_OperationOutputType(TF_Output)',
-  outputRank: 'int TF_GraphGetTensorNumDims(void *, TF_Output, void *)',
-  outputShape: 'void TF_GraphGetTensorShape(void *, TF_Output, void *, int, void *)',
-  loadOpLibrary: 'async void *TF_LoadLibrary(const char *, void *)',
+  deleteImportOptions: 'void TF_DeleteImportGraphDefOptions(void *options)',
+  importGraph: 'async void TF_GraphImportGraphDef(void *graph, void *graphDef, void *options, void *status)',
+  findOpDef: 'void TF_GraphGetOpDef(void *graph, const char *op, void *buffer, void *status)',
+  findOperation: 'void *TF_GraphOperationByName(void *graph, const char *name)',
+  outputCount: 'int TF_OperationNumOutputs(void *operation)',
+  outputType: 'int TF_OperationOutputType(TF_Output output)',
+  outputRank: 'int TF_GraphGetTensorNumDims(void *graph, TF_Output output, void *status)',
+  outputShape: 'void TF_GraphGetTensorShape(void *graph, TF_Output of, void *dims, int rank, void *status)',
+  loadOpLibrary: 'async void *TF_LoadLibrary(const char *path, void *status)',
+
   newSessionOptions: 'void *TF_NewSessionOptions()',
-  deleteSessionOptions: 'void TF_DeleteSessionOptions(void *)',
-  setConfig: 'void TF_SetConfig(void *, void *, size_t, void *)',
-  newSession: 'async void *TF_NewSession(void *, void *, void *)',
+  deleteSessionOptions: 'void TF_DeleteSessionOptions(void *options)',
+  setConfig: 'void TF_SetConfig(void *options, void *config, size_t length, void *status)',
+  newSession: 'async void *TF_NewSession(void *graph, void *options, void *status)',
   loadSavedModel:
-    'async void *TF_LoadSessionFromSavedModel(void *, void *, const char *, const char **, int, void *, void *, void *)',
+    'async void *TF_LoadSessionFromSavedModel(void *options, void *runOptions, const char *folder, const char **tags, int tagCount, void *graph, void *metaGraph, void *status)',
   runSession:
-    'async void TF_SessionRun(void *, void *, void *, void *, int, void *, void *, int, void *, int, void *, void *)',
-  closeSession: 'async void TF_CloseSession(void *, void *)',
-  deleteSession: 'async void TF_DeleteSession(void *, void *)',
-  listDevices: 'void *TF_SessionListDevices(void *, void *)',
-  deviceCount: 'int TF_DeviceListCount(void *)',
-  deviceType: 'const char *TF_DeviceListType(void *, int, void *)',
-  deleteDevices: 'void TF_DeleteDeviceList(void *)',
+    'async void TF_SessionRun(void *session, void *runOptions, void *feeds, void *fed, int feedCount, void *fetches, void *fetched, int fetchCount, void *targets, int targetCount, void *runMetadata, void *status)',
+  closeSession: 'async void TF_CloseSession(void *session, void *status)',
+  deleteSession: 'async void TF_DeleteSession(void *session, void *status)',
+  listDevices: 'void *TF_SessionListDevices(void *session, void *status)',
+  deviceCount: 'int TF_DeviceListCount(void *devices)',
+  deviceType: 'const char *TF_DeviceListType(void *devices, int index, void *status)',
+  deleteDevices: 'void TF_DeleteDeviceList(void *devices)',
+} as const;
+
+type ResultOf<Head> = Head extends `async ${infer Rest}`
+  ? Promise<ResultOf<Rest>>
+  : Head extends `void *${string}`
+    ? Pointer
+    : Head extends `const char *${string}`
+      ? string
+      : Head extends `void ${string}`
+        ? undefined
+        : number;
+
+/** The functions, typed by their declarations. Koffi gives a C null pointer as `null`. */
+export type CApi = {
+  [Name in keyof typeof DECLARATIONS]: (typeof DECLARATIONS)[Name] extends `${infer Head}(${infer List})`
+    ? (...args: ArgumentsOf<List>) => ResultOf<Head>
+    : never;
 };
-
-// Koffi runs calls on stacks of its own. TensorFlow's graph passes recurse far past their usual 128 KiB.
-const KOFFI_SETTINGS = { async_stack_size: 8 * 2 ** 20, resident_async_pools: 8, max_async_calls: 1024 };
-
-// Koffi's state is the process's, and a test runner loads this module once for each test file.
-if (koffi.config().max_async_calls !== KOFFI_SETTINGS.max_async_calls) {
-  koffi.config({ ...koffi.config(), ...KOFFI_SETTINGS });
-  koffi.struct('TF_Output', { operation: 'void *', index: 'int' });
-}
 
 let opening: Promise<CApi> | undefined;
 
@@ -184,11 +112,6 @@ export function openCApi(): Promise<CApi> {
     throw error;
   });
   return opening;
-}
-
-/** Native memory as it is, with no copy. It is valid only until that memory is freed. */
-export function viewOf(memory: Pointer, length: number): ArrayBuffer {
-  return koffi.view(memory, length);
 }
 
 /** Calls `call` with a new status, and throws what the status then holds. */

@@ -1,15 +1,19 @@
+/** Loads a SavedModel or a frozen graph into the serving process's TensorFlow. */
+import { existsSync } from 'node:fs';
+import { readdir, readFile, stat } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
-import { join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { textOpLibraries } from '../../platform/runtimes/libtensorflow.ts';
 import { dtypeOfNumber } from '../../tensor/proto/data-types.ts';
 import { type Signature, type TensorSpec, withInputsNamed } from '../../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 import { GPU_RUNS_AT_ONCE, type LoadOptions, runsAtOnce, type TensorModel } from '../backend.ts';
-import { type CApi, checked } from './c-api.ts';
+import { refusePointer, refuseStandIn } from '../model-files.ts';
+import { type CApi, checked, openCApi } from './c-api.ts';
 import { checkGpu, reportCpuOps } from './gpu-checks.ts';
-import type { Endpoint, GraphPlan, SignaturePlan } from './graph/plan.ts';
-import { type RunRequest, Session, type SessionOpener, sessionConfig } from './session.ts';
+import { type Endpoint, fullName, type GraphPlan, readPlan, type SignaturePlan } from './graph/plan.ts';
+import { graphDefOpener, type RunRequest, Session, type SessionOpener, sessionConfig } from './session.ts';
 
 /** A larger model gets no report of its ops' devices: the report holds its constants, and protobuf stops at 2 GiB. */
 const MAX_REPORTED_BYTES = 2 ** 30;
@@ -28,7 +32,7 @@ const OP_PACKAGES: readonly (readonly [RegExp, string])[] = [
   [/^(Eager)?PyFunc/, 'tf.py_function, which only Python can run'],
 ];
 
-export interface GraphSource {
+interface GraphSource {
   readonly format: 'savedmodel' | 'graphdef';
   readonly path: string;
   readonly plan: GraphPlan;
@@ -37,8 +41,88 @@ export interface GraphSource {
   readonly open: SessionOpener;
 }
 
+export async function loadGraphDef(path: string, options: LoadOptions): Promise<TensorModel> {
+  const toEndpoint = ({ name, graphName = name, shape }: TensorSpec): Endpoint => ({
+    name,
+    tensor: fullName(graphName),
+    shape,
+  });
+  const declared = options.declared && {
+    inputs: options.declared.inputs.map(toEndpoint),
+    outputs: options.declared.outputs.map(toEndpoint),
+  };
+  const [plan, api] = await Promise.all([readPlan({ format: 'graphdef', file: path, declared }), openCApi()]);
+  const open: SessionOpener = async (graph, sessionOptions) =>
+    graphDefOpener(api, await readFile(path))(graph, sessionOptions);
+  return loadGraph(api, { format: 'graphdef', path, plan, bytes: (await stat(path)).size, open }, options);
+}
+
+/** `file` is the graph, in the SavedModel's folder. */
+export async function loadSavedModel(file: string, options: LoadOptions): Promise<TensorModel> {
+  const path = dirname(file);
+  await refuseStandIn(file);
+  const [plan, api] = await Promise.all([
+    readPlan({ format: 'savedmodel', file, tags: options.tags }),
+    openCApi(),
+  ]);
+  if (plan.hasVariables && existsSync(join(path, 'tfhub_module.pb'))) {
+    throw new TensorlaneError(
+      'unsupported',
+      'It is a TF1 Hub module, whose weights only Python can restore. Use its TF2 version, or export it again: ' +
+        'module = tensorflow_hub.load(path); tf.saved_model.save(module, new_path, signatures=module.signatures["default"])',
+    );
+  }
+  const weights = (await readdir(join(path, 'variables')).catch(() => [])).map((name) => `variables/${name}`);
+  // TensorFlow loads a model without its weights and says nothing, and then fails every request.
+  const lostWeights = plan.hasVariables ? absentFrom(path, checkpointFiles(weights)) : [];
+  const assets = plan.assets.map(({ filename }) => `assets/${filename}`);
+  const lostAssets = absentFrom(path, assets);
+  // An asset that fills a table fails the load below. Some exports list one that nothing opens.
+  if (lostWeights.length > 0 || (lostAssets.length > 0 && plan.ops.includes('ReadFile'))) {
+    throw incomplete([...lostWeights, ...lostAssets]);
+  }
+  let bytes = 0;
+  for (const name of [basename(file), ...weights, ...assets]) {
+    const stats = await stat(join(path, name)).catch(() => undefined);
+    // TensorFlow would take the three lines of a Git LFS pointer for a vocabulary.
+    if (stats?.isFile()) await refusePointer(join(path, name));
+    if (!name.startsWith('assets/')) bytes += stats?.size ?? 0;
+  }
+  const { tags } = plan;
+  const open: SessionOpener = (graph, sessionOptions) =>
+    checked(api, (status) =>
+      api.loadSavedModel(sessionOptions, null, path, tags, tags.length, graph, null, status),
+    ).catch((cause) => {
+      throw new TensorlaneError('precondition', `TensorFlow cannot load it: ${messageOf(cause)}`, { cause });
+    });
+  const model = await loadGraph(api, { format: 'savedmodel', path, plan, bytes, open }, options).catch(
+    (error) => {
+      throw lostAssets.some((name) => messageOf(error).includes(name)) ? incomplete(lostAssets) : error;
+    },
+  );
+  if (lostAssets.length > 0) options.log.warn(`${path} lacks ${quoteAll(lostAssets)}, and loaded without`);
+  return model;
+}
+
+/** The files of a whole checkpoint: its index and its shards. Each shard's name says how many there are. */
+function checkpointFiles(present: readonly string[]): string[] {
+  const count = present.map((name) => /\.data-\d{5}-of-(\d{5})$/.exec(name)?.[1]).find(Boolean) ?? '00001';
+  const shard = (_: unknown, index: number): string =>
+    `variables/variables.data-${String(index).padStart(5, '0')}-of-${count}`;
+  return ['variables/variables.index', ...Array.from({ length: Number(count) }, shard)];
+}
+
+function absentFrom(folder: string, names: readonly string[]): string[] {
+  return names.filter((name) => !existsSync(join(folder, name)));
+}
+
+function incomplete(names: readonly string[]): TensorlaneError {
+  const message = `The SavedModel lacks ${quoteAll(names)}. Copy its whole folder.`;
+  return new TensorlaneError('precondition', message);
+}
+
 /** Opens a session on a SavedModel or a frozen graph whose file has been read into a plan. */
-export async function loadGraph(api: CApi, source: GraphSource, options: LoadOptions): Promise<TensorModel> {
+async function loadGraph(api: CApi, source: GraphSource, options: LoadOptions): Promise<TensorModel> {
   const { plan } = source;
   const { gpu } = options;
   if (gpu !== undefined) await checkGpu(api, gpu);
@@ -85,10 +169,8 @@ export async function loadGraph(api: CApi, source: GraphSource, options: LoadOpt
   }
 }
 
-async function fillTables(
-  session: Session,
-  { path, plan: { assets, initializers } }: GraphSource,
-): Promise<void> {
+async function fillTables(session: Session, { path, plan }: GraphSource): Promise<void> {
+  const { assets, initializers } = plan;
   if (initializers.length === 0) return;
   await session.run({
     feeds: assets.map(({ tensor }) => tensor),
@@ -165,10 +247,7 @@ async function runSignature(
   outputs: readonly string[],
   onMetadata: RunRequest['onMetadata'],
 ): Promise<NamedTensors> {
-  const given =
-    inputs.size > signature.inputs.length
-      ? withInputsNamed(signature, inputs.keys()).inputs
-      : signature.inputs;
+  const given = withInputsNamed(signature, inputs.keys()).inputs;
   const feeds = given.map((spec) => spec.graphName as string);
   const values = given.map((spec) => inputs.get(spec.name) as Tensor);
   const wanted = outputs.map(
@@ -213,9 +292,7 @@ async function provideOps(api: CApi, ops: readonly string[], options: LoadOption
 
   const missing = await unknownOps(api, ops);
   if (missing.length === 0) return;
-  const sources = OP_PACKAGES.filter(([pattern]) => missing.some((op) => pattern.test(op))).map(
-    ([, name]) => name,
-  );
+  const sources = OP_PACKAGES.flatMap(([ops, name]) => (missing.some((op) => ops.test(op)) ? name : []));
   throw new TensorlaneError(
     'unsupported',
     `The graph uses ops that TensorFlow ${api.version()} does not have: ${quoteAll(missing)}` +
@@ -227,10 +304,8 @@ async function provideOps(api: CApi, ops: readonly string[], options: LoadOption
 async function loadLibraries(api: CApi, paths: readonly string[]): Promise<void> {
   for (const path of paths) {
     await checked(api, (status) => api.loadOpLibrary(path, status)).catch((cause) => {
-      throw new TensorlaneError(
-        'precondition',
-        `Cannot load the op library ${quote(path, 300)}: ${messageOf(cause)}`,
-      );
+      const message = `Cannot load the op library ${quote(path, 300)}: ${messageOf(cause)}`;
+      throw new TensorlaneError('precondition', message);
     });
   }
 }

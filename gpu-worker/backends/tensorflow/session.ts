@@ -1,5 +1,6 @@
 /** A TensorFlow session: its settings, its runs, and the tensors that cross into and out of native memory. */
 import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { koffi, type Pointer } from '../../platform/ffi.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
 import { lend } from '../../tensor/loans.ts';
 import { DATA_TYPE_NUMBERS, dtypeOfNumber } from '../../tensor/proto/data-types.ts';
@@ -7,7 +8,7 @@ import { tensorflowSchema } from '../../tensor/proto/schema.ts';
 import { elementCount, formatShape, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
 import type { GpuOptions } from '../backend.ts';
 import { machineFaultIn } from '../run-failure.ts';
-import { type CApi, checked, type Output, type Pointer, viewOf } from './c-api.ts';
+import { type CApi, checked } from './c-api.ts';
 
 /** A serialized `RunOptions`, with `output_partition_graphs` set. */
 const WITH_PARTITION_GRAPHS = Uint8Array.of(5 << 3, 1);
@@ -93,20 +94,19 @@ export function graphDefOpener(api: CApi, graphDef: Uint8Array): SessionOpener {
   };
 }
 
+/** One output of one operation. */
+type Output = Parameters<CApi['outputType']>[0];
+
 /** A graph in TensorFlow's memory. Any number of runs may share it. */
 export class Session {
-  private readonly api: CApi;
-  private readonly graph: Pointer;
-  private readonly session: Pointer;
-  private readonly onGpu: boolean;
   private readonly outputs = new Map<string, Output>();
 
-  private constructor(api: CApi, graph: Pointer, session: Pointer, onGpu: boolean) {
-    this.api = api;
-    this.graph = graph;
-    this.session = session;
-    this.onGpu = onGpu;
-  }
+  private constructor(
+    private readonly api: CApi,
+    private readonly graph: Pointer,
+    private readonly session: Pointer,
+    private readonly onGpu: boolean,
+  ) {}
 
   static async open(api: CApi, config: Uint8Array, open: SessionOpener, onGpu: boolean): Promise<Session> {
     const graph = api.newGraph();
@@ -152,29 +152,14 @@ export class Session {
     const options = onMetadata ? api.newBuffer(WITH_PARTITION_GRAPHS, WITH_PARTITION_GRAPHS.length) : null;
     const metadata = onMetadata ? api.newEmptyBuffer() : null;
     try {
-      values.forEach((tensor, index) => {
-        fed[index] = toNative(api, tensor);
-      });
+      for (const [index, tensor] of values.entries()) fed[index] = toNative(api, tensor);
       const operations = targets ? BigUint64Array.from(targets, (name) => this.operation(name)) : null;
-      await checked(
-        api,
-        (status) =>
-          api.runSession(
-            this.session,
-            options,
-            this.pack(feeds),
-            fed,
-            fed.length,
-            this.pack(fetches),
-            fetched,
-            fetched.length,
-            operations,
-            operations?.length ?? 0,
-            metadata,
-            status,
-          ),
-        this.onGpu,
-      );
+      const inputs = [this.pack(feeds), fed, fed.length] as const;
+      const outputs = [this.pack(fetches), fetched, fetched.length] as const;
+      const effects = [operations, operations?.length ?? 0] as const;
+      const run = (status: Pointer): Promise<void> =>
+        api.runSession(this.session, options, ...inputs, ...outputs, ...effects, metadata, status);
+      await checked(api, run, this.onGpu);
       if (metadata !== null) onMetadata?.(contentsOf(metadata));
       return fetches.map((_, index) => {
         const native = fetched[index] as Pointer;
@@ -234,8 +219,10 @@ export class Session {
 
 /** A view of a `TF_Buffer`'s bytes. The struct begins with their address and their length. */
 function contentsOf(buffer: Pointer): Uint8Array {
-  const [data = 0n, length = 0n] = new BigUint64Array(viewOf(buffer, 2 * BigUint64Array.BYTES_PER_ELEMENT));
-  return length === 0n ? new Uint8Array(0) : new Uint8Array(viewOf(data, Number(length)));
+  const [data = 0n, length = 0n] = new BigUint64Array(
+    koffi.view(buffer, 2 * BigUint64Array.BYTES_PER_ELEMENT),
+  );
+  return length === 0n ? new Uint8Array(0) : new Uint8Array(koffi.view(data, Number(length)));
 }
 
 /** Copies a tensor into TensorFlow's memory, which is aligned as its kernels need. */
@@ -250,11 +237,11 @@ function toNative(api: CApi, tensor: Tensor): Pointer {
     if (bytes > 0) api.copyMemory(api.tensorData(native), data, bytes);
     return native;
   }
-  eachString(api, native, data.length, (string, index) => {
+  for (const [index, string] of stringsOf(api, native, data.length).entries()) {
     const element = data[index] as Uint8Array;
     api.initString(string);
     if (element.length > 0) api.setString(string, element, element.length);
-  });
+  }
   return native;
 }
 
@@ -264,7 +251,7 @@ function toNative(api: CApi, tensor: Tensor): Pointer {
  */
 function freeNative(api: CApi, native: Pointer, tensor: Tensor, mayBeKept: boolean): void {
   if (tensor.dtype === 'string' && (!mayBeKept || api.tensorIfUnshared(native) !== null)) {
-    eachString(api, native, tensor.data.length, (string) => api.freeString(string));
+    for (const string of stringsOf(api, native, tensor.data.length)) api.freeString(string);
   }
   api.deleteTensor(native);
 }
@@ -274,7 +261,7 @@ function adoptNative(api: CApi, native: Pointer): Tensor | undefined {
   const bytes = api.tensorBytes(native);
   const dtype = bytes < MIN_ADOPTED_BYTES ? undefined : dtypeOfNumber(api.tensorType(native));
   if (dtype === undefined || dtype === 'string') return undefined;
-  const memory = viewOf(api.tensorData(native), bytes);
+  const memory = koffi.view(api.tensorData(native), bytes);
   lend(memory, api.deleteTensor.bind(api, native));
   return fromBytes(dtype, shapeOf(api, native), new Uint8Array(memory));
 }
@@ -289,28 +276,18 @@ function fromNative(api: CApi, native: Pointer): Tensor {
   if (dtype !== 'string')
     return fromBytes(dtype, shape, copyOut(api, api.tensorData(native), count * elementBytes(dtype)));
 
-  const data: Uint8Array[] = [];
-  eachString(api, native, count, (string) =>
-    data.push(copyOut(api, api.stringData(string), api.stringLength(string))),
-  );
-  return { dtype, shape, data };
+  const copy = (string: Pointer): Buffer => copyOut(api, api.stringData(string), api.stringLength(string));
+  return { dtype, shape, data: stringsOf(api, native, count).map(copy) };
 }
 
 function shapeOf(api: CApi, native: Pointer): Shape {
-  const shape: number[] = [];
-  for (const rank = api.tensorRank(native); shape.length < rank; )
-    shape.push(api.tensorSize(native, shape.length));
-  return shape;
+  return Array.from({ length: api.tensorRank(native) }, (_, axis) => api.tensorSize(native, axis));
 }
 
-function eachString(
-  api: CApi,
-  native: Pointer,
-  count: number,
-  visit: (string: Pointer, index: number) => void,
-): void {
+/** The address of each element of a string tensor. */
+function stringsOf(api: CApi, native: Pointer, count: number): Pointer[] {
   const first = api.tensorData(native);
-  for (let index = 0; index < count; index++) visit(first + BigInt(index * STRING_BYTES), index);
+  return Array.from({ length: count }, (_, index) => first + BigInt(index * STRING_BYTES));
 }
 
 function copyOut(api: CApi, source: Pointer, length: number): Buffer {

@@ -191,6 +191,12 @@ export function servedAs(declared: string | undefined): DType {
   return isKnown && !isFloat(declared as DType) ? (declared as DType) : 'float32';
 }
 
+/** Frees every TF.js tensor that `use` makes. `tf.tidy` does the same, but only for a function that does not await. */
+export function inScope<Result>(tf: Tfjs, use: () => Promise<Result>): Promise<Result> {
+  tf.engine().startScope();
+  return use().finally(() => tf.engine().endScope());
+}
+
 export function toTfjs(tf: Tfjs, name: string, { dtype, shape, data }: Tensor): TfjsTensor {
   if (dtype === 'string') return tf.tensor(data, shape, 'string');
   if (dtype === computedAs(dtype)) return tf.tensor(data as Float32Array, shape, computedAs(dtype));

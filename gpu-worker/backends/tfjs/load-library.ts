@@ -2,8 +2,8 @@
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import util from 'node:util';
-import koffi from 'koffi';
 import { messageOf } from '../../../contracts/errors.ts';
+import { koffi } from '../../platform/ffi.ts';
 import { machineFaultIn } from '../run-failure.ts';
 import { linkTensorFlow } from '../tensorflow/c-api.ts';
 import type { Kernel, KernelBackend, KernelCall, TensorInfo, Tfjs } from './library.ts';
@@ -83,15 +83,9 @@ function runElsewhere(
   there: KernelBackend,
   { inputs, attrs, backend: here }: KernelCall,
 ): TensorInfo | TensorInfo[] {
-  const copy = (
-    { dataId, shape, dtype }: TensorInfo,
-    from: KernelBackend,
-    to: KernelBackend,
-  ): TensorInfo => ({
-    dataId: to.write(from.readSync(dataId), shape, dtype),
-    shape,
-    dtype,
-  });
+  function copy({ dataId, shape, dtype }: TensorInfo, from: KernelBackend, to: KernelBackend): TensorInfo {
+    return { dataId: to.write(from.readSync(dataId), shape, dtype), shape, dtype };
+  }
   const sent: TensorInfo[] = [];
   const send = (input: TensorInfo | undefined): TensorInfo | undefined => {
     if (input) sent.push(copy(input, here, there));

@@ -25,11 +25,8 @@ export async function readJson(path: string): Promise<unknown> {
   try {
     return JSON.parse(decodeLeniently(await readFile(path)));
   } catch (cause) {
-    throw new TensorlaneError(
-      'invalid',
-      `${quote(basename(path))} cannot be read as JSON: ${messageOf(cause)}`,
-      { cause },
-    );
+    const message = `${quote(basename(path))} cannot be read as JSON: ${messageOf(cause)}`;
+    throw new TensorlaneError('invalid', message, { cause });
   }
 }
 

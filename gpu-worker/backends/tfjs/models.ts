@@ -7,6 +7,7 @@ import {
   type Artifacts,
   type GraphModel,
   type GraphTensorInfo,
+  inScope,
   type LayersModel,
   type SymbolicTensor,
   servedAs,
@@ -40,7 +41,14 @@ export async function loadGraphModel(tf: Tfjs, artifacts: Artifacts): Promise<Tf
   const compute = computeWith(model, inputs);
 
   const isTyped = stored.outputs !== undefined && Object.values(stored.outputs).every(({ dtype }) => dtype);
-  const types = isTyped ? [] : await observeTypes(tf, inputs, (feeds) => compute(feeds, declared));
+  // Where the file states no types, a run on zeros shows them, unless the graph refuses those.
+  async function observeTypes(): Promise<DType[]> {
+    const feeds = inputs.map(({ name, dtype, shape = [1] }) =>
+      toTfjs(tf, name, zeros(dtype, shape.map(Math.abs))),
+    );
+    return (await compute(feeds, declared)).map(({ dtype }) => dtype);
+  }
+  const types = isTyped ? [] : await inScope(tf, observeTypes).catch(() => []);
   const outputs = declared.map((spec, index) => ({ ...spec, dtype: types[index] ?? spec.dtype }));
   return { signature: { name: DEFAULT_SIGNATURE, inputs, outputs }, compute, dispose: () => model.dispose() };
 }
@@ -49,14 +57,13 @@ function describeStored(
   stored: StoredSignature['inputs'],
   inGraph: readonly GraphTensorInfo[],
 ): TensorSpec[] {
-  if (stored === undefined) {
+  if (stored === undefined)
     return inGraph.map(({ name, dtype, shape }) => ({
       name,
       graphName: name,
       dtype: servedAs(dtype),
       shape,
     }));
-  }
   // An input with a resource id is a lookup table, which the model fills in itself.
   const tensors = Object.entries(stored).filter(([, { resourceId }]) => resourceId === undefined);
   return tensors.map(([name, { name: graphName, dtype, tensorShape }]) => {
@@ -90,25 +97,6 @@ function computeWith(model: GraphModel, specs: readonly TensorSpec[]): TfjsModel
     }
     return [await model.executeAsync(feeds, fetches)].flat();
   };
-}
-
-/** The outputs' types, from a run on zeros, or nothing if the graph refuses those. */
-async function observeTypes(
-  tf: Tfjs,
-  inputs: readonly TensorSpec[],
-  compute: (inputs: TfjsTensor[]) => Promise<TfjsTensor[]>,
-): Promise<DType[]> {
-  tf.engine().startScope();
-  try {
-    const feeds = inputs.map(({ name, dtype, shape = [1] }) =>
-      toTfjs(tf, name, zeros(dtype, shape.map(Math.abs))),
-    );
-    return (await compute(feeds)).map(({ dtype }) => dtype);
-  } catch {
-    return [];
-  } finally {
-    tf.engine().endScope();
-  }
 }
 
 /** What callers call a tensor, and its type where that is not the one that TF.js computes with. */

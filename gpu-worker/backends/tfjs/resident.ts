@@ -6,8 +6,7 @@ import type { ResidentModel } from '../host/answer-requests.ts';
 import type { RunRequest } from '../host/protocol.ts';
 import { checkKnownAnswers } from '../known-answers.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
-import type { Tfjs, TfjsTensor } from './library.ts';
-import { fromTfjs, toTfjs } from './library.ts';
+import { fromTfjs, inScope, type Tfjs, type TfjsTensor, toTfjs } from './library.ts';
 
 /** A layers model or a graph model. */
 export interface TfjsModel {
@@ -22,17 +21,13 @@ export function checkTfjs(tf: Tfjs, device: string, wantsGpu: boolean): Promise<
   return checkKnownAnswers('NHWC', async (inputs) => {
     if (wantsGpu && device !== 'GPU') throw new Error('its TensorFlow registered no GPU.');
     const input = (name: string): TfjsTensor => toTfjs(tf, name, inputs.get(name) as Tensor);
-    tf.engine().startScope();
-    try {
+    return runInScope(tf, wantsGpu, async () => {
+      const convolution = tf.conv2d(input('images'), input('filter'), 1, 'valid');
       return new Map([
-        ['convolution', await fromTfjs(tf.conv2d(input('images'), input('filter'), 1, 'valid'), 'float32')],
+        ['convolution', await fromTfjs(convolution, 'float32')],
         ['product', await fromTfjs(input('left').matMul(input('right')), 'float32')],
       ]);
-    } catch (error) {
-      throw runFailure(error, wantsGpu);
-    } finally {
-      tf.engine().endScope();
-    }
+    });
   });
 }
 
@@ -56,8 +51,7 @@ export async function makeResident(
     facts: { device, signatures: new Map([[signature.name, signature]]), concurrency: 1, warnings: [] },
     async run(inputs: NamedTensors, request: RunRequest): Promise<NamedTensors> {
       const outputs = signature.outputs.filter(({ name }) => request.outputs.includes(name));
-      tf.engine().startScope();
-      try {
+      return runInScope(tf, onGpu, async () => {
         const feeds = signature.inputs.map(({ name }) => toTfjs(tf, name, inputs.get(name) as Tensor));
         const results = await model.compute(feeds, outputs);
         const tensors = new Map<string, Tensor>();
@@ -65,12 +59,12 @@ export async function makeResident(
           tensors.set(name, await fromTfjs(results[index] as TfjsTensor, dtype));
         }
         return tensors;
-      } catch (error) {
-        throw runFailure(error, onGpu);
-      } finally {
-        tf.engine().endScope();
-      }
+      });
     },
     close: async () => model.dispose(),
   };
+}
+
+function runInScope(tf: Tfjs, onGpu: boolean, run: () => Promise<NamedTensors>): Promise<NamedTensors> {
+  return inScope(tf, run).catch((error: unknown) => Promise.reject(runFailure(error, onGpu)));
 }

@@ -5,10 +5,7 @@ import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
 import { tfjsBindingPath, tfjsFolder } from '../../platform/runtimes/tfjs.ts';
 import type { GpuAllowance } from '../backend.ts';
 import { type FileBackend, fileBackend } from '../file-backend.ts';
-import { HostPool } from '../host/host-pool.ts';
 import type { HostProgram } from '../host/host-process.ts';
-
-const hosts = { cpu: new HostPool('TF.js'), gpu: new HostPool('TF.js') };
 
 export const tfjsBackend: FileBackend = fileBackend({
   name: 'tfjs',
@@ -29,7 +26,9 @@ export const kerasBackend: FileBackend = fileBackend({
 function loadAs(format: 'tfjs' | 'keras'): FileBackend['loadFile'] {
   return async (path, { log, gpu }) => {
     const device = gpu === undefined ? 'cpu' : 'gpu';
-    return hosts[device].load(await tfjsHost(device, log, gpu?.allowance), { format, path }, { log, gpu });
+    const { poolOf } = await import('../host/host-pool.ts');
+    const host = await tfjsHost(device, log, gpu?.allowance);
+    return poolOf('TF.js', device).load(host, { format, path }, { log, gpu });
   };
 }
 

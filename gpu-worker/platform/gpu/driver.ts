@@ -37,10 +37,8 @@ export async function hasGpu(): Promise<boolean> {
 /** Throws `busy` if the card is too full for a runtime to start on. */
 export function checkRoomToStart({ memoryTotalBytes, memoryUsedBytes }: Gpu): void {
   if (memoryTotalBytes === 0 || memoryTotalBytes - memoryUsedBytes >= LEAST_FREE_MIB * MiB) return;
-  throw new TensorlaneError(
-    'busy',
-    `The GPU is out of memory: a runtime needs ${LEAST_FREE_MIB} MiB free to start.`,
-  );
+  const message = `The GPU is out of memory: a runtime needs ${LEAST_FREE_MIB} MiB free to start.`;
+  throw new TensorlaneError('busy', message);
 }
 
 export function findGpu(): Promise<Gpu | undefined> {

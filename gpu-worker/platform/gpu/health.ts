@@ -12,14 +12,12 @@ export interface GpuHealthSettings {
 /** Whether a worker's GPU can be trusted, going by what the runtimes and the driver have reported. */
 export class GpuHealth {
   readonly required: boolean;
-  private readonly settings: GpuHealthSettings;
   private readonly faults = new Set<{ readonly reason: string }>();
   private hasPassed = false;
   private hasLostContext = false;
   private failedCheck: string | undefined;
 
-  constructor(settings: GpuHealthSettings) {
-    this.settings = settings;
+  constructor(private readonly settings: GpuHealthSettings) {
     this.required = settings.required;
   }
 

@@ -21,13 +21,7 @@ export function usesCuda(cudaBuild: string): boolean {
 }
 
 function wheels(table: string): Wheel[] {
-  return table
-    .trim()
-    .split('\n')
-    .map((row) => {
-      const [name = '', version = '', sha256 = ''] = row.trim().split(' ');
-      return { name, version, sha256 };
-    });
+  return Array.from(table.matchAll(/(\S+) (\S+) (\S+)/g), (row) => row.slice(1) as [string, string, string]);
 }
 
 /** TensorFlow's `and-cuda` extra, less NCCL, which only training across GPUs uses. */

@@ -1,4 +1,5 @@
 import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { mkdir, mkdtemp, readdir, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -69,23 +70,15 @@ async function removeAbandonedDrafts(root: string): Promise<void> {
 }
 
 /** Runs a program with its progress on stderr. Rejects with the end of its error output. */
-export function runTool(program: string, args: readonly string[]): Promise<void> {
-  return new Promise((resolve, reject) => {
-    const child = spawn(program, args, { stdio: ['ignore', 2, 'pipe'] });
-    let complaint = '';
-    child.stderr?.setEncoding('utf8').on('data', (text: string) => {
-      complaint = (complaint + text).slice(-1000);
-    });
-    child.on('error', (cause: NodeJS.ErrnoException) => {
-      reject(
-        cause.code === 'ENOENT'
-          ? new Error(`it needs "${program}", which is not on the PATH.`, { cause })
-          : cause,
-      );
-    });
-    child.on('close', (code, signal) => {
-      if (code === 0) resolve();
-      else reject(new Error(complaint.trim() || `${program} ended with ${signal ?? `status ${code}`}`));
-    });
+export async function runTool(program: string, args: readonly string[]): Promise<void> {
+  const child = spawn(program, args, { stdio: ['ignore', 2, 'pipe'] });
+  let complaint = '';
+  child.stderr?.setEncoding('utf8').on('data', (text: string) => {
+    complaint = (complaint + text).slice(-1000);
   });
+  const [code, signal] = await once(child, 'close').catch((cause: NodeJS.ErrnoException) => {
+    if (cause.code !== 'ENOENT') throw cause;
+    throw new Error(`it needs "${program}", which is not on the PATH.`, { cause });
+  });
+  if (code !== 0) throw new Error(complaint.trim() || `${program} ended with ${signal ?? `status ${code}`}`);
 }

@@ -11,7 +11,7 @@ const CPU_BUILD = `tensorflow-${TENSORFLOW_VERSION}`;
 const CUDA_BUILD = `tensorflow-cuda-${TENSORFLOW_VERSION}`;
 
 function wheel(name: string, sha256: string): Wheel {
-  return { name, version: TENSORFLOW_VERSION, sha256 };
+  return [name, TENSORFLOW_VERSION, sha256];
 }
 
 const CPU_WHEELS: Readonly<Record<string, Wheel>> = {
@@ -36,10 +36,8 @@ const WANTED = [
 ];
 
 export function hasLibtensorflow(): boolean {
-  return (
-    Boolean(process.env.TENSORLANE_LIBTENSORFLOW) ||
-    isInstalled(usesCuda(CUDA_BUILD) ? CUDA_BUILD : CPU_BUILD)
-  );
+  if (process.env.TENSORLANE_LIBTENSORFLOW) return true;
+  return isInstalled(usesCuda(CUDA_BUILD) ? CUDA_BUILD : CPU_BUILD);
 }
 
 /** The shared library that exports TensorFlow's C API, fetched on first use. */
@@ -124,12 +122,10 @@ const TEXT_OPS: Readonly<Record<string, readonly string[]>> = {
 export async function textOpsFolder(): Promise<string> {
   const sha256 = TEXT_SHA256[PLATFORM];
   if (sha256 === undefined) {
-    throw new TensorlaneError(
-      'unsupported',
-      `tensorflow-text ${TEXT_VERSION} is not published for ${PLATFORM}.`,
-    );
+    const message = `tensorflow-text ${TEXT_VERSION} is not published for ${PLATFORM}.`;
+    throw new TensorlaneError('unsupported', message);
   }
-  const wheel = { name: 'tensorflow-text', version: TEXT_VERSION, sha256 };
+  const wheel: Wheel = ['tensorflow-text', TEXT_VERSION, sha256];
   const wanted = [/^tensorflow_text\/python\/ops\/\w+\.(so|dylib)$/, /\/LICENSE$/];
   const folder = await installOnce(`tensorflow-text-${TEXT_VERSION}`, fromWheels([wheel], wanted));
   return join(folder, 'tensorflow_text/python/ops');

@@ -20,11 +20,8 @@ const fillForCpu = fromNpm([
   },
 ]);
 
-const GPU_WHEEL = {
-  name: 'onnxruntime-gpu',
-  version: VERSION,
-  sha256: '05d548956197b9d01f59b625de740e0d6be3593f874e241a12dc0362650ecdf7',
-};
+const GPU_SHA256 = '05d548956197b9d01f59b625de740e0d6be3593f874e241a12dc0362650ecdf7';
+const GPU_WHEEL: Wheel = ['onnxruntime-gpu', VERSION, GPU_SHA256];
 
 /**
  * The npm package leaves the CUDA provider out. Microsoft's wheel of the same version has it, and its own

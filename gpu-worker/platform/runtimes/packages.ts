@@ -11,22 +11,13 @@ import { extract } from 'tar-stream';
 import { type Fill, PLATFORM, runTool } from './install.ts';
 
 /** One file on the Python package index, which is where TensorFlow and NVIDIA publish their libraries. */
-export interface Wheel {
-  readonly name: string;
-  readonly version: string;
-  readonly sha256: string;
-}
+export type Wheel = readonly [name: string, version: string, sha256: string];
 
 /** Only native libraries are taken, so this need not be the Python that runs pip. */
 const WHEELS_PYTHON = '3.12';
 
 const PLATFORM_TAGS: Readonly<Record<string, readonly string[]>> = {
-  'linux-x64': [
-    'manylinux_2_28_x86_64',
-    'manylinux_2_27_x86_64',
-    'manylinux_2_25_x86_64',
-    'manylinux2014_x86_64',
-  ],
+  'linux-x64': ['_2_28', '_2_27', '_2_25', '2014'].map((glibc) => `manylinux${glibc}_x86_64`),
   'linux-arm64': ['manylinux_2_27_aarch64', 'manylinux2014_aarch64'],
   'darwin-arm64': ['macosx_12_0_arm64'],
 };
@@ -36,7 +27,7 @@ export function fromWheels(wheels: readonly Wheel[], wanted: readonly RegExp[]):
   return async (folder, scratch) => {
     await requirePip();
     const requirements = join(scratch, 'requirements.txt');
-    const pins = wheels.map(({ name, version, sha256 }) => `${name}==${version} --hash=sha256:${sha256}\n`);
+    const pins = wheels.map(([name, version, sha256]) => `${name}==${version} --hash=sha256:${sha256}\n`);
     await writeFile(requirements, pins.join(''));
     const downloads = join(scratch, 'wheels');
     await runTool('python3', [
@@ -93,15 +84,8 @@ export function fromNpm(packages: readonly NpmPackage[]): Fill {
   return async (folder, scratch) => {
     for (const { name, version, sha512, wanted } of packages) {
       const downloads = await mkdtemp(join(scratch, 'npm-'));
-      await runTool('npm', [
-        'pack',
-        `${name}@${version}`,
-        '--loglevel',
-        'error',
-        '--no-update-notifier',
-        '--pack-destination',
-        downloads,
-      ]);
+      const quietly = ['--loglevel', 'error', '--no-update-notifier'];
+      await runTool('npm', ['pack', `${name}@${version}`, ...quietly, '--pack-destination', downloads]);
       const tarball = join(downloads, (await readdir(downloads))[0] ?? '');
 
       const hash = createHash('sha512');

@@ -80,16 +80,13 @@ export function fullName(tensor: string): string {
 export async function readPlan(request: PlanRequest): Promise<GraphPlan> {
   try {
     if ((await stat(request.file)).size <= SMALL_GRAPH_BYTES) return await planFile(request);
-    const thread = new Worker(packagePath('dist/tensorflow-planner.js'), {
-      workerData: request,
-      execArgv: [],
-    });
+    const script = packagePath('dist/tensorflow-planner.js');
+    const thread = new Worker(script, { workerData: request, execArgv: [] });
     const [plan] = await once(thread, 'message');
     return plan;
   } catch (cause) {
-    throw new TensorlaneError('invalid', `Cannot use ${basename(request.file)}. ${messageOf(cause)}`, {
-      cause,
-    });
+    const message = `Cannot use ${basename(request.file)}. ${messageOf(cause)}`;
+    throw new TensorlaneError('invalid', message, { cause });
   }
 }
 
@@ -176,8 +173,7 @@ function fromDefinition(graph: Graph, name: string, definition: SignatureDef): S
           shape: shape === null ? undefined : (fromShapeMessage(shape) ?? 'any'),
           defaultValue: fallback && fromTensorMessage(fallback, key),
           hasOwnDefault:
-            side === 'inputs' &&
-            graph.main.nodes.get(producerOf(tensor ?? ''))?.op === 'PlaceholderWithDefault',
+            side === 'inputs' && graph.main.producer(tensor ?? '')?.op === 'PlaceholderWithDefault',
         };
       });
   const plan = planSignature(graph, name, endpoints('inputs'), endpoints('outputs'));
@@ -236,11 +232,7 @@ function planGraphDef(bytes: Uint8Array, declared: PlanRequest['declared']): Gra
   const isLooseEnd = ({ name, op }: NodeDef): boolean =>
     !consumed.has(name) && !GIVES_NO_ANSWER.test(op) && !FILLS_TABLE.test(op);
   const outputs = declared?.outputs.length ? declared.outputs : guess('outputs', nodes.filter(isLooseEnd));
-  const needed = graph.main.upstream(
-    outputs.flatMap(({ tensor }) => tensor ?? []),
-    [],
-    'all',
-  );
+  const needed = graph.main.upstream(tensorsOf(outputs), [], 'all');
   const isPlaceholder = (node: NodeDef): boolean => node.op === 'Placeholder' && needed.has(node);
   const inputs = declared?.inputs.length ? declared.inputs : guess('inputs', nodes.filter(isPlaceholder));
   const fed = new Set(inputs.map(({ tensor }) => tensor));
@@ -267,9 +259,11 @@ function planSignature(
   inputs: readonly Endpoint[],
   outputs: readonly Endpoint[],
 ): SignaturePlan {
-  const tensors = (endpoints: readonly Endpoint[]): string[] =>
-    endpoints.flatMap(({ tensor }) => tensor ?? []);
-  return { name, inputs, outputs, ...traitsOf(graph, tensors(inputs), tensors(outputs)) };
+  return { name, inputs, outputs, ...traitsOf(graph, tensorsOf(inputs), tensorsOf(outputs)) };
+}
+
+function tensorsOf(endpoints: readonly Endpoint[]): string[] {
+  return endpoints.flatMap(({ tensor }) => tensor ?? []);
 }
 
 /** Names tensors by the last part of their node's name, unless two would then share one. */
