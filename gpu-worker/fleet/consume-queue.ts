@@ -22,8 +22,6 @@ export interface QueueMessage {
   readonly body: string;
   /** 1 on the first delivery. */
   readonly receiveCount: number;
-  /** Milliseconds since the epoch. Sending a message again renews it. */
-  readonly sentAt: number;
 }
 
 /** Has the message sent again, with a new body if one is given. That does not count as a failed delivery. */
@@ -87,7 +85,7 @@ export function consumeQueue(settings: ConsumerSettings): Service {
       MaxNumberOfMessages: Math.min(concurrency - inHand.size, MAX_MESSAGES_PER_RECEIVE),
       WaitTimeSeconds: LONG_POLL_SECONDS,
       VisibilityTimeout: visibilitySeconds,
-      MessageSystemAttributeNames: ['ApproximateReceiveCount', 'SentTimestamp'],
+      MessageSystemAttributeNames: ['ApproximateReceiveCount'],
     });
     return (await sqs.send(command, { abortSignal: stopping })).Messages ?? [];
   }
@@ -105,7 +103,6 @@ export function consumeQueue(settings: ConsumerSettings): Service {
   async function settle(message: Message): Promise<void> {
     const { MessageId: id = '', Body: body = '', ReceiptHandle, Attributes = {} } = message;
     const receiveCount = Number(Attributes.ApproximateReceiveCount ?? 1);
-    const sentAt = Number(Attributes.SentTimestamp ?? Date.now());
     const hideFor = (VisibilityTimeout: number): Promise<unknown> =>
       sqs.send(new ChangeMessageVisibilityCommand({ QueueUrl, ReceiptHandle, VisibilityTimeout }));
     // The visibility is renewed three times in each period, so that one renewal may be lost.
@@ -114,7 +111,7 @@ export function consumeQueue(settings: ConsumerSettings): Service {
 
     let postponement: Postponement | undefined;
     try {
-      postponement = (await settings.handle({ id, body, receiveCount, sentAt }, stopping)) ?? undefined;
+      postponement = (await settings.handle({ id, body, receiveCount }, stopping)) ?? undefined;
     } catch (error) {
       if (!stopping.aborted) {
         log.warn(`Delivery ${receiveCount} of a message of ${QueueUrl} failed: ${messageOf(error)}`);

@@ -1,26 +1,38 @@
+/** A worker's membership of a fleet: its heartbeats, which say who it is and how busy, and its order to drain. */
+import { readFileSync } from 'node:fs';
+import { hostname, networkInterfaces } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Bucket } from '../../contracts/aws/bucket.ts';
 import { drainOrderKey, heartbeatKey } from '../../contracts/aws/bucket-keys.ts';
 import { createS3Client } from '../../contracts/aws/clients.ts';
 import { messageOf } from '../../contracts/errors.ts';
 import { HEARTBEAT_SECONDS, type Heartbeat, type WorkerState } from '../../contracts/fleet/signals.ts';
+import type { WorkerWiring } from '../../contracts/wiring.ts';
 import type { Service } from '../platform/service.ts';
+import type { Repository } from '../repository/repository.ts';
+import type { Servable } from '../servable/servable.ts';
 import type { FleetContext } from './context.ts';
-import { identify, LoadMeter } from './heartbeat.ts';
 import { publishDescriptions } from './publish-descriptions.ts';
 import { startRequestService } from './queued-requests.ts';
 
-/** Starts something that takes work from a queue. It may be called again once that has stopped. */
-export type StartService = (context: FleetContext) => Promise<Service>;
+/** Nitro instances show their id here, so the worker needs no access to the metadata service. */
+const ASSET_TAG = '/sys/devices/virtual/dmi/id/board_asset_tag';
+
+/** With host networking, a task also sees the bridges of Docker and of the ECS agent. */
+const BRIDGE = /^(docker|ecs-|br-|veth)/;
+
+/** The time constant of the moving average of calls in flight. */
+const AVERAGING_MS = 30_000;
 
 /**
  * Makes a worker that listens on `port` part of a deployment: it announces itself, describes its models, and
- * runs the request queue and `queueServices` for as long as it is not told to drain.
+ * runs the request queue and `queueServices` for as long as it is not told to drain. Each may be started again
+ * once it has stopped.
  */
 export async function joinFleet(
   context: FleetContext,
   port: number,
-  queueServices: readonly StartService[] = [],
+  queueServices: readonly ((context: FleetContext) => Promise<Service>)[] = [],
 ): Promise<Service> {
   const { wiring, repository, log } = context;
   const bucket = new Bucket(createS3Client(), wiring.bucket);
@@ -89,4 +101,82 @@ export async function joinFleet(
       bucket.s3.destroy();
     },
   };
+}
+
+function identify(
+  { workerId, workerHost }: WorkerWiring,
+  port: number,
+): Pick<Heartbeat, 'id' | 'host' | 'port'> {
+  const onEcs = Boolean(process.env.ECS_CONTAINER_METADATA_URI_V4);
+  return {
+    id: workerId ?? (onEcs ? instanceId() : `${hostname()}-${port}`),
+    host: workerHost ?? (onEcs ? privateAddress() : '127.0.0.1'),
+    port,
+  };
+}
+
+function instanceId(): string {
+  const problem = `${ASSET_TAG} holds no instance id. Use a Nitro instance type, or set TENSORLANE_WORKER_ID.`;
+  let tag: string;
+  try {
+    tag = readFileSync(ASSET_TAG, 'utf8').trim();
+  } catch (cause) {
+    throw new Error(problem, { cause });
+  }
+  if (!/^i-[0-9a-f]+$/.test(tag)) throw new Error(problem);
+  return tag;
+}
+
+function privateAddress(): string {
+  const found = Object.entries(networkInterfaces())
+    .flatMap(([name, addresses = []]) => (BRIDGE.test(name) ? [] : addresses))
+    .find(
+      ({ family, internal, address }) => family === 'IPv4' && !internal && !address.startsWith('169.254.'),
+    );
+  if (found === undefined) throw new Error('This machine has no IPv4 address. Set TENSORLANE_WORKER_HOST.');
+  return found.address;
+}
+
+/** Works out a worker's load from totals that the models keep anyway, so that requests pay nothing for it. */
+export class LoadMeter {
+  private readonly countedMs = new WeakMap<Servable['statistics'], number>();
+  private readAt: number;
+  private lastActiveAt: number;
+  private inFlight = 0;
+
+  constructor(
+    private readonly repository: Repository,
+    now: number,
+  ) {
+    this.readAt = now;
+    this.lastActiveAt = now;
+  }
+
+  /** Whether any call is waiting or running. */
+  isBusy(): boolean {
+    return this.repository.loaded().some(({ statistics }) => statistics.pending > 0);
+  }
+
+  read(now: number): Pick<Heartbeat, 'models' | 'inFlight' | 'lastActiveAt'> {
+    const loaded = this.repository.loaded();
+    let spentMs = 0;
+    for (const { statistics } of loaded) {
+      const totalMs = statistics.succeeded.totalMs + statistics.failed.totalMs;
+      const countedMs = this.countedMs.get(statistics);
+      this.countedMs.set(statistics, totalMs);
+      spentMs += totalMs - (countedMs ?? 0);
+      const justLoaded = countedMs === undefined;
+      const activeAt = justLoaded || statistics.pending > 0 ? now : statistics.lastCallAt;
+      this.lastActiveAt = Math.max(this.lastActiveAt, activeAt);
+    }
+    // Little's law: the time that calls spent inside, over the time that passed, is their mean number.
+    const elapsedMs = Math.max(1, now - this.readAt);
+    this.inFlight += (spentMs / elapsedMs - this.inFlight) * (1 - Math.exp(-elapsedMs / AVERAGING_MS));
+    this.readAt = now;
+    return {
+      models: [...new Set(loaded.map(({ name }) => name))],
+      inFlight: Math.round(this.inFlight * 100) / 100,
+      lastActiveAt: this.lastActiveAt,
+    };
+  }
 }

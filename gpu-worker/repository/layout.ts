@@ -61,18 +61,13 @@ export function deploymentRoot(bucket: string): string {
 
 /** The models at a repository, a model's folder of versions, a version's folder or a model's own file. */
 export async function findModels({ location, name, repository }: Place): Promise<FoundModel[]> {
-  const store = await storeOf(location);
-  const files = await store.list(location);
-  const found = repository ? undefined : await findOne(store, location, files, name !== undefined);
+  const files = await (await storeOf(location)).list(location);
+  const found = repository ? undefined : await findOne(location, files, name !== undefined);
   return found === undefined ? modelsIn(location, files) : [{ ...found, name: name ?? found.name }];
 }
 
-async function findOne(
-  store: Store,
-  location: string,
-  files: Files,
-  named: boolean,
-): Promise<FoundModel | undefined> {
+async function findOne(location: string, files: Files, named: boolean): Promise<FoundModel | undefined> {
+  const store = await storeOf(location);
   const [folder, last] = [dirname(location), basename(location)];
   if (files.length === 0 && parse(last).ext !== '' && !folder.endsWith(':')) {
     const own = await store.listDirect(folder, (name) => belongsWith(last, name));
@@ -175,15 +170,11 @@ export function modelIn(name: string, location: string, files: Files): FoundMode
     if (inside.length === 0 && versions.has(version)) continue;
     versions.set(version, { version, location: `${location}/${folder}`, files: withoutFolders(inside) });
   }
-  const beside = withoutFolders(files).filter(
-    ({ path }) => versionNumberOf(path.split('/')[0] ?? '') === undefined,
-  );
-  return {
-    name,
-    location,
-    files: beside,
-    versions: [...versions.values()].sort((a, b) => b.version - a.version),
-  };
+  const isInVersion = ({ path }: StoredFile): boolean =>
+    versionNumberOf(path.split('/')[0] ?? '') !== undefined;
+  const beside = withoutFolders(files).filter((file) => !isInVersion(file));
+  const highestFirst = [...versions.values()].sort((a, b) => b.version - a.version);
+  return { name, location, files: beside, versions: highestFirst };
 }
 
 export function modelsIn(location: string, files: Files): FoundModel[] {
@@ -192,7 +183,7 @@ export function modelsIn(location: string, files: Files): FoundModel[] {
     .map(([name, inside]) => modelIn(name, `${location}/${name}`, inside));
 }
 
-export function withoutFolders(files: Files): StoredFile[] {
+function withoutFolders(files: Files): StoredFile[] {
   return files.filter(({ path }) => !path.endsWith('/'));
 }
 

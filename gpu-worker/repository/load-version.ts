@@ -90,13 +90,9 @@ async function ownConfigOf(version: FoundVersion): Promise<ModelConfig | undefin
 }
 
 /** Loads and warms up a version on the GPU or, with no options for one, on the CPU. */
-async function prepare(
-  load: Load,
-  gpu?: GpuOptions,
-  options: Partial<ServableOptions> = {},
-): Promise<Servable> {
+async function prepare(load: Load, gpu?: GpuOptions, options?: Partial<ServableOptions>): Promise<Servable> {
   const { model: found, version, config, directory, metrics } = load;
-  const { log = load.log } = options;
+  const log = options?.log ?? load.log;
   const readFrom = async (folders: (string | undefined)[], path: string): Promise<Buffer | undefined> => {
     load.onRead?.(normalize(path));
     for (const folder of folders) {
@@ -130,10 +126,8 @@ async function prepare(
   }
 }
 
-function loadIntoRuntime(
-  { model, version, config, directory, log, catalog }: Load,
-  gpu?: GpuOptions,
-): Promise<Model> {
+function loadIntoRuntime(load: Load, gpu?: GpuOptions): Promise<Model> {
+  const { model, version, config, directory, log, catalog } = load;
   if (config.triton?.steps && catalog) return loadEnsemble(model.name, config.triton, catalog);
   const { opLibraries, filename, ...options } = config.load ?? {};
   return loadModel(version.filename ? join(directory, version.filename) : directory, {

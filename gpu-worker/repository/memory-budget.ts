@@ -66,7 +66,7 @@ interface BudgetSize {
 }
 
 /** By default models get half of the machine's memory. Their runs need the rest. */
-export function ramBudgetSize(statedBytes: number | undefined): BudgetSize {
+export function ramBudgetSize(statedBytes = bytesFromEnvironment('TENSORLANE_MODEL_MEMORY_MB')): BudgetSize {
   if (statedBytes !== undefined) return { maxBytes: statedBytes, strict: true };
   return { maxBytes: Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2, strict: false };
 }
@@ -118,13 +118,14 @@ export class MemoryBudget {
   }
 }
 
-/** The default budget's share of the GPU's memory that is free at the start. The rest is for what CUDA's libraries take as they go. */
+/** The share of a GPU's free memory that models may take. The rest is for what CUDA's libraries take as they go. */
 const GPU_SHARE = 0.9;
 /** However many models there are, each may grow to a quarter of the budget, since few do. */
 const MAX_SHARES = 4;
 
-/** `statedBytes`, or else most of what is free now. Nothing where there is no GPU. */
-export async function gpuBudgetBytes(statedBytes: number | undefined): Promise<number | undefined> {
+/** What the environment states, or else most of what is free now. Nothing where there is no GPU. */
+export async function gpuBudgetBytes(): Promise<number | undefined> {
+  const statedBytes = bytesFromEnvironment('TENSORLANE_GPU_MEMORY_MB');
   const gpu = await findGpu();
   if (!gpu?.memoryTotalBytes) return undefined;
   return statedBytes ?? Math.floor((gpu.memoryTotalBytes - gpu.memoryUsedBytes) * GPU_SHARE);

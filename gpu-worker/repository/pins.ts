@@ -63,6 +63,7 @@ export class Pins {
     return servable;
   }
 
+  /** What a job that names `ref` should keep to. With `scan`, the store is first asked whether it has changed. */
   async pin(ref: ModelRef, scan: boolean): Promise<ModelPin> {
     await this.context.catchUp(ref, scan);
     const { pin, steps } = await this.inspect(ref);
@@ -72,6 +73,7 @@ export class Pins {
     return { ...pin, steps: await Promise.all(steps.map(pinStep)) };
   }
 
+  /** Leases exactly what was pinned. Rejects with `precondition` once the store no longer has that. */
   async acquire(name: string, pin: ModelPin, signal?: AbortSignal): Promise<Lease> {
     await this.check(name, pin, signal);
     return this.lease(name, pin, signal);
@@ -105,7 +107,6 @@ export class Pins {
   /** The ensemble that live requests use follows its steps' new versions and canaries, so a job cannot share it. */
   private copyOf({ order, steps, copies }: Origin, pin: ModelPin): Promise<Servable> {
     const { model, version, config } = order;
-
     const pinnedSteps: StepSource = {
       acquire: (ref, signal) => {
         const at = steps.findIndex((step) => step.model === ref.name && step.version === ref.version);

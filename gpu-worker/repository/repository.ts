@@ -4,7 +4,6 @@
  */
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { invalid, kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import type { ModelPin } from '../../contracts/jobs/record.ts';
 import { type Environment, readModelSources, type WorkerWiring } from '../../contracts/wiring.ts';
 import { type ModelConfig, mergeConfigs } from '../config/model-config.ts';
 import type { Service } from '../platform/service.ts';
@@ -48,9 +47,6 @@ export interface RepositorySettings extends DiscoverySettings {
   readonly explicit?: readonly string[];
   /** What loaded models may take together before the least recently used is evicted. */
   readonly memoryBudgetBytes?: number;
-  /** The same for the memory of the GPU. */
-  readonly gpuBudgetBytes?: number;
-  readonly diskCacheBytes?: number;
   /** By default, `models` in the per-user cache. */
   readonly diskCacheFolder?: string;
 }
@@ -82,8 +78,7 @@ export async function openRepository(
   context: RepositoryContext,
 ): Promise<Repository> {
   const bucket = context.rollouts === undefined ? undefined : await openBucket(context.rollouts);
-  const statedBytes = settings.gpuBudgetBytes ?? bytesFromEnvironment('TENSORLANE_GPU_MEMORY_MB');
-  const repository = new Repository(settings, context, bucket, await gpuBudgetBytes(statedBytes));
+  const repository = new Repository(settings, context, bucket, await gpuBudgetBytes());
   await repository.start();
   return repository;
 }
@@ -98,6 +93,8 @@ async function openBucket(name: string): Promise<Bucket> {
 export class Repository implements Service {
   /** Resolves once a store has been read and the first loads have ended, well or not. */
   readonly settled: Promise<void>;
+  /** Keeps each job to the model that it began with. */
+  readonly pins: Pins;
   private onFirstListing: () => void = () => {};
   private readonly models = new Map<string, ServedModel>();
   private listed = new Map<string, ListedModel>();
@@ -113,15 +110,12 @@ export class Repository implements Service {
   private readonly onRequest: boolean;
   private readonly pollSeconds: number | undefined;
   private readonly discovery: Discovery;
-  private readonly pins: Pins;
   private readonly context: ModelContext & RepositoryContext;
 
   constructor(settings: RepositorySettings, context: RepositoryContext, bucket?: Bucket, gpuBytes?: number) {
     const { log, inFleet = false } = context;
     const ledger = new RolloutLedger(log, bucket);
-    const ramBytes = settings.memoryBudgetBytes ?? bytesFromEnvironment('TENSORLANE_MODEL_MEMORY_MB');
-    const cacheBytes = settings.diskCacheBytes ?? bytesFromEnvironment('TENSORLANE_MODEL_CACHE_MB');
-    const cache = new DiskCache(cacheBytes, settings.diskCacheFolder);
+    const cache = new DiskCache(bytesFromEnvironment('TENSORLANE_MODEL_CACHE_MB'), settings.diskCacheFolder);
     const models = (): ServedModel[] => [...this.models.values()];
     this.onRequest = settings.discovery === 'on-request';
     this.pollSeconds = settings.pollSeconds;
@@ -142,7 +136,7 @@ export class Repository implements Service {
       ...context,
       ledger,
       queue: new LoadQueue(),
-      budget: new MemoryBudget('ram', models, ramBudgetSize(ramBytes)),
+      budget: new MemoryBudget('ram', models, ramBudgetSize(settings.memoryBudgetBytes)),
       gpuBudget: gpuBytes === undefined ? undefined : new GpuBudget(models, gpuBytes),
       stagger: inFleet && !this.onRequest,
       waitForLoads: this.onRequest,
@@ -188,16 +182,6 @@ export class Repository implements Service {
     const model = this.models.get(ref.name);
     const known = model !== undefined && (!ref.forJob || model.has(ref.version));
     return (known ? model : await this.scanFor(ref, signal)).acquire(ref, signal);
-  }
-
-  /** What a job that names `ref` should keep to. With `scan`, the store is first asked whether it has changed. */
-  pin(ref: ModelRef, scan: boolean): Promise<ModelPin> {
-    return this.pins.pin(ref, scan);
-  }
-
-  /** As `acquire`, on exactly what was pinned. Rejects with `precondition` once the store no longer has that. */
-  acquirePinned(name: string, pin: ModelPin, signal?: AbortSignal): Promise<Lease> {
-    return this.pins.acquire(name, pin, signal);
   }
 
   status(name: string): ModelStatus | undefined {

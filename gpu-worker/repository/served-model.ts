@@ -432,11 +432,7 @@ export class ServedModel implements BudgetedModel {
       labels: this.config.labels ?? {},
       defaultVersion: current ?? plan.stable,
       reason: latest.problem ?? plan.withheld ?? this.whyNoVersion(),
-      trial: split && {
-        mode: split.config.mode,
-        version: split.candidateVersion,
-        percent: split.config.percent,
-      },
+      trial: split?.trial,
     };
     if (!justLoaded && isDeepStrictEqual(status, this.status)) return;
     if (latest.enabled && status.reason && status.reason !== this.status.reason)

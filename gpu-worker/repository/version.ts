@@ -258,7 +258,8 @@ export class Version {
   }
 
   private matchesSource<T extends { readonly fingerprint: string }>(outcome: T | undefined): outcome is T {
-    return this.source !== undefined && outcome?.fingerprint === this.fingerprintOf(this.source);
+    if (outcome === undefined || this.source === undefined) return false;
+    return outcome.fingerprint === this.fingerprintOf(this.source);
   }
 
   private fingerprintOf({ model, version, settingsRevision }: VersionSource): string {
@@ -277,7 +278,7 @@ export class LoadedVersion {
     readonly servable: Servable,
     /** Of the source that it was loaded from. */
     readonly fingerprint: string,
-    readonly bytes: Record<Memory, number>,
+    readonly bytes: Readonly<Record<Memory, number>>,
   ) {}
 
   lease(signal: AbortSignal | undefined): Lease {

@@ -8,7 +8,7 @@ const MiB = 2 ** 20;
 const OUTPUT_LINES = 4;
 const GPU_IS_FULL = 'The GPU is full. "nvidia-smi" lists the programs that hold its memory.';
 
-export interface Examination {
+interface Examination {
   /** These are fetched if need be. By default it is all that have been fetched. */
   readonly runtimes?: readonly RuntimeName[];
   /** Makes it a problem that there is no GPU. */

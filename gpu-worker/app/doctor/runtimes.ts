@@ -89,7 +89,8 @@ export async function probe(name: RuntimeName, device: 'cpu' | 'gpu' | 'none'): 
   const folder = await RUNTIMES[name].folder();
   const { args = [], env } = await RUNTIMES[name].host(device === 'gpu' ? 'gpu' : 'cpu');
   const isCudaBuild = existsSync(join(folder, 'nvidia'));
-  const command = [packagePath('dist/doctor-probe.js'), name, device, isCudaBuild ? 'cuda' : 'plain'];
+  const program = ['--no-deprecation', packagePath('dist/doctor-probe.js')];
+  const command = [...program, name, device, isCudaBuild ? 'cuda' : 'plain', ...args];
   const isNative = name !== 'tfjs' || args.length > 2;
   const options = {
     // At its usual level, TensorFlow keeps to itself why it passed over a GPU.
@@ -98,19 +99,14 @@ export async function probe(name: RuntimeName, device: 'cpu' | 'gpu' | 'none'): 
     killSignal: 'SIGKILL',
   } as const;
   return new Promise((resolve) => {
-    execFile(
-      process.execPath,
-      ['--no-deprecation', ...command, ...args],
-      options,
-      (error, stdout, output) => {
-        const reports: ProbeReport[] = stdout.match(/^\{.*\}$/gm)?.map((line) => JSON.parse(line)) ?? [];
-        const found: ProbeReport = Object.assign({}, ...reports);
-        const message = error?.killed
-          ? `it hung for ${PROBE_TIMEOUT_MS / 1000} s.`
-          : `it crashed (${error?.signal ?? error?.code}).`;
-        const failure = found.passed ? undefined : (found.failure ?? { kind: 'device', message });
-        resolve({ ...found, failure, folder, isCudaBuild, isNative, output });
-      },
-    );
+    execFile(process.execPath, command, options, (error, stdout, output) => {
+      const reports: ProbeReport[] = stdout.match(/^\{.*\}$/gm)?.map((line) => JSON.parse(line)) ?? [];
+      const found: ProbeReport = Object.assign({}, ...reports);
+      const message = error?.killed
+        ? `it hung for ${PROBE_TIMEOUT_MS / 1000} s.`
+        : `it crashed (${error?.signal ?? error?.code}).`;
+      const failure = found.passed ? undefined : (found.failure ?? { kind: 'device', message });
+      resolve({ ...found, failure, folder, isCudaBuild, isNative, output });
+    });
   });
 }

@@ -37,8 +37,8 @@ export class JobLeases {
     }
 
     // A long job must not begin with a model that has just been replaced. A small one is not worth a listing.
-    const pin = job.modelPin ?? (await repository.pin(ref, !isSmallJob(job)));
-    const lease = await repository.acquirePinned(name, pin);
+    const pin = job.modelPin ?? (await repository.pins.pin(ref, !isSmallJob(job)));
+    const lease = await repository.pins.acquire(name, pin);
     return { servable: lease.servable, pin, release: () => lease.release() };
   }
 

@@ -14,7 +14,7 @@ import { uploadIf } from './s3-objects.ts';
 import { EMPTY_TALLY, endingOf, type Tally } from './tally.ts';
 
 /** Bytes that can be read more than once. */
-export interface Replayable {
+interface Replayable {
   readonly size: number;
   read(): Chunks;
 }

@@ -22,14 +22,7 @@ import {
   shardWorkKey,
   stepClaimKey,
 } from './plan.ts';
-import {
-  finishJob,
-  type Published,
-  publishFile,
-  publishUnreadable,
-  type Replayable,
-  type ScoredShard,
-} from './publish.ts';
+import { finishJob, type Published, publishFile, publishUnreadable, type ScoredShard } from './publish.ts';
 import { s3Source, uploadIf } from './s3-objects.ts';
 import { cutFile, scoreFile, scorePiece } from './score-file.ts';
 import { type Spool, withSpools } from './spool.ts';
@@ -216,7 +209,7 @@ async function readShardResult(job: LiveJob, shard: number): Promise<ShardResult
   const { piece } = labelOf(head.Metadata);
   if (piece === undefined) return JSON.parse((await readBytes(source, 0, sizeBytes)).toString());
 
-  const range = (start: number, end: number): Replayable => ({
+  const range = (start: number, end: number): ScoredShard['results'] => ({
     size: end - start,
     read: () => readRange(source, start, end),
   });

@@ -8,7 +8,7 @@ import { type JobRecord, lossesOf, statusOf } from '../../../contracts/jobs/reco
 import { JobStore } from '../../../contracts/jobs/store.ts';
 import { QUEUES, type WorkerWiring } from '../../../contracts/wiring.ts';
 import type { Service } from '../../platform/service.ts';
-import { consumeQueue } from '../consume-queue.ts';
+import { type ConsumerSettings, consumeQueue } from '../consume-queue.ts';
 import type { JobServices, JobSettings } from './live-job.ts';
 import { takeMessage } from './take-message.ts';
 
@@ -55,18 +55,12 @@ export function startBatchService({ wiring, acquire, log, metrics }: BatchContex
     },
   };
 
-  const consume = (queueUrl: string, concurrency: number): Service =>
-    consumeQueue({
-      sqs,
-      queueUrl,
-      concurrency,
-      log,
-      visibilitySeconds: settings.visibilitySeconds,
-      handle: (delivery, stopping) => takeMessage(services, delivery, stopping),
-    });
+  const { visibilitySeconds } = settings;
+  const handle: ConsumerSettings['handle'] = (message, stopping) => takeMessage(services, message, stopping);
+  const shared = { sqs, log, visibilitySeconds, handle };
   const consumers = [
-    consume(wiring.batchQueueUrl, DROPS_AT_ONCE),
-    consume(wiring.shardQueueUrl, SHARDS_AT_ONCE),
+    consumeQueue({ ...shared, queueUrl: wiring.batchQueueUrl, concurrency: DROPS_AT_ONCE }),
+    consumeQueue({ ...shared, queueUrl: wiring.shardQueueUrl, concurrency: SHARDS_AT_ONCE }),
   ];
 
   return {

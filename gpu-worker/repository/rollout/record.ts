@@ -23,7 +23,7 @@ export interface KnownRollout extends RolloutRecord {
   readonly unreadable?: string;
 }
 
-export interface StoredRollout {
+interface StoredRollout {
   readonly record: RolloutRecord;
   readonly etag?: string;
 }

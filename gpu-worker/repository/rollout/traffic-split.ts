@@ -8,6 +8,7 @@ import type { InferenceCall } from '../../servable/call.ts';
 import { Lease } from '../../servable/lease.ts';
 import { keepLoans } from '../../tensor/loans.ts';
 import { type NamedTensors, sameShape, sliceRows, type Tensor } from '../../tensor/tensor.ts';
+import type { ModelStatus } from '../status.ts';
 import type { LoadedVersion } from '../version.ts';
 
 /** The error rate is taken over this many of the latest requests, so that a good start cannot hide a bad turn. */
@@ -47,7 +48,7 @@ export class TrafficSplit {
   constructor(
     stable: LoadedVersion,
     candidate: LoadedVersion,
-    readonly config: TrialConfig,
+    private readonly config: TrialConfig,
     metrics: Metrics,
     private readonly rollBack: (reason: string) => void,
   ) {
@@ -57,8 +58,9 @@ export class TrafficSplit {
     this.agreement = metrics.series('VersionAgreement', { model, version });
   }
 
-  get candidateVersion(): number {
-    return this.candidate.loaded.servable.version;
+  get trial(): ModelStatus['trial'] {
+    const { mode, percent } = this.config;
+    return { mode, version: this.candidate.loaded.servable.version, percent };
   }
 
   lease(signal: AbortSignal | undefined): Lease {

@@ -69,21 +69,17 @@ export class DiskCache {
       await mkdir(this.folder, { recursive: true });
       const { blocks, bsize } = await statfs(this.folder);
       await this.trim(this.maxBytes ?? Math.min(DEFAULT_MAX_BYTES, (blocks * bsize) / 2));
-      await this.fillDraft(name, fill);
+      const draft = await mkdtemp(join(this.folder, DRAFT_PREFIX));
+      try {
+        await fill(draft);
+        await rename(draft, join(this.folder, name)).catch(async (error) => {
+          // Another process may have finished the same download first.
+          if (!(await this.touch(name))) throw error;
+        });
+      } finally {
+        await rm(draft, { recursive: true, force: true });
+      }
     });
-  }
-
-  private async fillDraft(name: string, fill: Fill): Promise<void> {
-    const draft = await mkdtemp(join(this.folder, DRAFT_PREFIX));
-    try {
-      await fill(draft);
-      await rename(draft, join(this.folder, name)).catch(async (error) => {
-        // Another process may have finished the same download first.
-        if (!(await this.touch(name))) throw error;
-      });
-    } finally {
-      await rm(draft, { recursive: true, force: true });
-    }
   }
 
   /** Marks an entry as just used, and says whether it exists. */

@@ -93,7 +93,6 @@ async function download(location: string, files: readonly StoredFile[], director
     const target = join(directory, file.path);
     await mkdir(dirname(target), { recursive: true });
     await writeFile(target, '');
-
     for (let start = 0; start < file.sizeBytes; start += PART_BYTES) {
       parts.push(() => downloadPart(location, file, start, target));
     }
@@ -154,7 +153,6 @@ export function parseS3Url(url: string, env: Environment = process.env): S3Addre
 }
 
 const clients = new Map<string | undefined, Promise<S3Client>>();
-
 const knownBuckets = new Map<string, S3Client>();
 
 /** For a bucket whose endpoint or credentials are not those of the environment, as a command's deployment is. */
@@ -182,7 +180,7 @@ async function connect(endpoint: string | undefined): Promise<S3Client> {
   return createS3Client({ endpoint, region }, { requestHandler });
 }
 
-export type S3Action = 's3:ListBucket' | 's3:GetObject' | 's3:PutObject' | 's3:DeleteObject';
+type S3Action = 's3:ListBucket' | 's3:GetObject' | 's3:PutObject' | 's3:DeleteObject';
 
 /** Says which bucket, which action and why. Kind `unavailable` means that waiting may be all it takes. */
 export function s3Failure(error: unknown, action: S3Action, bucket: string, key: string): TensorlaneError {

@@ -9,8 +9,7 @@ import { type PackedTensors, packTensors } from '../../../tensor/pack.ts';
 import type { NamedTensors } from '../../../tensor/tensor.ts';
 import type { JobLease } from '../live-job.ts';
 
-/** A servable's fields, without `infer`. */
-type Description = Omit<ScoringModel, 'infer'>;
+type RemoteLease = { leaseId: number; description: Omit<ScoringModel, 'infer'>; pin?: ModelPin };
 
 interface RemoteCall extends Pick<InferenceCall, 'outputs'> {
   readonly leaseId: number;
@@ -20,10 +19,7 @@ interface RemoteCall extends Pick<InferenceCall, 'outputs'> {
 
 /** The methods that the serving thread offers. */
 export interface LeaseMethods {
-  acquire(
-    job: JobRecord,
-    call: IncomingCall,
-  ): Promise<{ leaseId: number; description: Description; pin?: ModelPin }>;
+  acquire(job: JobRecord, call: IncomingCall): Promise<RemoteLease>;
   infer(params: RemoteCall, call: IncomingCall): Promise<{ outputs: NamedTensors; truncatedRows: number[] }>;
   release(leaseId: number): void;
 }
