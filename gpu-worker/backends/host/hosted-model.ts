@@ -24,7 +24,7 @@ export interface CrashLimits {
   readonly setAsideMs: number;
 }
 
-export interface Hosting extends CrashLimits, Pick<LoadOptions, 'log' | 'gpu'> {
+interface Hosting extends CrashLimits, Pick<LoadOptions, 'log' | 'gpu'> {
   readonly runtime: string;
   readonly format: TensorModel['format'];
   /** Loads the model again, on the same device. */

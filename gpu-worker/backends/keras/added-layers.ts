@@ -1,4 +1,5 @@
 /** Keras layers that are built here from TF.js's ops. */
+import { quote } from '../../../contracts/errors.ts';
 import type { Shape } from '../../tensor/tensor.ts';
 import type {
   Layer,
@@ -9,7 +10,14 @@ import type {
   TfjsTensor,
   Variable,
 } from '../tfjs/library.ts';
-import { Untranslatable } from './architecture.ts';
+import {
+  type KerasLayer,
+  nameOf,
+  numbersIn,
+  referencesIn,
+  type TensorReference,
+  Untranslatable,
+} from './architecture.ts';
 
 type Numbers = number | number[];
 type Pair = [number, number];
@@ -196,6 +204,56 @@ function bidirectional(
   });
 }
 
+/** What each of TF.js's operators is stored as. Keras 2 names a TensorFlow function, and Keras 3 a class. */
+const OPERATORS = [
+  ['add', /^(__operators__\.add|math\.add|Add)$/],
+  ['sub', /^(math\.subtract|Subtract)$/],
+  ['mul', /^(math\.multiply|Multiply)$/],
+  ['div', /^(math\.truediv|math\.divide|TrueDivide|Divide)$/],
+] as const;
+
+interface Arithmetic {
+  readonly inputs: readonly TensorReference[];
+  readonly layer: Layer;
+}
+
+/** Keras stores the operators of `x / 127.5 - 1` as layers. Gives what computes one call of `stored`, if it is one. */
+export function arithmeticOf(tf: Tfjs, stored: KerasLayer, call: number): Arithmetic | undefined {
+  const name = stored.class_name === 'TFOpLambda' ? String(stored.config.function) : stored.class_name;
+  const [operator] = OPERATORS.find(([, names]) => names.test(name)) ?? [];
+  const operands = operator && operandsOf(stored, stored.inbound_nodes?.[call]);
+  // The layers of the same names take one list.
+  if (operator === undefined || operands?.length !== 2) return undefined;
+
+  const constants = operands.map(numbersIn);
+  const inputs = operands.flatMap((operand) => referencesIn(operand).map(({ reference }) => reference));
+  if (inputs.length !== constants.filter((constant) => constant === undefined).length) {
+    throw new Untranslatable(`Layer ${quote(nameOf(stored))} has a constant of more than one dimension`);
+  }
+  const layer = customLayer(tf, {
+    outputShape: broadcast,
+    compute(tensors) {
+      const left = constants[0] ?? tensors[0].toFloat();
+      return tf[operator](left, constants[1] ?? (tensors.at(-1) as TfjsTensor).toFloat());
+    },
+  });
+  return { inputs, layer };
+}
+
+function operandsOf({ class_name }: KerasLayer, node: unknown): unknown[] | undefined {
+  if (class_name !== 'TFOpLambda') return (node as { args?: unknown[] } | undefined)?.args;
+  const [name, call, output, keywords] = node as [string, number, unknown, { y?: unknown }?];
+  return [name === '_CONSTANT_VALUE' ? output : [name, call, output], keywords?.y];
+}
+
+function broadcast(left: OpenShape, right: OpenShape = []): OpenShape {
+  const [longer, shorter] = left.length >= right.length ? [left, right] : [right, left];
+  return longer.map((size, axis) => {
+    const other = shorter[axis - longer.length + shorter.length];
+    return size === 1 && other !== undefined ? other : size;
+  });
+}
+
 type Shapes = [OpenShape, ...OpenShape[]];
 
 /** A layer as a function. */
@@ -209,7 +267,7 @@ interface LayerDefinition {
   compute(inputs: [TfjsTensor, ...TfjsTensor[]], weights: TfjsTensor[]): OneOrMany<TfjsTensor>;
 }
 
-export function customLayer(tf: Tfjs, definition: LayerDefinition): Layer {
+function customLayer(tf: Tfjs, definition: LayerDefinition): Layer {
   const listed = (shapes: OneOrMany<OpenShape>): Shapes =>
     (Array.isArray(shapes[0]) ? shapes : [shapes]) as Shapes;
   let variables: Variable[] = [];

@@ -1,8 +1,7 @@
 import { basename } from 'node:path';
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import type { Artifacts, Tfjs } from '../tfjs/library.ts';
-import { fromLayers } from '../tfjs/models.ts';
-import type { TfjsModel } from '../tfjs/resident.ts';
+import { fromLayers, type TfjsModel } from '../tfjs/resident.ts';
 import { type KerasLayer, leavesOf, nameOf, Untranslatable } from './architecture.ts';
 import { type KerasModel, type StoredWeight, withKerasFile } from './keras-file.ts';
 import { assignWeights, buildNetwork } from './network.ts';

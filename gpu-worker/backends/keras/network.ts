@@ -10,7 +10,8 @@ import {
   type Tfjs,
   type Variable,
 } from '../tfjs/library.ts';
-import type { Naming } from '../tfjs/models.ts';
+import type { Naming } from '../tfjs/resident.ts';
+import { arithmeticOf } from './added-layers.ts';
 import {
   type Call,
   callsOf,
@@ -23,7 +24,6 @@ import {
   type TensorReference,
   Untranslatable,
 } from './architecture.ts';
-import { arithmeticOf } from './arithmetic.ts';
 import type { StoredWeights } from './keras-file.ts';
 import { createLayer } from './layers.ts';
 

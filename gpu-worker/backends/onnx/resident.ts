@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { basename } from 'node:path';
-import { messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { GPU_RUNS_AT_ONCE, runsAtOnce, withheldNote } from '../backend.ts';
@@ -10,7 +10,6 @@ import type { HostedRuntime, ResidentModel } from '../host/answer-requests.ts';
 import type { ModelSource } from '../host/protocol.ts';
 import { checkKnownAnswers, KNOWN_INPUTS, KNOWN_OUTPUTS } from '../known-answers.ts';
 import { machineFaultIn, runFailure } from '../run-failure.ts';
-import { BucketSessions } from './bucket-sessions.ts';
 import type { OnnxRuntime } from './c-api.ts';
 import { type GraphFacts, readGraphFacts } from './graph-facts.ts';
 import { makeModel, makeNode, makeValue } from './onnx-file.ts';
@@ -170,6 +169,54 @@ async function loadOnGpu(runtime: OnnxRuntime, source: ModelSource): Promise<Res
       sessions.run(graph.hasConvolutions ? bucket : undefined, inputs, outputs),
     close: () => sessions.release(),
   };
+}
+
+/** Past this many copies of a model, further buckets share the first. */
+const MAX_BUCKET_SESSIONS = 8;
+
+/**
+ * A session for each bucket. A convolution remembers its plan only for the last shape that it saw, and making a plan
+ * takes longer than a run does. With one session for each batch size, no session sees its shape change.
+ */
+class BucketSessions {
+  private readonly others = new Map<number, { readonly session: Promise<Session>; runs: number }>();
+
+  /** `first` is for single rows, and for runs of no bucket. */
+  constructor(
+    private readonly first: Session,
+    private readonly open: () => Promise<Session>,
+  ) {}
+
+  async run(
+    bucket: number | undefined,
+    inputs: NamedTensors,
+    outputs: readonly string[],
+  ): Promise<NamedTensors> {
+    const { others } = this;
+    const isShared = bucket === undefined || bucket === 1;
+    if (isShared || (!others.has(bucket) && others.size === MAX_BUCKET_SESSIONS))
+      return this.first.run(inputs, outputs);
+    const entry = others.get(bucket) ?? { session: this.open(), runs: 0 };
+    others.set(bucket, entry);
+    entry.runs++;
+    let session: Session | undefined;
+    try {
+      session = await entry.session;
+      return await session.run(inputs, outputs);
+    } catch (cause) {
+      const error = runFailure(cause, true);
+      // A session that has run out of memory keeps what it took, which a smaller bucket needs.
+      if (session === undefined || kindOf(error) === 'busy') others.delete(bucket);
+      throw error;
+    } finally {
+      if (--entry.runs === 0 && others.get(bucket) !== entry) session?.release();
+    }
+  }
+
+  async release(): Promise<void> {
+    for (const { session } of this.others.values()) (await session).release();
+    this.first.release();
+  }
 }
 
 /** `share` is how much of the model's allowance this session may grow to. */

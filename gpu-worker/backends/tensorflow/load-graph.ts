@@ -61,10 +61,8 @@ export async function loadGraphDef(path: string, options: LoadOptions): Promise<
 export async function loadSavedModel(file: string, options: LoadOptions): Promise<TensorModel> {
   const path = dirname(file);
   await refuseStandIn(file);
-  const [plan, api] = await Promise.all([
-    readPlan({ format: 'savedmodel', file, tags: options.tags }),
-    openCApi(),
-  ]);
+  const planning = readPlan({ format: 'savedmodel', file, tags: options.tags });
+  const [plan, api] = await Promise.all([planning, openCApi()]);
   if (plan.hasVariables && existsSync(join(path, 'tfhub_module.pb'))) {
     throw new TensorlaneError(
       'unsupported',
@@ -95,11 +93,10 @@ export async function loadSavedModel(file: string, options: LoadOptions): Promis
     ).catch((cause) => {
       throw new TensorlaneError('precondition', `TensorFlow cannot load it: ${messageOf(cause)}`, { cause });
     });
-  const model = await loadGraph(api, { format: 'savedmodel', path, plan, bytes, open }, options).catch(
-    (error) => {
-      throw lostAssets.some((name) => messageOf(error).includes(name)) ? incomplete(lostAssets) : error;
-    },
-  );
+  const source: GraphSource = { format: 'savedmodel', path, plan, bytes, open };
+  const model = await loadGraph(api, source, options).catch((error) => {
+    throw lostAssets.some((name) => messageOf(error).includes(name)) ? incomplete(lostAssets) : error;
+  });
   if (lostAssets.length > 0) options.log.warn(`${path} lacks ${quoteAll(lostAssets)}, and loaded without`);
   return model;
 }
@@ -172,17 +169,10 @@ async function loadGraph(api: CApi, source: GraphSource, options: LoadOptions): 
 async function fillTables(session: Session, { path, plan }: GraphSource): Promise<void> {
   const { assets, initializers } = plan;
   if (initializers.length === 0) return;
-  await session.run({
-    feeds: assets.map(({ tensor }) => tensor),
-    values: assets.map(({ filename }) => ({
-      dtype: 'string',
-      shape: [],
-      data: [Buffer.from(join(path, 'assets', filename))],
-    })),
-    fetches: [],
-    targets: initializers,
-    changesState: true,
-  });
+  const feeds = assets.map(({ tensor }) => tensor);
+  const paths = assets.map(({ filename }) => Buffer.from(join(path, 'assets', filename)));
+  const values = paths.map((bytes): Tensor => ({ dtype: 'string', shape: [], data: [bytes] }));
+  await session.run({ feeds, values, fetches: [], targets: initializers, changesState: true });
 }
 
 /** Types come from the graph, since some signatures state none. */

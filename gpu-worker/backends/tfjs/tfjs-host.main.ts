@@ -6,8 +6,7 @@ import { answerRequests } from '../host/answer-requests.ts';
 import { loadConvertedKeras, loadKerasFile } from '../keras/load-keras.ts';
 import { loadLibrary } from './load-library.ts';
 import { readModelJson } from './model-json.ts';
-import { loadGraphModel, loadLayersModel } from './models.ts';
-import { checkTfjs, makeResident, type TfjsModel } from './resident.ts';
+import { checkTfjs, loadGraphModel, loadLayersModel, makeResident, type TfjsModel } from './resident.ts';
 
 const [wanted, folder = '', libtensorflow, binding] = process.argv.slice(2);
 const fallbacks = new Set<string>();

@@ -10,7 +10,7 @@ import graphProto from './graph.proto';
 
 type Dictionary<T> = Readonly<Record<string, T>>;
 
-export interface AttrValue {
+interface AttrValue {
   readonly list: {
     readonly type: readonly number[];
     readonly shape: readonly ShapeMessage[];
@@ -29,13 +29,13 @@ export interface NodeDef {
   readonly attr: Dictionary<AttrValue>;
 }
 
-export interface FunctionDef {
+interface FunctionDef {
   readonly signature: { readonly name: string; readonly input_arg: readonly { readonly name: string }[] };
   readonly node_def: readonly NodeDef[];
   readonly ret: Dictionary<string>;
 }
 
-export interface GraphDef {
+interface GraphDef {
   readonly node: readonly NodeDef[];
   readonly library: { readonly function: readonly FunctionDef[] } | null;
 }
@@ -58,7 +58,7 @@ export interface SignatureDef {
   readonly defaults: Dictionary<TensorMessage>;
 }
 
-export interface AssetFileDef {
+interface AssetFileDef {
   readonly tensor_info: TensorInfo | null;
   readonly filename: string;
 }
@@ -143,19 +143,18 @@ export interface GraphFunction {
 
 export class Graph {
   readonly main: Scope;
-  readonly functions: ReadonlyMap<string, GraphFunction>;
+  readonly functions = new Map<string, GraphFunction>();
 
   constructor({ node, library }: GraphDef) {
     this.main = new Scope(node);
-    const describe = ({ signature, node_def, ret }: FunctionDef): [string, GraphFunction] => [
-      signature.name,
-      {
+    for (const { signature, node_def, ret } of library?.function ?? []) {
+      const parameters = signature.input_arg.map(({ name }) => name);
+      this.functions.set(signature.name, {
         scope: new Scope(node_def),
-        parameters: signature.input_arg.map(({ name }) => name),
+        parameters,
         results: Object.values(ret),
-      },
-    ];
-    this.functions = new Map(library?.function.map(describe));
+      });
+    }
   }
 
   /** The functions that a node calls. */

@@ -199,14 +199,13 @@ function partsOf(key: string, info: TensorInfo): (readonly [string, TensorInfo])
 
 /** Before signatures, exports listed their tensors in two collections, outright or as JSON of alias to name. */
 function fromCollections(graph: Graph, collections: Readonly<Record<string, CollectionDef>>): SignaturePlan {
-  const [inputs = [], outputs = []] = [collections.inputs, collections.outputs].map(
-    (collection): Endpoint[] => {
-      const [json] = collection?.bytes_list?.value ?? [];
-      if (json === undefined) return endpointsOf(collection?.node_list?.value ?? []);
-      const aliases: Record<string, string> = JSON.parse(Buffer.from(json).toString());
-      return Object.entries(aliases).map(([name, tensor]) => ({ name, tensor: fullName(tensor) }));
-    },
-  );
+  function endpointsIn(collection: CollectionDef | undefined): Endpoint[] {
+    const [json] = collection?.bytes_list?.value ?? [];
+    if (json === undefined) return endpointsOf(collection?.node_list?.value ?? []);
+    const aliases: Record<string, string> = JSON.parse(Buffer.from(json).toString());
+    return Object.entries(aliases).map(([name, tensor]) => ({ name, tensor: fullName(tensor) }));
+  }
+  const [inputs, outputs] = [endpointsIn(collections.inputs), endpointsIn(collections.outputs)];
   if (outputs.length > 0) return planSignature(graph, DEFAULT_SIGNATURE, inputs, outputs);
   throw invalid(
     'It has no signature, so nothing says which tensors to feed and fetch. ' +
