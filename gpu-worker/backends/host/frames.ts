@@ -7,7 +7,8 @@ import { noteGarbage } from '../../platform/garbage.ts';
 import type { Channel, RpcMessage, SendOptions } from '../../platform/rpc.ts';
 import { ARRAY_TYPES, type DType, elementBytes } from '../../tensor/dtype.ts';
 import { FREES_EARLY, lend } from '../../tensor/loans.ts';
-import { bytesOf, elementCount, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
+import { splitStrings, toRaw } from '../../tensor/raw-bytes.ts';
+import { elementCount, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
 import { FAILURE_KINDS, MAX_HEADER_BYTES, MAX_TENSOR_BYTES, type WithTensors } from './protocol.ts';
 
 const LENGTH_BYTES = 4;
@@ -108,7 +109,7 @@ function encodeFrame(message: RpcMessage): Uint8Array[] {
     Reflect.get(message, field) ?? {};
   const contents: Uint8Array[] = [];
   const entries = Array.from(tensors, ([name, tensor]): TensorEntry => {
-    const bytes = tensor.dtype === 'string' ? joinStrings(tensor.data) : bytesOf(tensor);
+    const bytes = toRaw(tensor);
     contents.push(bytes);
     return { name, dtype: tensor.dtype, shape: tensor.shape, bytes: bytes.length };
   });
@@ -175,24 +176,8 @@ function decodeTensor({ name, dtype, shape }: TensorEntry, bytes: Buffer): Tenso
   if (!isLent || !FREES_EARLY) noteGarbage(bytes.length);
   if (dtype !== 'string') return fromBytes(dtype, shape, bytes);
 
-  const data: Uint8Array[] = [];
-  let at = 0;
-  while (at + LENGTH_BYTES <= bytes.length) {
-    const start = at + LENGTH_BYTES;
-    at = start + bytes.readUInt32LE(at);
-    if (at <= bytes.length) data.push(new Uint8Array(bytes.buffer, bytes.byteOffset + start, at - start));
-  }
-  if (at !== bytes.length || data.length !== elementCount(shape))
+  const { data, spareBytes } = splitStrings(bytes, elementCount(shape));
+  if (spareBytes > 0 || data.length !== elementCount(shape))
     throw new Error(`The ${bytes.length} bytes of ${quote(name)} are not ${elementCount(shape)} strings.`);
   return { dtype, shape, data };
-}
-
-function joinStrings(elements: readonly Uint8Array[]): Buffer {
-  const bytes = Buffer.allocUnsafe(elements.reduce((sum, { length }) => sum + LENGTH_BYTES + length, 0));
-  let at = 0;
-  for (const element of elements) {
-    bytes.set(element, bytes.writeUInt32LE(element.length, at));
-    at += LENGTH_BYTES + element.length;
-  }
-  return bytes;
 }
