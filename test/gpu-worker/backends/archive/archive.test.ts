@@ -77,10 +77,10 @@ test('what is unpacked is removed on close, and after a crash by the next load',
   const leftover = join(tmpdir(), `tensorlane-archive-${2 ** 30}-test`);
   mkdirSync(leftover, { recursive: true });
   const before = own();
-  const { close } = await openServable(await archiveOf(filesOf('half', '')));
+  const servable = await openServable(await archiveOf(filesOf('half', '')));
   expect(own()).toHaveLength(before.length + 1);
   expect(existsSync(leftover)).toBe(false);
-  await close();
+  await servable.close();
   expect(own()).toEqual(before);
 });
 
