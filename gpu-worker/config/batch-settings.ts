@@ -1,31 +1,27 @@
 import * as z from 'zod';
 import { encodingNamed } from '../platform/decode-text.ts';
+import { section } from './processing-config.ts';
 
 /** The `batch` section of `model.yaml`: what to do where a file alone does not say. */
-export const batchSettingsSchema = z.strictObject({
+export const batchSettingsSchema = section({
   format: z
     .enum(['jsonl', 'csv', 'text'])
-    .optional()
     .describe('How to read text files. By default their content and name decide.'),
   encoding: z
     .string()
     .refine(encodingNamed, 'must name a text encoding, such as "windows-1252" or "shift_jis"')
-    .optional()
     .describe('The encoding of text files that have no byte-order mark. UTF-8 by default.'),
-  header: z.boolean().optional().describe("Whether a table's first row names its columns."),
-  delimiter: z.enum([',', ';', '\t', '|', ' ']).optional().describe("What separates a table's cells."),
+  header: z.boolean().describe("Whether a table's first row names its columns."),
+  delimiter: z.enum([',', ';', '\t', '|', ' ']).describe("What separates a table's cells."),
   escape: z
     .enum(['quote', 'backslash'])
-    .optional()
     .describe('What stands before a quote inside a quoted cell. Spark writes a backslash.'),
-  decimal: z.enum(['.', ',']).optional().describe('The decimal mark of the numbers in a table.'),
+  decimal: z.enum(['.', ',']).describe('The decimal mark of the numbers in a table.'),
   columns: z
     .record(z.string(), z.union([z.string(), z.array(z.string()).min(1)]))
-    .optional()
     .describe('For each input, the column or columns of a table that feed it.'),
   escape_formulas: z
     .boolean()
-    .optional()
     .describe('Whether CSV results escape text that a spreadsheet would run. True by default.'),
 });
 

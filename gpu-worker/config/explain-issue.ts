@@ -72,14 +72,12 @@ function requirementOf(issue: z.core.$ZodIssue): string {
       if (issue.origin === 'array') return `must have at least ${items(issue.minimum)}.`;
       return `must be ${issue.inclusive ? 'at least' : 'above'} ${issue.minimum}.`;
     case 'too_big':
-      return issue.origin === 'array'
-        ? `must have at most ${items(issue.maximum)}.`
-        : `must be at most ${issue.maximum}.`;
+      if (issue.origin === 'array') return `must have at most ${items(issue.maximum)}.`;
+      return `must be at most ${issue.maximum}.`;
     default:
       // Only a rule that was given words in the schema has a message. See `NO_DEFAULT_MESSAGE`.
-      return issue.message
-        ? `${issue.message}.`
-        : `that is not allowed. ${schemasAt(issue.path)[0]?.description ?? ''}`.trim();
+      if (issue.message) return `${issue.message}.`;
+      return `that is not allowed. ${schemasAt(issue.path)[0]?.description ?? ''}`.trim();
   }
 }
 

@@ -4,6 +4,13 @@ export const MAX_TEXT_TOKENS = 131_072;
 /** In the order in which sentence-transformers joins them. */
 export const POOLINGS = ['cls', 'max', 'mean', 'mean_sqrt_len', 'weighted_mean', 'last'] as const;
 
+/** A section of `model.yaml`, in which every key is optional and no other key is allowed. */
+export function section<T extends z.ZodRawShape>(shape: T): z.ZodObject<OptionalKeys<T>, z.core.$strict> {
+  return z.strictObject(shape).partial();
+}
+
+type OptionalKeys<T extends z.ZodRawShape> = { -readonly [Key in keyof T]: z.ZodOptional<T[Key]> };
+
 /** A path that stays inside the folder it is read from. */
 const file = z
   .string()
@@ -11,116 +18,91 @@ const file = z
     /^(?!\/)(?!(.*\/)?\.\.(\/|$))[^\\]+$/,
     "must be a path inside the model's folder, such as labels.txt",
   );
-const output = z.string().optional().describe("The model's output to read, if it has several.");
+const output = z.string().describe("The model's output to read, if it has several.");
 const perChannel = (value: z.ZodNumber): z.ZodArray<z.ZodNumber> => z.array(value).min(1).max(4);
 
-const image = z.strictObject({
-  input: z.string().optional().describe('The input that takes pixels, if the model has several.'),
+const image = section({
+  input: z.string().describe('The input that takes pixels, if the model has several.'),
   size: z
     .tuple([z.int().min(1).max(16_384), z.int().min(1).max(16_384)])
-    .optional()
     .describe("[height, width], where the input's shape leaves it open."),
   resize: z
     .enum(['stretch', 'crop', 'pad'])
-    .optional()
     .describe('How an image of other proportions is fitted. Default: stretch.'),
   crop_fraction: z
     .number()
     .positive()
     .max(1)
-    .optional()
     .describe("How much of the short side a crop keeps. ImageNet's 224 of 256 is 0.875. Default: 1."),
   crop_rounding: z
     .enum(['torchvision', 'transformers'])
-    .optional()
     .describe(
       'Whose centre crop to copy: they can differ by a pixel. Default: torchvision, which timm uses.',
     ),
-  interpolation: z
-    .enum(['nearest', 'bilinear', 'bicubic', 'lanczos'])
-    .optional()
-    .describe('Default: bilinear.'),
-  layout: z
-    .enum(['hwc', 'chw'])
-    .optional()
-    .describe("Channels last or first. Default: from the input's shape."),
-  color: z.enum(['rgb', 'bgr', 'gray']).optional().describe('Default: from the number of channels.'),
+  interpolation: z.enum(['nearest', 'bilinear', 'bicubic', 'lanczos']).describe('Default: bilinear.'),
+  layout: z.enum(['hwc', 'chw']).describe("Channels last or first. Default: from the input's shape."),
+  color: z.enum(['rgb', 'bgr', 'gray']).describe('Default: from the number of channels.'),
   range: z
     .tuple([z.number(), z.number()])
-    .optional()
     .describe('What black and white become. Default: [0, 1] for floats, [0, 255] for integers.'),
-  mean: perChannel(z.number()).optional().describe('Subtracted from each channel, after range.'),
-  std: perChannel(z.number().positive()).optional().describe('Divides each channel, after mean.'),
+  mean: perChannel(z.number()).describe('Subtracted from each channel, after range.'),
+  std: perChannel(z.number().positive()).describe('Divides each channel, after mean.'),
 });
 
-const side = z.enum(['left', 'right']).optional();
+const side = z.enum(['left', 'right']);
 
-const text = z.strictObject({
-  tokenizer: file.optional().describe('A Hugging Face tokenizer file. Default: tokenizer.json.'),
+const text = section({
+  tokenizer: file.describe('A Hugging Face tokenizer file. Default: tokenizer.json.'),
   max_length: z
     .int()
     .min(4)
     .max(MAX_TEXT_TOKENS)
-    .optional()
     .describe("Tokens kept of each text, special ones included. Default: the model's own limit, or 512."),
   truncation_side: side.describe(
     "The end of a long text that is dropped. Default: the model's own, or right.",
   ),
   truncation: z
     .enum(['longest_first', 'only_first', 'only_second'])
-    .optional()
     .describe("Which text of a long pair is cut. Default: the tokenizer's own, or longest_first."),
   padding_side: side.describe("The end of a text that is padded. Default: the model's own, or right."),
-  prompt: z
-    .string()
-    .optional()
-    .describe("Goes before every text. Default: the model's default prompt, if any."),
+  prompt: z.string().describe("Goes before every text. Default: the model's default prompt, if any."),
   lowercase: z
     .boolean()
-    .optional()
     .describe('Lowers texts before the tokenizer reads them. Default: as in sentence_bert_config.json.'),
-  pair: z.boolean().optional().describe('Takes two texts, "text" and "text_pair", as a reranker does.'),
-  inputs: z
-    .strictObject({ ids: z.string().optional(), mask: z.string().optional(), types: z.string().optional() })
-    .optional()
-    .describe("The model's inputs, if they are not input_ids, attention_mask and token_type_ids."),
+  pair: z.boolean().describe('Takes two texts, "text" and "text_pair", as a reranker does.'),
+  inputs: section({ ids: z.string(), mask: z.string(), types: z.string() }).describe(
+    "The model's inputs, if they are not input_ids, attention_mask and token_type_ids.",
+  ),
 });
 
 const names = z
   .union([file, z.array(z.union([z.string(), z.number(), z.boolean()])).min(1)])
-  .optional()
   .describe('Class names in order: a list, a text file with one a line, or a JSON file with id2label.');
 
-const classes = z.strictObject({
+const classes = section({
   output,
   names,
-  top: z.int().min(1).optional().describe('How many classes to give, best first. Default: 5.'),
+  top: z.int().min(1).describe('How many classes to give, best first. Default: 5.'),
   activation: z
     .enum(['none', 'softmax', 'sigmoid'])
-    .optional()
     .describe('Turns logits into probabilities. Default: none.'),
 });
 
-const embedding = z.strictObject({
+const embedding = section({
   output,
   pooling: z
     .union([z.enum(POOLINGS), z.array(z.enum(POOLINGS)).min(1)])
-    .optional()
     .describe("How the tokens' vectors become one. A list joins several. Default: the model's own, or mean."),
-  normalize: z
-    .boolean()
-    .optional()
-    .describe('Scales each embedding to length 1. Default: as in modules.json, or true.'),
-  dimensions: z.int().min(1).optional().describe('Keeps only so many values, from the first. Default: all.'),
+  normalize: z.boolean().describe('Scales each embedding to length 1. Default: as in modules.json, or true.'),
+  dimensions: z.int().min(1).describe('Keeps only so many values, from the first. Default: all.'),
 });
 
-const mask = z.strictObject({
+const mask = section({
   output,
   names,
-  layout: z.enum(['hwc', 'chw']).optional().describe('Classes last or first. Default: the shorter end.'),
+  layout: z.enum(['hwc', 'chw']).describe('Classes last or first. Default: the shorter end.'),
   threshold: z
     .number()
-    .optional()
     .describe('For an output with one score a pixel, the score above which it is class 1. Default: 0.5.'),
 });
 

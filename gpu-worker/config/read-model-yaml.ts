@@ -9,14 +9,7 @@ import { modelYamlSchema, toModelConfig } from './model-yaml.ts';
 
 const MAX_PROBLEMS_SHOWN = 5;
 
-const BOOLEANS: Readonly<Record<string, boolean>> = {
-  true: true,
-  yes: true,
-  on: true,
-  false: false,
-  no: false,
-  off: false,
-};
+const BOOLEAN = /^(?:(true|yes|on)|false|no|off)$/i;
 
 /** Throws an `invalid` error that gives each mistake's line and its remedy. `source` names the file in it. */
 export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
@@ -26,11 +19,7 @@ export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
   }
   const lineCounter = new LineCounter();
   const content = tidy(decodeText(bytes, source));
-  const document = parseDocument(content, {
-    lineCounter,
-    prettyErrors: false,
-    merge: true,
-  });
+  const document = parseDocument(content, { lineCounter, prettyErrors: false, merge: true });
   const refusal = (problems: readonly { offset: number; text: string }[]): TensorlaneError => {
     const shown = problems
       .toSorted((a, b) => a.offset - b.offset)
@@ -49,10 +38,8 @@ export function readModelYaml(bytes: Uint8Array, source: string): ModelConfig {
   }
   const check = (): ReturnType<typeof modelYamlSchema.safeParse> => {
     try {
-      return modelYamlSchema.safeParse(document.toJS() ?? {}, {
-        reportInput: true,
-        error: NO_DEFAULT_MESSAGE,
-      });
+      const settings = document.toJS() ?? {};
+      return modelYamlSchema.safeParse(settings, { reportInput: true, error: NO_DEFAULT_MESSAGE });
     } catch (error) {
       throw refusal([{ offset: 0, text: `${messageOf(error)}.` }]);
     }
@@ -90,10 +77,8 @@ function misreadScalars(document: Document): { offset: number; text: string }[] 
     Scalar(_, { value, source = '', range, type }) {
       const offset = range?.[0] ?? 0;
       if (typeof value === 'number' && /^[-+]?\d+$/.test(source) && !Number.isSafeInteger(value)) {
-        found.push({
-          offset,
-          text: `${source.slice(0, 40)} would lose digits. Whole numbers go up to 2^53 - 1.`,
-        });
+        const text = `${source.slice(0, 40)} would lose digits. Whole numbers go up to 2^53 - 1.`;
+        found.push({ offset, text });
       } else if (type === 'PLAIN' && /^[“‘„]/.test(source)) {
         found.push({ offset, text: `${source.slice(0, 40)} is in curly quotes. Use " or '.` });
       }
@@ -113,17 +98,13 @@ function mend(document: Document, issue: z.core.$ZodIssue): boolean {
 
   const text = node.source ?? String(node.value);
   const digits = String(issue.path.at(-1)).endsWith('percent') ? text.replace(/ ?%$/, '') : text;
+  const isNumber = typeof node.value === 'string' && /^-?\d+(\.\d+)?$/.test(digits);
+  const [boolean, truth] = BOOLEAN.exec(text) ?? [];
   if (issue.expected === 'array') document.setIn(issue.path, document.createNode([node]));
   else if (issue.expected === 'string') node.value = text;
-  else if (issue.expected === 'boolean' && Object.hasOwn(BOOLEANS, text.toLowerCase())) {
-    node.value = BOOLEANS[text.toLowerCase()];
-  } else if (
-    issue.expected === 'number' &&
-    typeof node.value === 'string' &&
-    /^-?\d+(\.\d+)?$/.test(digits)
-  ) {
-    node.value = Number(digits);
-  } else return false;
+  else if (issue.expected === 'boolean' && boolean) node.value = truth !== undefined;
+  else if (issue.expected === 'number' && isNumber) node.value = Number(digits);
+  else return false;
   return true;
 }
 

@@ -22,11 +22,10 @@ export function fromJsonForm<T>(type: Type, json: unknown, path: string): T {
 
 function readField(field: Field, value: unknown, path: string): unknown {
   if (field.map) {
-    const entries = entriesOf(value, path).map(([key, item]) => [
-      key,
-      readValue(field, item, `${path}[${quote(key)}]`),
-    ]);
-    return Object.setPrototypeOf(Object.fromEntries(entries), null);
+    const map: Record<string, unknown> = Object.create(null);
+    for (const [key, item] of entriesOf(value, path))
+      map[key] = readValue(field, item, `${path}[${quote(key)}]`);
+    return map;
   }
   if (!field.repeated) return readValue(field, value, path);
   if (!Array.isArray(value)) throw mismatch(path, 'a list', value);

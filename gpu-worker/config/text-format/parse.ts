@@ -44,16 +44,11 @@ export function parseTextFormat<T>(type: Type, file: string | Uint8Array, source
   }
   type.root.resolveAll();
   const scanner = new Scanner(typeof file === 'string' ? file : decodeLeniently(file), source);
-  return readFields(scanner, type, undefined, 0) as T;
+  return readFields(scanner, type) as T;
 }
 
 /** With no `type`, the fields are checked for syntax and dropped. */
-function readFields(
-  scanner: Scanner,
-  type: Schema | undefined,
-  opening: Token | undefined,
-  depth: number,
-): Fields {
+function readFields(scanner: Scanner, type: Schema | undefined, depth = 0, opening?: Token): Fields {
   const fields: Fields = {};
   const closing = opening === undefined ? '' : (CLOSING[opening.text] as string);
   while (!scanner.accept(closing)) {
@@ -111,7 +106,7 @@ function readMessage(scanner: Scanner, type: Schema | undefined, name: string, d
   if (depth >= MODEL_LIMITS.configDepth) {
     scanner.fail(opening.offset, `messages are nested more than ${MODEL_LIMITS.configDepth} deep`);
   }
-  return readFields(scanner, type, opening, depth + 1);
+  return readFields(scanner, type, depth + 1, opening);
 }
 
 /** Reads `[a, b]`, or one bare value. */

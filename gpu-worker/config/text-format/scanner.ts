@@ -24,14 +24,13 @@ const LINE_BREAK = /\r\n|\r|\n/;
 
 /** Splits protobuf text into tokens, and words errors with their place in the file. */
 export class Scanner {
-  private readonly text: string;
-  private readonly source: string;
   private offset = 0;
   private next: Token;
 
-  constructor(text: string, source: string) {
-    this.text = text;
-    this.source = source;
+  constructor(
+    private readonly text: string,
+    private readonly source: string,
+  ) {
     this.next = this.scan();
   }
 
@@ -61,10 +60,8 @@ export class Scanner {
   expected(what: string, found: Token = this.next): never {
     const shown =
       found.kind === 'string' ? `the string ${quote(found.text.slice(1, -1))}` : quote(found.text);
-    this.fail(
-      found.offset,
-      `expected ${what}, but ${found.kind === 'end' ? 'the file ends' : `found ${shown}`}`,
-    );
+    const instead = found.kind === 'end' ? 'the file ends' : `found ${shown}`;
+    this.fail(found.offset, `expected ${what}, but ${instead}`);
   }
 
   private scan(): Token {
@@ -141,10 +138,8 @@ export function readEnum(scanner: Scanner, type: Enum, name: string): string {
   if (Object.hasOwn(type.values, token.text)) return token.text;
   const numbered = token.kind === 'number' ? type.valuesById[Number(token.text)] : undefined;
   const unquoted = token.kind === 'string' ? ', without quotes' : '';
-  return (
-    numbered ??
-    scanner.expected(`one of ${Object.keys(type.values).join(', ')} for ${name}${unquoted}`, token)
-  );
+  const allowed = Object.keys(type.values).join(', ');
+  return numbered ?? scanner.expected(`one of ${allowed} for ${name}${unquoted}`, token);
 }
 
 function readInteger(scanner: Scanner, type: string, name: string): number {

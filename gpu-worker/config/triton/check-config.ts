@@ -5,13 +5,8 @@ import { elementCount, type Shape, sameShape } from '../../tensor/tensor.ts';
 import { fromConfigType } from './data-types.ts';
 import type { ConfigMessage, EnsembleStep, StepMessage, TensorMessage } from './triton-config.ts';
 
-const PLATFORMS: readonly string[] = [
-  'tensorflow_savedmodel',
-  'tensorflow_graphdef',
-  'onnxruntime_onnx',
-  'ensemble',
-];
-const BACKENDS: readonly string[] = ['tensorflow', 'onnxruntime'];
+const PLATFORMS = ['tensorflow_savedmodel', 'tensorflow_graphdef', 'onnxruntime_onnx', 'ensemble'];
+const BACKENDS = ['tensorflow', 'onnxruntime'];
 
 /** Refuses a config that is wrong whatever the model. Where Triton refuses the same, the words are Triton's. */
 export function checkMessage(message: ConfigMessage, model: string): void {
@@ -55,12 +50,8 @@ export function checkSupported(message: ConfigMessage): void {
   const runs = 'Tensorlane runs TensorFlow and ONNX models, and ensembles of them. Export the model to ONNX';
   if (platform && !PLATFORMS.includes(platform)) throw unsupported(`platform ${quote(platform)}`, runs);
   if (backend && !BACKENDS.includes(backend)) throw unsupported(`backend ${quote(backend)}`, runs);
-  if (message.sequence_batching) {
-    throw unsupported(
-      'sequence_batching',
-      'Make the state an input and an output, and let the client carry it',
-    );
-  }
+  const carryState = 'Make the state an input and an output, and let the client carry it';
+  if (message.sequence_batching) throw unsupported('sequence_batching', carryState);
   if (message.model_transaction_policy?.decoupled) {
     throw unsupported('model_transaction_policy.decoupled', 'Each request gets exactly one response');
   }
@@ -69,10 +60,8 @@ export function checkSupported(message: ConfigMessage): void {
   }
 }
 
-function problemWith(
-  { data_type, dims = [], reshape }: TensorMessage,
-  mustBeWhole: boolean,
-): string | undefined {
+function problemWith(tensor: TensorMessage, mustBeWhole: boolean): string | undefined {
+  const { data_type, dims = [], reshape } = tensor;
   if (mustBeWhole && fromConfigType(data_type) === undefined) return "must specify 'data_type'";
   if ((mustBeWhole || reshape) && dims.length === 0) return "must specify 'dims'";
   const allowed = 'must be integer >= 1, or -1 to indicate a variable-size dimension';
@@ -143,33 +132,26 @@ export function orderSteps(message: ConfigMessage, ensemble: string): EnsembleSt
 }
 
 function readStep(step: StepMessage, ensemble: string): EnsembleStep {
-  const {
-    model_name: model,
-    model_version: version = -1,
-    input_map: inputs = {},
-    output_map: outputs = {},
-  } = step;
+  const { model_name: model, model_version: version = -1, input_map = {}, output_map = {} } = step;
   if (!model) throw invalid("a step must specify 'model_name'");
   if (model === ensemble) throw invalid('an ensemble cannot be one of its own steps');
-  return { model, ...(version === -1 ? {} : { version }), inputs, outputs };
+  return { model, ...(version === -1 ? {} : { version }), inputs: input_map, outputs: output_map };
 }
+
+const under = (section: string, ...fields: string[]): string[] =>
+  fields.map((field) => `${section}.${field}`);
 
 /** Settings that take effect, with all that is under them. Anything else that is set gets reported. */
 const HONOURED: ReadonlySet<string> = new Set([
   ...['name', 'platform', 'backend', 'default_model_filename', 'version_policy', 'max_batch_size'],
-  ...['name', 'data_type', 'dims', 'reshape', 'format', 'optional'].map((field) => `input.${field}`),
-  ...['name', 'data_type', 'dims', 'reshape', 'label_filename'].map((field) => `output.${field}`),
-  ...['name', 'kind', 'count', 'gpus'].map((field) => `instance_group.${field}`),
-  ...['model_name', 'model_version', 'input_map', 'output_map'].map(
-    (field) => `ensemble_scheduling.step.${field}`,
-  ),
-  ...['preferred_batch_size', 'max_queue_delay_microseconds'].map((field) => `dynamic_batching.${field}`),
-  ...['default_timeout_microseconds', 'allow_timeout_override', 'max_queue_size'].map(
-    (field) => `dynamic_batching.default_queue_policy.${field}`,
-  ),
-  ...['TF_SIGNATURE_DEF', 'TF_GRAPH_TAG', 'TF_NUM_INTRA_THREADS', 'intra_op_thread_count'].map(
-    (key) => `parameters.${key}`,
-  ),
+  ...under('input', 'name', 'data_type', 'dims', 'reshape', 'format', 'optional'),
+  ...under('output', 'name', 'data_type', 'dims', 'reshape', 'label_filename'),
+  ...under('instance_group', 'name', 'kind', 'count', 'gpus'),
+  ...under('ensemble_scheduling.step', 'model_name', 'model_version', 'input_map', 'output_map'),
+  ...under('dynamic_batching', 'preferred_batch_size', 'max_queue_delay_microseconds'),
+  ...under('dynamic_batching.default_queue_policy', 'default_timeout_microseconds', 'max_queue_size'),
+  'dynamic_batching.default_queue_policy.allow_timeout_override',
+  ...under('parameters', 'TF_SIGNATURE_DEF', 'TF_GRAPH_TAG', 'TF_NUM_INTRA_THREADS', 'intra_op_thread_count'),
   ...['model_warmup', 'model_operations'],
 ]);
 

@@ -78,11 +78,8 @@ function isForCpu({ instance_group: groups = [] }: ConfigMessage): boolean {
 }
 
 function batching(message: ConfigMessage): BatchingConfig {
-  const {
-    max_batch_size: maxBatchSize,
-    dynamic_batching: dynamic = {},
-    instance_group: groups = [],
-  } = message;
+  const { max_batch_size: maxBatchSize, instance_group: groups = [] } = message;
+  const dynamic = message.dynamic_batching ?? {};
   const preferred = [...new Set(dynamic.preferred_batch_size)].sort((a, b) => a - b);
   const counted = groups.some(({ count = 0 }) => count > 0);
   return defined({
@@ -119,11 +116,8 @@ export function declaredTensors(message: ConfigMessage): LoadOptions['declared']
 
   const specOf = ({ name, data_type, dims, reshape }: TensorMessage): TensorSpec => {
     const shape = (reshape ? reshape.shape : dims) ?? [];
-    return {
-      name,
-      dtype: fromConfigType(data_type),
-      shape: maxBatchSize ? [-1, ...shape] : shape,
-    } as TensorSpec;
+    const dtype = fromConfigType(data_type);
+    return { name, dtype, shape: maxBatchSize ? [-1, ...shape] : shape } as TensorSpec;
   };
   return { inputs: input.map(specOf), outputs: output.map(specOf) };
 }
