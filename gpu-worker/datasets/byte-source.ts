@@ -98,7 +98,7 @@ export class ByteCursor implements Chunks {
     const parts: Uint8Array[] = [];
     const start = this.position;
     for await (const chunk of this) {
-      if (this.position - start > maxBytes) throw overLimit(what, maxBytes);
+      checkSize(what, this.position - start, maxBytes);
       parts.push(chunk);
     }
     return Buffer.concat(parts);
@@ -122,12 +122,9 @@ export class ByteCursor implements Chunks {
  * the second is worth a retry. Give the library its input through `watch`, and pass what it throws to `explain`.
  */
 export class DecodeErrors {
-  private readonly what: string;
   private storageError?: unknown;
 
-  constructor(what: string) {
-    this.what = what;
-  }
+  constructor(private readonly what: string) {}
 
   async *watch(chunks: Chunks): Chunks {
     try {
@@ -135,6 +132,15 @@ export class DecodeErrors {
     } catch (error) {
       this.storageError ??= error;
       throw error;
+    }
+  }
+
+  /** The library's output, with whatever it throws explained. */
+  async *explained<T>(output: AsyncIterable<T>): AsyncIterable<T> {
+    try {
+      yield* output;
+    } catch (error) {
+      throw this.explain(error);
     }
   }
 
@@ -146,6 +152,14 @@ export class DecodeErrors {
   }
 }
 
+export function tooLarge(message: string): TensorlaneError {
+  return new TensorlaneError('too-large', message);
+}
+
 export function overLimit(what: string, maxBytes: number): TensorlaneError {
-  return new TensorlaneError('too-large', `${what} is over the limit of ${maxBytes / 2 ** 20} MiB.`);
+  return tooLarge(`${what} is over the limit of ${maxBytes / 2 ** 20} MiB.`);
+}
+
+export function checkSize(what: string, bytes: number, maxBytes: number): void {
+  if (bytes > maxBytes) throw overLimit(what, maxBytes);
 }

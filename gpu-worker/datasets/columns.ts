@@ -37,6 +37,13 @@ export function foldName(name: string): string {
     .replace(/[^\p{L}\p{N}]/gu, '');
 }
 
+/** An output never takes the name of a carried or partition column, such as the true `y` beside the predicted one. */
+export function distinctName(name: string, carried: readonly string[]): string {
+  return carried.some((other) => foldName(other) === foldName(name))
+    ? distinctName(`${name}_predicted`, carried)
+    : name;
+}
+
 export const isIdColumn = (name: string): boolean => foldName(name) === 'id';
 
 /** Ids, and the row index that pandas writes, are never matched by position. */
@@ -111,11 +118,8 @@ export function mapColumns(table: Table, options: SplitOptions): Mapping {
       feeds.length === 1 &&
       feeds[0]?.columns.length === names.length &&
       (names.length === 1 || instanceSize(spec) !== 1);
-    if (!isPlain) {
-      notes.push(
-        `Columns were matched by position: ${feeds.map((feed) => describe(feed, names)).join(', ')}.`,
-      );
-    }
+    const described = feeds.map((feed) => describe(feed, names)).join(', ');
+    if (!isPlain) notes.push(`Columns were matched by position: ${described}.`);
   }
   const unfed = inFile.filter((spec) => !feeds.some(({ input }) => input === spec.name));
   const missing = unfed.filter((spec) => required.includes(spec));
@@ -194,15 +198,13 @@ function findColumn(wanted: string, names: readonly string[]): number | undefine
 
 /** Finds runs of columns such as `pixel1` to `pixel784`, by their stem and in the order of their numbers. */
 function numberedColumns(names: readonly string[]): Map<string, number[]> {
-  const runs = new Map<string, { column: number; number: number }[]>();
-  for (const [column, name] of names.entries()) {
+  const numbered = names.flatMap((name, column) => {
     const [, stem, digits] = /^(.*\D|)(\d+)$/.exec(foldName(name.slice(0, 200))) ?? [];
-    if (stem === undefined) continue;
-    if (!runs.has(stem)) runs.set(stem, []);
-    runs.get(stem)?.push({ column, number: Number(digits) });
-  }
-  const sorted = [...runs].map(([stem, run]) => [stem, run.sort((a, b) => a.number - b.number)] as const);
-  return new Map(sorted.map(([stem, run]) => [stem, run.map(({ column }) => column)]));
+    return stem === undefined ? [] : [{ stem, column, number: Number(digits) }];
+  });
+  const runs = new Map(numbered.map(({ stem }) => [stem, [] as number[]]));
+  for (const { stem, column } of numbered.sort((a, b) => a.number - b.number)) runs.get(stem)?.push(column);
+  return runs;
 }
 
 /** Tries ever fewer columns, and takes the first set that is exactly as many as the inputs need. */
@@ -233,9 +235,8 @@ function feedsByPosition({ columns, named }: Table, inputs: readonly TensorSpec[
   // An elementwise graph declares one value for each instance, yet takes whole rows. Two columns are not taken for
   // such a row, since they may be an id and a value, or one number with a decimal comma.
   const isRow = !named && all.length > 2 && holding(all, 'number').length === all.length;
-  return onlyInput && isRow && instanceSize(onlyInput) === 1
-    ? [{ input: onlyInput.name, columns: all }]
-    : undefined;
+  if (!onlyInput || !isRow || instanceSize(onlyInput) !== 1) return undefined;
+  return [{ input: onlyInput.name, columns: all }];
 }
 
 function describe({ input, columns }: Feed, names: readonly string[]): string {

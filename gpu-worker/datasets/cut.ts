@@ -1,7 +1,14 @@
 /** Cutting a data file into shards: what every format is given, what it returns, and the usual ways to cut. */
 
 import { FILE_LIMITS } from '../../contracts/limits.ts';
-import { type ByteCursor, bufferSource, overLimit, readRange, type SizedSource } from './byte-source.ts';
+import {
+  type ByteCursor,
+  bufferSource,
+  checkSize,
+  overLimit,
+  readRange,
+  type SizedSource,
+} from './byte-source.ts';
 import { countLineBreaks, type Framing, LF, lineFraming, readFrames } from './frames.ts';
 import type { InputLayout, Partitions, Shard } from './layout.ts';
 import type { TargetModel } from './records.ts';
@@ -88,10 +95,7 @@ export async function* cutFrames(
 export async function* cutLines(file: OpenFile, options: SplitOptions): AsyncIterable<Cut> {
   const { cursor, source } = file;
   const head = await cursor.peek(HEAD_BYTES);
-  if (source === undefined || head.length < HEAD_BYTES) {
-    yield* cutFrames(file, lineFraming, options);
-    return;
-  }
+  if (source === undefined || head.length < HEAD_BYTES) return yield* cutFrames(file, lineFraming, options);
   await cursor.close();
   const lineBytes = head.length / Math.max(1, countLineBreaks(head));
   const step = Math.ceil(Math.min(options.shardBytes, (options.shardRecords ?? Infinity) * lineBytes));
@@ -104,8 +108,7 @@ export async function* cutLines(file: OpenFile, options: SplitOptions): AsyncIte
 
 async function endOfLine(source: SizedSource, from: number): Promise<number> {
   for (let at = from, length = PROBE_BYTES; at < source.size - 1; length *= 2) {
-    if (at - from > FILE_LIMITS.recordBytes)
-      throw overLimit('One line of this file', FILE_LIMITS.recordBytes);
+    checkSize('One line of this file', at - from, FILE_LIMITS.recordBytes);
     for await (const chunk of readRange(source, at, Math.min(at + length, source.size))) {
       const lineFeed = chunk.indexOf(LF);
       if (lineFeed >= 0) return at + lineFeed + 1;
@@ -121,20 +124,18 @@ export async function* cutWhole({ cursor, source }: OpenFile, what: string): Asy
     yield spooledCut(await cursor.takeRest(FILE_LIMITS.recordBytes, what));
     return;
   }
-  if (source.size > FILE_LIMITS.recordBytes) throw overLimit(what, FILE_LIMITS.recordBytes);
+  checkSize(what, source.size, FILE_LIMITS.recordBytes);
   const start = cursor.position;
   yield { shard: { start, end: source.size, bytes: source.size - start, firstRecord: 0, firstLine: 1 } };
 }
 
 /** Gives a file that can be read by ranges, as zip and Parquet need. One that arrives as a stream is held in memory. */
 export async function withRandomAccess(file: OpenFile, what: string): Promise<SizedSource> {
-  if (file.source === undefined) {
-    const bytes = await file.cursor.takeRest(
-      FILE_LIMITS.heldBytes,
-      `${what} that is piped or compressed again`,
-    );
-    return bufferSource(file.name, bytes);
+  const { name, cursor, source } = file;
+  if (source === undefined) {
+    const described = `${what} that is piped or compressed again`;
+    return bufferSource(name, await cursor.takeRest(FILE_LIMITS.heldBytes, described));
   }
-  await file.cursor.close();
-  return file.source;
+  await cursor.close();
+  return source;
 }

@@ -58,6 +58,11 @@ export const lineFraming: Framing = {
   lineBreaks: (): number => 1,
 };
 
+/** The framing of a binary format, in which every frame is a record and there are no lines. */
+export function binaryFraming(end: Framing['end']): Framing {
+  return { end, isRecord: () => true, lineBreaks: () => 0 };
+}
+
 export function countLineBreaks(bytes: Buffer): number {
   let count = 0;
   for (let at = bytes.indexOf(LF); at >= 0; at = bytes.indexOf(LF, at + 1)) count++;

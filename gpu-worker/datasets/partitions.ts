@@ -12,15 +12,11 @@ import type { TargetModel } from './records.ts';
 const HIVE_NULL = '__HIVE_DEFAULT_PARTITION__';
 
 export function partitionsOf(path: string): Partitions | undefined {
-  const columns = path
-    .split('/')
-    .slice(0, -1)
-    .flatMap((folder) => {
-      const [, name, value = ''] = /^([^=]+)=(.*)$/.exec(folder) ?? [];
-      return name === undefined
-        ? []
-        : [[percentDecode(name), value === HIVE_NULL ? null : percentDecode(value)]];
-    });
+  const columns: [string, string | null][] = [];
+  for (const folder of path.split('/').slice(0, -1)) {
+    const [, name, value = ''] = /^([^=]+)=(.*)$/.exec(folder) ?? [];
+    if (name) columns.push([percentDecode(name), value === HIVE_NULL ? null : percentDecode(value)]);
+  }
   return columns.length > 0 ? Object.fromEntries(columns) : undefined;
 }
 
@@ -28,10 +24,8 @@ export function partitionsOf(path: string): Partitions | undefined {
  * The model, with the partitions' values as its defaults for this file. As defaults, they fill whatever the file leaves
  * out in every format, and they match an input only by name.
  */
-export function withPartitions(
-  { servable, signature }: TargetModel,
-  partitions: Partitions | undefined,
-): TargetModel['servable'] {
+export function withPartitions(model: TargetModel, partitions?: Partitions): TargetModel['servable'] {
+  const { servable, signature } = model;
   if (partitions === undefined) return servable;
   const { config, signatures, batched } = servable;
   const defaults = { ...config.defaults };
@@ -39,10 +33,8 @@ export function withPartitions(
     const values = sourcesOf(spec, config).map((column) => partitionValue(column, spec, partitions));
     if (values.every((value) => value === null)) continue;
     const { shape, data } = flattenLists(config.defaults?.[spec.name] ?? null);
-    defaults[spec.name] =
-      values.length === 1
-        ? values[0]
-        : values.map((value, place) => value ?? data[shape.length && place] ?? null);
+    const filled = values.map((value, place) => value ?? data[shape.length && place] ?? null);
+    defaults[spec.name] = filled.length === 1 ? filled[0] : filled;
   }
   return { config: { ...config, defaults }, signatures, batched };
 }

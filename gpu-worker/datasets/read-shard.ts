@@ -2,10 +2,9 @@ import { readFiles } from './archives/files.ts';
 import { ByteCursor, readRange } from './byte-source.ts';
 import { readCsv } from './csv/read.ts';
 import { lineFraming } from './frames.ts';
-import { valueFraming } from './json/framing.ts';
-import { readJson } from './json/read.ts';
+import { readJson, valueFraming } from './json/read.ts';
 import type { Layout } from './layout.ts';
-import { readNumpy } from './numpy/read.ts';
+import { readNumpy } from './numpy/arrays.ts';
 import { withPartitions } from './partitions.ts';
 import { type Records, type ShardReading, signatureFor } from './records.ts';
 import { readRequestFile } from './tensorflow/requests.ts';
@@ -18,15 +17,9 @@ export function openShard(
 ): ShardReading {
   const { shard, source } = given;
   const cursor = new ByteCursor(readRange(source, shard.start, shard.end));
-  return {
-    servable: withPartitions(given, layout.partitions),
-    signature: signatureFor(layout, given),
-    shard,
-    source,
-    cursor,
-    output: layout.output,
-    line: shard.firstLine,
-  };
+  const servable = withPartitions(given, layout.partitions);
+  const signature = signatureFor(layout, given);
+  return { servable, signature, shard, source, cursor, output: layout.output, line: shard.firstLine };
 }
 
 /** A shard's records, in order. */

@@ -1,8 +1,11 @@
+/** The records of a data file, and what the readers of records and the writers of their results have in common. */
+
 import { isUtf8 } from 'node:buffer';
 import { invalid, kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import type { ModelConfig } from '../config/model-config.ts';
 import type { Servable } from '../servable/servable.ts';
 import { JsonWriter } from '../tensor/json/writer.ts';
-import type { Signature } from '../tensor/signature.ts';
+import type { Signature, TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
 import type { ByteCursor, ByteSource } from './byte-source.ts';
 import { type Framing, readFrames } from './frames.ts';
@@ -16,11 +19,7 @@ export interface TargetModel {
 
 /** A JSON value that is carried as it was written, so that `007` and 64-bit ids survive. */
 export class RawJson {
-  readonly text: string;
-
-  constructor(text: string) {
-    this.text = text;
-  }
+  constructor(readonly text: string) {}
 
   static of(tensor: Tensor): RawJson {
     return new RawJson(Buffer.concat(new JsonWriter().tensor(tensor).take()).toString());
@@ -60,11 +59,11 @@ export interface ShardReading extends TargetModel {
 
 /** A bad value, with the name of its column. */
 export class ColumnError extends TensorlaneError {
-  readonly column: string;
-
-  constructor(column: string, message: string) {
+  constructor(
+    readonly column: string,
+    message: string,
+  ) {
     super('invalid', message);
-    this.column = column;
   }
 }
 
@@ -76,10 +75,17 @@ export function isBadData(error: unknown): boolean {
 /** Marks the record as failed if the data is at fault, and rethrows any other error. */
 export function fail(record: InputRecord, error: unknown): void {
   if (!isBadData(error)) throw error;
-  record.failure = {
-    message: messageOf(error),
-    column: error instanceof ColumnError ? error.column : undefined,
-  };
+  const column = error instanceof ColumnError ? error.column : undefined;
+  record.failure = { message: messageOf(error), column };
+}
+
+/** Looks at bytes that may be cut off, or in another format. Gives nothing if `read` throws. */
+export function attempt<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
 }
 
 /** The signature that a file's records are for, given the one that the job chose. */
@@ -119,4 +125,33 @@ export async function* readEachFrame(
     }
     yield records;
   }
+}
+
+/** What the model gave for one record. */
+export interface Prediction {
+  /** Tensors that may hold neighbouring records too. */
+  readonly outputs: NamedTensors;
+  readonly row: number;
+  /** Whether the record's text was longer than the model reads. */
+  readonly truncated?: boolean;
+}
+
+/** Turns a shard's results into bytes, which `joinResults` makes into a file. */
+export interface ResultWriter {
+  /** Throws an `invalid` error, having written nothing, if this format cannot hold the prediction. */
+  add(number: number, record: InputRecord, prediction: Prediction): void;
+  /** Called when every record failed, so that a format with a schema can take it from the result of a sample record. */
+  describe?(sample: Prediction | undefined): void;
+  /** Converts a failed record's carried values for its error line, if this format keeps them as they were stored. */
+  readable?(record: InputRecord): Carried;
+  /** Bytes that are ready to be taken. */
+  readonly length: number;
+  /** Gives the bytes that are ready, and with `last` also those that were held back. */
+  take(last: boolean): Uint8Array[];
+}
+
+/** The outputs that results hold: those that `model.yaml` lists, or else all. */
+export function wantedOutputs({ outputs }: Signature, config: ModelConfig): readonly TensorSpec[] {
+  const listed = outputs.filter(({ name }) => config.outputs?.includes(name));
+  return listed.length > 0 ? listed : outputs;
 }

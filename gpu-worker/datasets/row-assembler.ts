@@ -15,7 +15,7 @@ import type { ColumnMap } from './layout.ts';
 import { type Carried, ColumnError, isBadData, type TargetModel } from './records.ts';
 
 /** Reads the given columns of the current row, or gives nothing if they are empty. */
-export type FeedReader = (columns: readonly number[], spec: TensorSpec) => Values | undefined;
+type FeedReader = (columns: readonly number[], spec: TensorSpec) => Values | undefined;
 
 interface Feed {
   readonly spec: TensorSpec;
@@ -27,28 +27,23 @@ interface Feed {
 
 /** Makes the model's inputs from the rows of a table, whatever format it came in. */
 export class RowAssembler {
-  private readonly map: ColumnMap;
   private readonly signature: Signature;
   private readonly exampleInput?: string;
   private readonly feeds: readonly Feed[];
 
-  constructor(map: ColumnMap, { signature, servable }: TargetModel) {
-    this.map = map;
+  constructor(
+    private readonly map: ColumnMap,
+    { signature, servable }: TargetModel,
+  ) {
     this.signature = (map.asFeatures && featureSignature(signature)) || signature;
     this.exampleInput = map.asFeatures ? signature.inputs[0]?.name : undefined;
-    const { inputs } = withInputsNamed(
-      this.signature,
-      map.feeds.map(({ input }) => input),
-    );
-    this.feeds = inputs.map((spec) => {
+    const fed = map.feeds.map(({ input }) => input);
+    this.feeds = withInputsNamed(this.signature, fed).inputs.map((spec) => {
       const fallback = defaultOf(servable.config.defaults, spec);
       const instance = fallback?.instance();
-      return {
-        spec,
-        columns: map.feeds.find(({ input }) => input === spec.name)?.columns ?? [],
-        fallback,
-        defaultRow: instance ? this.toRow(instance, spec) : spec.defaultValue,
-      };
+      const columns = map.feeds.find(({ input }) => input === spec.name)?.columns ?? [];
+      const defaultRow = instance ? this.toRow(instance, spec) : spec.defaultValue;
+      return { spec, columns, fallback, defaultRow };
     });
   }
 
@@ -72,32 +67,24 @@ export class RowAssembler {
         throw new ColumnError(name, `Column ${quote(name)}: ${messageOf(error).replace(/\.?$/, '.')}`);
       }
     }
-    return this.exampleInput === undefined ? inputs : oneString(this.exampleInput, encodeExample(inputs));
+    if (this.exampleInput === undefined) return inputs;
+    return new Map([[this.exampleInput, { dtype: 'string', shape: [1], data: [encodeExample(inputs)] }]]);
   }
 
   private toRow(values: Values, spec: TensorSpec, fallback?: InputDefault): Tensor {
     const data = convertValues(
       values,
       spec.dtype,
-      (index, count) => fallback?.at(index, count) ?? refuseGap(index, spec),
+      (at, count) => fallback?.at(at, count) ?? refuseGap(at, spec),
     );
-    if (data.length === 1 && isSharedInput(this.signature, spec)) {
-      return { dtype: spec.dtype, shape: [], data } as Tensor;
-    }
-    return {
-      dtype: spec.dtype,
-      shape: [1, ...fitShape(values.shape, data.length, instanceShape(spec))],
-      data,
-    } as Tensor;
+    const isScalar = data.length === 1 && isSharedInput(this.signature, spec);
+    const shape = isScalar ? [] : [1, ...fitShape(values.shape, data.length, instanceShape(spec))];
+    return { dtype: spec.dtype, shape, data } as Tensor;
   }
 }
 
 function refuseGap(index: number, spec: TensorSpec): never {
   throw new ValueError(index, `the value is missing; fill it in, or ${defaultRemedy(spec)}`);
-}
-
-function oneString(input: string, bytes: Uint8Array): NamedTensors {
-  return new Map([[input, { dtype: 'string', shape: [1], data: [bytes] }]]);
 }
 
 /** The input that can take a whole line or file: the only one that needs a value, if it is one string. */
@@ -111,11 +98,9 @@ export function soleStringInput({ signature, servable }: TargetModel): TensorSpe
 /** Makes the inputs of records that hold a value for one input only. The other inputs get their defaults. */
 export function soleInputAssembler(
   { name }: TensorSpec,
-  reading: TargetModel,
+  model: TargetModel,
 ): (values: Values) => NamedTensors {
-  const assembler = new RowAssembler(
-    { names: [name], feeds: [{ input: name, columns: [0] }], carried: [] },
-    reading,
-  );
+  const map = { names: [name], feeds: [{ input: name, columns: [0] }], carried: [] };
+  const assembler = new RowAssembler(map, model);
   return (values) => assembler.inputs(() => values);
 }

@@ -1,7 +1,7 @@
 /** The way in for a data file: telling its format, and having that format cut it into shards. */
 
 import { createGunzip, createInflate } from 'node:zlib';
-import { invalid, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote } from '../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../contracts/limits.ts';
 import { unicodeEncodingOf } from '../platform/decode-text.ts';
 import { imageTypeOf } from '../tensor/images/image-type.ts';
@@ -15,6 +15,7 @@ import {
   type Chunks,
   readRange,
   type SizedSource,
+  tooLarge,
 } from './byte-source.ts';
 import { csvStyleOf } from './csv/write.ts';
 import {
@@ -26,8 +27,7 @@ import {
   withRandomAccess,
 } from './cut.ts';
 import type { Layout, OutputLayout, Shard } from './layout.ts';
-import { isNumpy } from './numpy/read.ts';
-import { splitNpy, splitNpz } from './numpy/split.ts';
+import { isNumpy, splitNpy, splitNpz } from './numpy/arrays.ts';
 import { withPartitions } from './partitions.ts';
 import { soleStringInput } from './row-assembler.ts';
 import { splitTfRecord } from './tensorflow/tfrecord.ts';
@@ -45,6 +45,8 @@ type OpenDataset = SplitFile & { readonly name: string };
 const SNIFF_BYTES = 4096;
 /** The first member of an archive is held, up to this size, to see whether it is the only one. */
 const LOOK_AHEAD_BYTES = 2 ** 26;
+/** A model that changes state must see the records in order, so they stay in one shard. */
+const ONE_SHARD = { shardBytes: Number.MAX_SAFE_INTEGER, shardRecords: undefined };
 
 /** As Spark, Dask, Glue, Hive and Athena name the files of a table. A task with no rows leaves one of no bytes. */
 const PART_NAME = /(^|[/_-])(part|bucket)[-_.][^/]*$|(^|\/)\d{6}_\d+(\.gz)?$/;
@@ -73,10 +75,7 @@ const REFUSED: readonly (readonly [RegExp, string])[] = [
 export async function splitDataset(source: ByteSource, given: SplitOptions): Promise<Split> {
   const { partitions } = given;
   const options = { ...given, servable: withPartitions(given, partitions) };
-  // A model that changes state must see the records in order, so they stay in one shard.
-  const sizes = given.signature.statefulOp
-    ? { shardBytes: Number.MAX_SAFE_INTEGER, shardRecords: undefined }
-    : {};
+  const sizes = given.signature.statefulOp ? ONE_SHARD : {};
   const sized = source.size === undefined ? undefined : (source as SizedSource);
   let bytesRead = 0;
   async function* counted(): Chunks {
@@ -138,10 +137,7 @@ async function openDataset(
     throw invalid('The file is empty.');
   }
   if (layers > FILE_LIMITS.wrappings) {
-    throw new TensorlaneError(
-      'too-large',
-      `The file is compressed or archived more than ${FILE_LIMITS.wrappings} times over.`,
-    );
+    throw tooLarge(`The file is compressed or archived more than ${FILE_LIMITS.wrappings} times over.`);
   }
   const unwrap = (innerName: string, chunks: Chunks): Promise<OpenDataset> =>
     openDataset({ name: innerName, cursor: new ByteCursor(chunks) }, options, limit, layers + 1);
@@ -215,10 +211,7 @@ async function openArchive(
   if (kind === 'zip' && name.endsWith('.npy')) {
     for (let next = await members.next(); !next.done; next = await members.next()) {
       if (taken.push(next.value) > FILE_LIMITS.npzArrays)
-        throw new TensorlaneError(
-          'too-large',
-          `The archive holds more than ${FILE_LIMITS.npzArrays} arrays. Stack them into one.`,
-        );
+        throw tooLarge(`The archive holds more than ${FILE_LIMITS.npzArrays} arrays. Stack them into one.`);
     }
     return { name, ...(await splitNpz(taken, options)) };
   }
@@ -241,10 +234,7 @@ async function* dataMembers(members: AsyncIterable<ArchiveMember>): AsyncGenerat
   let count = 0;
   for await (const member of members) {
     if (++count > FILE_LIMITS.archiveEntries) {
-      throw new TensorlaneError(
-        'too-large',
-        `The archive holds more than ${FILE_LIMITS.archiveEntries} files. Divide it.`,
-      );
+      throw tooLarge(`The archive holds more than ${FILE_LIMITS.archiveEntries} files. Divide it.`);
     }
     if (OFFICE_MEMBER.test(member.name)) {
       throw invalid('The file is a spreadsheet or an office document. Save the sheet as CSV.');

@@ -2,6 +2,7 @@
  * Records that are whole files: images, requests, or anything for a model that takes bytes. For each file, a spool
  * holds the lengths of its name, its fault (empty if it can be read) and its content, in 4 bytes each, then those three.
  */
+
 import { invalid, messageOf, quote } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import { isFloat } from '../../tensor/dtype.ts';
@@ -10,7 +11,7 @@ import { planImage } from '../../tensor/images/image-plan.ts';
 import { imageTypeOf } from '../../tensor/images/image-type.ts';
 import { formatSpecs, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import { ByteCursor, overLimit } from '../byte-source.ts';
+import { ByteCursor, checkSize } from '../byte-source.ts';
 import { requiredInputs } from '../columns.ts';
 import { type Cut, type SplitOptions, spooledCut } from '../cut.ts';
 import {
@@ -49,8 +50,7 @@ export async function* cutFiles(
     const fields = [Buffer.from(member.name), Buffer.from(fault), content];
     parts.push(Buffer.from(Uint32Array.from(fields, ({ length }) => length).buffer), ...fields);
     bytes += fields.reduce((sum, { length }) => sum + length, HEADER_BYTES);
-    if (bytes > FILE_LIMITS.heldBytes)
-      throw overLimit('An archive that must be scored in one piece', FILE_LIMITS.heldBytes);
+    checkSize('An archive that must be scored in one piece', bytes, FILE_LIMITS.heldBytes);
     if (++record - firstRecord >= shardRecords || bytes >= shardBytes) {
       yield spooledCut(Buffer.concat(parts), firstRecord);
       [parts, bytes, firstRecord] = [[], 0, record];
@@ -62,7 +62,7 @@ export async function* cutFiles(
 async function contentOf(member: ArchiveMember): Promise<{ content: Buffer; fault: string }> {
   try {
     if (member.fault) throw invalid(member.fault);
-    if (member.size > FILE_LIMITS.recordBytes) throw overLimit('The file', FILE_LIMITS.recordBytes);
+    checkSize('The file', member.size, FILE_LIMITS.recordBytes);
     if (DATA_SET_NAME.test(member.name)) {
       throw invalid('This is a data set, not one record. Give it on its own, outside the archive.');
     }

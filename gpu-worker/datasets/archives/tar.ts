@@ -11,17 +11,7 @@ export async function* tarMembers(chunks: Chunks): AsyncIterable<ArchiveMember> 
     for await (const entry of archive) {
       const { name, size = 0, type } = entry.header;
       if (type === 'file' || type === 'contiguous-file') {
-        yield {
-          name: name.replace(/^(\.\/)+/, ''),
-          size,
-          async *read(): Chunks {
-            try {
-              yield* entry as Chunks;
-            } catch (error) {
-              throw errors.explain(error);
-            }
-          },
-        };
+        yield { name: name.replace(/^(\.\/)+/, ''), size, read: () => errors.explained(entry as Chunks) };
       } else if (type === 'link' || type === 'symlink') {
         const fault = 'It is a link. Make the archive with tar --dereference --hard-dereference.';
         yield { name, size: 0, fault, read: () => entry as Chunks };

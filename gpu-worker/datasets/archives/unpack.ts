@@ -1,9 +1,8 @@
 /** What gzip, zip and tar have in common. */
 
 import { pipeline, Readable, type Transform } from 'node:stream';
-import { TensorlaneError } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
-import { type Chunks, DecodeErrors } from '../byte-source.ts';
+import { type Chunks, DecodeErrors, tooLarge } from '../byte-source.ts';
 
 /** One file in an archive. */
 export interface ArchiveMember {
@@ -27,12 +26,9 @@ export const ZLIB_OPTIONS = { chunkSize: 2 ** 17 } as const;
 /** Runs bytes through one of zlib's streams, off the event loop. */
 export async function* decompress(chunks: Chunks, inflater: Transform, what: string): Chunks {
   const errors = new DecodeErrors(what);
-  try {
-    // An error on either side reaches us through the inflater.
-    yield* pipeline(Readable.from(errors.watch(chunks), { objectMode: false }), inflater, () => {});
-  } catch (error) {
-    throw errors.explain(error);
-  }
+  const input = Readable.from(errors.watch(chunks), { objectMode: false });
+  // An error on either side reaches us through the inflater.
+  yield* errors.explained(pipeline(input, inflater, () => {}));
 }
 
 /**
@@ -40,18 +36,14 @@ export async function* decompress(chunks: Chunks, inflater: Transform, what: str
  * a limit. But it is also stored as shards, and a few kilobytes of gzip within gzip can hold terabytes.
  */
 export class UnpackLimit {
-  private readonly packedBytes: () => number;
   private unpackedBytes = 0;
 
-  constructor(packedBytes: () => number) {
-    this.packedBytes = packedBytes;
-  }
+  constructor(private readonly packedBytes: () => number) {}
 
   add(bytes: number): void {
     this.unpackedBytes += bytes;
     if (this.unpackedBytes <= FILE_LIMITS.recordBytes + FILE_LIMITS.growth * this.packedBytes()) return;
-    throw new TensorlaneError(
-      'too-large',
+    throw tooLarge(
       `The file unpacks to more than ${FILE_LIMITS.growth} times its size. Compress it only once.`,
     );
   }

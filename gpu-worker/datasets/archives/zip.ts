@@ -14,12 +14,10 @@ const [STORED, DEFLATED] = [0, 8];
 
 /** A zip archive is read in many small pieces, which must not each be a request to S3. */
 class BlockReader extends yauzl.RandomAccessReader {
-  private readonly source: SizedSource;
   private readonly blocks = new Map<number, Buffer>();
 
-  constructor(source: SizedSource) {
+  constructor(private readonly source: SizedSource) {
     super();
-    this.source = source;
   }
 
   async *range(start: number, end: number): AsyncIterable<Buffer> {

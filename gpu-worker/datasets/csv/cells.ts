@@ -39,10 +39,6 @@ export function isMissingNumber(cell: string): boolean {
   return NO_NUMBER.test(cell);
 }
 
-export function isMissingText(cell: string): boolean {
-  return cell === '' || cell === '\\N';
-}
-
 /** Gives null for a missing number. */
 export function readCell(cell: string, dtype: DType, dialect: Dialect): unknown {
   if (dtype === 'string') return cell;
@@ -118,10 +114,8 @@ function readSpelling(text: string): Spelling | 'ambiguous' | undefined {
   const [, whole, separator, mark, fraction] = GROUPED.exec(text) ?? [];
   if (whole !== undefined) {
     const proved = mark ?? { '.': ',', ',': '.' }[separator as string];
-    return {
-      text: `${whole.replaceAll(separator as string, '')}.${fraction ?? ''}`,
-      mark: proved as '.' | ',',
-    };
+    const digits = whole.replaceAll(separator as string, '');
+    return { text: `${digits}.${fraction ?? ''}`, mark: proved as '.' | ',' };
   }
   const [word, sign, nan] = NON_FINITE.exec(text) ?? [];
   return word === undefined ? undefined : { text: nan ? 'NaN' : `${sign}Infinity` };

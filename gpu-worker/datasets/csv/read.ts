@@ -1,22 +1,45 @@
-import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, messageOf, quote } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
 import { instanceSize, ValueError, type Values } from '../../tensor/values.ts';
+import { tooLarge } from '../byte-source.ts';
 import { foldName } from '../columns.ts';
 import { countLineBreaks, LF, lineContent } from '../frames.ts';
 import type { ColumnMap, Dialect } from '../layout.ts';
 import { checkUtf8, type Records, readEachFrame, type ShardReading } from '../records.ts';
 import { RowAssembler } from '../row-assembler.ts';
-import { isMissingText, readCell, readList } from './cells.ts';
+import { readCell, readList } from './cells.ts';
 import { rowFraming, splitCells } from './syntax.ts';
+
+/** An empty cell, and Hive's null. */
+const NO_TEXT = ['', '\\N'];
 
 export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap): Records {
   const assembler = new RowAssembler(map, reading);
   const width = map.names.length;
   const startsWithId = map.carried[0] === 0 && foldName(map.names[0] as string).endsWith('id');
-  // With no default, an empty cell of text is the empty text.
-  const textHasGaps = ({ name }: TensorSpec): boolean =>
-    map.asFeatures || reading.servable.config.defaults?.[name] !== undefined;
+
+  const readCells = (cells: string[], columns: readonly number[], spec: TensorSpec): Values | undefined => {
+    const isText = spec.dtype === 'string';
+    if (columns.length === 1) {
+      const cell = (cells[columns[0] as number] as string).trim();
+      if (cell.startsWith('[') && (!isText || (instanceSize(spec) ?? 1) > 1)) return readList(cell, spec);
+    }
+    // With no default, an empty cell of text is the empty text.
+    const hasGaps = map.asFeatures || reading.servable.config.defaults?.[spec.name] !== undefined;
+    const data = columns.map((column, index) => {
+      const cell = cells[column];
+      if (cell === undefined || (isText && hasGaps && NO_TEXT.includes(cell))) return null;
+      try {
+        return readCell(cell, spec.dtype, dialect);
+      } catch (error) {
+        throw new ValueError(index, messageOf(error));
+      }
+    });
+    if (columns.length > 1) return { shape: [columns.length], data };
+    return data[0] === null ? undefined : { shape: [], data };
+  };
+
   return readEachFrame(reading, rowFraming(dialect), (frame, record) => {
     const cells = splitCells(lineContent(frame).toString(), dialect);
     if (cells === undefined) {
@@ -28,8 +51,7 @@ export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap)
     record.carried = assembler.carried((column) => cells[column]);
     if (frame.length - (frame.indexOf(LF) + 1 || frame.length) > FILE_LIMITS.quotedLinesBytes) {
       record.carried = record.carried.filter(([, cell]) => !String(cell).includes('\n'));
-      throw new TensorlaneError(
-        'too-large',
+      throw tooLarge(
         `A quoted cell runs over ${countLineBreaks(lineContent(frame)) + 1} lines, and past the limit of ` +
           `${FILE_LIMITS.quotedLinesBytes / 2 ** 20} MiB for one with line breaks. Shorten it, or use JSON Lines.`,
       );
@@ -42,33 +64,6 @@ export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap)
         cells.length > width ? ` Put quotes around a cell that holds ${quote(dialect.delimiter)}.` : '';
       throw invalid(`The row has ${cells.length} cell(s), but the table has ${width} columns.${hint}`);
     }
-    record.inputs = assembler.inputs((columns, spec) =>
-      readCells(cells, columns, spec, dialect, textHasGaps(spec)),
-    );
+    record.inputs = assembler.inputs((columns, spec) => readCells(cells, columns, spec));
   });
-}
-
-function readCells(
-  cells: readonly string[],
-  columns: readonly number[],
-  spec: TensorSpec,
-  dialect: Dialect,
-  textHasGaps: boolean,
-): Values | undefined {
-  const isText = spec.dtype === 'string';
-  if (columns.length === 1) {
-    const cell = (cells[columns[0] as number] as string).trim();
-    if (cell.startsWith('[') && (!isText || (instanceSize(spec) ?? 1) > 1)) return readList(cell, spec);
-  }
-  const data = columns.map((column, index) => {
-    const cell = cells[column];
-    if (cell === undefined || (isText && textHasGaps && isMissingText(cell))) return null;
-    try {
-      return readCell(cell, spec.dtype, dialect);
-    } catch (error) {
-      throw new ValueError(index, messageOf(error));
-    }
-  });
-  if (columns.length > 1) return { shape: [columns.length], data };
-  return data[0] === null ? undefined : { shape: [], data };
 }

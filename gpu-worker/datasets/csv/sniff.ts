@@ -75,15 +75,8 @@ export function sniffTable(head: Buffer, whole: boolean, name: string, options: 
   }
   // A repeated header is skipped, except in a table of one column, where a value may well equal the column's name.
   const dialect = { ...syntaxOf(delimiter), padded, headerLine: named && width > 1 ? top.text : undefined };
-  return {
-    dialect,
-    columns,
-    named,
-    start: named ? top.end : top.start,
-    sample: body,
-    hasEmptyRows: skipped.some((bytes) => bytes.includes(delimiter)),
-    notes,
-  };
+  const hasEmptyRows = skipped.some((bytes) => bytes.includes(delimiter));
+  return { dialect, columns, named, start: named ? top.end : top.start, sample: body, hasEmptyRows, notes };
 }
 
 function fillsEveryInput(columns: readonly Column[], { signature: { inputs } }: SplitOptions): boolean {
@@ -124,10 +117,8 @@ function sampleRows(head: Buffer, from: number, whole: boolean, dialect: Dialect
     if (framing.isRecord(frame)) {
       const text = lineContent(frame).toString();
       // NumPy's savetxt writes its header as a comment.
-      const cells = splitCells(
-        rows.length === 0 && dialect.delimiter === ' ' ? text.replace(/^# /, '') : text,
-        dialect,
-      ) ?? [text];
+      const bare = rows.length === 0 && dialect.delimiter === ' ' ? text.replace(/^# /, '') : text;
+      const cells = splitCells(bare, dialect) ?? [text];
       rows.push({ start, end, text, cells });
       cellCount += cells.length;
     }
@@ -184,20 +175,15 @@ function isValue(cell: string): boolean {
 }
 
 /** Passes over titles, and says whether the table's first row is a header. */
-function findFirstRow(
-  rows: readonly Row[],
-  options: SplitOptions,
-): { first: number; named: boolean; doubt?: string } {
+function findFirstRow(rows: Row[], options: SplitOptions): { first: number; named: boolean; doubt?: string } {
   const stated = options.servable.config.batch?.header;
   const width = usualWidth(rows.map(({ cells }) => cells));
   const isTitle = ({ cells }: Row): boolean => {
     const filled = cells.filter((cell) => cell.trim() !== '');
     return width > 1 && !filled.some(isValue) && (filled.length === 1 || cells.length < width);
   };
-  const untitled = Math.max(
-    0,
-    rows.findIndex((row) => !isTitle(row)),
-  );
+  const belowTitles = rows.findIndex((row) => !isTitle(row));
+  const untitled = Math.max(0, belowTitles);
   if (stated === false) return { first: untitled, named: false };
 
   const matches = rows.slice(0, 50).map(({ cells }) => countMatches(cells, options));
@@ -230,13 +216,9 @@ function isBelowData(rows: readonly Row[], index: number, width: number): boolea
     cells.map((cell) => (cell.trim() === '' ? '' : isValue(cell))).join();
   const row = rows[index] as Row;
   const usual = row.cells.some(isIdColumn) ? undefined : kindsOf(rows[index + 1] ?? row);
-  return rows
-    .slice(0, index)
-    .some(
-      (above) =>
-        kindsOf(above) === usual ||
-        (above.cells.length === width && above.cells.filter(isValue).length * 2 > width),
-    );
+  const isMostlyValues = ({ cells }: Row): boolean =>
+    cells.length === width && cells.filter(isValue).length * 2 > width;
+  return rows.slice(0, index).some((above) => kindsOf(above) === usual || isMostlyValues(above));
 }
 
 function countMatches(cells: readonly string[], options: SplitOptions): number {

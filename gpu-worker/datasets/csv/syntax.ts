@@ -70,10 +70,9 @@ export function rowFraming(dialect: Dialect): Framing {
       const row = lineContent(frame);
       // CSV libraries write the empty cell of a one-column table so, to tell it from a blank line.
       if (row.length === 2 && row[0] === QUOTE && row[1] === QUOTE) return true;
-      if (dialect.keepsEmptyRows && row.includes(delimiter)) return !header?.equals(row);
-      return (
-        !row.every((byte) => byte === delimiter || byte === QUOTE || isSpace(byte)) && !header?.equals(row)
-      );
+      if (header?.equals(row)) return false;
+      if (dialect.keepsEmptyRows && row.includes(delimiter)) return true;
+      return !row.every((byte) => byte === delimiter || byte === QUOTE || isSpace(byte));
     },
     lineBreaks: countLineBreaks,
   };

@@ -4,10 +4,16 @@ import { JsonWriter } from '../../tensor/json/writer.ts';
 import { formatShape, type Tensor } from '../../tensor/tensor.ts';
 import { instanceShape, instanceSize } from '../../tensor/values.ts';
 import { asBuffer } from '../byte-source.ts';
+import { distinctName } from '../columns.ts';
 import type { SplitFile, SplitOptions } from '../cut.ts';
 import type { CsvStyle } from '../layout.ts';
-import { type InputRecord, signatureFor } from '../records.ts';
-import { distinctName, type Prediction, type ResultWriter, wantedOutputs } from '../results.ts';
+import {
+  type InputRecord,
+  type Prediction,
+  type ResultWriter,
+  signatureFor,
+  wantedOutputs,
+} from '../records.ts';
 import { looksNumeric } from './cells.ts';
 import { HIVE_DELIMITER } from './sniff.ts';
 
@@ -15,7 +21,7 @@ import { HIVE_DELIMITER } from './sniff.ts';
 const MAX_SPREAD_COLUMNS = 4096;
 
 /** How the results of a table, or of the lines of a file named like one, are written. They follow the input's style. */
-export function csvStyleOf(file: SplitFile, name: string, options: SplitOptions): CsvStyle {
+export function csvStyleOf(file: SplitFile, fileName: string, options: SplitOptions): CsvStyle {
   const { input, fromSpreadsheet = false } = file;
   const { config } = options.servable;
   const table = input.format === 'csv' ? input : undefined;
@@ -26,19 +32,14 @@ export function csvStyleOf(file: SplitFile, name: string, options: SplitOptions)
   const outputs = wantedOutputs(signature, config).map((spec) => {
     // Only where rows are independent is the first axis known to be the records'.
     const size = options.servable.batched.has(signature.name) ? (instanceSize(spec) ?? 1) : 1;
-    return {
-      name: spec.name,
-      width: size < 1 || size > MAX_SPREAD_COLUMNS ? 1 : size,
-      open: instanceShape(spec)?.includes(-1) || undefined,
-    };
+    const width = size < 1 || size > MAX_SPREAD_COLUMNS ? 1 : size;
+    return { name: spec.name, width, open: instanceShape(spec)?.includes(-1) || undefined };
   });
   const taken = [...leading, ...Object.keys(options.partitions ?? {})];
-  const header = outputs.flatMap(({ name: output, width }) =>
-    Array.from({ length: width }, (_, index) =>
-      distinctName(width === 1 ? output : `${output}_${index}`, taken),
-    ),
+  const header = outputs.flatMap(({ name, width }) =>
+    Array.from({ length: width }, (_, index) => distinctName(width === 1 ? name : `${name}_${index}`, taken)),
   );
-  const delimiter = table?.dialect.delimiter ?? (/\.csv$/i.test(name) ? ',' : '\t');
+  const delimiter = table?.dialect.delimiter ?? (/\.csv$/i.test(fileName) ? ',' : '\t');
   return {
     delimiter: delimiter === ' ' || delimiter === HIVE_DELIMITER ? ',' : delimiter,
     decimal: table?.dialect.decimal ?? '.',
@@ -68,13 +69,10 @@ function textCell(text: string, style: CsvStyle): string {
 
 export class CsvWriter implements ResultWriter {
   length = 0;
-  private readonly style: CsvStyle;
   private readonly json = new JsonWriter();
-  private rows: string[] = [];
+  private readonly rows: string[] = [];
 
-  constructor(style: CsvStyle) {
-    this.style = style;
-  }
+  constructor(private readonly style: CsvStyle) {}
 
   add(number: number, { carried = [] }: InputRecord, { outputs, row }: Prediction): void {
     const { style } = this;
@@ -89,10 +87,8 @@ export class CsvWriter implements ResultWriter {
   }
 
   take(): Uint8Array[] {
-    const text = this.rows.join('');
-    this.rows = [];
     this.length = 0;
-    return [Buffer.from(text)];
+    return [Buffer.from(this.rows.splice(0).join(''))];
   }
 
   private cellsOf({ name, width, open }: CsvStyle['outputs'][number], tensor: Tensor, row: number): string[] {

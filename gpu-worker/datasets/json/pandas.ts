@@ -1,13 +1,14 @@
 /** `DataFrame.to_json` writes a table as one object, unless it is told `orient="records"`. */
 
-import { invalid, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quoteAll } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { everyInput, formatSpecs } from '../../tensor/signature.ts';
-import { ByteCursor, type Chunks } from '../byte-source.ts';
+import { ByteCursor, type Chunks, tooLarge } from '../byte-source.ts';
 import { namesAnInput, sourcesOf } from '../columns.ts';
 import type { OpenFile, SplitOptions } from '../cut.ts';
-import { endOfValue, takeValue } from './framing.ts';
+import { attempt } from '../records.ts';
+import { endOfValue, itemsOf, takeValue } from './read.ts';
 
 /** The text of each value of an object, by its key. */
 type Members = Map<string, Buffer>;
@@ -24,15 +25,12 @@ export async function openPandasTable(
   options: SplitOptions,
 ): Promise<OpenFile | undefined> {
   const { signature, servable } = options;
-  const orient = orientOf(
-    head,
-    everyInput(signature).flatMap((spec) => [spec.name, ...sourcesOf(spec, servable.config)]),
-  );
+  const keys = everyInput(signature).flatMap((spec) => [spec.name, ...sourcesOf(spec, servable.config)]);
+  const orient = orientOf(head, keys);
   if (orient === undefined) return undefined;
   const bytes = await file.cursor.peek(FILE_LIMITS.pandasJsonBytes + 1);
   if (bytes.length > FILE_LIMITS.pandasJsonBytes) {
-    throw new TensorlaneError(
-      'too-large',
+    throw tooLarge(
       `The file is a pandas table in one JSON object, which is read up to ` +
         `${FILE_LIMITS.pandasJsonBytes / 2 ** 20} MiB. ${REMEDY}`,
     );
@@ -51,15 +49,14 @@ export async function openPandasTable(
 function orientOf(head: Buffer, inputs: readonly string[]): 'split' | 'table' | 'nested' | undefined {
   const reader = new JsonReader(head);
   const starts = new Map<string, number>();
-  try {
+  // The head may end within the object. Of any other fault, the record's own failure will tell.
+  attempt(() =>
     reader.eachKey((key) => {
       starts.set(key, reader.firstKey() === 'b64' ? 0 : reader.peek());
       const end = endOfValue(head, reader.position);
       reader.position = end < 0 ? head.length : end;
-    });
-  } catch {
-    // The head ends within the object, or the record's own failure will say what is wrong.
-  }
+    }),
+  );
   const hasOwnData = inputs.includes('data') && !starts.has('index');
   if (starts.get('data') === OPEN_LIST && starts.get('schema') === OPEN_OBJECT && !hasOwnData) return 'table';
   const isSplit = [...starts.keys()].every((key) => ['columns', 'index', 'data'].includes(key));
@@ -126,11 +123,4 @@ function membersOf(text: Buffer): Members {
   });
   reader.expectEnd();
   return members;
-}
-
-function itemsOf(text: Buffer = Buffer.from('[]')): Buffer[] {
-  const reader = new JsonReader(text);
-  const items: Buffer[] = [];
-  reader.eachItem(() => items.push(takeValue(reader)));
-  return items;
 }

@@ -16,9 +16,10 @@ import {
   type SplitOptions,
 } from '../cut.ts';
 import { countLineBreaks, LF, skipSpace } from '../frames.ts';
+import { attempt } from '../records.ts';
 import { namedSignature } from '../tensorflow/requests.ts';
-import { endOfValue, valueFraming } from './framing.ts';
 import { openPandasTable } from './pandas.ts';
+import { endOfValue, itemsOf, takeValue, valueFraming } from './read.ts';
 
 const SIGNATURE_NAME = /"signature_name"\s*:\s*("(?:[^"\\]|\\.)*")/;
 const LINES_NAME = /\.(jsonl|ndjson|jsons|jsonlines)$/i;
@@ -28,7 +29,8 @@ const TAIL_BYTES = 4096;
 export async function splitJson(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const head = await file.cursor.peek(HEAD_BYTES);
   const start = skipSpace(head, 0);
-  if (!LINES_NAME.test(file.name)) refuseDecoration(head, start);
+  const isNamedLines = LINES_NAME.test(file.name);
+  if (!isNamedLines) refuseDecoration(head, start);
   const end = endOfValue(head, start);
   const isAlone =
     end < 0 ? head.length === HEAD_BYTES || !isOneLine(head, start) : skipSpace(head, end) === head.length;
@@ -36,45 +38,35 @@ export async function splitJson(file: OpenFile, options: SplitOptions): Promise<
   if (body?.key === 'inputs' && isAlone)
     return { input: { format: 'request' }, cuts: cutWhole(file, 'The request') };
 
-  const mayBeTable =
-    head[start] === OPEN_OBJECT && isAlone && body === undefined && !LINES_NAME.test(file.name);
+  const mayBeTable = head[start] === OPEN_OBJECT && isAlone && body === undefined && !isNamedLines;
   const table = mayBeTable ? await openPandasTable(file, head, options) : undefined;
   if (table !== undefined) return splitJson(table, options);
 
+  /** What the records at `from` show: whether they feed the model's own inputs, and which keys they lack. */
+  const inspect = (from: number, signature: Signature): Pick<SplitFile, 'raw' | 'notes'> => {
+    const raw = feedsRaw(head, from, signature, options);
+    const absent = absentKeys(head, from, (raw && signature.raw) || signature, options.servable.config);
+    return { raw, notes: absenceNotes(absent, options) };
+  };
+
   const isList =
-    head[start] === OPEN_LIST && isAlone && !isOneInstance(head, start, end, file.name, options.signature);
+    head[start] === OPEN_LIST && isAlone && !isOneInstance(head, start, end, isNamedLines, options.signature);
   if (body?.key === 'instances' || isList) {
     const opening = await file.cursor.take((body?.at ?? start) + 1);
     const signature = body && (await signatureNameOf(opening, head, file));
     const named = namedSignature(signature, options);
     const cuts = cutList(file, options, 1 + countLineBreaks(opening), body && { signature });
-    return {
-      input: { format: 'json' },
-      cuts,
-      signature: named.name,
-      ...inspect(head, opening.length, named, options),
-    };
+    const { raw, notes } = inspect(opening.length, named);
+    return { input: { format: 'json' }, cuts, signature: named.name, raw, notes };
   }
 
-  const { raw, notes } = inspect(head, start, options.signature, options);
+  const { raw, notes } = inspect(start, options.signature);
   const isIndented =
     end < 0
       ? /^[[{]\s*\n/.test(head.toString('latin1', start, start + 8))
       : head.subarray(start, end).includes(LF) && isJson(head, start, end);
   if (isIndented) return { input: { format: 'json' }, cuts: cutValues(file, options), raw, notes };
   return { input: { format: 'jsonl' }, cuts: cutLines(file, options), raw, notes };
-}
-
-/** What the records from `start` show: whether they feed the model's own inputs, and which keys they lack. */
-function inspect(
-  head: Buffer,
-  start: number,
-  signature: Signature,
-  options: SplitOptions,
-): Pick<SplitFile, 'raw' | 'notes'> {
-  const raw = feedsRaw(head, start, signature, options);
-  const absent = absentKeys(head, start, (raw && signature.raw) || signature, options.servable.config);
-  return { raw, notes: absenceNotes(absent, options) };
 }
 
 /** The keys that have a default, and that none of the records in the head of the file has. */
@@ -102,27 +94,21 @@ function isOneLine(head: Buffer, start: number): boolean {
 }
 
 function isJson(head: Buffer, start: number, end: number): boolean {
-  try {
-    new JsonReader(head, start, end).skipValue();
-    return true;
-  } catch {
-    return false;
-  }
+  return attempt(() => takeValue(new JsonReader(head, start, end))) !== undefined;
 }
 
 /** Where the value of a request body's `instances` or `inputs` starts. */
 function findBody(head: Buffer, { inputs }: Signature): { key: string; at: number } | undefined {
   const reader = new JsonReader(head);
   let body: { key: string; at: number } | undefined;
-  try {
+  // The file may be no object, or the head may end within it.
+  attempt(() =>
     reader.eachKey((key) => {
       const isBody = key === 'inputs' || (key === 'instances' && reader.peek() === OPEN_LIST);
       if (isBody && !inputs.some(({ name }) => name === key)) body ??= { key, at: reader.position };
       reader.jumpValue();
-    });
-  } catch {
-    // The file is no object, or the head ends within it.
-  }
+    }),
+  );
   return body;
 }
 
@@ -131,7 +117,7 @@ function isOneInstance(
   head: Buffer,
   start: number,
   end: number,
-  name: string,
+  isNamedLines: boolean,
   signature: Signature,
 ): boolean {
   const [input, another] = (signature.raw ?? signature).inputs;
@@ -140,17 +126,10 @@ function isOneInstance(
   if (signature.raw && head[start + opening.length] === QUOTE) return false;
   const depth = opening.replace(/\s/g, '').length;
   const dimensions = input?.shape?.length ? input.shape.slice(1) : undefined;
-  const isNamedLines = LINES_NAME.test(name);
   if (dimensions === undefined) return isNamedLines;
   if (depth !== dimensions.length) return isNamedLines && depth !== dimensions.length + 1;
   if (end < 0 || !isJson(head, start, end)) return true;
-  const reader = new JsonReader(head, start, end);
-  let items = 0;
-  reader.eachItem((index) => {
-    items = index + 1;
-    reader.jumpValue();
-  });
-  return isNamedLines || dimensions[0] === -1 || dimensions[0] === items;
+  return isNamedLines || dimensions[0] === -1 || dimensions[0] === itemsOf(head.subarray(start, end)).length;
 }
 
 /** Whether the first record is numbers for the model itself, and not an image or text to prepare. */
@@ -169,11 +148,8 @@ function feedsRaw(head: Buffer, start: number, signature: Signature, { servable 
 }
 
 /** `signature_name` may come before the instances or after them. */
-async function signatureNameOf(
-  opening: Buffer,
-  head: Buffer,
-  { source }: OpenFile,
-): Promise<string | undefined> {
+async function signatureNameOf(opening: Buffer, head: Buffer, file: OpenFile): Promise<string | undefined> {
+  const { source } = file;
   const whole = head.length < HEAD_BYTES ? head : undefined;
   const tail = whole ?? (source && (await readBytes(source, source.size - TAIL_BYTES, source.size)));
   return signatureIn(opening) ?? (tail && signatureIn(tail.subarray(tail.lastIndexOf(CLOSE_LIST))));

@@ -2,8 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { JsonWriter, writePrediction } from '../../tensor/json/writer.ts';
 import { asBuffer } from '../byte-source.ts';
 import { isIdColumn } from '../columns.ts';
-import { type Carried, type InputRecord, RawJson } from '../records.ts';
-import type { Prediction, ResultWriter } from '../results.ts';
+import { type Carried, type InputRecord, type Prediction, RawJson, type ResultWriter } from '../records.ts';
 
 /** Writes results, or errors. Every line starts with its record's number, where `renumber` looks for it. */
 export class JsonLinesWriter implements ResultWriter {
@@ -20,9 +19,8 @@ export class JsonLinesWriter implements ResultWriter {
   }
 
   add(number: number, { carried }: InputRecord, { outputs, row }: Prediction): void {
-    this.writer.raw(
-      `{"record":${number}${this.fileMember}${carried?.length ? carriedMembers(carried) : ''},"prediction":`,
-    );
+    const members = carried?.length ? carriedMembers(carried) : '';
+    this.writer.raw(`{"record":${number}${this.fileMember}${members},"prediction":`);
     writePrediction(this.writer, outputs, row);
     this.writer.raw('}\n');
   }

@@ -2,10 +2,12 @@
  * Parquet has no type for a duration, a time zone or a category. pandas, Polars and pyarrow keep those in an Arrow
  * schema in the footer, which must describe every column of its file.
  */
+
 import { Message } from 'apache-arrow/ipc/metadata/message';
 import { Field, Schema } from 'apache-arrow/schema';
 import * as types from 'apache-arrow/type';
 import type { FileMetaData, SchemaTree } from 'hyparquet';
+import { attempt } from '../records.ts';
 
 export const ARROW_SCHEMA_KEY = 'ARROW:schema';
 
@@ -37,15 +39,12 @@ export function arrowSchemaOf(
 ): string | undefined {
   const stored = metadata?.find(({ key }) => key === ARROW_SCHEMA_KEY)?.value;
   if (stored === undefined || columns.length === 0) return undefined;
-  try {
+  // If it cannot be read, the columns are whole without it, under their Parquet types.
+  return attempt(() => {
     const fields = decode(stored);
-    if (fields.length !== names.length || fields.some(({ name }, column) => name !== names[column]))
-      return undefined;
-    return encode(columns.map((column) => fields[column] as Field));
-  } catch {
-    // The columns are whole without it, under their Parquet types.
-    return undefined;
-  }
+    const agrees = fields.length === names.length && fields.every(({ name }, at) => name === names[at]);
+    return agrees ? encode(columns.map((column) => fields[column] as Field)) : undefined;
+  });
 }
 
 /** The Arrow schema of a results file, whose first columns `carried` describes. */

@@ -1,6 +1,6 @@
 import type { ColumnMetaData, DecodedArray, SchemaTree } from 'hyparquet';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
-import { type ByteCursor, overLimit } from '../byte-source.ts';
+import { type ByteCursor, checkSize } from '../byte-source.ts';
 import {
   type AsyncPages,
   type ColumnDecoder,
@@ -23,7 +23,6 @@ const MAX_HEADER_BYTES = 2 ** 24;
  * chunk at once, and a row group as pandas writes it can hold gigabytes.
  */
 export class ColumnPages {
-  private readonly cursor: ByteCursor;
   private readonly decoder: ColumnDecoder;
   private readonly isFlat: boolean;
   private readonly maxDefinition: number;
@@ -39,7 +38,7 @@ export class ColumnPages {
 
   /** With `physical`, values are as stored: a timestamp is its integer, and text is its bytes. */
   constructor(
-    cursor: ByteCursor,
+    private readonly cursor: ByteCursor,
     { type, codec, path_in_schema, num_values }: ColumnMetaData,
     schemaPath: SchemaTree[],
     physical: boolean,
@@ -48,7 +47,6 @@ export class ColumnPages {
     // Text goes to the model as bytes.
     const isStored = physical || element.converted_type === 'UTF8';
     const read = isStored ? asStored({ ...element, type }) : { ...element, type };
-    this.cursor = cursor;
     this.decoder = {
       type: read.type ?? type,
       codec,
@@ -79,12 +77,8 @@ export class ColumnPages {
       repetitions.push(this.repetitions.subarray(entry, this.entry));
     }
     if (left > 0) throw new Error('a column has fewer rows than its row group');
-    return {
-      skipped: 0,
-      data,
-      definitionLevels: Buffer.concat(definitions),
-      repetitionLevels: Buffer.concat(repetitions),
-    };
+    const [definitionLevels, repetitionLevels] = [Buffer.concat(definitions), Buffer.concat(repetitions)];
+    return { skipped: 0, data, definitionLevels, repetitionLevels };
   }
 
   async skip(rows: number, step: number): Promise<void> {
@@ -168,10 +162,8 @@ export class ColumnPages {
       }
       if (reader.offset >= bytes.length && !isAll) continue;
       const { compressed_page_size: stored, uncompressed_page_size: size } = header;
-      const count =
-        (header.data_page_header ?? header.data_page_header_v2 ?? header.dictionary_page_header)
-          ?.num_values ?? 0;
       const v2 = header.data_page_header_v2;
+      const count = (header.data_page_header ?? v2 ?? header.dictionary_page_header)?.num_values ?? 0;
       const v2Sizes = v2
         ? [v2.num_rows, v2.num_nulls, v2.repetition_levels_byte_length, v2.definition_levels_byte_length]
         : [];
@@ -182,8 +174,7 @@ export class ColumnPages {
       if (count > (header.type === 'DICTIONARY_PAGE' ? size * 8 : this.valueCount)) {
         throw new Error('a page has more values than its column');
       }
-      if (Math.max(stored, size, count * 8) > FILE_LIMITS.parquetPageBytes)
-        throw overLimit('A Parquet page', FILE_LIMITS.parquetPageBytes);
+      checkSize('A Parquet page', Math.max(stored, size, count * 8), FILE_LIMITS.parquetPageBytes);
       return { header, headerBytes: reader.offset };
     }
   }

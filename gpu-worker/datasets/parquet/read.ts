@@ -34,8 +34,9 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
     const footer = await readFooter(source);
     const schema = parquetSchema(footer);
     const nodes = schema.children.map((node) => withMapsAsLists(inStandardForm(node)));
+    const isVariant = (column: number): boolean => nodes[column]?.element.logical_type?.type === 'VARIANT';
     const physical = new Set(
-      map.carried.filter((column) => reading.output === 'parquet' || !isVariant(nodes[column])),
+      map.carried.filter((column) => reading.output === 'parquet' || !isVariant(column)),
     );
     let groupStart = 0;
     for (const group of footer.row_groups) {
@@ -45,9 +46,8 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
       if (range[0] >= range[1]) continue;
       for await (const columns of readRowGroup(source, schema, nodes, group, range, physical)) {
         for (const column of reading.output === 'parquet' ? [] : physical) {
-          columns[column] = Array.from(columns[column] ?? [], (stored) =>
-            readStored(stored, nodes[column] as SchemaTree),
-          );
+          const node = nodes[column] as SchemaTree;
+          columns[column] = Array.from(columns[column] ?? [], (stored) => readStored(stored, node));
         }
         const length = columns[0]?.length ?? 0;
         yield Array.from({ length }, (_, row) => toRecord((column) => columns[column]?.[row], assembler));
@@ -56,10 +56,6 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
   } catch (error) {
     throw errors.explain(error);
   }
-}
-
-function isVariant(node: SchemaTree | undefined): boolean {
-  return node?.element.logical_type?.type === 'VARIANT';
 }
 
 function toRecord(cell: (column: number) => unknown, assembler: RowAssembler): InputRecord {
@@ -89,11 +85,8 @@ function denseVector(vector: Record<'size' | 'indices' | 'values', unknown>): un
   if (!Array.isArray(vector.indices) || !Array.isArray(values)) return values;
   const [size, indices] = [Number(vector.size), vector.indices.map(Number)];
   const fits = (index: number): boolean => index >= 0 && index < size;
-  if (
-    !(size >= 0 && size <= FILE_LIMITS.recordBytes / 8) ||
-    indices.length !== values.length ||
-    !indices.every(fits)
-  )
+  const isAllowed = size >= 0 && size <= FILE_LIMITS.recordBytes / 8;
+  if (!isAllowed || indices.length !== values.length || !indices.every(fits))
     throw new ValueError(0, `its sparse vector of size ${size} is too large, or its indices do not fit it`);
   const dense = Array.from({ length: size }, (): unknown => 0);
   for (const [at, index] of indices.entries()) dense[index] = values[at];

@@ -9,7 +9,7 @@ import {
 } from 'hyparquet';
 import { invalid } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
-import { asBuffer, DecodeErrors, overLimit, readBytes, type SizedSource } from '../byte-source.ts';
+import { asBuffer, checkSize, DecodeErrors, readBytes, type SizedSource } from '../byte-source.ts';
 import { RawJson } from '../records.ts';
 import { type ColumnDecoder, convert, DEFAULT_PARSERS, isMapLike } from './hyparquet.ts';
 
@@ -20,8 +20,7 @@ export async function readFooter(source: SizedSource): Promise<FileMetaData> {
   const trailer = await readBytes(source, Math.max(0, source.size - TRAILER_BYTES), source.size);
   const length = trailer.toString('latin1', 4) === 'PAR1' ? trailer.readUInt32LE() + TRAILER_BYTES : Infinity;
   if (length > source.size) throw invalid('The Parquet file is cut short: it has no footer.');
-  if (length > FILE_LIMITS.parquetPageBytes)
-    throw overLimit('The Parquet footer', FILE_LIMITS.parquetPageBytes);
+  checkSize('The Parquet footer', length, FILE_LIMITS.parquetPageBytes);
   const footer = await readBytes(source, source.size - length, source.size);
   try {
     return checked(parquetMetadata(new Uint8Array(footer).buffer, { geoparquet: false }));
@@ -44,9 +43,8 @@ function checked(footer: FileMetaData): FileMetaData {
 }
 
 function holdsBigInt(value: unknown): boolean {
-  return typeof value === 'object' && value !== null
-    ? Object.values(value).some(holdsBigInt)
-    : typeof value === 'bigint';
+  if (typeof value === 'object' && value !== null) return Object.values(value).some(holdsBigInt);
+  return typeof value === 'bigint';
 }
 
 /**
@@ -141,10 +139,8 @@ export function readStored(stored: unknown, { element, children }: SchemaTree): 
   if (converted_type?.startsWith('UINT') || (logical_type?.type === 'INTEGER' && !logical_type.isSigned))
     return typeof stored === 'bigint' ? BigInt.asUintN(64, stored) : (stored as number) >>> 0;
   const bytes = stored instanceof Uint8Array ? asBuffer(stored) : undefined;
-  const value =
-    bytes && element.type === 'INT96'
-      ? (BigInt(bytes.readInt32LE(8)) << 64n) | bytes.readBigInt64LE()
-      : stored;
+  const isInt96 = bytes && element.type === 'INT96';
+  const value = isInt96 ? (BigInt(bytes.readInt32LE(8)) << 64n) | bytes.readBigInt64LE() : stored;
   try {
     return convert([value], { element, parsers: DEFAULT_PARSERS, utf8: false } as ColumnDecoder)[0];
   } catch {

@@ -1,4 +1,4 @@
-import { type FileMetaData, parquetSchema, type SchemaTree } from 'hyparquet';
+import { parquetSchema, type RowGroup, type SchemaTree } from 'hyparquet';
 import { readBytes } from '../byte-source.ts';
 import { type Column, mapColumns } from '../columns.ts';
 import {
@@ -27,7 +27,7 @@ export async function splitParquet(file: OpenFile, options: SplitOptions): Promi
     const { shard, spool } = spooledCut(await readBytes(source, 0, source.size));
     yield { shard: { ...shard, end: Number(footer.num_rows) }, spool };
   }
-  const cuts = file.source ? cutRowGroups(footer, options) : cutHeld();
+  const cuts = file.source ? cutRowGroups(footer.row_groups, options) : cutHeld();
   return { input: { format: 'parquet', columns, carriedSchema, carriedArrowSchema }, cuts, notes, raw };
 }
 
@@ -41,27 +41,20 @@ function toColumn({ element, children }: SchemaTree): Column {
 }
 
 /** Joins small row groups, and divides large ones. */
-async function* cutRowGroups(
-  { row_groups }: FileMetaData,
-  { shardBytes, shardRecords = Infinity }: SplitOptions,
-): AsyncIterable<Cut> {
+function* cutRowGroups(groups: readonly RowGroup[], options: SplitOptions): Iterable<Cut> {
+  const { shardBytes, shardRecords = Infinity } = options;
   let [start, end, bytes] = [0, 0, 0];
   const cut = (): Cut => {
     const shard = { start, end, bytes: Math.ceil(bytes), firstRecord: start, firstLine: 1 };
     [start, bytes] = [end, 0];
     return { shard };
   };
-  for (const group of row_groups) {
+  for (const group of groups) {
     const rows = Number(group.num_rows);
-    const size = group.columns.reduce(
-      (sum, { meta_data }) => sum + Number(meta_data?.total_compressed_size ?? 0),
-      0,
-    );
-    const pieces = Math.min(
-      MAX_SHARDS_IN_GROUP,
-      rows,
-      Math.ceil(Math.max(size / shardBytes, rows / shardRecords)) || 1,
-    );
+    let size = 0;
+    for (const { meta_data } of group.columns) size += Number(meta_data?.total_compressed_size ?? 0);
+    const wanted = Math.ceil(Math.max(size / shardBytes, rows / shardRecords)) || 1;
+    const pieces = Math.min(MAX_SHARDS_IN_GROUP, rows, wanted);
     const groupStart = end;
     for (let piece = 1; piece <= pieces; piece++) {
       end = groupStart + Math.ceil((rows * piece) / pieces);

@@ -4,7 +4,7 @@ import { brotliDecompressSync, gunzipSync } from 'node:zlib';
 import type { Compressors } from 'hyparquet';
 import { compressors, decompressZstd } from 'hyparquet-compressors';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
-import { overLimit } from '../byte-source.ts';
+import { asBuffer, checkSize } from '../byte-source.ts';
 import {
   type ColumnDecoder,
   type DataReader,
@@ -53,21 +53,15 @@ export function unpackPage(stored: Uint8Array, header: PageHeader, column: Colum
   const isCompressed = size > levelBytes && v2?.is_compressed !== false;
   page.set(isCompressed ? stored.subarray(0, levelBytes) : stored.subarray(0, size));
   if (isCompressed) {
-    page.set(
-      decompressPage(stored.subarray(levelBytes), size - levelBytes, column.codec, COMPRESSORS),
-      levelBytes,
-    );
+    const values = decompressPage(stored.subarray(levelBytes), size - levelBytes, column.codec, COMPRESSORS);
+    page.set(values, levelBytes);
   }
-  if (header.type !== 'DICTIONARY_PAGE') checkPage(new DataView(page.buffer), header, v2, column);
+  if (header.type !== 'DICTIONARY_PAGE') checkPage(new DataView(page.buffer), header, column);
   return page;
 }
 
-function checkPage(
-  view: DataView,
-  header: PageHeader,
-  v2: PageHeader['data_page_header_v2'],
-  { schemaPath, type }: ColumnDecoder,
-): void {
+function checkPage(view: DataView, header: PageHeader, { schemaPath, type }: ColumnDecoder): void {
+  const v2 = header.type === 'DATA_PAGE_V2' ? header.data_page_header_v2 : undefined;
   const { num_values: values = 0, encoding = '' } = v2 ?? header.data_page_header ?? {};
   if (v2 && v2.num_nulls > values) throw new Error('a page has more nulls than values');
 
@@ -139,8 +133,7 @@ export function checkDeltas(reader: DataReader, encoding: string, count: number)
     previousBytes = prefix + suffix;
     totalBytes += previousBytes;
   }
-  if (totalBytes > FILE_LIMITS.parquetPageBytes)
-    throw overLimit('A Parquet page', FILE_LIMITS.parquetPageBytes);
+  checkSize('A Parquet page', totalBytes, FILE_LIMITS.parquetPageBytes);
 }
 
 function readLengths(reader: DataReader, count: number): Int32Array {
@@ -165,7 +158,7 @@ function checkBlockSizes({ view, offset }: DataReader): void {
  * the frames and their blocks, laid out as in RFC 8878, are first held to the `size` that the page states.
  */
 export function checkZstd(stored: Uint8Array, size: number): void {
-  const bytes = Buffer.from(stored.buffer, stored.byteOffset, stored.length);
+  const bytes = asBuffer(stored);
   let statedBytes = 0;
   let plainBytes = 0;
   let compressedBlocks = 0;
@@ -192,9 +185,11 @@ export function checkZstd(stored: Uint8Array, size: number): void {
   }
   if (Math.max(statedBytes, plainBytes) > size) throw new Error('a page unpacks to more than it states');
   // Only unpacking tells the size of a compressed block, so each counts as a full one.
-  if (plainBytes + (compressedBlocks - 1) * BLOCK_BYTES > FILE_LIMITS.parquetPageBytes) {
-    throw overLimit('A Parquet page', FILE_LIMITS.parquetPageBytes);
-  }
+  checkSize(
+    'A Parquet page',
+    plainBytes + (compressedBlocks - 1) * BLOCK_BYTES,
+    FILE_LIMITS.parquetPageBytes,
+  );
 }
 
 /** A size that the frame leaves out is 0. */

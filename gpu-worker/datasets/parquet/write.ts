@@ -9,14 +9,13 @@ import { isUtf8 } from 'node:buffer';
 import { parquetSchema, type SchemaElement, type SchemaTree } from 'hyparquet';
 import { ByteWriter, ParquetWriter } from 'hyparquet-writer';
 import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import type { DType } from '../../tensor/dtype.ts';
-import { isHalf } from '../../tensor/dtype.ts';
+import { type DType, isHalf } from '../../tensor/dtype.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
 import { numbersOf, type Shape, sliceRows, type Tensor } from '../../tensor/tensor.ts';
 import { ByteCursor, type Chunks } from '../byte-source.ts';
+import { distinctName } from '../columns.ts';
 import type { Layout } from '../layout.ts';
-import type { Carried, InputRecord } from '../records.ts';
-import { distinctName, type Prediction, type ResultWriter } from '../results.ts';
+import type { Carried, InputRecord, Prediction, ResultWriter } from '../records.ts';
 import { ARROW_SCHEMA_KEY, extendArrowSchema } from './arrow-schema.ts';
 import { asStored, readStored, withMapsAsLists } from './schema.ts';
 
@@ -61,8 +60,6 @@ const TYPES: Readonly<Record<DType, Omit<SchemaElement, 'name'>>> = {
 };
 
 export class ParquetResultWriter implements ResultWriter {
-  private readonly layout: ParquetLayout;
-  private readonly outputs: readonly TensorSpec[];
   private readonly names: readonly string[];
   /** The rank of each output, as the first result has it, since declared ranks are often missing or wrong. */
   private ranks?: readonly number[];
@@ -73,11 +70,12 @@ export class ParquetResultWriter implements ResultWriter {
   private ready: Uint8Array[] = [];
   private carriedColumns?: readonly SchemaTree[];
 
-  constructor(layout: ParquetLayout, outputs: readonly TensorSpec[]) {
+  constructor(
+    private readonly layout: ParquetLayout,
+    private readonly outputs: readonly TensorSpec[],
+  ) {
     const leading = leadingNames(layout);
     const taken = [...leading, ...Object.keys(layout.partitions ?? {})];
-    this.layout = layout;
-    this.outputs = outputs;
     this.names = [...leading, ...outputs.map(({ name }) => distinctName(name, taken))];
     this.page = this.names.map(() => []);
   }
@@ -100,10 +98,8 @@ export class ParquetResultWriter implements ResultWriter {
         `Output ${quote(name)} has another rank than in the records before, which a Parquet column cannot hold.`,
       );
     });
-    const cells = [
-      ...(carried.length > 0 ? carried.map(([, value]) => value) : [BigInt(number)]),
-      ...predicted,
-    ];
+    const leading = carried.length > 0 ? carried.map(([, value]) => value) : [BigInt(number)];
+    const cells = [...leading, ...predicted];
     for (const [column, cell] of cells.entries()) this.page[column]?.push(cell);
     this.pageValues += cells.reduce<number>((sum, cell) => sum + weightOf(cell), 0);
   }
@@ -189,11 +185,8 @@ export class ParquetResultWriter implements ResultWriter {
   }
 
   private writeGroup(): void {
-    const header: GroupHeader = {
-      schema: this.schema(),
-      rows: this.groupRows,
-      chunks: this.group.map(({ chunk }) => chunk),
-    };
+    const chunks = this.group.map(({ chunk }) => chunk);
+    const header: GroupHeader = { schema: this.schema(), rows: this.groupRows, chunks };
     const text = Buffer.from(JSON.stringify(header));
     this.ready.push(Buffer.from(Uint32Array.of(text.length).buffer), text);
     for (const { pages } of this.group) this.ready.push(Buffer.concat(pages));
@@ -202,10 +195,8 @@ export class ParquetResultWriter implements ResultWriter {
   }
 }
 
-function leadingNames({ columns }: ParquetLayout): string[] {
-  return columns.carried.length > 0
-    ? columns.carried.map((column) => columns.names[column] as string)
-    : ['record'];
+function leadingNames({ columns: { carried, names } }: ParquetLayout): string[] {
+  return carried.length > 0 ? carried.map((column) => names[column] as string) : ['record'];
 }
 
 function leadingSchema({ carriedSchema }: ParquetLayout): SchemaElement[] {
@@ -258,9 +249,8 @@ function nest(elements: unknown[], [length, ...inner]: Shape): unknown {
 function weightOf(cell: unknown): number {
   if (cell instanceof Uint8Array) return 1 + cell.length / 32;
   if (Array.isArray(cell)) return 1 + cell.length * weightOf(cell[0]);
-  return typeof cell === 'object' && cell !== null
-    ? Object.values(cell).reduce((sum: number, value) => sum + weightOf(value), 0)
-    : 1;
+  if (typeof cell !== 'object' || cell === null) return 1;
+  return Object.values(cell).reduce((sum: number, value) => sum + weightOf(value), 0);
 }
 
 /** Copies the shards' column chunks as they are, and writes one footer for them all. */
@@ -289,15 +279,14 @@ export async function* joinParquet(layout: ParquetLayout, parts: AsyncIterable<C
         }
         const group: RowGroup = { columns: [], num_rows: BigInt(rows), total_byte_size: 0n };
         for (const { values, storedBytes, plainBytes, ...chunk } of chunks) {
-          const sizes = {
+          const meta_data = {
+            ...chunk,
             num_values: BigInt(values),
             total_compressed_size: BigInt(storedBytes),
             total_uncompressed_size: BigInt(plainBytes),
+            data_page_offset: BigInt(offset),
           };
-          group.columns.push({
-            file_offset: BigInt(offset),
-            meta_data: { ...chunk, ...sizes, data_page_offset: BigInt(offset) },
-          });
+          group.columns.push({ file_offset: BigInt(offset), meta_data });
           group.total_byte_size += BigInt(plainBytes);
           offset += storedBytes;
           yield await cursor.take(storedBytes);
@@ -312,9 +301,8 @@ export async function* joinParquet(layout: ParquetLayout, parts: AsyncIterable<C
   }
   if (layout.carriedArrowSchema !== undefined) {
     const { children } = parquetSchema({ schema: file.schema as SchemaElement[] });
-    file.kvMetadata = [
-      { key: ARROW_SCHEMA_KEY, value: extendArrowSchema(layout.carriedArrowSchema, children) },
-    ];
+    const value = extendArrowSchema(layout.carriedArrowSchema, children);
+    file.kvMetadata = [{ key: ARROW_SCHEMA_KEY, value }];
   }
   file.finish();
   yield bytes.getBytes().subarray(magicBytes);

@@ -32,17 +32,13 @@ export function contentTypeOf({ output }: Pick<Layout, 'output'>): string {
 /** The whole results file. */
 export async function* joinResults(layout: Layout, parts: Parts): Chunks {
   const hasResults = ({ records, failed }: ShardSummary): boolean => records > failed;
-  if (layout.output === 'jsonl') {
-    yield* joinLines(parts, hasResults);
-    return;
-  }
+  if (layout.output === 'jsonl') return yield* joinLines(parts, hasResults);
   async function* filled(): AsyncIterable<Chunks> {
     for await (const part of parts)
       if (layout.output === 'parquet' || hasResults(part.summary)) yield part.read();
   }
   if (layout.output === 'parquet' && layout.format === 'parquet') {
-    yield* (await import('../parquet/write.ts')).joinParquet(layout, filled());
-    return;
+    return yield* (await import('../parquet/write.ts')).joinParquet(layout, filled());
   }
   if (layout.output === 'csv') yield Buffer.from(csvHeader(layout.style));
   for await (const chunks of filled()) yield* chunks;
@@ -60,10 +56,8 @@ async function* joinLines(parts: Parts, hasLines: (summary: ShardSummary) => boo
     const { summary } = part;
     line ??= summary.firstLine;
     const [recordShift, lineShift] = [record - summary.firstRecord, line - summary.firstLine];
-    if (hasLines(summary))
-      yield* recordShift === 0 && lineShift === 0
-        ? part.read()
-        : renumber(part.read(), recordShift, lineShift);
+    const isInPlace = recordShift === 0 && lineShift === 0;
+    if (hasLines(summary)) yield* isInPlace ? part.read() : renumber(part.read(), recordShift, lineShift);
     record += summary.records;
     line += summary.lines;
   }

@@ -6,8 +6,14 @@ import { runWithBareValues, withNeededAxes } from '../../tensor/bare-values.ts';
 import { withoutFilling } from '../../tensor/ragged.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../../tensor/tensor.ts';
-import { fail, type InputRecord, isBadData, type TargetModel } from '../records.ts';
-import { type Prediction, wantedOutputs } from '../results.ts';
+import {
+  fail,
+  type InputRecord,
+  isBadData,
+  type Prediction,
+  type TargetModel,
+  wantedOutputs,
+} from '../records.ts';
 
 /** As much of a servable as scoring needs. All but `infer` is plain data, so another thread can have a copy. */
 export type ScoringModel = Pick<Servable, 'name' | 'version' | 'config' | 'signatures' | 'batched' | 'infer'>;
@@ -35,18 +41,15 @@ export async function runRecords(records: readonly InputRecord[], scoring: Scori
 }
 
 /** Groups the records that can share a call. Where rows are not independent, none can. */
-export function groupRecords(
-  records: readonly InputRecord[],
-  { servable, signature: usual }: TargetModel,
-): ReadyRecord[][] {
+export function groupRecords(records: readonly InputRecord[], model: TargetModel): ReadyRecord[][] {
   const groups = new Map<unknown, ReadyRecord[]>();
   let latest: { given?: NamedTensors; inputs?: NamedTensors; key?: string } = {};
   for (const record of records) {
-    const { inputs: given, row, outputs, signature = usual } = record;
+    const { inputs: given, row, outputs, signature = model.signature } = record;
     if (record.failure !== undefined || given === undefined) continue;
     if (given !== latest.given) {
       const inputs = withNeededAxes(signature, given);
-      latest = { given, inputs, key: keyOf(inputs, signature, servable) };
+      latest = { given, inputs, key: keyOf(inputs, signature, model) };
     }
     record.inputs = latest.inputs;
     const key = row === undefined || latest.key === undefined ? record : latest.key + (outputs ?? '');
@@ -57,15 +60,12 @@ export function groupRecords(
 }
 
 /** Records with equal keys can share a call. One with no key runs alone. */
-function keyOf(
-  inputs: NamedTensors,
-  signature: Signature,
-  { batched }: TargetModel['servable'],
-): string | undefined {
+function keyOf(inputs: NamedTensors, signature: Signature, { servable }: TargetModel): string | undefined {
   const isComplete =
     inputs.size === signature.inputs.length &&
     signature.inputs.every(({ name, dtype }) => inputs.get(name)?.dtype === dtype);
-  const layout = isComplete && batched.has(signature.name) ? rowLayout(signature, inputs) : undefined;
+  const layout =
+    isComplete && servable.batched.has(signature.name) ? rowLayout(signature, inputs) : undefined;
   return layout && `${layout.key} ${signature.name}`;
 }
 
@@ -93,11 +93,7 @@ export function joinInputs(group: readonly ReadyRecord[], signature: Signature):
  * The batcher cannot do that for us, since it fails a call as a whole. Any other error is the model's
  * own, and ends the shard after that one run.
  */
-async function runGroup(
-  group: readonly ReadyRecord[],
-  scoring: Scoring,
-  predictions: Predictions,
-): Promise<void> {
+async function runGroup(group: ReadyRecord[], scoring: Scoring, predictions: Predictions): Promise<void> {
   const first = group[0] as ReadyRecord;
   try {
     const truncated = new Set<number>();
@@ -130,11 +126,7 @@ function asOneRow(outputs: NamedTensors, { row }: InputRecord): NamedTensors {
 }
 
 /** Calls the model, and waits for it while it is busy. Adds to `truncated` the rows whose text was cut. */
-async function infer(
-  group: readonly ReadyRecord[],
-  scoring: Scoring,
-  truncated: Set<number>,
-): Promise<NamedTensors> {
+async function infer(group: ReadyRecord[], scoring: Scoring, truncated: Set<number>): Promise<NamedTensors> {
   const { servable, signal } = scoring;
   const { row, signature = scoring.signature, outputs: named } = group[0] as ReadyRecord;
   const outputs = named ?? wantedOutputs(signature, servable.config).map(({ name }) => name);

@@ -6,8 +6,14 @@ import { CsvWriter } from '../csv/write.ts';
 import { JsonLinesWriter } from '../json/write.ts';
 import type { Layout, Shard, ShardSummary } from '../layout.ts';
 import { openShard, readShard } from '../read-shard.ts';
-import { fail, type InputRecord, type Records } from '../records.ts';
-import { type Prediction, type ResultWriter, wantedOutputs } from '../results.ts';
+import {
+  fail,
+  type InputRecord,
+  type Prediction,
+  type Records,
+  type ResultWriter,
+  wantedOutputs,
+} from '../records.ts';
 import { responseWriter } from '../tensorflow/requests.ts';
 import { type Predictions, runRecords, type Scoring } from './run-records.ts';
 
@@ -101,10 +107,8 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
   return { ...counts, ...(truncated > 0 && { truncated }), firstRecord, firstLine, lines };
 }
 
-async function createWriter(
-  { layout, servable, file }: ShardScoring,
-  signature: Signature,
-): Promise<ResultWriter> {
+async function createWriter(scoring: ShardScoring, signature: Signature): Promise<ResultWriter> {
+  const { layout, servable, file } = scoring;
   if (layout.output === 'csv') return new CsvWriter(layout.style);
   if (layout.output === 'pb') return responseWriter(servable, signature);
   if (layout.output === 'parquet' && layout.format === 'parquet') {

@@ -11,11 +11,12 @@ import {
   type Carried,
   fail,
   type InputRecord,
+  type Prediction,
   type Records,
+  type ResultWriter,
   type ShardReading,
   type TargetModel,
 } from '../records.ts';
-import type { Prediction, ResultWriter } from '../results.ts';
 
 /** Reads a file that is one request: a `PredictRequest`, or a JSON body with `inputs`. */
 export async function* readRequestFile(reading: ShardReading, format: 'pb' | 'request'): Records {
@@ -89,7 +90,7 @@ function toRecords(
 
 /** Writes a `PredictResponse`. Its request was one record, whose one row of each output is that whole output. */
 export function responseWriter(
-  { name, version }: Pick<Servable, 'name' | 'version'>,
+  model: Pick<Servable, 'name' | 'version'>,
   signature: Signature,
 ): ResultWriter {
   const responses: Uint8Array[] = [];
@@ -97,7 +98,11 @@ export function responseWriter(
     length: 0,
     add(_number: number, record: InputRecord, prediction: Prediction): void {
       const outputs = mapTensors(prediction.outputs, (row) => ({ ...row, shape: row.shape.slice(1) }));
-      const spec = { name, version, signature: (record.signature ?? signature).name };
+      const spec = {
+        name: model.name,
+        version: model.version,
+        signature: (record.signature ?? signature).name,
+      };
       responses.push(encodePredictResponse(spec, outputs));
     },
     take: (): Uint8Array[] => responses.splice(0),

@@ -6,9 +6,10 @@ import type { Tensor } from '../../tensor/tensor.ts';
 import { sideBySide } from '../../tensor/values.ts';
 import { type Column, isIdColumn, mapColumns, namesAnInput } from '../columns.ts';
 import { cutFrames, HEAD_BYTES, type OpenFile, type SplitFile, type SplitOptions } from '../cut.ts';
-import { type Framing, MORE, readFrames } from '../frames.ts';
+import { binaryFraming, MORE, readFrames } from '../frames.ts';
 import type { ColumnMap } from '../layout.ts';
 import {
+  attempt,
   type Carried,
   fail,
   type InputRecord,
@@ -22,11 +23,7 @@ import { readRequest } from './requests.ts';
 /** Intel's Nauta wraps each `PredictRequest` in an example, under this name. */
 const REQUEST_FEATURE = 'data_pb';
 
-const recordFraming: Framing = {
-  end: (buffer, start, atEndOfFile) => endOfTfRecord(buffer, start, atEndOfFile) ?? MORE,
-  isRecord: () => true,
-  lineBreaks: () => 0,
-};
+const recordFraming = binaryFraming((buffer, start, isLast) => endOfTfRecord(buffer, start, isLast) ?? MORE);
 
 /** A model that parses examples gets them as they are. For any other, features are the columns of a table. */
 export async function splitTfRecord(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
@@ -34,7 +31,7 @@ export async function splitTfRecord(file: OpenFile, options: SplitOptions): Prom
   const cuts = cutFrames(file, recordFraming, options);
   const length = Number((await file.cursor.peek(8)).readBigUInt64LE());
   const first = await file.cursor.peek(Math.min(TFRECORD_HEADER_BYTES + length, 64 * HEAD_BYTES));
-  const features = tryDecoding(first.subarray(TFRECORD_HEADER_BYTES));
+  const features = attempt(() => decodeExample(first.subarray(TFRECORD_HEADER_BYTES)));
   const names = [...(features?.keys() ?? [])].sort();
   if (names.includes(REQUEST_FEATURE)) return { input: { format: 'tfrecord', holds: 'requests' }, cuts };
 
@@ -50,14 +47,6 @@ export async function splitTfRecord(file: OpenFile, options: SplitOptions): Prom
   });
   const { columns: map, notes, raw } = mapColumns({ columns, named: true }, options);
   return { input: { format: 'tfrecord', holds: map }, cuts, notes, raw };
-}
-
-function tryDecoding(bytes: Uint8Array): Features | undefined {
-  try {
-    return decodeExample(bytes);
-  } catch {
-    return undefined;
-  }
 }
 
 export async function* readTfRecord(
@@ -94,7 +83,7 @@ function requestReader(reading: ShardReading): RecordReader {
 function stringReader(reading: ShardReading): RecordReader {
   const assemble = soleInputAssembler(soleStringInput(reading) as TensorSpec, reading);
   return (data, record) => {
-    const features = data.includes('\x02id') ? tryDecoding(data) : undefined;
+    const features = data.includes('\x02id') ? attempt(() => decodeExample(data)) : undefined;
     record.carried = features && carriedFeatures(features, isIdColumn);
     record.inputs = assemble({ shape: [], data: [data] });
     return [record];

@@ -60,26 +60,21 @@ async function* withLineFeeds(chunks: Chunks): Chunks {
 /** Decides whether a text file is JSON, a table or plain lines, and cuts it. */
 async function splitUtf8(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const { signature, servable } = options;
-  const settings = servable.config.batch ?? {};
+  const { format } = servable.config.batch ?? {};
   const head = await file.cursor.peek(HEAD_BYTES);
   if (skipSpace(head, 0) === head.length) throw invalid('The file is empty.');
   const takesLines = soleStringInput(options) !== undefined && !featureSignature(signature);
 
-  if (
-    settings.format === 'jsonl' ||
-    (settings.format === undefined && looksLikeJson(head, file.name, takesLines))
-  ) {
+  if (format ? format === 'jsonl' : looksLikeJson(head, file.name, takesLines))
     return splitJson(file, options);
-  }
-  if (settings.format === 'text' && !takesLines) {
+  if (format === 'text' && !takesLines) {
     throw invalid('batch.format is "text" in model.yaml, but the model does not take one string.');
   }
-  const isProse =
-    settings.format === 'text' || (takesLines && !settings.format && PROSE_NAME.test(file.name));
+  const isProse = format === 'text' || (takesLines && !format && PROSE_NAME.test(file.name));
   if (isProse) return splitLines(file, options);
 
   const table = sniffTable(head, head.length < HEAD_BYTES, file.name, options);
-  if (takesLines && settings.format !== 'csv' && !hasColumnForText(table, file.name, options)) {
+  if (takesLines && format !== 'csv' && !hasColumnForText(table, file.name, options)) {
     return splitLines(file, options);
   }
   const { columns, notes, raw } = mapColumns(table, options);
@@ -113,18 +108,13 @@ function looksLikeJson(head: Buffer, name: string, takesLines: boolean): boolean
  * Whether a model that takes one string should get one column of the table, and not whole lines. A graph may well parse
  * CSV lines itself, but text preparation never does.
  */
-function hasColumnForText(
-  { columns, named }: SniffedTable,
-  name: string,
-  { signature, servable }: SplitOptions,
-): boolean {
+function hasColumnForText({ columns, named }: SniffedTable, name: string, options: SplitOptions): boolean {
+  const { signature, servable } = options;
   const names = columns.map((column) => column.name);
   if (servable.config.batch?.columns !== undefined) return true;
   if (signature.raw !== undefined && TABLE_NAME.test(name)) return true;
-  if (!named) return false;
-  return (
-    namesAnInput(names, signature.inputs, servable.config) || (names.length === 2 && names.some(isIdColumn))
-  );
+  const isIdAndText = names.length === 2 && names.some(isIdColumn);
+  return named && (isIdAndText || namesAnInput(names, signature.inputs, servable.config));
 }
 
 async function splitLines(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
