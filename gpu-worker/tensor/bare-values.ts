@@ -38,11 +38,9 @@ export function withNeededAxes(signature: Signature, inputs: NamedTensors): Name
 }
 
 function bareInputs(signature: Signature, inputs: NamedTensors): TensorSpec[] {
+  const isBare = ({ name }: TensorSpec): boolean => (inputs.get(name)?.shape.length ?? 2) < 2;
   return signature.inputs.filter(
-    (spec) =>
-      (inputs.get(spec.name)?.shape.length ?? 2) < 2 &&
-      (spec.shape?.length ?? 0) > 1 &&
-      instanceSize(spec) === 1,
+    (spec) => isBare(spec) && (spec.shape?.length ?? 0) > 1 && instanceSize(spec) === 1,
   );
 }
 

@@ -21,7 +21,7 @@ export type Defaults = Readonly<Record<string, unknown>>;
 
 type Input = Pick<TensorSpec, 'name' | 'dtype' | 'shape'>;
 
-const WORDS: ReadonlyMap<string, number | boolean> = new Map<string, number | boolean>([
+const WORDS = new Map<string, number | boolean>([
   ['nan', Number.NaN],
   ['inf', Infinity],
   ['-inf', -Infinity],
@@ -56,12 +56,14 @@ export function defaultRemedy({ name, dtype }: Input): string {
 }
 
 export class InputDefault {
-  private readonly input: Input;
   private readonly stated: Tensor;
   /** The places where a list has null, and so no default. */
   private readonly required = new Set<number>();
 
-  constructor(stated: unknown, input: Input) {
+  constructor(
+    stated: unknown,
+    private readonly input: Input,
+  ) {
     const { dtype } = input;
     const { shape, data: written } = flattenLists(stated);
     const values = Array.from(written, (value) => readValue(value, dtype));
@@ -74,7 +76,6 @@ export class InputDefault {
     if (data.length > 0 && this.required.size === data.length) throw new ValueError(0, 'it has no value');
     if (shape.length > 0 && size !== undefined && size !== data.length)
       throw new ValueError(0, `it has ${data.length} value(s), and one instance has ${size}`);
-    this.input = input;
     this.stated = { dtype, shape, data } as Tensor;
   }
 

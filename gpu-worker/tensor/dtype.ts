@@ -37,12 +37,17 @@ export function integerRange(dtype: NumericDType): readonly [bigint, bigint] {
   return dtype.startsWith('u') ? [0n, 2n ** bits - 1n] : [-(2n ** (bits - 1n)), 2n ** (bits - 1n) - 1n];
 }
 
-export type HalfDType = 'float16' | 'bfloat16';
+type HalfDType = 'float16' | 'bfloat16';
 
 const FRACTION_BITS = { float16: 10, bfloat16: 7 } as const;
 
 export function isHalf(dtype: string): dtype is HalfDType {
   return dtype === 'float16' || dtype === 'bfloat16';
+}
+
+/** Python's `round`, for values from 0 up. */
+export function roundHalfToEven(value: number): number {
+  return value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value);
 }
 
 /** The bit pattern nearest to `value`, with ties to even. */
@@ -56,8 +61,7 @@ export function toHalfBits(dtype: HalfDType, value: number): number {
 
   const leastExponent = 2 - 2 ** (14 - fractionBits);
   const exponent = Math.max(leastExponent, Math.floor(Math.log2(size)));
-  const steps = size * 2 ** (fractionBits - exponent);
-  const nearest = steps % 1 === 0.5 ? 2 * Math.round(steps / 2) : Math.round(steps);
+  const nearest = roundHalfToEven(size * 2 ** (fractionBits - exponent));
   // A fraction that rounds up to 2 carries into the exponent by this same addition.
   return sign | Math.min(infinity, (exponent - leastExponent) * 2 ** fractionBits + nearest);
 }

@@ -55,10 +55,8 @@ function eachLine(
   part: Shape,
   visit: (outer: number, inner: number, length: number) => void,
 ): void {
-  const lastCut = Math.max(
-    0,
-    part.findLastIndex((size, axis) => size !== whole[axis]),
-  );
+  const isCut = (size: number, axis: number): boolean => size !== whole[axis];
+  const lastCut = Math.max(0, part.findLastIndex(isCut));
   const length = elementCount(part.slice(lastCut));
   const strides = whole.map((_, axis) => elementCount(whole.slice(axis + 1)));
   let inner = 0;

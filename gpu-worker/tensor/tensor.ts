@@ -45,6 +45,13 @@ export function sameShape(a: Shape, b: Shape): boolean {
   return a.length === b.length && a.every((size, axis) => size === b[axis]);
 }
 
+/** Whether `actual` is one of the shapes that `declared` allows, in which -1 is any size. */
+export function allowsShape(declared: Shape, actual: Shape): boolean {
+  return (
+    declared.length === actual.length && declared.every((size, at) => size === -1 || size === actual[at])
+  );
+}
+
 export function formatShape(shape: Shape | undefined): string {
   return shape === undefined ? '(any shape)' : `[${shape.join(',')}]`;
 }

@@ -30,11 +30,11 @@ export interface Values {
 
 /** Which of the values does not fit, and why. */
 export class ValueError extends TensorlaneError {
-  readonly index: number;
-
-  constructor(index: number, message: string) {
+  constructor(
+    readonly index: number,
+    message: string,
+  ) {
     super('invalid', message);
-    this.index = index;
   }
 }
 
@@ -112,18 +112,14 @@ function toBytes(value: unknown): Uint8Array | undefined {
 }
 
 function toFloat(dtype: NumericDType): Converter {
+  const round = dtype === 'float32' ? Math.fround : Number;
   return (value) => {
     if (typeof value !== 'number' && typeof value !== 'bigint' && typeof value !== 'boolean')
       return undefined;
     const number = Number(value);
-    const stored = isHalf(dtype)
-      ? toHalfBits(dtype, number)
-      : dtype === 'float32'
-        ? Math.fround(number)
-        : number;
-    const overflows =
-      !Number.isFinite(isHalf(dtype) ? fromHalfBits(dtype, stored) : stored) && Number.isFinite(number);
-    return overflows ? undefined : stored;
+    const stored = isHalf(dtype) ? toHalfBits(dtype, number) : round(number);
+    const fits = Number.isFinite(isHalf(dtype) ? fromHalfBits(dtype, stored) : stored);
+    return fits || !Number.isFinite(number) ? stored : undefined;
   };
 }
 

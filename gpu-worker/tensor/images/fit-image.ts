@@ -30,10 +30,9 @@ export async function fitImage(
   const file = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   const [height, width] = plan.size ?? [0, 0];
   const small = height * width <= SMALL_PIXELS ? openSmall(file, type) : undefined;
+  if (small) return fitRaster(small, plan);
   // A new thread takes over 0.1 s to load libvips, so one is kept for the next image.
-  return small
-    ? fitRaster(small, plan)
-    : offload(fitImageFile, [file, type, plan], { signal, keepsThread: true });
+  return offload(fitImageFile, [file, type, plan], { signal, keepsThread: true });
 }
 
 /** What a thread does for `fitImage`. */

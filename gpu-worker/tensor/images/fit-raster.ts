@@ -4,7 +4,7 @@ import { ARRAY_TYPES, integerRange, isFloat, type NumericArray } from '../dtype.
 import { fromNumbers, type NumericTensor } from '../tensor.ts';
 import { type Axis, axesOf, isHeightFirst, tapsOf } from './geometry.ts';
 import { type ImagePlan, scalerOf } from './image-plan.ts';
-import { depthOf, type Raster, turnsOf } from './raster.ts';
+import { depthOf, type Raster } from './raster.ts';
 import { resample } from './resample.ts';
 
 /** Sharpening and resizing leave samples a little past white. Beyond this many times white, the scale is another. */
@@ -28,7 +28,10 @@ interface Canvas {
 /** Decodes an image, turns it upright, and converts, resizes and scales it for an input. */
 export function fitRaster(raster: Raster, plan: ImagePlan): FittedImage {
   const { channels, layout, color, dtype, rank } = plan;
-  const { isTransposed, reversesColumns, reversesRows } = turnsOf(raster.orientation);
+  // How the stored columns and rows lie in the upright image.
+  const isTransposed = raster.orientation >= 5;
+  const reversesColumns = [2, 3, 7, 8].includes(raster.orientation);
+  const reversesRows = [3, 4, 6, 7].includes(raster.orientation);
   const [width, height] = isTransposed ? [raster.height, raster.width] : [raster.width, raster.height];
   checkSize(width, height, plan);
   const { x, y } = axesOf(width, height, plan);
@@ -45,10 +48,9 @@ export function fitRaster(raster: Raster, plan: ImagePlan): FittedImage {
     }
   }
 
-  const strideX = { axis: x, step: pixelStep };
-  const strideY = { axis: y, step: pixelStep * x.fitted };
-  const across = walk(isTransposed ? strideY : strideX, reversesColumns);
-  const down = walk(isTransposed ? strideX : strideY, reversesRows);
+  const rowStep = pixelStep * x.fitted;
+  const across = isTransposed ? walk(y, rowStep, reversesColumns) : walk(x, pixelStep, reversesColumns);
+  const down = isTransposed ? walk(x, pixelStep, reversesRows) : walk(y, rowStep, reversesRows);
   const hasAlpha = !raster.isCmyk && (raster.bands === 2 || raster.bands >= 4);
   const isNearest = plan.interpolation === 'nearest';
   const isDeepGray = raster.dtype === 'uint16' && raster.bands === 1;
@@ -82,10 +84,7 @@ function checkSize(width: number, height: number, plan: ImagePlan): void {
 }
 
 /** Where in the tensor the first stored pixel along an axis goes, and the step to the next. */
-function walk(
-  { axis, step }: { axis: Axis; step: number },
-  isReversed: boolean,
-): { axis: Axis; start: number; step: number } {
+function walk(axis: Axis, step: number, isReversed: boolean): { axis: Axis; start: number; step: number } {
   const first = Math.max(0, axis.offset);
   const last = first + Math.min(axis.resized, axis.fitted) - 1;
   return isReversed ? { axis, start: last * step, step: -step } : { axis, start: first * step, step };

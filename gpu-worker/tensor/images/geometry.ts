@@ -1,4 +1,5 @@
 /** The sizes, offsets and filter weights of a resize, rounded as the libraries that models are trained with do. */
+import { roundHalfToEven } from '../dtype.ts';
 import type { ImagePlan } from './image-plan.ts';
 
 /** One side of an upright image, on its way to the same side of the model's input. */
@@ -24,7 +25,7 @@ export interface Taps {
  * Pillow finds a pixel's nearest source by adding up steps, but in a 16-bit gray image by one product: `nearest-exact`.
  * The two fall on different sides of some edges.
  */
-export type Interpolation = ImagePlan['interpolation'] | 'nearest-exact';
+type Interpolation = ImagePlan['interpolation'] | 'nearest-exact';
 
 interface Filter {
   readonly radius: number;
@@ -82,11 +83,6 @@ export function isHeightFirst(x: Axis, y: Axis): boolean {
   return y.source - y.resized > Math.max(0, 2 * (x.source - x.resized));
 }
 
-/** Python's `round`. */
-function roundHalfToEven(value: number): number {
-  return value % 1 === 0.5 ? 2 * Math.round(value / 2) : Math.round(value);
-}
-
 /** The taps of Pillow's `resize`. Where the axis is stored in reverse, they come in reverse too. */
 export function tapsOf(axis: Axis, interpolation: Interpolation, isReversed: boolean): Taps {
   const { source, resized, fitted, offset } = axis;
@@ -105,23 +101,18 @@ export function tapsOf(axis: Axis, interpolation: Interpolation, isReversed: boo
   return { count, spans: reversed, weights: weights.toReversed() };
 }
 
-function nearestTaps(scale: number, first: number, count: number, isExact: boolean): Omit<Taps, 'count'> {
+function nearestTaps(scale: number, first: number, count: number, isExact: boolean): Taps {
   const [spans, weights]: [number[], number[]] = [[], []];
   for (let pixel = 0, center = scale / 2; pixel < first + count; pixel++, center += scale) {
     if (pixel < first) continue;
     spans.push(Math.floor(isExact ? (pixel + 0.5) * scale : center), 1);
     weights.push(1);
   }
-  return { spans, weights };
+  return { count, spans, weights };
 }
 
-function filterTaps(
-  source: number,
-  scale: number,
-  first: number,
-  count: number,
-  { radius, weight }: Filter,
-): Omit<Taps, 'count'> {
+function filterTaps(source: number, scale: number, first: number, count: number, filter: Filter): Taps {
+  const { radius, weight } = filter;
   const [spans, weights]: [number[], number[]] = [[], []];
   // In shrinking, the filter is widened to cover every source pixel.
   const spread = Math.max(1, scale);
@@ -138,5 +129,5 @@ function filterTaps(
     for (let at = weights.length - (end - start); at < weights.length; at++) (weights[at] as number) /= sum;
     spans.push(start, end - start);
   }
-  return { spans, weights };
+  return { count, spans, weights };
 }

@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { integerRange, isFloat, type NumericArray, type NumericDType } from '../dtype.ts';
 import type { TensorSpec } from '../signature.ts';
 import { formatShape, fromNumbers } from '../tensor.ts';
@@ -7,7 +7,7 @@ type Size = readonly [height: number, width: number];
 type Layout = 'hwc' | 'chw';
 
 /** How an image becomes an input's values, where the input's declared shape does not say. */
-export interface ImageSettings {
+interface ImageSettings {
   /** @default the input's size, or else the image's own */
   readonly size?: Size;
   /** `crop` and `pad` keep the image's proportions, and are centred. @default 'stretch' */
@@ -51,11 +51,8 @@ export function looksLikeImage({ dtype, shape }: TensorSpec): boolean {
 /** Works out once how images are fitted to an input, or says why they cannot be. */
 export function planImage(spec: TensorSpec, settings: ImageSettings = {}): ImagePlan {
   const { dtype } = spec;
-  const refuse = (why: string): TensorlaneError =>
-    new TensorlaneError(
-      'invalid',
-      `Input ${quote(spec.name)} (${dtype} ${formatShape(spec.shape)}) cannot take an image: ${why}.`,
-    );
+  const refuse = (why: string): Error =>
+    invalid(`Input ${quote(spec.name)} (${dtype} ${formatShape(spec.shape)}) cannot take an image: ${why}.`);
   if (dtype === 'string' || dtype === 'bool') throw refuse('it does not hold numbers');
 
   const dimensions = spec.shape?.slice(1) ?? [-1, -1, -1];
@@ -95,12 +92,8 @@ export function planImage(spec: TensorSpec, settings: ImageSettings = {}): Image
   if (!values.every((channel) => channel.every((value) => holds(dtype, value)))) {
     throw refuse(`image.range, mean and std give values that ${dtype} cannot hold`);
   }
-  const {
-    resize = 'stretch',
-    cropFraction = 1,
-    cropRounding = 'torchvision',
-    interpolation = 'bilinear',
-  } = settings;
+  const { resize = 'stretch', interpolation = 'bilinear' } = settings;
+  const { cropFraction = 1, cropRounding = 'torchvision' } = settings;
   const levels = values.map((channel) => fromNumbers(dtype, [256], channel).data);
   const rank = dimensions.length;
   const fitting = { size, resize, cropFraction, cropRounding, interpolation };

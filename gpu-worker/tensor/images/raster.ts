@@ -19,7 +19,7 @@ export interface Raster {
   close?(): void;
 }
 
-export interface Depth {
+interface Depth {
   /** The sample that stands for full brightness. */
   readonly white: number;
   /** Whether `white` is only a convention, which samples may pass. */
@@ -50,19 +50,6 @@ export function orientationOf(exif: Buffer | undefined, xmp: Buffer | undefined)
     (exif && exifOrientation(exif)) ??
     Number(/tiff:Orientation(?:="|>)(\d)/.exec(xmp?.toString('latin1') ?? '')?.[1]);
   return value >= 1 && value <= 8 ? value : 1;
-}
-
-/** How the stored columns and rows lie in the upright image. */
-export function turnsOf(orientation: number): {
-  isTransposed: boolean;
-  reversesColumns: boolean;
-  reversesRows: boolean;
-} {
-  return {
-    isTransposed: orientation >= 5,
-    reversesColumns: [2, 3, 7, 8].includes(orientation),
-    reversesRows: [3, 4, 6, 7].includes(orientation),
-  };
 }
 
 /** Damaged EXIF has no orientation: the pixels beside it are still sound. */

@@ -25,7 +25,7 @@ interface Kernels {
   addRow(sum: number, from: number, count: number, weight: number, isFirst: boolean): void;
 }
 
-export interface Resampling {
+interface Resampling {
   /** Along the stored rows, and down the stored columns. */
   readonly across: Taps;
   readonly down: Taps;
@@ -37,7 +37,7 @@ export interface Resampling {
 }
 
 /** Takes a finished row: four values for each pixel, from `pixels[start]`. They are valid during the call. */
-export type RowWriter = (row: number, pixels: Float32Array, start: number) => void;
+type RowWriter = (row: number, pixels: Float32Array, start: number) => void;
 
 let kernels: Kernels | undefined;
 
@@ -63,11 +63,8 @@ export function resample(raster: Raster, resampling: Resampling, write: RowWrite
   });
   const { buffer } = wasm.memory;
   const floats = new Float32Array(buffer);
-  const samples = new (raster.dtype === 'uint8' ? Uint8Array : Float32Array)(
-    buffer,
-    at.samples,
-    width * bands,
-  );
+  const Samples = raster.dtype === 'uint8' ? Uint8Array : Float32Array;
+  const samples = new Samples(buffer, at.samples, width * bands);
   new Int32Array(buffer).set(across.spans, at.spans / 4);
   floats.set(across.weights, at.weights / 4);
 

@@ -27,24 +27,24 @@ export function encodeExample(features: Features): Uint8Array {
 /** Reads a serialized `tf.Example`. A feature with no kind is left out. */
 export function decodeExample(bytes: Uint8Array): Features {
   const features = new Map<string, Tensor>();
-  const message = decodeMessage<ExampleMessage>(EXAMPLE, bytes);
-  for (const [name, { bytes_list, float_list, int64_list }] of Object.entries(
-    message.features?.feature ?? {},
-  )) {
-    const shape = [(bytes_list ?? float_list ?? int64_list)?.value.length ?? 0];
-    if (bytes_list) features.set(name, { dtype: 'string', shape, data: bytes_list.value });
-    if (float_list)
-      features.set(name, { dtype: 'float32', shape, data: Float32Array.from(float_list.value) });
-    if (int64_list)
-      features.set(name, { dtype: 'int64', shape, data: BigInt64Array.from(int64_list.value, toBigInt) });
+  const { feature = {} } = decodeMessage<ExampleMessage>(EXAMPLE, bytes).features ?? {};
+  for (const [name, message] of Object.entries(feature)) {
+    const tensor = fromFeature(message);
+    if (tensor) features.set(name, tensor);
   }
   return features;
+}
+
+function fromFeature({ bytes_list, float_list, int64_list }: FeatureMessage): Tensor | undefined {
+  const shape = [(bytes_list ?? float_list ?? int64_list)?.value.length ?? 0];
+  if (int64_list) return { dtype: 'int64', shape, data: BigInt64Array.from(int64_list.value, toBigInt) };
+  if (float_list) return { dtype: 'float32', shape, data: Float32Array.from(float_list.value) };
+  return bytes_list ? { dtype: 'string', shape, data: bytes_list.value } : undefined;
 }
 
 function toFeature(tensor: Tensor): FeatureMessage {
   if (tensor.dtype === 'string') return { bytes_list: { value: tensor.data } };
   if (tensor.dtype === 'float32') return { float_list: { value: Array.from(tensor.data as Float32Array) } };
-  return {
-    int64_list: { value: Array.from(tensor.data as BigInt64Array, (value) => fromBigInt(BigInt(value))) },
-  };
+  const value = Array.from(tensor.data as BigInt64Array, (each) => fromBigInt(BigInt(each)));
+  return { int64_list: { value } };
 }

@@ -17,9 +17,7 @@ export function decodeMessage<T>(type: protobuf.Type, bytes: Uint8Array, name: s
   try {
     return type.decode(bytes) as T;
   } catch (cause) {
-    throw new TensorlaneError('invalid', `Not a valid ${name} message (${messageOf(cause)}).`, {
-      cause,
-    });
+    throw new TensorlaneError('invalid', `Not a valid ${name} message (${messageOf(cause)}).`, { cause });
   }
 }
 

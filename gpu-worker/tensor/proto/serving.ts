@@ -1,6 +1,5 @@
 /** TensorFlow Serving's messages, which come as gRPC requests, as warm-up records and in data files. */
-import type { Root, Type } from 'protobufjs';
-import protobuf from 'protobufjs';
+import protobuf, { type Root, type Type, type Writer } from 'protobufjs';
 import type { NamedTensors } from '../tensor.ts';
 import { decodeMessage, type Int64, tensorflowSchema } from './schema.ts';
 import servingProto from './serving.proto';
@@ -69,11 +68,8 @@ export function toSpecMessage({ name, version, label, signature }: ModelSpec): M
   };
 }
 
-export function fromPredictMessage({
-  model_spec,
-  inputs,
-  output_filter,
-}: PredictRequestMessage): PredictRequest {
+export function fromPredictMessage(message: PredictRequestMessage): PredictRequest {
+  const { model_spec, inputs, output_filter } = message;
   return {
     spec: fromSpecMessage(model_spec),
     inputs: new Map(Object.entries(inputs).map(([name, tensor]) => [name, fromTensorMessage(tensor, name)])),
@@ -101,16 +97,11 @@ export function encodePredictResponse(spec: ModelSpec, outputs: NamedTensors, as
   return writer.finish();
 }
 
-function writeSpec(writer: protobuf.Writer, field: number, spec: ModelSpec): void {
+function writeSpec(writer: Writer, field: number, spec: ModelSpec): void {
   MODEL_SPEC.encode(toSpecMessage(spec), writer.uint32(delimited(field)).fork()).ldelim();
 }
 
-function writeTensors(
-  writer: protobuf.Writer,
-  field: number,
-  tensors: NamedTensors,
-  asContent: boolean,
-): void {
+function writeTensors(writer: Writer, field: number, tensors: NamedTensors, asContent: boolean): void {
   for (const [name, tensor] of tensors) {
     writer.uint32(delimited(field)).fork().uint32(delimited(1)).string(name).uint32(delimited(2)).fork();
     writeTensorMessage(writer, tensor, asContent);

@@ -1,5 +1,5 @@
 import protobuf from 'protobufjs';
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { ARRAY_TYPES, type DType, elementBytes } from '../dtype.ts';
 import { bytesOf, elementCount, formatShape, fromBytes, type Shape, type Tensor } from '../tensor.ts';
@@ -43,8 +43,7 @@ export function fromShapeMessage(message: ShapeMessage | null): Shape | undefine
 
 /** Reads a decoded `TensorProto` as TensorFlow does. `name` is for messages. */
 export function fromTensorMessage(message: TensorMessage | null, name: string): Tensor {
-  const refuse = (problem: string): TensorlaneError =>
-    new TensorlaneError('invalid', `input ${quote(name)} ${problem}.`);
+  const refuse = (problem: string): Error => invalid(`input ${quote(name)} ${problem}.`);
   if (message === null) throw refuse('holds no tensor');
   const dtype = dtypeOfNumber(message.dtype);
   if (dtype === undefined)
@@ -57,25 +56,17 @@ export function fromTensorMessage(message: TensorMessage | null, name: string): 
   const count = elementCount(shape);
   const limit = dtype === 'string' ? LIMITS.stringElements : LIMITS.requestBytes / elementBytes(dtype);
   if (elementCount(shape.filter((size) => size > 0)) > limit) {
-    throw new TensorlaneError(
-      'too-large',
-      `input ${quote(name)} has shape ${formatShape(shape)}, over ${limit} elements.`,
-    );
+    const problem = `input ${quote(name)} has shape ${formatShape(shape)}, over ${limit} elements.`;
+    throw new TensorlaneError('too-large', problem);
   }
   checkEmptyRows(name, shape);
 
   const content = message.tensor_content;
   const list = message[LISTS[dtype][0]];
   if (dtype === 'string') {
-    if (content.length === 0) {
-      const padding = (list.at(-1) ?? new Uint8Array(0)) as Uint8Array;
-      return {
-        dtype,
-        shape,
-        data: Array.from({ length: count }, (_, index) => (list[index] as Uint8Array) ?? padding),
-      };
-    }
-    const data = splitStrings(content, count);
+    const padding = list.at(-1) ?? new Uint8Array(0);
+    const padded = (_: unknown, index: number): Uint8Array => (list[index] ?? padding) as Uint8Array;
+    const data = content.length > 0 ? splitStrings(content, count) : Array.from({ length: count }, padded);
     if (data === undefined) throw refuse(`has a tensor_content that does not hold ${count} strings`);
     return { dtype, shape, data };
   }
@@ -107,12 +98,7 @@ export function writeTensorMessage(writer: protobuf.Writer, tensor: Tensor, asCo
   const tag = delimited(LISTS[tensor.dtype][1]);
   if (tensor.dtype === 'string') {
     for (const element of tensor.data) writer.uint32(tag).bytes(element);
-  } else if (
-    asContent ||
-    tensor.dtype === 'float32' ||
-    tensor.dtype === 'float64' ||
-    tensor.dtype === 'bool'
-  ) {
+  } else if (asContent || ['float32', 'float64', 'bool'].includes(tensor.dtype)) {
     writer.uint32(asContent ? delimited(4) : tag).bytes(bytesOf(tensor));
   } else {
     writer.uint32(tag).fork();

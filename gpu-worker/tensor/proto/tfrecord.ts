@@ -1,5 +1,5 @@
 /** TFRecord framing. A record is its length (8 bytes), a checksum of that (4), its data, and a checksum of the data (4). */
-import { TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 
 export const TFRECORD_HEADER_BYTES = 12;
@@ -29,22 +29,17 @@ export function isTfRecord(head: Buffer): boolean {
 export function endOfTfRecord(buffer: Buffer, start: number, atEndOfFile: boolean): number | undefined {
   if (start + TFRECORD_HEADER_BYTES <= buffer.length) {
     if (!checksumMatches(buffer, start, start + 8)) {
-      throw new TensorlaneError(
-        'invalid',
-        "The TFRecord file is damaged: a record's length fails its checksum.",
-      );
+      throw invalid("The TFRecord file is damaged: a record's length fails its checksum.");
     }
     const length = Number(buffer.readBigUInt64LE(start));
     if (length > LIMITS.requestBytes) {
-      throw new TensorlaneError(
-        'too-large',
-        `One record of this file is over the limit of ${LIMITS.requestBytes / 2 ** 20} MiB.`,
-      );
+      const limit = `${LIMITS.requestBytes / 2 ** 20} MiB`;
+      throw new TensorlaneError('too-large', `One record of this file is over the limit of ${limit}.`);
     }
     const end = start + TFRECORD_HEADER_BYTES + length + CHECKSUM_BYTES;
     if (end <= buffer.length) return end;
   }
-  if (atEndOfFile) throw new TensorlaneError('invalid', 'The TFRecord file is cut short.');
+  if (atEndOfFile) throw invalid('The TFRecord file is cut short.');
   return undefined;
 }
 
@@ -53,7 +48,7 @@ export function dataOfTfRecord(record: Buffer): Buffer {
   if (checksumMatches(record, TFRECORD_HEADER_BYTES, record.length - CHECKSUM_BYTES)) {
     return record.subarray(TFRECORD_HEADER_BYTES, -CHECKSUM_BYTES);
   }
-  throw new TensorlaneError('invalid', 'The record is damaged: it fails its checksum.');
+  throw invalid('The record is damaged: it fails its checksum.');
 }
 
 /** The checked data of each record in a whole file. */

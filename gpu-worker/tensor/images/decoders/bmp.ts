@@ -9,10 +9,9 @@ const MASKS_AT = 54;
 const [UNCOMPRESSED, RLE8, RLE4, BIT_FIELDS] = [0, 1, 2, 3];
 const [END_OF_ROW, END_OF_IMAGE, SKIP] = [0, 1, 2];
 
-interface Header {
+interface Bitmap {
   readonly width: number;
   readonly height: number;
-  readonly isTopDown: boolean;
   readonly bits: number;
   readonly compression: number;
   /** The bits of red, green, blue and alpha. Where there is a palette, they are those of its entries. */
@@ -22,21 +21,6 @@ interface Header {
 }
 
 export function openBmp(file: Buffer): Raster {
-  const header = readHeader(file);
-  const { width, height, isTopDown } = header;
-  // Rows are given in the file's order, and orientation 4 is upside down.
-  const orientation = isTopDown ? 1 : 4;
-  return {
-    width,
-    height,
-    orientation,
-    bands: header.masks.length,
-    dtype: 'uint8',
-    strips: () => rowsOf(header),
-  };
-}
-
-function readHeader(file: Buffer): Header {
   const read = (at: number, bytes: number): number => {
     if (at + bytes > file.length) throw damaged('it ends inside its header');
     return file.readUIntLE(at, bytes);
@@ -62,27 +46,21 @@ function readHeader(file: Buffer): Header {
   const paletteAt = FILE_HEADER_BYTES + headerBytes;
   const entryBytes = isOs2 ? 3 : 4;
   const entries = bits > 8 ? 0 : colors || 2 ** bits;
-  const palette = Array.from({ length: Math.min(entries, 256) }, (_, n) =>
-    read(paletteAt + n * entryBytes, 3),
-  );
+  const entry = (_: unknown, index: number): number => read(paletteAt + index * entryBytes, 3);
+  const palette = bits > 8 ? undefined : Array.from({ length: Math.min(entries, 256) }, entry);
   // Some writers leave the palette out of the pixels' offset.
   const offset = read(10, 4) > paletteAt ? read(10, 4) : paletteAt + entries * entryBytes;
-  return {
-    width,
-    height: Math.abs(signedHeight),
-    isTopDown: signedHeight < 0,
-    bits,
-    compression,
-    masks,
-    palette: bits > 8 ? undefined : palette,
-    pixels: file.subarray(offset),
-  };
+  const height = Math.abs(signedHeight);
+  const bitmap = { width, height, bits, compression, masks, palette, pixels: file.subarray(offset) };
+  // Rows are given in the file's order, which is from the bottom up (orientation 4) unless the height is negative.
+  const orientation = signedHeight < 0 ? 1 : 4;
+  return { width, height, orientation, bands: masks.length, dtype: 'uint8', strips: () => rowsOf(bitmap) };
 }
 
-function* rowsOf(header: Header): Generator<Uint8Array> {
-  const { width, height, masks, palette, compression } = header;
+function* rowsOf(bitmap: Bitmap): Generator<Uint8Array> {
+  const { width, height, masks, palette, compression } = bitmap;
   const hasRuns = compression === RLE8 || compression === RLE4;
-  const [pixels, bits] = hasRuns ? [expandRuns(header), 8] : [header.pixels, header.bits];
+  const [pixels, bits] = hasRuns ? [expandRuns(bitmap), 8] : [bitmap.pixels, bitmap.bits];
   const rowBytes = Math.ceil((width * bits) / 8);
   const stride = hasRuns ? rowBytes : Math.ceil(rowBytes / 4) * 4;
   if (pixels.length < stride * (height - 1) + rowBytes) throw damaged('its last rows are missing');
@@ -106,7 +84,7 @@ function* rowsOf(header: Header): Generator<Uint8Array> {
 }
 
 /** The palette index of each pixel of a run-length image. Pixels that it skips have index 0. */
-function expandRuns({ width, height, compression, pixels }: Header): Buffer {
+function expandRuns({ width, height, compression, pixels }: Bitmap): Buffer {
   const indexes = Buffer.alloc(width * height);
   const perByte = compression === RLE4 ? 2 : 1;
   let [at, x, y] = [0, 0, 0];

@@ -11,17 +11,7 @@ import type { DecodedType } from '../image-type.ts';
 import { damaged, orientationOf, type Raster } from '../raster.ts';
 
 /** In the order of `VipsBandFormat`. The gap is for complex numbers. */
-const DTYPES = [
-  'uint8',
-  'int8',
-  'uint16',
-  'int16',
-  'uint32',
-  'int32',
-  'float32',
-  undefined,
-  'float64',
-] as const;
+const DTYPES = ['uint8', 'int8', 'uint16', 'int16', 'uint32', 'int32', 'float32', null, 'float64'] as const;
 const [CMYK, SRGB] = [15, 22];
 /** The values of `VipsInterpretation` for XYZ, Lab and its two packed forms. */
 const DEVICE_INDEPENDENT: readonly number[] = [12, 13, 16, 21];
@@ -96,7 +86,7 @@ export function openWithLibvips(file: Buffer, type: VipsType): Raster {
   }
   const [width, height, bands] = [vips.width(image), vips.height(image), vips.bands(image)];
   const dtype = DTYPES[vips.format(image)];
-  if (dtype === undefined) {
+  if (!dtype) {
     vips.unref(image);
     throw invalid('The samples of this image are complex numbers. Save it with real ones.');
   }

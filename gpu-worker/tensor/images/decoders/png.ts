@@ -29,7 +29,7 @@ export function openPlainPng(file: Buffer): Raster | undefined {
   const [width, height] = [file.readUInt32BE(header.start), file.readUInt32BE(header.start + 4)];
   const [depth, type] = [file[header.start + 8], file[header.start + 9] as number];
   const isInterlaced = file[header.start + 12] !== 0;
-  const bands = BANDS_OF_TYPE[type];
+  const bands = BANDS_OF_TYPE[type] ?? 0;
   const isPlain = depth === 8 && !isInterlaced && width > 0 && height > 0;
   const isWhole = chunks.at(-1)?.type === 'IEND' && chunks.every((chunk) => isIntact(file, chunk));
   if (!bands || !isPlain || !isWhole || chunks.some(({ type }) => type === 'tRNS')) return undefined;
@@ -38,18 +38,13 @@ export function openPlainPng(file: Buffer): Raster | undefined {
     chunks.filter(({ type }) => type === wanted).map(({ start, end }) => file.subarray(start, end));
   const [palette] = type === PALETTE_TYPE ? dataOf('PLTE') : [];
   if (type === PALETTE_TYPE && !palette) return undefined;
-  return {
-    width,
-    height,
-    orientation: pngOrientation(file, chunks),
-    bands: palette ? 3 : bands,
-    dtype: 'uint8',
-    strips() {
-      const rows = inflateRows(Buffer.concat(dataOf('IDAT')), (width * bands + 1) * height);
-      const samples = unfilter(rows, width * bands, height, bands);
-      return [palette ? lookUp(samples, palette) : samples];
-    },
-  };
+  function strips(): Uint8Array[] {
+    const rows = inflateRows(Buffer.concat(dataOf('IDAT')), (width * bands + 1) * height);
+    const samples = unfilter(rows, width * bands, height, bands);
+    return [palette ? lookUp(samples, palette) : samples];
+  }
+  const orientation = pngOrientation(file, chunks);
+  return { width, height, orientation, bands: palette ? 3 : bands, dtype: 'uint8', strips };
 }
 
 export function pngOrientation(file: Buffer, chunks: Iterable<Chunk> = chunksOf(file)): number {

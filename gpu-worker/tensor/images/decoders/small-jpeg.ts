@@ -1,8 +1,6 @@
 /** Decodes a small plain JPEG, for which libvips' set-up and the trip to a thread cost several times more than this. */
-
 import { instantiate } from '../../webassembly.ts';
-import type { Raster } from '../raster.ts';
-import { orientationOf } from '../raster.ts';
+import { orientationOf, type Raster } from '../raster.ts';
 
 const [BASELINE_FRAME, HUFFMAN, SCAN, QUANTIZATION] = [0xc0, 0xc4, 0xda, 0xdb];
 const [JFIF, EXIF_OR_XMP, ADOBE, LAST_APPLICATION, COMMENT] = [0xe0, 0xe1, 0xee, 0xef, 0xfe];
