@@ -3,7 +3,7 @@ import { type HttpReply, type Router, textReply } from '../transport/http/exchan
 
 const HEALTHY: HttpReply = { status: 200, headers: {}, body: [] };
 
-export interface Operations {
+interface Operations {
   /** Why the worker is not ready, if it is not. */
   readonly whyNotReady: () => string | undefined;
   readonly metricsPaths: readonly string[];

@@ -1,6 +1,5 @@
 import { isOnGpu, type Model, withheldNote } from '../backends/backend.ts';
 import type { ModelConfig } from '../config/model-config.ts';
-import type { Logger } from '../platform/log.ts';
 import type { Metrics } from '../platform/metrics.ts';
 import type { ModelInterface } from './call.ts';
 import type { ReadModelFile } from './processing/step.ts';
@@ -10,17 +9,12 @@ import { Servable } from './servable.ts';
 import { applyTritonConfig } from './triton/apply-config.ts';
 import { type WarmUpOptions, warmUp } from './warm-up.ts';
 
-export interface ServableOptions extends Pick<WarmUpOptions, 'check' | 'isTemporary'> {
+export interface ServableOptions extends WarmUpOptions {
   readonly name: string;
   readonly version: number;
-  /** The version's files on this machine. */
-  readonly directory: string;
   readonly config: ModelConfig;
   /** Reads a file that the settings name, from the version's folder or from beside it. */
   readonly read: ReadModelFile;
-  /** Reads a file that `config.pbtxt` names, and rejects if there is none. */
-  readonly readBeside: (path: string) => Promise<Uint8Array>;
-  readonly log: Logger;
   readonly metrics: Metrics;
 }
 
@@ -44,7 +38,7 @@ export async function loadServable(model: Model, options: ServableOptions): Prom
     held = { close: () => model.close().finally(() => steps?.close()) };
     const servable = new Servable({ model, own, directory, probed, steps, ignored, metrics });
     held = servable;
-    await warmUp(servable, { ...options, model, own, probed, steps, usesBuckets });
+    await warmUp(servable, { model, own, probed, steps, usesBuckets }, options);
     return servable;
   } catch (error) {
     await held.close();

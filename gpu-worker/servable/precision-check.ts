@@ -1,14 +1,14 @@
 /** Compares a model at `precision: fp16` with itself at full precision. */
-import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { kindOf, messageOf, quote } from '../../contracts/errors.ts';
 import type { TensorModel } from '../backends/backend.ts';
 import { isFloat } from '../tensor/dtype.ts';
 import { packTensors } from '../tensor/pack.ts';
 import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
-import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
-import { distance } from '../tensor/tensor.ts';
+import { distance, type NamedTensors, type Tensor } from '../tensor/tensor.ts';
 import type { Task } from './call.ts';
-import { runTrial } from './row-probe.ts';
+import { misfit } from './processing/step.ts';
+import { runnerOf, runTrial } from './row-probe.ts';
 
 const MADE_UP_CALLS = 16;
 /** The most that any float may differ, as a share of the largest in its output. */
@@ -27,9 +27,7 @@ export async function recordAnswers(model: TensorModel, made: readonly Task[]): 
   const calls = made.map(({ signature, inputs }) => ({ signature, inputs }));
   for (const signature of model.signatures.values()) {
     if (signature.unsupported !== undefined || signature.statefulOp !== undefined) continue;
-    const trial = await runTrial(signature, (inputs) => runWhole(model, signature, inputs), true).catch(
-      () => {},
-    );
+    const trial = await runTrial(signature, runnerOf(model, signature), true).catch(() => {});
     for (let seed = 0; trial !== undefined && seed < MADE_UP_CALLS; seed++) {
       calls.push({ signature, inputs: sampleInputs(signature, 1, { ...trial.options, seed }) });
     }
@@ -37,7 +35,7 @@ export async function recordAnswers(model: TensorModel, made: readonly Task[]): 
 
   const answers: Answer[] = [];
   for (const { signature, inputs } of calls) {
-    const outputs = await runWhole(model, signature, inputs).catch(() => undefined);
+    const outputs = await runnerOf(model, signature)(inputs).catch(() => undefined);
     if (outputs !== undefined)
       answers.push({ signature: signature.name, inputs, outputs: packTensors(outputs).tensors });
   }
@@ -49,13 +47,10 @@ export async function recordAnswers(model: TensorModel, made: readonly Task[]): 
 export async function checkAnswers(model: TensorModel, answers: readonly Answer[]): Promise<number> {
   const distances = new Map<string, { readonly floats: boolean; readonly each: number[] }>();
   for (const { signature, inputs, outputs } of answers) {
-    const actual = await runWhole(model, model.signatures.get(signature) as Signature, inputs).catch(
-      (cause) => {
-        throw kindOf(cause) === 'busy'
-          ? cause
-          : refusal(`the model fails at it (${messageOf(cause)})`, cause);
-      },
-    );
+    const run = runnerOf(model, model.signatures.get(signature) as Signature);
+    const actual = await run(inputs).catch((cause) => {
+      throw kindOf(cause) === 'busy' ? cause : refusal(`the model fails at it (${messageOf(cause)})`, cause);
+    });
     for (const [name, expected] of outputs) {
       const output = `output ${quote(name)} of signature ${quote(signature)}`;
       if (!distances.has(output)) distances.set(output, { floats: isFloat(expected.dtype), each: [] });
@@ -80,20 +75,6 @@ export function percent(share: number): string {
   return `${Number((100 * share).toPrecision(2))}%`;
 }
 
-function runWhole(model: TensorModel, signature: Signature, inputs: NamedTensors): Promise<NamedTensors> {
-  return model.run(
-    signature,
-    inputs,
-    signature.outputs.map(({ name }) => name),
-  );
-}
-
-function refusal(problem: string, cause?: unknown): TensorlaneError {
-  return new TensorlaneError(
-    'precondition',
-    `model.yaml: precision is fp16, but ${problem}. Remove the setting.`,
-    {
-      cause,
-    },
-  );
+function refusal(problem: string, cause?: unknown): Error {
+  return misfit(`precision is fp16, but ${problem}. Remove the setting.`, { cause });
 }

@@ -1,5 +1,4 @@
 /** Finds out, by running made-up inputs at load, whether a model's calls may be joined without changing any answer. */
-
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { isOnGpu, type TensorModel } from '../backends/backend.ts';
 import type { ServingConfig } from '../config/model-config.ts';
@@ -20,29 +19,29 @@ import {
   type Tensor,
   totalBytes,
 } from '../tensor/tensor.ts';
-import type { BatchedSignature } from './call.ts';
-import { defaultSignature } from './call.ts';
+import { type BatchedSignature, defaultSignature } from './call.ts';
 
 const OVERRULE =
   "That leaves a GPU mostly idle. If it is only the GPU's rounding, set batching.independent_rows: true in model.yaml.";
 
-export type Run = (inputs: NamedTensors) => Promise<NamedTensors>;
+type Run = (inputs: NamedTensors) => Promise<NamedTensors>;
 
 /** A made-up call that the graph accepted. */
-export interface Trial {
+interface Trial {
   readonly options: SampleOptions;
   readonly inputs: NamedTensors;
   readonly outputs: NamedTensors;
 }
 
-type RowVerdict =
-  | ({ readonly independent: true } & BatchedSignature)
-  | {
-      readonly independent: false;
-      readonly reason: string;
-      /** Whether only values spoke against it, so that the owner may know better. */
-      readonly byValues?: boolean;
-    };
+interface Dependent {
+  readonly reason: string;
+  /** Whether only values spoke against independence, so that the owner may know better. */
+  readonly byValues?: boolean;
+}
+
+type RowVerdict = BatchedSignature | Dependent;
+
+const NO_FREE_ROWS: Dependent = { reason: 'its inputs have no free first dimension' };
 
 /** The most telling samples come first, and the most widely accepted last. */
 const SAMPLES: readonly SampleOptions[] = [
@@ -59,7 +58,10 @@ const NOISE_MARGIN = 4;
 /** More noise than this could hide a row's dependence on another. */
 const MAX_NOISE = 0.01;
 
-interface ProbeSettings {
+interface Probe {
+  readonly signature: Signature;
+  readonly trial: Trial | undefined;
+  readonly run: Run;
   readonly onGpu: boolean;
   /** Takes the owner's word for the values, and checks only that each output has a row for each row of input. */
   readonly trusted: boolean;
@@ -72,15 +74,11 @@ export async function probeModel(
   config: ServingConfig,
   log: Logger,
 ): Promise<ReadonlyMap<string, BatchedSignature>> {
-  const signatures = [...model.signatures.values()].filter(
-    (signature) => signature.unsupported === undefined,
-  );
-  const [uncallable] = model.signatures.values();
-  if (signatures.length === 0 && uncallable !== undefined) {
-    throw new TensorlaneError(
-      'unsupported',
-      `Signature ${quote(uncallable.name)} cannot be called: ${uncallable.unsupported}`,
-    );
+  const all = [...model.signatures.values()];
+  const signatures = all.filter(({ unsupported }) => unsupported === undefined);
+  if (signatures.length === 0 && all[0] !== undefined) {
+    const { name, unsupported } = all[0];
+    throw new TensorlaneError('unsupported', `Signature ${quote(name)} cannot be called: ${unsupported}`);
   }
   const usual = defaultSignature({ signatures: model.signatures, config });
   // A signature may need state that another sets up.
@@ -92,21 +90,19 @@ export async function probeModel(
     const subject = `${title}: signature ${quote(signature.name)}`;
     try {
       const verdict = await probeSignature(model, signature, config);
-      if (verdict?.independent) batched.set(signature.name, verdict);
-      else if (verdict?.byValues && isOnGpu(model))
+      if (verdict === undefined) continue;
+      if (!('reason' in verdict)) batched.set(signature.name, verdict);
+      else if (verdict.byValues && isOnGpu(model))
         log.warn(`${subject} runs unbatched, because ${verdict.reason}. ${OVERRULE}`);
-      else if (verdict !== undefined) log.info(`${subject} runs unbatched, because ${verdict.reason}`);
+      else log.info(`${subject} runs unbatched, because ${verdict.reason}`);
     } catch (cause) {
       const problem = `failed a trial run: ${messageOf(cause)}`;
       failures++;
       // Where the model is put, and with how much memory, is then decided again.
       const ofGpu = isOnGpu(model) && ['device', 'busy'].includes(kindOf(cause));
       if (ofGpu || (!hasState && (signature === usual || failures === signatures.length))) {
-        throw new TensorlaneError(
-          ofGpu ? kindOf(cause) : 'precondition',
-          `Signature ${quote(signature.name)} ${problem}`,
-          { cause },
-        );
+        const kind = ofGpu ? kindOf(cause) : 'precondition';
+        throw new TensorlaneError(kind, `Signature ${quote(signature.name)} ${problem}`, { cause });
       }
       log.warn(`${subject} ${problem}`);
     }
@@ -120,11 +116,8 @@ async function probeSignature(
   signature: Signature,
   { batching }: ServingConfig,
 ): Promise<RowVerdict | undefined> {
-  if (signature.statefulOp !== undefined) {
-    return { independent: false, reason: `it changes state (${signature.statefulOp})` };
-  }
-  const outputs = signature.outputs.map((spec) => spec.name);
-  const run: Run = (inputs) => model.run(signature, inputs, outputs);
+  if (signature.statefulOp !== undefined) return { reason: `it changes state (${signature.statefulOp})` };
+  const run = runnerOf(model, signature);
   const onGpu = isOnGpu(model);
   const trial = await runTrial(signature, run, onGpu);
   const fixedRows = fixedRowsOf(signature);
@@ -134,12 +127,16 @@ async function probeSignature(
   // An op that may mix rows is only a suspicion, so the model's owner may overrule it. The probe's runs are proof.
   const trusted = batching?.independentRows === true;
   if (signature.rowMixingOp !== undefined && batching?.enabled !== true && !trusted && fixedRows !== 1) {
-    return { independent: false, reason: `it mixes rows (${signature.rowMixingOp})` };
+    return { reason: `it mixes rows (${signature.rowMixingOp})` };
   }
-  const settings = { onGpu, trusted };
-  return fixedRows === undefined
-    ? probeRows(signature, trial, run, settings)
-    : probeFixedRows(signature, fixedRows, trial, run, settings);
+  const probe = { signature, trial, run, onGpu, trusted };
+  return fixedRows === undefined ? probeRows(probe) : probeFixedRows(probe, fixedRows);
+}
+
+/** Runs a signature for all its outputs, with no batcher in between. */
+export function runnerOf(model: TensorModel, signature: Signature): Run {
+  const outputs = signature.outputs.map(({ name }) => name);
+  return (inputs) => model.run(signature, inputs, outputs);
 }
 
 /** Runs one made-up row. Returns nothing if the graph refuses every sample, and throws if the model is at fault. */
@@ -168,35 +165,19 @@ function withSmallIntegers(options: SampleOptions): SampleOptions {
  * Finds out whether a row's answer can depend on its neighbours. The trial's row is run again between two
  * ordinary rows, and then between two very different ones. All three answers must agree.
  */
-async function probeRows(
-  signature: Signature,
-  trial: Trial | undefined,
-  run: Run,
-  { onGpu, trusted }: ProbeSettings,
-): Promise<RowVerdict> {
-  const dependent = (reason: string, byValues = false): RowVerdict => ({
-    independent: false,
-    reason,
-    byValues,
-  });
+async function probeRows({ signature, trial, run, onGpu, trusted }: Probe): Promise<RowVerdict> {
   const rowInputs = signature.inputs.filter((spec) => !isSharedInput(signature, spec));
-  if (rowInputs.length === 0 || rowInputs.some(({ shape }) => shape !== undefined && shape[0] !== -1)) {
-    return dependent('its inputs have no free first dimension');
-  }
-  if (trial === undefined) return dependent('it refuses made-up inputs, so its rows could not be checked');
+  if (rowInputs.length === 0 || rowInputs.some(({ shape }) => shape !== undefined && shape[0] !== -1))
+    return NO_FREE_ROWS;
+  if (trial === undefined) return { reason: 'it refuses made-up inputs, so its rows could not be checked' };
 
   /** For each output that has a row for each row of input, a copy of the middle one. */
   const between = async (before: SampleOptions, after: SampleOptions): Promise<NamedTensors> => {
-    const [first, last] = [before, after].map((options) =>
-      sampleInputs(signature, 1, { ...trial.options, ...options }),
-    );
-    const outputs = await run(
-      mapTensors(trial.inputs, (row, name) =>
-        row.shape.length === 0
-          ? row
-          : concatRows([first?.get(name) as Tensor, row, last?.get(name) as Tensor]),
-      ),
-    );
+    const first = sampleInputs(signature, 1, { ...trial.options, ...before });
+    const last = sampleInputs(signature, 1, { ...trial.options, ...after });
+    const surround = (row: Tensor, name: string): Tensor =>
+      row.shape.length === 0 ? row : concatRows([first.get(name), row, last.get(name)] as Tensor[]);
+    const outputs = await run(mapTensors(trial.inputs, surround));
     const rowed = new Map([...outputs].filter(([, { shape }]) => shape[0] === 3));
     const middles = packTensors(mapTensors(rowed, (tensor) => sliceRows(tensor, 1, 2))).tensors;
     repaymentOf(outputs)?.();
@@ -216,26 +197,23 @@ async function probeRows(
     );
   } catch (error) {
     if (kindOf(error) === 'device') throw error;
-    return dependent(`it takes one row but not three (${messageOf(error).slice(0, 200)})`);
+    return { reason: `it takes one row but not three (${messageOf(error).slice(0, 200)})` };
   }
 
   for (const [name, alone] of trial.outputs) {
     const [amongCalm, amongWild] = [calm.get(name), wild.get(name)];
     if (alone.shape[0] !== 1 || amongCalm === undefined || amongWild === undefined) {
-      return dependent(`output ${quote(name)} does not have one row for each row of input`);
+      return { reason: `output ${quote(name)} does not have one row for each row of input` };
     }
     if (trusted) continue;
     const noise = distance(amongCalm, calmAgain.get(name) ?? alone);
-    if (noise > MAX_NOISE) return dependent(`output ${quote(name)} changes from one run to the next`, true);
-    const allowed = tolerances(alone.dtype, onGpu, noise);
-    if (
-      distance(alone, amongCalm) > allowed.atAnotherSize ||
-      distance(amongCalm, amongWild) > allowed.amongOthers
-    ) {
-      return dependent(`a row of output ${quote(name)} changes with the rows beside it`, true);
-    }
+    if (noise > MAX_NOISE)
+      return { reason: `output ${quote(name)} changes from one run to the next`, byValues: true };
+    const { atAnotherSize, amongOthers } = tolerances(alone.dtype, onGpu, noise);
+    if (distance(alone, amongCalm) > atAnotherSize || distance(amongCalm, amongWild) > amongOthers)
+      return { reason: `a row of output ${quote(name)} changes with the rows beside it`, byValues: true };
   }
-  return { independent: true, outputRowBytes: totalBytes(trial.outputs), sample: trial.options };
+  return { outputRowBytes: totalBytes(trial.outputs), sample: trial.options };
 }
 
 /**
@@ -263,29 +241,18 @@ function fixedRowsOf(signature: Signature): number | undefined {
 }
 
 /** Finds out whether a signature that takes just so many rows can be given any number, a few at a time. */
-async function probeFixedRows(
-  signature: Signature,
-  rows: number,
-  trial: Trial | undefined,
-  run: Run,
-  settings: ProbeSettings,
-): Promise<RowVerdict> {
-  const no: RowVerdict = { independent: false, reason: 'its inputs have no free first dimension' };
-  if (trial === undefined || [...trial.outputs.values()].some(({ shape }) => shape[0] !== rows)) return no;
+async function probeFixedRows(probe: Probe, rows: number): Promise<RowVerdict> {
+  const { signature, trial, run } = probe;
+  if (trial === undefined || [...trial.outputs.values()].some(({ shape }) => shape[0] !== rows))
+    return NO_FREE_ROWS;
   const inputs = signature.inputs.map((spec) =>
     spec.shape?.length ? { ...spec, shape: spec.shape.with(0, -1) } : spec,
   );
   const freed: Signature = { ...signature, inputs };
   // TensorFlow does not enforce a declared shape. A graph that takes others is left to answer them as it does.
-  if (await accepts(run, sampleInputs(freed, rows + 1, trial.options))) return no;
+  if (await accepts(run, sampleInputs(freed, rows + 1, trial.options))) return NO_FREE_ROWS;
   // One row to a run has no neighbours to depend on.
-  if (rows === 1)
-    return {
-      independent: true,
-      outputRowBytes: totalBytes(trial.outputs),
-      sample: trial.options,
-      fixedRows: 1,
-    };
+  if (rows === 1) return { outputRowBytes: totalBytes(trial.outputs), sample: trial.options, fixedRows: 1 };
 
   /** The probe's first rows fill a run, and so its middle one changes both its place and its neighbours. */
   const padded: Run = async (given) => {
@@ -299,13 +266,9 @@ async function probeFixedRows(
     return joinRows(answers);
   };
   const row = sampleInputs(freed, 1, trial.options);
-  const verdict = await probeRows(
-    freed,
-    { ...trial, inputs: row, outputs: await padded(row) },
-    padded,
-    settings,
-  );
-  return verdict.independent ? { ...verdict, fixedRows: rows } : verdict;
+  const oneRow = { ...trial, inputs: row, outputs: await padded(row) };
+  const verdict = await probeRows({ ...probe, signature: freed, trial: oneRow, run: padded });
+  return 'reason' in verdict ? verdict : { ...verdict, fixedRows: rows };
 }
 
 async function accepts(run: Run, inputs: NamedTensors): Promise<boolean> {

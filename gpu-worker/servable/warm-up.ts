@@ -6,14 +6,14 @@ import type { Logger } from '../platform/log.ts';
 import { repaymentOf } from '../tensor/loans.ts';
 import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
-import type { Tensor } from '../tensor/tensor.ts';
-import { joinRows, sliceInputs, totalBytes } from '../tensor/tensor.ts';
+import { joinRows, sliceInputs, type Tensor, totalBytes } from '../tensor/tensor.ts';
 import { planBuckets } from './batch-sizes.ts';
 import type { BatchedSignature, Caller, ModelInterface, Task } from './call.ts';
 import { misfit } from './processing/step.ts';
 import type { Steps } from './processing/steps.ts';
 import type { Servable } from './servable.ts';
 import { replayTfServingRecords } from './tf-serving/warm-up.ts';
+import type { ReadBeside } from './triton/apply-config.ts';
 import { runTritonSamples } from './triton/warm-up.ts';
 
 /** A slow model gets no bucket that could take longer than this, unless its settings ask for it. */
@@ -23,14 +23,19 @@ const MAX_TRUSTED_ROWS = 256;
 /** Shapes of call that a load keeps. Each is warmed up at every bucket. */
 const MAX_KEPT_CALLS = 16;
 
-export interface WarmUpOptions {
+/** What the load has made of a model by the time that it is warmed up. */
+interface Loaded {
   readonly model: TensorModel;
   readonly own: ModelInterface;
   readonly usesBuckets: boolean;
   readonly probed: ReadonlyMap<string, BatchedSignature>;
   readonly steps: Steps | undefined;
+}
+
+export interface WarmUpOptions {
+  /** The version's files on this machine. */
   readonly directory: string;
-  readonly readBeside: (path: string) => Promise<Uint8Array>;
+  readonly readBeside: ReadBeside;
   readonly log: Logger;
   /** May fail the load. It is given a call of each shape that the model has answered. */
   readonly check?: (model: TensorModel, calls: readonly Task[]) => Promise<void>;
@@ -51,8 +56,9 @@ interface WarmedBuckets {
 }
 
 /** Runs all that a version should have run before its first request, in order. A warm-up that fails, fails the load. */
-export async function warmUp(servable: Servable, options: WarmUpOptions): Promise<void> {
-  const { model, own, steps, directory, readBeside, log, check } = options;
+export async function warmUp(servable: Servable, loaded: Loaded, options: WarmUpOptions): Promise<void> {
+  const { model, own, steps, usesBuckets } = loaded;
+  const { directory, readBeside, log, check, isTemporary } = options;
   const infer: Caller['infer'] = (call) => servable.infer({ ...call, uncounted: true });
   // The requests that a version brings hold what its graph takes, whatever steps have since been put around it.
   const bare: Caller = { servable: own, infer };
@@ -66,8 +72,7 @@ export async function warmUp(servable: Servable, options: WarmUpOptions): Promis
   if (steps !== undefined) await runStepSamples(steps, infer);
   servable.onAnswered = undefined;
   await check?.(model, [...calls.values()]);
-  if (options.usesBuckets && !options.isTemporary)
-    await prepareBuckets(servable, [...calls.values()], options);
+  if (usesBuckets && !isTemporary) await prepareBuckets(servable, [...calls.values()], loaded, log);
 }
 
 /** Many shapes show only in a run, and settings that do not fit should fail the load, not every request. */
@@ -92,9 +97,10 @@ async function runStepSamples({ signature, before }: Steps, infer: Caller['infer
 async function prepareBuckets(
   { checker, rowLimits }: Servable,
   calls: readonly Task[],
-  { model, own, probed, log }: WarmUpOptions,
+  { model, own, probed }: Loaded,
+  log: Logger,
 ): Promise<void> {
-  const warmed: [readonly Example[], WarmedBuckets][] = [];
+  const warmed: [example: Example, rows: number][] = [];
   for (const [name, { fixedRows, sample }] of probed) {
     if (fixedRows !== undefined) continue;
     const signature = model.signatures.get(name) as Signature;
@@ -104,7 +110,10 @@ async function prepareBuckets(
     if (examples.length === 0) continue;
 
     const found = await warmBuckets(model, examples, own.config.batching ?? {});
-    warmed.push([examples, found]);
+    for (const example of examples) {
+      const sizes = found.buckets.filter((size) => size <= (found.largest.get(example.key) ?? 0));
+      for (const size of sizes.reverse()) warmed.push([example, size]);
+    }
     checker.buckets.set(name, found.buckets);
     for (const [key, rows] of found.largest) rowLimits.noteWarmed(key, rows);
     const subject = `${own.name} version ${own.version}: signature ${quote(name)}`;
@@ -112,8 +121,9 @@ async function prepareBuckets(
     if (found.failure !== undefined)
       log.warn(`${subject} has smaller batches than it might. ${found.failure}`);
   }
+  // A model that has been loaded into a new process needs the same runs again.
   model.onReload?.(async () => {
-    for (const [examples, found] of warmed) await warmAgain(model, examples, found);
+    for (const [example, rows] of warmed) await runAtOnce(model, example, rows, 1);
   });
 }
 
@@ -152,18 +162,6 @@ async function warmBuckets(
   }
   const top = Math.max(...largest.values());
   return { buckets: planned.filter((size) => size <= top), largest, failure };
-}
-
-/** Runs the examples at their buckets again, for a model that has been loaded into a new process. */
-async function warmAgain(
-  model: TensorModel,
-  examples: readonly Example[],
-  { buckets, largest }: WarmedBuckets,
-): Promise<void> {
-  for (const example of examples) {
-    const sizes = buckets.filter((size) => size <= (largest.get(example.key) ?? 0));
-    for (const size of sizes.reverse()) await runAtOnce(model, example, size, 1);
-  }
 }
 
 /** The most rows like the example's to warm up. */

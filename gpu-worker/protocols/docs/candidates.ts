@@ -14,7 +14,28 @@ import {
 } from '../../tensor/tensor.ts';
 import { writeExample } from './example-body.ts';
 
-export interface Finding extends Pick<SignatureDocs, 'example' | 'problem' | 'takes'> {
+/** An example is written out in full, at two bytes or more an element. */
+const MAX_EXAMPLE_ELEMENTS = 2 ** 21;
+/** Larger tensors are all zeros, which are short to write. */
+const MAX_VARIED_ELEMENTS = 64;
+
+const USUAL_SIZES = [1, 16, 32, 224];
+const USUAL_SHAPES: readonly Shape[] = [[1, 1], [1, -1], [], [1, 224, 224, 3], [1, 3, 224, 224]];
+const SENTENCES = ['How long does delivery take?', 'Most orders arrive within three days.'];
+
+interface Candidate {
+  readonly inputs: NamedTensors;
+  readonly takes?: 'image' | 'text';
+}
+
+interface Guess extends SampleOptions {
+  readonly rows?: number;
+  /** For inputs whose declared shape says nothing. */
+  readonly shape?: Shape;
+  readonly images?: boolean;
+}
+
+interface Finding extends Pick<SignatureDocs, 'example' | 'problem' | 'takes'> {
   readonly inputs?: NamedTensors;
   readonly outputs?: NamedTensors;
 }
@@ -47,35 +68,11 @@ export async function findExample(
   return { problem, takes: signature.takes };
 }
 
-/** An example is written out in full, at two bytes or more an element. */
-export const MAX_EXAMPLE_ELEMENTS: number = 2 ** 21;
-/** Larger tensors are all zeros, which are short to write. */
-const MAX_VARIED_ELEMENTS = 64;
-
-const USUAL_SIZES = [1, 16, 32, 224];
-const USUAL_SHAPES: readonly Shape[] = [[1, 1], [1, -1], [], [1, 224, 224, 3], [1, 3, 224, 224]];
-const SENTENCES = ['How long does delivery take?', 'Most orders arrive within three days.'];
-
-export interface Candidate {
-  readonly inputs: NamedTensors;
-  readonly takes?: 'image' | 'text';
-}
-
-interface Guess extends SampleOptions {
-  readonly rows?: number;
-  /** For inputs whose declared shape says nothing. */
-  readonly shape?: Shape;
-  readonly images?: boolean;
-}
-
 /**
  * Inputs that a signature might accept, likeliest first. `refusals` grows as they are tried: where a graph
  * wants a size that its signature does not declare, the refusal usually names it.
  */
-export async function* candidatesFor(
-  signature: Signature,
-  refusals: readonly string[],
-): AsyncGenerator<Candidate> {
+async function* candidatesFor(signature: Signature, refusals: readonly string[]): AsyncGenerator<Candidate> {
   const image = await samplePng(signature.takes === 'image' ? 32 : 8);
   const seen = new Set<string>();
   for (const guess of guesses(signature, refusals)) {
@@ -121,10 +118,8 @@ function* guesses(signature: Signature, refusals: readonly string[]): Generator<
 }
 
 /** The signature with every size settled. */
-function withShapes(
-  signature: Signature,
-  { rows = 1, freeSize = 4, shape: guessed = [-1] }: Guess,
-): Signature {
+function withShapes(signature: Signature, guess: Guess): Signature {
+  const { rows = 1, freeSize = 4, shape: guessed = [-1] } = guess;
   const inputs = signature.inputs.map((spec) => {
     const known = spec.shape?.length || isSharedInput(signature, spec) ? (spec.shape as Shape) : guessed;
     return { ...spec, shape: known.map((size, axis) => (size >= 0 ? size : axis === 0 ? rows : freeSize)) };

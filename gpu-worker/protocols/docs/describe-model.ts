@@ -3,7 +3,7 @@ import { defaultSignature } from '../../servable/call.ts';
 import type { ProcessedSignature } from '../../servable/processing/steps.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { isSharedInput, type TensorSpec } from '../../tensor/signature.ts';
-import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
+import { allowsShape, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
 import { findExample } from './candidates.ts';
 
 const described = new WeakMap<Servable, Promise<ModelDocs>>();
@@ -30,15 +30,8 @@ async function describe(servable: Servable): Promise<ModelDocs> {
   }
   const rank = (signature: SignatureDocs): number => Number(signature.name !== usual);
   signatures.sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name, 'en'));
-  return {
-    schemaVersion: 1,
-    name,
-    version,
-    format: model.format,
-    tags: model.kind === 'tensor' ? model.tags : [],
-    defaultSignature: usual,
-    signatures,
-  };
+  const tags = model.kind === 'tensor' ? model.tags : [];
+  return { schemaVersion: 1, name, version, format: model.format, tags, defaultSignature: usual, signatures };
 }
 
 async function describeSignature(
@@ -72,10 +65,7 @@ async function describeSignature(
 }
 
 function describeTensor({ name, dtype, shape }: TensorSpec, seen: Tensor | undefined): TensorDocs {
-  const fits =
-    shape?.length === seen?.shape.length &&
-    shape?.every((size, axis) => size < 0 || size === seen?.shape[axis]);
-  return { name, dtype, shape, misdeclared: (shape && seen && !fits) || undefined };
+  return { name, dtype, shape, misdeclared: (shape && seen && !allowsShape(shape, seen.shape)) || undefined };
 }
 
 /** A signature may name a method whose output it does not give, so its answer to one example decides. */

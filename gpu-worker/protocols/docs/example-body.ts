@@ -61,10 +61,8 @@ function named(tensors: NamedTensors, value: (tensor: Tensor, name: string) => u
 }
 
 function featuresOf(example: Uint8Array): unknown {
-  const entries = [...decodeExample(example)].map(([name, tensor]) => {
-    return [name, plain(tensor.data.length === 1 ? { ...tensor, shape: [] } : tensor)];
-  });
-  return Object.fromEntries(entries);
+  const bare = (tensor: Tensor): Tensor => (tensor.data.length === 1 ? { ...tensor, shape: [] } : tensor);
+  return Object.fromEntries([...decodeExample(example)].map(([name, tensor]) => [name, plain(bare(tensor))]));
 }
 
 /** Nested lists, with no more digits than the sample was made with. */

@@ -10,12 +10,12 @@ import {
   sameShape,
 } from '../../tensor/tensor.ts';
 import type { SentenceSettings } from './sentence-transformers.ts';
-import { chooseOutput, misfit, type OutputStep, type Piece } from './step.ts';
+import { chooseOutput, misfit, type OutputStep, type Prepared } from './step.ts';
 
 const USUAL_NAMES = ['sentence_embedding', 'last_hidden_state', 'token_embeddings', 'sequence_output'];
 
 /** Which tokens play no part in an embedding. */
-export interface Unpooled {
+interface Unpooled {
   /** The input that marks padding, where callers send tokens themselves. */
   readonly maskName: string | undefined;
   /** So many at the start of each text. */
@@ -31,22 +31,15 @@ export function embeddingOutput(
   warn: (message: string) => void,
 ): OutputStep {
   // A `pooling` setting applies to the tokens' output, not to a vector that the model has pooled already.
-  const source = chooseOutput(
-    signature,
-    'embedding',
-    settings.output,
-    USUAL_NAMES.slice(settings.pooling ? 1 : 0),
-  );
-  const poolings: readonly Pooling[] = settings.pooling
-    ? [settings.pooling].flat()
-    : own.poolings?.length === 1
-      ? own.poolings
-      : ['mean'];
+  const usualNames = USUAL_NAMES.slice(settings.pooling ? 1 : 0);
+  const source = chooseOutput(signature, 'embedding', settings.output, usualNames);
+  const usualPoolings: readonly Pooling[] = own.poolings?.length === 1 ? own.poolings : ['mean'];
+  const poolings = settings.pooling ? [settings.pooling].flat() : usualPoolings;
   const { normalize = own.normalize ?? true, dimensions = Infinity } = settings;
   const widthOf = (size: number): number => Math.min(dimensions, size * poolings.length);
   for (const message of unheeded(own, settings, source)) warn(message);
 
-  function finish(tensor: NumericTensor, { inputs, spans }: Omit<Piece, 'rows'>): NamedTensors {
+  function finish(tensor: NumericTensor, { inputs, spans }: Prepared): NamedTensors {
     const { shape } = tensor;
     if (shape.length !== 2 && shape.length !== 3) {
       throw misfit(
@@ -99,12 +92,7 @@ function* unheeded(own: SentenceSettings, settings: EmbeddingStep, source: Tenso
 }
 
 /** Fills `pooled`, which holds zeros. `skipped` tokens came before the first of `vectors`. */
-function pool(
-  pooled: Float64Array,
-  vectors: readonly NumberArray[],
-  pooling: Pooling,
-  skipped: number,
-): void {
+function pool(pooled: Float64Array, vectors: NumberArray[], pooling: Pooling, skipped: number): void {
   if (vectors.length === 0) return;
   if (pooling === 'cls' || pooling === 'last' || pooling === 'max') {
     pooled.set(vectors.at(pooling === 'last' ? -1 : 0) as NumberArray);

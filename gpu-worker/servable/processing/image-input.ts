@@ -9,7 +9,14 @@ import { DATA_URL, imageTypeOf } from '../../tensor/images/image-type.ts';
 import { samplePng } from '../../tensor/images/write-png.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import { concatRows } from '../../tensor/tensor.ts';
-import { type InputStep, misfit, type Piece, type PieceLimits, type Placement } from './step.ts';
+import {
+  type Columns,
+  type InputStep,
+  misfit,
+  type Piece,
+  type PieceLimits,
+  type Placement,
+} from './step.ts';
 
 /** Pixels decoded for one run. A few bytes of JPEG become megabytes, and a mask's scores many times more. */
 const PIECE_PIXELS = 2 ** 21;
@@ -17,18 +24,12 @@ const PIECE_PIXELS = 2 ** 21;
 /** Decodes images and fits them to the model's input. */
 export async function imageInput(signature: Signature, settings: ImageStep): Promise<InputStep> {
   const spec = chooseInput(signature, settings.input);
-  const plan = planImage(spec, {
-    ...settings,
-    cropFraction: settings.crop_fraction,
-    cropRounding: settings.crop_rounding,
-  });
+  const { crop_fraction: cropFraction, crop_rounding: cropRounding } = settings;
+  const plan = planImage(spec, { ...settings, cropFraction, cropRounding });
   // With no fixed size, an image's pixels are not known until it is decoded.
   const fitting = plan.size ? Math.max(1, Math.floor(PIECE_PIXELS / (plan.size[0] * plan.size[1]))) : 1;
 
-  async function* prepare(
-    [files = []]: readonly (readonly Uint8Array[])[],
-    { maxRows, signal }: PieceLimits,
-  ): AsyncGenerator<Piece> {
+  async function* prepare([files = []]: Columns, { maxRows, signal }: PieceLimits): AsyncGenerator<Piece> {
     // A call of many images must not fill the threads' queue ahead of other callers.
     const inTurn = pLimit(THREADS);
     const step = Math.min(maxRows, fitting);
@@ -37,7 +38,9 @@ export async function imageInput(signature: Signature, settings: ImageStep): Pro
       const rows = some.map((_, at) => start + at);
       const images = await inTurn.map(some, (file, at) =>
         fitImage(withoutDataUrl(file), plan, signal).catch((cause: unknown) => {
-          throw refusal(cause, file, files.length > 1 ? `, instance ${start + at}` : '');
+          const where = files.length > 1 ? `, instance ${start + at}` : '';
+          const message = `Input "image"${where}: ${messageOf(cause)}${remedyFor(file)}`;
+          throw new TensorlaneError(kindOf(cause), message, { cause });
         }),
       );
       const pixels = concatRows(images.map(({ tensor }) => ({ ...tensor, shape: [1, ...tensor.shape] })));
@@ -56,11 +59,6 @@ function chooseInput({ inputs }: Signature, named: string | undefined): TensorSp
   if (chosen && !another) return chosen;
   const problem = named === undefined ? 'is not set' : `is ${quote(named)}`;
   throw misfit(`image.input ${problem}. Name the one that takes pixels: ${formatSpecs(inputs)}.`);
-}
-
-function refusal(cause: unknown, file: Uint8Array, where: string): TensorlaneError {
-  const message = `Input "image"${where}: ${messageOf(cause)}${remedyFor(file)}`;
-  return new TensorlaneError(kindOf(cause), message, { cause });
 }
 
 /** The file in a base64 `data:` URL, as browsers and OpenAI's clients write one. Other bytes are the file itself. */

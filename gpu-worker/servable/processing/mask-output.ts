@@ -1,10 +1,10 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { IMAGE_LIMITS } from '../../../contracts/limits.ts';
 import { OUTSIDE_CLASS } from '../../../contracts/openapi/model-docs.ts';
 import type { MaskStep } from '../../config/processing-config.ts';
 import { isFloat, type NumberArray } from '../../tensor/dtype.ts';
 import { classPng } from '../../tensor/images/write-png.ts';
-import type { Signature, TensorSpec } from '../../tensor/signature.ts';
+import type { Signature } from '../../tensor/signature.ts';
 import {
   formatShape,
   type NamedTensors,
@@ -12,7 +12,7 @@ import {
   numbersOf,
   type Shape,
 } from '../../tensor/tensor.ts';
-import { chooseOutput, misfit, type OutputStep, type Piece, type Placement } from './step.ts';
+import { chooseOutput, misfit, type OutputStep, type Placement, type Prepared } from './step.ts';
 
 /** How one row of the output is laid out. */
 interface Grid {
@@ -30,7 +30,7 @@ export function maskOutput(
 ): OutputStep {
   const source = chooseOutput(signature, 'mask', output, ['logits', 'out', 'mask']);
 
-  async function finish(tensor: NumericTensor, { placements }: Omit<Piece, 'rows'>): Promise<NamedTensors> {
+  async function finish(tensor: NumericTensor, { placements }: Prepared): Promise<NamedTensors> {
     const grid = gridOf(tensor.shape, layout);
     const has = `output ${quote(source.name)} is ${formatShape(tensor.shape)}`;
     if (grid === undefined) {
@@ -55,8 +55,7 @@ export function maskOutput(
     return new Map([['mask_bytes', { dtype: 'string', shape: [data.length], data }]]);
   }
 
-  const outputs: TensorSpec[] = [{ name: 'mask_bytes', dtype: 'string', shape: [-1] }];
-  return { reads: source.name, outputs, finish };
+  return { reads: source.name, outputs: [{ name: 'mask_bytes', dtype: 'string', shape: [-1] }], finish };
 }
 
 function gridOf(shape: Shape, layout: MaskStep['layout']): Grid | undefined {
@@ -98,8 +97,7 @@ function singleClasses(values: NumberArray, areScores: boolean, threshold: numbe
 
 function draw(classes: Uint8Array, grid: Grid, { width, height, spanX, spanY }: Placement): Promise<Buffer> {
   if (width * height > IMAGE_LIMITS.maskPixels) {
-    throw new TensorlaneError(
-      'invalid',
+    throw invalid(
       `A mask of ${width}x${height} is over the limit of ${IMAGE_LIMITS.maskPixels} pixels. Send a smaller image.`,
     );
   }

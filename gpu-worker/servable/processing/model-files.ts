@@ -5,7 +5,7 @@ import { decodeText } from '../../platform/decode-text.ts';
 import { misfit, type ReadModelFile } from './step.ts';
 
 /** A text file that the setting `key` names, however an editor saved it. */
-export async function readModelText(read: ReadModelFile, key: string, path: string): Promise<string> {
+async function readModelText(read: ReadModelFile, key: string, path: string): Promise<string> {
   const bytes = await read(path);
   if (bytes === undefined) {
     throw misfit(`${key} is ${quote(path)}, which is neither in the version's folder nor beside model.yaml.`);
@@ -15,10 +15,14 @@ export async function readModelText(read: ReadModelFile, key: string, path: stri
 
 export async function readModelJson(read: ReadModelFile, key: string, path: string): Promise<unknown> {
   const text = await readModelText(read, key, path);
+  return parseJson(text, (problem) => misfit(`${key}: ${quote(path)} ${problem}.`));
+}
+
+function parseJson(text: string, refuse: (problem: string) => Error): unknown {
   try {
     return JSON.parse(text);
-  } catch (cause) {
-    throw misfit(`${key}: ${quote(path)} is not JSON (${messageOf(cause).replace(/\s+/g, ' ')}).`, { cause });
+  } catch (error) {
+    throw refuse(`is not JSON (${messageOf(error).replace(/\s+/g, ' ')})`);
   }
 }
 
@@ -32,13 +36,7 @@ export async function readOwnSettings<T>(
   if (bytes === undefined) return undefined;
   const refuse = (problem: string): TensorlaneError =>
     new TensorlaneError('precondition', `${quote(path)} ${problem}. Correct the file, or remove it.`);
-  const text = decodeText(bytes, quote(path));
-  let json: unknown;
-  try {
-    json = JSON.parse(text);
-  } catch (error) {
-    throw refuse(`is not JSON (${messageOf(error).replace(/\s+/g, ' ')})`);
-  }
+  const json = parseJson(decodeText(bytes, quote(path)), refuse);
   const { data, error } = schema.safeParse(json, { reportInput: true });
   const [issue] = error?.issues ?? [];
   if (issue === undefined) return data;
@@ -54,12 +52,9 @@ export async function readClassNames(
 ): Promise<string[] | undefined> {
   if (typeof names !== 'string') return names?.map(String);
   if (!/\.json$/i.test(names)) {
-    const text = await readModelText(read, key, names);
-    if (text.trim() === '') throw misfit(`${key}: ${quote(names)} is empty.`);
-    return text
-      .trim()
-      .split(/\r\n?|\n/)
-      .map((line) => line.trim());
+    const text = (await readModelText(read, key, names)).trim();
+    if (text === '') throw misfit(`${key}: ${quote(names)} is empty.`);
+    return text.split(/\r\n?|\n/).map((line) => line.trim());
   }
 
   const json = await readModelJson(read, key, names);

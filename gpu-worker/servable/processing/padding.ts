@@ -3,13 +3,7 @@ import { quote } from '../../../contracts/errors.ts';
 import { ARRAY_TYPES, isFloat, isHalf, type NumericDType } from '../../tensor/dtype.ts';
 import { cropTensor, stackRows } from '../../tensor/ragged.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
-import {
-  distance,
-  mapTensors,
-  type NamedTensors,
-  type NumericTensor,
-  type Tensor,
-} from '../../tensor/tensor.ts';
+import { distance, mapTensors, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
 import type { Span } from './step.ts';
 import type { Filler } from './text-config.ts';
 import type { Encoding } from './tokenizer.ts';
@@ -24,11 +18,6 @@ export interface TokenInputs {
   readonly types?: TensorSpec;
 }
 
-export interface PaddedTexts {
-  readonly inputs: NamedTensors;
-  readonly spans: readonly Span[];
-}
-
 /** For each output, the axes that have an entry for each token. */
 export type TokenAxes = ReadonlyMap<string, readonly number[]>;
 
@@ -37,16 +26,13 @@ export function padTexts(
   length: number,
   { ids, mask, types }: TokenInputs,
   filler: Filler,
-): PaddedTexts {
+): { inputs: NamedTensors; spans: Span[] } {
   const spans = rows.map(({ ids: { length: count } }) =>
     filler.side === 'left' ? { start: length - count, end: length } : { start: 0, end: count },
   );
 
-  function tensorOf(
-    spec: TensorSpec,
-    fill: number,
-    valueAt: (row: number, token: number) => number,
-  ): NumericTensor {
+  const inputs = new Map<string, Tensor>();
+  function add(spec: TensorSpec, fill: number, valueAt: (row: number, token: number) => number): void {
     const dtype = spec.dtype as NumericDType;
     const data = new ARRAY_TYPES[dtype](rows.length * length);
     const store = dtype === 'int64' || dtype === 'uint64' ? BigInt : Number;
@@ -54,22 +40,12 @@ export function padTexts(
       for (let at = 0; at < length; at++)
         data[row * length + at] = store(at >= start && at < end ? valueAt(row, at - start) : fill);
     }
-    return { dtype, shape: [rows.length, length], data };
+    inputs.set(spec.name, { dtype, shape: [rows.length, length], data });
   }
 
-  const inputs = new Map([
-    [ids.name, tensorOf(ids, filler.id, (row, token) => rows[row]?.ids[token] as number)],
-  ]);
-  if (mask)
-    inputs.set(
-      mask.name,
-      tensorOf(mask, 0, () => 1),
-    );
-  if (types)
-    inputs.set(
-      types.name,
-      tensorOf(types, filler.type, (row, token) => rows[row]?.types[token] as number),
-    );
+  add(ids, filler.id, (row, token) => rows[row]?.ids[token] as number);
+  if (mask) add(mask, 0, () => 1);
+  if (types) add(types, filler.type, (row, token) => rows[row]?.types[token] as number);
   return { inputs, spans };
 }
 
@@ -78,13 +54,11 @@ export function unpad(outputs: NamedTensors, spans: readonly Span[], tokenAxes: 
   return mapTensors(outputs, (tensor, name) => {
     const axes = tokenAxes.get(name) ?? [];
     if (axes.length === 0) return tensor;
-    const rows = spans.map(({ start, end }, row) =>
-      cropTensor(
-        tensor,
-        tensor.shape.map((_, axis) => (axes.includes(axis) ? start : 0)).with(0, row),
-        tensor.shape.map((size, axis) => (axes.includes(axis) ? end - start : size)).with(0, 1),
-      ),
-    );
+    const rows = spans.map(({ start, end }, row) => {
+      const corner = tensor.shape.map((_, axis) => (axes.includes(axis) ? start : 0));
+      const shape = tensor.shape.map((size, axis) => (axes.includes(axis) ? end - start : size));
+      return cropTensor(tensor, corner.with(0, row), shape.with(0, 1));
+    });
     return stackRows(rows);
   });
 }

@@ -1,4 +1,4 @@
-import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { rowOf, stackRows } from '../../tensor/ragged.ts';
 import { formatSpecs } from '../../tensor/signature.ts';
 import {
@@ -20,35 +20,29 @@ interface Answer {
   readonly outputs: NamedTensors;
 }
 
-/** Has `step` prepare a call, and gives each piece its rows of the inputs that need no preparing. */
-export async function* piecesOf(
+/**
+ * Has `step` prepare a call, runs each piece with its rows of the inputs that need no preparing, and puts the rows of
+ * the answers in the caller's order. Those of texts may be ragged.
+ */
+export async function runInPieces(
   inputs: NamedTensors,
   step: InputStep,
   limits: PieceLimits,
-): AsyncGenerator<Piece> {
+  run: (piece: Piece) => Promise<NamedTensors>,
+): Promise<NamedTensors> {
   const columns = step.inputs.map(({ name }) => columnOf(inputs, name));
-  const rows = columns[0]?.length ?? 0;
-  if (columns.some(({ length }) => length !== rows)) {
-    throw new TensorlaneError('invalid', `Inputs ${formatSpecs(step.inputs)} must have as many rows each.`);
+  const callRows = columns[0]?.length ?? 0;
+  if (columns.some(({ length }) => length !== callRows)) {
+    throw invalid(`Inputs ${formatSpecs(step.inputs)} must have as many rows each.`);
   }
   const others = new Map([...inputs].filter(([name]) => !step.inputs.some((spec) => spec.name === name)));
-  for await (const piece of step.prepare(columns, limits)) {
-    const theirRows = mapTensors(others, (tensor) => rowsOf(tensor, piece.rows, rows));
-    yield { ...piece, inputs: new Map([...theirRows, ...piece.inputs]) };
-  }
-}
-
-/** Runs the pieces of a call, and puts the rows of their answers in the caller's order. Those of texts may be ragged. */
-export async function runPieces(
-  pieces: AsyncIterable<Piece>,
-  run: (piece: Piece) => Promise<NamedTensors>,
-  takes: InputStep['takes'],
-): Promise<NamedTensors> {
   const answers: Promise<Answer>[] = [];
   try {
-    for await (const piece of pieces) {
+    for await (const piece of step.prepare(columns, limits)) {
       const { rows } = piece;
-      const answer = run(piece).then((outputs) => ({ rows, outputs }));
+      const theirRows = mapTensors(others, (tensor) => rowsOf(tensor, rows, callRows));
+      const running = run({ ...piece, inputs: new Map([...theirRows, ...piece.inputs]) });
+      const answer = running.then((outputs) => ({ rows, outputs }));
       answer.catch(() => {}); // It is awaited later, perhaps after it has failed.
       answers.push(answer);
       await answers.at(-PIECES_IN_FLIGHT);
@@ -57,7 +51,7 @@ export async function runPieces(
     // The model may be freed once the call has settled, so no piece may outlast it.
     await Promise.allSettled(answers);
   }
-  return inOrder(await Promise.all(answers), takes === 'text');
+  return inOrder(await Promise.all(answers), step.takes === 'text');
 }
 
 /** The strings of an input that has one a row. Triton's clients send them as [rows,1]. */
@@ -69,10 +63,7 @@ function columnOf(inputs: NamedTensors, name: string): readonly Uint8Array[] {
   const came = tensor
     ? `is ${tensor.dtype} ${formatShape(tensor.shape)}`
     : `is not among ${quoteAll(inputs.keys())}`;
-  throw new TensorlaneError(
-    'invalid',
-    `Input ${quote(name)} ${came}. It takes one string for each instance.`,
-  );
+  throw invalid(`Input ${quote(name)} ${came}. It takes one string for each instance.`);
 }
 
 /** The rows of `tensor` that belong to a piece. A tensor that has no row for each of the call's is shared. */
@@ -92,8 +83,7 @@ function inOrder(answers: readonly Answer[], mayBeRagged: boolean): NamedTensors
         ? tensor.shape.length === like.shape.length
         : sameShape(tensor.shape.slice(1), like.shape.slice(1));
       if (tensor.shape[0] !== rows.length || !fits) {
-        throw new TensorlaneError(
-          'invalid',
+        throw invalid(
           `Output ${quote(name)} (${formatShape(tensor.shape)}) has no row of one shape for each instance. ` +
             'Send one instance at a time.',
         );

@@ -56,13 +56,10 @@ export async function readSentenceSettings(read: ReadModelFile): Promise<Sentenc
     path,
   }));
   const folderOf = (wanted: string): string | undefined => modules?.find(({ name }) => name === wanted)?.path;
+  const transformerPath = posix.join(folderOf('Transformer') ?? '', 'sentence_bert_config.json');
   const poolingPath = posix.join(folderOf('Pooling') ?? '1_Pooling', 'config.json');
   const [transformer, pooling, model] = await Promise.all([
-    readOwnSettings(
-      read,
-      posix.join(folderOf('Transformer') ?? '', 'sentence_bert_config.json'),
-      transformerFile,
-    ),
+    readOwnSettings(read, transformerPath, transformerFile),
     readOwnSettings(read, poolingPath, poolingFile),
     readOwnSettings(read, 'config_sentence_transformers.json', modelFile),
   ]);
@@ -80,10 +77,9 @@ export async function readSentenceSettings(read: ReadModelFile): Promise<Sentenc
 }
 
 function poolingsOf(file: z.infer<typeof poolingFile>): Pooling[] {
+  const named = (wanted: string): Pooling[] => POOLINGS.filter((each) => POOLING_NAMES[each][0] === wanted);
   const poolings = file.pooling_mode
-    ? [file.pooling_mode]
-        .flat()
-        .flatMap((named) => POOLINGS.filter((each) => POOLING_NAMES[each][0] === named))
+    ? [file.pooling_mode].flat().flatMap(named)
     : POOLINGS.filter((each) => file[POOLING_NAMES[each][1]]);
   return poolings.length > 0 ? poolings : ['mean'];
 }

@@ -46,6 +46,12 @@ export interface Piece extends Pick<InferenceCall, 'usefulRows'> {
   readonly truncated?: readonly number[];
 }
 
+/** A piece, or a whole call that no input step has cut into pieces. */
+export type Prepared = Omit<Piece, 'rows'>;
+
+/** The elements of each input that callers send. */
+export type Columns = readonly (readonly Uint8Array[])[];
+
 export interface PieceLimits extends Pick<InferenceCall, 'signal'> {
   readonly maxRows: number;
 }
@@ -62,11 +68,11 @@ export interface InputStep {
   /** How many tokens at the start of every text are the prompt's. */
   readonly promptTokens?: number;
 
-  /** Takes the elements of each of `inputs`. Pieces come one at a time, so that a large call stays small. */
-  prepare(columns: readonly (readonly Uint8Array[])[], limits: PieceLimits): AsyncIterable<Piece>;
+  /** Pieces come one at a time, so that a large call stays small. */
+  prepare(columns: Columns, limits: PieceLimits): AsyncIterable<Piece>;
 
   /** Takes what was added to a piece out of the model's own outputs. */
-  unpad?(outputs: NamedTensors, piece: Omit<Piece, 'rows'>): NamedTensors;
+  unpad?(outputs: NamedTensors, piece: Prepared): NamedTensors;
 
   close?(): Promise<void>;
 }
@@ -76,7 +82,7 @@ export interface OutputStep {
   readonly reads: string;
   readonly outputs: readonly TensorSpec[];
 
-  finish(output: NumericTensor, piece: Omit<Piece, 'rows'>): NamedTensors | Promise<NamedTensors>;
+  finish(output: NumericTensor, piece: Prepared): NamedTensors | Promise<NamedTensors>;
 }
 
 /** The settings do not fit the model. */
@@ -92,12 +98,9 @@ export function chooseOutput(
   usualNames: readonly string[],
 ): TensorSpec {
   const numeric = outputs.filter(({ dtype }) => dtype !== 'string');
-  const [chosen] =
-    named === undefined && numeric.length === 1
-      ? numeric
-      : (named === undefined ? usualNames : [named]).flatMap((wanted) =>
-          numeric.filter(({ name }) => name === wanted),
-        );
+  if (named === undefined && numeric.length === 1) return numeric[0] as TensorSpec;
+  const names = named === undefined ? usualNames : [named];
+  const [chosen] = names.flatMap((wanted) => numeric.filter(({ name }) => name === wanted));
   if (chosen) return chosen;
   const problem = named === undefined ? 'is not set' : `is ${quote(named)}`;
   throw misfit(`${key}.output ${problem}. Name one of the model's numeric outputs: ${formatSpecs(numeric)}.`);

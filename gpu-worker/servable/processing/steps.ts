@@ -1,4 +1,4 @@
-import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import type { Signature } from '../../tensor/signature.ts';
@@ -9,14 +9,14 @@ import { embeddingOutput } from './embedding-output.ts';
 import { imageInput } from './image-input.ts';
 import { maskOutput } from './mask-output.ts';
 import { readClassNames } from './model-files.ts';
-import { piecesOf, runPieces } from './pieces.ts';
+import { runInPieces } from './pieces.ts';
 import { readSentenceSettings } from './sentence-transformers.ts';
 import {
   type BareModel,
   type InputStep,
   misfit,
   type OutputStep,
-  type Piece,
+  type Prepared,
   type StepContext,
 } from './step.ts';
 import { findTokenInput, textInput } from './text-input.ts';
@@ -28,14 +28,6 @@ export interface ProcessedSignature extends Signature {
   /** The output steps that it ends in. */
   readonly gives?: readonly ('classes' | 'embedding' | 'mask')[];
   readonly maskNames?: readonly string[];
-}
-
-interface StepList {
-  readonly before: InputStep | undefined;
-  readonly after: readonly OutputStep[];
-  readonly maskNames: readonly string[] | undefined;
-  /** What the model's files ask for that the steps do not do. */
-  readonly ignored: readonly string[];
 }
 
 /** The outputs that one call asks for. */
@@ -76,7 +68,7 @@ export async function createSteps(
       after.push(embeddingOutput(own, embedding ?? {}, sentence, { maskName, leading }, warn));
     }
     if (mask !== undefined) after.push(maskOutput(own, mask ?? {}, maskNames));
-    return new Steps(bare, own, { before, after, maskNames, ignored }, context.metrics);
+    return new Steps(bare, own, before, after, ignored, maskNames, context.metrics);
   } catch (error) {
     await before?.close?.();
     throw error;
@@ -88,19 +80,18 @@ export class Steps {
   /** The model as its callers see it. */
   readonly offered: ModelInterface;
   readonly signature: ProcessedSignature;
-  readonly before: InputStep | undefined;
-  readonly ignored: readonly string[];
-  private readonly after: readonly OutputStep[];
-  private readonly own: Signature;
   private readonly raw: Signature;
   private readonly maxPieceRows: number;
-  private readonly metrics: Metrics;
 
   constructor(
     bare: ModelInterface,
-    own: Signature,
-    { before, after, maskNames, ignored }: StepList,
-    metrics: Metrics,
+    private readonly own: Signature,
+    readonly before: InputStep | undefined,
+    private readonly after: readonly OutputStep[],
+    /** What the model's files ask for that the steps do not do. */
+    readonly ignored: readonly string[],
+    maskNames: readonly string[] | undefined,
+    private readonly metrics: Metrics,
   ) {
     const { name, version, config, signatures, batched } = bare;
     const raw: Signature = { ...own, name: signatures.has('raw') ? `raw_${own.name}` : 'raw' };
@@ -123,12 +114,7 @@ export class Steps {
     };
     const takesOneRow = own.inputs.some((spec) => isFilled(spec) && spec.shape?.[0] === 1);
     this.maxPieceRows = batched.has(own.name) && !takesOneRow ? MAX_PIECE_ROWS : 1;
-    this.before = before;
-    this.after = after;
-    this.ignored = ignored;
-    this.own = own;
     this.raw = raw;
-    this.metrics = metrics;
   }
 
   /** A caller that sends the tensors which the input step would make gets the model's own outputs. */
@@ -146,8 +132,7 @@ export class Steps {
     const known = this.signature.outputs.map(({ name }) => name);
     const unknown = outputs.find((name) => !known.includes(name));
     if (unknown !== undefined) {
-      throw new TensorlaneError(
-        'invalid',
+      throw invalid(
         `There is no output ${quote(unknown)}. The outputs are ${quoteAll(known)}; ` +
           `the model's own are in signature ${quote(this.raw.name)}.`,
       );
@@ -158,19 +143,15 @@ export class Steps {
   }
 
   /** Gives `run` each piece of the call once it is prepared, and joins the answers in the caller's order. */
-  async prepare(
-    call: InferenceCall,
-    run: (piece: Omit<Piece, 'rows'>) => Promise<NamedTensors>,
-  ): Promise<NamedTensors> {
+  async prepare(call: InferenceCall, run: (piece: Prepared) => Promise<NamedTensors>): Promise<NamedTensors> {
     const { before } = this;
     if (before === undefined) return run(call);
     const truncated: number[] = [];
-    const pieces = piecesOf(call.inputs, before, { maxRows: this.maxPieceRows, signal: call.signal });
-    const runPiece = (piece: Piece): Promise<NamedTensors> => {
+    const limits = { maxRows: this.maxPieceRows, signal: call.signal };
+    const outputs = await runInPieces(call.inputs, before, limits, (piece) => {
       truncated.push(...(piece.truncated ?? []));
       return run(piece);
-    };
-    const outputs = await runPieces(pieces, runPiece, before.takes);
+    });
     if (truncated.length > 0 && !call.uncounted) {
       this.metrics.series('TruncatedTexts', { model: this.offered.name })(truncated.length);
       call.onTruncated?.(truncated.sort((a, b) => a - b));
@@ -179,11 +160,7 @@ export class Steps {
   }
 
   /** Turns the model's outputs for one piece into those that the caller wants. */
-  async finish(
-    computed: NamedTensors,
-    piece: Omit<Piece, 'rows'>,
-    { names, steps }: Wanted,
-  ): Promise<NamedTensors> {
+  async finish(computed: NamedTensors, piece: Prepared, { names, steps }: Wanted): Promise<NamedTensors> {
     if (steps.length === 0) return this.before?.unpad?.(computed, piece) ?? computed;
     const finished = await Promise.all(
       steps.map((step) => step.finish(computed.get(step.reads) as NumericTensor, piece)),

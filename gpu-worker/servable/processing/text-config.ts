@@ -2,10 +2,9 @@
 import * as z from 'zod';
 import { kindOf, messageOf } from '../../../contracts/errors.ts';
 import { MAX_TEXT_TOKENS, type TextStep } from '../../config/processing-config.ts';
-import type { Logger } from '../../platform/log.ts';
 import { readModelJson, readOwnSettings } from './model-files.ts';
 import type { SentenceSettings } from './sentence-transformers.ts';
-import { misfit, type ReadModelFile } from './step.ts';
+import { misfit, type StepContext } from './step.ts';
 import type { Truncation } from './truncation.ts';
 
 const DEFAULT_MAX_LENGTH = 512;
@@ -44,11 +43,8 @@ interface TokenizerFile {
 
 const side = z.enum(['left', 'right']).nullish();
 const flag = z.boolean().nullish();
-const tokensFile = z.object({
-  pad_token: z
-    .union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)])
-    .nullish(),
-});
+const token = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]);
+const tokensFile = z.object({ pad_token: token.nullish() });
 const tokenizerConfigFile = tokensFile.extend({
   model_max_length: z.number().nullish(),
   padding_side: side,
@@ -73,7 +69,7 @@ export async function readTextConfig(
   settings: TextStep,
   sentence: SentenceSettings,
   fixedLength: number | undefined,
-  { read, log }: { readonly read: ReadModelFile; readonly log: Logger },
+  { read, log }: StepContext,
 ): Promise<TextConfig> {
   const path = settings.tokenizer ?? 'tokenizer.json';
   const beside = (name: string): string => path.replace(/[^/]*$/, name);
@@ -154,11 +150,7 @@ function normalizerOf({ normalizer }: TokenizerFile, config: TokenizerConfig, lo
 }
 
 /** A step of the tokenizer, with the values that `tokenizer_config.json` has for a step of this type. */
-function overridden(
-  step: TokenizerFile['normalizer'],
-  type: string,
-  values: object,
-): object | null | undefined {
+function overridden(step: TokenizerFile['normalizer'], type: string, values: object): typeof step {
   const stated = Object.entries(values).filter(([, value]) => typeof value === 'boolean');
   return step?.type === type ? { ...step, ...Object.fromEntries(stated) } : step;
 }

@@ -7,17 +7,11 @@ import type { TextStep } from '../../config/processing-config.ts';
 import { sampleInputs } from '../../tensor/sample.ts';
 import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import {
-  comparePadded,
-  type PaddedTexts,
-  padTexts,
-  type TokenAxes,
-  type TokenInputs,
-  unpad,
-} from './padding.ts';
+import { runnerOf } from '../row-probe.ts';
+import { comparePadded, padTexts, type TokenAxes, type TokenInputs, unpad } from './padding.ts';
 import type { SentenceSettings } from './sentence-transformers.ts';
-import type { BareModel } from './step.ts';
-import { type InputStep, misfit, type Piece, type PieceLimits, type StepContext } from './step.ts';
+import type { BareModel, Columns, InputStep, Piece, PieceLimits, StepContext } from './step.ts';
+import { misfit } from './step.ts';
 import { readTextConfig, type TextConfig } from './text-config.ts';
 import { type Encoding, openTokenizer, type TextRow, type Tokenizer } from './tokenizer.ts';
 
@@ -55,8 +49,6 @@ interface TextModel {
   /** Of the inputs that callers send. */
   readonly names: readonly string[];
 }
-
-type Columns = readonly (readonly Uint8Array[])[];
 
 interface Row extends Encoding {
   /** Its place in the call. */
@@ -180,12 +172,8 @@ async function probePadding(model: TextModel, { log }: StepContext): Promise<Tok
   const row = { ids: ids.subarray(0, count), types: types.subarray(0, count) };
   const rows = new Array<typeof row>(Math.max(1, specs.ids.shape?.[0] ?? 1)).fill(row);
   const padded = padTexts(rows, length, specs, config.filler);
-  const run = ({ inputs }: PaddedTexts): Promise<NamedTensors> =>
-    bare.model.run(
-      signature,
-      new Map([...sampleInputs(signature, rows.length), ...inputs]),
-      signature.outputs.map(({ name }) => name),
-    );
+  const run = ({ inputs }: { inputs: NamedTensors }): Promise<NamedTensors> =>
+    runnerOf(bare.model, signature)(new Map([...sampleInputs(signature, rows.length), ...inputs]));
 
   let reason: string;
   try {
@@ -204,13 +192,9 @@ async function probePadding(model: TextModel, { log }: StepContext): Promise<Tok
 
 /** Checks and tokenizes one window of a call's texts. */
 async function encodeWindow(model: TextModel, columns: Columns, start: number): Promise<Row[]> {
-  const texts = (columns[0] ?? [])
-    .slice(start, start + WINDOW_ROWS)
-    .map((_, row) =>
-      model.names.map((name, column) =>
-        checked(columns[column]?.[start + row] as Uint8Array, name, start + row),
-      ),
-    );
+  const textsAt = (row: number): TextRow =>
+    model.names.map((name, column) => checked(columns[column]?.[row] as Uint8Array, name, row));
+  const texts = (columns[0] ?? []).slice(start, start + WINDOW_ROWS).map((_, row) => textsAt(start + row));
   const rows = (await encode(model, texts)).map((encoding, row) => ({ ...encoding, at: start + row }));
   const unfit = rows.find(({ fate }) => fate === 'unfit');
   if (unfit === undefined) return rows;

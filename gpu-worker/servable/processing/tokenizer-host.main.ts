@@ -35,9 +35,8 @@ const CHARACTERS_PER_TOKEN = 8;
 /** Where a start ends may change its last tokens, so it must have this many more than are kept. */
 const MARGIN_TOKENS = 32;
 
-const { Tokenizer }: { Tokenizer: { fromString(json: string): NativeTokenizer } } = createRequire(
-  import.meta.url,
-)(process.argv[2] as string);
+const addon = createRequire(import.meta.url)(process.argv[2] as string);
+const Tokenizer: { fromString(json: string): NativeTokenizer } = addon.Tokenizer;
 
 answerRequests({ check: async () => {}, load: async (source) => load(source as TokenizerSource) });
 
@@ -107,11 +106,8 @@ function truncate(encoding: NativeEncoding, truncation: Truncation): Row {
     const place = seen[owner]++;
     return (truncation.side === 'right' ? place : counts[owner] - 1 - place) < kept[owner];
   });
-  return {
-    ids: ids.filter((_, at) => stays[at]),
-    types: types.filter((_, at) => stays[at]),
-    fate: 'truncated',
-  };
+  const isKept = (_: number, at: number): boolean => stays[at] === true;
+  return { ids: ids.filter(isKept), types: types.filter(isKept), fate: 'truncated' };
 }
 
 function flatten(rows: readonly Row[]): NamedTensors {

@@ -59,10 +59,8 @@ export async function openTokenizer(source: TokenizerSource, log: Logger): Promi
   };
   const hosted = await hosts.load(program, source, { log }).catch((cause: unknown) => {
     if (kindOf(cause) !== 'internal') throw cause;
-    const reason = messageOf(cause).replace(/\s+/g, ' ');
-    throw misfit(`text.tokenizer: ${quote(source.path)} is not a tokenizer that can be read (${reason}).`, {
-      cause,
-    });
+    const problem = `is not a tokenizer that can be read (${messageOf(cause).replace(/\s+/g, ' ')})`;
+    throw misfit(`text.tokenizer: ${quote(source.path)} ${problem}.`, { cause });
   });
   const waiting: Part[] = [];
   let inFlight = 0;
@@ -81,11 +79,9 @@ export async function openTokenizer(source: TokenizerSource, log: Logger): Promi
 
   async function send(parts: readonly Part[]): Promise<void> {
     try {
-      const encodings = await encodeIn(
-        hosted,
-        parts.flatMap(({ rows }) => rows),
-      );
-      for (const { rows, resolve } of parts) resolve(encodings.splice(0, rows.length));
+      const rows = parts.flatMap((part) => part.rows);
+      const encodings = await encodeIn(hosted, rows);
+      for (const part of parts) part.resolve(encodings.splice(0, part.rows.length));
     } catch (error) {
       // One caller's text must not fail another's.
       if (parts.length > 1) for (const part of parts) await send([part]);
@@ -95,10 +91,8 @@ export async function openTokenizer(source: TokenizerSource, log: Logger): Promi
 
   async function encode(rows: readonly TextRow[]): Promise<Encoding[]> {
     if (waiting.length >= LIMITS.queuedCalls) {
-      throw new TensorlaneError(
-        'busy',
-        `${waiting.length} calls are waiting for the tokenizer. Try again shortly.`,
-      );
+      const message = `${waiting.length} calls are waiting for the tokenizer. Try again shortly.`;
+      throw new TensorlaneError('busy', message);
     }
     const encodings: Encoding[] = [];
     while (encodings.length < rows.length) {

@@ -16,8 +16,7 @@ import {
   type NumericTensor,
   type StringTensor,
 } from '../../tensor/tensor.ts';
-import type { Caller, InferenceCall, ModelInterface } from '../call.ts';
-import { chooseSignature, defaultSignature } from '../call.ts';
+import { type Caller, chooseSignature, defaultSignature, type ModelInterface } from '../call.ts';
 
 interface InputMessage {
   readonly example_list?: { readonly examples: readonly object[] } | null;
@@ -63,14 +62,7 @@ export async function callExamples(
   const { servable } = caller;
   const signature = exampleSignature(servable, method, fromSpecMessage(model_spec).signature);
   const call: ExampleCall = { signature, examples: serializeExamples(input) };
-  const result =
-    method === 'classify'
-      ? await classificationResult(caller, call)
-      : {
-          regressions: Array.from((await regress(caller, call)).data as Float32Array, (value) => ({
-            value,
-          })),
-        };
+  const result = await (method === 'classify' ? classificationResult : regressionResult)(caller, call);
   return { model_spec: toSpecMessage(answeredBy(servable, signature.name)), result };
 }
 
@@ -97,17 +89,12 @@ export async function callMultiInference(
   for (const task of tasks) {
     const method = METHODS.get(task.method_name);
     if (method === undefined) {
-      const known = [...METHODS.keys()].join(' and ');
-      throw new TensorlaneError(
-        'unsupported',
-        `Unsupported signature method_name: ${quote(task.method_name)}. There are ${known}.`,
-      );
+      const problem = `Unsupported signature method_name: ${quote(task.method_name)}`;
+      throw new TensorlaneError('unsupported', `${problem}. There are ${[...METHODS.keys()].join(' and ')}.`);
     }
     const { model_spec, result } = await callExamples(caller, method, { model_spec: task.model_spec, input });
-    results.push({
-      model_spec,
-      [method === 'classify' ? 'classification_result' : 'regression_result']: result,
-    });
+    const field = method === 'classify' ? 'classification_result' : 'regression_result';
+    results.push({ model_spec, [field]: result });
   }
   return { results };
 }
@@ -137,10 +124,16 @@ async function classificationResult(caller: Caller, call: ExampleCall): Promise<
   };
 }
 
+async function regressionResult(caller: Caller, call: ExampleCall): Promise<object> {
+  const { data } = await regress(caller, call);
+  return { regressions: Array.from(data as Float32Array, (value) => ({ value })) };
+}
+
 /** The two calls whose input is a list of `tf.Example`. */
 export type Method = 'classify' | 'regress';
 
-export interface ExampleCall extends Pick<InferenceCall, 'signature'> {
+export interface ExampleCall {
+  readonly signature: Signature;
   /** Serialized. */
   readonly examples: readonly Uint8Array[];
 }
@@ -183,11 +176,8 @@ export async function classify(caller: Caller, call: ExampleCall): Promise<Class
       `The model gave ${shapes.map(formatShape).join(' and ')}, but classify needs [${call.examples.length},classes].`,
     );
   }
-  return {
-    classCount,
-    labels: outputs.get('classes') as StringTensor,
-    scores: outputs.get('scores') as NumericTensor,
-  };
+  const labels = outputs.get('classes') as StringTensor;
+  return { classCount, labels, scores: outputs.get('scores') as NumericTensor };
 }
 
 /** One value for each example. */
@@ -201,9 +191,8 @@ export async function regress(caller: Caller, call: ExampleCall): Promise<Numeri
 function run(caller: Caller, method: Method, { examples, ...call }: ExampleCall): Promise<NamedTensors> {
   if (examples.length === 0) throw invalid('"examples" is missing or empty. Send at least one.');
   const input = call.signature.inputs[0]?.name as string;
-  const inputs: NamedTensors = new Map([
-    [input, { dtype: 'string', shape: [examples.length], data: examples }],
-  ]);
+  const inputs = new Map<string, StringTensor>();
+  inputs.set(input, { dtype: 'string', shape: [examples.length], data: examples });
   return caller.infer({ ...call, inputs, outputs: outputsFor(call.signature, method) });
 }
 

@@ -1,17 +1,16 @@
-import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
-import type { TensorModel } from '../../backends/backend.ts';
-import { isOnGpu } from '../../backends/backend.ts';
+import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { isOnGpu, type TensorModel } from '../../backends/backend.ts';
 import { fromConfigType, toConfigType } from '../../config/triton/data-types.ts';
 import type { ConfigMessage } from '../../config/triton/triton-config.ts';
 import { decodeLeniently } from '../../platform/decode-text.ts';
 import type { Logger } from '../../platform/log.ts';
-import { formatSpecs, type Signature } from '../../tensor/signature.ts';
+import { formatSpecs } from '../../tensor/signature.ts';
 import { elementCount, formatShape, type Shape } from '../../tensor/tensor.ts';
 import type { ModelInterface } from '../call.ts';
-import type { Contract } from './contract.ts';
-import { contractOf, trustedShape, writtenModelDims } from './contract.ts';
+import { type Contract, contractOf, trustedShape, writtenModelDims } from './contract.ts';
 
-type ReadFile = (path: string) => Promise<Uint8Array>;
+/** Reads a file that `config.pbtxt` names, and rejects if there is none. */
+export type ReadBeside = (path: string) => Promise<Uint8Array>;
 
 /**
  * For a model that has a `config.pbtxt`: checks the file against the model, logs each setting that has no effect, and
@@ -20,31 +19,31 @@ type ReadFile = (path: string) => Promise<Uint8Array>;
 export async function applyTritonConfig(
   own: ModelInterface,
   model: TensorModel,
-  readFile: ReadFile,
+  readFile: ReadBeside,
   log: Logger,
 ): Promise<ModelInterface> {
   const { triton } = own.config;
   if (triton === undefined) return own;
   const { message } = triton;
   const contract = contractOf(own);
-  checkAgainstModel(message, contract.signature, contract.batched);
+  checkAgainstModel(message, contract);
 
   const labels = await readLabels(message, readFile);
   const notes = [
     ...triton.ignored,
-    ...ignoredForModel(message, contract.signature, model.device),
+    ...ignoredForModel(message, contract, model.device),
     ...miscounted(labels, contract),
   ];
   for (const note of notes) log.warn(`${own.name}/config.pbtxt: ${note}`);
   return { ...own, config: { ...own.config, triton: { ...triton, labels: { ...model.labels, ...labels } } } };
 }
 
-function checkAgainstModel(message: ConfigMessage, signature: Signature, batched: boolean): void {
+function checkAgainstModel(message: ConfigMessage, { signature, batched }: Contract): void {
   for (const side of ['input', 'output'] as const) {
     const specs = [...signature[`${side}s`], ...(side === 'input' ? (signature.optionalInputs ?? []) : [])];
     for (const written of message[side] ?? []) {
-      const refuse = (problem: string): TensorlaneError =>
-        new TensorlaneError('invalid', `config.pbtxt: model ${side} '${written.name}' ${problem}`);
+      const refuse = (problem: string): Error =>
+        invalid(`config.pbtxt: model ${side} '${written.name}' ${problem}`);
       const spec = specs.find(({ name }) => name === written.name);
       const dtype = fromConfigType(written.data_type);
       if (spec === undefined) {
@@ -76,16 +75,11 @@ function agree(a: Shape, b: Shape): boolean {
 }
 
 /** The settings whose effect depends on the model and the machine. */
-function ignoredForModel(
-  { input = [], instance_group = [] }: ConfigMessage,
-  signature: Signature,
-  device: string,
-): string[] {
+function ignoredForModel(message: ConfigMessage, { signature }: Contract, device: string): string[] {
+  const { input = [], instance_group = [] } = message;
+  const required = signature.inputs.filter((spec) => !spec.defaultValue).map(({ name }) => name);
   const notes = input
-    .filter(
-      ({ name, optional }) =>
-        optional && signature.inputs.some((spec) => spec.name === name && !spec.defaultValue),
-    )
+    .filter(({ name = '', optional }) => optional && required.includes(name))
     .map(({ name = '' }) => `input.optional has no effect here: the model has no default for ${quote(name)}`);
   const otherKind = isOnGpu({ device }) ? 'KIND_CPU' : 'KIND_GPU';
   if (instance_group.some(({ kind }) => kind === otherKind)) {
@@ -97,13 +91,13 @@ function ignoredForModel(
 type Labels = Readonly<Record<string, readonly string[]>>;
 
 /** Each output's class names, from its `label_filename`. A blank line is a class with no name. */
-async function readLabels({ output = [] }: ConfigMessage, readFile: ReadFile): Promise<Labels> {
+async function readLabels({ output = [] }: ConfigMessage, readFile: ReadBeside): Promise<Labels> {
   const labels: [string, string[]][] = [];
   for (const { name = '', label_filename: file } of output) {
     if (!file) continue;
     try {
       const text = decodeLeniently(await readFile(file)).trimEnd();
-      if (text.includes('\ufffd')) throw new TensorlaneError('invalid', 'it is not UTF-8. Save it as UTF-8');
+      if (text.includes('\ufffd')) throw invalid('it is not UTF-8. Save it as UTF-8');
       labels.push([name, text ? text.split(/\r\n|\r|\n/).map((line) => line.trim()) : []]);
     } catch (cause) {
       const kind = kindOf(cause) === 'not-found' ? 'invalid' : kindOf(cause);

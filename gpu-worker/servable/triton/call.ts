@@ -1,11 +1,18 @@
 import { invalid, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { DATATYPES } from '../../config/triton/data-types.ts';
-import { formatShape, type NamedTensors, type Shape, type Tensor } from '../../tensor/tensor.ts';
+import {
+  allowsShape,
+  formatShape,
+  mapTensors,
+  type NamedTensors,
+  type Shape,
+  type Tensor,
+} from '../../tensor/tensor.ts';
 import type { Caller, InferenceCall } from '../call.ts';
-import { type Contract, fits, type TensorContract } from './contract.ts';
+import type { Contract, TensorContract } from './contract.ts';
 
 /** A call as the model takes it, and the way back for its outputs. */
-export interface AdaptedCall {
+interface AdaptedCall {
   readonly inputs: NamedTensors;
   readonly outputs: readonly string[] | undefined;
   toClient(outputs: NamedTensors): NamedTensors;
@@ -28,7 +35,7 @@ export function adaptCall(
   sent: NamedTensors,
   outputs?: readonly string[],
 ): AdaptedCall {
-  checkNames(model, contract, sent, outputs);
+  checkNames(model, contract, sent, outputs ?? []);
   const inputs = new Map<string, Tensor>();
   // A client that sends [rows] where [rows,1] is published, or the reverse, gets its outputs in the same form.
   let otherSpelling = false;
@@ -40,14 +47,11 @@ export function adaptCall(
     inputs.set(input.name, form && input.modelShape ? reshape(tensor, form, input.modelShape) : tensor);
   }
 
-  function toClient(computed: NamedTensors): NamedTensors {
-    const result = new Map<string, Tensor>();
-    for (const [name, tensor] of computed) {
+  const toClient = (computed: NamedTensors): NamedTensors =>
+    mapTensors(computed, (tensor, name) => {
       const output = contract.outputs.find((each) => each.name === name);
-      result.set(name, output ? toClientShape(model, output, tensor, otherSpelling) : tensor);
-    }
-    return result;
-  }
+      return output ? toClientShape(model, output, tensor, otherSpelling) : tensor;
+    });
   return { inputs, outputs, toClient };
 }
 
@@ -73,12 +77,7 @@ function acceptedInputs({ inputs, unlisted }: Contract): readonly TensorContract
   return unlisted.length === 0 ? inputs : [...inputs, ...unlisted];
 }
 
-function checkNames(
-  model: string,
-  contract: Contract,
-  sent: NamedTensors,
-  outputs: readonly string[] = [],
-): void {
+function checkNames(model: string, contract: Contract, sent: NamedTensors, outputs: readonly string[]): void {
   const inputs = acceptedInputs(contract);
   for (const name of outputs) {
     if (contract.outputs.some((output) => output.name === name)) continue;
@@ -118,26 +117,21 @@ function checkInput(
       `inference input '${name}' data-type is '${DATATYPES[tensor.dtype]}', but model '${model}' expects '${DATATYPES[dtype]}'`,
     );
   }
-  if (shape === undefined || fits(shape, tensor.shape)) return shape;
-  if (otherShape !== undefined && fits(otherShape, tensor.shape)) return otherShape;
-  if (contract.anyRows && shape.length > 0 && fits(shape.with(0, -1), tensor.shape)) return shape;
-  const lacksRows = contract.batched && fits(shape.slice(1), tensor.shape);
+  if (shape === undefined || allowsShape(shape, tensor.shape)) return shape;
+  if (otherShape !== undefined && allowsShape(otherShape, tensor.shape)) return otherShape;
+  if (contract.anyRows && shape.length > 0 && allowsShape(shape.with(0, -1), tensor.shape)) return shape;
+  const lacksRows = contract.batched && allowsShape(shape.slice(1), tensor.shape);
   throw invalid(
     `unexpected shape for input '${name}' for model '${model}'. Expected ${formatShape(shape)}, got ` +
       `${formatShape(tensor.shape)}.${lacksRows ? ` The first size counts rows: send ${formatShape([1, ...tensor.shape])}` : ''}`,
   );
 }
 
-function toClientShape(
-  model: string,
-  output: TensorContract,
-  tensor: Tensor,
-  otherSpelling: boolean,
-): Tensor {
+function toClientShape(model: string, output: TensorContract, tensor: Tensor, respelled: boolean): Tensor {
   const { name, shape, otherShape, modelShape } = output;
   if (shape === undefined || modelShape === undefined) return tensor;
-  if (fits(modelShape, tensor.shape))
-    return reshape(tensor, modelShape, (otherSpelling && otherShape) || shape);
+  if (allowsShape(modelShape, tensor.shape))
+    return reshape(tensor, modelShape, (respelled && otherShape) || shape);
   // The shapes came from the model's own signature, which the graph need not keep to.
   if (otherShape !== undefined) return tensor;
   throw new TensorlaneError(

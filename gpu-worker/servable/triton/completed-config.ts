@@ -30,12 +30,9 @@ export function completedConfig(servable: Servable): ConfigMessage {
     ...identity,
     name,
     default_model_filename: message.default_model_filename || identity.default_model_filename,
-    version_policy: versionPolicy(config.versions),
+    version_policy: versionPolicy(config.versions ?? { kind: 'latest', count: 1 }),
     max_batch_size: maxBatchSize,
-    input: inputs.map((tensor) => ({
-      ...describe(tensor, batched, message.input),
-      optional: tensor.optional,
-    })),
+    input: inputs.map((each) => ({ ...describe(each, batched, message.input), optional: each.optional })),
     output: outputs.map((tensor) => describe(tensor, batched, message.output)),
   };
   if (model.kind === 'tensor' && model.isEnsemble) return completed;
@@ -67,9 +64,7 @@ function describe(
   };
 }
 
-function versionPolicy(
-  policy: VersionPolicy = { kind: 'latest', count: 1 },
-): ConfigMessage['version_policy'] {
+function versionPolicy(policy: VersionPolicy): ConfigMessage['version_policy'] {
   if (policy.kind === 'latest') return { latest: { num_versions: policy.count } };
   return policy.kind === 'all' ? { all: {} } : { specific: { versions: policy.versions } };
 }

@@ -3,8 +3,7 @@ import type { ConfigMessage, TensorMessage } from '../../config/triton/triton-co
 import type { DType } from '../../tensor/dtype.ts';
 import { isSharedInput, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import type { Shape } from '../../tensor/tensor.ts';
-import type { ModelInterface } from '../call.ts';
-import { chooseSignature, defaultSignature } from '../call.ts';
+import { chooseSignature, defaultSignature, type ModelInterface } from '../call.ts';
 
 /** An input or output as a Triton client sees it. Shapes include the batch dimension, with -1 for any size. */
 export interface TensorContract {
@@ -41,24 +40,10 @@ export function contractOf(
   servable: ModelInterface,
   signature: Signature = chooseSignature(servable),
 ): Contract {
-  let known = contracts.get(servable);
-  if (known === undefined) {
-    known = new Map();
-    contracts.set(servable, known);
-  }
-  let contract = known.get(signature);
-  if (contract === undefined) {
-    contract = completeContract(servable, signature);
-    known.set(signature, contract);
-  }
-  return contract;
-}
-
-/** Whether `actual` is one of the shapes that `declared` allows. */
-export function fits(declared: Shape, actual: Shape): boolean {
-  return (
-    declared.length === actual.length && declared.every((size, axis) => size === -1 || size === actual[axis])
-  );
+  if (!contracts.has(servable)) contracts.set(servable, new Map());
+  const known = contracts.get(servable) as Map<Signature, Contract>;
+  if (!known.has(signature)) known.set(signature, completeContract(servable, signature));
+  return known.get(signature) as Contract;
 }
 
 /** The shape that the model declares. Old exports declare every input a scalar when they do not know. */
@@ -91,9 +76,8 @@ function completeContract(servable: ModelInterface, signature: Signature): Contr
   const inputs = allInputs.filter(({ spec, written }) => written || !optionals.includes(spec));
   const allOutputs = pair(signature, signature.outputs, message.output);
   // As in Triton, a config that lists any output hides the others.
-  const outputs = allOutputs.some(({ written }) => written)
-    ? allOutputs.filter(({ written }) => written)
-    : allOutputs;
+  const listed = allOutputs.filter(({ written }) => written);
+  const outputs = listed.length > 0 ? listed : allOutputs;
   const batched = isBatched(message, [...inputs, ...outputs]);
   const complete = (each: Pair): TensorContract => ({
     name: each.spec.name,
