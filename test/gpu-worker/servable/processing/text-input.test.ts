@@ -26,7 +26,7 @@ test('a caller is told once of the places in its call of the texts that were cut
   const wordCounts = Array.from({ length: 1500 }, (_, at) => (cut.includes(at) ? 9 : 1 + (at % 8)));
   const onTruncated = jest.fn();
   await infer(servable, [8, 1], { onTruncated });
-  await infer(servable, wordCounts, { onTruncated }).finally(servable.close);
+  await infer(servable, wordCounts, { onTruncated }).finally(() => servable.close());
   expect(onTruncated.mock.calls).toEqual([[cut]]);
 });
 
