@@ -13,8 +13,6 @@ export function packagePath(...parts: string[]): string {
 /** A path inside the per-user cache, which holds only what can be fetched or built again. */
 export function cachePath(...parts: string[]): string {
   const { TENSORLANE_CACHE_DIR, XDG_CACHE_HOME } = process.env;
-  return join(
-    TENSORLANE_CACHE_DIR || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'tensorlane'),
-    ...parts,
-  );
+  const root = TENSORLANE_CACHE_DIR || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'tensorlane');
+  return join(root, ...parts);
 }

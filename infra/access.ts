@@ -94,11 +94,8 @@ export function grantModelSources(
   const arn = (path: string): string => `arn:${Stack.of(scope).partition}:s3:::${path}`;
   for (const url of [...repositories, ...Object.values(models)]) {
     const path = url.slice('s3://'.length).replace(/\/+$/, '');
-    Grant.addToPrincipal({
-      grantee,
-      actions: ['s3:ListBucket'],
-      resourceArns: [arn(path.replace(/\/.*/, ''))],
-    });
+    const bucketArn = arn(path.replace(/\/.*/, ''));
+    Grant.addToPrincipal({ grantee, actions: ['s3:ListBucket'], resourceArns: [bucketArn] });
     if (level === 'list') continue;
     Grant.addToPrincipal({ grantee, actions: ACTIONS.read, resourceArns: [arn(path), arn(`${path}/*`)] });
   }
@@ -108,15 +105,8 @@ export function grantModelSources(
 export const JOB_EVENT_BUS = 'default';
 
 export function grantJobEvents(scope: Construct, grantee: IGrantable): void {
-  const bus = Stack.of(scope).formatArn({
-    service: 'events',
-    resource: 'event-bus',
-    resourceName: JOB_EVENT_BUS,
-  });
-  Grant.addToPrincipal({
-    grantee,
-    actions: ['events:PutEvents'],
-    resourceArns: [bus],
-    conditions: { StringEquals: { 'events:source': JOB_EVENT_SOURCE } },
-  });
+  const bus = { service: 'events', resource: 'event-bus', resourceName: JOB_EVENT_BUS };
+  const resourceArns = [Stack.of(scope).formatArn(bus)];
+  const conditions = { StringEquals: { 'events:source': JOB_EVENT_SOURCE } };
+  Grant.addToPrincipal({ grantee, actions: ['events:PutEvents'], resourceArns, conditions });
 }

@@ -9,18 +9,11 @@ export interface Outputs extends StackOutputs {
 
 export function addOutputs(scope: Construct, outputs: Outputs): void {
   const { region } = Stack.of(scope);
-  const values: Record<keyof typeof STACK_OUTPUTS, string | undefined> = {
-    url: outputs.url,
-    docs:
-      outputs.auth === 'iam'
-        ? 'Run "tensorlane proxy", and open http://localhost:8501/docs'
-        : `${outputs.url}/docs`,
-    bucket: outputs.bucket,
-    dashboard: outputs.dashboard,
+  const proxied = 'Run "tensorlane proxy", and open http://localhost:8501/docs';
+  const values: Partial<Record<keyof typeof STACK_OUTPUTS, string>> = {
+    ...outputs,
+    docs: outputs.auth === 'iam' ? proxied : `${outputs.url}/docs`,
     curl: curlCommand(outputs, region),
-    auth: outputs.auth,
-    tokenSecret: outputs.tokenSecret,
-    loadBalancer: outputs.loadBalancer,
     resources: JSON.stringify(outputs.resources),
   };
   for (const [name, key] of Object.entries(STACK_OUTPUTS)) {

@@ -1,12 +1,12 @@
 import { Duration, Stack } from 'aws-cdk-lib';
 import { SqsEventSource } from 'aws-cdk-lib/aws-lambda-event-sources';
-import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
 import { type IQueue, Queue, QueueEncryption, type QueueProps } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
 import { gatewayEnvironment, QUEUES, type QueueName } from '../contracts/wiring.ts';
 import { grantBucketAccess, grantJobEvents, JOB_EVENT_BUS } from './access.ts';
 import { BundledFunction } from './bundled-function.ts';
+import type { Settings } from './settings.ts';
 
 const EVERY_QUEUE: QueueProps = {
   encryption: QueueEncryption.SQS_MANAGED,
@@ -20,11 +20,7 @@ export class Queues extends Construct {
   readonly urls: Readonly<Record<QueueName, string>>;
   readonly deadLetters: BundledFunction;
 
-  constructor(
-    scope: Construct,
-    id: string,
-    { bucket, logRetention }: { bucket: IBucket; logRetention: RetentionDays },
-  ) {
+  constructor(scope: Construct, id: string, bucket: IBucket, { logRetention }: Settings) {
     super(scope, id);
     const timeout = Duration.minutes(1);
     const deadLetterQueue = new Queue(this, 'DeadLetterQueue', {

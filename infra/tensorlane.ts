@@ -50,7 +50,7 @@ export class Tensorlane extends Construct implements IGrantable {
 
     const storage = new Storage(this, 'Storage', settings);
     const { bucket } = storage;
-    const queues = new Queues(this, 'Queues', { bucket, logRetention: settings.logRetention });
+    const queues = new Queues(this, 'Queues', bucket, settings);
     const network = new Network(this, 'Network', settings);
     const instances = new Instances(this, 'Instances', network, settings);
     const fleet = { instances, bucket, queues, settings };
@@ -61,13 +61,8 @@ export class Tensorlane extends Construct implements IGrantable {
     const api = new Api(this, 'Api', gateway.function, settings);
     storage.allowUploadsFrom(api.origin);
     if (settings.internalLoadBalancer) {
-      this.loadBalancer = new InternalLoadBalancer(
-        this,
-        'Internal',
-        network,
-        instances,
-        workers,
-      ).loadBalancer;
+      const internal = new InternalLoadBalancer(this, 'Internal', network, instances, workers);
+      this.loadBalancer = internal.loadBalancer;
     }
     const metrics = new DeploymentMetrics(Stack.of(this).stackName);
     const watched = {
@@ -162,11 +157,8 @@ export class Tensorlane extends Construct implements IGrantable {
   /** Commands find a deployment through its stack's outputs. */
   #grantFind(grantee: IGrantable): void {
     const stack = Stack.of(this);
-    const arn = stack.formatArn({
-      service: 'cloudformation',
-      resource: 'stack',
-      resourceName: `${stack.stackName}/*`,
-    });
+    const resourceName = `${stack.stackName}/*`;
+    const arn = stack.formatArn({ service: 'cloudformation', resource: 'stack', resourceName });
     Grant.addToPrincipal({ grantee, actions: ['cloudformation:DescribeStacks'], resourceArns: [arn] });
   }
 

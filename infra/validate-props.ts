@@ -8,6 +8,9 @@ import type { Settings } from './settings.ts';
 /** A Lambda function's variables may total 4 KB, and ours take some. */
 const MAX_LIST_BYTES = 2500;
 
+/** A wildcard would widen the workers' policy. */
+const S3_URL = /^s3:\/\/[a-z\d][a-z\d.-]+(\/[^*?$]*)?$/;
+
 /** Props that mean nothing without another. */
 const NEEDS = {
   certificate: 'domainName',
@@ -84,11 +87,7 @@ function* modelErrors({ modelRepository, modelSources, corsOrigins }: Settings):
   const urls = Object.entries(modelSources.models).map(([name, url]) => [`models[${quote(name)}]`, url]);
   if (modelRepository !== undefined) urls.push(['modelRepository', modelRepository]);
   for (const [field, url = ''] of urls) {
-    // A wildcard would widen the workers' policy.
-    if (
-      Token.isUnresolved(url) ? url.startsWith('s3://') : /^s3:\/\/[a-z\d][a-z\d.-]+(\/[^*?$]*)?$/.test(url)
-    )
-      continue;
+    if (Token.isUnresolved(url) ? url.startsWith('s3://') : S3_URL.test(url)) continue;
     yield `${field} is ${quote(url)}, but must be a URL such as "s3://bucket/path", with no *, ? or $.`;
   }
   for (const name of Object.keys(modelSources.models)) {

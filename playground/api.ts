@@ -123,10 +123,9 @@ async function upload({ path, body }: Call, signal: AbortSignal, onWait: OnWait)
   const offer = await send(REQUESTS_PATH, { method: 'POST', body: JSON.stringify(order), signal });
   const ticket: RequestTicket = JSON.parse(textOf(offer));
   const stored = await fetch(ticket.uploadUrl ?? '', { method: 'PUT', body, signal }).catch((cause) => {
+    const problem = 'A request this large goes through the bucket, which cannot be reached.';
     const remedy = `If you are online, its CORS rules must allow PUT from ${location.origin}.`;
-    throw new Error(`A request this large goes through the bucket, which cannot be reached. ${remedy}`, {
-      cause,
-    });
+    throw new Error(`${problem} ${remedy}`, { cause });
   });
   if (!stored.ok) throw new Error(`The bucket refused the upload, with HTTP ${stored.status}.`);
   return collect(ticket, signal, onWait);
@@ -179,9 +178,8 @@ async function send(path: string, request: RequestInit): Promise<Reply> {
     const response = await fetch(BASE_URL + path, { ...request, headers });
     return { status: response.status, headers: response.headers, text: await response.text() };
   } catch (cause) {
-    throw new Unreachable(`Nothing answers at ${BASE_URL}. You may be offline, or the server stopped.`, {
-      cause,
-    });
+    const why = 'You may be offline, or the server stopped.';
+    throw new Unreachable(`Nothing answers at ${BASE_URL}. ${why}`, { cause });
   }
 }
 

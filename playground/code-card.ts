@@ -11,6 +11,7 @@ import type { Draft } from './editors.ts';
 
 const SNIPPETS = { curl: curlSnippet, Python: pythonSnippet, TypeScript: typeScriptSnippet } as const;
 type Language = keyof typeof SNIPPETS;
+const LANGUAGES = Object.keys(SNIPPETS) as Language[];
 
 /** The code names this file until an image is chosen. */
 const EXAMPLE_IMAGE = 'photo.jpg';
@@ -20,58 +21,45 @@ const COLORED = /(^(?:#|\/\/) .*|"(?:[^"\\\n]|\\.)*"|'[^']*')/m;
 /** The next model's card starts with it. */
 let lastLanguage: Language = 'curl';
 
-export interface CodeCard {
-  readonly element: HTMLElement;
+export class CodeCard {
+  private readonly code = h('pre', { className: 'mono code', tabIndex: 0 });
+  private readonly note = h('div', 'file-note hint');
+  private readonly copy = h('button', { onclick: () => this.copyCode() }, 'Copy');
+  private language = lastLanguage;
+  private shown?: ShownCall;
+  private readonly tabs = tabs(LANGUAGES, (name) => this.choose(name), this.language);
+  readonly element = card('Code', h('div', 'tools', this.tabs, this.copy), this.note, this.code);
+
   /** `source` is what the call's body was made from. */
-  show(call: Call, source: Draft['body']): void;
-}
-
-export function codeCard(): CodeCard {
-  const code = h('pre', { className: 'mono code', tabIndex: 0 });
-  const note = h('div', 'file-note hint');
-  const copy = h('button', { onclick: copyCode }, 'Copy');
-  let language = lastLanguage;
-  let shown: ShownCall | undefined;
-
-  function show({ path, body, uploads }: Call, source: Draft['body']): void {
-    shown = {
-      baseUrl: BASE_URL,
-      path,
-      body:
-        typeof source === 'string'
-          ? { json: source }
-          : { file: source?.name ?? EXAMPLE_IMAGE, contentType: body.type },
-      uploads,
-      withToken: hasToken(),
-    };
-    const file = fileOf(shown);
+  show({ path, body, uploads }: Call, source: Draft['body']): void {
+    const sent =
+      typeof source === 'string'
+        ? { json: source }
+        : { file: source?.name ?? EXAMPLE_IMAGE, contentType: body.type };
+    this.shown = { baseUrl: BASE_URL, path, body: sent, uploads, withToken: hasToken() };
+    const file = fileOf(this.shown);
     const save = file && source && h('button', { onclick: () => download(file, body) }, 'Save the file');
     const where = ' from the folder where you run it.';
-    fill(note, file && [h('span', '', 'This code reads ', h('code', '', file), where), save]);
-    refresh();
+    fill(this.note, file && [h('span', '', 'This code reads ', h('code', '', file), where), save]);
+    this.refresh();
   }
 
-  function refresh(): void {
-    const parts = shown ? SNIPPETS[language](shown).split(COLORED) : [];
+  private choose(language: Language): void {
+    this.language = lastLanguage = language;
+    this.refresh();
+  }
+
+  private refresh(): void {
+    const parts = this.shown ? SNIPPETS[this.language](this.shown).split(COLORED) : [];
     const colored = (part: string): HTMLElement => h('span', /^["']/.test(part) ? 'string' : 'comment', part);
-    fill(
-      code,
-      parts.map((part, at) => (at % 2 === 1 ? colored(part) : part)),
-    );
-    copy.textContent = 'Copy';
+    fill(this.code, ...parts.map((part, at) => (at % 2 === 1 ? colored(part) : part)));
+    this.copy.textContent = 'Copy';
   }
 
-  async function copyCode(): Promise<void> {
+  private async copyCode(): Promise<void> {
     // A page that is not on HTTPS or localhost has no clipboard.
-    if (navigator.clipboard === undefined) return getSelection()?.selectAllChildren(code);
-    await navigator.clipboard.writeText(code.textContent);
-    copy.textContent = 'Copied';
+    if (navigator.clipboard === undefined) return getSelection()?.selectAllChildren(this.code);
+    await navigator.clipboard.writeText(this.code.textContent);
+    this.copy.textContent = 'Copied';
   }
-
-  const choose = (name: Language): void => {
-    language = lastLanguage = name;
-    refresh();
-  };
-  const tools = h('div', 'tools', tabs(Object.keys(SNIPPETS) as Language[], choose, language), copy);
-  return { element: card('Code', tools, note, code), show };
 }

@@ -11,10 +11,8 @@ export function h<Tag extends keyof HTMLElementTagNameMap>(
   ...children: Child[]
 ): HTMLElementTagNameMap[Tag] {
   const element = document.createElement(tag);
-  Object.assign(
-    element,
-    typeof properties === 'string' ? properties && { className: properties } : properties,
-  );
+  if (typeof properties !== 'string') Object.assign(element, properties);
+  else if (properties) element.className = properties;
   return fill(element, ...children);
 }
 
@@ -77,12 +75,8 @@ export function tabs<Name extends string>(
 }
 
 export function card(title: string, tools: Child, ...body: Child[]): HTMLElement {
-  return h(
-    'section',
-    { className: 'card', ariaLabel: title },
-    h('header', '', h('h2', '', title), tools),
-    body,
-  );
+  const header = h('header', '', h('h2', '', title), tools);
+  return h('section', { className: 'card', ariaLabel: title }, header, body);
 }
 
 /** An error, or a warning of something that stops nothing. */
@@ -99,11 +93,8 @@ export function meter(fraction: number, label: string): HTMLElement {
   const percent = Math.max(0, Math.min(1, fraction || 0)) * 100;
   const bar = h('i', '');
   bar.style.width = `${percent}%`;
-  return h(
-    'div',
-    { className: 'meter', role: 'meter', ariaLabel: label, ariaValueNow: percent.toFixed(0) },
-    bar,
-  );
+  const ariaValueNow = percent.toFixed(0);
+  return h('div', { className: 'meter', role: 'meter', ariaLabel: label, ariaValueNow }, bar);
 }
 
 export function download(name: string, content: Blob | string): void {

@@ -41,10 +41,8 @@ export function editorsFor(context: EditorContext): Map<string, Editor> {
   if (signature.takes === 'text' && allStrings) editors.set('Text', textEditor(context));
   const example = signature.example?.body ?? String(instancesDraft(context, []).body);
   const inputNames = [...signature.inputs, ...(signature.features ?? [])].map(({ name }) => name);
-  return editors.set(
-    'JSON',
-    jsonEditor(example, { inputNames, signatureName: signature.name, isDefault }, context.changed),
-  );
+  const expected = { inputNames, signatureName: signature.name, isDefault };
+  return editors.set('JSON', jsonEditor(example, expected, context.changed));
 }
 
 function instancesDraft({ signature, isDefault }: EditorContext, instances: unknown[]): Draft {
@@ -76,21 +74,13 @@ function textEditor(context: EditorContext): Editor {
 }
 
 function imageEditor(context: EditorContext): Editor {
-  const query = context.isDefault
-    ? ''
-    : `?${new URLSearchParams({ signature_name: context.signature.name })}`;
+  const { isDefault, signature } = context;
+  const query = isDefault ? '' : `?${new URLSearchParams({ signature_name: signature.name })}`;
   let draft: Draft = { contentType: 'image/jpeg', query };
-  const preview = h(
-    'div',
-    'preview',
-    blank('image', 'Drop an image here', 'or paste one, or click to choose a file'),
-  );
-  const chooser = h('input', {
-    type: 'file',
-    accept: 'image/*',
-    ariaLabel: 'Image',
-    onchange: () => take(chooser.files),
-  });
+  const invitation = blank('image', 'Drop an image here', 'or paste one, or click to choose a file');
+  const preview = h('div', 'preview', invitation);
+  const chooser = h('input', { type: 'file', accept: 'image/*', ariaLabel: 'Image' });
+  chooser.onchange = (): void => take(chooser.files);
   const zone = h('label', 'editor dropzone', chooser, preview);
 
   function take(files: FileList | null | undefined): void {
@@ -116,13 +106,12 @@ function imageEditor(context: EditorContext): Editor {
 
   // An image that is dropped beside the zone would otherwise replace the page.
   for (const type of ['dragover', 'dragleave', 'drop'] as const) {
-    const onDrag = (event: DragEvent): void => {
+    document.addEventListener(type, (event) => {
       if (!zone.isConnected) return;
       event.preventDefault();
       zone.classList.toggle('over', type === 'dragover');
       if (type === 'drop') take(event.dataTransfer?.files);
-    };
-    document.addEventListener(type, onDrag);
+    });
   }
   document.addEventListener('paste', (event) => zone.isConnected && take(event.clipboardData?.files));
   return { element: zone, draft: () => draft };

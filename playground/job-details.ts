@@ -46,13 +46,9 @@ export function jobDetails(job: JobRecord, signal: AbortSignal, fail: (error: un
 
   function fileRow({ name, sizeBytes }: JobFile): HTMLElement {
     const onclick = (): Promise<void> => save(name).catch(report);
-    return h(
-      'li',
-      'file',
-      h('bdi', 'mono', name),
-      h('span', 'end figure hint', formatBytes(sizeBytes)),
-      h('button', { ariaLabel: `Download ${name}`, onclick }, 'Download'),
-    );
+    const size = h('span', 'end figure hint', formatBytes(sizeBytes));
+    const button = h('button', { ariaLabel: `Download ${name}`, onclick }, 'Download');
+    return h('li', 'file', h('bdi', 'mono', name), size, button);
   }
 
   function fileList({ files, next }: JobFileList): Child {
@@ -96,11 +92,7 @@ function failureTable(failures: readonly JobFailure[]): HTMLElement {
   const heads = columns.map((name) => h('th', { scope: 'col' }, name));
   const rows = records.map((record) => {
     const values = new Map(record);
-    return h(
-      'tr',
-      '',
-      columns.map((name) => cell(name, values.get(name))),
-    );
+    return h('tr', '', ...columns.map((name) => cell(name, values.get(name))));
   });
   const table = h('table', '', h('thead', '', h('tr', '', heads)), h('tbody', '', rows));
   return h('div', { className: 'failures', tabIndex: 0 }, table);

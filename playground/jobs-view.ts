@@ -11,11 +11,6 @@ export interface JobsView {
   select(id: string | undefined): void;
 }
 
-interface JobRow {
-  readonly element: HTMLElement;
-  show(job: JobRecord, isOpen: boolean): void;
-}
-
 /** The newest batch jobs, kept up to date until `signal` ends it. A row that has not changed is left alone. */
 export function jobsView(signal: AbortSignal, fail: (error: unknown) => void): JobsView {
   const problem = region();
@@ -50,11 +45,11 @@ export function jobsView(signal: AbortSignal, fail: (error: unknown) => void): J
     const isEmpty = jobs.length === 0;
     body.show(isEmpty, () => (isEmpty ? noJobs() : [list, older]));
     for (const [at, job] of jobs.entries()) {
-      const row = rows.get(job.id) ?? jobRow(signal, fail);
+      const row = rows.get(job.id) ?? new JobRow();
       rows.set(job.id, row);
       // Moving a row would take the focus and the selected text from it.
       if (list.children[at] !== row.element) list.insertBefore(row.element, list.children[at] ?? null);
-      row.show(job, job.id === selected);
+      row.show(job, job.id === selected, () => jobDetails(job, signal, fail));
     }
   }
 
@@ -65,13 +60,9 @@ export function jobsView(signal: AbortSignal, fail: (error: unknown) => void): J
   }
 
   keepRefreshing(refresh, signal, showOutcome).catch((error) => error instanceof SignInNeeded && fail(error));
+  const title = h('div', 'title', h('h1', '', 'Batch jobs'));
   return {
-    elements: [
-      h('div', 'title', h('h1', '', 'Batch jobs')),
-      problem.element,
-      unreadable.element,
-      body.element,
-    ],
+    elements: [title, problem.element, unreadable.element, body.element],
     select(id: string | undefined): void {
       selected = id;
       render();
@@ -81,31 +72,24 @@ export function jobsView(signal: AbortSignal, fail: (error: unknown) => void): J
 
 function noJobs(): HTMLElement {
   const [folder, command] = [h('code', '', 'batch/in/<model>/'), h('code', '', 'tensorlane batch')];
-  return blank(
-    'jobs',
-    'No batch jobs yet',
-    'Copy a file to ',
-    folder,
-    ' in the bucket, or run ',
-    command,
-    '.',
-  );
+  const how = ['Copy a file to ', folder, ' in the bucket, or run ', command, '.'];
+  return blank('jobs', 'No batch jobs yet', how);
 }
 
-function jobRow(signal: AbortSignal, fail: (error: unknown) => void): JobRow {
-  const summary = region('summary');
-  const details = region('details');
-  const link = h('a', { draggable: false }, summary.element);
-  const element = h('li', '', link, details.element);
-  function show(job: JobRecord, isOpen: boolean): void {
-    element.className = job.state;
-    link.href = hashOf({ view: 'jobs', id: isOpen ? undefined : job.id });
-    link.ariaExpanded = String(isOpen);
-    summary.show(JSON.stringify(job), () => summaryOf(job));
+class JobRow {
+  private readonly summary = region('summary');
+  private readonly details = region('details');
+  private readonly link = h('a', { draggable: false }, this.summary.element);
+  readonly element = h('li', '', this.link, this.details.element);
+
+  show(job: JobRecord, isOpen: boolean, details: () => Child): void {
+    this.element.className = job.state;
+    this.link.href = hashOf({ view: 'jobs', id: isOpen ? undefined : job.id });
+    this.link.ariaExpanded = String(isOpen);
+    this.summary.show(JSON.stringify(job), () => summaryOf(job));
     const key = isOpen && JSON.stringify([job.state, job.attempt, job.notes, job.lastError]);
-    details.show(key, () => isOpen && jobDetails(job, signal, fail));
+    this.details.show(key, () => isOpen && details());
   }
-  return { element, show };
 }
 
 function summaryOf(job: JobRecord): Child {

@@ -118,11 +118,8 @@ export function findJsonError(json: string, expected: Expected): JsonError | und
     const called: string = named ? JSON.parse(named.text) : '';
     if (called === signatureName || (called === '' && isDefault)) return undefined;
     const remedy = `For the chosen one, write "signature_name": ${quote(signatureName)}.`;
-    return new JsonError(
-      'name',
-      named ?? open,
-      `This calls ${called ? 'another' : 'the default'} signature. ${remedy}`,
-    );
+    const problem = `This calls ${called ? 'another' : 'the default'} signature.`;
+    return new JsonError('name', named ?? open, `${problem} ${remedy}`);
   }
 
   try {

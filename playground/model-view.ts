@@ -9,8 +9,10 @@ import { docsPath, type ModelDocs } from '../contracts/openapi/model-docs.ts';
 import { hashOf, type ModelAddress } from './address.ts';
 import { awaitJson, getText, SignInNeeded } from './api.ts';
 import { blank, type Child, fill, h, notice, region } from './dom.ts';
-import { progress, STARTING } from './progress.ts';
+import { progress, STARTING, type Stage } from './progress.ts';
 import { type PageContext, signatureView } from './signature-view.ts';
+
+const LOADING: Stage = ['Loading the model', 'This page carries on by itself.'];
 
 const STATE_WORDS: Partial<Record<DescribedVersion['state'], string>> = {
   failed: 'failed',
@@ -71,10 +73,7 @@ export function modelView(name: string, context: PageContext & { readonly signal
     const signal = AbortSignal.any([context.signal, describing.signal]);
     const query = address.version === undefined ? '' : `&version=${address.version}`;
     const waiting = progress();
-    const onWait = (): void =>
-      waiting.say(
-        context.status().awake ? ['Loading the model', 'This page carries on by itself.'] : STARTING,
-      );
+    const onWait = (): void => waiting.say(context.status().awake ? LOADING : STARTING);
     onWait();
     if (docs === undefined) body.show(waiting, () => h('div', 'card late', waiting.element));
     try {
@@ -108,11 +107,8 @@ export function modelView(name: string, context: PageContext & { readonly signal
       : 'This page will notice when that changes.';
     if (usual !== undefined) next = h('a', { className: 'link', href }, `Use version ${usual}, the default`);
     body.show(JSON.stringify([usual, href, asleep]), () => {
-      const summary = blank(
-        'warning',
-        `This ${usual === undefined ? 'model' : 'version'} cannot be called`,
-        next,
-      );
+      const title = `This ${usual === undefined ? 'model' : 'version'} cannot be called`;
+      const summary = blank('warning', title, next);
       if (asleep && usual === undefined) summary.append(check);
       return h('div', 'card obstacle', summary);
     });
@@ -123,10 +119,8 @@ export function modelView(name: string, context: PageContext & { readonly signal
     const names = model.signatures.map((each) => each.name);
     const asked = model.signatures.find((each) => each.name === address.signature);
     const signature = asked ?? model.signatures[0];
-    signatures.show(
-      names.map((each) => [each, each]),
-      signature?.name ?? '',
-    );
+    const choices = names.map((each): Choice => [each, each]);
+    signatures.show(choices, signature?.name ?? '');
     if (signature === undefined) {
       body.show(model, () => notice('This model has no signatures.'));
       return [];
@@ -174,10 +168,7 @@ function picker(
     if (key === shown) return;
     shown = key;
     element.hidden = choices.length < 2;
-    fill(
-      select,
-      choices.map(([value, text]) => h('option', { value, selected: value === chosen }, text)),
-    );
+    fill(select, ...choices.map(([value, text]) => h('option', { value, selected: value === chosen }, text)));
   }
   return { element, show };
 }

@@ -122,25 +122,17 @@ function signInView(refusal: string, done: () => void): HTMLElement {
     saveToken(token.value.trim().replace(/^Bearer\s+/i, ''));
     done();
   };
+  const ask = "Paste the deployment's bearer token, or an ID token from its Cognito user pool.";
+  const proxy = h('code', '', 'tensorlane proxy');
   return h(
     'form',
     { className: 'card sign-in', onsubmit },
     icon('lock'),
     h('h1', '', 'Sign in'),
-    h(
-      'p',
-      'hint',
-      "Paste the deployment's bearer token, or an ID token from its Cognito user pool. It stays in this tab.",
-    ),
+    h('p', 'hint', `${ask} It stays in this tab.`),
     hasToken() && notice(`That token was refused: ${refusal}`),
     token,
     h('button', 'primary', 'Continue'),
-    h(
-      'p',
-      'hint',
-      'If the deployment uses IAM, run ',
-      h('code', '', 'tensorlane proxy'),
-      ' and open /docs there.',
-    ),
+    h('p', 'hint', 'If the deployment uses IAM, run ', proxy, ' and open /docs there.'),
   );
 }

@@ -41,11 +41,8 @@ function classBars({ classes, scores }: Record<string, unknown>): HTMLElement | 
   const named = Array.isArray(classes) && classes.every((name) => typeof name === 'string');
   if (!named || !isVector(scores) || scores.length !== classes.length) return undefined;
   const bars = scores.map((value, at) => ({ name: String(classes[at]), value }));
-  bars.sort((a, b) => b.value - a.value);
-  return barList(
-    bars.slice(0, MAX_BARS),
-    scores.every((value) => value >= 0 && value <= 1),
-  );
+  const areShares = scores.every((value) => value >= 0 && value <= 1);
+  return barList(bars, areShares);
 }
 
 function embeddingView(vectors: number[][], texts: readonly string[] = []): HTMLElement {
@@ -56,7 +53,6 @@ function embeddingView(vectors: number[][], texts: readonly string[] = []): HTML
     name: texts[at + 1] ?? `instance ${at + 1}`,
     value: dot(first, vector) / Math.sqrt(dot(first, first) * dot(vector, vector)),
   }));
-  bars.sort((a, b) => b.value - a.value);
 
   const greatest = Math.max(...first.map(Math.abs)) || 1;
   const cells = first.slice(0, 1024).map((value) => {
@@ -64,30 +60,24 @@ function embeddingView(vectors: number[][], texts: readonly string[] = []): HTML
     cell.style.opacity = String(0.08 + (0.92 * Math.abs(value)) / greatest);
     return cell;
   });
-  return h(
-    'div',
-    'visual',
-    bars.length > 0 && [
-      h('h3', '', 'Cosine similarity to the first'),
-      barList(bars.slice(0, MAX_BARS), false, [0, 1]),
-    ],
-    h('h3', '', `${others.length > 0 ? 'First embedding' : 'Embedding'}, ${first.length} values`),
-    h('div', 'vector', cells),
-  );
+  const similarities = bars.length > 0 && [
+    h('h3', '', 'Cosine similarity to the first'),
+    barList(bars, false, [0, 1]),
+  ];
+  const title = h('h3', '', `${others.length > 0 ? 'First embedding' : 'Embedding'}, ${first.length} values`);
+  return h('div', 'visual', similarities, title, h('div', 'vector', cells));
 }
 
-function barList(bars: readonly Bar[], asPercent: boolean, range?: [number, number]): HTMLElement {
+/** The greatest values, in order. */
+function barList(all: readonly Bar[], asPercent: boolean, range?: [number, number]): HTMLElement {
+  const bars = all.toSorted((a, b) => b.value - a.value).slice(0, MAX_BARS);
   const values = bars.map(({ value }) => value);
   const [least, greatest] = range ?? (asPercent ? [0, 1] : [Math.min(0, ...values), Math.max(0, ...values)]);
-  const items = bars.map(({ name, value }) =>
-    h(
-      'li',
-      '',
-      h('bdi', { title: name }, name),
-      h('span', 'figure', asPercent ? `${(value * 100).toFixed(1)}%` : value.toFixed(3)),
-      meter((value - least) / (greatest - least), name),
-    ),
-  );
+  const items = bars.map(({ name, value }) => {
+    const figure = h('span', 'figure', asPercent ? `${(value * 100).toFixed(1)}%` : value.toFixed(3));
+    const bar = meter((value - least) / (greatest - least), name);
+    return h('li', '', h('bdi', { title: name }, name), figure, bar);
+  });
   return h('ol', 'bars', items);
 }
 
@@ -106,13 +96,8 @@ function maskView(base64: string, imageUrl: string | undefined, names: readonly 
     const items = sharesIn(mask).map(([index, share]) => {
       const swatch = h('i', '');
       swatch.style.background = `rgb(${classColor(index)})`;
-      return h(
-        'li',
-        '',
-        swatch,
-        h('bdi', '', names[index] ?? `class ${index}`),
-        h('span', 'figure', `${(share * 100).toFixed(1)}%`),
-      );
+      const figure = h('span', 'figure', `${(share * 100).toFixed(1)}%`);
+      return h('li', '', swatch, h('bdi', '', names[index] ?? `class ${index}`), figure);
     });
     fill(key, items.length > 0 ? items : h('li', 'hint', 'Nothing but background.'));
   };
@@ -121,19 +106,15 @@ function maskView(base64: string, imageUrl: string | undefined, names: readonly 
   const fade = (): void => mask.style.setProperty('opacity', `${slider.value}%`);
   slider.oninput = fade;
   fade();
-  return h(
-    'div',
-    'visual',
-    h('div', 'overlay', imageUrl && h('img', { src: imageUrl, alt: 'The image' }), mask),
-    h('div', 'spread', key, imageUrl && h('label', 'slider hint', 'Mask', slider)),
-  );
+  const overlay = h('div', 'overlay', imageUrl && h('img', { src: imageUrl, alt: 'The image' }), mask);
+  const controls = h('div', 'spread', key, imageUrl && h('label', 'slider hint', 'Mask', slider));
+  return h('div', 'visual', overlay, controls);
 }
 
 /** Each class that shows in the mask with its share of the pixels, the largest first. */
 function sharesIn(mask: HTMLImageElement): [index: number, share: number][] {
-  const context = new OffscreenCanvas(SAMPLE_SIDE, SAMPLE_SIDE).getContext(
-    '2d',
-  ) as OffscreenCanvasRenderingContext2D;
+  const canvas = new OffscreenCanvas(SAMPLE_SIDE, SAMPLE_SIDE);
+  const context = canvas.getContext('2d') as OffscreenCanvasRenderingContext2D;
   context.imageSmoothingEnabled = false;
   context.drawImage(mask, 0, 0, SAMPLE_SIDE, SAMPLE_SIDE);
   const { data } = context.getImageData(0, 0, SAMPLE_SIDE, SAMPLE_SIDE);

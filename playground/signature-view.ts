@@ -7,11 +7,11 @@ import {
   type TensorDocs,
 } from '../contracts/openapi/model-docs.ts';
 import { BadRequest, type Call, getStatus, post, type ServerStatus, SignInNeeded } from './api.ts';
-import { codeCard } from './code-card.ts';
+import { CodeCard } from './code-card.ts';
 import { type Child, card, fill, h, notice, tabs } from './dom.ts';
 import { type Draft, type Editor, editorsFor } from './editors.ts';
 import { STARTING, type Stage } from './progress.ts';
-import { resultCard } from './result-card.ts';
+import { ResultCard } from './result-card.ts';
 
 export interface PageContext {
   /** The latest that the page has heard. */
@@ -48,15 +48,11 @@ export function signatureView(
 }
 
 function createView(model: ModelDocs, signature: SignatureDocs, context: PageContext): SignatureView {
-  const result = resultCard(signature);
-  const code = codeCard();
+  const result = new ResultCard(signature);
+  const code = new CodeCard();
   const button = h('button', { className: 'primary', onclick: run }, 'Run');
-  const editors = editorsFor({
-    signature,
-    isDefault: signature.name === model.defaultSignature,
-    changed,
-    run,
-  });
+  const isDefault = signature.name === model.defaultSignature;
+  const editors = editorsFor({ signature, isDefault, changed, run });
   let editor = [...editors.values()][0] as Editor;
   let target: Target = { version: model.version, pinned: false };
   let running: AbortController | undefined;
@@ -132,12 +128,8 @@ function createView(model: ModelDocs, signature: SignatureDocs, context: PageCon
     fill(tools, editor.tools);
     changed();
   });
-  const footer = h(
-    'footer',
-    '',
-    h('span', 'hint', hintFor(signature)),
-    h('span', 'end tools', tools, button),
-  );
+  const hint = h('span', 'hint', hintFor(signature));
+  const footer = h('footer', '', hint, h('span', 'end tools', tools, button));
   const pair = h('div', 'pair', card('Input', modes, slot, footer), result.element);
   pair.onkeydown = (event): void => {
     if (event.key === 'Escape') cancel();
@@ -162,30 +154,20 @@ function hintFor({ stateful, inputs, name }: SignatureDocs): string {
 }
 
 function tensorsCard({ inputs, outputs, features }: SignatureDocs): HTMLElement {
-  const row = ({ name, dtype, shape, optional }: TensorDocs): HTMLElement =>
-    h(
-      'li',
-      'mono',
-      h('bdi', '', name),
-      optional && h('span', 'chip', 'optional'),
-      h('span', 'end hint', `${dtype} ${shape ? `[${shape.join(', ')}]` : 'of any shape'}`),
-    );
-  const list = (title: string, tensors: readonly TensorDocs[]): HTMLElement =>
-    card(
-      title,
-      undefined,
-      h('ul', 'tensors', tensors.length > 0 ? tensors.map(row) : h('li', 'hint', 'Nothing')),
-    );
+  const row = ({ name, dtype, shape, optional }: TensorDocs): HTMLElement => {
+    const type = h('span', 'end hint', `${dtype} ${shape ? `[${shape.join(', ')}]` : 'of any shape'}`);
+    return h('li', 'mono', h('bdi', '', name), optional && h('span', 'chip', 'optional'), type);
+  };
+  const list = (title: string, tensors: readonly TensorDocs[]): HTMLElement => {
+    const rows = tensors.length > 0 ? tensors.map(row) : h('li', 'hint', 'Nothing');
+    return card(title, undefined, h('ul', 'tensors', rows));
+  };
   const parsed = features?.map(({ name, dtype, length = -1, required }) => ({
     name,
     dtype,
     shape: [length],
     optional: !required || undefined,
   }));
-  return h(
-    'div',
-    'pair',
-    parsed?.length ? list('Takes these tf.Example features', parsed) : list('Takes', inputs),
-    list('Gives', outputs),
-  );
+  const takes = parsed?.length ? list('Takes these tf.Example features', parsed) : list('Takes', inputs);
+  return h('div', 'pair', takes, list('Gives', outputs));
 }

@@ -4,10 +4,10 @@ import {
   type GetObjectCommandOutput,
   HeadObjectCommand,
   type HeadObjectCommandOutput,
-  ListObjectsV2Command,
   type ListObjectsV2CommandOutput,
   PutObjectCommand,
   type PutObjectCommandInput,
+  paginateListObjectsV2,
   type S3Client,
 } from '@aws-sdk/client-s3';
 import { refuseNewerFormat } from '../stored-format.ts';
@@ -29,13 +29,10 @@ export function awsStatusOf(error: unknown): number | undefined {
 
 /** Whole objects in one bucket. A missing object is `undefined`; a missing bucket is an error. */
 export class Bucket {
-  readonly s3: S3Client;
-  readonly name: string;
-
-  constructor(s3: S3Client, name: string) {
-    this.s3 = s3;
-    this.name = name;
-  }
+  constructor(
+    readonly s3: S3Client,
+    readonly name: string,
+  ) {}
 
   head(key: string): Promise<HeadObjectCommandOutput | undefined> {
     return this.s3.send(new HeadObjectCommand({ Bucket: this.name, Key: key })).catch(unlessMissing);
@@ -103,19 +100,16 @@ export class Bucket {
     return names;
   }
 
-  private async *pages(Prefix: string, Delimiter?: string): AsyncGenerator<ListObjectsV2CommandOutput> {
-    let ContinuationToken: string | undefined;
-    do {
-      const page = await this.s3.send(
-        new ListObjectsV2Command({ Bucket: this.name, Prefix, Delimiter, ContinuationToken }),
-      );
-      yield page;
-      ContinuationToken = page.NextContinuationToken;
-    } while (ContinuationToken);
+  private pages(Prefix: string, Delimiter?: string): AsyncIterable<ListObjectsV2CommandOutput> {
+    return paginateListObjectsV2({ client: this.s3 }, { Bucket: this.name, Prefix, Delimiter });
   }
+}
+
+/** Catches the failure of `getJson` on an object that is not JSON. */
+export function unlessGarbled(error: unknown): undefined {
+  if (!(error instanceof SyntaxError)) throw error;
 }
 
 function unlessMissing(error: Error): undefined {
   if (awsStatusOf(error) !== 404 || error.name === 'NoSuchBucket') throw error;
-  return undefined;
 }

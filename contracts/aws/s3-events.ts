@@ -21,19 +21,17 @@ interface EventRecord {
 export function objectEvents(notification: unknown): ObjectEvent[] {
   const records = (notification as { Records?: EventRecord[] } | null)?.Records;
   if (!Array.isArray(records)) return [];
-  return records.flatMap(({ eventName, s3 }): ObjectEvent[] => {
+  return records.flatMap(({ eventName, s3 }): ObjectEvent | [] => {
     if (s3 === undefined) return [];
     const { key, size, eTag, sequencer } = s3.object;
-    return [
-      {
-        change: eventName?.includes('ObjectRemoved') ? 'removed' : 'created',
-        bucket: s3.bucket.name,
-        // Keys arrive form-encoded.
-        key: decodeURIComponent(key.replaceAll('+', ' ')),
-        sizeBytes: size,
-        etag: eTag?.replaceAll('"', ''),
-        sequencer,
-      },
-    ];
+    return {
+      change: eventName?.includes('ObjectRemoved') ? 'removed' : 'created',
+      bucket: s3.bucket.name,
+      // Keys arrive form-encoded.
+      key: decodeURIComponent(key.replaceAll('+', ' ')),
+      sizeBytes: size,
+      etag: eTag?.replaceAll('"', ''),
+      sequencer,
+    };
   });
 }

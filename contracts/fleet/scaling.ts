@@ -1,7 +1,7 @@
 /** What the scaler decides from: its settings, its saved state and the queues. `tensorlane status` reads them too. */
 
-import { GetQueueAttributesCommand, type SQSClient } from '@aws-sdk/client-sqs';
-import type { Bucket } from '../aws/bucket.ts';
+import { GetQueueAttributesCommand, type QueueAttributeName, type SQSClient } from '@aws-sdk/client-sqs';
+import { type Bucket, unlessGarbled } from '../aws/bucket.ts';
 import { STATE_PREFIX } from '../aws/bucket-keys.ts';
 import type { Environment, QueueName } from '../wiring.ts';
 import type { ScheduledMinimum } from './schedule.ts';
@@ -86,13 +86,8 @@ export const NO_MEMORY: FleetMemory = { version: 1, instances: {}, peaks: [], ba
 
 /** A damaged object reads as empty. That only delays decisions, whereas a scaler that stopped would bill for ever. */
 export async function readFleetMemory(bucket: Bucket): Promise<FleetMemory> {
-  try {
-    const memory = await bucket.getJson<FleetMemory>(FLEET_MEMORY_KEY);
-    return memory?.version === 1 ? { ...NO_MEMORY, ...memory } : NO_MEMORY;
-  } catch (error) {
-    if (error instanceof SyntaxError) return NO_MEMORY;
-    throw error;
-  }
+  const memory = await bucket.getJson<FleetMemory>(FLEET_MEMORY_KEY).catch(unlessGarbled);
+  return memory?.version === 1 ? { ...NO_MEMORY, ...memory } : NO_MEMORY;
 }
 
 /** The messages waiting, delayed or being worked on. CloudWatch's figures for a quiet queue lag by minutes. */
@@ -100,19 +95,14 @@ export async function readBacklog(
   sqs: SQSClient,
   queueUrls: Readonly<Record<QueueName, string>>,
 ): Promise<Record<QueueName, number>> {
-  const count = async (QueueUrl: string): Promise<number> => {
-    const { Attributes = {} } = await sqs.send(
-      new GetQueueAttributesCommand({
-        QueueUrl,
-        AttributeNames: [
-          'ApproximateNumberOfMessages',
-          'ApproximateNumberOfMessagesNotVisible',
-          'ApproximateNumberOfMessagesDelayed',
-        ],
-      }),
-    );
-    return Object.values(Attributes).reduce((sum, messages) => sum + Number(messages), 0);
-  };
-  const counts = Object.entries(queueUrls).map(async ([name, url]) => [name, await count(url)]);
+  const AttributeNames: QueueAttributeName[] = [
+    'ApproximateNumberOfMessages',
+    'ApproximateNumberOfMessagesNotVisible',
+    'ApproximateNumberOfMessagesDelayed',
+  ];
+  const counts = Object.entries(queueUrls).map(async ([name, QueueUrl]) => {
+    const { Attributes = {} } = await sqs.send(new GetQueueAttributesCommand({ QueueUrl, AttributeNames }));
+    return [name, Object.values(Attributes).reduce((sum, messages) => sum + Number(messages), 0)];
+  });
   return Object.fromEntries(await Promise.all(counts));
 }

@@ -1,7 +1,7 @@
 /** The small objects in the bucket by which the parts signal each other: heartbeats, drain orders, wakes and model changes. */
 
 import { randomUUID } from 'node:crypto';
-import type { Bucket } from '../aws/bucket.ts';
+import { type Bucket, unlessGarbled } from '../aws/bucket.ts';
 import { drainOrderKey, HEARTBEATS_PREFIX, MODELS_CHANGED_KEY, WAKE_KEY } from '../aws/bucket-keys.ts';
 
 export const HEARTBEAT_SECONDS = 10;
@@ -37,14 +37,11 @@ export interface Heartbeat {
 
 /** The heartbeats of the workers that are alive, whatever their state. */
 export async function readHeartbeats(bucket: Bucket, now: number = Date.now()): Promise<Heartbeat[]> {
-  const listed = await bucket.list(HEARTBEATS_PREFIX);
-  const fresh = listed.filter(
-    ({ modifiedAt }) => now - modifiedAt.getTime() < HEARTBEAT_LIFETIME_SECONDS * 1000,
-  );
-  const beats = await Promise.all(
-    fresh.map(({ key }) => bucket.getJson<Heartbeat>(key).catch(unlessGarbled)),
-  );
-  return beats.filter((beat): beat is Heartbeat => beat?.version === 1);
+  const oldest = now - HEARTBEAT_LIFETIME_SECONDS * 1000;
+  const fresh = (await bucket.list(HEARTBEATS_PREFIX)).filter(({ modifiedAt }) => +modifiedAt > oldest);
+  // One stray object must not hide the whole fleet.
+  const reads = fresh.map(({ key }) => bucket.getJson<Heartbeat>(key).catch(unlessGarbled));
+  return (await Promise.all(reads)).filter((beat): beat is Heartbeat => beat?.version === 1);
 }
 
 export async function orderDrain(bucket: Bucket, workerId: string): Promise<void> {
@@ -53,12 +50,6 @@ export async function orderDrain(bucket: Bucket, workerId: string): Promise<void
 
 export function withdrawDrain(bucket: Bucket, workerId: string): Promise<void> {
   return bucket.delete(drainOrderKey(workerId));
-}
-
-/** One stray object must not hide the whole fleet. */
-function unlessGarbled(error: unknown): undefined {
-  if (error instanceof SyntaxError) return undefined;
-  throw error;
 }
 
 export interface WakeMarker {

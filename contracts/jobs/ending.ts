@@ -68,11 +68,10 @@ export async function removeStaleResults(store: JobStore, record: JobRecord): Pr
     if (head?.Metadata?.['job-input'] !== ownName || isWrittenBy(run, head?.Metadata)) return;
     // The record is read after the object, so that the object cannot belong to a later run.
     if (!isRecordOf(run, (await store.read(run.input))?.record)) return;
-    await bucket.s3
-      .send(new DeleteObjectCommand({ Bucket: bucket.name, Key, IfMatch: head?.ETag }))
-      .catch((error) => {
-        if (!isLostRace(error)) throw error;
-      });
+    const removal = new DeleteObjectCommand({ Bucket: bucket.name, Key, IfMatch: head?.ETag });
+    await bucket.s3.send(removal).catch((error) => {
+      if (!isLostRace(error)) throw error;
+    });
   });
 }
 

@@ -53,20 +53,13 @@ export function readOptions(metadata: Readonly<Record<string, string>> = {}): Jo
   );
 }
 
-function areValid({
-  submission,
-  partitionPath,
-  privateModel,
-  version,
-  label,
-  signature,
-  maxFailedPercent = 100,
-}: JobOptions): boolean {
+function areValid(options: JobOptions): boolean {
+  const { submission, partitionPath, privateModel, version, label, signature } = options;
+  const { maxFailedPercent = 100 } = options;
+  const texts = [partitionPath, privateModel, label, signature];
   return (
     /^[\w-]{1,64}$/.test(submission ?? '') &&
-    [partitionPath, privateModel, label, signature].every(
-      (text) => text === undefined || typeof text === 'string',
-    ) &&
+    texts.every((text) => text === undefined || typeof text === 'string') &&
     // Both become parts of keys, which must stay inside the job's own upload.
     !/[/\\]|^\.\.?$/.test(privateModel ?? '') &&
     (version === undefined || (Number.isSafeInteger(version) && version >= 0)) &&

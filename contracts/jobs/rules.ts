@@ -12,9 +12,7 @@ export interface Drop {
 export type JobEnding = Pick<
   JobRecord,
   'reason' | 'cancelled' | 'counts' | 'files' | 'firstError' | 'results' | 'errors' | 'notes'
-> & {
-  readonly state: 'succeeded' | 'failed';
-};
+> & { readonly state: 'succeeded' | 'failed' };
 
 const MAX_REASON_LENGTH = 2000;
 const ID_TIME_DIGITS = 9;
@@ -96,11 +94,9 @@ export function shortened(reason: string): string {
 
 export function cancelled(record: JobRecord, now: Date): JobRecord {
   if (record.cancelled) return record;
-  if (record.state !== 'running') {
-    throw new TensorlaneError(
-      'conflict',
-      `Job ${record.id} has already ${record.state}, so it cannot be cancelled.`,
-    );
+  const { id, state } = record;
+  if (state !== 'running') {
+    throw new TensorlaneError('conflict', `Job ${id} has already ${state}, so it cannot be cancelled.`);
   }
   return ended(record, { state: 'failed', cancelled: true, reason: 'Cancelled on request.' }, now);
 }
@@ -110,10 +106,8 @@ export function nextAttempt({ id, state, attempt }: JobRecord): number {
   if (state === 'failed') return attempt + 1;
   const remedy = state === 'running' ? 'Cancel it first.' : 'To score the data again, drop it again.';
   const condition = state === 'running' ? 'is still running' : 'has succeeded';
-  throw new TensorlaneError(
-    'conflict',
-    `Job ${id} ${condition}, and only a failed job is retried. ${remedy}`,
-  );
+  const problem = `Job ${id} ${condition}, and only a failed job is retried.`;
+  throw new TensorlaneError('conflict', `${problem} ${remedy}`);
 }
 
 /** Starts `attempt` from nothing, with the model's version chosen anew. Asking twice starts it once. */

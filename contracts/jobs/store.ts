@@ -27,11 +27,7 @@ const MAX_WRITE_TRIES = 20;
 
 /** Job records in the bucket. Every write is conditional on the record that it was decided from. */
 export class JobStore {
-  readonly bucket: Bucket;
-
-  constructor(bucket: Bucket) {
-    this.bucket = bucket;
-  }
+  constructor(readonly bucket: Bucket) {}
 
   /** The latest job of a dropped object. */
   async read(inputKey: string): Promise<StoredJob | undefined> {
@@ -48,11 +44,8 @@ export class JobStore {
     for (let tries = 1; stored !== undefined; tries++) {
       const changed = change(stored.record);
       if (changed === stored.record) break;
-      const written = await this.write(
-        { ...changed, updatedAt: new Date().toISOString() },
-        stored.etag,
-        tries,
-      );
+      const updatedAt = new Date().toISOString();
+      const written = await this.write({ ...changed, updatedAt }, tries, stored.etag);
       if (written) return written;
       stored = await this.read(known.record.input.key);
     }
@@ -80,7 +73,7 @@ export class JobStore {
       const job = jobFor(input, head.Metadata, record);
       if (known && !isNewUpload(known.record, job)) return known;
       await this.bucket.putJson(indexKey(job.id), { version: 1, input: key });
-      const written = await this.write(job, etag, tries);
+      const written = await this.write(job, tries, etag);
       if (written) return written;
     }
   }
@@ -92,14 +85,11 @@ export class JobStore {
     if (place.kind === 'file') return this.claim(event.key, event);
     const stored = await this.latestUnderNameOf(place.id);
     if (stored?.record.id !== place.id) return undefined;
-    return this.update(stored, (record) =>
-      record.id === place.id ? reopened(record, place.attempt) : record,
-    );
+    return this.reopen(stored, place.attempt);
   }
 
   async find(id: string): Promise<StoredJob> {
-    const stored = await this.latestUnderNameOf(id);
-    return mustBe(id, stored);
+    return mustBe(id, await this.latestUnderNameOf(id));
   }
 
   async list({ limit, after, model, state }: JobQuery): Promise<JobList> {
@@ -142,8 +132,12 @@ export class JobStore {
     const attempt = nextAttempt(stored.record);
     // The retry marker is written first, since it alone is enough: the worker that gets its event reopens the record too.
     await this.bucket.putJson(retryKey({ ...runOf(stored.record), attempt }), { version: 1 });
-    const change = (record: JobRecord): JobRecord => (record.id === id ? reopened(record, attempt) : record);
-    return mustBe(id, await this.update(stored, change)).record;
+    return mustBe(id, await this.reopen(stored, attempt)).record;
+  }
+
+  private reopen(stored: StoredJob, attempt: number): Promise<StoredJob | undefined> {
+    const { id } = stored.record;
+    return this.update(stored, (record) => (record.id === id ? reopened(record, attempt) : record));
   }
 
   /** One record that is damaged, or from a later release, must not hide the other jobs. */
@@ -164,7 +158,8 @@ export class JobStore {
 
   /** A stray object at a record's key gives an ETag and no record, so that a new job can replace it. */
   private async readSlot(inputKey: string): Promise<Partial<StoredJob>> {
-    const object = await this.bucket.get(recordKey(inputKey));
+    const key = recordKey(inputKey);
+    const object = await this.bucket.get(key);
     const text = await object?.Body?.transformToString();
     let record: JobRecord | undefined;
     try {
@@ -173,19 +168,12 @@ export class JobStore {
       // Not a record.
     }
     // A later release's record must not be replaced as a stray file is, whatever its other fields.
-    refuseNewerFormat(
-      { schemaVersion: record?.schemaVersion },
-      `s3://${this.bucket.name}/${recordKey(inputKey)}`,
-    );
+    refuseNewerFormat({ schemaVersion: record?.schemaVersion }, `s3://${this.bucket.name}/${key}`);
     return { record: record?.input?.key === inputKey ? record : undefined, etag: object?.ETag };
   }
 
   /** Returns nothing if another write came first. `Bucket.put` would not give the new ETag. */
-  private async write(
-    record: JobRecord,
-    etag: string | undefined,
-    tries: number,
-  ): Promise<StoredJob | undefined> {
+  private async write(record: JobRecord, tries: number, etag?: string): Promise<StoredJob | undefined> {
     const command = new PutObjectCommand({
       Bucket: this.bucket.name,
       Key: recordKey(record.input.key),
@@ -207,11 +195,7 @@ export function isLostRace(error: unknown): boolean {
   return [404, 409, 412].includes(awsStatusOf(error) ?? 0) && (error as Error).name !== 'NoSuchBucket';
 }
 
-function jobFor(
-  input: JobInput,
-  metadata: Record<string, string> | undefined,
-  previous?: JobRecord,
-): JobRecord {
+function jobFor(input: JobInput, metadata?: Record<string, string>, previous?: JobRecord): JobRecord {
   const now = new Date();
   try {
     return newJob({ input, options: readOptions(metadata) }, previous, now);

@@ -128,9 +128,8 @@ function onExamples(signatures: readonly SignatureDocs[]): Schema {
 
 function infer(): Schema {
   const tensors = listOf(ref('InferTensor'));
-  const request = objectOf({ id: STRING, inputs: tensors, outputs: listOf(objectOf({ name: STRING })) }, [
-    'inputs',
-  ]);
+  const outputs = listOf(objectOf({ name: STRING }));
+  const request = objectOf({ id: STRING, inputs: tensors, outputs }, ['inputs']);
   return {
     requestBody: { required: true, content: json(request) },
     responses: responses(json(objectOf({ model_name: STRING, model_version: STRING, outputs: tensors }))),
@@ -158,14 +157,11 @@ function examplesOf(
   signatures: readonly SignatureDocs[],
   text: (signature: SignatureDocs) => string | undefined,
 ): Schema {
-  return Object.fromEntries(
-    signatures.flatMap((signature) => {
-      const found = text(signature);
-      return found === undefined
-        ? []
-        : [[signature.name, { summary: signature.name, value: JSON.parse(found) }]];
-    }),
-  );
+  const examples = signatures.flatMap((signature) => {
+    const [summary, found] = [signature.name, text(signature)];
+    return found === undefined ? [] : [[summary, { summary, value: JSON.parse(found) }]];
+  });
+  return Object.fromEntries(examples);
 }
 
 function json(schema: Schema): Schema {
@@ -194,12 +190,10 @@ function objectOf(properties: Schema, required = Object.keys(properties)): Schem
 /** The body of `:predict` in both of its forms, as far as the signature can be called in them. */
 function requestSchemas(signature: SignatureDocs, isDefault: boolean): Schema[] {
   const { name, inputs, features, example } = signature;
+  const required = isDefault ? [] : ['signature_name'];
   const form = (key: string, value: Schema): Schema => ({
     title: `${name} (${key})`,
-    ...objectOf(
-      { signature_name: { const: name }, [key]: value },
-      isDefault ? [key] : ['signature_name', key],
-    ),
+    ...objectOf({ signature_name: { const: name }, [key]: value }, [...required, key]),
   });
   const whole = form('inputs', inputsSchema(inputs, false));
   if (example?.form === 'inputs') return [whole];
@@ -208,12 +202,13 @@ function requestSchemas(signature: SignatureDocs, isDefault: boolean): Schema[] 
 }
 
 function replySchemas({ name, outputs, example }: SignatureDocs): Schema[] {
-  const whole = { title: `${name} (outputs)`, ...objectOf({ outputs: outputsSchema(outputs, false) }) };
+  const form = (key: string, value: Schema): Schema => ({
+    title: `${name} (${key})`,
+    ...objectOf({ [key]: value }),
+  });
+  const whole = form('outputs', outputsSchema(outputs, false));
   if (example?.form === 'inputs') return [whole];
-  return [
-    { title: `${name} (predictions)`, ...objectOf({ predictions: listOf(outputsSchema(outputs, true)) }) },
-    whole,
-  ];
+  return [form('predictions', listOf(outputsSchema(outputs, true))), whole];
 }
 
 function featuresSchema(features: readonly FeatureDocs[]): Schema {
@@ -221,18 +216,14 @@ function featuresSchema(features: readonly FeatureDocs[]): Schema {
     const list = tensorSchema({ name, dtype, shape: [length ?? -1] }, false, true);
     return [name, (length ?? 1) === 1 ? { anyOf: [elementSchema(dtype), list] } : list];
   });
-  return objectOf(
-    Object.fromEntries(each),
-    features.filter(({ required }) => required).map(({ name }) => name),
-  );
+  const needed = features.filter(({ required }) => required).map(({ name }) => name);
+  return objectOf(Object.fromEntries(each), needed);
 }
 
 function inputsSchema(inputs: readonly TensorDocs[], oneRow: boolean): Schema {
   const each = inputs.map((input) => [input.name, tensorSchema(input, oneRow, true)] as const);
-  const named = objectOf(
-    Object.fromEntries(each),
-    inputs.filter(({ optional }) => !optional).map(({ name }) => name),
-  );
+  const needed = inputs.filter(({ optional }) => !optional).map(({ name }) => name);
+  const named = objectOf(Object.fromEntries(each), needed);
   const [only, another] = each;
   return only && !another ? { anyOf: [only[1], named] } : named;
 }
@@ -244,11 +235,8 @@ function outputsSchema(outputs: readonly TensorDocs[], oneRow: boolean): Schema 
   return only && !another ? only[1] : objectOf(Object.fromEntries(each), []);
 }
 
-function tensorSchema(
-  { dtype, shape, shared, misdeclared }: TensorDocs,
-  oneRow: boolean,
-  sized: boolean,
-): Schema {
+function tensorSchema(tensor: TensorDocs, oneRow: boolean, sized: boolean): Schema {
+  const { dtype, shape, shared, misdeclared } = tensor;
   if (shape === undefined || misdeclared) return { description: `${dtype}, as a value or as nested lists` };
   const sizes = oneRow && !shared ? shape.slice(1) : shape;
   const small = sizes.reduce((count, size) => count * Math.abs(size), 1) <= MAX_SIZED_ELEMENTS;

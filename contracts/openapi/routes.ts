@@ -2,7 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import { existsSync, readFileSync } from 'node:fs';
-import { quote, TensorlaneError } from '../errors.ts';
+import { invalid, quote, TensorlaneError } from '../errors.ts';
 import type { ModelHealth } from '../fleet/model-descriptions.ts';
 import { decodeSegment } from '../http/target.ts';
 import { packagePath } from '../installation.ts';
@@ -77,7 +77,7 @@ export async function docsReply(
 function readDocsRequest(query: URLSearchParams): DocsRequest {
   const version = query.get('version');
   if (version !== null && !/^\d{1,16}$/.test(version)) {
-    throw new TensorlaneError('invalid', `"version" is ${quote(version)}, but must be a whole number.`);
+    throw invalid(`"version" is ${quote(version)}, but must be a whole number.`);
   }
   return { version: version === null ? undefined : Number(version), wake: query.get('wake') === 'true' };
 }
@@ -88,9 +88,8 @@ async function describeApi(source: DocsSource, asked: readonly string[]): Promis
   let characters = 0;
   for (let at = 0; at < names.length && characters < MAX_EXAMPLE_CHARACTERS; at += READS_AT_ONCE) {
     const some = names.slice(at, at + READS_AT_ONCE);
-    for (const model of await Promise.all(
-      some.map((name) => (asked.length > 0 ? source.read(name) : source.peek(name))),
-    )) {
+    const reads = some.map((name) => (asked.length > 0 ? source.read(name) : source.peek(name)));
+    for (const model of await Promise.all(reads)) {
       if (model === undefined) continue;
       models.push(model);
       for (const { example } of model.signatures) characters += example?.body.length ?? 0;

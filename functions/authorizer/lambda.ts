@@ -10,9 +10,8 @@ let cached: { readonly token: string; readonly until: number } | undefined;
 
 export async function handler(event: APIGatewayTokenAuthorizerEvent): Promise<APIGatewayAuthorizerResult> {
   if (cached === undefined || Date.now() > cached.until) {
-    const secret = await secrets.send(
-      new GetSecretValueCommand({ SecretId: process.env.TENSORLANE_TOKEN_SECRET }),
-    );
+    const SecretId = process.env.TENSORLANE_TOKEN_SECRET;
+    const secret = await secrets.send(new GetSecretValueCommand({ SecretId }));
     cached = { token: secret.SecretString?.trim() ?? '', until: Date.now() + TOKEN_CACHE_MS };
   }
   return authorize(event, cached.token);

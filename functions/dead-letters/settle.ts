@@ -30,12 +30,8 @@ export async function settleDeadLetter(
     }
     const stored = await store.jobOfEvent(event);
     if (stored === undefined) continue;
-    await failJob(
-      store,
-      stored,
-      { version: 1, step: 'start', run: runOf(stored.record), token: tokenOfBody(body) },
-      announce,
-    );
+    const run = runOf(stored.record);
+    await failJob(store, stored, { version: 1, step: 'start', run, token: tokenOfBody(body) }, announce);
   }
 }
 

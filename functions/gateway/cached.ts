@@ -3,19 +3,14 @@ const MAX_JOIN_MS = 5_000;
 
 /** The latest result of `load`. Callers share one load, and a failed one leaves the old value in use. */
 export class Cached<T> {
-  private readonly load: () => Promise<T>;
   private latest?: { readonly value: T; readonly at: number };
   private loading?: { readonly promise: Promise<T>; readonly at: number };
 
-  constructor(load: () => Promise<T>) {
-    this.load = load;
-  }
+  constructor(private readonly load: () => Promise<T>) {}
 
   /** The value, if one this fresh is at hand. */
   peek(maxAgeMs: number): T | undefined {
-    return this.latest !== undefined && Date.now() - this.latest.at < maxAgeMs
-      ? this.latest.value
-      : undefined;
+    return this.latest && Date.now() - this.latest.at < maxAgeMs ? this.latest.value : undefined;
   }
 
   async get(maxAgeMs: number): Promise<T> {

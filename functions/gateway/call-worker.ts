@@ -64,10 +64,8 @@ function send(
       clearTimeout(timer);
       resolve(reply);
     };
-    const timer = setTimeout(
-      () => fail(new TensorlaneError('timeout', 'No answer in time.')),
-      deadline - Date.now(),
-    );
+    const timeOut = (): void => fail(new TensorlaneError('timeout', 'No answer in time.'));
+    const timer = setTimeout(timeOut, deadline - Date.now());
 
     // A host that vanishes closes nothing, so a connection that is already open would wait until the deadline.
     const probes = setInterval(async () => {
@@ -77,10 +75,8 @@ function send(
 
     outgoing.on('socket', (socket) => {
       if (!socket.connecting) return;
-      const connecting = setTimeout(
-        () => fail(new Error('No connection within a second.')),
-        CONNECT_TIMEOUT_MS,
-      );
+      const giveUp = (): void => fail(new Error('No connection within a second.'));
+      const connecting = setTimeout(giveUp, CONNECT_TIMEOUT_MS);
       socket.once('connect', () => clearTimeout(connecting)).once('close', () => clearTimeout(connecting));
     });
     outgoing.on('error', (error) =>

@@ -1,14 +1,8 @@
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelDescription } from '../../contracts/fleet/model-descriptions.ts';
 import { discard, forward } from './forward.ts';
 import type { ModelPath } from './model-path.ts';
-import {
-  type GatewayContext,
-  type GatewayReply,
-  type GatewayRequest,
-  jsonReply,
-  textReply,
-} from './route.ts';
+import { type GatewayContext, type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
 
 const ANSWER_SECONDS = 10;
 
@@ -28,10 +22,8 @@ export async function describeModel(
   if (path.action === '/stats') return jsonReply({ model_stats: [] });
   if (description !== undefined) return storedReply(path, description);
   if (path.action === '/ready') return { status: 400, headers: {}, body: '' };
-  throw new TensorlaneError(
-    'unavailable',
-    `Model ${quote(path.name)} is uploaded, but no worker has checked it yet. "tensorlane wake" starts one.`,
-  );
+  const problem = `Model ${quote(path.name)} is uploaded, but no worker has checked it yet.`;
+  throw new TensorlaneError('unavailable', `${problem} "tensorlane wake" starts one.`);
 }
 
 /** Triton's repository index, and its statistics of all models, which are those of one worker. */
@@ -58,26 +50,21 @@ function storedReply(path: ModelPath, description: ModelDescription): GatewayRep
   const label = path.protocol === 'v1' && path.action === '' ? undefined : path.label;
   if (label !== undefined && !Object.hasOwn(labels, label)) {
     const known = quoteAll(Object.keys(labels));
-    throw new TensorlaneError(
-      'invalid',
-      `Model ${quote(name)} has no label ${quote(label)}. Its labels: ${known}.`,
-    );
+    throw invalid(`Model ${quote(name)} has no label ${quote(label)}. Its labels: ${known}.`);
   }
   const version = label === undefined ? path.version : labels[label];
   const versionPart = version === undefined ? '' : `/versions/${version}`;
   const stored = replies[`/${path.protocol}/models/${encodeURIComponent(name)}${versionPart}${path.action}`];
-  if (stored !== undefined) return textReply(stored.body, stored.contentType, stored.status);
+  if (stored)
+    return { status: stored.status, headers: { 'content-type': stored.contentType }, body: stored.body };
   if (path.action === '/ready') return { status: 400, headers: {}, body: '' };
 
-  const status = versions.find(
-    (each) => each.version === (version ?? defaultVersion ?? versions[0]?.version),
-  );
+  const meant = version ?? defaultVersion ?? versions[0]?.version;
+  const status = versions.find((each) => each.version === meant);
   if (version !== undefined && status === undefined) {
     const known = versions.map((each) => each.version).join(', ') || 'none';
-    throw new TensorlaneError(
-      'not-found',
-      `Model ${quote(name)} has no version ${version}. Its versions: ${known}.`,
-    );
+    const problem = `Model ${quote(name)} has no version ${version}.`;
+    throw new TensorlaneError('not-found', `${problem} Its versions: ${known}.`);
   }
   const reason = description.reason ?? status?.reason ?? 'no worker has loaded it yet, and a call to it will';
   throw new TensorlaneError('unavailable', `Model ${quote(name)} cannot be described: ${reason}`);

@@ -33,7 +33,7 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
 
     const meant = version ?? description?.defaultVersion ?? published?.version;
     const docs = published?.version === meant ? published : undefined;
-    const found = docs ?? (await askWorker(name, version, request, context));
+    const found = docs ?? (await askWorker(name, version));
     if (found) return found;
     if (!wake) {
       const why = 'No worker has loaded it yet. Run "tensorlane wake", and try again.';
@@ -41,6 +41,19 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
     }
     await fleet.wakeIfAsleep(`a description of ${name}`);
     throw new TensorlaneError('unavailable', `No worker has loaded ${quote(name)} yet.`);
+  }
+
+  /** Only the default version is published, and only once it has loaded. A worker loads a version to describe it. */
+  async function askWorker(name: string, version?: number): Promise<ModelDocs | undefined> {
+    const query = new URLSearchParams(version === undefined ? {} : { version: String(version) });
+    const asking = { ...request, method: 'GET', path: docsPath(name), query };
+    const { reply } = await forward(asking, name, LOAD_SECONDS, context);
+    // These mean "not yet": the worker has not found the model, or is busy loading it.
+    if (reply === undefined || [404, 429, 503].includes(reply.status)) return void discard(reply);
+    const answer = await json(Readable.from(reply.body));
+    if (reply.status === 200) return answer as ModelDocs;
+    const { error } = answer as { error: string };
+    throw new TensorlaneError('precondition', `Model ${quote(name)} cannot be described. ${error}`);
   }
 
   return {
@@ -52,22 +65,4 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
     read,
     peek,
   };
-}
-
-/** Only the default version is published, and only once it has loaded. A worker loads a version to describe it. */
-async function askWorker(
-  name: string,
-  version: number | undefined,
-  request: GatewayRequest,
-  context: GatewayContext,
-): Promise<ModelDocs | undefined> {
-  const query = new URLSearchParams(version === undefined ? {} : { version: String(version) });
-  const asking = { ...request, method: 'GET', path: docsPath(name), query };
-  const { reply } = await forward(asking, name, LOAD_SECONDS, context);
-  // These mean "not yet": the worker has not found the model, or is busy loading it.
-  if (reply === undefined || [404, 429, 503].includes(reply.status)) return void discard(reply);
-  const answer = await json(Readable.from(reply.body));
-  if (reply.status === 200) return answer as ModelDocs;
-  const { error } = answer as { error: string };
-  throw new TensorlaneError('precondition', `Model ${quote(name)} cannot be described. ${error}`);
 }

@@ -6,23 +6,21 @@ import {
   readHeartbeats,
   wakeFleet,
 } from '../../contracts/fleet/signals.ts';
+import type { Telemetry } from '../telemetry.ts';
 import { Cached } from './cached.ts';
-import type { Telemetry } from './telemetry.ts';
 
 /** The workers, as one instance of the gateway knows them. */
 export class Fleet {
-  private readonly bucket: Bucket;
-  private readonly reuseMs: number;
-  private readonly telemetry: Telemetry;
   private readonly heartbeats: Cached<readonly Heartbeat[]>;
   /** For each worker that could not be reached, the time of its latest heartbeat then. */
   private readonly unreachable = new Map<string, number>();
   private lastWakeAt = 0;
 
-  constructor(bucket: Bucket, reuseMs: number, telemetry: Telemetry) {
-    this.bucket = bucket;
-    this.reuseMs = reuseMs;
-    this.telemetry = telemetry;
+  constructor(
+    private readonly bucket: Bucket,
+    private readonly reuseMs: number,
+    private readonly telemetry: Telemetry,
+  ) {
     this.heartbeats = new Cached(() => readHeartbeats(bucket));
   }
 

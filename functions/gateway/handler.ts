@@ -1,15 +1,23 @@
 import middy from '@middy/core';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
-import { httpStatusOf, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { httpStatusOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import type { GatewayWiring, ModelSources } from '../../contracts/wiring.ts';
-import { type GatewayEvent, type GatewayResult, hasIdentity, requestOf } from './event.ts';
+import type { Telemetry } from '../telemetry.ts';
+import {
+  compression,
+  cors,
+  type GatewayEvent,
+  type GatewayResult,
+  hasIdentity,
+  normalizeHeaders,
+  requestOf,
+  streamableBody,
+} from './event.ts';
 import { Fleet } from './fleet.ts';
 import { KnownModels } from './known-models.ts';
-import { compression, cors, normalizeHeaders, streamableBody } from './middleware.ts';
 import { type GatewayContext, type GatewayReply, jsonReply } from './route.ts';
 import { route } from './routes.ts';
-import type { Telemetry } from './telemetry.ts';
 
 const DEFAULT_DISCOVERY_SECONDS = 3;
 
@@ -23,8 +31,11 @@ export interface GatewaySettings {
 export type GatewayHandler = middy.MiddyfiedHandler<GatewayEvent, GatewayResult>;
 
 export function createGateway(settings: GatewaySettings, plugin: middy.PluginObject = {}): GatewayHandler {
-  const { wiring, telemetry } = settings;
-  const context = createContext(settings);
+  const { wiring, sources, bucket, telemetry } = settings;
+  const reuseMs = (wiring.discoverySeconds ?? DEFAULT_DISCOVERY_SECONDS) * 1000;
+  const fleet = new Fleet(bucket, reuseMs, telemetry);
+  const models = new KnownModels(bucket, sources, reuseMs);
+  const context: GatewayContext = { wiring, bucket, telemetry, fleet, models, seenQueued: new Map() };
 
   async function answer(event: GatewayEvent): Promise<GatewayResult> {
     const startedAt = performance.now();
@@ -43,13 +54,8 @@ export function createGateway(settings: GatewaySettings, plugin: middy.PluginObj
     }
     const { status } = reply;
     const ms = Math.round(performance.now() - startedAt);
-    telemetry.log({
-      level: 'info',
-      msg: `${event.httpMethod} ${quote(event.path ?? '', 200)} ${status}`,
-      requestId,
-      status,
-      ms,
-    });
+    const msg = `${event.httpMethod} ${quote(event.path ?? '', 200)} ${status}`;
+    telemetry.log({ level: 'info', msg, requestId, status, ms });
     return { statusCode: status, headers: { ...reply.headers }, body: reply.body };
   }
 
@@ -62,29 +68,12 @@ export function createGateway(settings: GatewaySettings, plugin: middy.PluginObj
   );
 }
 
-function createContext({ wiring, sources, bucket, telemetry }: GatewaySettings): GatewayContext {
-  const reuseMs = (wiring.discoverySeconds ?? DEFAULT_DISCOVERY_SECONDS) * 1000;
-  return {
-    wiring,
-    bucket,
-    telemetry,
-    fleet: new Fleet(bucket, reuseMs, telemetry),
-    models: new KnownModels(bucket, sources, reuseMs),
-    seenQueued: new Map(),
-  };
-}
-
 function errorReply(error: unknown): GatewayReply {
-  // What else goes wrong here is S3, whose own words may name roles and are for the log.
-  const told =
-    error instanceof TensorlaneError
-      ? error
-      : new TensorlaneError(
-          'unavailable',
-          'The gateway cannot reach its bucket. Try again, or see "tensorlane logs".',
-        );
-  const retry: Record<string, string> = ['busy', 'unavailable'].includes(kindOf(told))
-    ? { 'retry-after': '2' }
-    : {};
-  return jsonReply({ error: told.message }, httpStatusOf(told), retry);
+  if (!(error instanceof TensorlaneError)) {
+    // What else goes wrong here is S3, whose own words may name roles and are for the log.
+    const message = 'The gateway cannot reach its bucket. Try again, or see "tensorlane logs".';
+    return errorReply(new TensorlaneError('unavailable', message));
+  }
+  const mayPass = error.kind === 'busy' || error.kind === 'unavailable';
+  return jsonReply({ error: error.message }, httpStatusOf(error), mayPass ? { 'retry-after': '2' } : {});
 }

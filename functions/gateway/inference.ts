@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { type ErrorKind, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { discard, forward } from './forward.ts';
@@ -24,10 +24,8 @@ export async function infer(
 
   const { respondAsync, waitSeconds = 0 } = readPreferences(request.headers.prefer);
   if (respondAsync && waitSeconds === 0) return enqueue(request, model, context);
-  const seconds = Math.min(
-    waitSeconds || Infinity,
-    wiring.answerTimeoutSeconds ?? GATEWAY_LIMITS.answerSeconds,
-  );
+  const { answerTimeoutSeconds = GATEWAY_LIMITS.answerSeconds } = wiring;
+  const seconds = Math.min(waitSeconds || Infinity, answerTimeoutSeconds);
   const { outcome, reply } = await forward(request, model, seconds, context);
 
   const tooLarge = Number(reply?.headers['content-length']) > GATEWAY_LIMITS.replyBytes;
@@ -40,25 +38,17 @@ export async function infer(
 
   discard(reply);
   if (respondAsync) return enqueue(request, model, context);
+  const refusal = (kind: ErrorKind, problem: string, remedy = HOW_TO_QUEUE): TensorlaneError =>
+    new TensorlaneError(kind, `${problem} ${remedy}`);
   if (tooLarge) {
     const limit = `the ${GATEWAY_LIMITS.replyBytes} that the gateway can send`;
-    throw new TensorlaneError(
-      'too-large',
-      `The answer has ${reply?.headers['content-length']} bytes, over ${limit}. ${HOW_TO_QUEUE}`,
-    );
+    throw refusal('too-large', `The answer has ${reply?.headers['content-length']} bytes, over ${limit}.`);
   }
-  if (outcome === 'timeout') {
-    throw new TensorlaneError(
-      'timeout',
-      `Model ${quote(model)} gave no answer within ${seconds} s. ${HOW_TO_QUEUE}`,
-    );
-  }
+  if (outcome === 'timeout')
+    throw refusal('timeout', `Model ${quote(model)} gave no answer within ${seconds} s.`);
   if (notYetSeen) {
-    const check = 'If this lasts, see "tensorlane models".';
-    throw new TensorlaneError(
-      'unavailable',
-      `Model ${quote(model)} is uploaded, but no worker has loaded it yet. ${check}`,
-    );
+    const problem = `Model ${quote(model)} is uploaded, but no worker has loaded it yet.`;
+    throw refusal('unavailable', problem, 'If this lasts, see "tensorlane models".');
   }
 
   await fleet.wake(`a request for ${model}`);

@@ -1,26 +1,47 @@
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
-import { JOB_STATES } from '../../contracts/jobs/record.ts';
-import { isJobId } from '../../contracts/jobs/rules.ts';
+import { posix } from 'node:path';
+import { GetObjectCommand, ListObjectsV2Command } from '@aws-sdk/client-s3';
+import { getSignedUrl } from '@aws-sdk/s3-request-presigner';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { invalid, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { isWrittenBy } from '../../contracts/jobs/ending.ts';
+import { ERRORS_SUFFIX } from '../../contracts/jobs/keys.ts';
+import {
+  JOB_STATES,
+  type JobFailure,
+  type JobFailureList,
+  type JobFileLink,
+  type JobFileList,
+  type JobRecord,
+} from '../../contracts/jobs/record.ts';
+import { isJobId, runOf } from '../../contracts/jobs/rules.ts';
 import { type JobQuery, JobStore } from '../../contracts/jobs/store.ts';
-import { type GatewayContext, type GatewayReply, type GatewayRequest, jsonReply } from './route.ts';
+import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
+import {
+  type GatewayReply,
+  type GatewayRequest,
+  type GatewayRoute,
+  jsonReply,
+  wrongMethod,
+} from './route.ts';
 
 const DEFAULT_PAGE_SIZE = 20;
 const MAX_PAGE_SIZE = 100;
+const FILES_PER_PAGE = 1000;
+const MAX_FAILURES = 100;
+/** Failed records are looked for in this many pages of a folder's files, and in this much of each errors file. */
+const MAX_SEARCHED_PAGES = 20;
+const MAX_READ_BYTES = 256 * 1024;
 
 /** `/v1/jobs`. It reads and writes only S3, so it answers while the fleet sleeps. */
-export function jobsRoute(
-  request: GatewayRequest,
-  { bucket }: GatewayContext,
-): Promise<GatewayReply> | undefined {
+export const jobsRoute: GatewayRoute = (request, { bucket }) => {
+  const [, id, part] = /^\/v1\/jobs\/([^/]+)\/(files|link|failures)$/.exec(request.path) ?? [];
+  if (id && part) return wrongMethod(request, 'GET') ?? answerFiles(bucket, id, part, request.query);
   const match = /^\/v1\/jobs(?:\/(.*))?$/.exec(request.path);
   return match === null ? undefined : answer(new JobStore(bucket), request, match[1] ?? '');
-}
+};
 
-async function answer(
-  store: JobStore,
-  { method, query, path }: GatewayRequest,
-  rest: string,
-): Promise<GatewayReply> {
+async function answer(store: JobStore, request: GatewayRequest, rest: string): Promise<GatewayReply> {
+  const { method, query, path } = request;
   const [id = '', action] = rest.split(/:|%3A/i);
   if (action !== undefined && action !== 'cancel' && action !== 'retry') {
     throw new TensorlaneError('not-found', `A job takes :cancel and :retry, and not ${quote(`:${action}`)}.`);
@@ -29,9 +50,8 @@ async function answer(
   if (method !== allowed) {
     const hint =
       id === '' ? ' To start a job, upload its data to batch/in/<model>/ or run "tensorlane batch".' : '';
-    return jsonReply({ error: `${quote(path)} takes ${allowed}, and not ${method}.${hint}` }, 405, {
-      allow: allowed,
-    });
+    const error = `${quote(path)} takes ${allowed}, and not ${method}.${hint}`;
+    return jsonReply({ error }, 405, { allow: allowed });
   }
   if (action !== undefined) return jsonReply(await store[action](id));
   return jsonReply(id === '' ? await store.list(readQuery(query)) : (await store.find(id)).record);
@@ -39,7 +59,7 @@ async function answer(
 
 function readQuery(query: URLSearchParams): JobQuery {
   const refuse = (name: string, allowed: string): TensorlaneError =>
-    new TensorlaneError('invalid', `"${name}" is ${quote(query.get(name) ?? '')}, but must be ${allowed}.`);
+    invalid(`"${name}" is ${quote(query.get(name) ?? '')}, but must be ${allowed}.`);
 
   const limit = Number(query.get('limit') || DEFAULT_PAGE_SIZE);
   if (!Number.isInteger(limit) || limit < 1 || limit > MAX_PAGE_SIZE) {
@@ -50,4 +70,107 @@ function readQuery(query: URLSearchParams): JobQuery {
   const after = query.get('after') || undefined;
   if (after !== undefined && !isJobId(after)) throw refuse('after', 'the "next" of the page before');
   return { limit, state, after, model: query.get('model') || undefined };
+}
+
+async function answerFiles(
+  bucket: Bucket,
+  id: string,
+  part: string,
+  query: URLSearchParams,
+): Promise<GatewayReply> {
+  const results = new JobResults(bucket, (await new JobStore(bucket).find(id)).record);
+  if (part === 'files') return jsonReply(await results.list(query.get('after') || undefined));
+  if (part === 'failures') return jsonReply(await results.failures());
+  return jsonReply(await results.link(query.get('file') ?? ''), 200, { 'cache-control': 'no-store' });
+}
+
+/** An ended job's files and failed records. */
+class JobResults {
+  /** The prefix of the results, if the job scored a folder. */
+  private readonly folder: string | undefined;
+  /** Otherwise, the keys of its files by their names. */
+  private readonly keys: ReadonlyMap<string, string>;
+
+  constructor(
+    private readonly bucket: Bucket,
+    private readonly job: JobRecord,
+  ) {
+    this.folder = job.options?.folder ? job.results : undefined;
+    const keys = [job.results, job.errors].filter((key) => key !== undefined);
+    this.keys = new Map(keys.map((key) => [posix.basename(key), key]));
+  }
+
+  async list(after?: string): Promise<JobFileList> {
+    const { bucket, folder } = this;
+    if (folder === undefined) {
+      const sized = [...this.keys.keys()].map(async (name) => {
+        const sizeBytes = await this.sizeOf(name);
+        return sizeBytes === undefined ? [] : [{ name, sizeBytes }];
+      });
+      return { files: (await Promise.all(sized)).flat() };
+    }
+    const page = { Prefix: folder, StartAfter: after && folder + after, MaxKeys: FILES_PER_PAGE };
+    const listing = new ListObjectsV2Command({ Bucket: bucket.name, ...page });
+    const { Contents = [], IsTruncated } = await bucket.s3.send(listing);
+    const files = Contents.map(({ Key = '', Size = 0 }) => ({
+      name: Key.slice(folder.length),
+      sizeBytes: Size,
+    }));
+    return { files, next: IsTruncated ? files.at(-1)?.name : undefined };
+  }
+
+  async link(name: string): Promise<JobFileLink> {
+    if ((await this.sizeOf(name)) === undefined) {
+      const why = 'It was never written, or has been deleted or replaced by a later job.';
+      throw new TensorlaneError('not-found', `Job ${this.job.id} has no file ${quote(name, 200)}. ${why}`);
+    }
+    const savedAs = encodeURIComponent(posix.basename(name)).replaceAll("'", '%27');
+    const download = new GetObjectCommand({
+      Bucket: this.bucket.name,
+      Key: this.keyOf(name),
+      ResponseContentDisposition: `attachment; filename*=UTF-8''${savedAs}`,
+    });
+    return { url: await getSignedUrl(this.bucket.s3, download, { expiresIn: GATEWAY_LIMITS.linkSeconds }) };
+  }
+
+  async failures(): Promise<JobFailureList> {
+    const failures: JobFailure[] = [];
+    for await (const name of this.errorsFiles()) {
+      const file = this.folder && name.slice(0, -ERRORS_SUFFIX.length);
+      const lines = await this.firstLines(name);
+      failures.push(...lines.slice(0, MAX_FAILURES - failures.length).map((line) => ({ file, line })));
+      if (failures.length === MAX_FAILURES) break;
+    }
+    return { failures };
+  }
+
+  private async *errorsFiles(): AsyncGenerator<string> {
+    let after: string | undefined;
+    for (let page = 0; page < MAX_SEARCHED_PAGES; page++) {
+      const { files, next } = await this.list(after);
+      yield* files.map(({ name }) => name).filter((name) => name.endsWith(ERRORS_SUFFIX));
+      if (next === undefined) return;
+      after = next;
+    }
+  }
+
+  private async firstLines(name: string): Promise<string[]> {
+    const Range = `bytes=0-${MAX_READ_BYTES - 1}`;
+    const start = new GetObjectCommand({ Bucket: this.bucket.name, Key: this.keyOf(name), Range });
+    const { Body, Metadata } = await this.bucket.s3.send(start);
+    const text = (await Body?.transformToString()) ?? '';
+    // What follows the last line break is nothing, or a line that the range cut short.
+    return isWrittenBy(runOf(this.job), Metadata) ? text.split('\n').slice(0, -1) : [];
+  }
+
+  /** Nothing, unless this very run wrote the file. That also keeps a made-up name from reaching another job's. */
+  private async sizeOf(name: string): Promise<number | undefined> {
+    const key = this.keyOf(name);
+    const head = key === undefined ? undefined : await this.bucket.head(key);
+    return isWrittenBy(runOf(this.job), head?.Metadata) ? head?.ContentLength : undefined;
+  }
+
+  private keyOf(name: string): string | undefined {
+    return this.folder === undefined ? this.keys.get(name) : this.folder + name;
+  }
 }

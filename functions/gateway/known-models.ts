@@ -15,15 +15,15 @@ const READS_AT_ONCE = 32;
 
 /** The deployment's models, as far as they can be known with no worker awake. */
 export class KnownModels {
-  private readonly bucket: Bucket;
-  private readonly reuseMs: number;
   private readonly listing: Cached<readonly string[]>;
   /** What `health` last found, so that it reads only the descriptions that have changed. */
   private lastHealth = new Map<string, { readonly etag?: string; readonly health: ModelHealth }>();
 
-  constructor(bucket: Bucket, sources: ModelSources, reuseMs: number) {
-    this.bucket = bucket;
-    this.reuseMs = reuseMs;
+  constructor(
+    private readonly bucket: Bucket,
+    sources: ModelSources,
+    private readonly reuseMs: number,
+  ) {
     this.listing = new Cached(async () => {
       const found = await Promise.all([
         bucket.folders(MODELS_PREFIX),

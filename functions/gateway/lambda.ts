@@ -2,8 +2,8 @@ import { executionModeStreamifyResponse } from '@middy/core/StreamifyResponse';
 import { Bucket } from '../../contracts/aws/bucket.ts';
 import { createS3Client } from '../../contracts/aws/clients.ts';
 import { readGatewayWiring, readModelSources } from '../../contracts/wiring.ts';
+import { cloudWatchTelemetry } from '../telemetry.ts';
 import { createGateway, type GatewayHandler } from './handler.ts';
-import { cloudWatchTelemetry } from './telemetry.ts';
 
 const wiring = readGatewayWiring(process.env);
 const s3 = createS3Client({}, { requestHandler: { connectionTimeout: 1_000, socketTimeout: 30_000 } });

@@ -4,7 +4,7 @@ import { GetObjectCommand, type GetObjectCommandOutput, PutObjectCommand } from 
 import { getSignedUrl } from '@aws-sdk/s3-request-presigner';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contracts/aws/bucket-keys.ts';
-import { quote, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../contracts/errors.ts';
 import {
   EXPIRED_MESSAGE,
   hasExpired,
@@ -18,10 +18,12 @@ import {
   type RequestState,
   type RequestTicket,
   type ResultLink,
+  type UploadOrder,
 } from '../../contracts/http/gateway-api.ts';
 import { REQUEST_STATE_HEADER } from '../../contracts/http/headers.ts';
-import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
+import { GATEWAY_LIMITS, LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from './call-worker.ts';
+import { type ModelPath, parseModelPath } from './model-path.ts';
 import {
   type GatewayContext,
   type GatewayReply,
@@ -30,7 +32,6 @@ import {
   jsonReply,
   wrongMethod,
 } from './route.ts';
-import { readUploadOrder } from './upload-order.ts';
 
 /** Each poll costs calls to S3, and none can succeed before a worker is up. */
 const POLL_SECONDS = { awake: 1, asleep: 5 } as const;
@@ -67,12 +68,53 @@ async function offerUpload(request: GatewayRequest, context: GatewayContext): Pr
   return { ...(await ticket(request, id, 'awaiting-upload', context, uploadUrl)), status: 201 };
 }
 
+const EXAMPLE_ORDER =
+  '{"path":"/v1/models/NAME:predict","sizeBytes":11000000,"headers":{"content-type":"application/json"}}';
+
+interface PlannedUpload extends Pick<GatewayRequest, 'path' | 'query' | 'headers'> {
+  readonly model: ModelPath;
+  readonly sizeBytes: number;
+}
+
+function readUploadOrder(body: Buffer): PlannedUpload {
+  const { path: target, sizeBytes, headers = {} } = parseOrder(body);
+  const [, path = '', query = ''] = /^([^?]*)\??(.*)$/.exec(typeof target === 'string' ? target : '') ?? [];
+  const route = parseModelPath(path);
+  if (!route?.infers) throw badOrder('"path" must be a route that runs a model');
+  if (sizeBytes === undefined || !Number.isInteger(sizeBytes) || sizeBytes < 0) {
+    throw badOrder('"sizeBytes" must be the exact size of the body that you will upload');
+  }
+  if (sizeBytes > LIMITS.requestBytes) {
+    const problem = `A request has at most ${LIMITS.requestBytes} bytes, not ${sizeBytes}.`;
+    throw new TensorlaneError('too-large', `${problem} Split it, or drop it in the bucket as a batch job.`);
+  }
+  const isText = (value: unknown): boolean => typeof value === 'string';
+  if (typeof headers !== 'object' || headers === null || !Object.values(headers).every(isText)) {
+    throw badOrder('"headers" must map names to text');
+  }
+  const lowered = Object.fromEntries(
+    Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]),
+  );
+  return { model: route, sizeBytes, path, query: new URLSearchParams(query), headers: lowered };
+}
+
+function parseOrder(body: Buffer): Partial<UploadOrder> {
+  if (body.length > GATEWAY_LIMITS.uploadOrderBytes)
+    throw badOrder('This route takes a description of the request, not the request');
+  try {
+    return JSON.parse(body.toString()) ?? {};
+  } catch {
+    throw badOrder('The body is not JSON');
+  }
+}
+
+function badOrder(problem: string): TensorlaneError {
+  return invalid(`${problem}. For example: ${EXAMPLE_ORDER}`);
+}
+
 function signUpload(bucket: Bucket, id: string, sizeBytes: number): Promise<string> {
-  const upload = new PutObjectCommand({
-    Bucket: bucket.name,
-    Key: requestBodyKey(id),
-    ContentLength: sizeBytes,
-  });
+  const Key = requestBodyKey(id);
+  const upload = new PutObjectCommand({ Bucket: bucket.name, Key, ContentLength: sizeBytes });
   return getSignedUrl(bucket.s3, upload, { expiresIn: GATEWAY_LIMITS.linkSeconds });
 }
 
@@ -141,11 +183,8 @@ async function resultReply(
   const { status, headers } = head;
   const linkWanted = query.get('link') === 'true';
   if (ContentLength <= (linkWanted ? GATEWAY_LIMITS.fullSpeedReplyBytes : GATEWAY_LIMITS.replyBytes)) {
-    return {
-      status,
-      headers: { ...headers, 'content-length': String(ContentLength), ...stateHeader('done') },
-      body,
-    };
+    const added = { 'content-length': String(ContentLength), ...stateHeader('done') };
+    return { status, headers: { ...headers, ...added }, body };
   }
   body.destroy();
   const download = new GetObjectCommand({ Bucket: bucket.name, Key: requestResultKey(id) });
@@ -180,8 +219,6 @@ function stateHeader(state: RequestState): Record<string, string> {
 }
 
 function unknownRequest(id: string): TensorlaneError {
-  return new TensorlaneError(
-    'not-found',
-    `There is no request ${quote(id)}. It never existed, or is no longer kept.`,
-  );
+  const why = 'It never existed, or is no longer kept.';
+  return new TensorlaneError('not-found', `There is no request ${quote(id)}. ${why}`);
 }

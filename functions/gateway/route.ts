@@ -2,9 +2,9 @@ import type { Readable } from 'node:stream';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { quote } from '../../contracts/errors.ts';
 import type { GatewayWiring } from '../../contracts/wiring.ts';
+import type { Telemetry } from '../telemetry.ts';
 import type { Fleet } from './fleet.ts';
 import type { KnownModels } from './known-models.ts';
-import type { Telemetry } from './telemetry.ts';
 
 export interface GatewayRequest {
   readonly id: string;
@@ -48,19 +48,13 @@ export type GatewayRoute = (
   context: GatewayContext,
 ) => Promise<GatewayReply> | GatewayReply | undefined;
 
-export function textReply(text: string, contentType: string, status = 200): GatewayReply {
-  return { status, headers: { 'content-type': contentType }, body: text };
-}
-
 export function jsonReply(value: unknown, status = 200, headers: Record<string, string> = {}): GatewayReply {
   return { status, headers: { 'content-type': 'application/json', ...headers }, body: JSON.stringify(value) };
 }
 
 /** A 405, unless the request's method is one of those allowed. */
-export function wrongMethod(
-  { method, path }: GatewayRequest,
-  ...allowed: string[]
-): GatewayReply | undefined {
+export function wrongMethod(request: GatewayRequest, ...allowed: string[]): GatewayReply | undefined {
+  const { method, path } = request;
   if (allowed.includes(method)) return undefined;
   const error = `${quote(path)} takes ${allowed.join(' or ')}, not ${method}.`;
   return jsonReply({ error }, 405, { allow: allowed.join(', ') });

@@ -1,10 +1,9 @@
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import manifest from '../../package.json' with { type: 'json' };
 import { describeModel, describeRepository } from './describe.ts';
 import { docsRoute } from './docs.ts';
 import { infer } from './inference.ts';
-import { jobFilesRoute } from './job-files.ts';
 import { jobsRoute } from './jobs.ts';
 import { parseModelPath } from './model-path.ts';
 import { requestsRoute } from './requests.ts';
@@ -64,7 +63,7 @@ const fleetRoute: GatewayRoute = (request, context) => {
 };
 
 const OPEN_ROUTES: readonly GatewayRoute[] = [serverRoute, modelRoute, requestsRoute, docsRoute];
-const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, jobFilesRoute, jobsRoute];
+const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, jobsRoute];
 
 /** `anonymous` callers get only the routes that call and describe models. */
 export function route(
@@ -78,10 +77,8 @@ export function route(
   }
   if (CONTROL_PATH.test(request.path)) {
     const remedy = 'Change them in the bucket, or with "tensorlane push", "promote" and "rollback".';
-    throw new TensorlaneError(
-      'forbidden',
-      `The gateway never loads, unloads or reconfigures models. ${remedy}`,
-    );
+    const problem = 'The gateway never loads, unloads or reconfigures models.';
+    throw new TensorlaneError('forbidden', `${problem} ${remedy}`);
   }
   const forWhom = anonymous ? ' for callers without credentials' : '';
   const usual = 'Call a model at /v1/models/NAME:predict or /v2/models/NAME/infer; /docs lists them.';
@@ -91,7 +88,7 @@ export function route(
 /** TensorFlow Serving's answer, with the names added. */
 async function refuseNameless({ models }: GatewayContext): Promise<never> {
   const known = quoteAll(await models.names());
-  throw new TensorlaneError('invalid', `Missing model name in request. Known models: ${known}.`);
+  throw invalid(`Missing model name in request. Known models: ${known}.`);
 }
 
 async function summarize({ fleet, models }: GatewayContext): Promise<GatewayReply> {

@@ -31,13 +31,10 @@ export interface GroupState {
 
 /** The fleet's Auto Scaling group. */
 export class InstanceGroup {
-  private readonly client: AutoScalingClient;
-  private readonly name: string;
-
-  constructor(client: AutoScalingClient, name: string) {
-    this.client = client;
-    this.name = name;
-  }
+  constructor(
+    private readonly client: AutoScalingClient,
+    private readonly name: string,
+  ) {}
 
   async describe(): Promise<GroupState> {
     const { AutoScalingGroups: [group] = [] } = await this.client.send(
@@ -48,12 +45,11 @@ export class InstanceGroup {
     const { LaunchTemplateSpecification: template, Overrides = [] } =
       group.MixedInstancesPolicy?.LaunchTemplate ?? {};
     const types = Overrides.flatMap(({ InstanceType }) => InstanceType ?? []);
+    const live = Instances.filter(({ LifecycleState = '' }) => /^(Pending|InService)/.test(LifecycleState));
     return {
       capacity: DesiredCapacity,
       maxCapacity: group.MaxSize ?? Number.POSITIVE_INFINITY,
-      instances: Instances.filter(({ LifecycleState = '' }) =>
-        /^(Pending|InService)/.test(LifecycleState),
-      ).map(({ InstanceId = '', InstanceType = '', LaunchTemplate }) => ({
+      instances: live.map(({ InstanceId = '', InstanceType = '', LaunchTemplate }) => ({
         id: InstanceId,
         superseded:
           isOtherTemplate(LaunchTemplate, template) || (types.length > 0 && !types.includes(InstanceType)),
@@ -62,28 +58,21 @@ export class InstanceGroup {
       launchSettings: [template?.LaunchTemplateId, template?.Version, ...types].join(' '),
       zones: AvailabilityZones,
       suspended: new Map(
-        SuspendedProcesses.map(({ ProcessName = '', SuspensionReason = '' }) => [
-          ProcessName,
-          SuspensionReason,
-        ]),
+        SuspendedProcesses.map((each) => [each.ProcessName ?? '', each.SuspensionReason ?? '']),
       ),
     };
   }
 
-  async resize(capacity: number): Promise<void> {
+  async resize(DesiredCapacity: number): Promise<void> {
     await this.client.send(
-      new SetDesiredCapacityCommand({ AutoScalingGroupName: this.name, DesiredCapacity: capacity }),
+      new SetDesiredCapacityCommand({ AutoScalingGroupName: this.name, DesiredCapacity }),
     );
   }
 
   /** Terminates the instance, and lowers the capacity by one. */
   async end(instanceId: string): Promise<void> {
-    await this.client.send(
-      new TerminateInstanceInAutoScalingGroupCommand({
-        InstanceId: instanceId,
-        ShouldDecrementDesiredCapacity: true,
-      }),
-    );
+    const input = { InstanceId: instanceId, ShouldDecrementDesiredCapacity: true };
+    await this.client.send(new TerminateInstanceInAutoScalingGroupCommand(input));
   }
 
   /** Suspends and resumes the group's processes, for which CloudFormation has no property. */

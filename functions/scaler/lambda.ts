@@ -5,6 +5,7 @@ import { Bucket } from '../../contracts/aws/bucket.ts';
 import { createS3Client, createSqsClient } from '../../contracts/aws/clients.ts';
 import { objectEvents } from '../../contracts/aws/s3-events.ts';
 import { readScalerWiring } from '../../contracts/fleet/scaling.ts';
+import { print } from '../telemetry.ts';
 import { InstanceGroup } from './instance-group.ts';
 import { react, type ScalerContext, scale } from './scaler.ts';
 import { WorkerService } from './worker-service.ts';
@@ -16,8 +17,7 @@ const context: ScalerContext = {
   sqs: createSqsClient(),
   group: new InstanceGroup(new AutoScalingClient(), wiring.autoScalingGroup),
   service: new WorkerService(new ECSClient(), wiring.cluster, wiring.service),
-  // Lambda's `console.log` puts a prefix before the JSON.
-  print: (line: string): void => void process.stdout.write(`${line}\n`),
+  print,
 };
 
 export async function handler(event: ScheduledEvent | S3Event): Promise<void> {

@@ -87,7 +87,10 @@ export function planFleet(fleet: Fleet, before: FleetMemory, limits: FleetLimits
   // An instance takes minutes to arrive, so only a backlog that outlasts one run of the scaler calls for more.
   const backlogLoad = loadOfBacklog(fleet);
   const needed = workersForLoad(fleet, Math.min(backlogLoad, before.backlogLoad), limits);
-  const peaks = notePeak(before.peaks, needed, now, limits);
+  const peaks = before.peaks.filter(
+    ({ workers, at }) => workers > needed && now - at < limits.idleSeconds * 1000,
+  );
+  if (needed > 0) peaks.push({ at: now, workers: needed });
   const wanted = wantedWorkers(fleet, peaks[0]?.workers ?? 0, limits);
   const replacing = noteReplacing(before, fleet);
   const targets = targetsOf({ ...fleet, instances: sound }, wanted, replacing?.since, limits);
@@ -160,28 +163,14 @@ function workersForLoad(fleet: Fleet, backlogLoad: number, limits: FleetLimits):
   return Math.max(needed, Object.values(fleet.backlog).some((messages) => messages > 0) ? 1 : 0);
 }
 
-function notePeak(
-  peaks: FleetMemory['peaks'],
-  workers: number,
-  now: number,
-  { idleSeconds }: FleetLimits,
-): FleetMemory['peaks'] {
-  const higher = peaks.filter((peak) => peak.workers > workers && now - peak.at < idleSeconds * 1000);
-  return workers > 0 ? [...higher, { at: now, workers }] : higher;
-}
-
 function wantedWorkers(fleet: Fleet, recentPeak: number, limits: FleetLimits): number {
   const lastUsedAt = Math.max(
     fleet.lastWakeAt ?? Number.NEGATIVE_INFINITY,
     ...fleet.instances.flatMap(({ worker }) => worker?.lastActiveAt ?? []),
   );
-  const floors = [
-    recentPeak,
-    limits.minWorkers,
-    scheduledMinimum(limits.scheduledMinimums, fleet.now),
-    fleet.now - lastUsedAt < limits.idleSeconds * 1000 ? 1 : 0,
-  ];
-  return Math.min(Math.max(...floors), limits.maxWorkers);
+  const inUse = fleet.now - lastUsedAt < limits.idleSeconds * 1000 ? 1 : 0;
+  const scheduled = scheduledMinimum(limits.scheduledMinimums, fleet.now);
+  return Math.min(Math.max(recentPeak, limits.minWorkers, scheduled, inUse), limits.maxWorkers);
 }
 
 function noteReplacing({ replacing }: FleetMemory, fleet: Fleet): FleetMemory['replacing'] {
@@ -216,11 +205,7 @@ function cannotSurge({ now, outdatedSince }: Fleet, { maxWorkers }: FleetLimits)
   return outdatedSince !== undefined && (maxWorkers === 1 || now - outdatedSince >= SURGE_LIMIT_MS);
 }
 
-function nextBackOff(
-  { backOff }: FleetMemory,
-  fleet: Fleet,
-  failedId: string | undefined,
-): FleetMemory['backOff'] {
+function nextBackOff({ backOff }: FleetMemory, fleet: Fleet, failedId?: string): FleetMemory['backOff'] {
   const { now, revision, instances } = fleet;
   const recovered = instances.some(
     ({ worker }) =>

@@ -105,15 +105,8 @@ async function observe(context: ScalerContext, group: GroupState, now: number): 
     worker: heartbeats.find(({ id }) => id === instance.id),
     drainOrderedAt: orders?.get(instance.id),
   }));
-  return {
-    now,
-    capacity: group.capacity,
-    instances,
-    backlog,
-    lastWakeAt: wokenAt,
-    revision: `${deployment.revision} ${group.launchSettings}`,
-    outdatedSince: deployment.outdatedSince,
-  };
+  const revision = `${deployment.revision} ${group.launchSettings}`;
+  return { ...deployment, revision, now, capacity: group.capacity, instances, backlog, lastWakeAt: wokenAt };
 }
 
 async function drainOrders(bucket: Bucket): Promise<Map<string, number>> {

@@ -12,15 +12,11 @@ import type { Fleet } from './policy.ts';
 
 /** The ECS service that runs one worker on each instance. */
 export class WorkerService {
-  private readonly client: ECSClient;
-  private readonly cluster: string;
-  private readonly name: string;
-
-  constructor(client: ECSClient, cluster: string, name: string) {
-    this.client = client;
-    this.cluster = cluster;
-    this.name = name;
-  }
+  constructor(
+    private readonly client: ECSClient,
+    private readonly cluster: string,
+    private readonly name: string,
+  ) {}
 
   async describe(): Promise<Pick<Fleet, 'revision' | 'outdatedSince'>> {
     const { primary, older } = await this.deployments();
@@ -32,15 +28,13 @@ export class WorkerService {
 
   /** Stops the tasks of older revisions, which drain and are replaced by ECS. Resolves to their ARNs. */
   async stopOlderTasks(): Promise<string[]> {
-    const cluster = this.cluster;
+    const { client, cluster } = this;
     const stopped: string[] = [];
     for (const { id } of (await this.deployments()).older) {
       // A service's task is "started by" its deployment.
-      const { taskArns = [] } = await this.client.send(new ListTasksCommand({ cluster, startedBy: id }));
+      const { taskArns = [] } = await client.send(new ListTasksCommand({ cluster, startedBy: id }));
       for (const task of taskArns) {
-        await this.client.send(
-          new StopTaskCommand({ cluster, task, reason: 'Making room for a new revision' }),
-        );
+        await client.send(new StopTaskCommand({ cluster, task, reason: 'Making room for a new revision' }));
         stopped.push(task);
       }
     }
@@ -52,25 +46,18 @@ export class WorkerService {
    * and the deletion of the cluster. Resolves to the ids of those that it removed.
    */
   async deregisterDead(liveIds: readonly string[]): Promise<string[]> {
-    const [client, cluster] = [this.client, this.cluster];
+    const { client, cluster } = this;
     const removed: string[] = [];
-    for await (const { containerInstanceArns: arns = [] } of paginateListContainerInstances(
-      { client },
-      { cluster },
-    )) {
+    const pages = paginateListContainerInstances({ client }, { cluster });
+    for await (const { containerInstanceArns: arns = [] } of pages) {
       if (arns.length === 0) continue;
       const { containerInstances = [] } = await client.send(
         new DescribeContainerInstancesCommand({ cluster, containerInstances: arns }),
       );
       for (const { ec2InstanceId = '', agentConnected, containerInstanceArn } of containerInstances) {
         if (agentConnected || liveIds.includes(ec2InstanceId)) continue;
-        await client.send(
-          new DeregisterContainerInstanceCommand({
-            cluster,
-            containerInstance: containerInstanceArn,
-            force: true,
-          }),
-        );
+        const input = { cluster, containerInstance: containerInstanceArn, force: true };
+        await client.send(new DeregisterContainerInstanceCommand(input));
         removed.push(ec2InstanceId);
       }
     }
@@ -84,9 +71,7 @@ export class WorkerService {
     );
     const deployments = service?.deployments ?? [];
     const primary = deployments.find(({ status }) => status === 'PRIMARY');
-    return {
-      primary,
-      older: deployments.filter((other) => other !== primary && (other.runningCount ?? 0) > 0),
-    };
+    const older = deployments.filter((other) => other !== primary && (other.runningCount ?? 0) > 0);
+    return { primary, older };
   }
 }

@@ -6,10 +6,16 @@ import { ARecord, RecordTarget } from 'aws-cdk-lib/aws-route53';
 import { ApiGatewayDomain } from 'aws-cdk-lib/aws-route53-targets';
 import { type ISecret, Secret } from 'aws-cdk-lib/aws-secretsmanager';
 import { Construct } from 'constructs';
+import type { AuthMode } from '../../contracts/aws/stack-outputs.ts';
+import {
+  API_GATEWAY_SOURCE,
+  CORS_REPLY_HEADERS,
+  ERROR_SOURCE_HEADER,
+  REQUEST_ID_HEADER,
+} from '../../contracts/http/headers.ts';
 import { acknowledge } from '../acknowledge.ts';
 import { BundledFunction } from '../bundled-function.ts';
 import type { Settings } from '../settings.ts';
-import { addErrorReplies } from './error-replies.ts';
 import { GATEWAY_TIMEOUT } from './gateway.ts';
 
 export const STAGE_NAME = 'api';
@@ -70,10 +76,8 @@ export class Api extends Construct {
     this.url = domainName ? this.origin : `${this.origin}/${this.restApi.deploymentStage.stageName}`;
   }
 
-  private addRoutes(
-    closed: apigateway.MethodOptions,
-    { auth, allowAnonymousPredict, corsOrigins }: Settings,
-  ): void {
+  private addRoutes(closed: apigateway.MethodOptions, settings: Settings): void {
+    const { auth, allowAnonymousPredict, corsOrigins } = settings;
     const open = (resource: apigateway.IResource, method: string, reason: string): void =>
       acknowledge(resource.addMethod(method), { APIG4: reason });
     const mount = (path: string, anonymous: boolean): apigateway.IResource => {
@@ -92,24 +96,17 @@ export class Api extends Construct {
       mount('v1', false);
       for (const path of ANONYMOUS_PATHS) mount(path, true);
     } else if (auth !== 'iam') {
-      open(
-        mount('docs', false),
-        'GET',
-        'The page holds no data. It asks for a token, and fetches the rest with that.',
-      );
+      const reason = 'The page holds no data. It asks for a token, and fetches the rest with that.';
+      open(mount('docs', false), 'GET', reason);
     }
   }
 
   private addDomain(domainName: string, { certificate, hostedZone }: Settings): void {
+    const validation = CertificateValidation.fromDns(hostedZone);
     const domain = this.restApi.addDomainName('Domain', {
       domainName,
       securityPolicy: apigateway.SecurityPolicy.TLS_1_2,
-      certificate:
-        certificate ??
-        new Certificate(this, 'Certificate', {
-          domainName,
-          validation: CertificateValidation.fromDns(hostedZone),
-        }),
+      certificate: certificate ?? new Certificate(this, 'Certificate', { domainName, validation }),
     });
     if (hostedZone) {
       const target = RecordTarget.fromAlias(new ApiGatewayDomain(domain));
@@ -122,7 +119,7 @@ export class Api extends Construct {
 }
 
 /** How API Gateway checks a caller, before the gateway function runs. */
-export class Authorization extends Construct {
+class Authorization extends Construct {
   readonly methodOptions: apigateway.MethodOptions;
   readonly tokenSecret?: ISecret;
 
@@ -154,4 +151,68 @@ export class Authorization extends Construct {
       this.methodOptions = { authorizationType: apigateway.AuthorizationType.IAM };
     }
   }
+}
+
+const HOW_TO_AUTHENTICATE: Readonly<Record<AuthMode, string>> = {
+  iam: 'This API takes requests signed with AWS credentials. Use the client, or tensorlane proxy.',
+  token:
+    "This API takes the header Authorization: Bearer TOKEN. The stack's outputs name the token's secret.",
+  cognito: 'This API takes the header Authorization: Bearer TOKEN, with an ID token of its Cognito pool.',
+};
+
+const WHY_NO_ANSWER =
+  "The usual cause is that the account's Lambda concurrency is used up. Try again, and see: tensorlane status";
+const WHY_MISSIGNED =
+  'Some versions of curl sign a path with a colon wrongly. Use /v2/models/NAME/infer, or tensorlane proxy.';
+
+interface ErrorReply {
+  /** @default API Gateway's own message */
+  readonly error?: string;
+  readonly hint?: string;
+  readonly headers?: Readonly<Record<string, string>>;
+}
+
+/**
+ * Makes API Gateway's own errors look like ours, with the headers that a page needs in order to read them.
+ * It does not let its 413 be changed.
+ */
+function addErrorReplies(api: apigateway.RestApi, settings: Settings): void {
+  const { auth, corsOrigins, maxRequestsPerSecond } = settings;
+  const { ResponseType } = apigateway;
+  const add = (
+    id: string,
+    type: apigateway.ResponseType,
+    { error, hint, headers }: ErrorReply = {},
+  ): void => {
+    const message = error === undefined ? '$context.error.messageString' : JSON.stringify(error);
+    const more = hint === undefined ? '' : `,"hint":${JSON.stringify(hint)}`;
+    api.addGatewayResponse(id, {
+      type,
+      responseHeaders: {
+        [REQUEST_ID_HEADER]: 'context.requestId',
+        [ERROR_SOURCE_HEADER]: `'${API_GATEWAY_SOURCE}'`,
+        ...corsHeaders(corsOrigins),
+        ...headers,
+      },
+      templates: { 'application/json': `{"error":${message}${more}}` },
+    });
+  };
+  add('ClientError', ResponseType.DEFAULT_4XX);
+  add('ServerError', ResponseType.DEFAULT_5XX, { hint: WHY_NO_ANSWER });
+  add('NoCredentials', ResponseType.MISSING_AUTHENTICATION_TOKEN, { error: HOW_TO_AUTHENTICATE[auth] });
+  add('Unauthorized', ResponseType.UNAUTHORIZED, { error: HOW_TO_AUTHENTICATE[auth] });
+  add('BadSignature', ResponseType.INVALID_SIGNATURE, { hint: WHY_MISSIGNED });
+  add('Throttled', ResponseType.THROTTLED, {
+    error: `This API takes ${maxRequestsPerSecond} requests a second. Try again, or raise maxRequestsPerSecond.`,
+    headers: { 'Retry-After': "'1'" },
+  });
+}
+
+function corsHeaders(origins: readonly string[]): Record<string, string> {
+  if (origins.length === 0) return {};
+  return {
+    // API Gateway cannot choose among origins. These replies hold nothing private, and no cookie is involved.
+    'Access-Control-Allow-Origin': `'${origins.length === 1 ? origins[0] : '*'}'`,
+    'Access-Control-Expose-Headers': `'${CORS_REPLY_HEADERS.join(',')}'`,
+  };
 }

@@ -53,11 +53,8 @@ export interface QuotaFinding extends AccountFinding {
 
 /** Compares the account's vCPU quota with what the fleet's first choice of instance needs. */
 export async function checkQuota(client: ServiceQuotasClient, fleet: FleetSize): Promise<QuotaFinding> {
-  const {
-    instanceTypes: [type = ''],
-    spot,
-    maxWorkers,
-  } = fleet;
+  const { instanceTypes, spot, maxWorkers } = fleet;
+  const [type = ''] = instanceTypes;
   const { code, name } = quotaOf(type, spot);
   const region = await client.config.region();
   const { Value: vcpus = 0, QuotaArn } = await readQuota(client, code);
@@ -80,11 +77,8 @@ export async function checkConcurrency(client: LambdaClient, load: ApiLoad): Pro
   const region = await client.config.region();
   const { AccountLimit = {} } = await client.send(new GetAccountSettingsCommand(), timeLimit());
   const { ConcurrentExecutions: quota = 0, UnreservedConcurrentExecutions: free = quota } = AccountLimit;
-  const needed =
-    Math.max(
-      load.maxWorkers * load.requestsPerWorker,
-      Math.ceil(load.maxRequestsPerSecond / CALLS_A_SECOND_PER_SLOT),
-    ) + OTHER_FUNCTIONS;
+  const forRate = Math.ceil(load.maxRequestsPerSecond / CALLS_A_SECOND_PER_SLOT);
+  const needed = Math.max(load.maxWorkers * load.requestsPerWorker, forRate) + OTHER_FUNCTIONS;
   const message = `Lambda runs ${free} functions at once in ${region}, and the API at full load needs ${needed}.`;
   if (free >= needed) return { level: 'ok', message };
   const desired = Math.max(CONCURRENCY_QUOTA.usual, quota - free + needed);
@@ -135,24 +129,13 @@ export interface Placement {
 type Offerings = ReadonlyMap<string, readonly string[]>;
 
 /** Whether EC2 offers the fleet's instance types where the workers are to run. */
-export async function checkOfferings(
-  client: EC2Client,
-  { instanceTypes, zones }: Placement,
-): Promise<AccountFinding> {
-  const [region, ourZones, offerings] = await Promise.all([
+export async function checkOfferings(client: EC2Client, placement: Placement): Promise<AccountFinding> {
+  const types = placement.instanceTypes;
+  const [region, zones, offerings] = await Promise.all([
     client.config.region(),
-    zones ?? firstTwoZones(client),
-    readOfferings(client, [...new Set([...instanceTypes, ...ALTERNATIVES])]),
+    placement.zones ?? firstTwoZones(client),
+    readOfferings(client, [...new Set([...types, ...ALTERNATIVES])]),
   ]);
-  return judge(instanceTypes, ourZones, region, offerings);
-}
-
-function judge(
-  types: readonly string[],
-  zones: readonly string[],
-  region: string,
-  offerings: Offerings,
-): AccountFinding {
   const zonesOf = (type: string): readonly string[] => offerings.get(type) ?? [];
   const isUsable = (type: string): boolean => zonesOf(type).some((zone) => zones.includes(zone));
   const ourZones = zones.join(' or ');
@@ -169,10 +152,10 @@ function judge(
     others.length > 0
       ? `Choose instanceTypes from ${quoteAll(others)}.`
       : 'Choose other instanceTypes, or another region.',
-    ...(missing.some((type) => zonesOf(type).length > 0)
-      ? ['Or put the workers in one of those zones, with availabilityZones.']
-      : []),
   ];
+  if (missing.some((type) => zonesOf(type).length > 0)) {
+    remedies.push('Or put the workers in one of those zones, with availabilityZones.');
+  }
   // Only the region's list is certain. Zones have other names in other accounts.
   const level = types.every((type) => zonesOf(type).length === 0) ? 'problem' : 'warning';
   return { level, message: faults.join(' '), remedy: remedies.join(' ') };
@@ -194,11 +177,8 @@ async function readOfferings(client: EC2Client, types: string[]): Promise<Offeri
 
 async function firstTwoZones(client: EC2Client): Promise<string[]> {
   const Filters = [{ Name: 'zone-type', Values: ['availability-zone'] }];
-  const { AvailabilityZones = [] } = await client.send(
-    new DescribeAvailabilityZonesCommand({ Filters }),
-    timeLimit(),
-  );
-  return AvailabilityZones.flatMap(({ ZoneName }) => ZoneName ?? [])
-    .sort()
-    .slice(0, 2);
+  const command = new DescribeAvailabilityZonesCommand({ Filters });
+  const { AvailabilityZones = [] } = await client.send(command, timeLimit());
+  const names = AvailabilityZones.flatMap(({ ZoneName }) => ZoneName ?? []);
+  return names.sort().slice(0, 2);
 }

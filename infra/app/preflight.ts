@@ -16,20 +16,13 @@ export async function preflight(stack: TensorlaneStack, account: string, region?
   const { availabilityZones } = stack.tensorlane.vpc;
   const zones = availabilityZones.some(Token.isUnresolved) ? undefined : availabilityZones;
   const annotations = Annotations.of(stack);
-  const skip =
-    (subject: string) =>
-    (error: unknown): undefined =>
-      void annotations.addInfo(`${subject} was not checked: ${messageOf(error)}`);
+  const unlessFailed = <T>(subject: string, check: Promise<T>): Promise<T | undefined> =>
+    check.catch((error) => void annotations.addInfo(`${subject} was not checked: ${messageOf(error)}`));
+  const fleet = { instanceTypes, spot, zones, maxRequestsPerSecond, ...limits };
   const [quota, offerings, concurrency] = await Promise.all([
-    checkQuota(new ServiceQuotasClient({ region }), { instanceTypes, spot, ...limits }).catch(
-      skip('The vCPU quota'),
-    ),
-    checkOfferings(new EC2Client({ region }), { instanceTypes, zones }).catch(
-      skip("The region's list of instance types"),
-    ),
-    checkConcurrency(new LambdaClient({ region }), { maxRequestsPerSecond, ...limits }).catch(
-      skip("Lambda's concurrency"),
-    ),
+    unlessFailed('The vCPU quota', checkQuota(new ServiceQuotasClient({ region }), fleet)),
+    unlessFailed("The region's list of instance types", checkOfferings(new EC2Client({ region }), fleet)),
+    unlessFailed("Lambda's concurrency", checkConcurrency(new LambdaClient({ region }), fleet)),
   ]);
 
   const textOf = ({ message, remedy }: AccountFinding): string => `${message}\n${remedy}`;

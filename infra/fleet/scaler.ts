@@ -11,12 +11,8 @@ import type { Workers, WorkersProps } from './workers.ts';
 /** The function that sizes the fleet, each minute and on each wake. */
 export class Scaler extends BundledFunction {
   constructor(scope: Construct, id: string, { service }: Workers, props: WorkersProps) {
-    const {
-      instances: { cluster, group },
-      bucket,
-      queues,
-      settings,
-    } = props;
+    const { instances, bucket, queues, settings } = props;
+    const { cluster, group } = instances;
     super(scope, id, {
       bundle: 'scaler',
       logRetention: settings.logRetention,

@@ -1,5 +1,7 @@
-import { Duration, RemovalPolicy, Size, Stack } from 'aws-cdk-lib';
+import { Duration, IgnoreMode, RemovalPolicy, Size, Stack } from 'aws-cdk-lib';
+import { Platform } from 'aws-cdk-lib/aws-ecr-assets';
 import * as ecs from 'aws-cdk-lib/aws-ecs';
+import { ContainerImage } from 'aws-cdk-lib/aws-ecs';
 import type { IRole } from 'aws-cdk-lib/aws-iam';
 import { LogGroup } from 'aws-cdk-lib/aws-logs';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
@@ -7,15 +9,15 @@ import { Construct } from 'constructs';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { WORKER_CONTAINER, WORKER_STREAM_PREFIX } from '../../contracts/aws/stack-outputs.ts';
 import { BACKLOG_PER_WORKER } from '../../contracts/fleet/scaling.ts';
+import { packagePath } from '../../contracts/installation.ts';
 import { modelSourcesEnvironment, workerEnvironment } from '../../contracts/wiring.ts';
 import { grantBucketAccess, grantJobEvents, grantModelSources, JOB_EVENT_BUS } from '../access.ts';
 import { acknowledge } from '../acknowledge.ts';
 import { GRPC_PORT, REST_PORT } from '../network.ts';
+import { EXTRA_RUNTIMES } from '../props.ts';
 import type { Queues } from '../queues.ts';
 import type { Settings } from '../settings.ts';
-import { STOP_SECONDS, WORKER_UID } from './boot-script.ts';
-import { workerImage } from './image.ts';
-import type { Instances } from './instances.ts';
+import { type Instances, STOP_SECONDS, WORKER_UID } from './instances.ts';
 
 export interface WorkersProps {
   readonly instances: Instances;
@@ -45,15 +47,13 @@ export class Workers extends Construct {
     grantBucketAccess(bucket, this.role, 'worker');
     grantModelSources(this, this.role, settings.modelSources, 'read');
     grantJobEvents(this, this.role);
-    for (const queue of Object.values(queues.queues)) {
-      queue.grant(
-        this.role,
-        'sqs:ReceiveMessage',
-        'sqs:ChangeMessageVisibility',
-        'sqs:DeleteMessage',
-        'sqs:SendMessage',
-      );
-    }
+    const actions = [
+      'sqs:ReceiveMessage',
+      'sqs:ChangeMessageVisibility',
+      'sqs:DeleteMessage',
+      'sqs:SendMessage',
+    ];
+    for (const queue of Object.values(queues.queues)) queue.grant(this.role, ...actions);
 
     this.service = new ecs.Ec2Service(this, 'Service', {
       cluster: instances.cluster,
@@ -116,4 +116,30 @@ export class Workers extends Construct {
       }),
     };
   }
+}
+
+/** What an installed package holds for the image. A clone sends no more, so the two build the same way. */
+const IMAGE_CONTEXT = [
+  '*',
+  '!package.json',
+  '!dist',
+  'dist/cdk-app.js',
+  'dist/functions',
+  'dist/infra.js',
+  'dist/types',
+  '!gpu-worker',
+  'gpu-worker/*',
+  '!gpu-worker/Dockerfile',
+  '!gpu-worker/image',
+];
+
+/** Synthesis only stages the files. Docker runs at deploy time. */
+function workerImage({ cpuOnly, extraRuntimes = EXTRA_RUNTIMES }: Settings): ContainerImage {
+  return ContainerImage.fromAsset(packagePath(), {
+    file: 'gpu-worker/Dockerfile',
+    buildArgs: { VARIANT: cpuOnly ? 'cpu' : 'gpu', EXTRA_RUNTIMES: extraRuntimes.join(' ') },
+    platform: Platform.LINUX_AMD64,
+    ignoreMode: IgnoreMode.DOCKER,
+    exclude: IMAGE_CONTEXT,
+  });
 }

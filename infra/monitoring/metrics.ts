@@ -24,14 +24,8 @@ export class DeploymentMetrics {
   /** For the whole deployment, unless `model` is given. */
   metric(metricName: MetricName, statistic: string, options: MetricOptions = {}, model?: string): Metric {
     const dimensionsMap = { Deployment: this.deployment, ...(model === undefined ? {} : { Model: model }) };
-    return new Metric({
-      namespace: METRIC_NAMESPACE,
-      metricName,
-      dimensionsMap,
-      statistic,
-      period: MINUTE,
-      ...options,
-    });
+    const namespace = METRIC_NAMESPACE;
+    return new Metric({ namespace, metricName, dimensionsMap, statistic, period: MINUTE, ...options });
   }
 
   /** A line for each model or version that has reported, so that a new one appears with no deploy. */

@@ -7,7 +7,9 @@ import {
   ComparisonOperator,
   type CreateAlarmOptions,
   Dashboard,
+  GraphWidget,
   type IMetric,
+  type IWidget,
   MathExpression,
   TextWidget,
   TreatMissingData,
@@ -17,10 +19,10 @@ import type { IFunction } from 'aws-cdk-lib/aws-lambda';
 import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
 import { HOURLY_PRICES } from '../../contracts/aws/instance-types.ts';
+import type { WorkerMetric } from '../../contracts/fleet/metrics.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import type { Settings } from '../settings.ts';
-import { type DeploymentMetrics, MINUTE } from './metrics.ts';
-import { graphRows } from './widgets.ts';
+import { type DeploymentMetrics, type MetricName, MINUTE } from './metrics.ts';
 
 /** The alarms and the dashboard. The dashboard ends in the runbook, so the alarms' links need no other site. */
 export class Monitoring extends Construct {
@@ -51,18 +53,13 @@ export class Monitoring extends Construct {
     });
 
     const hourlyPrice = settings.workerHourlyPrice ?? HOURLY_PRICES[settings.instanceTypes[0] ?? ''];
+    const markdown = readFileSync(packagePath('docs/runbook.md'), 'utf8');
     this.dashboard = new Dashboard(this, 'Dashboard', {
       dashboardName,
       widgets: [
         [new AlarmStatusWidget({ title: 'Alarms', alarms, width: 24, height: 3 })],
         ...graphRows(watched.metrics, api, hourlyPrice),
-        [
-          new TextWidget({
-            markdown: readFileSync(packagePath('docs/runbook.md'), 'utf8'),
-            width: 24,
-            height: 30,
-          }),
-        ],
+        [new TextWidget({ markdown, width: 24, height: 30 })],
       ],
     });
   }
@@ -82,12 +79,8 @@ interface AlarmDefinition extends Partial<CreateAlarmOptions> {
 }
 
 /** Each key is also a heading in `docs/runbook.md`. */
-function alarmDefinitions({
-  metrics,
-  gateway,
-  scaler,
-  requestQueue,
-}: Watched): Record<string, AlarmDefinition> {
+function alarmDefinitions(watched: Watched): Record<string, AlarmDefinition> {
+  const { metrics, gateway, scaler, requestQueue } = watched;
   const options = { period: Duration.minutes(5) };
   const math = (expression: string, usingMetrics: Record<string, IMetric>): IMetric =>
     new MathExpression({ expression, usingMetrics, ...options });
@@ -148,4 +141,112 @@ function alarmDefinitions({
       metric: metrics.metric('DeadLetters', 'Sum', options),
     },
   };
+}
+
+/** The dashboard's graphs, row by row. */
+function graphRows(metrics: DeploymentMetrics, api: RestApi, hourlyPrice?: number): IWidget[][] {
+  const total = (name: MetricName, statistic: string, label: string): IMetric =>
+    metrics.metric(name, statistic, { label });
+  const percentiles = (name: WorkerMetric): IMetric[] => ['p50', 'p99'].map((p) => metrics.each(name, p, p));
+  return [
+    [heading('Models')],
+    [
+      graph('Requests a minute', [metrics.each('Requests', 'Sum')]),
+      graph('Errors a minute', [
+        metrics.each('ClientErrors', 'Sum', '4xx'),
+        metrics.each('ServerErrors', 'Sum', '5xx'),
+      ]),
+      graph('Rows in a batch', [metrics.each('BatchSize', 'Average')]),
+    ],
+    [
+      graph('Time to answer (ms)', percentiles('Latency')),
+      graph('Time in the queue (ms)', percentiles('QueueLatency')),
+      graph('Time in the model (ms)', percentiles('ComputeLatency')),
+    ],
+    [heading('Fleet')],
+    [
+      graph('Size', [
+        total('Instances', 'Maximum', 'instances'),
+        total('Workers', 'Maximum', 'ready workers'),
+        total('MissingInstances', 'Maximum', 'not supplied by EC2'),
+      ]),
+      graph(
+        'GPU',
+        [total('GpuUtilization', 'Average', 'in use (%)')],
+        [total('GpuMemoryUsed', 'Maximum', 'memory (bytes)')],
+      ),
+      graph(
+        'Cold starts',
+        [total('ColdStartTime', 'SampleCount', 'starts')],
+        [total('ColdStartTime', 'Maximum', 'seconds')],
+      ),
+    ],
+    [
+      graph('API', [
+        api.metricCount({ period: MINUTE, statistic: 'SampleCount', label: 'requests' }),
+        api.metricClientError({ period: MINUTE, label: '4xx' }),
+        api.metricServerError({ period: MINUTE, label: '5xx' }),
+        total('RequestsTurnedAway', 'Sum', 'turned away'),
+        total('RequestsQueued', 'Sum', 'queued'),
+      ]),
+      graph('Model loads', [
+        total('ModelLoadFailures', 'Sum', 'failed'),
+        total('ModelsBehind', 'Maximum', 'models behind'),
+        total('Rollbacks', 'Sum', 'rollbacks'),
+      ]),
+      costGraph(metrics, hourlyPrice),
+    ],
+    [heading('Queues and batch jobs')],
+    [
+      graph('Backlog', [
+        total('RequestBacklog', 'Maximum', 'requests'),
+        total('BatchBacklog', 'Maximum', 'files and shards'),
+      ]),
+      graph('Records a minute', [
+        total('BatchRecords', 'Sum', 'scored'),
+        total('BatchRecordErrors', 'Sum', 'failed'),
+      ]),
+      graph('Jobs ended', [
+        total('JobsSucceeded', 'Sum', 'succeeded'),
+        total('JobsFailed', 'Sum', 'failed'),
+        total('DeadLetters', 'Sum', 'dead letters'),
+      ]),
+    ],
+    [heading('Canary and shadow versions')],
+    [
+      graph('Calls and errors', [
+        metrics.each('VersionRequests', 'Sum', 'calls'),
+        metrics.each('VersionErrors', 'Sum', 'errors'),
+      ]),
+      graph('Time to answer (ms)', percentiles('VersionLatency')),
+      graph('Agreement with the stable version (%)', [metrics.each('VersionAgreement', 'Average')]),
+    ],
+  ];
+}
+
+/** The scaler reports once a minute, so an hour's sum of `Instances` is in instance-minutes. */
+function costGraph(metrics: DeploymentMetrics, hourlyPrice: number | undefined): IWidget {
+  const period = Duration.hours(1);
+  const perThousand = new MathExpression({
+    expression: `1000 * minutes${hourlyPrice === undefined ? '' : ` / 60 * ${hourlyPrice}`} / predictions`,
+    usingMetrics: {
+      minutes: metrics.metric('Instances', 'Sum', { period }),
+      predictions: metrics.metric('Predictions', 'Sum', { period }),
+    },
+    label:
+      hourlyPrice === undefined
+        ? 'instance-minutes (set workerHourlyPrice for USD)'
+        : `USD, at ${hourlyPrice} an hour`,
+    period,
+  });
+  return graph('Estimated cost of 1,000 predictions', [perThousand]);
+}
+
+function heading(text: string): IWidget {
+  return new TextWidget({ markdown: `## ${text}`, width: 24, height: 1 });
+}
+
+function graph(title: string, left: IMetric[], right: IMetric[] = []): IWidget {
+  const axis = { min: 0, showUnits: false };
+  return new GraphWidget({ title, left, right, width: 8, leftYAxis: axis, rightYAxis: axis });
 }
