@@ -163,12 +163,9 @@ export function readModelSources(env: Environment): ModelSources {
   const text = env[MODEL_SOURCES_VARIABLE] || '{}';
   try {
     const { repositories = [], models = {} }: Partial<ModelSources> = JSON.parse(text);
-    if (
-      Array.isArray(repositories) &&
-      [...repositories, ...Object.values(models)].every((url) => typeof url === 'string')
-    ) {
+    const urls = [...repositories, ...Object.values(models)];
+    if (Array.isArray(repositories) && urls.every((url) => typeof url === 'string'))
       return { repositories, models };
-    }
   } catch {
     // Reported below, with the form that is wanted.
   }

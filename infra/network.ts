@@ -23,9 +23,8 @@ export class Network extends Construct {
     const vpc = settings.vpc ?? this.createVpc(settings);
     const hasEgress = vpc.privateSubnets.length > 0;
     if (!hasEgress && vpc.publicSubnets.length === 0 && !settings.workerSubnets) {
-      throw new Error(
-        'vpc has only isolated subnets. Name those that can reach AWS services in workerSubnets.',
-      );
+      const remedy = 'Name those that can reach AWS services in workerSubnets.';
+      throw new Error(`vpc has only isolated subnets. ${remedy}`);
     }
     const subnetType = hasEgress ? ec2.SubnetType.PRIVATE_WITH_EGRESS : ec2.SubnetType.PUBLIC;
     this.vpc = vpc;

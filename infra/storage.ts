@@ -67,8 +67,16 @@ export class Storage extends Construct {
       enforceSSL: true,
       removalPolicy: RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
       lifecycleRules: [{ abortIncompleteMultipartUploadAfter: Duration.days(2) }, ...expiryRules(settings)],
-      cors: settings.corsOrigins.length === 0 ? undefined : [presignedUrlCors(settings.corsOrigins)],
     });
+    if (settings.corsOrigins.length > 0) {
+      // Pages send large requests, and fetch large answers, straight to and from the bucket.
+      const allowedMethods = [s3.HttpMethods.GET, s3.HttpMethods.PUT];
+      bucket.addCorsRule({
+        allowedOrigins: [...settings.corsOrigins],
+        allowedMethods,
+        allowedHeaders: ['*'],
+      });
+    }
     // Otherwise the bucket would outlive the rule that keeps it to TLS.
     bucket.policy?.applyRemovalPolicy(RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE);
     acknowledge(bucket, { S1: 'Access logs would be mostly heartbeats. CloudTrail can record data events.' });
@@ -102,13 +110,4 @@ function expiryRules({ requestRetention, resultRetention }: Settings): s3.Lifecy
     ...expire(JOB_SCRATCH_PREFIXES, Duration.days(JOB_SCRATCH_DAYS)),
     ...expire([BATCH_OUT_PREFIX, JOB_INDEX_PREFIX], resultRetention),
   ];
-}
-
-/** Pages send large requests, and fetch large answers, straight to and from the bucket. */
-function presignedUrlCors(origins: readonly string[]): s3.CorsRule {
-  return {
-    allowedOrigins: [...origins],
-    allowedMethods: [s3.HttpMethods.GET, s3.HttpMethods.PUT],
-    allowedHeaders: ['*'],
-  };
 }

@@ -52,11 +52,9 @@ function instancesDraft({ signature, isDefault }: EditorContext, instances: unkn
 function textEditor(context: EditorContext): Editor {
   const { inputs, gives } = context.signature;
   const compares = inputs.length === 1 && gives?.join() === 'embedding';
-  const starts = compares
-    ? [
-        'How long does delivery take?\nMost orders arrive within three days.\nYou can return shoes for free.\nThe oven should be very hot.',
-      ]
-    : ['How long does delivery take?', 'Most orders arrive within three days.'];
+  const [question, answer] = ['How long does delivery take?', 'Most orders arrive within three days.'];
+  const unrelated = ['You can return shoes for free.', 'The oven should be very hot.'];
+  const starts = compares ? [[question, answer, ...unrelated].join('\n')] : [question, answer];
   const areas = inputs.map(({ name }, at) =>
     h('textarea', { value: starts[at] ?? '', ariaLabel: name, oninput: context.changed }),
   );
@@ -127,12 +125,8 @@ function jsonDraft(body: string): Draft {
 /** A request body as text, starting from `example`. The line of its first error is marked. */
 function jsonEditor(example: string, expected: Expected, changed: () => void): Editor {
   const laidOut = formatJson(example);
-  const area = h('textarea', {
-    className: 'mono',
-    value: laidOut,
-    ariaLabel: 'Request body',
-    spellcheck: false,
-  });
+  const area = h('textarea', { className: 'mono', ariaLabel: 'Request body', spellcheck: false });
+  area.value = laidOut;
   // A textarea cannot style a part of its text, so an unseen copy lies behind it and carries the mark.
   const backdrop = h('div', { className: 'mono backdrop', ariaHidden: 'true' });
   const message = h('p', { className: 'mistake', role: 'status' });

@@ -35,14 +35,10 @@ export interface SignatureView {
 const views = new Map<string, SignatureView>();
 
 /** A call to fill in, its answer, and the call as code. Versions that have the same signature share one view. */
-export function signatureView(
-  model: ModelDocs,
-  signature: SignatureDocs,
-  context: PageContext,
-): SignatureView {
+export function signatureView(model: ModelDocs, signature: SignatureDocs, page: PageContext): SignatureView {
   const isDefault = signature.name === model.defaultSignature;
   const key = JSON.stringify([model.name, isDefault, { ...signature, example: undefined }]);
-  const view = views.get(key) ?? createView(model, signature, context);
+  const view = views.get(key) ?? createView(model, signature, page);
   views.set(key, view);
   return view;
 }

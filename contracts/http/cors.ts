@@ -6,14 +6,11 @@ export function allowsOrigin(origins: readonly string[], origin: string | undefi
 
 /** What a reply to a page from an allowed origin carries. */
 export function corsHeaders(origin: string, method: string): Record<string, string> {
-  if (method !== 'OPTIONS') {
-    return {
-      'access-control-allow-origin': origin,
-      'access-control-expose-headers': CORS_REPLY_HEADERS.join(', '),
-    };
-  }
+  const allowed = { 'access-control-allow-origin': origin };
+  if (method !== 'OPTIONS')
+    return { ...allowed, 'access-control-expose-headers': CORS_REPLY_HEADERS.join(', ') };
   return {
-    'access-control-allow-origin': origin,
+    ...allowed,
     'access-control-allow-methods': 'GET, POST, DELETE',
     'access-control-allow-headers': CORS_REQUEST_HEADERS.join(', '),
     'access-control-max-age': '7200',

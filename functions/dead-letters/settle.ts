@@ -18,8 +18,18 @@ export async function settleDeadLetter(
   announce: Announce = async () => {},
 ): Promise<void> {
   const store = new JobStore(bucket);
+
+  async function failJob(stored: StoredJob | undefined, message: JobMessage): Promise<void> {
+    const fail = (record: JobRecord): JobRecord =>
+      isLive(message.run, record)
+        ? ended(record, { state: 'failed', reason: reasonFor(message, record) }, new Date())
+        : record;
+    const settled = stored && (await store.update(stored, fail));
+    await settleRun(store, message, settled?.record, announce);
+  }
+
   const message = refuseNewerFormat(parse(body), 'This dead letter');
-  if (isJobMessage(message)) return failJob(store, await store.read(message.run.input), message, announce);
+  if (isJobMessage(message)) return failJob(await store.read(message.run.input), message);
 
   for (const event of objectEvents(message)) {
     const requestId = queuedRequestId(event.key);
@@ -31,22 +41,8 @@ export async function settleDeadLetter(
     const stored = await store.jobOfEvent(event);
     if (stored === undefined) continue;
     const run = runOf(stored.record);
-    await failJob(store, stored, { version: 1, step: 'start', run, token: tokenOfBody(body) }, announce);
+    await failJob(stored, { version: 1, step: 'start', run, token: tokenOfBody(body) });
   }
-}
-
-async function failJob(
-  store: JobStore,
-  stored: StoredJob | undefined,
-  message: JobMessage,
-  announce: Announce,
-): Promise<void> {
-  const fail = (record: JobRecord): JobRecord =>
-    isLive(message.run, record)
-      ? ended(record, { state: 'failed', reason: reasonFor(message, record) }, new Date())
-      : record;
-  const settled = stored && (await store.update(stored, fail));
-  await settleRun(store, message, settled?.record, announce);
 }
 
 function reasonFor(message: JobMessage, { stage, progress, lastError }: JobRecord): string {

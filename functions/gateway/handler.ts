@@ -74,6 +74,6 @@ function errorReply(error: unknown): GatewayReply {
     const message = 'The gateway cannot reach its bucket. Try again, or see "tensorlane logs".';
     return errorReply(new TensorlaneError('unavailable', message));
   }
-  const mayPass = error.kind === 'busy' || error.kind === 'unavailable';
-  return jsonReply({ error: error.message }, httpStatusOf(error), mayPass ? { 'retry-after': '2' } : {});
+  const temporary = error.kind === 'busy' || error.kind === 'unavailable';
+  return jsonReply({ error: error.message }, httpStatusOf(error), temporary ? { 'retry-after': '2' } : {});
 }

@@ -1,11 +1,9 @@
 import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import manifest from '../../package.json' with { type: 'json' };
-import { describeModel, describeRepository } from './describe.ts';
 import { docsRoute } from './docs.ts';
-import { infer } from './inference.ts';
 import { jobsRoute } from './jobs.ts';
-import { parseModelPath } from './model-path.ts';
+import { describeRepository, modelRoute } from './model-routes.ts';
 import { requestsRoute } from './requests.ts';
 import {
   type GatewayContext,
@@ -46,13 +44,6 @@ const serverRoute: GatewayRoute = (request, context) => {
     default:
       return undefined;
   }
-};
-
-const modelRoute: GatewayRoute = (request, context) => {
-  const path = parseModelPath(request.path);
-  if (path === undefined) return undefined;
-  if (path.infers) return wrongMethod(request, 'POST') ?? infer(request, path, context);
-  return wrongMethod(request, 'GET') ?? describeModel(request, path, context);
 };
 
 const fleetRoute: GatewayRoute = (request, context) => {

@@ -77,19 +77,15 @@ export class InstanceGroup {
 
   /** Suspends and resumes the group's processes, for which CloudFormation has no property. */
   async setProcesses({ suspended }: GroupState): Promise<void> {
-    const AutoScalingGroupName = this.name;
+    const named = { AutoScalingGroupName: this.name };
     // Evening out the zones would end a busy worker.
     if (!suspended.has('AZRebalance')) {
-      await this.client.send(
-        new SuspendProcessesCommand({ AutoScalingGroupName, ScalingProcesses: ['AZRebalance'] }),
-      );
+      await this.client.send(new SuspendProcessesCommand({ ...named, ScalingProcesses: ['AZRebalance'] }));
     }
     // AWS stops launching for good after a day of failures, and a quota can take longer than that to be granted.
     const reason = suspended.get('Launch');
     if (reason !== undefined && !reason.startsWith('User suspended')) {
-      await this.client.send(
-        new ResumeProcessesCommand({ AutoScalingGroupName, ScalingProcesses: ['Launch'] }),
-      );
+      await this.client.send(new ResumeProcessesCommand({ ...named, ScalingProcesses: ['Launch'] }));
     }
   }
 }

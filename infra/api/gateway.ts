@@ -47,11 +47,8 @@ export class Gateway extends BundledFunction {
     grantModelSources(this, this.role, settings.modelSources, 'list');
 
     // Lambda takes the network interfaces of a function that idles for 14 days, and its next call then fails.
-    new Rule(this, 'KeepActive', {
-      schedule: Schedule.rate(Duration.days(1)),
-      targets: [
-        new LambdaFunction(this.function, { event: RuleTargetInput.fromObject({ keepActive: true }) }),
-      ],
-    });
+    const event = RuleTargetInput.fromObject({ keepActive: true });
+    const targets = [new LambdaFunction(this.function, { event })];
+    new Rule(this, 'KeepActive', { schedule: Schedule.rate(Duration.days(1)), targets });
   }
 }
