@@ -11,6 +11,8 @@ import {
   type IMetric,
   type IWidget,
   MathExpression,
+  Metric,
+  type MetricOptions,
   TextWidget,
   TreatMissingData,
 } from 'aws-cdk-lib/aws-cloudwatch';
@@ -18,11 +20,48 @@ import { SnsAction } from 'aws-cdk-lib/aws-cloudwatch-actions';
 import type { IFunction } from 'aws-cdk-lib/aws-lambda';
 import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
-import { HOURLY_PRICES } from '../../contracts/aws/instance-types.ts';
-import type { WorkerMetric } from '../../contracts/fleet/metrics.ts';
-import { packagePath } from '../../contracts/installation.ts';
-import type { Settings } from '../settings.ts';
-import { type DeploymentMetrics, type MetricName, MINUTE } from './metrics.ts';
+import { HOURLY_PRICES } from '../contracts/aws/instance-types.ts';
+import {
+  type DEAD_LETTER_METRICS,
+  type GatewayMetric,
+  METRIC_NAMESPACE,
+  type ScalerMetric,
+  WORKER_METRICS,
+  type WorkerMetric,
+} from '../contracts/fleet/metrics.ts';
+import { packagePath } from '../contracts/installation.ts';
+import type { Settings } from './settings.ts';
+
+type MetricName = WorkerMetric | ScalerMetric | GatewayMetric | keyof typeof DEAD_LETTER_METRICS;
+
+const MINUTE = Duration.minutes(1);
+
+/** One deployment's own metrics in CloudWatch. */
+export class DeploymentMetrics {
+  private readonly deployment: string;
+
+  constructor(deployment: string) {
+    this.deployment = deployment;
+  }
+
+  /** For the whole deployment, unless `model` is given. */
+  metric(metricName: MetricName, statistic: string, options: MetricOptions = {}, model?: string): Metric {
+    const dimensionsMap = { Deployment: this.deployment, ...(model === undefined ? {} : { Model: model }) };
+    const namespace = METRIC_NAMESPACE;
+    return new Metric({ namespace, metricName, dimensionsMap, statistic, period: MINUTE, ...options });
+  }
+
+  /** A line for each model or version that has reported, so that a new one appears with no deploy. */
+  each(name: WorkerMetric, statistic: string, suffix = ''): MathExpression {
+    const dimensions = WORKER_METRICS[name].scope === 'version' ? ['Model', 'Version'] : ['Model'];
+    const schema = [METRIC_NAMESPACE, 'Deployment', ...dimensions].join(',');
+    return new MathExpression({
+      expression: `SEARCH('{${schema}} Deployment="${this.deployment}" MetricName="${name}"', '${statistic}', 60)`,
+      label: [...dimensions.map((dimension) => `\${PROP('Dim.${dimension}')}`), suffix].join(' ').trim(),
+      period: MINUTE,
+    });
+  }
+}
 
 /** The alarms and the dashboard. The dashboard ends in the runbook, so the alarms' links need no other site. */
 export class Monitoring extends Construct {
