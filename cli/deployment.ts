@@ -73,8 +73,7 @@ export async function findDeployment(options: DeploymentOptions): Promise<Deploy
 }
 
 function fromDev(dev: DevInfo): Deployment {
-  const aws = localAwsSettings(dev.endpoint);
-  return deployment({ name: 'dev', dev, aws, connection: { url: dev.url } }, dev.bucket);
+  return deployment({ name: 'dev', dev, aws: localAwsSettings(dev.endpoint), connection: { url: dev.url } });
 }
 
 async function fromUrl(url: string, givenRegion: string | undefined): Promise<Deployment> {
@@ -103,20 +102,15 @@ async function fromStack(stackName: string, givenRegion: string | undefined): Pr
     [outputs, state] = [readStackOutputs(stack?.Outputs), stack?.StackStatus];
   } catch (cause) {
     const remedy = 'Check --stack, --region and your AWS credentials, or start "tensorlane dev".';
-    throw new TensorlaneError(
-      'not-found',
-      `Cannot read stack ${quote(stackName)}: ${messageOf(cause)}. ${remedy}`,
-      { cause },
-    );
+    const problem = `Cannot read stack ${quote(stackName)}: ${messageOf(cause)}.`;
+    throw new TensorlaneError('not-found', `${problem} ${remedy}`, { cause });
   }
   if (outputs === undefined) {
-    throw new TensorlaneError(
-      'precondition',
-      `Stack ${quote(stackName)} is ${state}, and has no Tensorlane outputs.`,
-    );
+    const message = `Stack ${quote(stackName)} is ${state}, and has no Tensorlane outputs.`;
+    throw new TensorlaneError('precondition', message);
   }
   const connection = { url: outputs.url, region, ...authOf(outputs, region) };
-  return deployment({ name: stackName, stackName, outputs, aws: { region }, connection }, outputs.bucket);
+  return deployment({ name: stackName, stackName, outputs, aws: { region }, connection });
 }
 
 /** A token is fetched on first use, since commands that only touch the bucket need none. */
@@ -130,10 +124,8 @@ function authOf({ auth, tokenSecret }: StackOutputs, region: string): Partial<Co
         token = (await secrets.send(new GetSecretValueCommand({ SecretId: tokenSecret }))).SecretString;
       }
       if (token !== undefined) return token;
-      throw new TensorlaneError(
-        'unauthenticated',
-        "This deployment uses Cognito. Set TENSORLANE_TOKEN to a user's ID token.",
-      );
+      const message = "This deployment uses Cognito. Set TENSORLANE_TOKEN to a user's ID token.";
+      throw new TensorlaneError('unauthenticated', message);
     },
   };
 }
@@ -141,18 +133,13 @@ function authOf({ auth, tokenSecret }: StackOutputs, region: string): Partial<Co
 /** A deployment may take anonymous calls, so having no credentials is not yet an error. */
 async function usableCredentials(): Promise<ConnectionOptions['credentials']> {
   const provider = defaultProvider();
-  return provider().then(
-    () => provider,
-    () => undefined,
-  );
+  return (await provider().catch(() => undefined)) && provider;
 }
 
-function deployment(
-  found: Omit<Deployment, 'url' | 'fetch' | 'fetchJson' | 'bucket'>,
-  bucketName?: string,
-): Deployment {
+function deployment(found: Omit<Deployment, 'url' | 'fetch' | 'fetchJson' | 'bucket'>): Deployment {
   const connection = new Connection(found.connection);
   let bucket: Bucket | undefined;
+  const bucketName = found.outputs?.bucket ?? found.dev?.bucket;
   return {
     ...found,
     url: connection.url,

@@ -36,8 +36,12 @@ export async function deliver(
   const { waitSeconds, signal } = settings;
   const body = typeof request.body === 'string' ? new TextEncoder().encode(request.body) : request.body;
   if (body !== undefined && !(await fitsGateway(body, new Headers(request.headers)))) {
-    const order = { path, sizeBytes: body.length, headers: request.headers };
-    const offer = await orderUpload(connection, order, settings);
+    const order: UploadOrder = { path, sizeBytes: body.length, headers: request.headers };
+    const ask = { headers: idHeaderIn(request.headers), body: JSON.stringify(order), signal };
+    const offer = await withRetries(() => connection.fetch(REQUESTS_PATH, ask), {
+      ...settings,
+      storage: true,
+    });
     if (offer.status === 201) return upload(connection, await ticketOf(offer), body, settings);
     // A worker on its own has no such route, and takes large bodies directly.
     if (![400, 404, 405].includes(offer.status) || (await isGateway(connection, settings))) return offer;
@@ -64,17 +68,6 @@ function askedPauseMs({ headers }: Response): number {
 function idHeaderIn(headers: HeadersInit | undefined): Record<string, string> {
   const id = new Headers(headers).get(REQUEST_ID_HEADER);
   return id === null ? {} : { [REQUEST_ID_HEADER]: id };
-}
-
-function orderUpload(
-  connection: Connection,
-  order: UploadOrder,
-  { retries, signal }: DeliverySettings,
-): Promise<Response> {
-  const headers = idHeaderIn(order.headers);
-  const send = (): Promise<Response> =>
-    connection.fetch(REQUESTS_PATH, { headers, body: JSON.stringify(order), signal });
-  return withRetries(send, { retries, signal, storage: true });
 }
 
 /** A gateway's upload route refuses a GET by its method, where a worker knows no such path. */

@@ -71,8 +71,5 @@ export const importModelLoader = () => import('./app/exports/model-loader.ts');
 /** Finds, reads and uploads files, on disk and in S3. */
 export const importFileAccess = () => import('./app/exports/file-access.ts');
 
-/** Splits a data file into shards, scores each, and joins the results, as a batch job does. */
+/** Splits a data file into shards, and scores each as a batch job does, or writes its records as requests. */
 export const importScoring = () => import('./app/exports/scoring.ts');
-
-/** For `convert`, which reads a shard's records and writes them as requests, without scoring them. */
-export const importRequestWriter = () => import('./app/exports/request-writer.ts');

@@ -1,4 +1,4 @@
-import { TensorlaneError } from '../../contracts/errors.ts';
+import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
 import { docsPath, type ModelDocs, modelPath } from '../../contracts/openapi/model-docs.ts';
 import { connectHttp, httpRequest, type Reply } from './connection.ts';
 import { keepBusy, type Load, percentile, perSecond } from './load.ts';
@@ -55,7 +55,7 @@ export async function sweep({ location, body, threads, seconds, onPoint }: Sweep
     for (const connections of CONNECTIONS) {
       const before = await counts();
       const result = await keepBusy(load, connections).catch((error: unknown) => {
-        if (error instanceof TensorlaneError && error.kind === 'busy') return undefined;
+        if (kindOf(error) === 'busy') return undefined;
         throw error;
       });
       if (result === undefined) break;
@@ -82,10 +82,8 @@ export async function sweep({ location, body, threads, seconds, onPoint }: Sweep
 
 function exampleOf({ signatures: [usual] }: ModelDocs): Buffer {
   if (usual?.example) return Buffer.from(usual.example.body);
-  throw new TensorlaneError(
-    'precondition',
-    `The model has no example. ${usual?.problem ?? ''} Give one with --request.`,
-  );
+  const message = `The model has no example. ${usual?.problem ?? ''} Give one with --request.`;
+  throw new TensorlaneError('precondition', message);
 }
 
 function check({ status, body }: Reply): void {

@@ -10,7 +10,7 @@ import { importFileAccess } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type FoundFile, type FoundFiles, findFiles, type Transfer, uploadFiles } from '../files.ts';
 import { type ModelChoiceOptions, modelChoiceOptions } from '../flags/shared.ts';
-import { followJob, OUTPUT_HELP, openOutput } from '../jobs/follow.ts';
+import { followJob, OUTPUT_HELP, openOutput } from '../jobs.ts';
 
 const { bufferSource, partitionsOf } = await importFileAccess();
 
@@ -108,10 +108,8 @@ async function submitJob(store: JobStore, request: Submission): Promise<JobRecor
   // A worker would record the job too, but none may be awake, and it should be listed and cancellable now.
   const record = (await store.claim(key))?.record;
   if (record?.options?.submission === submission) return record;
-  throw new TensorlaneError(
-    'conflict',
-    `Another upload to ${quote(key, 200)} replaced this one. Choose another --name.`,
-  );
+  const message = `Another upload to ${quote(key, 200)} replaced this one. Choose another --name.`;
+  throw new TensorlaneError('conflict', message);
 }
 
 /** The data's `key=value` folders. The rest of its local path is not sent. */

@@ -16,6 +16,7 @@ interface Options {
 }
 
 export function define(command: Command): void {
+  const price = new Option('--hourly-price <dollars>', 'what this machine costs').argParser(positive);
   command
     .description(
       "Measure a model's throughput against its latency on this machine, and suggest its settings.",
@@ -29,11 +30,7 @@ export function define(command: Command): void {
         .choices(Object.keys(HOURLY_PRICES))
         .default(DEFAULT_FLEET.instanceTypes[0]),
     )
-    .addOption(
-      new Option('--hourly-price <dollars>', 'what this machine costs')
-        .argParser(positive)
-        .conflicts('instanceType'),
-    )
+    .addOption(price.conflicts('instanceType'))
     .option('--json', 'print the figures as JSON')
     .action(bench);
 }

@@ -5,7 +5,7 @@ import { invalid, quote } from '../../contracts/errors.ts';
 import {
   type InputRecord,
   importFileAccess,
-  importRequestWriter,
+  importScoring,
   type ReadyRecord,
 } from '../../gpu-worker/index.ts';
 import {
@@ -20,8 +20,8 @@ import {
 import { openDestination, writeThroughDisk } from '../files.ts';
 
 const { bufferSource } = await importFileAccess();
-const { openShard, readShard, groupRecords, joinInputs } = await importRequestWriter();
-const { carriedMembers, JsonLinesWriter, encodePredictRequest } = await importRequestWriter();
+const { openShard, readShard, groupRecords, joinInputs } = await importScoring();
+const { carriedMembers, JsonLinesWriter, encodePredictRequest } = await importScoring();
 
 interface ConvertOptions extends DatasetOptions {
   readonly output: string;

@@ -9,18 +9,14 @@ import { FLEET_PATH, type FleetSummary } from '../../contracts/http/gateway-api.
 import { modelPath } from '../../contracts/openapi/model-docs.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importDevSupport } from '../../gpu-worker/index.ts';
-import { type ServerOptions, serverOptions, stopSignal } from '../flags/server.ts';
-import { port } from '../flags/shared.ts';
+import { port, type ServerOptions, serverOptions, stopSignal } from '../flags/shared.ts';
 import { localAwsEnvironment } from '../local/local-resources.ts';
+import type { StackSettings } from '../local/local-stack.ts';
 import { type LocalStack, startLocalStack } from '../local/local-stack.ts';
 
 const { createLogger } = await importDevSupport();
 
-interface DevOptions extends ServerOptions {
-  readonly models?: string;
-  readonly example: boolean;
-  readonly s3Port: number;
-  readonly dataDir: string;
+interface DevOptions extends ServerOptions, Pick<StackSettings, 'models' | 'example' | 's3Port' | 'dataDir'> {
   readonly asleep?: boolean;
 }
 

@@ -75,12 +75,9 @@ async function findDescription(text: string, options: DeploymentOptions): Promis
   if (options.url || options.stack) return askDeployment(text, options);
   if (/[/.]/.test(text) || existsSync(text)) return load(text);
   return askDeployment(text, options).catch((cause) => {
-    throw new TensorlaneError(
-      'not-found',
-      `${quote(text)} is no file or folder here, so it was taken for a served model. ${messageOf(cause)}\n` +
-        `To ask "tensorlane serve", add: --url ${LOCAL_URL}`,
-      { cause },
-    );
+    const problem = `${quote(text)} is no file or folder here, so it was taken for a served model.`;
+    const remedy = `To ask "tensorlane serve", add: --url ${LOCAL_URL}`;
+    throw new TensorlaneError('not-found', `${problem} ${messageOf(cause)}\n${remedy}`, { cause });
   });
 }
 

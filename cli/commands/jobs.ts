@@ -2,23 +2,20 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { JOB_STATES, type JobRecord } from '../../contracts/jobs/record.ts';
 import { type JobQuery, JobStore } from '../../contracts/jobs/store.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { describeJob, describeJobs } from '../jobs/describe.ts';
-import { followJob, OUTPUT_HELP, openOutput } from '../jobs/follow.ts';
+import { describeJob, describeJobs, followJob, OUTPUT_HELP, openOutput } from '../jobs.ts';
 import { printJson, tell } from '../terminal/output.ts';
 
 interface Options extends DeploymentOptions {
   readonly json?: boolean;
 }
 
+type JobAction = (store: JobStore, id: string) => Promise<JobRecord>;
+
 export function define(command: Command): void {
   command.description('List, show, cancel, retry or wait for batch jobs. With no command, it lists them.');
   const subcommand = (name: string, description: string, isDefault = false): Command =>
     deploymentOptions(command.command(name, { isDefault }).description(description));
-  const aboutOneJob = (
-    name: string,
-    description: string,
-    act: (store: JobStore, id: string) => Promise<JobRecord>,
-  ): Command =>
+  const aboutOneJob = (name: string, description: string, act: JobAction): Command =>
     subcommand(`${name} <id>`, description)
       .option('--json', "print the job's record")
       .action(async (id: string, options: Options) => {

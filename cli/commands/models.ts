@@ -48,10 +48,8 @@ async function fromServer(deployment: Deployment, name: string | undefined): Pro
   const chosen = models.filter((model) => name === undefined || model.name === name);
   if (name === undefined || chosen.length > 0) return chosen;
   const names = models.map((model) => model.name);
-  throw new TensorlaneError(
-    'not-found',
-    `There is no model ${quote(name)}. Known models: ${quoteAll(names, 20)}.`,
-  );
+  const message = `There is no model ${quote(name)}. Known models: ${quoteAll(names, 20)}.`;
+  throw new TensorlaneError('not-found', message);
 }
 
 interface VersionSummary {
@@ -106,13 +104,10 @@ function summarize(model: DeployedModel, awake: boolean): ModelSummary {
   return { name: found.name, reason: model.problem ?? empty ?? description?.reason, versions };
 }
 
+const INDEX_STATES = { READY: 'available', LOADING: 'loading', UNLOADING: 'unloading' } as const;
+
 /** From Triton's repository index, which is all that a URL alone can tell. */
 function summarizeIndex(entries: readonly IndexEntry[]): ModelSummary[] {
-  const states: Readonly<Record<string, VersionSummary['state']>> = {
-    READY: 'available',
-    LOADING: 'loading',
-    UNLOADING: 'unloading',
-  };
   const models = new Map<string, { name: string; reason?: string; versions: VersionSummary[] }>();
   for (const { name, version, state = '', reason } of entries) {
     const model = models.get(name) ?? { name, versions: [] };
@@ -125,7 +120,7 @@ function summarizeIndex(entries: readonly IndexEntry[]): ModelSummary[] {
     const idle = reason === undefined || reason === 'unloaded' || reason.startsWith(ROLLED_BACK);
     model.versions.push({
       version: Number(version),
-      state: states[state] ?? (idle ? 'unloaded' : 'failed'),
+      state: INDEX_STATES[state as keyof typeof INDEX_STATES] ?? (idle ? 'unloaded' : 'failed'),
       labels: [],
       reason: reason === 'unloaded' ? undefined : reason,
     });

@@ -7,6 +7,8 @@ import { switchVersion, type WaitOptions, waitOptions } from '../models/switch-v
 
 const { versionNumberOf } = await importRepository();
 
+type Options = DeploymentOptions & WaitOptions;
+
 export function define(command: Command): void {
   waitOptions(deploymentOptions(command))
     .description('Choose the version that unlabelled calls get, until a newer one is uploaded.')
@@ -15,11 +17,7 @@ export function define(command: Command): void {
     .action(promote);
 }
 
-async function promote(
-  name: string,
-  named: number | undefined,
-  options: DeploymentOptions & WaitOptions,
-): Promise<void> {
+async function promote(name: string, named: number | undefined, options: Options): Promise<void> {
   const bucket = (await findDeployment(options)).bucket();
   const model = await requireDeployedModel(bucket, name);
   const version = named ?? versionOnTrial(model);

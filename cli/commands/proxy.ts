@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { Command } from 'commander';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
-import { type ServerOptions, serverOptions, stopSignal } from '../flags/server.ts';
+import { type ServerOptions, serverOptions, stopSignal } from '../flags/shared.ts';
 import { close, listen } from '../local/listen.ts';
 import { createRelay } from '../local/relay.ts';
 

@@ -96,10 +96,8 @@ async function push(path: string, options: Options): Promise<void> {
 /** Version folders would hide files that lie directly in the model's folder, and leave nothing to go back to. */
 function refuseUnnumbered({ found: { location, versions } }: DeployedModel): void {
   if (versions[0]?.location !== location) return;
-  throw new TensorlaneError(
-    'precondition',
-    `${location}/ holds a model with no version folder. Copy its files to ${location}/1/, then push again.`,
-  );
+  const message = `${location}/ holds a model with no version folder. Copy its files to ${location}/1/, then push again.`;
+  throw new TensorlaneError('precondition', message);
 }
 
 function reportCheck({ format, signatures, defaultSignature }: ModelDocs): void {
@@ -109,14 +107,9 @@ function reportCheck({ format, signatures, defaultSignature }: ModelDocs): void 
     tell(`warning: it loads (${format}), but was not run. ${usual?.problem ?? 'A run changes its state.'}`);
 }
 
-async function compare(
-  bucket: Bucket,
-  deployed: DeployedModel,
-  docs: ModelDocs,
-  options: Options,
-): Promise<void> {
+async function compare(bucket: Bucket, old: DeployedModel, docs: ModelDocs, options: Options): Promise<void> {
   const action = options.onBreak ?? (process.stdin.isTTY && process.stderr.isTTY ? 'ask' : 'warn');
-  const serving = await servingDocs(bucket, deployed).catch((cause) => {
+  const serving = await servingDocs(bucket, old).catch((cause) => {
     const message = `cannot compare it with the version now serving: ${messageOf(cause)}`;
     if (action === 'fail')
       throw new TensorlaneError('precondition', `Nothing was uploaded: ${message}`, { cause });

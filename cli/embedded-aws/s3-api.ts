@@ -1,6 +1,12 @@
 import type { ObjectStore, StoredObject } from './object-store.ts';
-import { MultipartUploads } from './s3-multipart.ts';
-import { copyObject, deleteObject, deleteObjects, getObject, putObject } from './s3-objects.ts';
+import {
+  copyObject,
+  deleteObject,
+  deleteObjects,
+  getObject,
+  MultipartUploads,
+  putObject,
+} from './s3-objects.ts';
 import { AwsError, type AwsReply, type S3Call, xmlReply } from './wire.ts';
 
 /** Query parameters that refine an operation. Any other picks a different one, such as `?acl`. */

@@ -73,9 +73,8 @@ export async function startEmbeddedAws(settings: EmbeddedAwsSettings): Promise<E
   async function answerS3(request: IncomingMessage): Promise<AwsReply> {
     if (request.method === 'OPTIONS') {
       const asked = request.headers['access-control-request-headers'] ?? '';
-      return {
-        headers: { 'access-control-allow-methods': 'GET, PUT', 'access-control-allow-headers': asked },
-      };
+      const headers = { 'access-control-allow-methods': 'GET, PUT', 'access-control-allow-headers': asked };
+      return { headers };
     }
     const call = readS3Call(request);
     const { action, run } = operationOf(call);

@@ -16,36 +16,13 @@ export interface TfServingFlags {
   readonly ignored: readonly string[];
 }
 
-interface Flags {
-  readonly rest_api_port?: number;
-  readonly model_name?: string;
-  readonly model_base_path?: string;
-  readonly model_config_file?: string;
-  readonly model_config_file_poll_wait_seconds?: number;
-  readonly file_system_poll_wait_seconds?: number;
-  readonly enable_batching?: boolean;
-  readonly batching_parameters_file?: string;
-  readonly monitoring_config_file?: string;
-  readonly ssl_config_file?: string;
-  readonly grpc_socket_path?: string;
-  readonly rest_api_timeout_in_ms?: number;
-  readonly rest_api_enable_cors_support?: boolean;
-  readonly enable_serialization_as_tensor_content?: boolean;
-  readonly enable_model_warmup?: boolean;
-  readonly num_request_iterations_for_warmup?: number;
-  readonly saved_model_tags?: string;
-  readonly tensorflow_session_parallelism?: number;
-  readonly tensorflow_intra_op_parallelism?: number;
-  readonly per_process_gpu_memory_fraction?: string;
-}
-
 const text = (value: string): string => value;
 /** A negative number of seconds turns polling off, as 0 does. */
 const seconds = (value: string): number =>
   /^-?\d+(\.\d+)?$/.test(value) ? Math.max(0, Number(value)) : wholeNumber(value);
 
 /** Each flag's parser, and its help if it is a usual one. */
-const FLAGS: Readonly<Record<keyof Flags, readonly [(value: string) => unknown, string?]>> = {
+const FLAGS = {
   rest_api_port: [port, 'the REST port; --port is then the gRPC port'],
   model_name: [text, 'the name of the one model (default: "default")'],
   model_base_path: [text, 'its folder of versions'],
@@ -66,7 +43,9 @@ const FLAGS: Readonly<Record<keyof Flags, readonly [(value: string) => unknown, 
   tensorflow_session_parallelism: [wholeNumber],
   tensorflow_intra_op_parallelism: [wholeNumber],
   per_process_gpu_memory_fraction: [fraction],
-};
+} as const;
+
+type Flags = { readonly [Name in keyof typeof FLAGS]?: ReturnType<(typeof FLAGS)[Name][0]> };
 
 /** These tune TensorFlow Serving's insides, or make it stricter than we are. */
 const IGNORED: readonly string[] =
@@ -79,7 +58,7 @@ const IGNORED: readonly string[] =
   thread_pool_factory_config_file mixed_precision skip_initialize_tpu`.split(/\s+/);
 
 export function addTfServingFlags(command: Command): void {
-  for (const [name, [parse, help]] of Object.entries(FLAGS)) {
+  for (const [name, [parse, help]] of Object.entries<readonly [(value: string) => unknown, string?]>(FLAGS)) {
     const option = new Option(`--${name} ${parse === yesOrNo ? '[boolean]' : '<value>'}`, help).argParser(
       parse,
     );

@@ -17,10 +17,12 @@ export async function invokeGateway(
   const body = await readBody(request, GATEWAY_LIMITS.requestBytes, bodyTooLarge);
   const { url = '/', method = 'GET' } = request;
   const { path, query } = splitTarget(url);
+  const search = new URLSearchParams(query);
+  const parameters = Object.fromEntries(Array.from(search.keys(), (name) => [name, search.getAll(name)]));
   const event: GatewayEvent = {
     httpMethod: method,
     path,
-    multiValueQueryStringParameters: query === '' ? null : parameters(new URLSearchParams(query)),
+    multiValueQueryStringParameters: query === '' ? null : parameters,
     headers: { ...(request.headers as Record<string, string>), 'x-forwarded-proto': 'http' },
     body: body.toString('base64'),
     isBase64Encoded: true,
@@ -31,8 +33,4 @@ export async function invokeGateway(
   response.writeHead(result.statusCode, result.headers);
   if (typeof result.body === 'string' || Buffer.isBuffer(result.body)) response.end(result.body);
   else await sendStream(response, result.body);
-}
-
-function parameters(query: URLSearchParams): Record<string, string[]> {
-  return Object.fromEntries(Array.from(query.keys(), (name) => [name, query.getAll(name)]));
 }

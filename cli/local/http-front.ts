@@ -1,4 +1,4 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { httpStatusOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
@@ -40,11 +40,7 @@ export function sendStream(response: ServerResponse, body: Readable): Promise<vo
   return pipeline(body, response);
 }
 
-export function sendError(
-  response: ServerResponse,
-  error: unknown,
-  headers: Record<string, string> = {},
-): void {
+export function sendError(response: ServerResponse, error: unknown, headers: OutgoingHttpHeaders = {}): void {
   if (response.headersSent) return void response.destroy();
   response.writeHead(httpStatusOf(error), { 'content-type': 'application/json', ...headers });
   response.end(JSON.stringify({ error: messageOf(error) }));

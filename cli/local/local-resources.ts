@@ -30,18 +30,14 @@ export async function startLocalResources(settings: LocalResourceSettings): Prom
   let queues: LocalResources['queues'];
   try {
     deadLetters = aws.createQueue('dead-letters', { visibilitySeconds: 60 });
-    queues = {
-      requests: createQueue('requests'),
-      batch: createQueue('batch'),
-      shards: createQueue('shards'),
-    };
+    queues = { requests: addQueue('requests'), batch: addQueue('batch'), shards: addQueue('shards') };
   } catch (error) {
     // A stored message could not be read, and the open port would keep the process from ending.
     await aws.stop();
     throw error;
   }
 
-  function createQueue(name: QueueName): Queue {
+  function addQueue(name: QueueName): Queue {
     const { visibilitySeconds, maxReceives } = QUEUES[name];
     return aws.createQueue(name, { visibilitySeconds, redrive: { queue: deadLetters, maxReceives } });
   }

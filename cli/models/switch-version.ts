@@ -67,10 +67,8 @@ export async function awaitVersion(
       });
       const withdrawn = rollout?.record.rolledBack[version];
       if (withdrawn !== undefined) {
-        throw new TensorlaneError(
-          'conflict',
-          `Meanwhile ${name} version ${version} was rolled back: ${withdrawn}`,
-        );
+        const message = `Meanwhile ${name} version ${version} was rolled back: ${withdrawn}`;
+        throw new TensorlaneError('conflict', message);
       }
       const outcome = description && outcomeOf(description, awaited);
       if (outcome) return outcome;
@@ -78,17 +76,13 @@ export async function awaitVersion(
   } finally {
     bar.finish();
   }
-  throw new TensorlaneError(
-    'timeout',
-    `No worker served ${name} version ${version} within ${timeoutSeconds} s. The change stands. ` +
-      `See why with: tensorlane status, and tensorlane models ${shellWord(name)}`,
-  );
+  const problem = `No worker served ${name} version ${version} within ${timeoutSeconds} s. The change stands.`;
+  const remedy = `See why with: tensorlane status, and tensorlane models ${shellWord(name)}`;
+  throw new TensorlaneError('timeout', `${problem} ${remedy}`);
 }
 
-function outcomeOf(
-  description: ModelDescription,
-  { name, version, asDefault, before }: AwaitedVersion,
-): string | undefined {
+function outcomeOf(description: ModelDescription, awaited: AwaitedVersion): string | undefined {
+  const { name, version, asDefault, before } = awaited;
   const { versions, defaultVersion, trial, reason } = description;
   const status = versions.find((each) => each.version === version);
   const subject = `${name} version ${version}`;
@@ -124,9 +118,8 @@ export async function switchVersion(
     throw new TensorlaneError('precondition', `${name} cannot switch to version ${version}: ${refusal}`);
   }
   const chosen = await changeRollout(bucket, name, choose);
-  const withdrawn = model.versions.filter(
-    (each) => chosen.rolledBack[each] && !model.record.rolledBack[each],
-  );
+  const { rolledBack } = model.record;
+  const withdrawn = model.versions.filter((each) => chosen.rolledBack[each] && !rolledBack[each]);
   if (withdrawn.length > 0) tell(`Withdrawing ${name} version ${withdrawn.join(', ')}.`);
   if (!wait) return say(`Unlabelled calls to ${name} get version ${version} once a worker has loaded it.`);
   try {
@@ -135,11 +128,8 @@ export async function switchVersion(
     if (!(cause instanceof NotServed)) throw cause;
     // A decision that someone else has made since is theirs to keep.
     await changeRollout(bucket, name, (now) => (isDeepStrictEqual(now, chosen) ? model.record : now));
-    throw new TensorlaneError(
-      'precondition',
-      `The choice has been undone, since ${name} version ${version} cannot be served: ${messageOf(cause)}`,
-      { cause },
-    );
+    const message = `The choice has been undone, since ${name} version ${version} cannot be served: ${cause.message}`;
+    throw new TensorlaneError('precondition', message, { cause });
   }
 }
 
@@ -151,7 +141,6 @@ function whyNotSwitch(version: number, model: DeployedModel): string | undefined
   }
   const failure = failureOf(model.description, version);
   if (failure !== undefined) return `it failed to load. ${failure}`;
-  return rolloutPlanOf(model).stable === version
-    ? undefined
-    : 'the versions that its settings list leave that one out.';
+  if (rolloutPlanOf(model).stable === version) return undefined;
+  return 'the versions that its settings list leave that one out.';
 }

@@ -23,23 +23,14 @@ import { type Transfer, uploadFiles } from '../files.ts';
 import { tell } from '../terminal/output.ts';
 import { type DeployedModel, rolloutPlanOf } from './deployed-model.ts';
 
-const {
-  YAML_FILES,
-  withoutRollout,
-  UPLOADING_FILE,
-  TRITON_FILE,
-  mergeConfigs,
-  isConfigFile,
-  readModelConfig,
-  readYamlIn,
-  versionsOf,
-  describeEmpty,
-} = await importRepository();
+const { YAML_FILES, TRITON_FILE, UPLOADING_FILE, isConfigFile, versionsOf, describeEmpty } =
+  await importRepository();
+const { readModelConfig, readYamlIn, mergeConfigs, withoutRollout } = await importRepository();
 const { readText, fileSource, bufferSource, s3Failure } = await importFileAccess();
 const { describeModel, loadFromOrder } = await importModelLoader();
 
 /** The files that a push takes from this machine. */
-export interface UploadPlan {
+interface UploadPlan {
   /** Its files go into the new version's folder. */
   readonly version: FoundVersion;
   /** Its files go beside the versions, over those of the same name. It has none unless it has settings. */
@@ -133,10 +124,8 @@ export async function checkUpload(
     const needed = withOnlyNeeded(plan, read);
     if (!withheld || !(await mayAddOutputs(model))) return { docs, needed };
     tell('Its model.yaml in the bucket gets "load: {map_outputs: true}", so that every output is served.');
-    const whole = await loadAndDescribe({
-      ...order,
-      config: mergeConfigs(config, { load: { mapOutputs: true } }),
-    });
+    const withSetting = mergeConfigs(config, { load: { mapOutputs: true } });
+    const whole = await loadAndDescribe({ ...order, config: withSetting });
     return { docs: whole.docs, needed: await withMapOutputs(needed) };
   } catch (cause) {
     const message = `Nothing was uploaded, since ${version.location} failed its check: ${messageOf(cause)}`;
@@ -190,12 +179,11 @@ export async function uploadVersion(
   try {
     const side = transfers(beside, prefix);
     const isSetting = ({ key }: Transfer): boolean => isConfigFile(key.slice(prefix.length));
+    const added = settings ? [settings] : [];
     // Settings take effect at once, so they follow the files that they name.
     await uploadFiles(bucket, [
       transfers(own, folder),
-      settings
-        ? [{ key: folder + settings.path, source: bufferSource(settings.path, Buffer.from(settings.text)) }]
-        : [],
+      added.map(({ path, text }) => ({ key: folder + path, source: bufferSource(path, Buffer.from(text)) })),
       side.filter((transfer) => !isSetting(transfer)),
       side.filter(isSetting),
     ]);
@@ -206,9 +194,8 @@ export async function uploadVersion(
     const isLocal = (cause as NodeJS.ErrnoException).path !== undefined;
     const failure = isLocal ? cause : s3Failure(cause, 's3:PutObject', bucket.name, folder);
     const remedy = `What arrived is never served. Push again, and delete s3://${bucket.name}/${folder} if you like.`;
-    throw new TensorlaneError(kindOf(failure), `${messageOf(failure).replace(/\.?$/, '.')} ${remedy}`, {
-      cause,
-    });
+    const problem = messageOf(failure).replace(/\.?$/, '.');
+    throw new TensorlaneError(kindOf(failure), `${problem} ${remedy}`, { cause });
   }
   // S3's own notification says the same, a few seconds later.
   await announceModelChange(bucket).catch(() => {});

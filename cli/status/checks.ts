@@ -16,9 +16,8 @@ import { QUEUES, type QueueName } from '../../contracts/wiring.ts';
 import { InstanceGroup } from '../../functions/scaler/instance-group.ts';
 import { type Deployment, type DeploymentOptions, findDeployment } from '../deployment.ts';
 import type { Checks } from './findings.ts';
-import { explainInstances, failedLaunchOf, readConsole } from './instances.ts';
+import { checkTasks, explainInstances, failedLaunchOf, readConsole } from './instances.ts';
 import { accountChecks, checkBootstrap, checkDocker, checkStack, findStack } from './stack.ts';
-import { checkTasks } from './tasks.ts';
 import { checkApi, checkModels, explainQueues, explainWorkers } from './work.ts';
 
 export async function chooseChecks(options: DeploymentOptions): Promise<Checks> {

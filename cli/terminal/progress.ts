@@ -4,8 +4,8 @@ import { formatDuration, printable } from './output.ts';
 export interface ProgressBar {
   /** `note` follows the bar until the next update. With a `total` of 0, only the note shows. */
   update(done: number, total: number, note?: string): void;
-  /** Clears the bar, and leaves `summary` in its place. */
-  finish(summary?: string): void;
+  /** Clears the bar. */
+  finish(): void;
 }
 
 export interface ProgressOutput {
@@ -49,9 +49,8 @@ export function startProgress(
       output.write(output.isTTY ? CLEAR_LINE + line.slice(0, (output.columns || 80) - 1) : `${line}\n`);
     },
 
-    finish(summary?: string): void {
+    finish(): void {
       if (output.isTTY) output.write(CLEAR_LINE);
-      if (summary !== undefined) output.write(`${printable(summary)}\n`);
     },
   };
 }

@@ -23,8 +23,8 @@ test('a log gets each new phase, few other lines, and no control characters', ()
   bar.update(0, 0, 'waiting\x1b[2J');
   bar.update(0, 0, 'splitting');
   for (; clock.ms < 15_000; clock.ms += 100) bar.update(clock.ms, 20_000);
-  bar.finish('Done');
-  expect(written).toEqual(['Job  waiting\\x1b[2J\n', 'Job  splitting\n', 'Job  50%  10s left\n', 'Done\n']);
+  bar.finish();
+  expect(written).toEqual(['Job  waiting\\x1b[2J\n', 'Job  splitting\n', 'Job  50%  10s left\n']);
 });
 
 test('sizes and times are short', () => {

@@ -1,22 +1,21 @@
-/** Follows a batch job to its end, and fetches its results. */
+/** What `batch` and `jobs` share: following a job to its end, fetching its results, and describing it. */
 
 import { basename } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
-import type { Bucket } from '../../contracts/aws/bucket.ts';
-import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import { isWrittenBy } from '../../contracts/jobs/ending.ts';
-import { ERRORS_SUFFIX, RESULTS_SUFFIX } from '../../contracts/jobs/keys.ts';
-import type { JobRecord, JobStage } from '../../contracts/jobs/record.ts';
-import { runOf } from '../../contracts/jobs/rules.ts';
-import type { JobStore } from '../../contracts/jobs/store.ts';
-import { importFileAccess } from '../../gpu-worker/index.ts';
-import { type Content, type Destination, FILES_AT_ONCE, openDestination } from '../files.ts';
-import { tell } from '../terminal/output.ts';
-import { startProgress } from '../terminal/progress.ts';
-import { describeJob } from './describe.ts';
+import type { Bucket } from '../contracts/aws/bucket.ts';
+import { formatBytes, invalid, kindOf, messageOf, quote, TensorlaneError } from '../contracts/errors.ts';
+import { isWrittenBy } from '../contracts/jobs/ending.ts';
+import { ERRORS_SUFFIX, RESULTS_SUFFIX } from '../contracts/jobs/keys.ts';
+import { fractionDone, type JobRecord, type JobStage, lossesOf, statusOf } from '../contracts/jobs/record.ts';
+import { runOf } from '../contracts/jobs/rules.ts';
+import type { JobStore } from '../contracts/jobs/store.ts';
+import { importFileAccess } from '../gpu-worker/index.ts';
+import { type Content, type Destination, FILES_AT_ONCE, openDestination } from './files.ts';
+import { counted, formatDuration, table, tell } from './terminal/output.ts';
+import { startProgress } from './terminal/progress.ts';
 
 const { contentTypeOf } = await importFileAccess();
 
@@ -182,4 +181,63 @@ function gone(what: string): TensorlaneError {
 /** Ignores a reader that has gone, as `head` does. */
 function unlessPipeClosed(error: NodeJS.ErrnoException): void {
   if (error.code !== 'EPIPE') throw error;
+}
+
+const count = (value: number): string => value.toLocaleString('en-US');
+
+export function describeJobs(jobs: readonly JobRecord[]): string {
+  const rows = jobs.map((job) => [
+    job.id,
+    modelOf(job),
+    job.name,
+    statusWithProgress(job),
+    job.counts ? count(job.counts.records) : '',
+    failuresOf(job),
+    job.createdAt.replace(/\.\d+Z$/, 'Z'),
+  ]);
+  return table([['ID', 'MODEL', 'NAME', 'STATUS', 'RECORDS', 'FAILED', 'CREATED'], ...rows]);
+}
+
+export function describeJob(job: JobRecord, bucket: string): string {
+  const url = (key: string | undefined): string | undefined => key && `s3://${bucket}/${key}`;
+  const { input, options, startedAt, endedAt, attempt } = job;
+  const fields: [string, string | undefined][] = [
+    ['Failed', lossesOf(job)],
+    ['First error', job.firstError],
+    ['Job', attempt === 1 ? job.id : `${job.id} (attempt ${attempt})`],
+    ['Status', statusWithProgress(job)],
+    ['Reason', job.reason],
+    ['Last error', job.lastError],
+    ['Model', modelOf(job) + (options?.privateModel === undefined ? '' : ' (private to this job)')],
+    ['Input', `${url(input.key)} (${options?.folder ? 'a folder' : formatBytes(input.sizeBytes)})`],
+    ['Outcome', outcomeOf(job)],
+    ['Results', url(job.results)],
+    ['Errors', url(job.errors)],
+    ...(job.notes ?? []).map((note): [string, string] => ['Note', note]),
+    ['Created', job.createdAt],
+    ['Took', startedAt && endedAt && formatDuration(Date.parse(endedAt) - Date.parse(startedAt))],
+  ];
+  return table(fields.filter((field): field is [string, string] => field[1] !== undefined));
+}
+
+function outcomeOf({ counts, files }: JobRecord): string | undefined {
+  if (counts === undefined) return undefined;
+  const records = `${count(counts.succeeded)} scored, ${count(counts.failed)} failed`;
+  if (files === undefined) return records;
+  return `${records}; ${count(files.total - files.failed)} of ${count(files.total)} files could be read`;
+}
+
+function failuresOf({ counts, files }: JobRecord): string {
+  if (counts === undefined) return '';
+  if (!files?.failed) return count(counts.failed);
+  return `${count(counts.failed)} + ${counted(files.failed, 'file')}`;
+}
+
+function modelOf({ model, modelVersion }: JobRecord): string {
+  return modelVersion === undefined ? model : `${model}/${modelVersion}`;
+}
+
+function statusWithProgress(job: JobRecord): string {
+  const shown = job.stage === 'scoring' && job.progress !== undefined;
+  return shown ? `scoring ${Math.floor(fractionDone(job) * 100)}%` : statusOf(job);
 }
