@@ -32,7 +32,11 @@ async function put(entries) {
 
 /** It hears of no change by itself. Given another worker, it takes over that one's messages. */
 async function startWorker(before?, root = 's3://tensorlane/models') {
-  const { repository, ask } = await open(root, { pollSeconds: 3600 }, { wiring: { bucket: 'tensorlane' } });
+  const { repository, ask } = await open(
+    root,
+    { pollSeconds: 3600 },
+    { rollouts: 'tensorlane', inFleet: true },
+  );
   const driver = jobDriver(aws, repository, { shardRecords: 10, lanes: 1, modelWaitSeconds: 5 });
   driver.pending.push(...(before?.pending.splice(0) ?? []));
   return { ...driver, ask, refresh: () => repository.refresh() };
