@@ -3,6 +3,7 @@
  * buffers, when it makes it a full one. A small collection in time is far cheaper, and keeps memory low and warm.
  * All this is for the worker's own processes, which have `--expose-gc`.
  */
+import { executionAsyncResource } from 'node:async_hooks';
 import { setFlagsFromString } from 'node:v8';
 import koffi from 'koffi';
 
@@ -13,6 +14,11 @@ const GROWTH_PERCENT = { least: 50, perMiB: 50, most: 400 } as const;
 
 let uncollectedBytes = 0;
 let growthPercent = 0;
+
+// If a full collection finds no tick alive, V8 forgets their shape, and `process.nextTick` is slow ever after. Sockets
+// call it for every read and write.
+const keptTicks: object[] = [];
+process.nextTick(() => keptTicks.push(executionAsyncResource()));
 
 /** Counts bytes of short-lived buffers towards a small collection. It saves some 40 MB under image-sized requests. */
 export function noteGarbage(bytes: number): void {

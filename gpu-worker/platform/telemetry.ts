@@ -1,4 +1,4 @@
-import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
+import { Counter, exponentialBuckets, Gauge, type Metric, Registry } from 'prom-client';
 import {
   type MetricDefinition,
   type MetricUnit,
@@ -88,8 +88,45 @@ function prometheusSeries(
     counter.inc(0);
     return (value) => counter.inc(value * scale);
   }
-  const histogram = (known as Histogram) ?? new Histogram({ ...options, buckets });
-  const named = Object.fromEntries(labels.map((label, at) => [options.labelNames[at], label]));
-  histogram.zero(named);
-  return (value) => histogram.observe(named, value * scale);
+  const histogram = (known as Histogram | undefined) ?? new Histogram(name, help, buckets);
+  registry.registerMetric(histogram as unknown as Metric);
+  return histogram.series(Object.fromEntries(LABELS[scope].map((label, at) => [label, labels[at]])), scale);
+}
+
+/** prom-client's own keys its buckets by fractions, which are printed thrice for each value: 3% of a small request. */
+class Histogram {
+  private readonly all: { readonly labels: object; readonly counts: Float64Array; sum: number }[] = [];
+
+  constructor(
+    readonly name: string,
+    private readonly help: string,
+    private readonly bounds: readonly number[],
+  ) {}
+
+  series(labels: object, scale: number): Recorder {
+    const { bounds } = this;
+    const series = { labels, counts: new Float64Array(bounds.length + 1), sum: 0 };
+    this.all.push(series);
+    return (given) => {
+      const value = given * scale;
+      const bucket = bounds.findIndex((bound) => value <= bound);
+      (series.counts[bucket < 0 ? bounds.length : bucket] as number)++;
+      series.sum += value;
+    };
+  }
+
+  /** What the registry asks for. */
+  get(): object {
+    const { name, help, bounds } = this;
+    const values = this.all.flatMap(({ labels, counts, sum }) => {
+      let count = 0;
+      const buckets = [...bounds, '+Inf'].map((le, at) => {
+        count += counts[at] as number;
+        return { metricName: `${name}_bucket`, labels: { le, ...labels }, value: count };
+      });
+      const total = { metricName: `${name}_sum`, labels, value: sum };
+      return [...buckets, total, { metricName: `${name}_count`, labels, value: count }];
+    });
+    return { name, help, type: 'histogram', values };
+  }
 }

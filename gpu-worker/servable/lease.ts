@@ -43,14 +43,15 @@ export class Lease {
   }
 
   /**
-   * Admits a live request, and has `work` decode it, call the model and make the reply. The lease lasts until that reply
+   * Admits a live request, and has `work` decode it, call the model and make a new reply. The lease lasts until that
    * has been sent. If a canary fails, `work` runs again on the stable version, so it must send nothing itself.
    */
   async answer<R extends Reply>(work: (lease: Lease) => Promise<R>): Promise<R> {
     try {
       this.servable.admit();
       this.hasPlace = true;
-      return { ...(await work(this)), onSent: () => this.release(this.streamError) };
+      // Not `reply.onSent = () => ...`: V8 makes such a function old at once, and it would keep the outputs alive.
+      return Object.assign(await work(this), { onSent: () => this.release(this.streamError) });
     } catch (error) {
       // The servable counts the calls that reach it, and the stable version counts what a canary refuses.
       if (!this.reachedModel && this.hooks.fallBack === undefined)
@@ -73,7 +74,8 @@ export class Lease {
   /** The outputs are good until `release`. */
   async infer(request: InferenceCall): Promise<NamedTensors> {
     const { servable, hooks } = this;
-    const call = { signal: this.signal, ...request };
+    // Copying a call costs as much as checking it, so one that has its signal is used as it is.
+    const call = request.signal ? request : { signal: this.signal, ...request };
     this.reachedModel = true;
     const outputs = await (hooks.watch
       ? hooks.watch(call, () => servable.infer(call))

@@ -5,7 +5,7 @@ import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
 import type { GenerationEvent, GenerationRequest } from '../../backends/backend.ts';
 import { decodeText } from '../../platform/decode-text.ts';
 import type { Lease } from '../../servable/lease.ts';
-import type { HttpReply } from '../../transport/http/exchange.ts';
+import type { HttpReply, HttpRequest } from '../../transport/http/exchange.ts';
 
 /** A prompt of a million tokens takes about a quarter of this. */
 const MAX_BODY_BYTES = 16 * 2 ** 20;
@@ -25,7 +25,7 @@ const BODY = PARAMETERS.extend({
   parameters: PARAMETERS.optional(),
 });
 
-export async function wholeText(lease: Lease, body: Buffer): Promise<HttpReply> {
+export async function wholeText(lease: Lease, { body }: HttpRequest): Promise<HttpReply> {
   const { id, request } = readRequest(body);
   let text = '';
   for await (const event of lease.generate(request)) if (event.type === 'text') text += event.text;
@@ -33,7 +33,7 @@ export async function wholeText(lease: Lease, body: Buffer): Promise<HttpReply> 
 }
 
 /** Waits for the first event, so that an early failure still gets its own status, and a canary its second try. */
-export async function streamedText(lease: Lease, body: Buffer): Promise<HttpReply> {
+export async function streamedText(lease: Lease, { body }: HttpRequest): Promise<HttpReply> {
   const { id, request } = readRequest(body);
   const events = lease.generate(request);
 

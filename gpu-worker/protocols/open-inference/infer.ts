@@ -18,7 +18,7 @@ export interface InferResult {
 
 /** Checks a request as Triton would, and runs it. */
 export async function infer(lease: Lease, request: InferRequest): Promise<InferResult> {
-  const { servable } = lease;
+  const { servable, signal } = lease;
   const contract = contractOf(servable, signatureFor(servable, request));
   const counts = classCounts(request);
   const { inputs, outputs, toClient } = adaptCall(servable.name, contract, request.inputs, [
@@ -27,12 +27,13 @@ export async function infer(lease: Lease, request: InferRequest): Promise<InferR
   checkRows(servable.name, contract, request.inputs);
   const timeoutMs = queueTimeoutMs(servable, request);
   const startBy = timeoutMs > 0 ? performance.now() + timeoutMs : undefined;
-  const computed = toClient(await lease.infer({ signature: contract.signature, inputs, outputs, startBy }));
+  const call = { signature: contract.signature, inputs, outputs, startBy, signal };
+  const computed = toClient(await lease.infer(call));
+  if (counts.size === 0) return { request, outputs: computed };
 
   const answers = new Map<string, Tensor>();
-  for (const name of counts.size > 0 ? counts.keys() : computed.keys()) {
+  for (const [name, count] of counts) {
     const tensor = computed.get(name) as Tensor;
-    const count = counts.get(name);
     const labels = count ? contract.outputs.find((output) => output.name === name)?.labels : undefined;
     answers.set(name, count ? classify(tensor, { name, count, batched: contract.batched, labels }) : tensor);
   }

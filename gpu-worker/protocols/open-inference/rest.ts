@@ -6,6 +6,7 @@ import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
 import type { Repository } from '../../repository/repository.ts';
 import type { ModelRef } from '../../repository/status.ts';
 import { takesStrings } from '../../servable/call.ts';
+import type { Lease } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { completedConfig } from '../../servable/triton/completed-config.ts';
 import { contractOf } from '../../servable/triton/contract.ts';
@@ -41,17 +42,18 @@ const OK = textReply('', 'text/plain');
 
 /** The Open Inference Protocol and Triton's extensions: all of `/v2` but the worker's own health probes. */
 export function openInferenceRouter(repository: Repository, metrics: Metrics): Router {
-  async function inferRoute(request: HttpRequest, ref: ModelRef): Promise<HttpReply> {
-    return (await acquireModel(repository, ref, request.signal)).answer(async (lease) => {
-      const decoded = decode(request, lease.servable);
-      const result = await infer(lease, decoded instanceof Promise ? await decoded : decoded);
-      return inferReply(lease.servable, result, metrics, request.signal);
-    });
+  /** A route that takes a place in its model's queue. */
+  function queued(work: (lease: Lease, request: HttpRequest) => Promise<HttpReply>): Answer {
+    return (request, ref) =>
+      acquireModel(repository, ref, request.signal).then((lease) =>
+        lease.answer((held) => work(held, request)),
+      );
   }
 
-  function generateRoute(reply: typeof wholeText): Answer {
-    return async ({ body, signal }, ref) =>
-      (await acquireModel(repository, ref, signal)).answer((lease) => reply(lease, body));
+  async function inferRoute(lease: Lease, request: HttpRequest): Promise<HttpReply> {
+    const decoded = decode(request, lease.servable);
+    const result = await infer(lease, decoded instanceof Promise ? await decoded : decoded);
+    return inferReply(lease.servable, result, metrics, request.signal);
   }
 
   function readyRoute(_: HttpRequest, ref: ModelRef): HttpReply {
@@ -75,9 +77,9 @@ export function openInferenceRouter(repository: Repository, metrics: Metrics): R
     answer,
   ];
   const routes: readonly Route[] = [
-    route('POST', `${MODEL}/infer`, inferRoute),
-    route('POST', `${MODEL}/generate`, generateRoute(wholeText)),
-    route('POST', `${MODEL}/generate_stream`, generateRoute(streamedText)),
+    route('POST', `${MODEL}/infer`, queued(inferRoute)),
+    route('POST', `${MODEL}/generate`, queued(wholeText)),
+    route('POST', `${MODEL}/generate_stream`, queued(streamedText)),
     route('GET', '/v2', () => jsonReply(serverMetadata())),
     route('GET', '/v2/models/stats', async () => jsonReply(await modelStatistics(repository, undefined))),
     route('GET', MODEL, async (_, ref) => jsonReply(await modelMetadata(repository, ref))),

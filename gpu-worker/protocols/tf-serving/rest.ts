@@ -76,14 +76,14 @@ export function tfServingRouter(repository: Repository, answer: Answer, metrics:
 }
 
 async function predict(request: HttpRequest, lease: Lease, metrics: Metrics): Promise<HttpReply> {
-  const { servable } = lease;
+  const { servable, signal } = lease;
   const body = readRawBody(request, servable) ?? readJsonBody(request, servable);
   const { signature, groups, format, outputFilter: outputs } = body instanceof Promise ? await body : body;
   const answers: NamedTensors[] = [];
   for (const group of groups) {
     answers.push(
       await runWithBareValues(signature, group, (inputs) =>
-        lease.infer({ signature, inputs, outputs, uncounted: answers.length > 0 }),
+        lease.infer({ signature, inputs, outputs, signal, uncounted: answers.length > 0 }),
       ),
     );
   }

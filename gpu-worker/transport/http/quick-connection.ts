@@ -38,7 +38,7 @@ export interface ConnectionOwner {
 }
 
 const PLAIN_HEAD = /^(GET|POST) (\/[!-~]*) HTTP\/1\.1(?:\r\n[\w-]+:[\t -~]*)+$/;
-const LENGTH = /^\d{1,9}$/;
+const LENGTH_LINE = /\r\ncontent-length:[\t ]*(\d{1,9})(?=\r\n|$)/i;
 const HEAD_END = Buffer.from('\r\n\r\n');
 const MAX_HEAD_BYTES = 8 * 1024;
 /** A request that takes longer to arrive is left to `node:http`, which has the time limits. */
@@ -55,6 +55,8 @@ export class QuickConnection implements ReplyWriter {
   private unreadBytes = 0;
   /** The request whose body is arriving, and where in the unread bytes that body starts and ends. */
   private arriving: { readonly head: RequestHead; readonly start: number; readonly end: number } | undefined;
+  /** The latest head, and its text but for the length. */
+  private latest: { readonly text: string; readonly head?: RequestHead } = { text: '' };
   /** What the owner counts for the body that is being read or answered. */
   private heldBytes = 0;
   private answering = false;
@@ -136,8 +138,10 @@ export class QuickConnection implements ReplyWriter {
       const headEnd = bytes.indexOf(HEAD_END);
       if (headEnd < 0 && bytes.length <= MAX_HEAD_BYTES) return;
       const fits = headEnd >= 0 && headEnd <= MAX_HEAD_BYTES;
-      const head = fits ? readPlainHead(bytes.toString('latin1', 0, headEnd)) : undefined;
-      const bodyBytes = Number(head?.headers['content-length'] ?? 0);
+      const [text, bodyBytes] = takeLength(fits ? bytes.toString('latin1', 0, headEnd) : '');
+      // A client's requests mostly differ in their length alone, so the rest is parsed only when it changes.
+      if (text !== this.latest.text) this.latest = { text, head: readPlainHead(text) };
+      const { head } = this.latest;
       if (head === undefined || !this.hold(bodyBytes)) {
         this.handOver();
         return;
@@ -224,8 +228,15 @@ export function byteLength(pieces: readonly Uint8Array[]): number {
   return length;
 }
 
+/** A head without the line that gives the length of its body, and that length. */
+function takeLength(head: string): [rest: string, bodyBytes: number] {
+  const line = LENGTH_LINE.exec(head);
+  if (line === null) return [head, 0];
+  return [head.slice(0, line.index) + head.slice(line.index + line[0].length), Number(line[1])];
+}
+
 /**
- * Reads a request's head, given without its final blank line, if there is only one way to read it. Anything else,
+ * Reads a head, given without its length and blank line, if there is only one way to read it. Anything else,
  * right or wrong, gives nothing: a repeated or folded header, a chunked body, an upgrade, another method.
  */
 function readPlainHead(text: string): RequestHead | undefined {
@@ -242,13 +253,13 @@ function readPlainHead(text: string): RequestHead | undefined {
     start = end;
   }
 
-  const { host, expect, connection = 'keep-alive', 'content-length': length = '0' } = headers;
+  const { host, expect, connection = 'keep-alive' } = headers;
   const plain =
     host !== undefined &&
     expect === undefined &&
     headers['transfer-encoding'] === undefined &&
-    connection.toLowerCase() === 'keep-alive' &&
-    LENGTH.test(length);
+    headers['content-length'] === undefined &&
+    connection.toLowerCase() === 'keep-alive';
   return plain ? { method, url, headers } : undefined;
 }
 
