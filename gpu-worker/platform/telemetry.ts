@@ -1,4 +1,4 @@
-import { Counter, exponentialBuckets, Gauge, type Metric, Registry } from 'prom-client';
+import { exponentialBuckets, type Metric, Registry } from 'prom-client';
 import {
   type MetricDefinition,
   type MetricUnit,
@@ -47,10 +47,7 @@ export function startTelemetry(deployment: string | undefined): Telemetry {
   }
 
   const flush = (): Promise<unknown> => {
-    const text = embedded
-      ?.flush()
-      .map((line) => `${line}\n`)
-      .join('');
+    const text = (embedded?.flush() ?? []).map((line) => `${line}\n`).join('');
     return new Promise((resolve) => (text ? process.stdout.write(text, resolve) : resolve(undefined)));
   };
   const timer = setInterval(flush, INTERVAL_MS).unref();
@@ -75,58 +72,63 @@ function prometheusSeries(
   const { suffix, scale, buckets } = UNITS[unit];
   const words = metric.replace(/[A-Z]/g, '_$&').toLowerCase();
   const name = `tensorlane${words}${suffix}${type === 'counter' ? '_total' : ''}`;
-  const options = { name, help, labelNames: [...LABELS[scope]], registers: [registry] };
-  const labels = [model, String(version)].slice(0, LABELS[scope].length);
-  const known = registry.getSingleMetric(name);
-  if (type === 'gauge') {
-    const gauge = ((known as Gauge) ?? new Gauge(options)).labels(...labels);
-    return (value) => gauge.set(value * scale);
-  }
-  // Counts and distributions start at zero, so that Prometheus sees their first rise.
-  if (type === 'counter') {
-    const counter = ((known as Counter) ?? new Counter(options)).labels(...labels);
-    counter.inc(0);
-    return (value) => counter.inc(value * scale);
-  }
-  const histogram = (known as Histogram | undefined) ?? new Histogram(name, help, buckets);
-  registry.registerMetric(histogram as unknown as Metric);
-  return histogram.series(Object.fromEntries(LABELS[scope].map((label, at) => [label, labels[at]])), scale);
+  const labels = Object.fromEntries(
+    LABELS[scope].map((label) => [label, label === 'model' ? model : String(version)]),
+  );
+  const family = (registry.getSingleMetric(name) as Family | undefined) ?? new Family(name, help, type);
+  registry.registerMetric(family as unknown as Metric);
+  if (family.type === 'histogram') return family.addHistogram(labels, buckets, scale);
+
+  // Counts start at zero, so that Prometheus sees their first rise. A model's gauge is absent until it is set.
+  let value = type === 'counter' || scope === 'deployment' ? 0 : undefined;
+  family.series.push(() => (value === undefined ? [] : [{ labels, value }]));
+  return (given) => {
+    value = given * scale + (type === 'counter' ? (value ?? 0) : 0);
+  };
 }
 
-/** prom-client's own keys its buckets by fractions, which are printed thrice for each value: 3% of a small request. */
-class Histogram {
-  private readonly all: { readonly labels: object; readonly counts: Float64Array; sum: number }[] = [];
+/** The series of one metric. prom-client's own classes look a series up for each value, which slows a small request. */
+class Family {
+  readonly type: string;
+  /** Each gives the present samples of one series. */
+  readonly series: (() => object[])[] = [];
 
   constructor(
     readonly name: string,
     private readonly help: string,
-    private readonly bounds: readonly number[],
-  ) {}
+    type: MetricDefinition['type'],
+  ) {
+    this.type = type === 'counter' || type === 'gauge' ? type : 'histogram';
+  }
 
-  series(labels: object, scale: number): Recorder {
-    const { bounds } = this;
-    const series = { labels, counts: new Float64Array(bounds.length + 1), sum: 0 };
-    this.all.push(series);
+  addHistogram(labels: object, bounds: readonly number[], scale: number): Recorder {
+    const counts = new Float64Array(bounds.length + 1);
+    let sum = 0;
+    this.series.push(() => {
+      let count = 0;
+      const buckets = [...bounds, '+Inf'].map((le, at) => {
+        count += counts[at] as number;
+        return { metricName: `${this.name}_bucket`, labels: { le, ...labels }, value: count };
+      });
+      const total = { metricName: `${this.name}_sum`, labels, value: sum };
+      return [...buckets, total, { metricName: `${this.name}_count`, labels, value: count }];
+    });
     return (given) => {
       const value = given * scale;
-      const bucket = bounds.findIndex((bound) => value <= bound);
-      (series.counts[bucket < 0 ? bounds.length : bucket] as number)++;
-      series.sum += value;
+      let bucket = 0;
+      while (bucket < bounds.length && value > (bounds[bucket] as number)) bucket++;
+      (counts[bucket] as number)++;
+      sum += value;
     };
   }
 
   /** What the registry asks for. */
   get(): object {
-    const { name, help, bounds } = this;
-    const values = this.all.flatMap(({ labels, counts, sum }) => {
-      let count = 0;
-      const buckets = [...bounds, '+Inf'].map((le, at) => {
-        count += counts[at] as number;
-        return { metricName: `${name}_bucket`, labels: { le, ...labels }, value: count };
-      });
-      const total = { metricName: `${name}_sum`, labels, value: sum };
-      return [...buckets, total, { metricName: `${name}_count`, labels, value: count }];
-    });
-    return { name, help, type: 'histogram', values };
+    return {
+      name: this.name,
+      help: this.help,
+      type: this.type,
+      values: this.series.flatMap((read) => read()),
+    };
   }
 }
