@@ -12,6 +12,8 @@ export const LIMITS = {
   headerSeconds: 30,
   /** Time to send a whole request. */
   bodySeconds: 300,
+  /** Time in which a caller must take some of its reply, since the reply keeps a model version in memory. */
+  stallSeconds: 60,
   /** Calls at once on one gRPC connection. */
   connectionCalls: 1024,
   /** One gRPC call's metadata, compressed or not. */

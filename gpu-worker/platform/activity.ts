@@ -19,7 +19,6 @@ interface Visit {
 }
 
 const visits = new Set<Visit>();
-const counts = new Map<string, number>();
 const oneAtATime = pLimit(1);
 let file: number | undefined;
 let frozen = false;
@@ -43,9 +42,9 @@ export function enterRuntime(id: string, mayHang = false): () => void {
   if (file === undefined) return () => {};
   const visit: Visit = { id, since: performance.now(), mayHang };
   visits.add(visit);
-  count(id, 1);
+  recordIfAlone(visit);
   return () => {
-    if (visits.delete(visit)) count(id, -1);
+    if (visits.delete(visit)) recordIfAlone(visit);
   };
 }
 
@@ -67,11 +66,10 @@ export function freezeActivity(): void {
   frozen = true;
 }
 
-function count(id: string, change: 1 | -1): void {
-  const before = counts.get(id) ?? 0;
-  if (before + change === 0) counts.delete(id);
-  else counts.set(id, before + change);
-  if (before === 0 || before + change === 0) record({ running: [...counts.keys()] });
+/** The record changes only as a model's first visit begins, and as its last ends. */
+function recordIfAlone(visit: Visit): void {
+  for (const other of visits) if (other !== visit && other.id === visit.id) return;
+  record({ running: [...new Set([...visits].map(({ id }) => id))] });
 }
 
 function record(activity: Activity): void {

@@ -61,7 +61,6 @@ interface Lane {
  * `maxDelayMs` says so: batches grow by themselves, from the calls that arrive while the model is busy.
  */
 export class Batcher {
-  private readonly settings: BatcherSettings;
   private readonly live: Lane = { waiters: [], waitingRows: 0, running: 0, calls: 0, bytes: 0 };
   private readonly background: Lane = { waiters: [], waitingRows: 0, running: 0, calls: 0, bytes: 0 };
   private readonly costs: RunCosts;
@@ -69,8 +68,7 @@ export class Batcher {
   private scheduled = false;
   private delay: NodeJS.Timeout | undefined;
 
-  constructor(settings: BatcherSettings) {
-    this.settings = settings;
+  constructor(private readonly settings: BatcherSettings) {
     this.costs = new RunCosts(settings.latencyTargetMs);
     this.runner = new Runner(settings, this.costs);
   }
@@ -268,13 +266,10 @@ function rowsLike({ key }: Task, waiters: readonly Waiter[]): number {
 
 /** Makes one run of the tasks that the batcher has gathered: joined, padded to a bucket, and within memory. */
 class Runner {
-  private readonly settings: BatcherSettings;
-  private readonly costs: RunCosts;
-
-  constructor(settings: BatcherSettings, costs: RunCosts) {
-    this.settings = settings;
-    this.costs = costs;
-  }
+  constructor(
+    private readonly settings: BatcherSettings,
+    private readonly costs: RunCosts,
+  ) {}
 
   rowsThatFit({ key }: Task): number {
     return this.settings.limits?.of(key) ?? Infinity;

@@ -1,5 +1,5 @@
 /** A call to a tensor model: which signature it gets, whether it fits that, and which other calls it may join. */
-import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelConfig, ServingConfig } from '../config/model-config.ts';
 import { isFloat } from '../tensor/dtype.ts';
 import type { SampleOptions } from '../tensor/sample.ts';
@@ -90,10 +90,8 @@ export interface Task extends Pick<InferenceCall, 'signature' | 'inputs' | 'sign
 }
 
 /** What a call that names no signature gets: the configured one, else `serving_default`, else the only one. */
-export function defaultSignature({
-  signatures,
-  config,
-}: Omit<Choices, 'name' | 'version'>): Signature | undefined {
+export function defaultSignature(model: Omit<Choices, 'name' | 'version'>): Signature | undefined {
+  const { signatures, config } = model;
   if (config.signature !== undefined) return signatures.get(config.signature);
   const usual = signatures.get(DEFAULT_SIGNATURE);
   if (usual !== undefined) return usual;
@@ -200,10 +198,7 @@ function checkInputs(signature: Signature, given: NamedTensors): NamedTensors {
 
   const specs = withInputsNamed(signature, given.keys()).inputs;
   const refuse = (problem: string): TensorlaneError =>
-    new TensorlaneError(
-      'invalid',
-      `${problem}. Signature ${quote(signature.name)} takes ${formatSpecs(specs)}.`,
-    );
+    invalid(`${problem}. Signature ${quote(signature.name)} takes ${formatSpecs(specs)}.`);
   const extra = [...given.keys()].filter((name) => !specs.some((spec) => spec.name === name));
   if (extra.length > 0)
     throw refuse(`input size does not match signature: it has no input ${quoteAll(extra)}`);
@@ -250,8 +245,7 @@ function checkRanges(ranges: ReadonlyMap<string, IntegerRange>, inputs: NamedTen
     for (let index = 0; index < data.length; index++) {
       const value = data[index] as number | bigint;
       if (value >= least && value <= greatest) continue;
-      throw new TensorlaneError(
-        'invalid',
+      throw invalid(
         `input ${quote(name)} holds ${value} at element ${index}, but the model takes ${least} to ${greatest} there.`,
       );
     }
@@ -261,11 +255,9 @@ function checkRanges(ranges: ReadonlyMap<string, IntegerRange>, inputs: NamedTen
 function checkOutputs(signature: Signature, names: readonly string[]): readonly string[] {
   const known = signature.outputs.map((spec) => spec.name);
   names.forEach((name, index) => {
-    if (names.indexOf(name) < index)
-      throw new TensorlaneError('invalid', `output ${quote(name)} is asked for twice.`);
+    if (names.indexOf(name) < index) throw invalid(`output ${quote(name)} is asked for twice.`);
     if (known.includes(name)) return;
-    throw new TensorlaneError(
-      'invalid',
+    throw invalid(
       `output ${quote(name)} is not in signature ${quote(signature.name)}, which gives ${quoteAll(known)}.`,
     );
   });

@@ -24,10 +24,6 @@ export interface Reply {
  * queue, and the outputs that it was given stay in memory.
  */
 export class Lease {
-  readonly servable: Servable;
-  /** Aborts when the caller stops waiting. */
-  readonly signal: AbortSignal | undefined;
-  private readonly hooks: LeaseHooks;
   private hasPlace = false;
   private reachedModel = false;
   /** Why a stream broke off after its reply had begun. */
@@ -36,11 +32,12 @@ export class Lease {
   private readonly answers: NamedTensors[] = [];
   private released = false;
 
-  constructor(servable: Servable, signal: AbortSignal | undefined, hooks: LeaseHooks) {
-    this.servable = servable;
-    this.signal = signal;
-    this.hooks = hooks;
-  }
+  constructor(
+    readonly servable: Servable,
+    /** Aborts when the caller stops waiting. */
+    readonly signal: AbortSignal | undefined,
+    private readonly hooks: LeaseHooks,
+  ) {}
 
   /**
    * Admits a live request, and has `work` decode it, call the model and make a new reply. The lease lasts until that

@@ -67,7 +67,6 @@ export class Servable implements ModelInterface {
   /** Told of each call that the model has answered. A load sets it, to learn which shapes to warm up. */
   onAnswered: ((task: Task) => void) | undefined;
 
-  private readonly parts: ServableParts;
   private readonly batcher: Batcher | undefined;
   /** Requests that have been admitted, and whose replies have not left. */
   private places = 0;
@@ -75,10 +74,9 @@ export class Servable implements ModelInterface {
   private closing: Promise<void> | undefined;
   private onIdle: (() => void) | undefined;
 
-  constructor(parts: ServableParts) {
+  constructor(private readonly parts: ServableParts) {
     const { model, own, steps } = parts;
     const offered = steps?.offered ?? own;
-    this.parts = parts;
     this.name = own.name;
     this.version = own.version;
     this.config = offered.config;

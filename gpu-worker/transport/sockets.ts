@@ -1,5 +1,5 @@
 /**
- * What the HTTP and gRPC servers share: two limits, and a way to close connections without losing the end of a reply.
+ * What the HTTP and gRPC servers share: one limit, and a way to close connections without losing the end of a reply.
  *
  * Megabytes of what has been written may still be in the kernel. They are lost if the peer sends anything to a closed
  * socket, or if the container ends with the process. Only the peer's own close shows that they arrived, and an idle
@@ -13,9 +13,6 @@ import type { Socket } from 'node:net';
  */
 export const SMALL_REQUEST_BYTES: number = 64 * 1024;
 
-/** A caller that takes none of its reply for this long is cut off, since the reply keeps a model version in memory. */
-export const STALL_SECONDS = 60;
-
 const SLOW_READER_BYTES_PER_MS = 256;
 const MIN_LINGER_MS = 1000;
 /** A slow reader's time for the 4 MiB that Linux buffers at most by default. */
@@ -26,6 +23,15 @@ const SWEEP_MS = 100;
 
 /** For each socket, when a slow reader would have all that was sent, in milliseconds since the epoch. */
 const readBy = new WeakMap<Socket, number>();
+
+export function byteLength(pieces: readonly Uint8Array[]): number {
+  return pieces.reduce((bytes, piece) => bytes + piece.length, 0);
+}
+
+/** For a socket's `timeout`, which Node puts off while a write makes progress. A slow model is no stall. */
+export function cutIfStalled(socket: Socket): void {
+  if (socket.writableLength > 0) socket.destroy();
+}
 
 /** Call this once the kernel has taken a large write. */
 export function noteSent(socket: Socket, bytes: number): void {

@@ -1,11 +1,10 @@
 /** Triton's `generate` and `generate_stream`. The whole text is the stream, joined. */
 import * as z from 'zod';
 import { invalid, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
-import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
 import type { GenerationEvent, GenerationRequest } from '../../backends/backend.ts';
 import { decodeText } from '../../platform/decode-text.ts';
 import type { Lease } from '../../servable/lease.ts';
-import type { HttpReply, HttpRequest } from '../../transport/http/exchange.ts';
+import { type HttpReply, type HttpRequest, modelReply } from '../../transport/http/exchange.ts';
 
 /** A prompt of a million tokens takes about a quarter of this. */
 const MAX_BODY_BYTES = 16 * 2 ** 20;
@@ -29,7 +28,7 @@ export async function wholeText(lease: Lease, { body }: HttpRequest): Promise<Ht
   const { id, request } = readRequest(body);
   let text = '';
   for await (const event of lease.generate(request)) if (event.type === 'text') text += event.text;
-  return replyOf(lease, 'application/json', [Buffer.from(answerOf(lease, id, text))]);
+  return modelReply(lease.servable.version, [Buffer.from(answerOf(lease, id, text))]);
 }
 
 /** Waits for the first event, so that an early failure still gets its own status, and a canary its second try. */
@@ -46,7 +45,7 @@ export async function streamedText(lease: Lease, { body }: HttpRequest): Promise
       yield Buffer.from(`data: ${JSON.stringify({ error: messageOf(error) })}\n\n`);
     }
   }
-  return replyOf(lease, 'text/event-stream; charset=utf-8', frames(await events.next()));
+  return modelReply(lease.servable.version, frames(await events.next()), 'text/event-stream; charset=utf-8');
 }
 
 function readRequest(body: Buffer): { id: string | undefined; request: GenerationRequest } {
@@ -66,24 +65,11 @@ function readRequest(body: Buffer): { id: string | undefined; request: Generatio
     const [{ path, message }] = error.issues as [z.core.$ZodIssue];
     throw invalid(`${path.join('.') || 'The body'}: ${message.slice(0, 200)}. Send ${EXAMPLE}.`);
   }
-  const {
-    id,
-    text_input: prompt,
-    max_tokens: maxTokens,
-    temperature,
-    stop,
-  } = { ...data, ...data.parameters };
+  const given = { ...data, ...data.parameters };
+  const { id, text_input: prompt, max_tokens: maxTokens, temperature, stop } = given;
   return { id, request: { prompt, maxTokens, temperature, stop: typeof stop === 'string' ? [stop] : stop } };
 }
 
 function answerOf({ servable: { name, version } }: Lease, id: string | undefined, text: string): string {
   return JSON.stringify({ id, model_name: name, model_version: String(version), text_output: text });
-}
-
-function replyOf({ servable }: Lease, type: string, body: HttpReply['body']): HttpReply {
-  return {
-    status: 200,
-    headers: { 'content-type': type, [MODEL_VERSION_HEADER]: String(servable.version) },
-    body,
-  };
 }

@@ -60,9 +60,7 @@ export function openInferenceService(repository: Repository, isReady: () => bool
     ModelReady: ({ name, version }) => ({ ready: isModelReady(repository, modelRef(name, version)) }),
     ModelMetadata: ({ name, version }) => modelMetadata(repository, modelRef(name, version)),
     ModelConfig: ({ name, version }) =>
-      askModel(repository, modelRef(name, version), (servable) => ({
-        config: completedConfig(servable),
-      })),
+      askModel(repository, modelRef(name, version), (servable) => ({ config: completedConfig(servable) })),
     ModelStatistics: ({ name, version }) =>
       modelStatistics(repository, name ? modelRef(name, version) : undefined),
     RepositoryIndex: ({ ready }) => ({ models: repositoryIndex(repository, ready) }),

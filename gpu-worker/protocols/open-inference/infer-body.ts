@@ -12,6 +12,7 @@ import {
   dtypeOf,
   type InferRequest,
   NO_PARAMETERS,
+  type Parameter,
   type Parameters,
   refuseSharedMemory,
   type WantedOutput,
@@ -49,11 +50,9 @@ export function readInferBody(body: Buffer, jsonBytes: number, defaults?: Defaul
     refuseSharedMemory(entry.parameters);
     const size = countParameter(entry.parameters, 'binary_data_size');
     inputs ??= new Map();
-    addInput(
-      inputs,
-      head.name,
-      size === undefined ? jsonTensor(head, entry, reader, defaults) : binaryTensor(head, entry, size),
-    );
+    const tensor =
+      size === undefined ? jsonTensor(head, entry, reader, defaults) : binaryTensor(head, entry, size);
+    addInput(inputs, head.name, tensor);
   }
 
   function binaryTensor(head: TensorHead, { data, dataAt }: InputEntry, size: number): Tensor {
@@ -92,7 +91,7 @@ export function readInferBody(body: Buffer, jsonBytes: number, defaults?: Defaul
 }
 
 export function readParameters(reader: JsonReader): Parameters {
-  const parameters = new Map<string, string | number | boolean | null>();
+  const parameters = new Map<string, Parameter>();
   reader.eachKey((key) => {
     checkRoom(parameters.size, 'parameters');
     if (!reader.takeNull()) parameters.set(key, readSimple(reader));
@@ -101,10 +100,9 @@ export function readParameters(reader: JsonReader): Parameters {
 }
 
 /** Passes over a list or an object, and gives `null` for it. */
-function readSimple(reader: JsonReader): string | number | boolean | null {
+function readSimple(reader: JsonReader): Parameter {
   const first = reader.peek();
-  if (first !== OPEN_LIST && first !== OPEN_OBJECT)
-    return reader.readValue() as string | number | boolean | null;
+  if (first !== OPEN_LIST && first !== OPEN_OBJECT) return reader.readValue() as Parameter;
   reader.skipValue();
   return null;
 }

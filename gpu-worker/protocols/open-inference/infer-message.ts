@@ -9,6 +9,7 @@ import type { Servable } from '../../servable/servable.ts';
 import { fromRaw, toRaw } from '../../servable/triton/raw-tensor.ts';
 import type { Tensor } from '../../tensor/tensor.ts';
 import type { GrpcMessage } from '../../transport/grpc/service.ts';
+import { byteLength } from '../../transport/sockets.ts';
 import type { InferResult } from './infer.ts';
 import {
   addInput,
@@ -16,6 +17,7 @@ import {
   dtypeOf,
   type InferRequest,
   NO_PARAMETERS,
+  type Parameter,
   type Parameters,
   refuseSharedMemory,
   type WantedOutput,
@@ -54,8 +56,6 @@ export function readEnvelope(message: Buffer): Envelope {
       else if (tag === tagOf(5)) collect(envelope.inputs, reader, 'inputs');
       else if (tag === tagOf(6)) collect(envelope.outputs, reader, 'outputs');
       else if (tag === tagOf(7)) collect(envelope.raw, reader, 'inputs');
-      else return false;
-      return true;
     }),
   );
   return envelope;
@@ -79,11 +79,8 @@ export function writeInferMessage(
   { request, outputs }: InferResult,
   streamed: boolean,
 ): GrpcMessage {
-  const writer = protobuf.Writer.create()
-    .uint32(tagOf(1))
-    .string(name)
-    .uint32(tagOf(2))
-    .string(String(version));
+  const writer = protobuf.Writer.create().uint32(tagOf(1)).string(name);
+  writer.uint32(tagOf(2)).string(String(version));
   if (request.id) writer.uint32(tagOf(3)).string(request.id);
   if (streamed) {
     // Streaming clients wait for this parameter, with `bool_param` true, to know that a request is done.
@@ -92,13 +89,8 @@ export function writeInferMessage(
   }
   const contents: Uint8Array[] = [];
   for (const [output, tensor] of outputs) {
-    writer
-      .uint32(tagOf(5))
-      .fork()
-      .uint32(tagOf(1))
-      .string(output)
-      .uint32(tagOf(2))
-      .string(DATATYPES[tensor.dtype]);
+    writer.uint32(tagOf(5)).fork().uint32(tagOf(1)).string(output);
+    writer.uint32(tagOf(2)).string(DATATYPES[tensor.dtype]);
     writer.uint32(tagOf(3)).fork();
     for (const size of tensor.shape) writer.uint32(size);
     writer.ldelim().ldelim();
@@ -106,11 +98,7 @@ export function writeInferMessage(
     contents.push(delimitedPrefix(6, bytes.length), bytes);
   }
   const response = [writer.finish(), ...contents];
-  if (streamed) {
-    const length = response.reduce((sum, piece) => sum + piece.length, 0);
-    response.unshift(delimitedPrefix(2, length));
-  }
-  return { body: response };
+  return { body: streamed ? [delimitedPrefix(2, byteLength(response)), ...response] : response };
 }
 
 /** On a stream, a request that fails gets a message of its own, and the stream goes on. */
@@ -135,8 +123,6 @@ function readInput(message: Uint8Array, raw: Uint8Array | undefined, inputs: Map
     else if (tag >>> 3 === 3) eachPacked(tag, reader, readSize);
     else if (tag === tagOf(4)) collect(parameters, reader, 'parameters');
     else if (tag === tagOf(5)) contents = reader.bytes();
-    else return false;
-    return true;
   });
   refuseSharedMemory(readParameters(parameters));
   if (raw !== undefined && contents.length > 0) {
@@ -154,8 +140,6 @@ function readOutput(message: Uint8Array): WantedOutput {
   eachField(message, (tag, reader) => {
     if (tag === tagOf(1)) name = reader.string();
     else if (tag === tagOf(2)) collect(parameters, reader, 'parameters');
-    else return false;
-    return true;
   });
   return { name, parameters: readParameters(parameters) };
 }
@@ -164,23 +148,19 @@ function readParameters(entries: readonly Uint8Array[]): Parameters {
   return entries.length === 0 ? NO_PARAMETERS : new Map(entries.map(readParameter));
 }
 
-function readParameter(entry: Uint8Array): [string, string | number | boolean | null] {
+function readParameter(entry: Uint8Array): [string, Parameter] {
   let key = '';
-  let value: string | number | boolean | null = null;
-  const readValue = (tag: number, reader: Reader): boolean => {
+  let value: Parameter = null;
+  const readValue = (tag: number, reader: Reader): void => {
     if (tag === tagOf(1, 0)) value = reader.bool();
     else if (tag === tagOf(2, 0)) value = toNumber(reader.int64());
     else if (tag === tagOf(3)) value = reader.string();
     else if (tag === tagOf(4, 1)) value = reader.double();
     else if (tag === tagOf(5, 0)) value = toNumber(reader.uint64());
-    else return false;
-    return true;
   };
   eachField(entry, (tag, reader) => {
     if (tag === tagOf(1)) key = reader.string();
     else if (tag === tagOf(2)) eachField(reader.bytes(), readValue);
-    else return false;
-    return true;
   });
   return [key, value];
 }

@@ -1,4 +1,3 @@
-import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
 import { DATATYPES } from '../../config/triton/data-types.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { offload } from '../../platform/offload.ts';
@@ -6,9 +5,8 @@ import type { Servable } from '../../servable/servable.ts';
 import { toRaw } from '../../servable/triton/raw-tensor.ts';
 import type { DType } from '../../tensor/dtype.ts';
 import { JsonWriter, type WrittenJson, worthOffloading } from '../../tensor/json/writer.ts';
-import type { Tensor } from '../../tensor/tensor.ts';
-import { type NamedTensors, type Shape, sameShape } from '../../tensor/tensor.ts';
-import type { HttpReply } from '../../transport/http/exchange.ts';
+import { type NamedTensors, type Shape, sameShape, type Tensor } from '../../tensor/tensor.ts';
+import { type HttpReply, modelReply } from '../../transport/http/exchange.ts';
 import type { InferResult } from './infer.ts';
 import { JSON_LENGTH_HEADER } from './infer-body.ts';
 import { flagParameter, NO_PARAMETERS } from './request.ts';
@@ -34,12 +32,9 @@ export function inferReply(
 
   function replyWith({ pieces, bytes, nonFinite }: WrittenJson): HttpReply {
     if (nonFinite > 0) metrics.series('NonFiniteOutputs', { model })(nonFinite);
-    const headers: Record<string, string> = {
-      'content-type': binary.length > 0 ? 'application/octet-stream' : 'application/json',
-      [MODEL_VERSION_HEADER]: String(version),
-    };
-    if (binary.length > 0) headers[JSON_LENGTH_HEADER] = String(bytes);
-    return { status: 200, headers, body: [...pieces, ...binary] };
+    if (binary.length === 0) return modelReply(version, pieces);
+    const { status, headers, body } = modelReply(version, [...pieces, ...binary], 'application/octet-stream');
+    return { status, headers: { [JSON_LENGTH_HEADER]: String(bytes), ...headers }, body };
   }
 
   const head: ReplyHead = { id: request.id, model, version, outputs: heads, strictJson: config.strictJson };
@@ -91,11 +86,7 @@ function areAlike(a: ReplyHead, b: ReplyHead): boolean {
   if (a.model !== b.model || a.version !== b.version || a.outputs.length !== b.outputs.length) return false;
   return a.outputs.every(({ name, dtype, shape, binaryBytes }, index) => {
     const other = b.outputs[index] as OutputHead;
-    return (
-      name === other.name &&
-      dtype === other.dtype &&
-      binaryBytes === other.binaryBytes &&
-      sameShape(shape, other.shape)
-    );
+    const sameData = dtype === other.dtype && binaryBytes === other.binaryBytes;
+    return name === other.name && sameData && sameShape(shape, other.shape);
   });
 }

@@ -1,4 +1,4 @@
-import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { chooseSignature } from '../../servable/call.ts';
 import type { Lease } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
@@ -6,8 +6,7 @@ import { adaptCall, checkRows } from '../../servable/triton/call.ts';
 import { contractOf } from '../../servable/triton/contract.ts';
 import { isFloat, isHalf } from '../../tensor/dtype.ts';
 import type { Signature } from '../../tensor/signature.ts';
-import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
-import { numbersOf } from '../../tensor/tensor.ts';
+import { type NamedTensors, numbersOf, type Tensor } from '../../tensor/tensor.ts';
 import { countParameter, type InferRequest, refuseSharedMemory, textParameter } from './request.ts';
 
 export interface InferResult {
@@ -21,9 +20,8 @@ export async function infer(lease: Lease, request: InferRequest): Promise<InferR
   const { servable, signal } = lease;
   const contract = contractOf(servable, signatureFor(servable, request));
   const counts = classCounts(request);
-  const { inputs, outputs, toClient } = adaptCall(servable.name, contract, request.inputs, [
-    ...counts.keys(),
-  ]);
+  const wanted = [...counts.keys()];
+  const { inputs, outputs, toClient } = adaptCall(servable.name, contract, request.inputs, wanted);
   checkRows(servable.name, contract, request.inputs);
   const timeoutMs = queueTimeoutMs(servable, request);
   const startBy = timeoutMs > 0 ? performance.now() + timeoutMs : undefined;
@@ -68,7 +66,7 @@ function queueTimeoutMs({ config }: Servable, { parameters }: InferRequest): num
   return (policy.allow_timeout_override && asked ? Math.min(asked, limit || asked) : limit) / 1000;
 }
 
-export interface ClassificationSpec {
+interface ClassificationSpec {
   /** The output's, for messages. */
   readonly name: string;
   readonly count: number;
@@ -84,10 +82,7 @@ const FEW = 64;
 /** Triton's classification: the best `count` of each row, best first, as `score:index` or `score:index:label`. */
 export function classify(tensor: Tensor, { name, count, batched, labels }: ClassificationSpec): Tensor {
   if (tensor.dtype === 'string' || tensor.dtype === 'bool') {
-    throw new TensorlaneError(
-      'invalid',
-      `class result not available for output ${quote(name)}, which is not numbers`,
-    );
+    throw invalid(`class result not available for output ${quote(name)}, which is not numbers`);
   }
   const scores: Scores = isHalf(tensor.dtype) ? numbersOf(tensor) : tensor.data;
   const hasRows = batched && tensor.shape.length > 1;

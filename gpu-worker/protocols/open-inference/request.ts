@@ -5,7 +5,8 @@ import type { DType } from '../../tensor/dtype.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 
 /** `null` stands for any value of another type. */
-export type Parameters = ReadonlyMap<string, string | number | boolean | null>;
+export type Parameter = string | number | boolean | null;
+export type Parameters = ReadonlyMap<string, Parameter>;
 
 export const NO_PARAMETERS: Parameters = new Map();
 

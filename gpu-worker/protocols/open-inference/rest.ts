@@ -40,6 +40,10 @@ const NOT_SUPPORTED = new RegExp(
 );
 const OK = textReply('', 'text/plain');
 
+function route(method: Route[0], path: string, answer: Answer): Route {
+  return [method, new RegExp(`^${path}$`), answer];
+}
+
 /** The Open Inference Protocol and Triton's extensions: all of `/v2` but the worker's own health probes. */
 export function openInferenceRouter(repository: Repository, metrics: Metrics): Router {
   /** A route that takes a place in its model's queue. */
@@ -71,11 +75,6 @@ export function openInferenceRouter(repository: Repository, metrics: Metrics): R
     return ({ body }, { name }) => change(repository, name, parametersIn(body)).then(() => OK);
   }
 
-  const route = (method: Route[0], path: string, answer: Answer): Route => [
-    method,
-    new RegExp(`^${path}$`),
-    answer,
-  ];
   const routes: readonly Route[] = [
     route('POST', `${MODEL}/infer`, queued(inferRoute)),
     route('POST', `${MODEL}/generate`, queued(wholeText)),
@@ -161,13 +160,8 @@ function parametersIn(body: Buffer): Parameters {
 /** Triton prints every field, but no message that is not set. */
 function configReply(servable: Servable): HttpReply {
   const type = configType();
-  const config = type.toObject(type.fromObject(completedConfig(servable)), {
-    defaults: true,
-    longs: Number,
-    enums: String,
-  });
-  return textReply(
-    JSON.stringify(config, (_, value) => value ?? undefined),
-    'application/json',
-  );
+  const options = { defaults: true, longs: Number, enums: String };
+  const config = type.toObject(type.fromObject(completedConfig(servable)), options);
+  const text = JSON.stringify(config, (_, value) => value ?? undefined);
+  return textReply(text, 'application/json');
 }

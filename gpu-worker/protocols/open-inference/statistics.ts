@@ -9,23 +9,17 @@ const NONE: Duration = { count: 0, totalMs: 0 };
 
 type MetricRow = readonly [name: string, help: string, value: (statistics: Statistics) => number];
 
+const micros = ({ totalMs }: Duration): number => totalMs * 1000;
+
 const METRICS: readonly MetricRow[] = [
   ['request_success', 'Calls that succeeded', ({ succeeded }) => succeeded.count],
   ['request_failure', 'Calls that failed', ({ failed }) => failed.count],
   ['count', 'Rows that were answered', ({ rows }) => rows],
   ['exec_count', 'Runs of the model', runCount],
-  [
-    'request_duration_us',
-    'Microseconds that successful calls took',
-    ({ succeeded }) => succeeded.totalMs * 1000,
-  ],
-  ['queue_duration_us', 'Microseconds that calls waited', ({ queued }) => queued.totalMs * 1000],
+  ['request_duration_us', 'Microseconds that successful calls took', (s) => micros(s.succeeded)],
+  ['queue_duration_us', 'Microseconds that calls waited', (s) => micros(s.queued)],
   ['compute_input_duration_us', 'Always 0: part of compute_infer', () => 0],
-  [
-    'compute_infer_duration_us',
-    'Microseconds that calls spent in runs',
-    ({ computed }) => computed.totalMs * 1000,
-  ],
+  ['compute_infer_duration_us', 'Microseconds that calls spent in runs', (s) => micros(s.computed)],
   ['compute_output_duration_us', 'Always 0: part of compute_infer', () => 0],
   ['pending_request_count', 'Calls that are waiting or running', ({ pending }) => pending],
 ];

@@ -6,19 +6,21 @@ import { ARRAY_TYPES, type DType } from '../../tensor/dtype.ts';
 import { toBigInt } from '../../tensor/proto/schema.ts';
 import { formatShape, type Tensor } from '../../tensor/tensor.ts';
 
-export const DELIMITED = 2;
+const DELIMITED = 2;
 
 /** A field's number and wire type, as they stand before its value. */
 export function tagOf(field: number, wireType = DELIMITED): number {
   return (field << 3) | wireType;
 }
 
-/** Calls `read` with the tag of each field of a message. It returns false for a field that it did not read. */
-export function eachField(message: Uint8Array, read: (tag: number, reader: Reader) => boolean): void {
+/** Calls `read` with the tag of each field of a message. A field that it leaves unread is skipped. */
+export function eachField(message: Uint8Array, read: (tag: number, reader: Reader) => void): void {
   const reader = protobuf.Reader.create(message);
   while (reader.pos < reader.len) {
     const tag = reader.uint32();
-    if (!read(tag, reader)) reader.skipType(tag & 7);
+    const start = reader.pos;
+    read(tag, reader);
+    if (reader.pos === start) reader.skipType(tag & 7);
   }
 }
 
@@ -93,10 +95,9 @@ export function fromContents(head: TensorHead, contents: Uint8Array): Tensor {
       throw invalid(`input ${quote(name)} holds ${value}, which ${DATATYPES[dtype]} cannot`);
   };
   eachField(contents, (tag, reader) => {
-    if (tag >>> 3 !== list.field) return false;
+    if (tag >>> 3 !== list.field) return;
     if (dtype === 'string') add(reader);
     else eachPacked(tag, reader, add);
-    return true;
   });
   if (length < count) throw mismatch(String(length));
   return { dtype, shape, data } as Tensor;
@@ -107,9 +108,7 @@ function onlyPackedList(contents: Uint8Array, { field }: List): Buffer | undefin
   let fields = 0;
   let packed: Buffer | undefined;
   eachField(contents, (tag, reader) => {
-    if (fields++ > 0 || tag >>> 3 !== field || (tag & 7) !== DELIMITED) return false;
-    packed = reader.bytes() as Buffer;
-    return true;
+    if (fields++ === 0 && tag === tagOf(field)) packed = reader.bytes() as Buffer;
   });
   return fields === 1 ? packed : undefined;
 }

@@ -1,12 +1,12 @@
 import { invalid, quoteAll } from '../../../contracts/errors.ts';
 import type { Logger } from '../../platform/log.ts';
 import type { Repository } from '../../repository/repository.ts';
-import type { Method } from '../../servable/tf-serving/calls.ts';
 import {
   callExamples,
   callMultiInference,
   callPredict,
   type ExamplesRequest,
+  type Method,
   type MultiInferenceRequest,
   specOfTasks,
 } from '../../servable/tf-serving/calls.ts';
@@ -20,7 +20,13 @@ import {
   servingType,
   toSpecMessage,
 } from '../../tensor/proto/serving.ts';
-import { type GrpcMessage, type GrpcMethod, type GrpcService, plain } from '../../transport/grpc/service.ts';
+import {
+  type GrpcCall,
+  type GrpcMessage,
+  type GrpcMethod,
+  type GrpcService,
+  plain,
+} from '../../transport/grpc/service.ts';
 import { describeVersion, metadataMessage, modelStatus } from './metadata.ts';
 import { type ModelServerConfig, toNamedModels } from './model-config.ts';
 import type { Answer } from './monitor.ts';
@@ -53,6 +59,18 @@ function predictionService(repository: Repository, { answer, asContent }: TfServ
         const request = decodeMessage<ExamplesRequest>(servingType(`${message}Request`), bytes);
         return encode(`${message}Response`, await callExamples(lease, method, request));
       });
+  function metadata(
+    request: AboutModel & { metadata_field: string[] },
+    { signal }: GrpcCall,
+  ): Promise<object> {
+    const fields = request.metadata_field;
+    if (fields.length === 0 || fields.some((field) => field !== 'signature_def'))
+      throw invalid(`"metadata_field" must list "signature_def", and it lists ${quoteAll(fields)}.`);
+    return describeVersion(repository, specOf(request), signal, (servable) => ({
+      model_spec: toSpecMessage({ name: servable.name, version: servable.version }),
+      metadata: metadataMessage(servable),
+    }));
+  }
   const methods: Record<string, GrpcMethod> = {
     Predict: (bytes, { signal }) =>
       answer<GrpcMessage>('GRPC', 'Predict', specIn(bytes, 'PredictRequest'), signal, async (lease) => ({
@@ -66,52 +84,32 @@ function predictionService(repository: Repository, { answer, asContent }: TfServ
         encode('MultiInferenceResponse', await callMultiInference(lease, request)),
       );
     },
-    GetModelMetadata: plain<AboutModel & { metadata_field: string[] }>(
-      definition,
-      'GetModelMetadata',
-      (request, { signal }) => {
-        const fields = request.metadata_field;
-        if (fields.length === 0 || fields.some((field) => field !== 'signature_def')) {
-          throw invalid(`"metadata_field" must list "signature_def", and it lists ${quoteAll(fields)}.`);
-        }
-        return describeVersion(
-          repository,
-          named(fromSpecMessage(request.model_spec)),
-          signal,
-          (servable) => ({
-            model_spec: toSpecMessage({ name: servable.name, version: servable.version }),
-            metadata: metadataMessage(servable),
-          }),
-        );
-      },
-    ),
+    GetModelMetadata: plain(definition, 'GetModelMetadata', metadata),
   };
   return { definition, methods };
 }
 
 function modelService(repository: Repository, log: Logger): GrpcService {
   const definition = servingSchema.lookupService('ModelService');
-  const methods: Record<string, GrpcMethod> = {
-    GetModelStatus: plain<AboutModel>(definition, 'GetModelStatus', ({ model_spec }) =>
-      modelStatus(repository, named(fromSpecMessage(model_spec))),
-    ),
-    HandleReloadConfigRequest: plain<{ config: ModelServerConfig | null }>(
-      definition,
-      'HandleReloadConfigRequest',
-      async ({ config }) => {
-        await repository.replaceModels(toNamedModels(config ?? {}, 'config', log));
-        return { status: {} };
-      },
-    ),
+  const status = (request: AboutModel): object => modelStatus(repository, specOf(request));
+  async function reload({ config }: { config: ModelServerConfig | null }): Promise<object> {
+    await repository.replaceModels(toNamedModels(config ?? {}, 'config', log));
+    return { status: {} };
+  }
+  const methods = {
+    GetModelStatus: plain(definition, 'GetModelStatus', status),
+    HandleReloadConfigRequest: plain(definition, 'HandleReloadConfigRequest', reload),
   };
   return { definition, methods };
 }
 
 /** Reads a request's first field alone, which is all that a request for a model's status has. */
 function specIn(bytes: Uint8Array, name: string): ModelSpec {
-  return named(
-    fromSpecMessage(decodeMessage<AboutModel>(servingType('GetModelStatusRequest'), bytes, name).model_spec),
-  );
+  return specOf(decodeMessage<AboutModel>(servingType('GetModelStatusRequest'), bytes, name));
+}
+
+function specOf({ model_spec }: AboutModel): ModelSpec {
+  return named(fromSpecMessage(model_spec));
 }
 
 function named(spec: ModelSpec): ModelSpec {

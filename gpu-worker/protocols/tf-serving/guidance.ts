@@ -3,7 +3,7 @@ import { type Choices, defaultSignature } from '../../servable/call.ts';
 import { JsonWriter } from '../../tensor/json/writer.ts';
 import { sampleFeatures, sampleInputs } from '../../tensor/sample.ts';
 import { formatSpecs, type Signature } from '../../tensor/signature.ts';
-import { elementCount, type Tensor } from '../../tensor/tensor.ts';
+import { elementCount } from '../../tensor/tensor.ts';
 
 /** A request with more elements than this would bury the message. */
 const MAX_SAMPLE_ELEMENTS = 400;
@@ -21,32 +21,20 @@ export function withGuidance(cause: unknown, servable: Choices, signature: Signa
 }
 
 function sampleRequest(servable: Choices, signature: Signature): string | undefined {
-  const elements = signature.inputs.map(({ shape = [] }) =>
-    elementCount(shape.map((size) => Math.abs(size))),
-  );
+  const elements = signature.inputs.map(({ shape = [] }) => Math.abs(elementCount(shape)));
   if (signature.takes === 'image' || elements.reduce((sum, count) => sum + count, 0) > MAX_SAMPLE_ELEMENTS)
     return undefined;
 
   const writer = new JsonWriter().raw('{');
   if (signature !== defaultSignature(servable))
     writer.raw(`"signature_name":${quote(signature.name, 1000)},`);
-  const members = (tensors: ReadonlyMap<string, Tensor>): void => {
-    for (const [index, [name, tensor]] of [...tensors].entries()) {
-      writer
-        .raw(index > 0 ? ',' : '')
-        .value(name)
-        .raw(':')
-        .tensor(tensor);
-    }
-  };
-  if (signature.parsesExamples && signature.inputs.length === 1) {
-    writer.raw('"instances":[{');
-    members(sampleFeatures(signature.features ?? []));
-    writer.raw('}]}');
-  } else {
-    writer.raw('"inputs":{');
-    members(sampleInputs(signature, 1, { freeSize: 2 }));
-    writer.raw('}}');
-  }
+  const asFeatures = signature.parsesExamples && signature.inputs.length === 1;
+  const tensors = asFeatures
+    ? sampleFeatures(signature.features ?? [])
+    : sampleInputs(signature, 1, { freeSize: 2 });
+  writer.raw(asFeatures ? '"instances":[{' : '"inputs":{');
+  for (const [index, [name, tensor]] of [...tensors].entries())
+    writer.raw(`${index > 0 ? ',' : ''}${JSON.stringify(name)}:`).tensor(tensor);
+  writer.raw(asFeatures ? '}]}' : '}}');
   return Buffer.concat(writer.take()).toString();
 }

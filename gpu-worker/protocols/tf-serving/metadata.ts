@@ -1,4 +1,4 @@
-import { quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Repository } from '../../repository/repository.ts';
 import type { ModelRef, VersionStatus } from '../../repository/status.ts';
 import type { Servable } from '../../servable/servable.ts';
@@ -24,10 +24,8 @@ export async function describeVersion<T>(
 /** The answer of the REST route. The key really is doubled. */
 export function metadataJson(servable: Servable): object {
   const options = { longs: String, enums: String, bytes: String, defaults: true };
-  const signatures = SIGNATURE_DEF_MAP.toObject(
-    SIGNATURE_DEF_MAP.fromObject(signatureDefMap(servable)),
-    options,
-  );
+  const message = SIGNATURE_DEF_MAP.fromObject(signatureDefMap(servable));
+  const signatures = SIGNATURE_DEF_MAP.toObject(message, options);
   return {
     model_spec: { name: servable.name, signature_name: '', version: String(servable.version) },
     // A message that is absent is left out.
@@ -60,17 +58,13 @@ function signatureDefMap({ model, signatures }: Servable): { signature_def: obje
 }
 
 function define({ inputs, outputs, methodName }: Signature): object {
+  const infoOf = ({ name, graphName, dtype, shape }: TensorSpec): object => ({
+    name: graphName ?? name,
+    dtype: DATA_TYPE_NUMBERS[dtype],
+    tensor_shape: { dim: shape?.map((size) => ({ size })), unknown_rank: shape === undefined },
+  });
   const infos = (specs: readonly TensorSpec[]): object =>
-    Object.fromEntries(
-      specs.map(({ name, graphName, dtype, shape }) => [
-        name,
-        {
-          name: graphName ?? name,
-          dtype: DATA_TYPE_NUMBERS[dtype],
-          tensor_shape: { dim: shape?.map((size) => ({ size })), unknown_rank: shape === undefined },
-        },
-      ]),
-    );
+    Object.fromEntries(specs.map((spec) => [spec.name, infoOf(spec)]));
   return {
     inputs: infos(inputs),
     outputs: infos(outputs),
@@ -96,8 +90,7 @@ export function modelStatus(repository: Repository, { name, version, label }: Mo
     throw new TensorlaneError('not-found', `Could not find any versions of model ${shown}. ${detail}`);
   }
   if (label !== undefined && !Object.hasOwn(model.labels, label)) {
-    throw new TensorlaneError(
-      'invalid',
+    throw invalid(
       `Unrecognized servable version label: ${quote(label).slice(1, -1)}. Its labels: ${quoteAll(Object.keys(model.labels))}.`,
     );
   }

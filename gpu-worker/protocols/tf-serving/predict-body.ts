@@ -64,11 +64,8 @@ export function readPredictBody(body: Buffer, servable: Choices): PredictBody {
   });
 
   if (format === undefined) {
-    throw withGuidance(
-      invalid("Missing 'inputs' or 'instances' key."),
-      servable,
-      chooseSignature(servable, signatureName),
-    );
+    const signature = chooseSignature(servable, signatureName);
+    throw withGuidance(invalid("Missing 'inputs' or 'instances' key."), servable, signature);
   }
   const { signature, groups } =
     tensors ?? readTensors(new JsonReader(body, start), format, servable, signatureName);

@@ -1,5 +1,4 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
-import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
 import { decodeSegment } from '../../../contracts/http/target.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
@@ -23,8 +22,13 @@ import { JsonReader, OPEN_LIST } from '../../tensor/json/reader.ts';
 import { JsonWriter, worthOffloading, writePredictJson } from '../../tensor/json/writer.ts';
 import { encodeExample } from '../../tensor/proto/example.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import type { HttpReply, HttpRequest } from '../../transport/http/exchange.ts';
-import { jsonReply, type Router } from '../../transport/http/exchange.ts';
+import {
+  type HttpReply,
+  type HttpRequest,
+  jsonReply,
+  modelReply,
+  type Router,
+} from '../../transport/http/exchange.ts';
 import { describeVersion, metadataJson, modelStatus } from './metadata.ts';
 import type { Answer } from './monitor.ts';
 import {
@@ -89,22 +93,14 @@ async function predict(request: HttpRequest, lease: Lease, metrics: Metrics): Pr
   }
 
   const image = request.headers.accept?.startsWith('image/') ? onlyImage(answers) : undefined;
-  if (image !== undefined) return replyFrom(servable, [image], `image/${imageTypeOf(image)}`);
+  if (image !== undefined) return modelReply(servable.version, [image], `image/${imageTypeOf(image)}`);
 
   const { strictJson } = servable.config;
   const { pieces, nonFinite } = worthOffloading(answers)
     ? await offload(writePredictJson, [format, answers, strictJson], request)
     : writePredictJson(format, answers, strictJson);
   if (nonFinite > 0) metrics.series('NonFiniteOutputs', { model: servable.name })(nonFinite);
-  return replyFrom(servable, pieces);
-}
-
-function replyFrom(servable: Servable, body: readonly Uint8Array[], type = 'application/json'): HttpReply {
-  return {
-    status: 200,
-    headers: { 'content-type': type, [MODEL_VERSION_HEADER]: String(servable.version) },
-    body,
-  };
+  return modelReply(servable.version, pieces);
 }
 
 function readJsonBody({ body, signal }: HttpRequest, servable: Servable): PredictBody | Promise<PredictBody> {
@@ -136,7 +132,7 @@ async function answerExamples({ body }: HttpRequest, lease: Lease, method: Metho
   const writer = new JsonWriter(servable.config).raw('{"results":');
   if (method === 'regress') writer.flat(await regress(lease, call));
   else writeClassification(writer, await classify(lease, call), call.examples.length);
-  return replyFrom(servable, writer.raw('}').take());
+  return modelReply(servable.version, writer.raw('}').take());
 }
 
 function readExamplesBody(body: Buffer, servable: Servable, method: Method): ExampleCall {

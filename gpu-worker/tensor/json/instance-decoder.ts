@@ -1,9 +1,7 @@
-import { invalid, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { type Defaults, defaultOf, defaultRemedy, type InputDefault } from '../defaults.ts';
-import type { FeatureDType, Features } from '../proto/example.ts';
-import { encodeExample } from '../proto/example.ts';
-import type { FeatureSpec } from '../signature.ts';
-import { isSharedInput, type Signature, type TensorSpec } from '../signature.ts';
+import { encodeExample, type FeatureDType, type Features } from '../proto/example.ts';
+import { type FeatureSpec, isSharedInput, type Signature, type TensorSpec } from '../signature.ts';
 import {
   elementCount,
   formatShape,
@@ -63,15 +61,9 @@ export class InstanceDecoder {
     this.options = options;
     this.columns = signature.inputs.map((spec) => {
       const fallback = defaultOf(options.defaults, spec);
-      return {
-        spec,
-        builder: new TensorBuilder(spec.dtype, spec.name, fallback),
-        fallback,
-        keys: [options.batch?.columns?.[spec.name] ?? []].flat(),
-        kept: 0,
-        first: undefined,
-        latest: undefined,
-      };
+      const builder = new TensorBuilder(spec.dtype, spec.name, fallback);
+      const keys = [options.batch?.columns?.[spec.name] ?? []].flat();
+      return { spec, builder, fallback, keys, kept: 0, first: undefined, latest: undefined };
     });
     this.listedKeys = new Set(this.columns.flatMap(({ keys }) => keys));
   }
@@ -241,12 +233,8 @@ function compare({ name }: TensorSpec, first: Cell, cell: Cell): string | undefi
       'instances before it. Give them one shape, or set "ragged_instances: group" in model.yaml.'
     );
   }
-  if (
-    first.shared === cell.shared ||
-    (first.shared && cell.shared && sameValues(first.shared, cell.shared))
-  ) {
-    return undefined;
-  }
+  const [before, given] = [first.shared, cell.shared];
+  if (before === given || (before && given && sameValues(before, given))) return undefined;
   return (
     `input ${quote(name)} is one value for the whole request, but differs from the instances before it. ` +
     'Send each value in a request of its own.'
@@ -274,10 +262,7 @@ export function readFeatures(
   { defaults, readExtraKey }: Pick<InstanceOptions, 'defaults' | 'readExtraKey'> = {},
 ): Features {
   if (reader.peek() !== OPEN_OBJECT) {
-    throw new TensorlaneError(
-      'invalid',
-      `expected an object of features, but got ${reader.describeValue()}.`,
-    );
+    throw invalid(`expected an object of features, but got ${reader.describeValue()}.`);
   }
   const features = new Map<string, Tensor>();
   reader.eachKey((name) => {
@@ -288,7 +273,7 @@ export function readFeatures(
     const written = writtenType(reader);
     const feature = readTensor(reader, written === 'bool' ? written : (spec?.dtype ?? written), name);
     if (feature.shape.length > 1) {
-      throw new TensorlaneError('invalid', `feature ${quote(name)} has nested lists. Send one flat list.`);
+      throw invalid(`feature ${quote(name)} has nested lists. Send one flat list.`);
     }
     features.set(name, feature);
   });

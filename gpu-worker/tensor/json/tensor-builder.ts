@@ -1,4 +1,4 @@
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { defaultRemedy, type InputDefault } from '../defaults.ts';
 import {
@@ -29,15 +29,7 @@ const FIRST_CAPACITY = 1024;
 const NO_NUMBERS = new Float32Array(0);
 
 /** Types whose array holds a plain integer as itself. */
-const HOLDS_INTEGERS: ReadonlySet<DType> = new Set<DType>([
-  'int8',
-  'int16',
-  'int32',
-  'uint8',
-  'uint16',
-  'uint32',
-  'float64',
-]);
+const HOLDS_INTEGERS = new Set<DType>(['int8', 'int16', 'int32', 'uint8', 'uint16', 'uint32', 'float64']);
 
 const smallInteger = new Int32Array(1);
 
@@ -64,20 +56,18 @@ export function readColumn(
 export class TensorBuilder {
   /** Elements so far. */
   length = 0;
-  private readonly dtype: DType;
-  private readonly name: string;
   private readonly holdsIntegers: boolean;
-  private readonly fallback?: InputDefault;
   /** The elements that await `fillGaps`. */
   private gaps: number[] = [];
   private capacity = 0;
   private numbers: NumericArray = NO_NUMBERS;
   private strings: Uint8Array[] = [];
 
-  constructor(dtype: DType, name: string, fallback?: InputDefault) {
-    this.fallback = fallback;
-    this.dtype = dtype;
-    this.name = name;
+  constructor(
+    private readonly dtype: DType,
+    private readonly name: string,
+    private readonly fallback?: InputDefault,
+  ) {
     this.holdsIntegers = HOLDS_INTEGERS.has(dtype);
   }
 
@@ -152,10 +142,7 @@ export class TensorBuilder {
       if (element === undefined) {
         const { name, dtype } = this;
         const remedy = defaultRemedy({ name, dtype });
-        throw new TensorlaneError(
-          'invalid',
-          `input ${quote(name)} has no ${nameOf(place)}. Send it, or ${remedy}.`,
-        );
+        throw invalid(`input ${quote(name)} has no ${nameOf(place)}. Send it, or ${remedy}.`);
       }
       this.set(index, element);
     }
@@ -204,7 +191,7 @@ export class TensorBuilder {
       const came = depth === 0 ? error.message.replace(/,$/, '') : error.message + place(depth);
       const forGap = isGap ? ` Send a value, or ${defaultRemedy({ name, dtype })}.` : undefined;
       const remedy = forGap ?? (dtype === 'string' ? '' : remedyFor(error.message));
-      throw new TensorlaneError('invalid', `input ${quote(name)} takes ${dtype}, but got ${came}.${remedy}`);
+      throw invalid(`input ${quote(name)} takes ${dtype}, but got ${came}.${remedy}`);
     }
   }
 
@@ -225,10 +212,7 @@ export class TensorBuilder {
   }
 
   private ragged(found: string): TensorlaneError {
-    return new TensorlaneError(
-      'invalid',
-      `input ${quote(this.name)} has ${found}. Lists side by side must have one shape.`,
-    );
+    return invalid(`input ${quote(this.name)} has ${found}. Lists side by side must have one shape.`);
   }
 }
 

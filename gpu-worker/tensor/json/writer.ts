@@ -1,9 +1,8 @@
 import { isUtf8 } from 'node:buffer';
-import { quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, quote } from '../../../contracts/errors.ts';
 import { fromHalfBits, isHalf } from '../dtype.ts';
 import { rowOf } from '../ragged.ts';
-import type { Shape, Tensor } from '../tensor.ts';
-import { formatShape, type NamedTensors } from '../tensor.ts';
+import { formatShape, type NamedTensors, type Shape, type Tensor } from '../tensor.ts';
 import { MAX_NUMBER_BYTES, printFloat32, printInteger } from './decimal.ts';
 import { CLOSE_LIST, COMMA, OPEN_LIST } from './reader.ts';
 
@@ -204,8 +203,7 @@ export function countPredictions(outputs: NamedTensors): number {
       continue;
     }
     const shapes = [...outputs].map(([name, tensor]) => `${quote(name)} ${formatShape(tensor.shape)}`);
-    throw new TensorlaneError(
-      'invalid',
+    throw invalid(
       `The outputs cannot be cut into one prediction for each instance: ${shapes.join(', ')}. ` +
         'Send "inputs" in place of "instances", or choose outputs with "output_filter" (in model.yaml, "outputs").',
     );

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import { grpcCodeOf, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { grpcCodeOf, invalid, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../../contracts/http/headers.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import { noteGarbage } from '../../platform/garbage.ts';
@@ -41,10 +41,6 @@ const OK = encodeHeaders({ 'grpc-status': '0' });
 
 /** One call, from its headers to its status. */
 export class Call implements GrpcCall, StreamListener {
-  readonly route: Route;
-  private readonly stream: Stream;
-  private readonly headers: HeaderFields;
-  private readonly server: ServerState;
   private readonly reader: FrameReader;
   private readonly cancel = new AbortController();
   private readonly deadline: NodeJS.Timeout | undefined;
@@ -62,11 +58,12 @@ export class Call implements GrpcCall, StreamListener {
   private readingSince: number | undefined;
   private responded = false;
 
-  constructor(stream: Stream, headers: HeaderFields, route: Route, server: ServerState) {
-    this.stream = stream;
-    this.headers = headers;
-    this.route = route;
-    this.server = server;
+  constructor(
+    private readonly stream: Stream,
+    private readonly headers: HeaderFields,
+    readonly route: Route,
+    private readonly server: ServerState,
+  ) {
     this.reader = new FrameReader(server.maxMessageBytes);
     const timeoutMs = timeoutMsOf(headers.get('grpc-timeout'));
     if (timeoutMs <= MAX_TIMER_MS) this.deadline = setTimeout(() => this.cancel.abort(), timeoutMs);
@@ -147,7 +144,7 @@ export class Call implements GrpcCall, StreamListener {
       }
       if (this.unread.length > 0 || !this.stream.received) return;
       if (this.reader.midMessage || (this.received === 0 && !this.route.streaming))
-        throw new TensorlaneError('invalid', 'the call ended before its message was whole');
+        throw invalid('the call ended before its message was whole');
       if (this.route.streaming) this.interrupt();
     } catch (error) {
       this.interrupt(error);

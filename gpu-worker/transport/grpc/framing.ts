@@ -1,6 +1,7 @@
 import { promisify } from 'node:util';
 import { gunzip, inflate } from 'node:zlib';
 import { messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { byteLength } from '../sockets.ts';
 
 /** A flag for compression, then the message's length. */
 export const PREFIX_BYTES = 5;
@@ -15,14 +16,11 @@ export interface Frame {
 
 /** Cuts the bytes of a call into messages. Memory follows what has arrived, not what a prefix announces. */
 export class FrameReader {
-  private readonly maxBytes: number;
   private chunks: Buffer[] = [];
   private heldBytes = 0;
   private neededBytes = PREFIX_BYTES;
 
-  constructor(maxBytes: number) {
-    this.maxBytes = maxBytes;
-  }
+  constructor(private readonly maxBytes: number) {}
 
   /** Whether a message has begun and not ended. */
   get midMessage(): boolean {
@@ -52,7 +50,7 @@ export class FrameReader {
 
 /** The buffers to write for one message. Large pieces go out as they are. */
 export function frame(message: readonly Uint8Array[]): Uint8Array[] {
-  const length = message.reduce((bytes, piece) => bytes + piece.length, 0);
+  const length = byteLength(message);
   const prefix = Buffer.allocUnsafe(PREFIX_BYTES);
   prefix[0] = 0;
   prefix.writeUInt32BE(length, 1);

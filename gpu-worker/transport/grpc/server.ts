@@ -8,7 +8,7 @@ import { Http2Connection } from '../http2/connection.ts';
 import { ConnectionError } from '../http2/frames.ts';
 import { encodeHeaders, type HeaderFields } from '../http2/hpack.ts';
 import type { Stream } from '../http2/stream.ts';
-import { drainSockets, STALL_SECONDS } from '../sockets.ts';
+import { cutIfStalled, drainSockets } from '../sockets.ts';
 import { Call, type Route, refuse, type ServerState } from './call.ts';
 import { healthService } from './health.ts';
 import { reflectionServices } from './reflection.ts';
@@ -36,7 +36,7 @@ export interface GrpcSettings {
   readonly maxHeldBytes?: number;
   /** Time to send one message, from its first byte. @default LIMITS.bodySeconds */
   readonly messageSeconds?: number;
-  /** How long a caller may take none of its reply. @default STALL_SECONDS */
+  /** How long a caller may take none of its reply. @default LIMITS.stallSeconds */
   readonly stallSeconds?: number;
   /** How long `stop` lets calls run before it cuts their connections. @default 25000 */
   readonly drainMs?: number;
@@ -68,7 +68,7 @@ export async function startGrpcServer(
     maxMessageBytes: settings.maxMessageBytes ?? LIMITS.requestBytes,
     maxHeldBytes: settings.maxHeldBytes ?? LIMITS.heldRequestBytes,
     messageMs: (settings.messageSeconds ?? LIMITS.bodySeconds) * 1000,
-    stallMs: (settings.stallSeconds ?? STALL_SECONDS) * 1000,
+    stallMs: (settings.stallSeconds ?? LIMITS.stallSeconds) * 1000,
     calls: new Set(),
     heldBytes: 0,
   };
@@ -96,7 +96,7 @@ export async function startGrpcServer(
   function onSocket(socket: Socket): void {
     connections.set(socket, new Http2Connection(socket, { onStream, onError }));
     socket.on('close', () => connections.delete(socket));
-    socket.setTimeout(state.stallMs).on('timeout', () => socket.writableLength > 0 && socket.destroy());
+    socket.setTimeout(state.stallMs).on('timeout', () => cutIfStalled(socket));
     if (stopping) connections.get(socket)?.drain();
   }
 
@@ -112,12 +112,8 @@ export async function startGrpcServer(
     for (const connection of connections.values()) connection.drain();
     const error = new TensorlaneError('unavailable', 'the server is stopping');
     for (const call of state.calls) if (call.route.streaming) call.interrupt(error);
-    await drainSockets(
-      Promise.all(closed),
-      drainMs,
-      () => connections.keys(),
-      (socket) => connections.get(socket)?.isDrained,
-    );
+    const isDrained = (socket: Socket): boolean | undefined => connections.get(socket)?.isDrained;
+    await drainSockets(Promise.all(closed), drainMs, () => connections.keys(), isDrained);
     clearInterval(sweep);
   }
 

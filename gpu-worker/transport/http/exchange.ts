@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { httpStatusOf, kindOf, messageOf } from '../../../contracts/errors.ts';
+import { MODEL_VERSION_HEADER } from '../../../contracts/http/headers.ts';
 
 /** A whole request, whether it came over a socket or from the queue. */
 export interface HttpRequest {
@@ -55,6 +56,11 @@ export function textReply(text: string, contentType: string, status = 200): Http
 
 export function jsonReply(value: unknown, status = 200): HttpReply {
   return textReply(JSON.stringify(value), 'application/json', status);
+}
+
+/** A model's answer, which says what version gave it. */
+export function modelReply(version: number, body: HttpReply['body'], type = 'application/json'): HttpReply {
+  return { status: 200, headers: { 'content-type': type, [MODEL_VERSION_HEADER]: String(version) }, body };
 }
 
 export function errorReply(error: unknown): HttpReply {

@@ -1,6 +1,13 @@
 import { promisify } from 'node:util';
 import { brotliDecompress, unzip } from 'node:zlib';
-import { httpStatusOf, kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import {
+  httpStatusOf,
+  invalid,
+  kindOf,
+  messageOf,
+  quote,
+  TensorlaneError,
+} from '../../../contracts/errors.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { Logger } from '../../platform/log.ts';
 import {
@@ -77,7 +84,7 @@ async function decompress(request: HttpRequest): Promise<HttpRequest> {
   if (/^(identity|utf-?8|)$/.test(encoding) || request.body.length === 0) return request;
   const decompressor = DECOMPRESSORS.get(encoding);
   if (decompressor === undefined) {
-    throw new TensorlaneError('invalid', `Content-Encoding is ${quote(encoding)}. Use gzip, deflate or br.`);
+    throw invalid(`Content-Encoding is ${quote(encoding)}. Use gzip, deflate or br.`);
   }
   try {
     return {
@@ -87,10 +94,7 @@ async function decompress(request: HttpRequest): Promise<HttpRequest> {
   } catch (cause) {
     if ((cause as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE')
       throw bodyTooLarge('decompressed body');
-    throw new TensorlaneError(
-      'invalid',
-      `Content-Encoding is ${encoding}, but the body is not: ${messageOf(cause)}.`,
-    );
+    throw invalid(`Content-Encoding is ${encoding}, but the body is not: ${messageOf(cause)}.`);
   }
 }
 

@@ -5,7 +5,7 @@
  */
 import { type IncomingHttpHeaders, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
-import { endAndLinger, SMALL_REQUEST_BYTES } from '../sockets.ts';
+import { byteLength, cutIfStalled, endAndLinger, SMALL_REQUEST_BYTES } from '../sockets.ts';
 
 export interface RequestHead {
   readonly method: string;
@@ -47,9 +47,6 @@ const ARRIVAL_MS = 1000;
 const JOIN_BYTES = 64 * 1024;
 
 export class QuickConnection implements ReplyWriter {
-  readonly socket: Socket;
-  readonly signal: AbortSignal;
-  private readonly owner: ConnectionOwner;
   /** What has come, and is not yet part of a request. */
   private unread: Buffer[] = [];
   private unreadBytes = 0;
@@ -63,10 +60,11 @@ export class QuickConnection implements ReplyWriter {
   /** When the last reply left, or else when the next request began to arrive. */
   private since = Date.now();
 
-  constructor(socket: Socket, signal: AbortSignal, owner: ConnectionOwner) {
-    this.socket = socket;
-    this.signal = signal;
-    this.owner = owner;
+  constructor(
+    readonly socket: Socket,
+    readonly signal: AbortSignal,
+    private readonly owner: ConnectionOwner,
+  ) {
     socket.on('data', this.onData).on('end', this.onEnd).on('error', this.onEnd).on('close', this.onClose);
     socket.on('timeout', this.onTimeout);
   }
@@ -215,17 +213,6 @@ export class QuickConnection implements ReplyWriter {
     this.owner.handOver(this);
     socket.resume();
   }
-}
-
-/** For a socket's `timeout`, which Node puts off while a write makes progress. A slow model is no stall. */
-export function cutIfStalled(socket: Socket): void {
-  if (socket.writableLength > 0) socket.destroy();
-}
-
-export function byteLength(pieces: readonly Uint8Array[]): number {
-  let length = 0;
-  for (const piece of pieces) length += piece.length;
-  return length;
 }
 
 /** A head without the line that gives the length of its body, and that length. */

@@ -11,13 +11,18 @@ import { LIMITS } from '../../../contracts/limits.ts';
 import { noteGarbage } from '../../platform/garbage.ts';
 import type { Logger } from '../../platform/log.ts';
 import type { Service } from '../../platform/service.ts';
-import { drainSockets, endAndLinger, noteSent, SMALL_REQUEST_BYTES, STALL_SECONDS } from '../sockets.ts';
+import {
+  byteLength,
+  cutIfStalled,
+  drainSockets,
+  endAndLinger,
+  noteSent,
+  SMALL_REQUEST_BYTES,
+} from '../sockets.ts';
 import { discardReply, errorReply, type HttpHandler, type HttpReply } from './exchange.ts';
 import { bodyTooLarge } from './handler.ts';
 import {
-  byteLength,
   type ConnectionOwner,
-  cutIfStalled,
   QuickConnection,
   type ReplyWriter,
   type RequestHead,
@@ -34,7 +39,7 @@ export interface HttpSettings {
   readonly headerSeconds?: number;
   /** @default LIMITS.bodySeconds */
   readonly bodySeconds?: number;
-  /** How long a caller may take none of its reply. @default STALL_SECONDS */
+  /** How long a caller may take none of its reply. @default LIMITS.stallSeconds */
   readonly stallSeconds?: number;
   /** How long `stop` lets requests run before it cuts their connections. @default 25000 */
   readonly drainMs?: number;
@@ -84,8 +89,6 @@ class Listener implements ConnectionOwner {
   readonly server: Server;
   readonly stallMs: number;
   private readonly serveWithNode: (socket: Socket) => void;
-  private readonly handle: HttpHandler;
-  private readonly settings: HttpSettings;
   private readonly connections = new Map<Socket, QuickConnection | NodeConnection>();
   private readonly idPrefix = randomUUID().slice(0, 8);
   private readonly sweep: NodeJS.Timeout;
@@ -95,10 +98,11 @@ class Listener implements ConnectionOwner {
   private heldBytes = 0;
   private stopping = false;
 
-  constructor(handle: HttpHandler, settings: HttpSettings) {
-    this.handle = handle;
-    this.settings = settings;
-    this.stallMs = (settings.stallSeconds ?? STALL_SECONDS) * 1000;
+  constructor(
+    private readonly handle: HttpHandler,
+    private readonly settings: HttpSettings,
+  ) {
+    this.stallMs = (settings.stallSeconds ?? LIMITS.stallSeconds) * 1000;
     const timeouts = {
       keepAliveTimeout: IDLE_MS,
       headersTimeout: (settings.headerSeconds ?? LIMITS.headerSeconds) * 1000,

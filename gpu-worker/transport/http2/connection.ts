@@ -17,8 +17,7 @@ import {
   MAX_WINDOW,
   uint32s,
 } from './frames.ts';
-import { HeaderBlockReader } from './header-block.ts';
-import type { HeaderFields } from './hpack.ts';
+import { HeaderBlockReader, type HeaderFields } from './hpack.ts';
 import { Outbox } from './outbox.ts';
 import { checkFrame, initialWindowIn, OUR_SETTINGS } from './rules.ts';
 import { type Link, STREAM_WINDOW_BYTES, Stream, type StreamListener } from './stream.ts';
@@ -36,8 +35,6 @@ const CONNECTION_WINDOW_BYTES = 4 * STREAM_WINDOW_BYTES;
 export class Http2Connection implements Link {
   readonly outbox: Outbox;
   readonly windows: Link['windows'] = { connection: FIRST_WINDOW_BYTES, initial: FIRST_WINDOW_BYTES };
-  private readonly socket: Socket;
-  private readonly owner: ConnectionOwner;
   private readonly splitter = new FrameSplitter();
   private readonly headers = new HeaderBlockReader();
   private readonly streams = new Map<number, Stream>();
@@ -50,9 +47,10 @@ export class Http2Connection implements Link {
   private receivedBytes = 0;
   private awaitsRoom = false;
 
-  constructor(socket: Socket, owner: ConnectionOwner) {
-    this.socket = socket;
-    this.owner = owner;
+  constructor(
+    private readonly socket: Socket,
+    private readonly owner: ConnectionOwner,
+  ) {
     this.outbox = new Outbox(socket);
     this.outbox.add(FRAME.settings, 0, 0, OUR_SETTINGS);
     this.outbox.add(FRAME.windowUpdate, 0, 0, uint32s(CONNECTION_WINDOW_BYTES - FIRST_WINDOW_BYTES));

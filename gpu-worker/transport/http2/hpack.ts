@@ -1,6 +1,6 @@
-/** HTTP/2's header compression, from RFC 7541. Texts are Latin-1: one character for each byte. */
+/** HTTP/2's header blocks, and their compression from RFC 7541. Texts are Latin-1: one character for each byte. */
 import { LIMITS } from '../../../contracts/limits.ts';
-import { ConnectionError } from './frames.ts';
+import { ConnectionError, contentOf, FLAG, FRAME, type Frame, HEAD_BYTES } from './frames.ts';
 import { decodeHuffman } from './huffman.ts';
 
 /** Of a repeated name, the last value. */
@@ -23,6 +23,45 @@ const MAX_TABLE_BYTES = 4096;
 /** The leading bits of an instruction. One with none of them is a field that is not kept. */
 const [INDEXED, KEPT, RESIZE] = [0x80, 0x40, 0x20];
 const HUFFMAN = 0x80;
+
+export interface HeaderBlock {
+  readonly fields: HeaderFields;
+  readonly endsStream: boolean;
+}
+
+/** Joins a HEADERS frame and the CONTINUATION frames that must follow it at once. */
+export class HeaderBlockReader {
+  private readonly decoder = new HeaderDecoder();
+  private first: Frame | undefined;
+  private pieces: Buffer[] = [];
+  private bytes = 0;
+
+  /** Throws if this frame may not come now. */
+  check({ type, streamId }: Frame): void {
+    const continues = type === FRAME.continuation;
+    if (this.first === undefined ? continues : !continues || streamId !== this.first.streamId) {
+      throw new ConnectionError('protocol', "a header block's frames are not in a row");
+    }
+  }
+
+  /** Returns the block that this frame completes. */
+  push(frame: Frame): HeaderBlock | undefined {
+    const first = this.first ?? frame;
+    const piece = frame === first ? contentOf(frame) : frame.payload;
+    // Heads count, so that empty frames come to an end too.
+    this.bytes += HEAD_BYTES + piece.length;
+    if (this.bytes > LIMITS.metadataBytes) throw tooManyHeaders();
+    if (!(frame.flags & FLAG.endHeaders)) {
+      this.first = first;
+      this.pieces.push(piece);
+      return undefined;
+    }
+    const block = frame === first ? piece : Buffer.concat([...this.pieces.splice(0), piece]);
+    this.first = undefined;
+    this.bytes = 0;
+    return { fields: this.decoder.decode(block), endsStream: (first.flags & FLAG.endStream) !== 0 };
+  }
+}
 
 /** Reads the header blocks of one connection, in order. */
 export class HeaderDecoder {
@@ -112,7 +151,7 @@ export function encodeHeaders(fields: Readonly<Record<string, string>>): Buffer 
   return Buffer.from(block, 'latin1');
 }
 
-export function tooManyHeaders(): ConnectionError {
+function tooManyHeaders(): ConnectionError {
   return new ConnectionError(
     'calmDown',
     `a call's metadata is over the limit of ${LIMITS.metadataBytes} bytes`,

@@ -10,14 +10,12 @@ const PAUSE_BYTES = 4 * ROOM_BYTES;
 
 /** A connection's frames on their way out. All those of one turn, as the answers of one batch are, leave in one write. */
 export class Outbox {
-  private readonly socket: Socket;
   private pieces: Uint8Array[] = [];
   private bytes = 0;
   private waiting: (() => void)[] = [];
   private due = false;
 
-  constructor(socket: Socket) {
-    this.socket = socket;
+  constructor(private readonly socket: Socket) {
     socket.on('drain', () => socket.resume());
   }
 
@@ -44,9 +42,8 @@ export class Outbox {
   }
 
   private readonly flush = (): void => {
-    const socket = this.socket;
+    const { socket, waiting } = this;
     const pieces = this.bytes <= JOIN_BYTES ? [Buffer.concat(this.pieces, this.bytes)] : this.pieces;
-    const waiting = this.waiting;
     this.pieces = [];
     this.waiting = [];
     this.bytes = 0;

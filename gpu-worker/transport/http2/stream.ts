@@ -24,14 +24,12 @@ export interface Link {
 
 /** One request and its answer. Header blocks are those of `encodeHeaders`, and must fit one frame. */
 export class Stream {
-  readonly id: number;
   listener: StreamListener | undefined;
   closed = false;
   /** Whether the peer has sent all of its request. */
   received = false;
   /** Since when data has been waiting for the peer to take any of it. */
   blockedSince: number | undefined;
-  private readonly link: Link;
   /** Data, and callbacks for when the data before them has gone. */
   private readonly unsent: (Uint8Array | (() => void))[] = [];
   private trailers: Buffer | undefined;
@@ -40,10 +38,10 @@ export class Stream {
   private ourWindow = STREAM_WINDOW_BYTES;
   private consumedBytes = 0;
 
-  constructor(id: number, link: Link) {
-    this.id = id;
-    this.link = link;
-  }
+  constructor(
+    readonly id: number,
+    private readonly link: Link,
+  ) {}
 
   consumed(bytes: number): void {
     this.consumedBytes += bytes;
