@@ -72,7 +72,7 @@ test('every pattern that the manual gives to npm test matches a test file', () =
 });
 
 test('every alarm has its heading in the runbook', () => {
-  expectAllToResolve(['infra/monitoring/alarms.ts'], (path) =>
+  expectAllToResolve(['infra/monitoring.ts'], (path) =>
     [...read(path).matchAll(/^ {4}([A-Z]\w+): /gm)].map(
       ([, name]) => `docs/runbook.md#${name.toLowerCase()}`,
     ),

@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import { packagePath } from '../../contracts/installation.ts';
 
@@ -20,21 +21,16 @@ export async function startPrivateWorker(args: readonly string[]): Promise<Priva
     stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
   });
   const exited = once(child, 'exit');
-  const log = child.stderr as NodeJS.ReadableStream;
   let lastLine = '';
-  for await (lastLine of createInterface(log)) {
-    const [, httpPort, grpcPort] = /Ready: REST on \S+:(\d+), gRPC on \S+:(\d+)/.exec(lastLine) ?? [];
-    if (httpPort === undefined) continue;
-    setImmediate(() => log.resume());
-    return {
-      pid: child.pid as number,
-      httpPort: Number(httpPort),
-      grpcPort: Number(grpcPort),
-      stop: async () => {
-        child.kill('SIGTERM');
-        await exited;
-      },
-    };
-  }
-  throw new TensorlaneError('precondition', `The worker did not start: ${lastLine}`);
+  createInterface(child.stderr as Readable).on('line', (line) => {
+    lastLine = line;
+  });
+  const failed = once(child, 'close').then(() => []);
+  const [ports] = await Promise.race([once(child, 'message'), failed]);
+  if (ports === undefined) throw new TensorlaneError('precondition', `The worker did not start: ${lastLine}`);
+  const stop = async (): Promise<void> => {
+    child.kill('SIGTERM');
+    await exited;
+  };
+  return { pid: child.pid as number, ...ports, stop };
 }

@@ -36,6 +36,7 @@ const starting = startWorker(assignment, log, giveWay);
 try {
   const worker = await starting;
   process.send?.({ type: 'listening', ...worker.ports } satisfies Report);
+  void worker.ready.then((isReady) => isReady && process.send?.({ type: 'ready' } satisfies Report));
   await stopRequested;
   log.info('Stopping: finishing the work in hand');
   await worker.stop();

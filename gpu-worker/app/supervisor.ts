@@ -23,6 +23,8 @@ export interface Assignment {
 
 export type Report =
   | { readonly type: 'listening'; readonly httpPort: number | false; readonly grpcPort: number | false }
+  /** Its first loads have ended, and it answers. */
+  | { readonly type: 'ready' }
   /** It cannot serve, and another try would end the same way. */
   | { readonly type: 'refused'; readonly message: string };
 
@@ -113,6 +115,9 @@ class Supervisor {
     this.child = child;
     child.on('message', (report: Report) => {
       if (report.type === 'refused') refusal = report.message;
+      // A parent with a channel, such as `tensorlane bench`, learns when and where the worker answers.
+      else if (report.type === 'ready')
+        process.send?.({ httpPort: this.settings.httpPort, grpcPort: this.settings.grpcPort }, () => {});
       // The next process must take the same ports, even if they were picked at random.
       else this.settings = { ...this.settings, httpPort: report.httpPort, grpcPort: report.grpcPort };
     });

@@ -22,9 +22,11 @@ const GPU_READING_INTERVAL_MS = 15_000;
 
 export interface Worker extends Service {
   readonly ports: Pick<WorkerSettings, 'httpPort' | 'grpcPort'>;
+  /** Resolves once the first loads have ended, with whether the worker is then fit to answer. */
+  readonly ready: Promise<boolean>;
 }
 
-interface Listeners extends Worker {
+interface Listeners extends Omit<Worker, 'ready'> {
   /** Where they listen, for the log. */
   readonly description: string;
 }
@@ -85,15 +87,17 @@ export async function startWorker(
     followers.push(await joinDeployment(context, ports.httpPort));
   }
 
-  void repository.settled.then(() => {
-    if (state !== 'starting') return;
+  const ready = repository.settled.then(() => {
+    if (state !== 'starting') return false;
     collectAll();
     state = 'ready';
     if (problem() === undefined) log.info(`Ready: ${listeners.description}`);
     else log.error(`Listening but not ready: ${listeners.description}. ${problem()}`);
+    return problem() === undefined;
   });
   return {
     ports,
+    ready,
     stop: async () => {
       state = 'stopping';
       // The fleet is told first, so that nothing new is sent to listeners that are closing.

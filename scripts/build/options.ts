@@ -11,7 +11,7 @@ export const everyBundle: BuildOptions = {
   outdir: 'dist',
   bundle: true,
   format: 'esm',
-  loader: { '.proto': 'text', '.css': 'text', '.html': 'text' },
+  loader: { '.proto': 'text', '.css': 'text' },
   logLevel: 'warning',
   write: false,
   metafile: true,

@@ -4,7 +4,6 @@
  */
 import { readFileSync, writeSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import koffi from 'koffi';
 import { failureOf } from '../../../contracts/errors.ts';
 import { openRuntime } from '../../backends/onnx/c-api.ts';
 import { hostedOnnx } from '../../backends/onnx/resident.ts';
@@ -12,6 +11,7 @@ import { openCApi } from '../../backends/tensorflow/c-api.ts';
 import { checkTensorFlow } from '../../backends/tensorflow/gpu-checks.ts';
 import { loadLibrary } from '../../backends/tfjs/load-library.ts';
 import { checkTfjs } from '../../backends/tfjs/resident.ts';
+import { koffi } from '../../platform/ffi.ts';
 import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
 import { CUDA_LIBRARIES, type ProbeReport, type RuntimeName } from './runtimes.ts';
 

@@ -69,7 +69,7 @@ test("the runtime stages get the same two files from a clone as from the CDK's c
 test('neither context holds the constructs, so a change to one makes no new image', async () => {
   expect(fromClone.hadInfra).toBe(false);
   expect(readdirSync(join(first.context, 'dist')).filter((name) => /infra|cdk/.test(name))).toEqual([]);
-  appendFileSync(join(clone, 'infra/fleet/image.ts'), 'process.env.CHANGED = "1";\n');
+  appendFileSync(join(clone, 'infra/fleet/workers.ts'), 'process.env.CHANGED = "1";\n');
   expect((await stage()).name).toBe(first.name);
 });
 
