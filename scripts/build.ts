@@ -4,6 +4,7 @@
  * - `NAME.main.ts` is a Node program, `dist/NAME.js`;
  * - `NAME.browser.ts` is a script for a page, `dist/NAME.js`;
  * - `NAME.wasm.ts` is AssemblyScript, `dist/NAME.wasm`;
+ * - the Python under `gpu-worker/backends/python/` is copied to `dist/python/`;
  * - `functions/NAME/lambda.ts` is a Lambda function, `dist/functions/NAME/index.mjs`;
  * - `client/index.ts` and `infra/index.ts` are the package's exports, `dist/client.js` and `dist/infra.js`;
  * - `image-installer.ts` is all that the image's runtime stages see of the source, `dist/image-installer.mjs`.
@@ -83,6 +84,8 @@ const files = new Map<string, Uint8Array>(
 const dist = (path: string): string => packagePath('dist', path);
 for (const { in: source, out } of entries(/^.*\/([^/]+\.wasm)\.ts$/))
   files.set(dist(out), compileWebAssembly(source));
+for (const { in: source, out } of entries(/^gpu-worker\/backends\/(python\/.*\.py)$/))
+  files.set(dist(out), readFileSync(packagePath(source)));
 // npm never packs the top lock file, and the container image installs from it.
 files.set(dist('image-lock.json'), readFileSync(packagePath('package-lock.json')));
 // The gateway serves the playground's script from beside its own.

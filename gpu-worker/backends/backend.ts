@@ -1,3 +1,4 @@
+import type { PythonNeeds } from '../platform/python/requirements.ts';
 import { availableParallelism } from 'node:os';
 import { quoteAll } from '../../contracts/errors.ts';
 import type { GpuHealth } from '../platform/gpu/health.ts';
@@ -39,6 +40,14 @@ export interface LoadOptions {
   readonly filename?: string;
   /** Serves an ONNX list of maps as a tensor. Otherwise it is left out, where the model has other outputs. */
   readonly mapOutputs?: boolean;
+  /** Runs the Python code that lies beside a model of another format, or in its archive. Otherwise it is ignored. */
+  readonly runCode?: boolean;
+  /** How long one run of a model in Python may take. */
+  readonly maxRunSeconds?: number;
+  /** What a model in Python may grow to. */
+  readonly memoryBytes?: number;
+  /** The version that is being loaded, with its own folder on this machine. */
+  readonly version?: { readonly name: string; readonly number: number; readonly directory: string };
   /** Inputs and outputs from a config file, for formats that name none themselves. */
   readonly declared?: { readonly inputs: readonly TensorSpec[]; readonly outputs: readonly TensorSpec[] };
 }
@@ -133,7 +142,7 @@ export interface ListedFile {
 }
 
 /** `filename` reaches a backend in normal form, and `.` stands for the listed folder itself. */
-export type DetectOptions = Pick<LoadOptions, 'filename'>;
+export type DetectOptions = Pick<LoadOptions, 'filename' | 'runCode'>;
 
 /** What a backend would load from a listing, and what that would need. */
 export interface Candidate<File extends ListedFile = ListedFile> {
@@ -149,6 +158,9 @@ export interface Candidate<File extends ListedFile = ListedFile> {
   readonly devices: readonly ('cpu' | 'gpu')[];
   /** The serving process's TensorFlow, whose models share one pool of GPU memory, or a host process. */
   readonly runsIn: 'tensorflow' | 'host';
+
+  /** For a model that runs in Python, what `push` must lock. It reads a local copy of `files`. */
+  pythonNeeds?(directory: string, options: LoadOptions): Promise<PythonNeeds>;
 
   /** Loads it from a local copy of `files`, or rejects with a message that says what is missing or wrong. */
   load(directory: string, options: LoadOptions): Promise<Model>;

@@ -133,6 +133,11 @@ const load = z.strictObject({
     .boolean()
     .optional()
     .describe("Serves an ONNX model's list of maps, such as scikit-learn's probabilities, as a tensor."),
+  run_code: z
+    .boolean()
+    .optional()
+    .describe("Runs the model.py beside a model's file, or the code/inference.py in its archive."),
+  max_run_seconds: count.optional().describe('How long one run of a model in Python may take. Default: 600.'),
   inputs: tensors.optional().describe("A frozen graph's inputs."),
   outputs: tensors.optional().describe("A frozen graph's outputs."),
 });
@@ -243,6 +248,8 @@ export function toModelConfig(file: ModelYaml): ModelConfig {
       threads: load.threads,
       opLibraries: load.op_libraries,
       mapOutputs: load.map_outputs,
+      runCode: load.run_code,
+      maxRunSeconds: load.max_run_seconds,
       declared: load.inputs && load.outputs && { inputs: load.inputs, outputs: load.outputs },
     },
   });

@@ -1,3 +1,4 @@
+import { ownBytesOf, type UserCodeOptions, watchUserCode } from './user-code.ts';
 import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync } from 'node:fs';
 import type { Socket } from 'node:net';
@@ -8,6 +9,7 @@ import type { HostMethods } from './protocol.ts';
 
 /** How much of a host's stderr is quoted when it crashes. */
 const LAST_OUTPUT_CHARACTERS = 600;
+const MEMORY_CHECK_MS = 100;
 
 /** Any command that follows protocol.ts. */
 export interface HostCommand {
@@ -15,6 +17,8 @@ export interface HostCommand {
   readonly args?: readonly string[];
   /** Added to this process's own environment. */
   readonly env?: Readonly<Record<string, string>>;
+  /** For a host that runs a user's own code. */
+  readonly userCode?: UserCodeOptions;
 }
 
 /** Shorthand for a script that calls `answerRequests`, run by this process's own Node. */
@@ -72,6 +76,8 @@ export class HostProcess {
   private readonly socket: Socket;
   private readonly rpc: Rpc<HostMethods>;
   private readonly hangMs: number;
+  private readonly userCode: UserCodeOptions | undefined;
+  private memoryTimer: NodeJS.Timeout | undefined;
   private readonly waiting: PendingCall[] = [];
   /** The oldest first. */
   private readonly running: PendingCall[] = [];
@@ -83,8 +89,9 @@ export class HostProcess {
   private ending: string | undefined;
 
   constructor(program: HostProgram, hangMs: number) {
-    const { command, args = [], env } = 'script' in program ? nodeCommand(program) : program;
+    const { command, args = [], env, userCode } = 'script' in program ? nodeCommand(program) : program;
     this.hangMs = hangMs;
+    this.userCode = userCode;
     const [ours, theirs] = socketPair();
     const channel = new FrameChannel(ours);
     this.socket = channel.socket;
@@ -92,11 +99,14 @@ export class HostProcess {
     try {
       this.child = spawn(command, args, {
         env: { ...process.env, ...env },
-        stdio: ['ignore', 'ignore', 'pipe', theirs],
+        stdio: ['ignore', userCode ? 'pipe' : 'ignore', 'pipe', theirs],
+ cwd: userCode?.directory,
+ detached: userCode !== undefined,
       });
     } finally {
       closeSync(theirs);
     }
+    if (userCode) watchUserCode(this.child, this.socket, userCode);
     // Native runtimes are noisy, and what they print matters only when they crash.
     this.child.stderr?.setEncoding('utf8').on('data', (text: string) => {
       this.lastOutput = (this.lastOutput + text).slice(-LAST_OUTPUT_CHARACTERS);
@@ -178,16 +188,31 @@ export class HostProcess {
     const busy = this.running.length > 0;
     this.keepAlive(busy || this.ended ? 'ref' : 'unref');
     if (!busy) return;
+    this.watchMemory();
+    const limitMs = (this.running[0]?.overlap && this.userCode?.maxRunMs) ?? this.hangMs;
     this.hangTimer = setTimeout(() => {
       this.hung = true;
-      void this.stop(`gave no answer in ${this.hangMs / 1000} s and was stopped`);
-    }, this.hangMs);
+      void this.stop(`gave no answer in ${limitMs / 1000} s and was stopped`);
+    }, limitMs);
+  }
+
+  /** Looks once more after the last call, and then not until the next, so that an idle host costs no timer. */
+  private watchMemory(): void {
+    if (this.userCode === undefined || this.ended) return;
+    const { maxBytes } = this.userCode;
+    this.memoryTimer ??= setTimeout(() => {
+      this.memoryTimer = undefined;
+      const [used, limit] = [ownBytesOf(this.child), maxBytes].map((bytes) => Math.round(bytes / 2 ** 20));
+      if ((used as number) > (limit as number))
+        void this.stop(`grew to ${used} MiB, past its limit of ${limit} (memory_mb in model.yaml), and was stopped`);
+      else if (this.running.length > 0) this.watchMemory();
+    }, MEMORY_CHECK_MS).unref();
   }
 
   private keepAlive(method: 'ref' | 'unref'): void {
     this.child[method]();
     this.socket[method]();
-    (this.child.stderr as Socket | undefined)?.[method]();
+    for (const pipe of [this.child.stdout, this.child.stderr]) (pipe as Socket | null)?.[method]();
   }
 
   /** Rejects every call, and returns how the process ended. */

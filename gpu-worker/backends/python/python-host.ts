@@ -1,0 +1,85 @@
+/** Runs one model in a Python process of its own. The Python side is `tensorlane_host/`. */
+import { existsSync } from 'node:fs';
+import { totalmem } from 'node:os';
+import { delimiter, join } from 'node:path';
+import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { packagePath } from '../../../contracts/installation.ts';
+import type { PythonNeeds } from '../../platform/python/environment.ts';
+import type { LoadOptions, TensorModel } from '../backend.ts';
+import { HostPool } from '../host/host-pool.ts';
+import type { HostCommand } from '../host/host-process.ts';
+
+/** The share of the machine's memory that a model may grow to, unless its `memory_mb` says otherwise. */
+const DEFAULT_MEMORY_SHARE = 0.5;
+
+export interface PythonModel {
+  /** What the model's status calls its format. It is the name of a backend. */
+  readonly format: string;
+  /** The module of `tensorlane_host/` that loads it. */
+  readonly module: string;
+  /** The working directory, whose Python files can be imported. */
+  readonly directory: string;
+  /** The model's own file or folder. */
+  readonly path: string;
+  readonly needs: PythonNeeds;
+  /** Further JSON for the module's `load`. */
+  readonly source?: Readonly<Record<string, unknown>>;
+}
+
+/**
+ * What a model needs: the `requirements.txt` in `folder`, if there is one, and those of the format's `packages` that the
+ * file does not name.
+ */
+export async function needsIn(folder: string, packages: readonly string[] = []): Promise<PythonNeeds> {
+  const { readRequirementsFile } = await import('../../platform/python/requirements.ts');
+  const file = join(folder, 'requirements.txt');
+  const requirements = existsSync(file) ? await readRequirementsFile(file) : [];
+  const namesNumpy = packages.some((name) => /^numpy\b/.test(name));
+  return { requirements, defaults: namesNumpy ? packages : [...packages, 'numpy'], folder };
+}
+
+/** Leave `gpu` out of the options for a model that cannot use one. Then it is hidden from the process. */
+export async function loadInPython(model: PythonModel, options: LoadOptions): Promise<TensorModel> {
+  const { format, module, directory, path, needs } = model;
+  const { log, gpu, threads, version, memoryBytes, maxRunSeconds } = options;
+  // Imported here, so that a worker with no Python model never loads what makes environments.
+  const { openEnvironment } = await import('../../platform/python/environment.ts');
+  const { python, env, release } = await openEnvironment(needs, {
+    directory: version?.directory ?? directory,
+    device: gpu ? 'gpu' : 'cpu',
+    log,
+  });
+  const title = version ? `${version.name} version ${version.number}` : format;
+  const command: HostCommand = {
+    command: python,
+    // With -B Python writes no __pycache__, which would count as a change to the model and have it loaded again.
+    args: ['-B', '-u', '-m', 'tensorlane_host', module],
+    env: {
+      ...env,
+      PYTHONPATH: [packagePath('dist/python'), env.PYTHONPATH ?? process.env.PYTHONPATH].filter(Boolean).join(delimiter),
+      PYTHONUTF8: '1',
+      // A crash in native code then prints the line of Python that it happened on.
+      PYTHONFAULTHANDLER: '1',
+      ...(gpu === undefined && { CUDA_VISIBLE_DEVICES: '' }),
+      ...(threads && { OMP_NUM_THREADS: String(threads) }),
+    },
+    userCode: {
+      directory: packagePath('dist/python'),
+      onOutput: (line) => log.info(`${title}: ${line}`),
+      maxBytes: memoryBytes ?? DEFAULT_MEMORY_SHARE * Math.min(totalmem(), process.constrainedMemory() || Infinity),
+      maxRunMs: maxRunSeconds && maxRunSeconds * 1000,
+    },
+  };
+  const onGpu = { onGpu: gpu !== undefined, precision: gpu?.precision, gpuBytes: gpu?.allowance?.modelBytes };
+  const source = { ...model.source, ...onGpu, format, path, directory, threads };
+  try {
+    // A pool of its own gives the model a process of its own.
+    const loaded = await new HostPool('Python').load(command, source, { log, gpu });
+    const close = loaded.close.bind(loaded);
+    return Object.assign(loaded, { close: () => close().finally(release) });
+  } catch (cause) {
+    release();
+    // No caller is at fault for a ValueError in a load.
+    throw kindOf(cause) === 'invalid' ? new TensorlaneError('precondition', messageOf(cause), { cause }) : cause;
+  }
+}
