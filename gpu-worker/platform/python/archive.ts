@@ -43,13 +43,11 @@ export interface PackedFile {
   readonly path: string;
 }
 
-/** Packs the environment in `folder`, and has `upload` send the files. It must send `manifest` after all the `parts`. */
-export function pack(
-  id: string,
-  folder: string,
-  progress: Progress,
-  upload: (parts: readonly PackedFile[], manifest: PackedFile) => Promise<void>,
-): Promise<void> {
+/** Sends the files to the bucket: `manifest` only once all the `parts` are there. */
+export type Upload = (parts: readonly PackedFile[], manifest: PackedFile) => Promise<void>;
+
+/** Packs the environment in `folder` into files that last until `upload` has ended. */
+export function pack(id: string, folder: string, progress: Progress, upload: Upload): Promise<void> {
   return withDraft(async (scratch) => {
     const parts = await step(progress, 'Packing the environment', async () => {
       const entries = (await walk(folder)).filter(({ path }) => path !== SEAL_FILE);

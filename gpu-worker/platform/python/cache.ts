@@ -47,8 +47,8 @@ export const SEAL_FILE = '.tensorlane.json';
 const DRAFTS = '.drafts';
 /** The packages that uv and micromamba have downloaded, from which environments are hard-linked. */
 const DOWNLOADS = 'downloads';
-const DEFAULT_MAX_BYTES = 40e9;
-const NEARLY_FULL_BYTES = 256e6;
+const DEFAULT_MAX_BYTES = 40 * 2 ** 30;
+const NEARLY_FULL_BYTES = 256 * 2 ** 20;
 const POLL_MS = 100;
 
 export function environmentsPath(...parts: string[]): string {
@@ -190,13 +190,13 @@ export async function walk(root: string, folder = ''): Promise<Walked[]> {
 }
 
 async function capacity(): Promise<number> {
-  const setting = process.env.TENSORLANE_ENVIRONMENT_CACHE_GB;
+  const setting = process.env.TENSORLANE_ENVIRONMENT_CACHE_MB;
   if (!setting) {
     const { blocks, bsize } = await statfs(environmentsPath());
     return Math.min(DEFAULT_MAX_BYTES, (blocks * bsize) / 4);
   }
-  if (Number(setting) >= 0) return Number(setting) * 1e9;
-  throw invalid(`TENSORLANE_ENVIRONMENT_CACHE_GB is ${quote(setting)}, but must be a number of gigabytes.`);
+  if (Number(setting) >= 0) return Number(setting) * 2 ** 20;
+  throw invalid(`TENSORLANE_ENVIRONMENT_CACHE_MB is ${quote(setting)}, but must be a number of megabytes.`);
 }
 
 /** Evicts the least recently used entries until the rest fit in `maxBytes`. Those in use stay, even past the limit. */

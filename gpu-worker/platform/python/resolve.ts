@@ -53,7 +53,7 @@ export async function lockFor(
   if (isCurrent && pushed?.platform === target.platform && hasDefaults(pushed, requirements)) return pushed;
   if (file !== undefined && (!isCurrent || pushed !== undefined)) {
     progress.warn(
-      `${join(directory, LOCK_FILE)} was made for other requirements than the model has now, so it is not used. Push the model again to lock these.`,
+      `${join(directory, LOCK_FILE)} was made for other requirements than the model has now, so it is not used. "tensorlane push" uploads a new one.`,
     );
   }
 
