@@ -196,7 +196,9 @@ async function capacity(): Promise<number> {
     return Math.min(DEFAULT_MAX_BYTES, (blocks * bsize) / 4);
   }
   if (Number(setting) >= 0) return Number(setting) * 2 ** 20;
-  throw invalid(`TENSORLANE_ENVIRONMENT_CACHE_MB is ${quote(setting)}, but must be a number of megabytes.`);
+  throw invalid(
+    `TENSORLANE_ENVIRONMENT_CACHE_MB is ${quote(setting)}, but must be a number of MiB, such as 8192.`,
+  );
 }
 
 /** Evicts the least recently used entries until the rest fit in `maxBytes`. Those in use stay, even past the limit. */

@@ -57,6 +57,8 @@ export const CUDA_PACKAGE: RegExp =
 
 const MAX_FILE_BYTES = 2 ** 20;
 const MAX_FILES = 32;
+/** Extras, then a URL or a list of versions, then a marker. */
+const AFTER_NAME = /^(\[[^\]]*\] ?)?(@.*|\(?((===?|[<>]=?|[~!]=) ?v?\d[\w.*+!-]*( ?, ?)?)*\)? ?(;.*)?)$/;
 const OPTION_NAMES: Readonly<Record<string, string>> = {
   '-r': '--requirement',
   '-c': '--constraint',
@@ -210,8 +212,8 @@ function logicalLines(lines: readonly string[]): string[] {
     .filter((line) => line !== '');
 }
 
-/** One line that names a package, in a user's file or in uv's output. uv checks what follows the name. */
-export function parseRequirement(line: string): Requirement {
+/** One line that names a package. */
+function parseRequirement(line: string): Requirement {
   const hashOption = /\s--hash[ =](\S+)/g;
   const hashes = [...line.matchAll(hashOption)].map(([, hash = '']) => hash.toLowerCase());
   const [, written, rest = ''] =
@@ -219,13 +221,14 @@ export function parseRequirement(line: string): Requirement {
   if (written === undefined) throw refusal(line, 'is not a requirement, such as "numpy==2.1.0".');
   if (/^=[^=]/.test(rest)) throw refusal(line, 'is in the form of conda. Write NAME==VERSION.');
   if (/\s--/.test(rest)) throw refusal(line, 'has an option for building from source. Remove it.');
+  if (!AFTER_NAME.test(rest)) throw refusal(line, 'has no version such as "==2.1.0" or ">=2,<3".');
   const name = written.toLowerCase().replace(/[-_.]+/g, '-');
   // `2.3.0+cu121` and `2.3.0+cpu` are builds of one version.
   const anyBuild = TORCH_PACKAGES.has(name) ? rest.replace(/^(===? ?[\w.]+)\+[\w.]+/, '$1') : rest;
   return { name, text: name + anyBuild.replace(/^@/, ' @'), hashes: anyBuild === rest ? hashes : [] };
 }
 
-/** The lines that uv reads from the output of `pip compile`. */
+/** The packages in the output of `uv pip compile`. */
 export function parseCompiled(text: string): Requirement[] {
   return logicalLines([text]).map((line) => {
     const [pin = '', ...hashes] = line.split(' --hash=');

@@ -40,6 +40,18 @@ const RESOLVER_PYTHON = '3.12';
 const MAX_TORCH_TRIES = 8;
 const UV_FOUND_NO_SOLUTION = 1;
 
+/** Each package's first release that works with NumPy 2. Many before it do not say that they need NumPy 1. */
+const FIRST_FOR_NUMPY_2: Readonly<Record<string, string>> = {
+  lightgbm: '4.4',
+  'opencv-python': '4.10.0.84',
+  'opencv-python-headless': '4.10.0.84',
+  pandas: '2.2.2',
+  pyarrow: '16',
+  'scikit-learn': '1.4.2',
+  torch: '2.3',
+  xgboost: '2.1',
+};
+
 /** The lock that `push` left with the version, else the one that this machine made before, else a new one. */
 export async function lockFor(
   requirements: Requirements,
@@ -207,6 +219,13 @@ class Resolver {
   }
 
   private async solve(python: string, limits: readonly string[] = []): Promise<Solution> {
+    const solution = await this.compile(python, limits);
+    if ('conflict' in solution || !mixesNumpys(solution.wheels)) return solution;
+    const older = await this.compile(python, [...limits, 'numpy<2']);
+    return 'conflict' in older ? solution : older;
+  }
+
+  private async compile(python: string, limits: readonly string[]): Promise<Solution> {
     const { tools, requirements } = this;
     const textOf = ({ text }: Requirement): string => text;
     const constraints = await tools.write('constraints.txt', [
@@ -255,13 +274,24 @@ class Resolver {
 
   private conflictError([first, ...others]: readonly string[], conflict = ''): TensorlaneError {
     const alsoTried = others.length > 0 ? `, nor with ${others.join(', ')}` : '';
-    const reason = conflict.replace(/^.*?cause: /, '');
+    const reason = conflict.replace(/^.*?cause: /, '').replace(/\.?$/, '.');
     return new TensorlaneError(
       'precondition',
       `The model's requirements cannot be met on ${nameOf(this.target)} with Python ${first}${alsoTried}. ${reason} ` +
         'Change requirements.txt. Only wheels are installed: for a package that has none, add one from "pip wheel" to the model\'s folder.',
     );
   }
+}
+
+/** Whether NumPy 2 stands beside a package that was built for NumPy 1, which would fail as it is imported. */
+function mixesNumpys(wheels: readonly Requirement[]): boolean {
+  const isBefore = (name: string, first: string): boolean =>
+    (versionOf(wheels, name) ?? first).localeCompare(first, 'en', { numeric: true }) < 0;
+  return (
+    versionOf(wheels, 'numpy') !== undefined &&
+    !isBefore('numpy', '2') &&
+    Object.entries(FIRST_FOR_NUMPY_2).some(([name, first]) => isBefore(name, first))
+  );
 }
 
 function isForCpu({ name }: Requirement): boolean {

@@ -104,7 +104,7 @@ test('a conflict names the packages', async () => {
   index.add('base', '2.0');
   await expect(open(['top', 'base==2.0'])).rejects.toMatchObject({
     kind: 'precondition',
-    message: expect.stringMatching(/cannot be met on linux-\w+-cpu .*top.* depends on base<2.*base==2.0/),
+    message: expect.stringMatching(/cannot be met on linux-\w+-cpu .*top.* depends? on base<2.*base==2.0/),
   });
 });
 
@@ -117,6 +117,16 @@ test('a package with no wheel is refused, and its build script is not even fetch
 test('pins that have wheels only for an older Python get that Python', async () => {
   index.add('old', '1.0', { tag: 'cp310-cp310-manylinux2014_x86_64.manylinux2014_aarch64' });
   expect((await lock(['old==1.0'])).locks[0].python).toBe('3.10');
+});
+
+test('a package that was built for NumPy 1, and does not say so, gets NumPy 1', async () => {
+  for (const version of ['1.26.4', '2.1.0']) index.add('numpy', version);
+  for (const version of ['2.0.3', '2.2.2']) index.add('pandas', version, { requires: ['numpy>=1.20'] });
+  const numpyFor = async (pandas) => (await lock([pandas])).locks[0].wheels[0].text;
+  expect([await numpyFor('pandas==2.0.3'), await numpyFor('pandas')]).toEqual([
+    'numpy==1.26.4',
+    'numpy==2.1.0',
+  ]);
 });
 
 test('a wheel that has changed since it was locked is not installed', async () => {

@@ -110,6 +110,7 @@ test.each([
   ['.', 'is not a wheel'],
   ['https://files.example/b-1.0.tar.gz', 'is not a wheel'],
   ['numpy=1.26.4=py312h_0', 'form of conda'],
+  ['numpy==>1', 'has no version such as'],
   ['pip install numpy', 'is not a requirement'],
   ['-r ../shared.txt', "outside the model's folder"],
   ['-r missing.txt', "not in the model's folder"],
