@@ -1,8 +1,8 @@
-import type { PythonNeeds } from '../platform/python/requirements.ts';
 import { availableParallelism } from 'node:os';
 import { quoteAll } from '../../contracts/errors.ts';
 import type { GpuHealth } from '../platform/gpu/health.ts';
 import type { Logger } from '../platform/log.ts';
+import type { PythonNeeds } from '../platform/python/requirements.ts';
 import type { Signature, TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
 

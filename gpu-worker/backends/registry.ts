@@ -1,15 +1,20 @@
 import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend } from './backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
+import { TABLE_BACKENDS } from './python/tables.ts';
+import { TORCH_BACKENDS } from './python/torch.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
 import { graphDefBackend, savedModelBackend } from './tensorflow/tensorflow-backend.ts';
 import { kerasBackend, tfjsBackend } from './tfjs/tfjs-backend.ts';
 
 const RUNNABLE = [savedModelBackend, onnxBackend, kerasBackend, tfjsBackend, graphDefBackend];
+/** These come after the others, so that a folder which served without Python goes on doing so. */
+const IN_PYTHON = [...TABLE_BACKENDS, ...TORCH_BACKENDS];
 
 /** Where a folder holds a model in several formats, the first of these that detects one wins. */
 export const BACKENDS: readonly Backend[] = [
   ...RUNNABLE,
-  archiveBackend([...RUNNABLE, ...REFUSED_FORMATS]),
+  archiveBackend([...RUNNABLE, ...IN_PYTHON, ...REFUSED_FORMATS]),
+  ...IN_PYTHON,
   ...REFUSED_FORMATS,
 ];

@@ -1,4 +1,3 @@
-import { ownBytesOf, type UserCodeOptions, watchUserCode } from './user-code.ts';
 import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync } from 'node:fs';
 import type { Socket } from 'node:net';
@@ -6,6 +5,7 @@ import { TensorlaneError } from '../../../contracts/errors.ts';
 import { type ParamsOf, type ResultOf, Rpc } from '../../platform/rpc.ts';
 import { FrameChannel, GarbledFrame, socketPair } from './frames.ts';
 import type { HostMethods } from './protocol.ts';
+import { ownBytesOf, type UserCodeOptions, watchUserCode } from './user-code.ts';
 
 /** How much of a host's stderr is quoted when it crashes. */
 const LAST_OUTPUT_CHARACTERS = 600;
@@ -100,8 +100,8 @@ export class HostProcess {
       this.child = spawn(command, args, {
         env: { ...process.env, ...env },
         stdio: ['ignore', userCode ? 'pipe' : 'ignore', 'pipe', theirs],
- cwd: userCode?.directory,
- detached: userCode !== undefined,
+        cwd: userCode?.directory,
+        detached: userCode !== undefined,
       });
     } finally {
       closeSync(theirs);
@@ -204,7 +204,9 @@ export class HostProcess {
       this.memoryTimer = undefined;
       const [used, limit] = [ownBytesOf(this.child), maxBytes].map((bytes) => Math.round(bytes / 2 ** 20));
       if ((used as number) > (limit as number))
-        void this.stop(`grew to ${used} MiB, past its limit of ${limit} (memory_mb in model.yaml), and was stopped`);
+        void this.stop(
+          `grew to ${used} MiB, past its limit of ${limit} (memory_mb in model.yaml), and was stopped`,
+        );
       else if (this.running.length > 0) this.watchMemory();
     }, MEMORY_CHECK_MS).unref();
   }

@@ -75,6 +75,7 @@ function limitRate(print: (line: string) => void): (line: string) => void {
     lines = now === second ? lines + 1 : 1;
     second = now;
     if (lines <= MAX_LINES_PER_SECOND) print(line);
-    else if (lines === MAX_LINES_PER_SECOND + 1) print(`(Lines past ${MAX_LINES_PER_SECOND} a second are left out.)`);
+    else if (lines === MAX_LINES_PER_SECOND + 1)
+      print(`(Lines past ${MAX_LINES_PER_SECOND} a second are left out.)`);
   };
 }

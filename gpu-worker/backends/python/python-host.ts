@@ -56,7 +56,9 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
     args: ['-B', '-u', '-m', 'tensorlane_host', module],
     env: {
       ...env,
-      PYTHONPATH: [packagePath('dist/python'), env.PYTHONPATH ?? process.env.PYTHONPATH].filter(Boolean).join(delimiter),
+      PYTHONPATH: [packagePath('dist/python'), env.PYTHONPATH ?? process.env.PYTHONPATH]
+        .filter(Boolean)
+        .join(delimiter),
       PYTHONUTF8: '1',
       // A crash in native code then prints the line of Python that it happened on.
       PYTHONFAULTHANDLER: '1',
@@ -66,7 +68,8 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
     userCode: {
       directory: packagePath('dist/python'),
       onOutput: (line) => log.info(`${title}: ${line}`),
-      maxBytes: memoryBytes ?? DEFAULT_MEMORY_SHARE * Math.min(totalmem(), process.constrainedMemory() || Infinity),
+      maxBytes:
+        memoryBytes ?? DEFAULT_MEMORY_SHARE * Math.min(totalmem(), process.constrainedMemory() || Infinity),
       maxRunMs: maxRunSeconds && maxRunSeconds * 1000,
     },
   };
@@ -80,6 +83,8 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
   } catch (cause) {
     release();
     // No caller is at fault for a ValueError in a load.
-    throw kindOf(cause) === 'invalid' ? new TensorlaneError('precondition', messageOf(cause), { cause }) : cause;
+    throw kindOf(cause) === 'invalid'
+      ? new TensorlaneError('precondition', messageOf(cause), { cause })
+      : cause;
   }
 }
