@@ -81,7 +81,7 @@ def main() -> None:
             result, tensors, dtypes = methods[call["method"]](call["params"], inputs)
             channel.send({"type": "result", "id": call["id"], "result": result}, tensors, dtypes)
         # SystemExit is among these: `sys.exit()` in a model costs one run, and not the process.
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001
             failure = failure_of(error)
             if failure is not error and (failure.kind != "invalid" or call["method"] != "run"):
                 traceback.print_exc()
