@@ -50,6 +50,10 @@ export interface LoadOptions {
   readonly version?: { readonly name: string; readonly number: number; readonly directory: string };
   /** Inputs and outputs from a config file, for formats that name none themselves. */
   readonly declared?: { readonly inputs: readonly TensorSpec[]; readonly outputs: readonly TensorSpec[] };
+  /** The `config.pbtxt`, if there is one, as the JSON that Triton gives a backend: every field is spelled out. */
+  readonly tritonConfig?: object;
+  /** Brings the model's whole folder to this machine, with this version under its number, and gives its path. */
+  readonly modelFolder?: () => Promise<string>;
 }
 
 /** A model in a runtime's memory. No method blocks the event loop. */

@@ -6,6 +6,7 @@ import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../contra
 import type { GpuAllowance, GpuOptions, Model, TensorModel } from '../backends/backend.ts';
 import { backendOf, detectModel, loadModel } from '../backends/load-model.ts';
 import { type ModelConfig, mergeConfigs, withoutRollout } from '../config/model-config.ts';
+import { toTritonJson } from '../config/triton/read-config.ts';
 import { checkRoomToStart, findGpu, hasGpu } from '../platform/gpu/driver.ts';
 import { GpuHealth } from '../platform/gpu/health.ts';
 import { createLogger, type Logger } from '../platform/log.ts';
@@ -62,8 +63,9 @@ export async function loadVersion(order: LoadOrder, context: LoadContext): Promi
   const config = mergeConfigs(order.config, await ownConfigOf(version));
   const store = await storeOf(version.location);
   // Where no backend knows the folder, all of it is fetched, so that the error can say what it holds.
+  const { filename, runCode } = config.load ?? {};
   const { files } =
-    detectModel(version.files, { filename: version.filename ?? config.load?.filename }) ?? version;
+    detectModel(version.files, { filename: version.filename ?? filename, runCode }) ?? version;
   const { directory, release } = await store.checkOut(version.location, files, context.cache);
   const { gpuHealth = new GpuHealth({ required: false }) } = context;
   const title = `${order.model.name} version ${version.version}`;
@@ -134,6 +136,9 @@ function loadIntoRuntime(load: Load, gpu?: GpuOptions): Promise<Model> {
     ...options,
     log,
     gpu,
+    version: { name: model.name, number: version.version, directory },
+    memoryBytes: config.memoryBytes,
+    tritonConfig: config.triton && toTritonJson({ ...config.triton.message, name: model.name }),
     filename: version.filename ? undefined : filename,
     opLibraries: opLibraries?.map((library) => resolve(directory, library)),
   });

@@ -314,7 +314,7 @@ function restingState(loaded: LoadedVersion | undefined, failure?: LoadFailure):
 function estimateNeeds({ version: { files, filename }, config }: VersionSource): Needs | undefined {
   if (stepsOf(config) !== undefined) return undefined;
   // The version's own model.yaml, which is not read until the load, may yet name a file that no backend detects here.
-  const candidate = detectModel(files, { filename: filename ?? config.load?.filename });
+  const candidate = detectModel(files, { ...config.load, filename: filename ?? config.load?.filename });
   const { hostBytes = totalBytes(files), gpuBytes = hostBytes } = candidate?.memory ?? {};
   const usesGpu = config.device !== 'cpu' && candidate?.devices.includes('gpu') !== false;
   return {

@@ -5,8 +5,19 @@ import { elementCount, type Shape, sameShape } from '../../tensor/tensor.ts';
 import { fromConfigType } from './data-types.ts';
 import type { ConfigMessage, EnsembleStep, StepMessage, TensorMessage } from './triton-config.ts';
 
-const PLATFORMS = ['tensorflow_savedmodel', 'tensorflow_graphdef', 'onnxruntime_onnx', 'ensemble'];
-const BACKENDS = ['tensorflow', 'onnxruntime'];
+const PLATFORMS = [
+  'tensorflow_savedmodel',
+  'tensorflow_graphdef',
+  'onnxruntime_onnx',
+  'pytorch_libtorch',
+  'ensemble',
+];
+const BACKENDS = ['tensorflow', 'onnxruntime', 'pytorch', 'fil', 'python'];
+
+/** The backend that a config names, or an empty string. PyTorch's has a platform's name too. */
+export function backendIn({ backend = '', platform }: ConfigMessage): string {
+  return platform === 'pytorch_libtorch' ? 'pytorch' : backend;
+}
 
 /** Refuses a config that is wrong whatever the model. Where Triton refuses the same, the words are Triton's. */
 export function checkMessage(message: ConfigMessage, model: string): void {
@@ -47,9 +58,27 @@ export function checkMessage(message: ConfigMessage, model: string): void {
 /** Refuses the settings without which the model would give wrong answers, or none. */
 export function checkSupported(message: ConfigMessage): void {
   const { platform, backend } = message;
-  const runs = 'Tensorlane runs TensorFlow and ONNX models, and ensembles of them. Export the model to ONNX';
+  const runs = `Tensorlane runs the backends ${quoteAll(BACKENDS)}, and ensembles. Export the model to ONNX`;
   if (platform && !PLATFORMS.includes(platform)) throw unsupported(`platform ${quote(platform)}`, runs);
   if (backend && !BACKENDS.includes(backend)) throw unsupported(`backend ${quote(backend)}`, runs);
+  if (message.runtime?.endsWith('.py')) {
+    throw unsupported(
+      `runtime ${quote(message.runtime)}`,
+      'Save the model with torch.export, or call it from a TritonPythonModel',
+    );
+  }
+  if (message.parameters?.EXECUTION_ENV_PATH) {
+    throw unsupported(
+      'the parameter EXECUTION_ENV_PATH',
+      'Remove it, and list the packages in a requirements.txt beside model.py',
+    );
+  }
+  if (backend === 'fil' && message.parameters?.model_type?.string_value === 'treelite_checkpoint') {
+    throw unsupported(
+      'model_type "treelite_checkpoint"',
+      'Save the scikit-learn model with joblib, and serve it without config.pbtxt',
+    );
+  }
   const carryState = 'Make the state an input and an output, and let the client carry it';
   if (message.sequence_batching) throw unsupported('sequence_batching', carryState);
   if (message.model_transaction_policy?.decoupled) {
@@ -155,6 +184,13 @@ const HONOURED: ReadonlySet<string> = new Set([
   ...['model_warmup', 'model_operations'],
 ]);
 
+/** What takes effect only for one backend. A model in Python reads its own parameters. */
+const HONOURED_BY_BACKEND: Readonly<Record<string, readonly string[]>> = {
+  python: ['parameters', 'input.allow_ragged_batch'],
+  pytorch: under('parameters', 'INTRA_OP_THREAD_COUNT'),
+  fil: under('parameters', 'model_type', 'is_classifier', 'output_class', 'predict_proba', 'threshold'),
+};
+
 /** Settings that are reported as a whole, and not by their fields. */
 const WHOLE = /^(?:parameters\..+|cc_model_filenames|metric_tags|dynamic_batching\.priority_queue_policy)$/s;
 
@@ -163,7 +199,10 @@ const UNSET: ReadonlySet<unknown> = new Set([0, '', false, 'PRIORITY_DEFAULT', '
 
 /** One sentence for each setting in the file that has no effect. */
 export function ignoredSettings(message: ConfigMessage, model: string): string[] {
-  const ignored = [...new Set(settingsUnder(message, ''))].map((path) => `${path} has no effect here`);
+  const honoured = new Set([...HONOURED, ...(HONOURED_BY_BACKEND[backendIn(message)] ?? [])]);
+  const ignored = [...new Set(settingsUnder(message, '', honoured))].map(
+    (path) => `${path} has no effect here`,
+  );
   if (message.name && message.name !== model) {
     ignored.push(
       `name is ${JSON.stringify(message.name)}, but the model is served as ${JSON.stringify(model)}`,
@@ -175,14 +214,14 @@ export function ignoredSettings(message: ConfigMessage, model: string): string[]
   return ignored;
 }
 
-function settingsUnder(value: unknown, path: string): string[] {
-  if (HONOURED.has(path) || UNSET.has(value)) return [];
-  if (Array.isArray(value)) return value.flatMap((item) => settingsUnder(item, path));
+function settingsUnder(value: unknown, path: string, honoured: ReadonlySet<string>): string[] {
+  if (honoured.has(path) || UNSET.has(value)) return [];
+  if (Array.isArray(value)) return value.flatMap((item) => settingsUnder(item, path, honoured));
   if (typeof value !== 'object' || value === null) return [path];
   if (WHOLE.test(path)) return Object.keys(value).length > 0 ? [path] : [];
   return Object.entries(value).flatMap(([key, inner]) =>
     key === '$unknown'
       ? inner.map((name: string) => `${path}.${name}`)
-      : settingsUnder(inner, path ? `${path}.${key}` : key),
+      : settingsUnder(inner, path ? `${path}.${key}` : key, honoured),
   );
 }

@@ -6,10 +6,20 @@ import type { TensorSpec } from '../../tensor/signature.ts';
 import { type BatchingConfig, defined, type ModelConfig, type VersionPolicy } from '../model-config.ts';
 import { fromJsonForm } from '../text-format/json-form.ts';
 import { parseTextFormat } from '../text-format/parse.ts';
-import { checkMessage, checkSupported, ignoredSettings, orderSteps } from './check-config.ts';
+import { backendIn, checkMessage, checkSupported, ignoredSettings, orderSteps } from './check-config.ts';
 import { fromConfigType } from './data-types.ts';
 import modelConfigProto from './model-config.proto';
 import type { ConfigMessage, TensorMessage } from './triton-config.ts';
+
+/** What Triton calls the model's file: by backend, and for FIL by the parameter `model_type`. */
+const DEFAULT_FILENAMES: ReadonlyMap<string, string> = new Map([
+  ['python', 'model.py'],
+  ['pytorch', 'model.pt'],
+  ['fil xgboost', 'xgboost.model'],
+  ['fil xgboost_json', 'xgboost.json'],
+  ['fil xgboost_ubj', 'xgboost.ubj'],
+  ['fil lightgbm', 'model.txt'],
+]);
 
 let parsedType: Type | undefined;
 
@@ -20,6 +30,17 @@ export function configType(): Type {
     .root.resolveAll()
     .lookupType('ModelConfig');
   return parsedType;
+}
+
+/** A config as Triton prints it for clients and backends: with every field, but no message that is not set. */
+export function toTritonJson(message: ConfigMessage): object {
+  const type = configType();
+  const spelledOut = type.toObject(type.fromObject(message), {
+    defaults: true,
+    longs: Number,
+    enums: String,
+  });
+  return JSON.parse(JSON.stringify(spelledOut, (_, value) => value ?? undefined));
 }
 
 export interface ConfigOrigin {
@@ -94,12 +115,18 @@ function batching(message: ConfigMessage): BatchingConfig {
 }
 
 function loadOptions(message: ConfigMessage): ModelConfig['load'] {
-  const threads = parameter(message, 'TF_NUM_INTRA_THREADS') ?? parameter(message, 'intra_op_thread_count');
+  const backend = backendIn(message);
+  const threads =
+    parameter(message, 'TF_NUM_INTRA_THREADS') ??
+    parameter(message, 'intra_op_thread_count') ??
+    (backend === 'pytorch' ? parameter(message, 'INTRA_OP_THREAD_COUNT') : undefined);
   if (threads !== undefined && !/^\d{1,4}$/.test(threads)) {
     throw invalid(`the thread count in parameters is ${quote(threads)}, not a whole number`);
   }
+  const format = backend === 'fil' ? `fil ${parameter(message, 'model_type')}` : backend;
   return defined({
-    filename: message.default_model_filename || undefined,
+    filename: message.default_model_filename || DEFAULT_FILENAMES.get(format),
+    runCode: backend === 'python' || undefined,
     tags: parameter(message, 'TF_GRAPH_TAG')?.split(','),
     threads: Number(threads) || undefined,
     opLibraries: message.model_operations?.op_library_filename,

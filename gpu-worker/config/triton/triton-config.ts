@@ -26,6 +26,7 @@ export interface ConfigMessage {
   readonly name?: string;
   readonly platform?: string;
   readonly backend?: string;
+  readonly runtime?: string;
   readonly max_batch_size?: number;
   readonly input?: readonly TensorMessage[];
   readonly output?: readonly TensorMessage[];

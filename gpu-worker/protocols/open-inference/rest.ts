@@ -1,6 +1,6 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { decodeSegment } from '../../../contracts/http/target.ts';
-import { configType } from '../../config/triton/read-config.ts';
+import { toTritonJson } from '../../config/triton/read-config.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
 import type { Repository } from '../../repository/repository.ts';
@@ -157,11 +157,6 @@ function parametersIn(body: Buffer): Parameters {
   return parameters;
 }
 
-/** Triton prints every field, but no message that is not set. */
 function configReply(servable: Servable): HttpReply {
-  const type = configType();
-  const options = { defaults: true, longs: Number, enums: String };
-  const config = type.toObject(type.fromObject(completedConfig(servable)), options);
-  const text = JSON.stringify(config, (_, value) => value ?? undefined);
-  return textReply(text, 'application/json');
+  return jsonReply(toTritonJson(completedConfig(servable)));
 }

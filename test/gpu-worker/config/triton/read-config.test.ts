@@ -80,6 +80,8 @@ describe('config.pbtxt', () => {
       'm/config.pbtxt:2:1: ModelConfig has no field "max_batchsize". Did you mean max_batch_size?',
     ],
     ['platform: "tensorrt_plan"', 'm/config.pbtxt: platform "tensorrt_plan" is not supported'],
+    ['backend: "python" parameters { key: "EXECUTION_ENV_PATH" value {} }', 'in a requirements.txt'],
+    ['backend: "pytorch" runtime: "model.py"', 'runtime "model.py" is not supported'],
     ['batch_input { kind: BATCH_ELEMENT_COUNT }', 'batch_input is not supported'],
     ['model_transaction_policy { decoupled: true }', 'model_transaction_policy.decoupled is not supported'],
     ['platform: "tensorflow_graphdef"', "must specify 'input'"],
@@ -137,12 +139,12 @@ describeShared("Triton's own config files", () => {
     readTritonConfig(prefix + file(group, name, 'config.pbtxt'), { name, source: name });
 
   const OUTCOMES = {
-    default_model_filename: 'platform "pytorch_libtorch" is not supported',
+    default_model_filename: { load: { filename: 'model.pt' }, device: 'cpu' },
     no_batching_variable_dims: 'backend "identity" is not supported',
     optional_inputs_dynamic_batching: 'backend "identity" is not supported',
     version_policy_parameters: 'backend "identity" is not supported',
-    warmup_decoupled: 'backend "python" is not supported',
-    warmup_failing_infer: 'backend "python" is not supported',
+    warmup_decoupled: 'model_transaction_policy.decoupled is not supported',
+    warmup_failing_infer: { load: { filename: 'model.py', runCode: true } },
     ensemble_label_override: {
       triton: { steps: [{ model: 'wrong_label_int32_float32_float32', version: 1 }] },
     },

@@ -55,7 +55,7 @@ describeShared("Triton's example repositories", () => {
       {
         densenet_onnx: NO_FILES,
         inception_onnx: NO_FILES,
-        simple_identity: /backend "python" is not supported/,
+        simple_identity: NO_FILES,
       },
     ],
   ])('for %s', (runtime, refused) => {
