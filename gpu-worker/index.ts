@@ -24,6 +24,13 @@ export type { RolloutRecord } from './repository/rollout/record.ts';
 export type { S3Address } from './repository/stores/s3-store.ts';
 export type { StoredFile } from './repository/stores/store.ts';
 
+// A Python model's packages.
+
+export type { PackedFile } from './platform/python/archive.ts';
+export type { Lock, Target } from './platform/python/lock.ts';
+export type { LockedVersion } from './platform/python/publish.ts';
+export type { PythonNeeds } from './platform/python/requirements.ts';
+
 // Data files, and the signatures that they are read for.
 
 export type { BatchSettings } from './config/batch-settings.ts';
@@ -67,6 +74,9 @@ export const importRepository = () => import('./app/exports/repository.ts');
 
 /** Loads one version of a model in this process, with its warnings on stderr. The caller closes it. */
 export const importModelLoader = () => import('./app/exports/model-loader.ts');
+
+/** For `push`, which locks a Python model's packages and publishes its environment. */
+export const importPythonEnvironments = () => import('./app/exports/python.ts');
 
 /** Finds, reads and uploads files, on disk and in S3. */
 export const importFileAccess = () => import('./app/exports/file-access.ts');

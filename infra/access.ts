@@ -1,4 +1,4 @@
-/** Who may do what in the bucket. Nothing of ours may write a model, so a model cannot replace another. */
+/** Who may do what in the bucket. Nothing of ours may write a model or an environment, so a model cannot replace another. */
 import { Stack } from 'aws-cdk-lib';
 import { Grant, type IGrantable } from 'aws-cdk-lib/aws-iam';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
@@ -7,6 +7,7 @@ import {
   BATCH_IN_PREFIX,
   BATCH_OUT_PREFIX,
   DRAIN_ORDERS_PREFIX,
+  ENVIRONMENTS_PREFIX,
   HEARTBEATS_PREFIX,
   MODELS_CHANGED_KEY,
   MODELS_PREFIX,
@@ -36,13 +37,15 @@ const ACTIONS = {
   delete: ['s3:DeleteObject'],
 };
 
+/** What a worker runs. */
+const CODE = [MODELS_PREFIX, ENVIRONMENTS_PREFIX];
 const JOB_RECORDS = `${BATCH_OUT_PREFIX}*${RECORD_SUFFIX}`;
 const JOB_INPUTS = [BATCH_IN_PREFIX, JOB_DATA_PREFIX, JOB_MODELS_PREFIX];
 const JOB_OUTPUTS = [BATCH_OUT_PREFIX, JOB_INDEX_PREFIX, JOB_WORK_PREFIX];
 
 const ACCESS = {
   worker: {
-    read: [MODELS_PREFIX, STATE_PREFIX, DRAIN_ORDERS_PREFIX, REQUESTS_PREFIX, ...JOB_INPUTS, ...JOB_OUTPUTS],
+    read: [...CODE, STATE_PREFIX, DRAIN_ORDERS_PREFIX, REQUESTS_PREFIX, ...JOB_INPUTS, ...JOB_OUTPUTS],
     write: [HEARTBEATS_PREFIX, STATE_PREFIX, REQUEST_RESULTS_PREFIX, ...JOB_OUTPUTS],
     delete: [HEARTBEATS_PREFIX, STATE_PREFIX, BATCH_OUT_PREFIX, JOB_WORK_PREFIX],
   },
@@ -61,9 +64,9 @@ const ACCESS = {
     delete: [BATCH_OUT_PREFIX],
   },
   publisher: {
-    read: [MODELS_PREFIX, STATE_PREFIX, HEARTBEATS_PREFIX],
-    write: [MODELS_PREFIX, STATE_PREFIX, WAKE_KEY],
-    delete: [MODELS_PREFIX],
+    read: [...CODE, STATE_PREFIX, HEARTBEATS_PREFIX],
+    write: [...CODE, STATE_PREFIX, WAKE_KEY],
+    delete: CODE,
   },
   jobRunner: {
     read: [BATCH_IN_PREFIX, JOB_INDEX_PREFIX, BATCH_OUT_PREFIX],

@@ -12,6 +12,8 @@ import {
   readDeployedModel,
   rolloutPlanOf,
 } from '../models/deployed-model.ts';
+import type { PublishChoice } from '../models/environment.ts';
+import { planPython } from '../models/python-code.ts';
 import { awaitVersion, NotServed, type WaitOptions, waitOptions } from '../models/switch-version.ts';
 import {
   checkUpload,
@@ -32,10 +34,13 @@ interface Options extends DeploymentOptions, WaitOptions {
   readonly check: boolean;
   readonly onBreak?: 'ask' | 'warn' | 'fail';
   readonly dryRun?: boolean;
+  readonly relock?: boolean;
+  readonly publishEnvironment: PublishChoice;
 }
 
 export function define(command: Command): void {
   const onBreak = 'if its signature breaks callers (default: ask at a terminal, else warn)';
+  const publish = "whether to upload a Python model's environment; auto leaves out one for a GPU";
   command
     .description('Load and run a model here, upload it as the next version, and wait until it serves.')
     .argument(
@@ -46,6 +51,12 @@ export function define(command: Command): void {
     .addOption(new Option('--on-break <action>', onBreak).choices(['ask', 'warn', 'fail']).conflicts('check'))
     .option('--no-check', 'upload without loading it, for a model that this machine cannot run')
     .option('--dry-run', 'check and compare, and upload nothing')
+    .option('--relock', "take the newest versions of a Python model's packages, not those of the last push")
+    .addOption(
+      new Option('--publish-environment <when>', publish)
+        .choices(['auto', 'always', 'never'])
+        .default('auto'),
+    )
     .action(push);
   waitOptions(deploymentOptions(command));
 }
@@ -57,12 +68,18 @@ async function push(path: string, options: Options): Promise<void> {
   }
   const local = await findModel(location, options.name);
   const name = checkModelName(options.name ?? local.name);
-  let plan = await planUpload({ ...local, name });
+  const found = await planUpload({ ...local, name });
 
-  const bucket = (await findDeployment(options)).bucket();
+  const deployment = await findDeployment(options);
+  const bucket = deployment.bucket();
   const deployed = await readDeployedModel(bucket, name);
   refuseUnnumbered(deployed);
-  const config = await configAfter(plan, deployed.found);
+  const python = await planPython(found, await configAfter(found, deployed.found), deployed.found, {
+    ...options,
+    outputs: deployment.outputs,
+  });
+  const { config } = python;
+  let { plan } = python;
   const first = nextVersion(deployed);
   if (options.check) {
     const numbered = { ...plan, version: { ...plan.version, version: first } };
@@ -75,6 +92,8 @@ async function push(path: string, options: Options): Promise<void> {
   const files = [...plan.version.files, ...plan.beside.files];
   const contents = `${files.length} ${files.length === 1 ? 'file' : 'files'} (${formatBytes(totalBytes(files))})`;
   if (options.dryRun) return say(`Would upload ${contents} as ${name} version ${first}.`);
+  // A worker that sees the version must find its environment.
+  await python.publish?.(bucket, options.publishEnvironment);
   const version = await uploadVersion(bucket, name, first, plan);
   const uploaded = `Uploaded ${contents} as ${name} version ${version}.`;
   const versions = [version, ...deployed.versions];

@@ -30,13 +30,13 @@ const { readText, fileSource, bufferSource, s3Failure } = await importFileAccess
 const { describeModel, loadFromOrder } = await importModelLoader();
 
 /** The files that a push takes from this machine. */
-interface UploadPlan {
+export interface UploadPlan {
   /** Its files go into the new version's folder. */
   readonly version: FoundVersion;
   /** Its files go beside the versions, over those of the same name. It has none unless it has settings. */
   readonly beside: Pick<FoundModel, 'location' | 'files'>;
-  /** The text of the version's own `model.yaml`, where the push has added a setting to it. */
-  readonly settings?: { readonly path: string; readonly text: string };
+  /** The text of each file that the push writes into the version's folder, by its path. */
+  readonly written?: Readonly<Record<string, string>>;
 }
 
 /** The highest version of `local`. Settings stay where they lie: with the version, or beside the versions. */
@@ -79,32 +79,49 @@ export async function configAfter({ beside }: UploadPlan, deployed: FoundModel):
   );
 }
 
-/** Adds `load.map_outputs` to the settings that travel with the version. The files on this machine stay as they are. */
-async function withMapOutputs(plan: UploadPlan): Promise<UploadPlan> {
-  const { version } = plan;
+/** Puts a file in the version's folder in the bucket. The files on this machine stay as they are. */
+export function withFile(plan: UploadPlan, path: string, text: string): UploadPlan {
+  return { ...plan, written: { ...plan.written, [path]: text } };
+}
+
+/** Turns on a setting of `load`, among those that travel with the version. */
+export async function withSetting(plan: UploadPlan, name: 'map_outputs' | 'run_code'): Promise<UploadPlan> {
+  const { version, written } = plan;
   const own = version.files.find(({ path }) => YAML_FILES.includes(path));
-  const document = parseDocument(own ? await readText(join(version.location, own.path)) : '');
-  document.setIn(['load', 'map_outputs'], true);
-  return {
-    ...plan,
-    version: { ...version, files: version.files.filter((file) => file !== own) },
-    settings: { path: own?.path ?? 'model.yaml', text: String(document) },
-  };
+  const path = own?.path ?? 'model.yaml';
+  const document = parseDocument(
+    written?.[path] ?? (own ? await readText(join(version.location, path)) : ''),
+  );
+  document.setIn(['load', name], true);
+  return withFile(plan, path, String(document));
+}
+
+/** Whether the model is new, or its newest version has the setting too. Otherwise its callers would get other answers. */
+export async function mayTurnOn(setting: 'mapOutputs' | 'runCode', model: FoundModel): Promise<boolean> {
+  const [newest] = model.versions;
+  return newest === undefined || (await readYamlIn(newest))?.load?.[setting] === true;
+}
+
+function filesIn(folder: string, paths: Iterable<string>, taken: readonly StoredFile[]): StoredFile[] {
+  return [...new Set(paths)].flatMap((path) => {
+    const stats = statSync(join(folder, path), { throwIfNoEntry: false });
+    if (!stats?.isFile() || taken.some((file) => file.path === path)) return [];
+    return [{ path, sizeBytes: stats.size, revision: '' }];
+  });
+}
+
+/** A model that was named by its file may need others that lie next to it, such as a tokenizer. */
+export function withNeighbours(plan: UploadPlan, paths: Iterable<string>): UploadPlan {
+  const { location, files } = plan.version;
+  return { ...plan, version: { ...plan.version, files: [...files, ...filesIn(location, paths, files)] } };
 }
 
 /** Beside the versions, keeps only the settings and the files that a load has shown them to need. */
-function withOnlyNeeded({ version, beside }: UploadPlan, needed: ReadonlySet<string>): UploadPlan {
-  const neededIn = (folder: string, taken: readonly StoredFile[]): StoredFile[] =>
-    [...needed].flatMap((path) => {
-      const stats = statSync(join(folder, path), { throwIfNoEntry: false });
-      if (!stats?.isFile() || taken.some((file) => file.path === path)) return [];
-      return [{ path, sizeBytes: stats.size, revision: '' }];
-    });
-  // A model that was named by its file may need a tokenizer that lies next to it.
-  const own = [...version.files, ...neededIn(version.location, version.files)];
+function withOnlyNeeded(plan: UploadPlan, needed: ReadonlySet<string>): UploadPlan {
+  const { beside } = plan;
   const settings = beside.files.filter(({ path }) => isConfigFile(path));
-  const others = settings.length > 0 ? neededIn(beside.location, settings) : [];
-  return { version: { ...version, files: own }, beside: { ...beside, files: [...others, ...settings] } };
+  const others = settings.length > 0 ? filesIn(beside.location, needed, settings) : [];
+  return { ...withNeighbours(plan, needed), beside: { ...beside, files: [...others, ...settings] } };
 }
 
 /**
@@ -122,11 +139,11 @@ export async function checkUpload(
     const order: LoadOrder = { model, version, config, overlay, onRead: (path) => read.add(path) };
     const { docs, withheld } = await loadAndDescribe(order);
     const needed = withOnlyNeeded(plan, read);
-    if (!withheld || !(await mayAddOutputs(model))) return { docs, needed };
+    if (!withheld || !(await mayTurnOn('mapOutputs', model))) return { docs, needed };
     tell('Its model.yaml in the bucket gets "load: {map_outputs: true}", so that every output is served.');
-    const withSetting = mergeConfigs(config, { load: { mapOutputs: true } });
-    const whole = await loadAndDescribe({ ...order, config: withSetting });
-    return { docs: whole.docs, needed: await withMapOutputs(needed) };
+    const mapped = mergeConfigs(config, { load: { mapOutputs: true } });
+    const whole = await loadAndDescribe({ ...order, config: mapped });
+    return { docs: whole.docs, needed: await withSetting(needed, 'map_outputs') };
   } catch (cause) {
     const message = `Nothing was uploaded, since ${version.location} failed its check: ${messageOf(cause)}`;
     throw new TensorlaneError(kindOf(cause), message, { cause });
@@ -141,11 +158,6 @@ export async function servingDocs(bucket: Bucket, deployed: DeployedModel): Prom
   if (published !== undefined && published.version === stable) return published;
   const version = model.versions.find((each) => each.version === stable);
   return version && (await loadAndDescribe({ model, version, config })).docs;
-}
-
-/** Whether the model is new, or its newest version has the setting too. */
-async function mayAddOutputs({ versions: [newest] }: FoundModel): Promise<boolean> {
-  return newest === undefined || (await readYamlIn(newest))?.load?.mapOutputs === true;
 }
 
 async function loadAndDescribe(order: LoadOrder): Promise<{ docs: ModelDocs; withheld: boolean }> {
@@ -167,7 +179,7 @@ export async function uploadVersion(
   bucket: Bucket,
   name: string,
   first: number,
-  { version: own, beside, settings }: UploadPlan,
+  { version: own, beside, written = {} }: UploadPlan,
 ): Promise<number> {
   const prefix = `${MODELS_PREFIX}${name}/`;
   const version = await claimVersion(bucket, prefix, first).catch((error) => {
@@ -179,11 +191,14 @@ export async function uploadVersion(
   try {
     const side = transfers(beside, prefix);
     const isSetting = ({ key }: Transfer): boolean => isConfigFile(key.slice(prefix.length));
-    const added = settings ? [settings] : [];
+    const unchanged = own.files.filter(({ path }) => written[path] === undefined);
     // Settings take effect at once, so they follow the files that they name.
     await uploadFiles(bucket, [
-      transfers(own, folder),
-      added.map(({ path, text }) => ({ key: folder + path, source: bufferSource(path, Buffer.from(text)) })),
+      transfers({ ...own, files: unchanged }, folder),
+      Object.entries(written).map(([path, text]) => ({
+        key: folder + path,
+        source: bufferSource(path, Buffer.from(text)),
+      })),
       side.filter((transfer) => !isSetting(transfer)),
       side.filter(isSetting),
     ]);

@@ -139,12 +139,13 @@ describe('roles', () => {
   const object = (key) => `arn:aws:s3:::${physicalName(one('S3::Bucket').id)}/${key}`;
 
   test.each(['TaskRole', 'GatewayRole', 'ScalerRole', 'DeadLettersRole', 'InstancesRole'])(
-    '%s cannot write or delete a model',
+    '%s cannot write or delete a model or an environment',
     (role) => {
       for (const key of [
         'models/half/1/saved_model.pb',
         'models/a.job.json',
         'batch/models/x/saved_model.pb',
+        'environments/0a1b/manifest.json',
       ]) {
         expect(allows(plain, role, 's3:PutObject', object(key))).toBe(false);
         expect(allows(plain, role, 's3:DeleteObject', object(key))).toBe(false);
@@ -155,6 +156,10 @@ describe('roles', () => {
   test('a worker reads models, and the gateway does not', () => {
     expect(allows(plain, 'TaskRole', 's3:GetObject', object('models/half/1/saved_model.pb'))).toBe(true);
     expect(allows(plain, 'GatewayRole', 's3:GetObject', object('models/half/1/saved_model.pb'))).toBe(false);
+  });
+
+  test('a worker reads environments', () => {
+    expect(allows(plain, 'TaskRole', 's3:GetObject', object('environments/0a1b/manifest.json'))).toBe(true);
   });
 
   test('models elsewhere are read-only, and their neighbours are out of reach', () => {
@@ -206,11 +211,12 @@ describe('roles', () => {
       allows(template, name, 'execute-api:Invoke', route),
       allows(template, name, 's3:PutObject', object('models/half/2/saved_model.pb')),
       allows(template, name, 's3:PutObject', object('batch/in/half/rows.csv')),
+      allows(template, name, 's3:PutObject', object('environments/0a1b/manifest.json')),
     ];
     expect(['Caller', 'Trainer', 'Analyst'].map(powers)).toEqual([
-      [true, false, false],
-      [false, true, false],
-      [false, false, true],
+      [true, false, false, false],
+      [false, true, false, true],
+      [false, false, true, false],
     ]);
   });
 });

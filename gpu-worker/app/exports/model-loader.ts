@@ -1,5 +1,8 @@
 /** What `importModelLoader` in `gpu-worker/index.ts` gives the command line. */
+import type { DetectOptions, ListedFile } from '../../backends/backend.ts';
+import { detectModel } from '../../backends/load-model.ts';
 import { createLogger } from '../../platform/log.ts';
+import type { PythonNeeds } from '../../platform/python/requirements.ts';
 import type { LoadOrder } from '../../repository/load-version.ts';
 import { type ModelChoice, openChosen, openModel } from '../../repository/open-model.ts';
 import type { Servable } from '../../servable/servable.ts';
@@ -8,6 +11,14 @@ export { describeModel } from '../../protocols/docs/describe-model.ts';
 export { findModel } from '../../repository/open-model.ts';
 
 const log = createLogger({ format: 'text', level: 'warn' });
+
+export async function pythonPlanOf(
+  directory: string,
+  files: readonly ListedFile[],
+  options: DetectOptions,
+): Promise<{ needs?: PythonNeeds; ignoredCode?: string }> {
+  return { needs: await detectModel(files, options)?.pythonNeeds?.(directory, { ...options, log }) };
+}
 
 export function loadFromLocation(location: string, choice: ModelChoice = {}): Promise<Servable> {
   return openModel(location, { ...choice, log });

@@ -12,6 +12,7 @@ import { pipeline } from 'node:stream/promises';
 import pLimit from 'p-limit';
 import { z } from 'zod';
 import { Bucket } from '../../../contracts/aws/bucket.ts';
+import { ENVIRONMENTS_PREFIX } from '../../../contracts/aws/bucket-keys.ts';
 import { createS3Client } from '../../../contracts/aws/clients.ts';
 import { formatBytes, messageOf } from '../../../contracts/errors.ts';
 import { SEAL_FILE, type Walked, walk, withDraft } from './cache.ts';
@@ -19,7 +20,6 @@ import { type Progress, step } from './progress.ts';
 import { sha256Of } from './requirements.ts';
 import { run } from './tools.ts';
 
-const ENVIRONMENTS_PREFIX = 'environments/';
 /** Before compression. A larger file is a part by itself. */
 const PART_BYTES = 64 * 2 ** 20;
 const PARTS_AT_ONCE = 8;

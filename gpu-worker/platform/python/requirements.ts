@@ -35,6 +35,8 @@ export interface Requirements {
   readonly options: readonly string[];
   /** The model's own folders of wheels, as absolute paths. */
   readonly wheelFolders: readonly string[];
+  /** The model's files that were read or may be installed, as absolute paths. */
+  readonly files: readonly string[];
   /** Such as `3.11`. */
   readonly python?: string;
   /** Changes with all of the above but `defaults`, and not with comments, order or where the model lies. */
@@ -100,9 +102,18 @@ export async function parseNeeds(needs: PythonNeeds, directory: string): Promise
 
   const sorted = (list: readonly Requirement[]): string[] =>
     list.map(({ text, hashes }) => [text, ...hashes].join(' ')).sort();
-  const identity = [sorted(packages), sorted(constraints), options, await hashWheels(wheelFolders), python];
+  const wheels = await wheelsIn(wheelFolders);
+  // A wheel that is built again keeps its name, so its content must count.
+  const identity = [
+    sorted(packages),
+    sorted(constraints),
+    options,
+    await Promise.all(wheels.map(sha256Of)),
+    python,
+  ];
   const digest = createHash('sha256').update(JSON.stringify(identity)).digest('hex');
-  return { packages, constraints, defaults, options, wheelFolders, python, digest };
+  const files = [join(folder, 'requirements.txt'), ...reader.included, ...wheels];
+  return { packages, constraints, defaults, options, wheelFolders, files, python, digest };
 }
 
 /** Collects the lines of a file, and of those that it includes. None may lie outside `root`. */
@@ -111,8 +122,8 @@ class Reader {
   readonly constraints: Requirement[] = [];
   readonly options: string[] = [];
   readonly wheelFolders = new Set<string>();
+  readonly included: string[] = [];
   private readonly root: string;
-  private filesRead = 0;
 
   constructor(root: string) {
     this.root = root;
@@ -154,9 +165,9 @@ class Reader {
     switch (option) {
       case '--requirement':
       case '--constraint': {
-        if (++this.filesRead > MAX_FILES)
-          throw refusal(line, `includes itself, or more than ${MAX_FILES} files.`);
         const path = await this.pathOf(value, folder, line);
+        if (this.included.push(path) > MAX_FILES)
+          throw refusal(line, `includes itself, or more than ${MAX_FILES} files.`);
         const list = option === '--constraint' ? this.constraints : into;
         return this.read(await readRequirementsFile(path), dirname(path), list);
       }
@@ -244,15 +255,13 @@ function minorVersionOf(python: string): string {
   );
 }
 
-/** A wheel that is built again keeps its name, so its content must count. */
-async function hashWheels(folders: readonly string[]): Promise<string[]> {
-  const hashes: string[] = [];
+async function wheelsIn(folders: readonly string[]): Promise<string[]> {
+  const wheels: string[] = [];
   for (const folder of folders) {
-    for (const name of (await readdir(folder)).filter((file) => file.endsWith('.whl')).sort()) {
-      hashes.push(await sha256Of(join(folder, name)));
-    }
+    const names = (await readdir(folder)).filter((name) => name.endsWith('.whl'));
+    wheels.push(...names.sort().map((name) => join(folder, name)));
   }
-  return hashes;
+  return wheels;
 }
 
 export async function sha256Of(path: string): Promise<string> {
