@@ -9,7 +9,7 @@ import { formatShape } from '../../gpu-worker/index.ts';
 const BASE64 = '{ b64: string }';
 /** The client sends a `Uint8Array` as base64. */
 const BYTES = `Uint8Array | ${BASE64}`;
-const STRING_INPUTS = { image: BYTES, text: 'string', either: `string | ${BYTES}` } as const;
+const STRING_INPUTS = { image: BYTES, text: 'string', json: 'unknown', either: `string | ${BYTES}` } as const;
 
 /** A TypeScript module with what each signature takes and gives, in the form that the client is typed by. */
 export function typesOf(model: ModelDocs): string {
@@ -37,7 +37,7 @@ function typesOfSignature(prefix: string, model: string, signature: SignatureDoc
   const input = (tensor: TensorDocs): string =>
     nested(tensor, elementOf(tensor.dtype) ?? STRING_INPUTS[takes ?? 'either'], inRows);
   const output = (tensor: TensorDocs): string =>
-    nested(tensor, elementOf(tensor.dtype) ?? (tensor.name.endsWith('_bytes') ? BASE64 : 'string'), inRows);
+    nested(tensor, elementOf(tensor.dtype) ?? stringOutput(tensor), inRows);
   const request = features && inRows ? featuresType(features) : tensorsType(inputs, input);
   const declare = (suffix: string, what: string, type: string): string =>
     `/** ${what} signature ${literal(name)}. */\nexport type ${prefix}${suffix} = ${type};`;
@@ -54,6 +54,11 @@ function typesOfSignature(prefix: string, model: string, signature: SignatureDoc
     declare('Prediction', 'One of the `predictions` of', tensorsType(outputs, output)),
     declare('Model', 'The type argument of a `TensorlaneClient` that calls', client),
   ].join('\n\n');
+}
+
+function stringOutput({ name, holds }: TensorDocs): string {
+  if (holds === 'json') return 'unknown';
+  return name.endsWith('_bytes') ? BASE64 : 'string';
 }
 
 /** A single tensor stands bare, as it does in the JSON. */

@@ -9,6 +9,8 @@ export interface TensorDocs {
   readonly optional?: true;
   /** This input is one value for all instances. */
   readonly shared?: true;
+  /** Each element of this output is any JSON value. */
+  readonly holds?: 'json';
   /** The example shows that the declared shape is not the one to send or expect. */
   readonly misdeclared?: true;
 }
@@ -36,8 +38,8 @@ export interface SignatureDocs {
   readonly name: string;
   readonly inputs: readonly TensorDocs[];
   readonly outputs: readonly TensorDocs[];
-  /** What its string inputs hold. */
-  readonly takes?: 'image' | 'text';
+  /** What its string inputs hold. With `json`, an instance is any JSON value. */
+  readonly takes?: 'image' | 'text' | 'json';
   /** What the server makes of the model's own outputs. */
   readonly gives?: readonly ('classes' | 'embedding' | 'mask')[];
   /** The name of each class number in a mask. */
@@ -73,7 +75,7 @@ export function docsPath(name: string): string {
   return `/docs/models/${encodeURIComponent(name)}`;
 }
 
-/** Whether a request's whole body may be one image or text. */
+/** Whether a request's whole body may be one image, text or other file. */
 export function takesRawBody({ takes, inputs }: SignatureDocs): boolean {
   return takes !== undefined && inputs.length === 1;
 }

@@ -40,7 +40,10 @@ export interface LoadOptions {
   readonly filename?: string;
   /** Serves an ONNX list of maps as a tensor. Otherwise it is left out, where the model has other outputs. */
   readonly mapOutputs?: boolean;
-  /** Runs the Python code that lies beside a model of another format, or in its archive. Otherwise it is ignored. */
+  /**
+   * Whether to run the Python code that lies beside a model of another format, or in its archive. By default it runs
+   * unless release 0.1.0 served that format.
+   */
   readonly runCode?: boolean;
   /** How long one run of a model in Python may take. */
   readonly maxRunSeconds?: number;
@@ -110,6 +113,10 @@ export interface TensorModel extends ModelBase {
   readonly concurrency: number;
   /** The outputs that `mapOutputs` would add. */
   readonly withheldOutputs?: readonly string[];
+  /** For its status: what its files hold that it does not use, each with the remedy. */
+  readonly ignored?: readonly string[];
+  /** The functions of a `model.py` beside it, which go before and after its default signature. */
+  readonly functions?: ModelFunctions;
   /** Whether each bucket of `run` takes its own copy of the weights, so that buckets should be few. */
   readonly copiesPerBucket?: boolean;
 
@@ -127,6 +134,22 @@ export interface TensorModel extends ModelBase {
 
   /** Registers a warm-up, which runs whenever the model is loaded on the GPU again after its host process ended. */
   onReload?(warmUp: () => Promise<void>): void;
+}
+
+/** The owner's own steps around a model. Closing the model frees them. */
+export interface ModelFunctions {
+  /** Turns instances, each as JSON text, into inputs. With `asJson` it gives JSON again, for a model that takes that. */
+  preprocess?(instances: readonly Uint8Array[], asJson: boolean): Promise<readonly PreprocessedRows[]>;
+  /** Turns each row of the outputs into JSON text. Every output has a row for each instance. */
+  postprocess?(outputs: NamedTensors): Promise<readonly Uint8Array[]>;
+}
+
+/** Instances for which `preprocess` gave values of the same names, types and shapes. */
+export interface PreprocessedRows {
+  /** Where each stood among the instances. */
+  readonly rows: readonly number[];
+  /** In the types that the code gave them. A bare value, in place of a dict, has the empty name. */
+  readonly values: NamedTensors;
 }
 
 /** What the log and a model's status say of its `withheldOutputs`. */
@@ -163,8 +186,11 @@ export interface Candidate<File extends ListedFile = ListedFile> {
   /** The serving process's TensorFlow, whose models share one pool of GPU memory, or a host process. */
   readonly runsIn: 'tensorflow' | 'host';
 
-  /** For a model that runs in Python, what `push` must lock. It reads a local copy of `files`. */
-  pythonNeeds?(directory: string, options: LoadOptions): Promise<PythonNeeds>;
+  /** What `push` must lock, if the load starts Python. It reads a local copy of `files`. */
+  pythonNeeds?(directory: string, options: LoadOptions): Promise<PythonNeeds | undefined>;
+
+  /** The path of any code among `files` that the load would not run. It reads a local copy of them. */
+  ignoredCode?(directory: string): Promise<string | undefined>;
 
   /** Loads it from a local copy of `files`, or rejects with a message that says what is missing or wrong. */
   load(directory: string, options: LoadOptions): Promise<Model>;

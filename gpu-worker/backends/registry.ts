@@ -1,6 +1,7 @@
 import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend } from './backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
+import { withInterpreter } from './python/python-host.ts';
 import { TABLE_BACKENDS } from './python/tables.ts';
 import { TORCH_BACKENDS } from './python/torch.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
@@ -9,7 +10,10 @@ import { kerasBackend, tfjsBackend } from './tfjs/tfjs-backend.ts';
 
 const RUNNABLE = [savedModelBackend, onnxBackend, kerasBackend, tfjsBackend, graphDefBackend];
 /** These come after the others, so that a folder which served without Python goes on doing so. */
-const IN_PYTHON = [...TABLE_BACKENDS, ...TORCH_BACKENDS];
+const IN_PYTHON = [
+  ...TABLE_BACKENDS.map((backend) => withInterpreter(backend, 200 * 2 ** 20)),
+  ...TORCH_BACKENDS.map((backend) => withInterpreter(backend, 500 * 2 ** 20)),
+];
 
 /** Where a folder holds a model in several formats, the first of these that detects one wins. */
 export const BACKENDS: readonly Backend[] = [

@@ -46,6 +46,8 @@ export interface ServingConfig {
   readonly raggedInstances?: 'refuse' | 'group';
   /** Writes NaN and the infinities as quoted strings, which `JSON.parse` accepts. @default false */
   readonly strictJson?: boolean;
+  /** Instances that the model answers, each as JSON text. */
+  readonly example?: readonly string[];
 }
 
 export type VersionPolicy =

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { ARRAY_TYPES, type DType } from '../tensor/dtype.ts';
+import { toJsonText } from '../tensor/json/instances.ts';
 import { batchSettingsSchema } from './batch-settings.ts';
 import { type ModelConfig, mergeConfigs, type TrialConfig, type VersionPolicy } from './model-config.ts';
 import { processingShape } from './processing-config.ts';
@@ -10,6 +11,7 @@ const percent = z.number().min(0).max(100);
 const names = z.array(z.string().min(1)).min(1);
 
 const MAX_BUCKETS = 64;
+const MAX_EXAMPLE_INSTANCES = 16;
 
 const trialShape = {
   version: version.describe('The first version to go on trial. A later one takes its place.'),
@@ -59,7 +61,9 @@ const rolloutShape = {
     ),
   memory_mb: count
     .optional()
-    .describe('MiB that one loaded version takes. Default: from the size of its files.'),
+    .describe(
+      'MiB that one loaded version takes. Default: from the size of its files. Python is stopped if it grows past this.',
+    ),
 };
 
 const batching = z.strictObject({
@@ -133,11 +137,13 @@ const load = z.strictObject({
     .boolean()
     .optional()
     .describe("Serves an ONNX model's list of maps, such as scikit-learn's probabilities, as a tensor."),
+  max_run_seconds: count.optional().describe('How long one run of a model in Python may take. Default: 600.'),
   run_code: z
     .boolean()
     .optional()
-    .describe("Runs the model.py beside a model's file, or the code/inference.py in its archive."),
-  max_run_seconds: count.optional().describe('How long one run of a model in Python may take. Default: 600.'),
+    .describe(
+      'Runs the model.py or code/inference.py beside a model. Default: false for TensorFlow, Keras, TF.js and ONNX, else true.',
+    ),
   inputs: tensors.optional().describe("A frozen graph's inputs."),
   outputs: tensors.optional().describe("A frozen graph's outputs."),
 });
@@ -153,6 +159,15 @@ export const modelYamlSchema = z
       .optional()
       .describe(
         'For each input, what stands in for a missing value: one value, such as NaN, or a list with one for each place.',
+      ),
+    example: z
+      .unknown()
+      .refine((example) => instancesIn(example).length <= MAX_EXAMPLE_INSTANCES, {
+        error: `must have at most ${MAX_EXAMPLE_INSTANCES} instances`,
+      })
+      .optional()
+      .describe(
+        "A list of instances, which are run at load and shown in the docs. With two or more, calls to a model.py's predict can be joined.",
       ),
     input_ranges: z
       .record(
@@ -220,9 +235,11 @@ export function toModelConfig(file: ModelYaml): ModelConfig {
   const { versions, canary, shadow, memory_mb, batching, load, ...serving } = file;
   const { input_ranges, extra_keys, ragged_instances, strict_json, warm_up_iterations, ...sameNames } =
     serving;
+  const example = instancesIn(file.example).map(toJsonText);
   return mergeConfigs({
     ...sameNames,
     defaults: file.defaults && JSON.parse(JSON.stringify(file.defaults, spellNonFinite)),
+    example: example.length > 0 ? example : undefined,
     versions: versions && toPolicy(versions),
     trial: canary ? toTrial('canary', canary, 10) : shadow && toTrial('shadow', shadow, 100),
     memoryBytes: memory_mb && memory_mb * 2 ** 20,
@@ -253,6 +270,13 @@ export function toModelConfig(file: ModelYaml): ModelConfig {
       declared: load.inputs && load.outputs && { inputs: load.inputs, outputs: load.outputs },
     },
   });
+}
+
+/** An example is a list of instances, a request that has one, or else a single instance. */
+function instancesIn(example: unknown): unknown[] {
+  if (example === undefined || example === null) return [];
+  const list = Object.keys(example).join() === 'instances' ? Object.values(example)[0] : example;
+  return Array.isArray(list) ? list : [example];
 }
 
 /** Settings must stay plain JSON, which would turn `.nan` into null. */

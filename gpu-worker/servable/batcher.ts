@@ -248,13 +248,16 @@ export class Batcher {
     } catch (error) {
       // No call is at fault for a model that is not there, and each half would wait to find the same.
       const isFinal = batch.length === 1 || kindOf(error) === 'unavailable';
-      if (isFinal || (!modelWorks && kindOf(error) !== 'busy' && (await this.runner.isBroken(first.task)))) {
+      const { runsUserCode } = first.task.signature;
+      const mayBeBroken = !modelWorks && !runsUserCode && kindOf(error) !== 'busy';
+      if (isFinal || (mayBeBroken && (await this.runner.isBroken(first.task)))) {
         for (const { reject } of batch) reject(error);
         return;
       }
-      const half = batch.length >> 1;
-      await this.answer(batch.slice(0, half), true);
-      await this.answer(batch.slice(half), true);
+      // A call that crashes or hangs the owner's code would do so again in each half that it is in.
+      const size = runsUserCode && kindOf(error) === 'internal' ? 1 : batch.length >> 1;
+      const parts = size === 1 ? batch.map((waiter) => [waiter]) : [batch.slice(0, size), batch.slice(size)];
+      for (const part of parts) await this.answer(part, true);
     }
   }
 }

@@ -170,6 +170,10 @@ export class CallChecker {
     const layout = outputRowBytes === undefined ? undefined : rowLayout(signature, inputs);
     const rows = layout?.rows ?? inputs.values().next().value?.shape[0] ?? 1;
     const rowsThatFit = Math.floor(DEFAULT_MAX_BATCH_BYTES / (bytes / rows + (outputRowBytes ?? 0)));
+    const usualMaxRows = Math.max(
+      1,
+      Math.min(DEFAULT_MAX_BATCH_SIZE, rowsThatFit, call.usefulRows ?? Infinity),
+    );
     return {
       signature,
       inputs,
@@ -177,10 +181,7 @@ export class CallChecker {
       rows,
       bytes,
       key: layout && `${layout.key} ${signature.name}${chosen ? JSON.stringify(chosen) : ''}`,
-      maxRows:
-        fixedRows ??
-        this.statedMaxRows ??
-        Math.max(1, Math.min(DEFAULT_MAX_BATCH_SIZE, rowsThatFit, call.usefulRows ?? Infinity)),
+      maxRows: fixedRows ?? Math.min(this.statedMaxRows ?? usualMaxRows, signature.maxRows ?? Infinity),
       buckets: layout && (fixedRows === undefined ? this.buckets.get(signature.name) : [fixedRows]),
       isFixed: fixedRows !== undefined,
       live: call.priority !== 'background',

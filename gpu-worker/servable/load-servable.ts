@@ -34,7 +34,7 @@ export async function loadServable(model: Model, options: ServableOptions): Prom
     const usesBuckets = !model.isEnsemble && Boolean(config.batching?.buckets ?? isOnGpu(model));
     const steps = await createSteps({ ...own, model, usesBuckets }, { read, log, metrics });
     const withheld = model.withheldOutputs ? [withheldNote(model.withheldOutputs)] : [];
-    const ignored = [...withheld, ...(steps?.ignored ?? [])];
+    const ignored = [...withheld, ...(model.ignored ?? []), ...(steps?.ignored ?? [])];
     held = { close: () => model.close().finally(() => steps?.close()) };
     const servable = new Servable({ model, own, directory, probed, steps, ignored, metrics });
     held = servable;

@@ -26,7 +26,8 @@ export interface Answer {
 export async function recordAnswers(model: TensorModel, made: readonly Task[]): Promise<Answer[]> {
   const calls = made.map(({ signature, inputs }) => ({ signature, inputs }));
   for (const signature of model.signatures.values()) {
-    if (signature.unsupported !== undefined || signature.statefulOp !== undefined) continue;
+    if (signature.unsupported !== undefined || signature.statefulOp !== undefined || signature.runsUserCode)
+      continue;
     const trial = await runTrial(signature, runnerOf(model, signature), true).catch(() => {});
     for (let seed = 0; trial !== undefined && seed < MADE_UP_CALLS; seed++) {
       calls.push({ signature, inputs: sampleInputs(signature, 1, { ...trial.options, seed }) });

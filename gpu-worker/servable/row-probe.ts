@@ -20,6 +20,7 @@ import {
   totalBytes,
 } from '../tensor/tensor.ts';
 import { type BatchedSignature, defaultSignature } from './call.ts';
+import { probeUserCode } from './example.ts';
 
 const OVERRULE =
   "That leaves a GPU mostly idle. If it is only the GPU's rounding, set batching.independent_rows: true in model.yaml.";
@@ -114,11 +115,17 @@ export async function probeModel(
 async function probeSignature(
   model: TensorModel,
   signature: Signature,
-  { batching }: ServingConfig,
+  config: ServingConfig,
 ): Promise<RowVerdict | undefined> {
   if (signature.statefulOp !== undefined) return { reason: `it changes state (${signature.statefulOp})` };
   const run = runnerOf(model, signature);
   const onGpu = isOnGpu(model);
+  const { batching } = config;
+  if (signature.runsUserCode) {
+    if (batching?.enabled === false) return undefined;
+    const reason = batching?.independentRows ? undefined : await probeUserCode(signature, config, run, onGpu);
+    return reason === undefined ? { outputRowBytes: 0, sample: {} } : { reason };
+  }
   const trial = await runTrial(signature, run, onGpu);
   const fixedRows = fixedRowsOf(signature);
   // A Triton config has no other way to describe a fixed size, and a call of that size still runs alone.

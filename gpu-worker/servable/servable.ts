@@ -12,7 +12,7 @@ import { inRuntime } from '../platform/activity.ts';
 import type { Metrics } from '../platform/metrics.ts';
 import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
-import type { NamedTensors } from '../tensor/tensor.ts';
+import { mapTensors, type NamedTensors } from '../tensor/tensor.ts';
 import { RowLimits } from './batch-sizes.ts';
 import { Batcher } from './batcher.ts';
 import {
@@ -118,7 +118,7 @@ export class Servable implements ModelInterface {
       this.checkOpen();
       const outputs = await (steps?.applyTo(call) ? this.runInSteps(call, steps) : this.run(call));
       if (!call.uncounted) statistics.recordSuccess(live, rowsOf(call), performance.now() - start);
-      return outputs;
+      return markJson(call.signature, outputs);
     } catch (error) {
       if (!call.uncounted) statistics.recordFailure(live, error, performance.now() - start);
       throw error;
@@ -242,6 +242,16 @@ export class Servable implements ModelInterface {
       for (const cleanUp of this.cleanUps) await cleanUp();
     }
   }
+}
+
+/** Writers see no signature, so an output that holds JSON has to say so itself. */
+function markJson({ outputs: specs }: Signature, outputs: NamedTensors): NamedTensors {
+  if (!specs.some(({ holds }) => holds)) return outputs;
+  return mapTensors(outputs, (tensor, name) =>
+    tensor.dtype === 'string'
+      ? { ...tensor, holds: specs.find((spec) => spec.name === name)?.holds }
+      : tensor,
+  );
 }
 
 /** The size of the first dimension, passing over scalars, which all rows share. */

@@ -9,6 +9,7 @@ import type { Signature } from '../tensor/signature.ts';
 import { joinRows, sliceInputs, type Tensor, totalBytes } from '../tensor/tensor.ts';
 import { planBuckets } from './batch-sizes.ts';
 import type { BatchedSignature, Caller, ModelInterface, Task } from './call.ts';
+import { runExample } from './example.ts';
 import { misfit } from './processing/step.ts';
 import type { Steps } from './processing/steps.ts';
 import type { Servable } from './servable.ts';
@@ -70,6 +71,7 @@ export async function warmUp(servable: Servable, loaded: Loaded, options: WarmUp
   await replayTfServingRecords(bare, directory, log);
   await runTritonSamples(bare, readBeside);
   if (steps !== undefined) await runStepSamples(steps, infer);
+  await runExample({ servable, infer });
   servable.onAnswered = undefined;
   await check?.(model, [...calls.values()]);
   if (usesBuckets && !isTemporary) await prepareBuckets(servable, [...calls.values()], loaded, log);
@@ -77,7 +79,7 @@ export async function warmUp(servable: Servable, loaded: Loaded, options: WarmUp
 
 /** Many shapes show only in a run, and settings that do not fit should fail the load, not every request. */
 async function runStepSamples({ signature, before }: Steps, infer: Caller['infer']): Promise<void> {
-  if (signature.statefulOp !== undefined) return;
+  if (signature.statefulOp !== undefined || signature.runsUserCode) return;
   for (const sample of before?.samples ?? [undefined]) {
     const inputs = new Map<string, Tensor>(sampleInputs(signature, 1));
     for (const { name } of before?.inputs ?? [])
@@ -102,8 +104,8 @@ async function prepareBuckets(
 ): Promise<void> {
   const warmed: [example: Example, rows: number][] = [];
   for (const [name, { fixedRows, sample }] of probed) {
-    if (fixedRows !== undefined) continue;
     const signature = model.signatures.get(name) as Signature;
+    if (fixedRows !== undefined || signature.runsUserCode) continue;
     const isExample = (task: Task): task is Example => task.signature.name === name && task.key !== undefined;
     const madeUp = (): Task => checker.toTask({}, signature, sampleInputs(signature, 1, sample));
     const examples = (calls.some(isExample) ? calls : [madeUp()]).filter(isExample);

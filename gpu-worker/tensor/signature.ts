@@ -13,6 +13,8 @@ export interface TensorSpec {
   readonly graphName?: string;
   /** Stands in when a caller leaves this input out. */
   readonly defaultValue?: Tensor;
+  /** For a string output, says that each element is JSON text on one line. */
+  readonly holds?: 'json';
 }
 
 /** A feature that the graph parses out of a `tf.Example`. */
@@ -51,8 +53,12 @@ export interface Signature {
   readonly features?: readonly FeatureSpec[];
   /** Where this signature takes images or text that the server prepares, the model's own, which takes tensors. */
   readonly raw?: Signature;
-  /** What its one string input holds, where that is known. */
-  readonly takes?: 'image' | 'text';
+  /** What its one string input holds, where that is known. For `json`, see json/instances.ts. */
+  readonly takes?: 'image' | 'text' | 'json';
+  /** Whether a call runs the owner's own code, which is never given made-up inputs. */
+  readonly runsUserCode?: boolean;
+  /** The most rows that one run takes, where the model has such a limit. */
+  readonly maxRows?: number;
   /** Why it cannot be called, as when an input is a sequence. */
   readonly unsupported?: string;
 }

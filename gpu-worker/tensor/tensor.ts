@@ -28,6 +28,8 @@ export interface NumericTensor extends Shaped {
 export interface StringTensor extends Shaped {
   readonly dtype: 'string';
   readonly data: readonly Uint8Array[];
+  /** Says that each element is JSON text, which an answer in JSON holds as a value and not as a string. */
+  readonly holds?: 'json';
 }
 
 /** Row-major. Nothing changes a tensor once it is handed on, so tensors may share memory. */
@@ -119,7 +121,7 @@ export function sliceRows(tensor: Tensor, start: number, end: number): Tensor {
   const from = start * rowElements;
   const to = end * rowElements;
   return tensor.dtype === 'string'
-    ? { dtype: 'string', shape, data: tensor.data.slice(from, to) }
+    ? { dtype: 'string', shape, data: tensor.data.slice(from, to), holds: tensor.holds }
     : { dtype: tensor.dtype, shape, data: tensor.data.subarray(from, to) };
 }
 
@@ -131,7 +133,8 @@ export function concatRows(tensors: readonly Tensor[]): Tensor {
   for (const tensor of tensors) rows += tensor.shape[0] as number;
   const shape = first.shape.with(0, rows);
   if (first.dtype === 'string') {
-    return { dtype: 'string', shape, data: (tensors as StringTensor[]).flatMap((tensor) => tensor.data) };
+    const data = (tensors as StringTensor[]).flatMap((tensor) => tensor.data);
+    return { dtype: 'string', shape, data, holds: first.holds };
   }
   const joined = Buffer.allocUnsafe(elementCount(shape) * elementBytes(first.dtype));
   const result = fromBytes(first.dtype, shape, joined);

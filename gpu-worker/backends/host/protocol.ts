@@ -49,7 +49,7 @@
  *     load   {model, source}                         `model` is a number by which later calls name the model.
  *            -> {device, concurrency, signatures, warnings?, copiesPerBucket?, withheldOutputs?}
  *     run    {model, signature, outputs, bucket?}    The call's tensors are the inputs, and the result's the outputs.
- *            -> {warnings?}
+ *            -> {warnings?}                          An empty `outputs` asks for whatever the model gives.
  *     close  {model}                                 Frees a model. A host's last model is freed by killing the host.
  *            -> {}
  *

@@ -5,8 +5,7 @@ import { delimiter, join } from 'node:path';
 import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { packagePath } from '../../../contracts/installation.ts';
 import type { PythonNeeds } from '../../platform/python/environment.ts';
-import type { LoadOptions, TensorModel } from '../backend.ts';
-import { HostPool } from '../host/host-pool.ts';
+import type { Backend, Candidate, LoadOptions, TensorModel } from '../backend.ts';
 import type { HostCommand } from '../host/host-process.ts';
 
 /** The share of the machine's memory that a model may grow to, unless its `memory_mb` says otherwise. */
@@ -38,12 +37,28 @@ export async function needsIn(folder: string, packages: readonly string[] = []):
   return { requirements, defaults: namesNumpy ? packages : [...packages, 'numpy'], folder };
 }
 
+/** A backend whose estimates allow for the interpreter and libraries that each of its models has to itself. */
+export function withInterpreter(backend: Backend, libraryBytes: number): Backend {
+  return {
+    ...backend,
+    detect(files, options) {
+      const candidate = backend.detect(files, options);
+      return candidate && { ...candidate, memory: plusInterpreter(candidate.memory, libraryBytes) };
+    },
+  };
+}
+
+export function plusInterpreter(memory: Candidate['memory'], libraryBytes: number): Candidate['memory'] {
+  return { ...memory, hostBytes: memory.hostBytes + libraryBytes };
+}
+
 /** Leave `gpu` out of the options for a model that cannot use one. Then it is hidden from the process. */
 export async function loadInPython(model: PythonModel, options: LoadOptions): Promise<TensorModel> {
   const { format, module, directory, path, needs } = model;
-  const { log, gpu, threads, version, memoryBytes, maxRunSeconds } = options;
-  // Imported here, so that a worker with no Python model never loads what makes environments.
+  const { log, gpu, threads, version, memoryBytes, maxRunSeconds, tritonConfig } = options;
+  // Imported here, so that a worker with no Python model never loads what makes environments, nor detection any host.
   const { openEnvironment } = await import('../../platform/python/environment.ts');
+  const { HostPool } = await import('../host/host-pool.ts');
   const { python, env, release } = await openEnvironment(needs, {
     directory: version?.directory ?? directory,
     device: gpu ? 'gpu' : 'cpu',
@@ -63,6 +78,7 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
       // A crash in native code then prints the line of Python that it happened on.
       PYTHONFAULTHANDLER: '1',
       ...(gpu === undefined && { CUDA_VISIBLE_DEVICES: '' }),
+      ...(gpu?.precision === 'fp32' && { NVIDIA_TF32_OVERRIDE: '0' }),
       ...(threads && { OMP_NUM_THREADS: String(threads) }),
     },
     userCode: {
@@ -74,7 +90,7 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
     },
   };
   const onGpu = { onGpu: gpu !== undefined, precision: gpu?.precision, gpuBytes: gpu?.allowance?.modelBytes };
-  const source = { ...model.source, ...onGpu, format, path, directory, threads };
+  const source = { version, tritonConfig, ...model.source, ...onGpu, format, path, directory, threads };
   try {
     // A pool of its own gives the model a process of its own.
     const loaded = await new HostPool('Python').load(command, source, { log, gpu });

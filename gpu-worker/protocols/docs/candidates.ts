@@ -25,7 +25,7 @@ const SENTENCES = ['How long does delivery take?', 'Most orders arrive within th
 
 interface Candidate {
   readonly inputs: NamedTensors;
-  readonly takes?: 'image' | 'text';
+  readonly takes?: Signature['takes'];
 }
 
 interface Guess extends SampleOptions {

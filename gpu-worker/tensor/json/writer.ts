@@ -10,10 +10,14 @@ const FIRST_CHUNK_BYTES = 512;
 const LARGEST_CHUNK_BYTES = 2 ** 20;
 /** With its sign and its comma. */
 const USUAL_FLOAT_BYTES = 14;
+/** In JSON text, a word that strict JSON lacks, or else a quote or an escape, which tell whether it is in a string. */
+const NON_FINITE_OR_QUOTE = /NaN|-?Infinity|\\.|"/g;
 
 export interface ElementFormat {
   /** Writes every string as `{"b64": ...}`. Bytes that are not UTF-8 are written so in any case. */
   readonly base64?: boolean;
+  /** Writes every string, which is JSON text, as the value that it spells. */
+  readonly json?: boolean;
 }
 
 export interface WrittenJson {
@@ -108,7 +112,8 @@ export class JsonWriter {
       else this.raw(String(value));
     } else if (value !== undefined) {
       const bytes = Buffer.from(value.buffer, value.byteOffset, value.length);
-      if (format.base64 || !isUtf8(bytes)) this.raw(`{"b64":"${bytes.toString('base64')}"}`);
+      if (format.json) this.json(bytes);
+      else if (format.base64 || !isUtf8(bytes)) this.raw(`{"b64":"${bytes.toString('base64')}"}`);
       else this.value(bytes.toString());
     }
     return this;
@@ -148,6 +153,21 @@ export class JsonWriter {
     }
     this.byte(CLOSE_LIST);
     return index;
+  }
+
+  private json(text: Buffer): void {
+    if (!text.includes('NaN') && !text.includes('Infinity')) {
+      this.bytes(text);
+      return;
+    }
+    let inString = false;
+    const respell = (token: string): string => {
+      if (token === '"') inString = !inString;
+      if (inString || token === '"') return token;
+      this.nonFinite++;
+      return this.strict ? `"${token}"` : token;
+    };
+    this.raw(text.toString().replace(NON_FINITE_OR_QUOTE, respell));
   }
 
   private float32(value: number): void {
@@ -193,6 +213,13 @@ export class JsonWriter {
 const OFFLOAD_ELEMENTS = 16 * 1024;
 const BASE64: ElementFormat = { base64: true };
 const TEXT: ElementFormat = {};
+const JSON_TEXT: ElementFormat = { json: true };
+
+/** How an output's strings are written, outside the Open Inference Protocol. */
+export function formatOf(name: string, tensor: Tensor): ElementFormat {
+  if (tensor.dtype === 'string' && tensor.holds === 'json') return JSON_TEXT;
+  return name.endsWith('_bytes') ? BASE64 : TEXT;
+}
 
 /** How many predictions the outputs hold. Refuses outputs that cannot be cut into rows. */
 export function countPredictions(outputs: NamedTensors): number {
@@ -231,7 +258,7 @@ function writeNamed(
   let before = '{';
   for (const [name, tensor] of outputs) {
     if (!bare) writer.raw(`${before}${JSON.stringify(name)}:`);
-    write(tensor, name.endsWith('_bytes') ? BASE64 : TEXT);
+    write(tensor, formatOf(name, tensor));
     before = ',';
   }
   if (!bare) writer.raw(outputs.size === 0 ? '{}' : '}');

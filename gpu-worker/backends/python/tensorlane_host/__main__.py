@@ -11,11 +11,13 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from .frames import Channel
+from .frames import HOST_FD, Channel
 from .model import Failure, Model, Signature, Tensors, dtype_of
 from .user_code import add_folder, failure_of
 
 Answer = tuple[dict[str, Any], Tensors, dict[str, str]]
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Host:
@@ -44,6 +46,8 @@ class Host:
         signature = next(each for each in self.model.signatures if each["name"] == params["signature"])
         declared = {spec["name"]: spec["dtype"] for spec in signature["outputs"]}
         computed = self.model.run(params["signature"], inputs, params["outputs"])
+        if not params["outputs"]:
+            return {}, computed, {}
         for name in params["outputs"]:
             if name not in computed:
                 raise Failure("internal", f'The model gave no output "{name}".')
@@ -63,10 +67,19 @@ def without_arrays(signature: Signature, defaults: Tensors) -> Signature:
     return {**signature, "inputs": inputs}
 
 
+def leave_server() -> None:
+    """Makes a forked child an ordinary process, which `multiprocessing` can stop and which cannot answer a call."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    with Path(os.devnull).open("r+b") as nothing:
+        os.dup2(nothing.fileno(), HOST_FD, inheritable=False)
+
+
 def main() -> None:
-    # A server that is draining still needs its hosts. A handler, unlike SIG_IGN, is not passed on to children.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    # A server that is draining still needs its hosts. A handler, unlike SIG_IGN, is not passed on to other programs.
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=leave_server)
     # If the machine runs out of memory, Linux should end this process and not the server.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -88,4 +101,5 @@ def main() -> None:
             channel.send({"type": "failure", "id": call["id"], "kind": failure.kind, "message": str(failure)}, {}, {})
 
 
-main()
+if __name__ == "__main__":
+    main()
