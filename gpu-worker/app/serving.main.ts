@@ -1,8 +1,11 @@
 /** The process that holds the listeners and TensorFlow. The supervisor starts it. */
+
 import { once } from 'node:events';
+import { readdir } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../contracts/errors.ts';
 import { freezeActivity, trackActivity } from '../platform/activity.ts';
+import { koffi } from '../platform/ffi.ts';
 import { makeRoomFor } from '../platform/garbage.ts';
 import { createLogger } from '../platform/log.ts';
 import type { Assignment, Report } from './supervisor.ts';
@@ -10,6 +13,7 @@ import { startWorker } from './worker.ts';
 
 /** How long answers have to leave a process that has lost the GPU. */
 const LAST_ANSWERS_MS = 5_000;
+const SCHED_BATCH = 3;
 
 // Small tensors and replies are cut from this pool. At the default 8 KiB, an image's worth gets its own malloc.
 Buffer.poolSize = 128 * 1024;
@@ -23,6 +27,14 @@ const stopRequested = new Promise((resolve) => process.on('SIGTERM', resolve).on
 const [assignment] = (await once(process, 'message')) as [Assignment];
 const log = createLogger(assignment.settings.log);
 trackActivity(assignment.activityFile, assignment.suspects, assignment.settings.hangSeconds);
+
+// A run of a model that wakes must not push the event loop off its core, since every other request waits for that.
+// Linux's SCHED_BATCH says so for libuv's threads, and for all that they start. This `readdir` is what starts them.
+if (process.platform === 'linux') {
+  const setPolicy = koffi.load(null).func('int sched_setscheduler(int, int, const int *)');
+  for (const thread of (await readdir('/proc/self/task').catch(() => [])).map(Number))
+    if (thread !== process.pid) setPolicy(thread, SCHED_BATCH, [0]);
+}
 
 /** Ends this process as a crash would, so that the supervisor starts another, but lets its answers leave first. */
 async function giveWay(reason: string): Promise<void> {

@@ -22,7 +22,7 @@ export function splitStrings(bytes: Buffer, count: number): { data: Uint8Array[]
   while (data.length < count && at + LENGTH_BYTES <= bytes.length) {
     const length = bytes.readUInt32LE(at);
     if (at + LENGTH_BYTES + length > bytes.length) break;
-    data.push(new Uint8Array(bytes.buffer, bytes.byteOffset + at + LENGTH_BYTES, length));
+    data.push(bytes.subarray(at + LENGTH_BYTES, at + LENGTH_BYTES + length));
     at += LENGTH_BYTES + length;
   }
   return { data, spareBytes: bytes.length - at };
