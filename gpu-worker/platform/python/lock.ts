@@ -87,6 +87,8 @@ const lockFileSchema = z.object({
   version: z.literal(1),
   /** The `digest` of the requirements that were locked. */
   requirements: z.string(),
+  /** The text of each default that was added to them. */
+  defaults: z.array(z.string()),
   /** By the name of each one's target. */
   locks: z.record(z.string(), lockSchema),
 });

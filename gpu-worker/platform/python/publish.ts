@@ -30,7 +30,8 @@ export async function lockVersion(needs: PythonNeeds, options: LockVersionOption
   const requirements = await parseNeeds(needs, directory);
   const progress = withoutRepeatedWarnings(options.progress);
   const locks: Lock[] = [];
-  const file: LockFile = { version: 1, requirements: requirements.digest, locks: {} };
+  const defaults = requirements.defaults.map(({ text }) => text);
+  const file: LockFile = { version: 1, requirements: requirements.digest, defaults, locks: {} };
   for (const target of targets) {
     if (relock && file.locks[nameOf(target)] === undefined) await forgetLock(requirements, target);
     const lock = await lockFor(requirements, target, { directory, progress, like: locks[0] });

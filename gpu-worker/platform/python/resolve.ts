@@ -7,6 +7,7 @@ import {
   type CondaPackage,
   LOCK_FILE,
   type Lock,
+  type LockFile,
   localPlatform,
   nameOf,
   PLATFORMS,
@@ -61,9 +62,9 @@ export async function lockFor(
   const { directory, progress } = options;
   const file = await readLockFile(directory);
   const pushed = file?.locks[nameOf(target)];
-  const isCurrent = file?.requirements === requirements.digest;
-  if (isCurrent && pushed?.platform === target.platform && hasDefaults(pushed, requirements)) return pushed;
-  if (file !== undefined && (!isCurrent || pushed !== undefined)) {
+  if (file !== undefined && isMadeFor(file, requirements)) {
+    if (pushed?.platform === target.platform) return pushed;
+  } else if (file !== undefined) {
     progress.warn(
       `${join(directory, LOCK_FILE)} was made for other requirements than the model has now, so it is not used. "tensorlane push" uploads a new one.`,
     );
@@ -79,12 +80,16 @@ export async function lockFor(
   return (await recall()) ?? exclusively('resolve', progress, async () => (await recall()) ?? resolveOnce());
 }
 
-/** A default's version may change between releases of Tensorlane, and that must not undo a lock. */
-function hasDefaults({ wheels, conda }: Lock, { defaults }: Requirements): boolean {
-  const locked = new Set([...wheels, ...conda].map(({ name }) => name));
-  return defaults.every(
-    ({ name, text }) =>
-      text.includes(';') || locked.has(name) || locked.has(TORCH_PACKAGES.get(name) ?? name),
+/**
+ * A default has the version that the model's file names, so a file that is saved again may undo the lock. A later
+ * release of Tensorlane that asks for fewer defaults, or for a package that is locked already, does not.
+ */
+function isMadeFor(file: LockFile, { digest, defaults }: Requirements): boolean {
+  const isInEveryLock = (name: string): boolean =>
+    Object.values(file.locks).every(({ wheels }) => wheels.some((wheel) => wheel.name === name));
+  return (
+    file.requirements === digest &&
+    defaults.every(({ name, text }) => file.defaults.includes(text) || (text === name && isInEveryLock(name)))
   );
 }
 

@@ -100,6 +100,21 @@ test("a version's lock holds when the index moves on, and is not used in silence
   expect(said.join()).toMatch(/warning: \S+python.lock was made for other requirements/);
 });
 
+test("a lock is not used once the model's file names another version of its library", async () => {
+  const directory = scratchFolder();
+  const lockWith = (...defaults) =>
+    lockVersion(
+      { requirements: fromIndex([]), defaults },
+      { directory, targets: [localTarget('cpu')], relock: false, progress: log },
+    );
+  const { file } = await lockWith('top', 'base==1.0');
+  writeFileSync(join(directory, file.path), file.text);
+  await lockWith('base');
+  expect(said.join()).not.toContain('warning');
+  expect((await lockWith('top', 'base==1.1')).locks[0].wheels[0].text).toBe('base==1.1');
+  expect(said.join()).toContain('made for other requirements');
+});
+
 test('a conflict names the packages', async () => {
   index.add('base', '2.0');
   await expect(open(['top', 'base==2.0'])).rejects.toMatchObject({
