@@ -20,9 +20,9 @@ import {
 } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import koffi from 'koffi';
 import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { cachePath } from '../../../contracts/installation.ts';
+import { koffi } from '../ffi.ts';
 import { type Progress, step } from './progress.ts';
 
 export interface Held {
