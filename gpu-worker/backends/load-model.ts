@@ -14,12 +14,17 @@ import type {
 import { type FileBackend, needsOf } from './file-backend.ts';
 import { listFiles, readStart, refuseStandIn } from './model-files.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
+import { isTableName, MLFLOW_FILE, orTableModel, tableFilesAmong } from './python/tables.ts';
 import { BACKENDS } from './registry.ts';
 import { GRAPH_FILE, graphDefBackend, savedModelBackend } from './tensorflow/tensorflow-backend.ts';
 import { tfjsBackend } from './tfjs/tfjs-backend.ts';
 
 const EXPECTED =
-  'saved_model.pb, model.savedmodel/, model.graphdef, model.json, or a file ending in .pb, .onnx, .h5, .keras or .tar.gz';
+  'saved_model.pb, model.savedmodel/, model.graphdef, model.json, model.txt, model.py, MLmodel, or a file ending in ' +
+  '.pb, .onnx, .h5, .keras, .pt2, .pt, .joblib, .pkl, .ubj or .tar.gz';
+
+/** The most files of a folder whose content is read in search of a model that has none of the usual names. */
+const MAX_FILES_READ = 16;
 
 /** A file's first byte tells its format: JSON's brace, or the tag of a protobuf message's field 1. */
 const BY_FIRST_BYTE: Readonly<Record<string, FileBackend>> = {
@@ -41,18 +46,25 @@ export function detectModel<File extends ListedFile>(
 ): Candidate<File> | undefined {
   const filename = posix.join('.', options.filename ?? '').replace(/\/$/, '');
   for (const backend of BACKENDS) {
-    const candidate = backend.detect(files, { filename });
+    const candidate = backend.detect(files, { filename, runCode: options.runCode });
     if (candidate !== undefined) return withChecks(candidate);
   }
   if (!files.some(({ path }) => path === filename)) return undefined;
   // Triton's `default_model_filename` may be anything, so only the named file's content can tell its format.
-  return withChecks({
+  const unknown: Candidate<File> = {
     backend: 'unknown',
     ...needsOf(files, filename),
     devices: ['cpu', 'gpu'],
     runsIn: 'host',
     load: (directory, loadOptions) => loadByContent(join(directory, filename), loadOptions),
-  });
+  };
+  return withChecks(orTableModel(unknown));
+}
+
+/** Whether a file may be a model that runs in Python. People keep files of these kinds beside anything. */
+export function mayBePythonModel(path: string): boolean {
+  const name = posix.basename(path);
+  return isTableName(name) || /\.(py|pt2?|pth|torchscript|jit)$/i.test(name);
 }
 
 /** The backend that runs a loaded model. An ensemble has none. */
@@ -63,7 +75,16 @@ export function backendOf({ format }: Pick<Model, 'format'>): Backend | undefine
 /** Whether `path` is a model's file, or a folder with a model directly in it. The model may yet fail to load. */
 export async function holdsModel(path: string): Promise<boolean> {
   const local = await listLocal(resolve(path));
-  return local !== undefined && BACKENDS.some((backend) => backend.detect(local.files, local));
+  if (local === undefined) return false;
+  // A stray pickle or script must not hide the models, or the versions, in the folders beside it.
+  const isAboveModels =
+    !local.files.some(({ path }) => path === MLFLOW_FILE) &&
+    local.files.some(
+      ({ path }) =>
+        /^([^/]+\/)?\d+\//.test(path) || /\/(saved_model\.pb|model\.json|[^/]+\.(onnx|h5|keras))$/.test(path),
+    );
+  const files = isAboveModels ? local.files.filter(({ path }) => !mayBePythonModel(path)) : local.files;
+  return BACKENDS.some((backend) => backend.detect(files, local));
 }
 
 /** Loads the model at a local `path`: a version folder, or a model's own file or folder. */
@@ -75,7 +96,10 @@ export async function loadModel(path: string, { filename, ...options }: LoadOpti
   const name = quote(filename ?? path, 300);
   const local = await listLocal(target);
   if (local === undefined) throw new TensorlaneError('not-found', `${name} does not exist.`);
-  const candidate = detectModel(local.files, local);
+  const { runCode } = options;
+  const candidate =
+    detectModel(local.files, { ...local, runCode }) ??
+    detectModel(local.files, { filename: await soleTableFile(local), runCode });
   if (candidate !== undefined) return (await candidate.load(local.directory, options)) as TensorModel;
   const found = quoteAll((await readdir(target)).sort(), 10);
   throw invalid(`${name} holds no model. Expected ${EXPECTED}. Found: ${found}.`);
@@ -86,12 +110,26 @@ interface LocalListing extends DetectOptions {
   readonly files: readonly ListedFile[];
 }
 
-/** A file is listed alone, since the folder around it may be large and hold anything. */
+/** XGBoost and LightGBM leave the whole name to the user, so only its content tells `churn.json` from any other JSON. */
+async function soleTableFile({ directory, files }: LocalListing): Promise<string | undefined> {
+  const possible = files
+    .filter(({ path }) => /^[^/]+\.(json|txt|model|bin|dat)$/i.test(path))
+    .slice(0, MAX_FILES_READ);
+  const [only, another] = await tableFilesAmong(possible.map(({ path }) => join(directory, path)));
+  return only && another === undefined ? basename(only) : undefined;
+}
+
+/** A file is listed with only the `model.py` beside it, since the folder around it may be large and hold anything. */
 async function listLocal(path: string): Promise<LocalListing | undefined> {
   const stats = await stat(path).catch(() => undefined);
   if (stats?.isDirectory()) return { directory: path, files: await listFiles(path, LISTING_DEPTH) };
-  const filename = basename(path);
-  return stats && { directory: dirname(path), files: [{ path: filename, sizeBytes: stats.size }], filename };
+  if (stats === undefined) return undefined;
+  const [directory, filename] = [dirname(path), basename(path)];
+  const files = [{ path: filename, sizeBytes: stats.size }];
+  const code =
+    filename === 'model.py' ? undefined : await stat(join(directory, 'model.py')).catch(() => undefined);
+  if (code?.isFile()) files.push({ path: 'model.py', sizeBytes: code.size });
+  return { directory, files, filename };
 }
 
 /** Adds what every load does: it corrects the format by the file's content, and reports unused settings. */

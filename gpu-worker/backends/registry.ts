@@ -2,13 +2,19 @@ import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend } from './backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
 import { withInterpreter } from './python/python-host.ts';
-import { TABLE_BACKENDS } from './python/tables.ts';
+import { TABLE_BACKENDS, withTableModels } from './python/tables.ts';
 import { TORCH_BACKENDS } from './python/torch.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
 import { graphDefBackend, savedModelBackend } from './tensorflow/tensorflow-backend.ts';
 import { kerasBackend, tfjsBackend } from './tfjs/tfjs-backend.ts';
 
-const RUNNABLE = [savedModelBackend, onnxBackend, kerasBackend, tfjsBackend, graphDefBackend];
+const RUNNABLE = [
+  savedModelBackend,
+  onnxBackend,
+  kerasBackend,
+  withTableModels(tfjsBackend),
+  graphDefBackend,
+];
 /** These come after the others, so that a folder which served without Python goes on doing so. */
 const IN_PYTHON = [
   ...TABLE_BACKENDS.map((backend) => withInterpreter(backend, 200 * 2 ** 20)),

@@ -3,6 +3,7 @@
 import { invalid, quote, quoteAll } from '../../contracts/errors.ts';
 import type { ModelConfig } from '../config/model-config.ts';
 import { featureSignature, formatSpecs, type Signature, type TensorSpec } from '../tensor/signature.ts';
+import { isFeature, isUnused, takesColumns } from '../tensor/table.ts';
 import { instanceSize } from '../tensor/values.ts';
 import type { SplitOptions } from './cut.ts';
 import { type ColumnMap, PARTITION, type Partitions } from './layout.ts';
@@ -63,7 +64,9 @@ export function findPartition(column: string, partitions: Partitions = {}): stri
 
 /** The inputs that have no default, in the model or in its config. */
 export function requiredInputs({ inputs }: Signature, { defaults }: ModelConfig): TensorSpec[] {
-  return inputs.filter(({ name, defaultValue }) => !defaultValue && defaults?.[name] === undefined);
+  return inputs.filter(
+    (spec) => !spec.defaultValue && !isUnused(spec) && defaults?.[spec.name] === undefined,
+  );
 }
 
 /** A note on the columns that a file lacks altogether, since a misspelt name would pass for a column of gaps. */
@@ -115,13 +118,21 @@ export function mapColumns(table: Table, options: SplitOptions): Mapping {
     }
     const [spec] = signature.inputs as [TensorSpec];
     const isPlain =
+      !(table.named && takesColumns(signature)) &&
       feeds.length === 1 &&
       feeds[0]?.columns.length === names.length &&
       (names.length === 1 || instanceSize(spec) !== 1);
     const described = feeds.map((feed) => describe(feed, names)).join(', ');
-    if (!isPlain) notes.push(`Columns were matched by position: ${described}.`);
+    // A table model's features have the order of its training data, so no order had to be assumed.
+    if (!isPlain && (table.named || !takesColumns(signature)))
+      notes.push(`Columns were matched by position: ${described}.`);
   }
-  const unfed = inFile.filter((spec) => !feeds.some(({ input }) => input === spec.name));
+  // A column that the model never reads, such as an id, is of more use in the results.
+  const unused = new Set(signature.inputs.filter(isUnused).map(({ name }) => name));
+  feeds = feeds.filter(({ input }) => !unused.has(input));
+  const unfed = inFile.filter(
+    (spec) => !unused.has(spec.name) && !feeds.some(({ input }) => input === spec.name),
+  );
   const missing = unfed.filter((spec) => required.includes(spec));
   if (missing.length > 0) {
     throw invalid(
@@ -157,7 +168,7 @@ function signatureForTable({ columns }: Table, signature: Signature, config: Mod
 function feedByName(
   spec: TensorSpec,
   names: readonly string[],
-  { servable, partitions }: SplitOptions,
+  { servable, signature, partitions }: SplitOptions,
 ): Feed | undefined {
   const listed = servable.config.batch?.columns?.[spec.name];
   if (listed !== undefined) {
@@ -172,6 +183,11 @@ function feedByName(
     return columns.every((column) => column === PARTITION) ? undefined : { input: spec.name, columns };
   }
   const column = findColumn(spec.name, names);
+  if (isFeature(spec) && spec.shape?.length === 1) {
+    // An absent feature must not be fed from another whose name is like its own, as `price%` is like `price$`.
+    const isTaken = signature.inputs.some((other) => other !== spec && other.name === names[column ?? -1]);
+    return column === undefined || isTaken ? undefined : { input: spec.name, columns: [column] };
+  }
   const columns = column === undefined ? numberedColumns(names).get(foldName(spec.name)) : [column];
   if (columns === undefined) return undefined;
   const size = instanceSize(spec);
@@ -213,6 +229,9 @@ function feedsByPosition({ columns, named }: Table, inputs: readonly TensorSpec[
   const holding = (among: readonly number[], ...kinds: Column['holds'][]): number[] =>
     among.filter((column) => kinds.includes((columns[column] as Column).holds));
   const all = [...names.keys()].filter((column) => !isLabelColumn(names[column] as string));
+  // Text in brackets is only text to a table model, whose columns hold one value each.
+  if (takesColumns({ inputs }) && all.length === inputs.length)
+    return inputs.map(({ name }, at) => ({ input: name, columns: [all[at] as number] }));
   const texts = inputs.filter(({ dtype }) => dtype === 'string').length;
   const suitable =
     texts === 0 ? holding(all, 'number', 'list') : texts === inputs.length ? holding(all, 'text') : all;

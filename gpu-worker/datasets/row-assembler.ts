@@ -8,8 +8,16 @@ import {
   type TensorSpec,
   withInputsNamed,
 } from '../tensor/signature.ts';
+import { asFeatureValues, isFeature } from '../tensor/table.ts';
 import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
-import { convertValues, fitShape, instanceShape, ValueError, type Values } from '../tensor/values.ts';
+import {
+  convertValues,
+  fitShape,
+  instanceShape,
+  instanceSize,
+  ValueError,
+  type Values,
+} from '../tensor/values.ts';
 import { requiredInputs } from './columns.ts';
 import type { ColumnMap } from './layout.ts';
 import { type Carried, ColumnError, isBadData, type TargetModel } from './records.ts';
@@ -56,7 +64,7 @@ export class RowAssembler {
     const inputs = new Map<string, Tensor>();
     for (const { spec, columns, fallback, defaultRow } of this.feeds) {
       try {
-        const values = columns.length > 0 ? read(columns, spec) : undefined;
+        const values = columns.length > 0 ? readFeed(read, columns, spec) : undefined;
         if (!values && !defaultRow && this.signature.optionalInputs?.includes(spec)) continue;
         const tensor = values ? this.toRow(values, spec, fallback) : (defaultRow ?? refuseGap(0, spec));
         if (this.exampleInput === undefined || tensor !== spec.defaultValue) inputs.set(spec.name, tensor);
@@ -83,6 +91,13 @@ export class RowAssembler {
   }
 }
 
+function readFeed(read: FeedReader, columns: readonly number[], spec: TensorSpec): Values | undefined {
+  const values = read(columns, spec);
+  if (!isFeature(spec)) return values;
+  if (values !== undefined) return asFeatureValues(values, spec);
+  return instanceSize(spec) === 1 ? { shape: [], data: [null] } : undefined;
+}
+
 function refuseGap(index: number, spec: TensorSpec): never {
   throw new ValueError(index, `the value is missing; fill it in, or ${defaultRemedy(spec)}`);
 }
@@ -90,6 +105,7 @@ function refuseGap(index: number, spec: TensorSpec): never {
 /** The input that can take a whole line or file: the only one that needs a value, if it is one string. */
 export function soleStringInput({ signature, servable }: TargetModel): TensorSpec | undefined {
   const { inputs } = signature;
+  if (inputs.some(isFeature) && signature.takes !== 'text') return undefined;
   const [spec, another] = inputs.length === 1 ? inputs : requiredInputs(signature, servable.config);
   const takesOne = spec?.dtype === 'string' && !spec.shape?.slice(1).some((size) => size > 1);
   return takesOne && another === undefined ? spec : undefined;

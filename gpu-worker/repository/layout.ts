@@ -2,7 +2,8 @@
 import { posix } from 'node:path';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, quoteAll } from '../../contracts/errors.ts';
-import { detectModel } from '../backends/load-model.ts';
+import { detectModel, mayBePythonModel } from '../backends/load-model.ts';
+import { isTableName, MLFLOW_FILE, USUAL_TABLE_NAME } from '../backends/python/tables.ts';
 import { storeOf } from './stores/open-store.ts';
 import type { Store, StoredFile } from './stores/store.ts';
 
@@ -50,6 +51,12 @@ export interface Place {
 /** Files that may be a model, and as often are something else. */
 const COMMON_FILE = /^(checkpoint|[^/]+\.(tar|engine|trt))$/i;
 
+/** What says which packages a model in Python needs. */
+const PACKAGE_FILE = /^((requirements|constraints).*\.txt|python\.lock|.+\.whl)$/;
+
+/** The files that stand for the whole folder that they are in. */
+const FOLDER_FILE = /^(saved_model\.pb(txt)?|model\.py|MLmodel)$/;
+
 /** Files that no backend detects, but that mark a folder as a model, so that its owner is told why it cannot load. */
 const UNDETECTED_MODEL_FILE =
   /^(model\.savedmodel\/.*|onnx\/[^/]+\.onnx|model[^/]*\.json|[^/]+\.(pb|meta|ort|safetensors))$/i;
@@ -69,7 +76,8 @@ export async function findModels({ location, name, repository }: Place): Promise
 async function findOne(location: string, files: Files, named: boolean): Promise<FoundModel | undefined> {
   const store = await storeOf(location);
   const [folder, last] = [dirname(location), basename(location)];
-  if (files.length === 0 && parse(last).ext !== '' && !folder.endsWith(':')) {
+  const mayBeFile = parse(last).ext !== '' || last === MLFLOW_FILE || isTableName(last);
+  if (files.length === 0 && mayBeFile && !folder.endsWith(':')) {
     const own = await store.listDirect(folder, (name) => belongsWith(last, name));
     if (own.some(({ path }) => path === last)) return fromFile(store, folder, own, last);
   }
@@ -81,16 +89,24 @@ async function findOne(location: string, files: Files, named: boolean): Promise<
   return fromVersion(store, folder, inside);
 }
 
-/** ONNX keeps large weights beside the model under a longer name, and TF.js keeps them in shards. */
+/**
+ * ONNX keeps large weights beside the model under a longer name, and TF.js keeps them in shards. A pickle or a Keras
+ * file may name a class in any Python file beside it.
+ */
 function belongsWith(filename: string, name: string): boolean {
   if (name.startsWith(filename) || isConfigFile(name)) return true;
+  const mayNeedCode = mayBePythonModel(filename) || /\.(keras|h5|hdf5)$/i.test(filename);
+  if (name.endsWith('.py')) return mayNeedCode;
+  if (PACKAGE_FILE.test(name)) return mayNeedCode || /\.(json|txt)$/.test(filename);
   return filename.endsWith('.json') && /\.bin$|shard\d+of\d+$/.test(name);
 }
 
 async function fromFile(store: Store, folder: string, own: Files, filename: string): Promise<FoundModel> {
-  if (/^saved_model\.pb(txt)?$/.test(filename)) return fromVersion(store, folder, await store.list(folder));
+  if (FOLDER_FILE.test(filename)) return fromVersion(store, folder, await store.list(folder));
   const model = await fromVersion(store, folder, own);
-  const stem = parse(filename).name;
+  const stem = parse(
+    isTableName(filename) ? filename.replace(/\.(gz|z|bz2|xz|lzma|lz4)$/, '') : filename,
+  ).name;
   const named = stem !== 'model' && model.location === folder;
   const versions = model.versions.map((version) => ({ ...version, filename }));
   return { ...model, name: named ? stem : model.name, versions };
@@ -138,9 +154,10 @@ function foldersOf(files: Files): Map<string, StoredFile[]> {
 }
 
 /** What a folder is, going by the names in it. One that gives no sign is a repository yet to be filled. */
-function layoutOf(files: Files): 'repository' | 'model' | 'version' {
-  if (files.some(({ path }) => path === 'saved_model.pb')) return 'version';
-  if (files.some(({ path }) => isConfigFile(path))) return modelLayoutOf(files);
+function layoutOf(listed: Files): 'repository' | 'model' | 'version' {
+  if (listed.some(({ path }) => path === 'saved_model.pb' || path === MLFLOW_FILE)) return 'version';
+  if (listed.some(({ path }) => isConfigFile(path))) return modelLayoutOf(listed);
+  const files = mostTelling(listed);
   const versions = versionFolders(files).filter(([, inside]) => holdsModelFile(inside)).length;
   const models = [...foldersOf(files).values()].filter((inside) =>
     versionFolders(inside).some(([, version]) => holdsModelFile(version)),
@@ -154,10 +171,27 @@ function layoutOf(files: Files): 'repository' | 'model' | 'version' {
   return versionFolders(files).length > 0 ? 'model' : 'repository';
 }
 
+/**
+ * A pickle or a script is as often something else as a model. It counts only where no file is more surely one: a model
+ * of another kind comes first, and then a file with a model's usual name.
+ */
+function mostTelling(files: Files): Files {
+  const others = files.filter(({ path }) => !mayBePythonModel(path));
+  const usual = files.filter(({ path }) => !mayBePythonModel(path) || USUAL_TABLE_NAME.test(basename(path)));
+  const holdsModels = (inside: Files, depth = 2): boolean =>
+    holdsModelFile(inside.filter(({ path }) => !COMMON_FILE.test(path))) ||
+    (depth > 0 && [...foldersOf(inside).values()].some((folder) => holdsModels(folder, depth - 1)));
+  const hasVersions = files.some(({ path }) => /^([^/]+\/)?\d+\/./.test(path));
+  return [others, ...(hasVersions ? [] : [usual])].find((each) => holdsModels(each)) ?? files;
+}
+
 /** For a folder that is known to be one model's: whether it holds versions, or is the only version itself. */
 function modelLayoutOf(files: Files): 'model' | 'version' {
-  if (versionFolders(files).some(([, inside]) => inside.length > 0)) return 'model';
-  return holdsModelFile(files) ? 'version' : 'model';
+  const versions = versionFolders(files);
+  if (versions.some(([, inside]) => inside.length > 0)) return 'model';
+  // An empty folder is a version of an ensemble, and a stray pickle beside it is none.
+  const own = versions.length > 0 ? files.filter(({ path }) => !mayBePythonModel(path)) : files;
+  return holdsModelFile(own) ? 'version' : 'model';
 }
 
 /** One model, from the listing of its folder. With no version folders, the folder itself is version 1. */

@@ -11,6 +11,7 @@ import {
   type Signature,
   withInputsNamed,
 } from '../tensor/signature.ts';
+import { fitTable } from '../tensor/table.ts';
 import {
   bytesOf,
   formatShape,
@@ -151,7 +152,7 @@ export class CallChecker {
 
   /** `signature` is the model's own for this call. */
   check(call: InferenceCall, signature: Signature = call.signature): Task {
-    const inputs = checkInputs(signature, call.inputs);
+    const inputs = checkInputs(signature, fitTable(signature, call.inputs));
     const chosen = call.outputs?.length ? checkOutputs(signature, call.outputs) : undefined;
     const ranges = this.ranges.get(signature.name);
     if (ranges !== undefined) checkRanges(ranges, inputs);

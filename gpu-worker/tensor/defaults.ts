@@ -5,6 +5,7 @@
 import { quote } from '../../contracts/errors.ts';
 import { type DType, isFloat } from './dtype.ts';
 import type { TensorSpec } from './signature.ts';
+import { gapOf, isFeature, isUnused } from './table.ts';
 import { formatShape, type Shape, type Tensor, zeros } from './tensor.ts';
 import {
   convertValues,
@@ -31,11 +32,27 @@ const WORDS = new Map<string, number | boolean>([
   ['false', false],
 ]);
 
-/** Nothing if the default does not fit. It then suits an input of this name in another signature. */
+/**
+ * Nothing if the default does not fit. It then suits an input of this name in another signature. A table model's
+ * feature needs no default for its gaps, but is not left out without one, since that is also how a misspelt name looks.
+ */
 export function defaultOf(defaults: Defaults | undefined, input: Input): InputDefault | undefined {
-  if (defaults === undefined || !Object.hasOwn(defaults, input.name)) return undefined;
-  const read = readDefault(defaults[input.name], input);
-  return read instanceof ValueError ? undefined : read;
+  const isStated = defaults !== undefined && Object.hasOwn(defaults, input.name);
+  const read = isStated ? readDefault(defaults[input.name], input) : undefined;
+  if (read instanceof InputDefault) return read;
+  const gap = statedGapOf(input);
+  return gap === undefined ? undefined : new InputDefault(gap, input, isUnused(input));
+}
+
+/** The defaults, and a table model's missing values, for a reader that knows inputs only by the names in a request. */
+export function withGaps(inputs: readonly Input[], defaults: Defaults | undefined): Defaults | undefined {
+  const gaps = inputs.filter(isFeature).map((input) => [input.name, statedGapOf(input)]);
+  return gaps.length === 0 ? defaults : { ...Object.fromEntries(gaps), ...defaults };
+}
+
+function statedGapOf(input: Input): string | undefined {
+  if (gapOf(input) === undefined) return undefined;
+  return input.dtype === 'string' ? '' : 'NaN';
 }
 
 /** The default, or why it does not fit the input. */
@@ -63,6 +80,8 @@ export class InputDefault {
   constructor(
     stated: unknown,
     private readonly input: Input,
+    /** Whether it also stands for an input that is left out. */
+    private readonly isWhole = true,
   ) {
     const { dtype } = input;
     const { shape, data: written } = flattenLists(stated);
@@ -95,7 +114,7 @@ export class InputDefault {
   instance(): Tensor | undefined {
     const { dtype, shape, data } = this.stated;
     const [declared, size] = [instanceShape(this.input), instanceSize(this.input)];
-    if (this.required.size > 0) return undefined;
+    if (this.required.size > 0 || !this.isWhole) return undefined;
     if (shape.length > 0 || size === undefined)
       return { ...this.stated, shape: fitShape(shape, data.length, declared) };
     if (size === 1) return this.stated;

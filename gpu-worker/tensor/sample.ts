@@ -1,6 +1,7 @@
 import { type DType, isFloat } from './dtype.ts';
 import { encodeExample, type Features } from './proto/example.ts';
 import { type FeatureSpec, isSharedInput, type Signature, type TensorSpec } from './signature.ts';
+import { isFeature, type TableInput } from './table.ts';
 import { elementCount, fromNumbers, type NamedTensors, type Shape, type Tensor } from './tensor.ts';
 
 export interface SampleOptions {
@@ -24,6 +25,7 @@ export function sampleInputs(signature: Signature, rows = 1, options: SampleOpti
     const shape = spec.shape?.map((size, axis) =>
       size >= 0 ? size : axis === 0 ? rows : (options.freeSize ?? 4),
     ) ?? [rows];
+    if (isFeature(spec)) return sampleRows(spec, shape[0] as number, random);
     if (isSharedInput(signature, spec))
       return spec.defaultValue ?? sampleTensor(spec.dtype, shape, () => 0.4, {});
     if (spec.dtype !== 'string' || !signature.parsesExamples)
@@ -44,6 +46,18 @@ export function sampleFeatures(
   return new Map(
     features.map(({ name, dtype, length = 1 }) => [name, sampleTensor(dtype, [length], random, options)]),
   );
+}
+
+/** A table model says which values it accepts, since it may refuse a category that it has not seen. */
+function sampleRows(
+  { dtype, shape: declared = [], samples }: TableInput,
+  rows: number,
+  random: () => number,
+): Tensor {
+  const values = Array.from({ length: rows }, () => samples[Math.floor(random() * samples.length)]).flat();
+  const shape = declared.length === 1 ? [rows] : [rows, values.length / rows];
+  if (dtype !== 'string') return fromNumbers(dtype, shape, values as number[]);
+  return { dtype, shape, data: values.map((value) => Buffer.from(String(value))) };
 }
 
 function sampleTensor(dtype: DType, shape: Shape, random: () => number, options: SampleOptions): Tensor {

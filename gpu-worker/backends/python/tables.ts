@@ -1,3 +1,229 @@
-import type { Backend } from '../backend.ts';
+/** scikit-learn, XGBoost, LightGBM and MLflow. The Python side is `tensorlane_host/tables/`. */
+import { readdir, readFile } from 'node:fs/promises';
+import { basename, dirname, join, posix } from 'node:path';
+import { invalid, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
+import type { PythonNeeds } from '../../platform/python/requirements.ts';
+import type { Backend, Candidate, ListedFile, LoadOptions, Model } from '../backend.ts';
+import { isWholeModel, needsOf } from '../file-backend.ts';
+import { refuseStandIn } from '../model-files.ts';
+import { loadInPython, needsIn } from './python-host.ts';
+import { encodingOf, isBefore, PICKLE_NAME, readTableFile } from './table-files.ts';
 
-export const TABLE_BACKENDS: readonly Backend[] = [];
+export const MLFLOW_FILE = 'MLmodel';
+
+/** The names that each library's users give its files. The content has the last word. */
+const NAMES = {
+  sklearn: PICKLE_NAME,
+  xgboost:
+    /\.(ubj|bst|xgb)$|^(xgboost-model|xgboost\.model)$|^(xgb.*|booster|.*[-_](model|xgb|xgboost))\.(json|model)$/i,
+  lightgbm: /\.lgb$|^(lgb.*|lightgbm.*|booster|model|.*[-_](model|lgbm?|lightgbm))\.txt$/i,
+} as const;
+
+/** Among several files, the model is the one that has such a name. */
+export const USUAL_TABLE_NAME: RegExp = /^(model|xgboost)[.-]/i;
+
+export function isTableName(name: string): boolean {
+  return !name.startsWith('.') && Object.values(NAMES).some((pattern) => pattern.test(name));
+}
+
+function backendFor(name: keyof typeof NAMES): Backend {
+  return {
+    name,
+    settings: ['threads'],
+    triton: name === 'sklearn' ? undefined : { platform: '', backend: 'fil' },
+    detect(files, { filename = '.' }) {
+      const paths = files.map(({ path }) => path);
+      const isNamed = paths.includes(filename);
+      const beside = paths.filter((path) => (isNamed ? path === filename : posix.dirname(path) === filename));
+      const matches = beside.filter((path) => isTableName(posix.basename(path)));
+      const usual = matches.find(
+        (path) => USUAL_TABLE_NAME.test(posix.basename(path)) && !path.endsWith('.txt'),
+      );
+      // Beside another model, a pickle is more likely its vocabulary or its labels.
+      const path = usual ?? (beside.some(isWholeModel) ? undefined : matches[0]);
+      if (path === undefined || !NAMES[name].test(posix.basename(path))) return undefined;
+      const choose = (directory: string): Promise<string> =>
+        chooseFile(matches.map((each) => join(directory, each)));
+      return {
+        backend: name,
+        ...needsOf(files, path),
+        devices: ['cpu'],
+        runsIn: 'host',
+        pythonNeeds: async (directory) => (await planFor(await choose(directory))).needs,
+        load: async (directory, options) => loadTableFile(await choose(directory), options),
+      };
+    },
+  };
+}
+
+/** Adds table models to a backend that goes by a name which they share, as XGBoost's `model.json` is TF.js's. */
+export function withTableModels(backend: Backend): Backend {
+  return {
+    ...backend,
+    detect(files, options) {
+      const candidate = backend.detect(files, options);
+      return candidate && orTableModel(candidate);
+    },
+  };
+}
+
+/** Loads the candidate's file as a table model, if its content shows it to be one. */
+export function orTableModel<File extends ListedFile>(candidate: Candidate<File>): Candidate<File> {
+  async function tableFile(directory: string): Promise<string | undefined> {
+    const file = join(directory, candidate.path);
+    // Where several files could be the model, the path is their folder.
+    return (await encodingOf(file).catch(() => undefined)) && file;
+  }
+  return {
+    ...candidate,
+    async pythonNeeds(directory, options) {
+      const file = await tableFile(directory);
+      return file === undefined ? candidate.pythonNeeds?.(directory, options) : (await planFor(file)).needs;
+    },
+    async load(directory, options) {
+      const file = await tableFile(directory);
+      return file === undefined ? candidate.load(directory, options) : loadTableFile(file, options);
+    },
+  };
+}
+
+/** Those of these files whose content is a table model's. */
+export async function tableFilesAmong(files: readonly string[]): Promise<string[]> {
+  const encodings = await Promise.all(files.map((file) => encodingOf(file).catch(() => undefined)));
+  return files.filter((_, index) => encodings[index] !== undefined);
+}
+
+async function chooseFile(files: readonly string[]): Promise<string> {
+  const models = await tableFilesAmong(files);
+  const usual = models.filter((file) => USUAL_TABLE_NAME.test(basename(file)));
+  const [chosen, another] = usual.length > 0 ? usual : models;
+  if (another === undefined) return chosen ?? (files[0] as string);
+  throw invalid(
+    `Any of ${quoteAll(models.map((file) => basename(file)))} could be the model. ` +
+      'Name the right one with "filename" under "load" in model.yaml.',
+  );
+}
+
+interface Plan {
+  readonly format: string;
+  readonly needs: PythonNeeds;
+  readonly source: Readonly<Record<string, unknown>>;
+}
+
+async function planFor(file: string): Promise<Plan> {
+  await refuseStandIn(file);
+  const encoding = await encodingOf(file);
+  if (encoding === undefined) {
+    throw invalid(
+      `${quote(basename(file))} is not a model. Expected what joblib.dump, pickle.dump, or the save_model of ` +
+        'XGBoost or LightGBM writes. What dump_model writes cannot be loaded again.',
+    );
+  }
+  const { format, versions, packages } = await readTableFile(file, encoding);
+  const needs = await needsIn(dirname(file), packages);
+  const isChosen =
+    Boolean(process.env.TENSORLANE_PYTHON) || namesPackage(needs.requirements, 'scikit[-_.]learn');
+  return { format, needs, source: { encoding, versions, isSklearnChosen: isChosen } };
+}
+
+async function loadTableFile(path: string, options: LoadOptions): Promise<Model> {
+  const directory = dirname(path);
+  const plan = await planFor(path);
+  const model = await loadInPython(
+    { ...plan, module: 'tables', directory, path },
+    { ...options, gpu: undefined },
+  );
+  const names = await readdir(directory);
+  // A model that is saved apart from its scaler answers unscaled rows without complaint.
+  const steps = names.filter(
+    (name) => PICKLE_NAME.test(name) && /scal|encod|vectori|preproc|transform|imput/i.test(name),
+  );
+  const unused = steps.filter((name) => name !== basename(path));
+  if (unused.length > 0 && !names.includes('model.py')) {
+    options.log.warn(
+      `${quoteAll(unused)} is not applied before ${quote(basename(path))}. If the model needs it, save the two as ` +
+        'one Pipeline, or apply it in the preprocess function of a model.py.',
+    );
+  }
+  return model;
+}
+
+function namesPackage(requirements: readonly string[], pattern: string): boolean {
+  return requirements.some((line) => new RegExp(`^\\s*${pattern}\\b`, 'i').test(line));
+}
+
+const mlflowBackend: Backend = {
+  name: 'mlflow',
+  settings: ['threads'],
+  detect(files, { filename = '.' }) {
+    const path = posix.basename(filename) === MLFLOW_FILE ? posix.dirname(filename) : filename;
+    if (!files.some((file) => file.path === posix.join(path, MLFLOW_FILE))) return undefined;
+    return {
+      backend: 'mlflow',
+      // A flavor may keep a whole model of any format among its files.
+      ...needsOf(files, path, () => true),
+      devices: ['cpu', 'gpu'],
+      runsIn: 'host',
+      pythonNeeds: async (directory, options) => (await planForMlflow(join(directory, path), options)).needs,
+      async load(directory, options) {
+        const folder = join(directory, path);
+        const plan = await planForMlflow(folder, options);
+        return loadInPython({ ...plan, module: 'tables', directory: folder, path: folder }, options);
+      },
+    };
+  },
+};
+
+interface MlModel {
+  readonly mlflow_version?: unknown;
+  readonly flavors?: Readonly<Record<string, Readonly<Record<string, unknown>> | undefined>>;
+}
+
+async function planForMlflow(folder: string, { log }: LoadOptions): Promise<Plan> {
+  const [{ parse }, { PYTHONS }] = await Promise.all([
+    import('yaml'),
+    import('../../platform/python/requirements.ts'),
+  ]);
+  const text = await readFile(join(folder, MLFLOW_FILE), 'utf8');
+  let stated: MlModel;
+  try {
+    // With this schema every value is text, so that 3.10 does not become 3.1.
+    stated = parse(text, { schema: 'failsafe' }) ?? {};
+  } catch (error) {
+    throw invalid(`${MLFLOW_FILE} is not valid YAML: ${messageOf(error)}`);
+  }
+  const { python_function, sklearn, xgboost, lightgbm } = stated.flavors ?? {};
+  if (python_function === undefined) {
+    throw invalid(
+      `${MLFLOW_FILE} has no python_function flavor, so MLflow cannot predict with it. Save a model that has predict.`,
+    );
+  }
+  const named = {
+    'scikit-learn': sklearn?.sklearn_version,
+    xgboost: xgboost?.xgb_version,
+    lightgbm: lightgbm?.lgb_version,
+  };
+  const versions = Object.entries(named).filter(([, version]) => typeof version === 'string');
+  const packages = ['pandas', ...versions.map(([name, version]) => `${name}==${version}`)];
+  const { requirements } = await needsIn(folder);
+  const mlflow = typeof stated.mlflow_version === 'string' ? stated.mlflow_version : undefined;
+  if (!namesPackage(requirements, 'mlflow'))
+    packages.push(mlflow ? `mlflow-skinny==${mlflow}` : 'mlflow-skinny');
+  // These releases import pkg_resources without saying that they need it.
+  if (mlflow !== undefined && isBefore(mlflow, '2.12')) packages.push('setuptools<81');
+
+  const savedBy = /^\d+\.\d+/.exec(String(python_function.python_version))?.[0];
+  const python = PYTHONS.find((each) => each === savedBy);
+  if (savedBy !== undefined && python === undefined)
+    log.warn(`The model was saved by Python ${savedBy}, which Tensorlane does not run, so another is used.`);
+  const source = { encoding: 'mlflow', versions: Object.fromEntries(versions) };
+  return { format: 'mlflow', needs: { ...(await needsIn(folder, packages)), python }, source };
+}
+
+/** An MLflow folder comes first, since it holds a file of one of the other formats. */
+export const TABLE_BACKENDS: readonly Backend[] = [
+  mlflowBackend,
+  backendFor('sklearn'),
+  backendFor('xgboost'),
+  backendFor('lightgbm'),
+];

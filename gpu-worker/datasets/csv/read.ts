@@ -1,6 +1,7 @@
 import { invalid, messageOf, quote } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
 import type { TensorSpec } from '../../tensor/signature.ts';
+import { isFeature } from '../../tensor/table.ts';
 import { instanceSize, ValueError, type Values } from '../../tensor/values.ts';
 import { tooLarge } from '../byte-source.ts';
 import { foldName } from '../columns.ts';
@@ -26,7 +27,8 @@ export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap)
       if (cell.startsWith('[') && (!isText || (instanceSize(spec) ?? 1) > 1)) return readList(cell, spec);
     }
     // With no default, an empty cell of text is the empty text.
-    const hasGaps = map.asFeatures || reading.servable.config.defaults?.[spec.name] !== undefined;
+    const hasGaps =
+      map.asFeatures || isFeature(spec) || reading.servable.config.defaults?.[spec.name] !== undefined;
     const data = columns.map((column, index) => {
       const cell = cells[column];
       if (cell === undefined || (isText && hasGaps && NO_TEXT.includes(cell))) return null;

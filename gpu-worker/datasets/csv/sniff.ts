@@ -2,6 +2,7 @@
 
 import { invalid } from '../../../contracts/errors.ts';
 import { everyInput } from '../../tensor/signature.ts';
+import { takesColumns } from '../../tensor/table.ts';
 import { instanceSize } from '../../tensor/values.ts';
 import { type Column, isIdColumn, isLabelColumn, namesAnInput, type Table } from '../columns.ts';
 import type { SplitOptions } from '../cut.ts';
@@ -178,7 +179,12 @@ function isValue(cell: string): boolean {
 function findFirstRow(rows: Row[], options: SplitOptions): { first: number; named: boolean; doubt?: string } {
   const stated = options.servable.config.batch?.header;
   const width = usualWidth(rows.map(({ cells }) => cells));
+  const { inputs } = options.signature;
+  const fitsFeatures = (cells: readonly string[]): boolean =>
+    takesColumns({ inputs }) && cells.length === inputs.length;
   const isTitle = ({ cells }: Row): boolean => {
+    // A table model's row may be all gaps but for one cell of text.
+    if (fitsFeatures(cells)) return false;
     const filled = cells.filter((cell) => cell.trim() !== '');
     return width > 1 && !filled.some(isValue) && (filled.length === 1 || cells.length < width);
   };
@@ -202,6 +208,12 @@ function findFirstRow(rows: Row[], options: SplitOptions): { first: number; name
     const doubt =
       'The first row (0, 1, ...) was read as data. If it is a header, set batch.header in model.yaml.';
     return { first: untitled, named: false, doubt };
+  }
+  if (fitsFeatures(top) && inputs.some(({ dtype }) => dtype !== 'string')) {
+    const isName = (cell: string, column: number): boolean =>
+      inputs[column]?.dtype !== 'string' && !isMissingNumber(cell) && !isValue(cell);
+    const numbers = inputs.filter(({ dtype }) => dtype !== 'string').length;
+    return { first: untitled, named: top.filter(isName).length === numbers };
   }
   const valued = top.filter((cell, column) => !isMissingNumber(cell) && contentOf(body, column) !== 'text');
   const named = valued.length > 0 && !valued.some((cell) => isValue(cell) || cell.startsWith('['));

@@ -9,6 +9,7 @@ import {
   unicodeEncodingOf,
 } from '../../platform/decode-text.ts';
 import { featureSignature } from '../../tensor/signature.ts';
+import { takesTable } from '../../tensor/table.ts';
 import { ByteCursor, type Chunks } from '../byte-source.ts';
 import { isIdColumn, mapColumns, namesAnInput } from '../columns.ts';
 import { type SniffedTable, sniffTable, withDecimalMark } from '../csv/sniff.ts';
@@ -82,7 +83,8 @@ async function splitUtf8(file: OpenFile, options: SplitOptions): Promise<SplitFi
   // A row of empty cells is a record if every input has a default. With a carried column, such as an id, it is blank.
   const keepsEmptyRows =
     columns.carried.length === 0 &&
-    columns.feeds.every(({ input }) => servable.config.defaults?.[input] !== undefined);
+    (takesTable(signature) ||
+      columns.feeds.every(({ input }) => servable.config.defaults?.[input] !== undefined));
   const dialect = { ...withDecimalMark(table, fed, options), keepsEmptyRows: keepsEmptyRows || undefined };
   const dropsRows = table.hasEmptyRows && !keepsEmptyRows && columns.carried.length === 0;
   const firstLine = 1 + countLineBreaks(await file.cursor.take(table.start));
@@ -112,7 +114,7 @@ function hasColumnForText({ columns, named }: SniffedTable, name: string, option
   const { signature, servable } = options;
   const names = columns.map((column) => column.name);
   if (servable.config.batch?.columns !== undefined) return true;
-  if (signature.raw !== undefined && TABLE_NAME.test(name)) return true;
+  if ((signature.raw !== undefined || takesTable(signature)) && TABLE_NAME.test(name)) return true;
   const isIdAndText = names.length === 2 && names.some(isIdColumn);
   return named && (isIdAndText || namesAnInput(names, signature.inputs, servable.config));
 }

@@ -18,6 +18,7 @@ import {
   type TensorSpec,
   withInputsNamed,
 } from '../../tensor/signature.ts';
+import { takesColumns } from '../../tensor/table.ts';
 import { concatRows, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
 import type { HttpRequest } from '../../transport/http/exchange.ts';
 import { isForm, readForm } from '../../transport/http/form.ts';
@@ -182,6 +183,8 @@ export function readColumns(reader: JsonReader, signature: Signature, config: Se
     });
   } else if (only !== undefined && second === undefined) {
     inputs.set(only.name, read(only));
+  } else if (takesColumns(signature) && reader.peek() === OPEN_LIST) {
+    return readRows(reader, signature, { ...config, raggedInstances: undefined })[0] as NamedTensors;
   } else {
     throw invalid(`"inputs" must be an object with a key for each input, but is ${reader.describeValue()}.`);
   }

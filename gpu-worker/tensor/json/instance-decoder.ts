@@ -2,6 +2,7 @@ import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { type Defaults, defaultOf, defaultRemedy, type InputDefault } from '../defaults.ts';
 import { encodeExample, type FeatureDType, type Features } from '../proto/example.ts';
 import { type FeatureSpec, isSharedInput, type Signature, type TensorSpec } from '../signature.ts';
+import { gapOf, isFeature, takesColumns } from '../table.ts';
 import {
   elementCount,
   formatShape,
@@ -52,6 +53,9 @@ export class InstanceDecoder {
   readonly signature: Signature;
   private readonly options: InstanceOptions;
   private readonly columns: readonly Column[];
+  private readonly byName: ReadonlyMap<string, Column>;
+  /** Whether the inputs are a table's columns, so that an instance may be a list of their values. */
+  private readonly takesRows: boolean;
   private readonly listedKeys: ReadonlySet<string>;
   /** Where the value of each listed key starts, in the instance being read. */
   private readonly listedAt = new Map<string, number>();
@@ -61,17 +65,19 @@ export class InstanceDecoder {
     this.options = options;
     this.columns = signature.inputs.map((spec) => {
       const fallback = defaultOf(options.defaults, spec);
-      const builder = new TensorBuilder(spec.dtype, spec.name, fallback);
+      const builder = new TensorBuilder(spec.dtype, spec.name, fallback, isFeature(spec));
       const keys = [options.batch?.columns?.[spec.name] ?? []].flat();
       return { spec, builder, fallback, keys, kept: 0, first: undefined, latest: undefined };
     });
+    this.byName = new Map(this.columns.map((column) => [column.spec.name, column]));
+    this.takesRows = takesColumns(signature);
     this.listedKeys = new Set(this.columns.flatMap(({ keys }) => keys));
   }
 
   /** Whether the value of a key goes to the model. */
   takes(key: string): boolean {
-    const isFeature = this.signature.features?.some(({ name }) => name === key);
-    return isFeature || key === 'b64' || this.listedKeys.has(key) || this.find(key) !== undefined;
+    const isParsed = this.signature.features?.some(({ name }) => name === key);
+    return isParsed || key === 'b64' || this.listedKeys.has(key) || this.find(key) !== undefined;
   }
 
   /**
@@ -134,11 +140,25 @@ export class InstanceDecoder {
       } else {
         reader.eachKey((key) => this.readMember(key, reader));
       }
+    } else if (this.takesRows && reader.peek() === OPEN_LIST) {
+      this.readRow(reader);
     } else if (only === undefined) {
       throw invalid(`expected an object with the inputs ${this.names()}, but got ${reader.describeValue()}.`);
-    } else if (!reader.takeNull()) {
+    } else if (!takeAbsent(only, reader)) {
       only.latest = this.readCell(only, reader);
     }
+  }
+
+  private readRow(reader: JsonReader): void {
+    const { columns } = this;
+    let count = 0;
+    reader.eachItem(() => {
+      const column = columns[count++];
+      if (column === undefined) reader.skipValue();
+      else column.latest = this.readCell(column, reader);
+    });
+    if (count !== columns.length)
+      throw invalid(`the list has ${count} value(s), but a row has ${columns.length}: ${this.names()}.`);
   }
 
   private readMember(key: string, reader: JsonReader): void {
@@ -164,7 +184,7 @@ export class InstanceDecoder {
       reader.skipValue();
     } else if (column.latest !== undefined) {
       throw invalid(`input ${quote(key)} is given twice.`);
-    } else if (!reader.takeNull()) {
+    } else if (!takeAbsent(column, reader)) {
       column.latest = this.readCell(column, reader);
     }
   }
@@ -185,13 +205,15 @@ export class InstanceDecoder {
     const end = reader.position;
     const seek = (key: string): boolean => {
       reader.position = this.listedAt.get(key) ?? end;
-      return reader.position !== end && !reader.takeNull();
+      return reader.position !== end && !takeAbsent(column, reader);
     };
     let cell: Cell | undefined;
     if (keys.length === 1) {
       cell = seek(keys[0] as string) ? this.readCell(column, reader) : undefined;
     } else {
       for (const key of keys) {
+        if (!this.listedAt.has(key) && isFeature(spec) && this.options.defaults?.[spec.name] === undefined)
+          throw invalid(`${quote(key)} is missing. Send it, with null for a missing value.`);
         if (!seek(key)) builder.appendGap();
         else if (builder.read(reader).length > 0)
           throw invalid(`${quote(key)} is a list, and must be one value.`);
@@ -208,6 +230,11 @@ export class InstanceDecoder {
     const instance = fallback?.instance();
     if (instance === undefined) {
       if (isShared && spec.defaultValue !== undefined) return { shape: [], shared: spec.defaultValue };
+      if (gapOf(spec) !== undefined) {
+        throw invalid(
+          `input ${quote(spec.name)} is missing. Send it, with null for a missing value, or ${defaultRemedy(spec)}.`,
+        );
+      }
       throw invalid(`input ${quote(spec.name)} is missing or null. Send it, or ${defaultRemedy(spec)}.`);
     }
     if (isShared && instance.shape.length === 0) return { shape: [], shared: instance };
@@ -216,12 +243,18 @@ export class InstanceDecoder {
   }
 
   private find(name: string): Column | undefined {
-    return this.columns.find((column) => column.spec.name === name);
+    // LightGBM saves each space in a feature's name as an underscore.
+    return this.byName.get(name) ?? (this.takesRows ? this.byName.get(name.replaceAll(' ', '_')) : undefined);
   }
 
   private names(): string {
     return quoteAll(this.signature.inputs.map((spec) => spec.name));
   }
+}
+
+/** Reads a null that stands for the whole input. In a table model's column, a null is a gap like any other. */
+function takeAbsent({ spec }: Column, reader: JsonReader): boolean {
+  return !(spec.shape?.length === 1 && gapOf(spec) !== undefined) && reader.takeNull();
 }
 
 function compare({ name }: TensorSpec, first: Cell, cell: Cell): string | undefined {

@@ -14,6 +14,7 @@ import {
   type NumericDType,
   toHalfBits,
 } from '../dtype.ts';
+import { isFeature } from '../table.ts';
 import { fromBytes, type Shape, type Tensor } from '../tensor.ts';
 import type { Element } from '../values.ts';
 import { scanInteger } from './decimal.ts';
@@ -25,7 +26,10 @@ export const TEXT_REMEDY = `To send text, add "text:" to the model's model.yaml.
 
 const START_OF_NULL = 0x6e;
 const START_OF_NAN = 0x4e;
+const START_OF_TRUE = 0x74;
+const START_OF_FALSE = 0x66;
 const FIRST_CAPACITY = 1024;
+const FIRST_COLUMN_CAPACITY = 16;
 const NO_NUMBERS = new Float32Array(0);
 
 /** Types whose array holds a plain integer as itself. */
@@ -42,11 +46,11 @@ export function readTensor(reader: JsonReader, dtype: DType, name: string): Tens
 /** As `readTensor`, for all the instances of one input, with gaps filled. Flat data needs to be told its `rows`. */
 export function readColumn(
   reader: JsonReader,
-  { dtype, name }: { readonly dtype: DType; readonly name: string },
+  spec: { readonly dtype: DType; readonly name: string },
   fallback: InputDefault | undefined,
   rows?: number,
 ): Tensor {
-  const builder = new TensorBuilder(dtype, name, fallback);
+  const builder = new TensorBuilder(spec.dtype, spec.name, fallback, isFeature(spec));
   const shape = builder.read(reader);
   builder.fillGaps(0, builder.length / (rows ?? shape[0] ?? 1));
   return builder.take(shape);
@@ -67,6 +71,8 @@ export class TensorBuilder {
     private readonly dtype: DType,
     private readonly name: string,
     private readonly fallback?: InputDefault,
+    /** A table model's feature takes `true` and `false` as numbers, and a number as text. */
+    private readonly isFeature = false,
   ) {
     this.holdsIntegers = HOLDS_INTEGERS.has(dtype);
   }
@@ -181,6 +187,7 @@ export class TensorBuilder {
       this.gaps.push(length);
       return;
     }
+    if (this.isFeature && !isGap && this.readOtherType(reader)) return;
     try {
       if (dtype === 'string') this.strings[length] = readStringElement(reader);
       else if (dtype === 'int64' && scanInteger(reader, smallInteger, 0)) {
@@ -190,9 +197,21 @@ export class TensorBuilder {
       if (!(error instanceof ElementError)) throw error;
       const came = depth === 0 ? error.message.replace(/,$/, '') : error.message + place(depth);
       const forGap = isGap ? ` Send a value, or ${defaultRemedy({ name, dtype })}.` : undefined;
-      const remedy = forGap ?? (dtype === 'string' ? '' : remedyFor(error.message));
+      const remedy = forGap ?? (dtype === 'string' || this.isFeature ? '' : remedyFor(error.message));
       throw invalid(`input ${quote(name)} takes ${dtype}, but got ${came}.${remedy}`);
     }
+  }
+
+  private readOtherType(reader: JsonReader): boolean {
+    const first = reader.peek();
+    if (this.dtype === 'string') {
+      if (first === QUOTE || first === OPEN_OBJECT) return false;
+      this.strings[this.length] = Buffer.from(reader.readToken());
+      return true;
+    }
+    if (this.dtype !== 'float64' || (first !== START_OF_TRUE && first !== START_OF_FALSE)) return false;
+    this.numbers[this.length] = Number(reader.readToken() === 'true');
+    return true;
   }
 
   private grow(): void {
@@ -204,7 +223,11 @@ export class TensorBuilder {
         `input ${quote(this.name)} has more than ${limit} elements. Send it in several requests, or as a batch job.`,
       );
     }
-    this.capacity = Math.min(limit, Math.max(FIRST_CAPACITY, length * 2));
+    // A table has a builder for each of its columns, which may be hundreds, and often only one row.
+    this.capacity = Math.min(
+      limit,
+      Math.max(this.isFeature ? FIRST_COLUMN_CAPACITY : FIRST_CAPACITY, length * 2),
+    );
     if (dtype === 'string') return;
     const larger = allocate(dtype, this.capacity);
     if (length > 0) (larger as Float32Array).set(this.numbers as Float32Array);
