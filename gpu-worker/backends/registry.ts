@@ -2,6 +2,7 @@ import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend } from './backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
 import { withInterpreter } from './python/python-host.ts';
+import { sageMakerBackend } from './python/sagemaker.ts';
 import { TABLE_BACKENDS, withTableModels } from './python/tables.ts';
 import { TORCH_BACKENDS } from './python/torch.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
@@ -21,10 +22,8 @@ const IN_PYTHON = [
   ...TORCH_BACKENDS.map((backend) => withInterpreter(backend, 500 * 2 ** 20)),
 ];
 
+const ARCHIVE = archiveBackend([...RUNNABLE, ...IN_PYTHON, ...REFUSED_FORMATS], RUNNABLE);
+const FORMATS = [...RUNNABLE, ARCHIVE, ...IN_PYTHON, ...REFUSED_FORMATS];
+
 /** Where a folder holds a model in several formats, the first of these that detects one wins. */
-export const BACKENDS: readonly Backend[] = [
-  ...RUNNABLE,
-  archiveBackend([...RUNNABLE, ...IN_PYTHON, ...REFUSED_FORMATS]),
-  ...IN_PYTHON,
-  ...REFUSED_FORMATS,
-];
+export const BACKENDS: readonly Backend[] = [sageMakerBackend(RUNNABLE, ARCHIVE, FORMATS), ...FORMATS];

@@ -46,7 +46,7 @@ test.each([
   expect(await call({ x: ['green', 'pink'] })).toEqual({ y: [1n, -1n] });
 });
 
-test("the last version is served, and SageMaker's own handler is reported as not run", async () => {
+test('the last version is served, whatever lies beside it', async () => {
   const entries = {
     ...filesOf('add', '9/'),
     ...filesOf('half', '10/'),
@@ -55,10 +55,7 @@ test("the last version is served, and SageMaker's own handler is reported as not
   };
   const { call, log } = await openServable(await archiveOf(entries));
   expect(await call({ x: [2] })).toEqual({ y: [3] });
-  expect(log).toEqual([
-    expect.stringContaining('serving "10"'),
-    expect.stringContaining('inference.py, which is not run'),
-  ]);
+  expect(log).toEqual([expect.stringContaining('serving "10"')]);
 });
 
 test('an archive with two models, or none, is refused with what it holds', async () => {
