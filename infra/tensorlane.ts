@@ -122,6 +122,11 @@ export class Tensorlane extends Construct implements IGrantable {
     return Grant.addToPrincipal({ grantee, actions: ['execute-api:Invoke'], resourceArns });
   }
 
+  /** Lets `grantee` call the API, upload inputs for SageMaker's asynchronous route, and read the results of all. */
+  grantInvokeAsync(grantee: IGrantable): Grant {
+    return this.grantInvoke(grantee).combine(grantBucketAccess(this.bucket, grantee, 'asyncCaller'));
+  }
+
   /** Lets `grantee` upload, promote and delete models. A model is code, which runs with the workers' role. */
   grantPublishModels(grantee: IGrantable): Grant {
     this.#grantFind(grantee);

@@ -2,6 +2,7 @@ import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { httpStatusOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { isEndpointPath, type SageMakerError, sageMakerError } from '../../contracts/http/sagemaker.ts';
 
 /** Past `maxBytes` it rejects at once, and the rest is read and dropped so that the sender sees the reply. */
 export function readBody(
@@ -42,6 +43,17 @@ export function sendStream(response: ServerResponse, body: Readable): Promise<vo
 
 export function sendError(response: ServerResponse, error: unknown, headers: OutgoingHttpHeaders = {}): void {
   if (response.headersSent) return void response.destroy();
+  if (isEndpointPath(response.req.url ?? '')) {
+    sendSageMakerError(response, sageMakerError(httpStatusOf(error), messageOf(error)));
+    return;
+  }
   response.writeHead(httpStatusOf(error), { 'content-type': 'application/json', ...headers });
   response.end(JSON.stringify({ error: messageOf(error) }));
+}
+
+export function sendSageMakerError(
+  response: ServerResponse,
+  { status, headers, body }: SageMakerError,
+): void {
+  response.writeHead(status, headers).end(body);
 }

@@ -7,10 +7,11 @@ import { invalid, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';
 import { isEventStream, PROXY_VIA, REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
+import { ERROR_TYPE_HEADER, isEndpointPath, restateError } from '../../contracts/http/sagemaker.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from '../../functions/gateway/call-worker.ts';
 import type { Deployment } from '../deployment.ts';
-import { callerSignal, readBody, sendError, sendStream } from './http-front.ts';
+import { callerSignal, readBody, sendError, sendSageMakerError, sendStream } from './http-front.ts';
 import { foreignPageReason } from './listen.ts';
 
 /** `fetch` has already undone the reply's compression and framing, and CORS is the proxy's own affair. */
@@ -59,6 +60,9 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
       if (!NOT_RETURNED.test(name)) response.setHeader(name, name === 'location' ? localize(value) : value);
     }
     response.appendHeader('via', PROXY_VIA);
+    // API Gateway's errors, and those that the queue gives in place of a result, are not in SageMaker's form.
+    if (isEndpointPath(path) && reply.status >= 400 && !reply.headers.has(ERROR_TYPE_HEADER))
+      return sendSageMakerError(response, restateError(reply.status, await reply.text()));
     response.statusCode = reply.status;
     if (reply.body !== null && isEventStream(reply.headers.get('content-type')))
       return sendStream(response, Readable.fromWeb(reply.body as WebStream));

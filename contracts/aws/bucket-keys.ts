@@ -22,9 +22,13 @@ export const WAKE_KEY = `${WAKE_PREFIX}now`;
 
 /** Everything here expires when the deployment stops keeping requests. */
 export const REQUESTS_PREFIX = 'requests/';
-const REQUEST_HEADS_PREFIX = `${REQUESTS_PREFIX}head/`;
+export const REQUEST_HEADS_PREFIX = `${REQUESTS_PREFIX}head/`;
 export const REQUEST_BODIES_PREFIX = `${REQUESTS_PREFIX}in/`;
 export const REQUEST_RESULTS_PREFIX = `${REQUESTS_PREFIX}out/`;
+/** Callers of SageMaker's asynchronous route put their inputs under the first of these, and read from the other two. */
+export const ASYNC_INPUTS_PREFIX = `${REQUESTS_PREFIX}async/in/`;
+export const ASYNC_OUTPUTS_PREFIX = `${REQUESTS_PREFIX}async/out/`;
+export const ASYNC_FAILURES_PREFIX = `${REQUESTS_PREFIX}async/failures/`;
 
 export const descriptionKey = (model: string): string => `${DESCRIPTIONS_PREFIX}${model}.json`;
 export const modelDocsKey = (model: string): string => `${MODEL_DOCS_PREFIX}${model}.json`;

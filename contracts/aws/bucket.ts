@@ -1,4 +1,5 @@
 import {
+  CopyObjectCommand,
   DeleteObjectCommand,
   GetObjectCommand,
   type GetObjectCommandOutput,
@@ -74,6 +75,15 @@ export class Bucket {
 
   putJson(key: string, value: unknown, options: PutOptions = {}): Promise<boolean> {
     return this.put(key, JSON.stringify(value), { ContentType: 'application/json', ...options });
+  }
+
+  /** Copies an object inside the bucket, without downloading it. */
+  async copy(from: string, to: string): Promise<void> {
+    const CopySource = `${this.name}/${from.split('/').map(encodeURIComponent).join('/')}`;
+    // Copying an object's tags would take two more permissions.
+    await this.s3.send(
+      new CopyObjectCommand({ Bucket: this.name, Key: to, CopySource, TaggingDirective: 'REPLACE' }),
+    );
   }
 
   async delete(key: string): Promise<void> {

@@ -23,6 +23,15 @@ export interface RequestHead {
   readonly headers: Readonly<Record<string, string>>;
   /** Milliseconds since the epoch. */
   readonly createdAt: number;
+  /** How long it may wait for a worker, where its caller allows less than the usual time. */
+  readonly ttlSeconds?: number;
+  readonly destination?: ResultDestination;
+}
+
+/** Where a caller that never polls the gateway looks for a copy of the result: an answer at one key, an error at the other. */
+export interface ResultDestination {
+  readonly outputKey: string;
+  readonly failureKey: string;
 }
 
 /** All of a result but its body. It is kept in the result's metadata. */
@@ -54,6 +63,14 @@ export async function storeResult(
     ContentEncoding: headers['content-encoding'],
     Metadata: { reply: Buffer.from(JSON.stringify({ version: 1, status, headers })).toString('base64url') },
   });
+}
+
+/** Copies a stored result to its request's destination, if it has one. Doing so twice is harmless. */
+export async function deliverResult(bucket: Bucket, { id, destination }: RequestHead): Promise<void> {
+  const result = destination && (await bucket.head(requestResultKey(id)));
+  if (destination === undefined || result === undefined) return;
+  const succeeded = resultHeadOf(result.Metadata).status < 400;
+  await bucket.copy(requestResultKey(id), succeeded ? destination.outputKey : destination.failureKey);
 }
 
 export function storeFailure(bucket: Bucket, id: string, status: number, error: string): Promise<void> {

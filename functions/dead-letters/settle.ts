@@ -1,6 +1,12 @@
 import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { requestHeadKey } from '../../contracts/aws/bucket-keys.ts';
 import { objectEvents } from '../../contracts/aws/s3-events.ts';
-import { queuedRequestId, storeFailure } from '../../contracts/fleet/queued-requests.ts';
+import {
+  deliverResult,
+  queuedRequestId,
+  type RequestHead,
+  storeFailure,
+} from '../../contracts/fleet/queued-requests.ts';
 import { type Announce, settleRun } from '../../contracts/jobs/ending.ts';
 import { isJobMessage, type JobMessage, tokenOfBody } from '../../contracts/jobs/messages.ts';
 import type { JobRecord } from '../../contracts/jobs/record.ts';
@@ -36,6 +42,8 @@ export async function settleDeadLetter(
     if (requestId !== undefined) {
       const reason = `Workers took this request ${QUEUES.requests.maxReceives} times and never finished it.`;
       await storeFailure(bucket, requestId, 500, `${reason} ${SEE_LOGS}`);
+      const head = await bucket.getRecord<RequestHead>(requestHeadKey(requestId));
+      if (head !== undefined) await deliverResult(bucket, head);
       continue;
     }
     const stored = await store.jobOfEvent(event);

@@ -3,6 +3,7 @@ import { connect } from 'node:net';
 import { TensorlaneError } from '../../contracts/errors.ts';
 import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
+import { SAGEMAKER_HEADER_PREFIX } from '../../contracts/http/sagemaker.ts';
 import type { GatewayReply, GatewayRequest } from './route.ts';
 
 const CONNECT_TIMEOUT_MS = 1_000;
@@ -11,7 +12,7 @@ const PROBE_MS = 2_000;
 /** A reply of a known length up to this is read whole, so that a worker's death halfway through it can still be retried. */
 const BUFFERED_BYTES = 2 ** 20;
 
-/** All that a worker acts on. The caller's credentials are not among them. */
+/** With SageMaker's own, all that a worker acts on. The caller's credentials are not among them. */
 const FORWARDED_HEADERS = ['accept', 'content-encoding', 'content-type', 'inference-header-content-length'];
 const NOT_RETURNED = /^(connection|keep-alive|transfer-encoding|date|vary|access-control-.*)$/;
 
@@ -20,9 +21,9 @@ const agent = new Agent({ keepAlive: true });
 class StaleConnection extends Error {}
 
 export function workerHeaders(headers: GatewayRequest['headers']): Record<string, string> {
-  const forwarded: Record<string, string> = {};
-  for (const name of FORWARDED_HEADERS) if (headers[name] !== undefined) forwarded[name] = headers[name];
-  return forwarded;
+  const isForwarded = (name: string): boolean =>
+    FORWARDED_HEADERS.includes(name) || name.startsWith(SAGEMAKER_HEADER_PREFIX);
+  return Object.fromEntries(Object.entries(headers).filter(([name]) => isForwarded(name)));
 }
 
 /** Rejects with a `timeout` at the deadline, and with any other error if the worker cannot be reached. */

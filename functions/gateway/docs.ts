@@ -21,7 +21,7 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
   const peek = (name: string): Promise<ModelDocs | undefined> => readModelDocs(bucket, name);
 
   async function read(name: string, { version, wake }: DocsRequest = {}): Promise<ModelDocs> {
-    await models.require({ protocol: 'v1', name, action: '', infers: false });
+    await models.require({ name });
     const [description, published] = await Promise.all([models.describe(name), peek(name)]);
     const refusal = `Model ${quote(name)} cannot be described.`;
     const obstacle = description && whyUnavailable(description, version);

@@ -2,6 +2,7 @@ import middy from '@middy/core';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { httpStatusOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
+import { isEndpointPath } from '../../contracts/http/sagemaker.ts';
 import type { GatewayWiring, ModelSources } from '../../contracts/wiring.ts';
 import type { Telemetry } from '../telemetry.ts';
 import {
@@ -18,6 +19,7 @@ import { Fleet } from './fleet.ts';
 import { KnownModels } from './known-models.ts';
 import { type GatewayContext, type GatewayReply, jsonReply } from './route.ts';
 import { route } from './routes.ts';
+import { inSageMakerForm } from './sagemaker.ts';
 
 const DEFAULT_DISCOVERY_SECONDS = 3;
 
@@ -52,6 +54,7 @@ export function createGateway(settings: GatewaySettings, plugin: middy.PluginObj
         telemetry.log({ level: 'error', msg: messageOf(error), requestId });
       reply = errorReply(error);
     }
+    if (isEndpointPath(event.path ?? '')) reply = inSageMakerForm(reply, requestId);
     const { status } = reply;
     const ms = Math.round(performance.now() - startedAt);
     const msg = `${event.httpMethod} ${quote(event.path ?? '', 200)} ${status}`;

@@ -7,11 +7,17 @@ import {
   type ModelHealth,
   readDescription,
 } from '../../contracts/fleet/model-descriptions.ts';
+import { findEndpoint, unknownEndpoint } from '../../contracts/http/sagemaker.ts';
 import type { ModelSources } from '../../contracts/wiring.ts';
 import { Cached } from './cached.ts';
-import type { ModelPath } from './model-path.ts';
 
 const READS_AT_ONCE = 32;
+
+/** A model that a request names. The protocol chooses the words of a refusal. */
+export interface NamedModel {
+  readonly name: string;
+  readonly protocol?: 'v1' | 'v2';
+}
 
 /** The deployment's models, as far as they can be known with no worker awake. */
 export class KnownModels {
@@ -60,7 +66,7 @@ export class KnownModels {
   }
 
   /** Looks again before it refuses, so that a model can be called as soon as it is uploaded. */
-  async require({ name, protocol }: ModelPath): Promise<void> {
+  async require({ name, protocol }: NamedModel): Promise<void> {
     if (this.listing.peek(this.reuseMs)?.includes(name)) return;
     const names = await this.listing.refresh();
     if (names.includes(name)) return;
@@ -71,6 +77,16 @@ export class KnownModels {
         ? `Request for unknown model: '${quote(name).slice(1, -1)}' is not found`
         : `There is no model ${quote(name)}`;
     throw new TensorlaneError('not-found', `${problem}. Known models: ${quoteAll(names)}.${remedy}`);
+  }
+
+  /** The model that one of SageMaker's names stands for. Like `require`, it looks again before it refuses. */
+  async findEndpoint(name: string): Promise<string> {
+    const recent = findEndpoint(name, this.listing.peek(this.reuseMs) ?? []);
+    if (recent !== undefined) return recent;
+    const names = await this.listing.refresh();
+    const found = findEndpoint(name, names);
+    if (found === undefined) throw unknownEndpoint(name, names);
+    return found;
   }
 
   private async namesIn(repositoryUrl: string): Promise<string[]> {

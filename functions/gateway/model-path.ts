@@ -1,4 +1,7 @@
+import { MODEL_PARAMETER, nameCalled, parseEndpointPath } from '../../contracts/http/sagemaker.ts';
 import { decodeSegment } from '../../contracts/http/target.ts';
+import type { KnownModels, NamedModel } from './known-models.ts';
+import type { GatewayRequest } from './route.ts';
 
 export interface ModelPath {
   readonly protocol: 'v1' | 'v2';
@@ -31,4 +34,16 @@ export function parseModelPath(path: string): ModelPath | undefined {
     action,
     infers: action.startsWith(':') || ['/infer', '/generate', '/generate_stream'].includes(action),
   };
+}
+
+/**
+ * The model that a request on one of SageMaker's routes means, and a query that tells a worker so. Left to itself, a
+ * worker that has yet to find a new model could choose another with a like name.
+ */
+export async function resolveEndpoint(
+  { path, headers }: Pick<GatewayRequest, 'path' | 'headers'>,
+  models: KnownModels,
+): Promise<{ model: NamedModel; query: URLSearchParams }> {
+  const name = await models.findEndpoint(nameCalled(parseEndpointPath(path).endpoint, headers));
+  return { model: { name }, query: new URLSearchParams({ [MODEL_PARAMETER]: name }) };
 }

@@ -1,8 +1,10 @@
 import { type ErrorKind, invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { ModelDescription } from '../../contracts/fleet/model-descriptions.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';
+import { ERROR_TYPE_HEADER } from '../../contracts/http/sagemaker.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
 import { discard, forward } from './forward.ts';
+import type { NamedModel } from './known-models.ts';
 import { type ModelPath, parseModelPath } from './model-path.ts';
 import { enqueue } from './requests.ts';
 import {
@@ -28,9 +30,9 @@ export const modelRoute: GatewayRoute = (request, context) => {
 };
 
 /** Forwards a call to a model, or queues it, or says why it can do neither. */
-async function infer(
+export async function infer(
   request: GatewayRequest,
-  path: ModelPath,
+  path: NamedModel,
   context: GatewayContext,
 ): Promise<GatewayReply> {
   const { fleet, models, wiring, telemetry } = context;
@@ -45,7 +47,9 @@ async function infer(
   const { outcome, reply } = await forward(request, model, seconds, context);
 
   const tooLarge = Number(reply?.headers['content-length']) > GATEWAY_LIMITS.replyBytes;
-  const notYetSeen = reply?.status === 404 && (await isNewModel(path, context));
+  // SageMaker's API has no 404.
+  const notFound = reply?.status === 404 || reply?.headers[ERROR_TYPE_HEADER] === 'ValidationError';
+  const notYetSeen = notFound && (await isNewModel(path, context));
   if (outcome === 'answered' && !tooLarge && !notYetSeen) return reply;
   if (outcome === 'refused' && !respondAsync) {
     if (reply.status === 429) telemetry.count('RequestsTurnedAway');
@@ -74,7 +78,7 @@ async function infer(
 }
 
 /** After a worker's 404: whether the model is so new that workers have yet to find it. Throws if it is gone. */
-async function isNewModel(path: ModelPath, { models }: GatewayContext): Promise<boolean> {
+async function isNewModel(path: NamedModel, { models }: GatewayContext): Promise<boolean> {
   await models.require(path);
   return (await models.describe(path.name)) === undefined;
 }

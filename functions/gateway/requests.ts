@@ -21,9 +21,10 @@ import {
   type UploadOrder,
 } from '../../contracts/http/gateway-api.ts';
 import { REQUEST_STATE_HEADER } from '../../contracts/http/headers.ts';
+import { isEndpointPath, parseEndpointPath } from '../../contracts/http/sagemaker.ts';
 import { GATEWAY_LIMITS, LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from './call-worker.ts';
-import { type ModelPath, parseModelPath } from './model-path.ts';
+import { type ModelPath, parseModelPath, resolveEndpoint } from './model-path.ts';
 import {
   type GatewayContext,
   type GatewayReply,
@@ -61,9 +62,12 @@ export async function enqueue(
 
 async function offerUpload(request: GatewayRequest, context: GatewayContext): Promise<GatewayReply> {
   const { bucket, models } = context;
-  const { model, sizeBytes, ...target } = readUploadOrder(request.body);
+  const { sizeBytes, ...target } = readUploadOrder(request.body);
+  const { model, query } = target.model
+    ? { ...target, model: target.model }
+    : await resolveEndpoint(target, models);
   await models.require(model);
-  const id = await storeHead({ ...request, ...target }, model.name, context);
+  const id = await storeHead({ ...request, ...target, query }, model.name, context);
   const uploadUrl = await signUpload(bucket, id, sizeBytes);
   return { ...(await ticket(request, id, 'awaiting-upload', context, uploadUrl)), status: 201 };
 }
@@ -72,7 +76,8 @@ const EXAMPLE_ORDER =
   '{"path":"/v1/models/NAME:predict","sizeBytes":11000000,"headers":{"content-type":"application/json"}}';
 
 interface PlannedUpload extends Pick<GatewayRequest, 'path' | 'query' | 'headers'> {
-  readonly model: ModelPath;
+  /** Absent on SageMaker's route, where the path alone does not tell. */
+  readonly model?: ModelPath;
   readonly sizeBytes: number;
 }
 
@@ -80,7 +85,8 @@ function readUploadOrder(body: Buffer): PlannedUpload {
   const { path: target, sizeBytes, headers = {} } = parseOrder(body);
   const [, path = '', query = ''] = /^([^?]*)\??(.*)$/.exec(typeof target === 'string' ? target : '') ?? [];
   const route = parseModelPath(path);
-  if (!route?.infers) throw badOrder('"path" must be a route that runs a model');
+  const invokes = isEndpointPath(path) && parseEndpointPath(path).operation === 'invocations';
+  if (!route?.infers && !invokes) throw badOrder('"path" must be a route that runs a model');
   if (sizeBytes === undefined || !Number.isInteger(sizeBytes) || sizeBytes < 0) {
     throw badOrder('"sizeBytes" must be the exact size of the body that you will upload');
   }
@@ -123,7 +129,13 @@ export async function uploadPrefixUrl(bucket: Bucket): Promise<string> {
   return new URL('.', await signUpload(bucket, 'any', 0)).href;
 }
 
-async function storeHead(request: GatewayRequest, model: string, context: GatewayContext): Promise<string> {
+/** Writes all of a queued request but its body, wakes the fleet, and gives the request's id. */
+export async function storeHead(
+  request: GatewayRequest,
+  model: string,
+  context: GatewayContext,
+  more: Partial<Pick<RequestHead, 'id' | 'ttlSeconds' | 'destination'>> = {},
+): Promise<string> {
   const head: RequestHead = {
     version: 1,
     id: randomUUID(),
@@ -134,6 +146,7 @@ async function storeHead(request: GatewayRequest, model: string, context: Gatewa
     query: request.query.toString(),
     headers: workerHeaders(request.headers),
     createdAt: Date.now(),
+    ...more,
   };
   await Promise.all([
     context.bucket.putJson(requestHeadKey(head.id), head),

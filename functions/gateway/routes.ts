@@ -13,6 +13,7 @@ import {
   jsonReply,
   wrongMethod,
 } from './route.ts';
+import { sageMakerRoute } from './sagemaker.ts';
 
 /** Triton's routes that change a server. Here, only the bucket changes models. */
 const CONTROL_PATH =
@@ -54,7 +55,7 @@ const fleetRoute: GatewayRoute = (request, context) => {
 };
 
 const OPEN_ROUTES: readonly GatewayRoute[] = [serverRoute, modelRoute, requestsRoute, docsRoute];
-const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, jobsRoute];
+const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, jobsRoute, sageMakerRoute];
 
 /** `anonymous` callers get only the routes that call and describe models. */
 export function route(

@@ -4,6 +4,7 @@ import { openInferenceService } from '../protocols/open-inference/grpc.ts';
 import { openInferenceRouter } from '../protocols/open-inference/rest.ts';
 import { renderTritonMetrics } from '../protocols/open-inference/statistics.ts';
 import { operationsRouter } from '../protocols/operations.ts';
+import { sageMakerRouter } from '../protocols/sagemaker/invocations.ts';
 import { tfServingServices } from '../protocols/tf-serving/grpc.ts';
 import { answerFrom } from '../protocols/tf-serving/monitor.ts';
 import { tfServingRouter } from '../protocols/tf-serving/rest.ts';
@@ -62,6 +63,7 @@ export async function createEngine(settings: EngineSettings, context: EngineCont
     tfServingRouter(repository, answer, metrics),
     operations,
     openInferenceRouter(repository, metrics),
+    sageMakerRouter(repository, answer, { log, metrics }),
     docsRouter(repository),
   ];
   const handle = createHandler(routers, { log, logCalls, timeoutMs: restTimeoutMs });

@@ -2,8 +2,9 @@
 import { serveJobs } from '../platform/offload.ts';
 import { readInferBody } from '../protocols/open-inference/infer-body.ts';
 import { writeInferJson } from '../protocols/open-inference/infer-reply.ts';
+import { writeRows } from '../protocols/sagemaker/answers.ts';
 import { readPredictBody } from '../protocols/tf-serving/predict-body.ts';
 import { fitImageFile } from '../tensor/images/fit-image.ts';
 import { writePredictJson } from '../tensor/json/writer.ts';
 
-serveJobs([readPredictBody, writePredictJson, readInferBody, writeInferJson, fitImageFile]);
+serveJobs([readPredictBody, writePredictJson, readInferBody, writeInferJson, writeRows, fitImageFile]);

@@ -1,4 +1,5 @@
 import type { SchemaElement } from 'hyparquet';
+import type { ArrayField } from '../tensor/npy.ts';
 
 /*
  * What splitting learns about a file, which every worker then needs to score a shard of it. It is stored and queued as
@@ -37,14 +38,6 @@ export interface ColumnMap {
   readonly carried: readonly number[];
   /** Whether `feeds` name the features of a `tf.Example`, and not inputs. */
   readonly asFeatures?: boolean;
-}
-
-/** One array of a NumPy file, as it lies within each row. */
-export interface ArrayField {
-  readonly name: string;
-  /** NumPy's name for the element type, such as `<f4`. */
-  readonly type: string;
-  readonly shape: readonly number[];
 }
 
 export type InputLayout =

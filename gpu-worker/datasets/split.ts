@@ -5,6 +5,7 @@ import { invalid, quote } from '../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../contracts/limits.ts';
 import { unicodeEncodingOf } from '../platform/decode-text.ts';
 import { imageTypeOf } from '../tensor/images/image-type.ts';
+import { isNumpy } from '../tensor/npy.ts';
 import { isTfRecord } from '../tensor/proto/tfrecord.ts';
 import { cutFiles, DATA_SET_NAME } from './archives/files.ts';
 import { type ArchiveMember, decompress, isClutter, UnpackLimit, ZLIB_OPTIONS } from './archives/unpack.ts';
@@ -27,7 +28,7 @@ import {
   withRandomAccess,
 } from './cut.ts';
 import type { Layout, OutputLayout, Shard } from './layout.ts';
-import { isNumpy, splitNpy, splitNpz } from './numpy/arrays.ts';
+import { splitNpy, splitNpz } from './numpy/arrays.ts';
 import { withPartitions } from './partitions.ts';
 import { soleStringInput } from './row-assembler.ts';
 import { splitTfRecord } from './tensorflow/tfrecord.ts';

@@ -4,6 +4,7 @@ import { requestBodyKey, requestHeadKey, requestResultKey } from '../../contract
 import { createS3Client, createSqsClient } from '../../contracts/aws/clients.ts';
 import { objectEvents } from '../../contracts/aws/s3-events.ts';
 import {
+  deliverResult,
   EXPIRED_MESSAGE,
   hasExpired,
   queuedRequestId,
@@ -51,13 +52,23 @@ export async function startRequestService(context: FleetContext): Promise<Servic
       bucket.getRecord<RequestHead>(requestHeadKey(id)),
       bucket.head(requestResultKey(id)),
     ]);
-    if (head === undefined || result !== undefined) return true;
+    if (head === undefined) return true;
+    if (result === undefined && !(await runRequest(head, sizeBytes, stopping))) return false;
+    // A result that exists already may be that of a worker which stopped before it could deliver it.
+    await deliverResult(bucket, head);
+    return true;
+  }
+
+  /** Stores the request's result, or resolves to false. */
+  async function runRequest(head: RequestHead, sizeBytes: number, stopping: AbortSignal): Promise<boolean> {
+    const { id, createdAt, ttlSeconds = Infinity } = head;
     if (hasExpired(head)) return fail(id, 504, EXPIRED_MESSAGE);
+    if (Date.now() - createdAt > ttlSeconds * 1000)
+      return fail(id, 504, `No worker took this request within its RequestTTLSeconds, ${ttlSeconds}.`);
     if (sizeBytes > LIMITS.requestBytes) {
       return fail(id, 413, `A request has at most ${LIMITS.requestBytes} bytes, not ${sizeBytes}.`);
     }
-    if (isArriving(head.model) && Date.now() - Math.max(head.createdAt, startedAt) < MODEL_WAIT_MS)
-      return false;
+    if (isArriving(head.model) && Date.now() - Math.max(createdAt, startedAt) < MODEL_WAIT_MS) return false;
 
     const bytes = await (await bucket.get(requestBodyKey(id)))?.Body?.transformToByteArray();
     if (bytes === undefined) return fail(id, 410, 'The body of this request was deleted before it ran.');

@@ -199,6 +199,23 @@ describe('roles', () => {
     expect(may('other')).toEqual([false, false, false]);
   });
 
+  test("SageMaker's asynchronous callers reach its inputs and results, which workers and dead letters deliver", () => {
+    const { stack, tensorlane } = newDeployment();
+    tensorlane.grantInvokeAsync(
+      new Role(stack, 'Caller', { assumedBy: new ServicePrincipal('lambda.amazonaws.com') }),
+    );
+    const template = Template.fromStack(stack).toJSON();
+    const keys = ['async/in/a', 'async/out/a', 'async/failures/a', 'head/a', 'out/a'];
+    const reach = (role, action) =>
+      keys.filter((key) => allows(template, role, action, object(`requests/${key}`)));
+    expect(reach('Caller', 's3:PutObject')).toEqual(['async/in/a']);
+    expect(reach('Caller', 's3:GetObject')).toEqual(['async/out/a', 'async/failures/a']);
+    for (const role of ['TaskRole', 'DeadLettersRole']) {
+      expect(reach(role, 's3:PutObject')).toEqual(['async/out/a', 'async/failures/a', 'out/a']);
+      expect(reach(role, 's3:GetObject')).toEqual(expect.arrayContaining(['head/a', 'out/a']));
+    }
+  });
+
   test('each grant gives what it says, and not what the others do', () => {
     const { stack, tensorlane } = newDeployment();
     const role = (id) => new Role(stack, id, { assumedBy: new ServicePrincipal('lambda.amazonaws.com') });

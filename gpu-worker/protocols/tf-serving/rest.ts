@@ -103,7 +103,10 @@ async function predict(request: HttpRequest, lease: Lease, metrics: Metrics): Pr
   return modelReply(servable.version, pieces);
 }
 
-function readJsonBody({ body, signal }: HttpRequest, servable: Servable): PredictBody | Promise<PredictBody> {
+export function readJsonBody(
+  { body, signal }: HttpRequest,
+  servable: Servable,
+): PredictBody | Promise<PredictBody> {
   if (body.length < OFFLOAD_BODY_BYTES || takesStrings(servable)) return readPredictBody(body, servable);
 
   const { name, version, signatures } = servable;

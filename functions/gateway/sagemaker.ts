@@ -1,0 +1,137 @@
+/** SageMaker Runtime's two routes. One is a call like any other, and one is a queued request with its ends in S3. */
+import { randomUUID } from 'node:crypto';
+import type { Bucket } from '../../contracts/aws/bucket.ts';
+import {
+  ASYNC_FAILURES_PREFIX,
+  ASYNC_INPUTS_PREFIX,
+  ASYNC_OUTPUTS_PREFIX,
+  requestBodyKey,
+} from '../../contracts/aws/bucket-keys.ts';
+import { invalid, quote, TensorlaneError } from '../../contracts/errors.ts';
+import type { ResultDestination } from '../../contracts/fleet/queued-requests.ts';
+import {
+  CUSTOM_ATTRIBUTES_HEADER,
+  ERROR_TYPE_HEADER,
+  isEndpointPath,
+  parseEndpointPath,
+  restateError,
+  SAGEMAKER_HEADER_PREFIX,
+  sageMakerHeader,
+} from '../../contracts/http/sagemaker.ts';
+import { GATEWAY_LIMITS, LIMITS } from '../../contracts/limits.ts';
+import { resolveEndpoint } from './model-path.ts';
+import { infer } from './model-routes.ts';
+import { storeHead } from './requests.ts';
+import {
+  type GatewayContext,
+  type GatewayReply,
+  type GatewayRequest,
+  type GatewayRoute,
+  jsonReply,
+  wrongMethod,
+} from './route.ts';
+
+const MIN_TTL_SECONDS = 60;
+
+export const sageMakerRoute: GatewayRoute = (request, context) => {
+  if (!isEndpointPath(request.path)) return undefined;
+  const { operation } = parseEndpointPath(request.path);
+  return (
+    wrongMethod(request, 'POST') ?? (operation === 'invocations' ? invoke : invokeAsync)(request, context)
+  );
+};
+
+/** Gives any reply on SageMaker's routes the form in which an AWS SDK reads errors and request ids. */
+export function inSageMakerForm(reply: GatewayReply, requestId = ''): GatewayReply {
+  const { status, headers, body } = reply;
+  const isOurs = status >= 400 && headers[ERROR_TYPE_HEADER] === undefined;
+  const restated =
+    isOurs && (typeof body === 'string' || Buffer.isBuffer(body)) ? restateError(status, `${body}`) : reply;
+  return { ...restated, headers: { ...headers, ...restated.headers, 'x-amzn-requestid': requestId } };
+}
+
+async function invoke(request: GatewayRequest, context: GatewayContext): Promise<GatewayReply> {
+  const { model, query } = await resolveEndpoint(request, context.models);
+  return infer({ ...request, query }, model, context);
+}
+
+async function invokeAsync(request: GatewayRequest, context: GatewayContext): Promise<GatewayReply> {
+  const { bucket, models } = context;
+  const header = (name: string): string | undefined => sageMakerHeader(request.headers, name);
+  const { model, query } = await resolveEndpoint(request, models);
+  const location = header('inputlocation');
+  if ((location === undefined) === (request.body.length === 0))
+    throw invalid('Give exactly one of InputLocation and Body.');
+  const input = location === undefined ? undefined : await findInput(location, bucket);
+  const id = randomUUID();
+  const destination = destinationOf(id, header('s3outputpathextension'), header('filename'));
+  const ttlSeconds = readTtl(header('requestttlseconds'));
+
+  const named = {
+    'content-type': header('content-type') ?? input?.contentType,
+    accept: header('accept'),
+    [CUSTOM_ATTRIBUTES_HEADER]: header('custom-attributes'),
+  };
+  const headers = Object.fromEntries(
+    Object.entries(named).flatMap(([name, value]) => (value ? [[name, value]] : [])),
+  );
+  const path = request.path.replace(/async-invocations$/, 'invocations');
+  await storeHead({ ...request, path, query, headers }, model.name, context, { id, destination, ttlSeconds });
+  // S3 makes the copy itself, and announces it as it does any other request's body.
+  if (input === undefined) await bucket.put(requestBodyKey(id), request.body);
+  else await bucket.copy(input.key, requestBodyKey(id));
+
+  return jsonReply({ InferenceId: header('inference-id') ?? id }, 202, {
+    [`${SAGEMAKER_HEADER_PREFIX}outputlocation`]: `s3://${bucket.name}/${destination.outputKey}`,
+    [`${SAGEMAKER_HEADER_PREFIX}failurelocation`]: `s3://${bucket.name}/${destination.failureKey}`,
+  });
+}
+
+/** The gateway can read more than its callers may, so it reads an input from one prefix and nowhere else. */
+async function findInput(location: string, bucket: Bucket): Promise<{ key: string; contentType?: string }> {
+  const root = `s3://${bucket.name}/`;
+  const key = location.slice(root.length);
+  if (!location.startsWith(root + ASYNC_INPUTS_PREFIX) || !isPlainPath(key)) {
+    throw invalid(
+      `InputLocation is ${quote(location, 300)}, but must be an object under ${root}${ASYNC_INPUTS_PREFIX}, ` +
+        'with no ".", ".." or empty part in its key. Upload the input there.',
+    );
+  }
+  const object = await bucket.head(key);
+  if (object === undefined) throw invalid(`InputLocation ${quote(location, 300)} does not exist.`);
+  const { ContentLength: size = 0, ContentType: type } = object;
+  if (size > LIMITS.requestBytes) {
+    const problem = `InputLocation has ${size} bytes, and a request at most ${LIMITS.requestBytes}.`;
+    throw new TensorlaneError('too-large', `${problem} Split it, or score it with "tensorlane batch".`);
+  }
+  // S3 gives this type to an object that was uploaded with none.
+  return { key, contentType: type?.endsWith('/octet-stream') ? undefined : type };
+}
+
+/** Whether no URL parser could take a key for another one. */
+function isPlainPath(path: string): boolean {
+  return path.split(/[/\\]/).every((part) => !['', '.', '..'].includes(part));
+}
+
+/** Every key holds the request's id, so that no caller can write over another's result or mistake it for its own. */
+function destinationOf(id: string, extension?: string, filename?: string): ResultDestination {
+  const folder = extension?.replace(/^\/+|\/+$/g, '');
+  if (folder && !(/^[\w!.*'()/-]{1,512}$/.test(folder) && isPlainPath(folder)))
+    throw invalid(
+      `S3OutputPathExtension is ${quote(folder)}, but must be a plain path such as "team/today".`,
+    );
+  if (filename !== undefined && !/^[a-z\d][\w.-]{0,31}$/i.test(filename))
+    throw invalid(`Filename is ${quote(filename)}, but must be up to 32 letters, digits and "_.-".`);
+  const stem = folder ? `${folder}/${id}` : id;
+  return {
+    outputKey: ASYNC_OUTPUTS_PREFIX + (filename === undefined ? `${stem}.out` : `${stem}/${filename}`),
+    failureKey: `${ASYNC_FAILURES_PREFIX}${stem}-error.out`,
+  };
+}
+
+function readTtl(text: string | undefined): number | undefined {
+  if (text === undefined) return undefined;
+  const [seconds, most] = [Number(text), GATEWAY_LIMITS.queuedHours * 3600];
+  if (seconds >= MIN_TTL_SECONDS && seconds <= most) return seconds;
+  throw invalid(`RequestTTLSeconds is ${quote(text)}, but must be from ${MIN_TTL_SECONDS} to ${most}.`);
+}
