@@ -5,11 +5,12 @@ import type { Metrics } from '../../platform/metrics.ts';
 import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
 import type { Repository } from '../../repository/repository.ts';
 import type { ModelRef } from '../../repository/status.ts';
-import { takesStrings } from '../../servable/call.ts';
+import { defaultSignature, takesStrings } from '../../servable/call.ts';
 import type { Lease } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { completedConfig } from '../../servable/triton/completed-config.ts';
 import { contractOf } from '../../servable/triton/contract.ts';
+import { withGaps } from '../../tensor/defaults.ts';
 import { END, JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import {
   type HttpReply,
@@ -120,10 +121,11 @@ function decode(
   { headers, body, signal }: HttpRequest,
   servable: Servable,
 ): InferRequest | Promise<InferRequest> {
+  const defaults = withGaps(defaultSignature(servable)?.inputs ?? [], servable.config.defaults);
   const read = (jsonBytes: number): InferRequest | Promise<InferRequest> =>
     jsonBytes < OFFLOAD_BODY_BYTES || takesStrings(servable)
-      ? readInferBody(body, jsonBytes, servable.config.defaults)
-      : offload(readInferBody, [body, jsonBytes, servable.config.defaults], { signal });
+      ? readInferBody(body, jsonBytes, defaults)
+      : offload(readInferBody, [body, jsonBytes, defaults], { signal });
   const length = headers[JSON_LENGTH_HEADER];
   if (length === undefined) {
     const type = headers['content-type'] ?? '';

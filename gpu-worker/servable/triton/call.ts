@@ -1,5 +1,6 @@
 import { invalid, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
 import { DATATYPES } from '../../config/triton/data-types.ts';
+import { fitTable } from '../../tensor/table.ts';
 import {
   allowsShape,
   formatShape,
@@ -32,9 +33,10 @@ export async function callByContract(
 export function adaptCall(
   model: string,
   contract: Contract,
-  sent: NamedTensors,
+  given: NamedTensors,
   outputs?: readonly string[],
 ): AdaptedCall {
+  const sent = fitTable(contract.signature, given);
   checkNames(model, contract, sent, outputs ?? []);
   const inputs = new Map<string, Tensor>();
   // A client that sends [rows] where [rows,1] is published, or the reverse, gets its outputs in the same form.
