@@ -98,6 +98,17 @@ export interface TextGenerator extends ModelBase {
   generate(request: GenerationRequest, signal: AbortSignal): AsyncIterable<GenerationEvent>;
 }
 
+/** What a request of the Open Inference Protocol holds beside its tensors. */
+export interface RequestDetails {
+  readonly id: string;
+  /** `null` stands for a list or an object. */
+  readonly parameters: ReadonlyMap<string, string | number | boolean | null>;
+  /** Told of the parameters that the model puts in its response, if there are any. */
+  readonly onResponse?: (parameters: ResponseParameters) => void;
+}
+
+export type ResponseParameters = Readonly<Record<string, string | number | boolean>>;
+
 /** A model that maps tensors to tensors. The worker batches its calls. */
 export interface TensorModel extends ModelBase {
   readonly kind: 'tensor';
@@ -117,19 +128,22 @@ export interface TensorModel extends ModelBase {
   readonly ignored?: readonly string[];
   /** The functions of a `model.py` beside it, which go before and after its default signature. */
   readonly functions?: ModelFunctions;
+  /** For a model that completes its own `config.pbtxt`, the result, as Triton's JSON. */
+  readonly tritonConfig?: object;
   /** Whether each bucket of `run` takes its own copy of the weights, so that buckets should be few. */
   readonly copiesPerBucket?: boolean;
 
   /**
    * Computes the named outputs. The caller has checked names and types; shapes are the graph's to refuse,
    * with a `TensorlaneError` of kind `invalid`. Rejects as `busy` if memory runs out. `bucket` is the number of
-   * rows, if the caller pads its batches to a few fixed sizes.
+   * rows, if the caller pads its batches to a few fixed sizes. `details` are for a signature that `takesDetails`.
    */
   run(
     signature: Signature,
     inputs: NamedTensors,
     outputs: readonly string[],
     bucket?: number,
+    details?: RequestDetails,
   ): Promise<NamedTensors>;
 
   /** Registers a warm-up, which runs whenever the model is loaded on the GPU again after its host process ended. */

@@ -1,5 +1,5 @@
 import { invalid, kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
-import { isOnGpu, type TensorModel } from '../backends/backend.ts';
+import { isOnGpu, type RequestDetails, type TensorModel } from '../backends/backend.ts';
 import { DATATYPES } from '../config/triton/data-types.ts';
 import { declaredTensors } from '../config/triton/read-config.ts';
 import type { EnsembleStep, TritonConfig } from '../config/triton/triton-config.ts';
@@ -10,7 +10,7 @@ import { type Contract, contractOf, type TensorContract } from '../servable/trit
 import type { DType } from '../tensor/dtype.ts';
 import { keepLoans } from '../tensor/loans.ts';
 import { DEFAULT_SIGNATURE, type Signature } from '../tensor/signature.ts';
-import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
+import { allowsShape, mapTensors, type NamedTensors, type Shape, type Tensor } from '../tensor/tensor.ts';
 import type { ModelRef } from './status.ts';
 
 /** Where an ensemble finds the models of its steps. */
@@ -40,13 +40,14 @@ export async function loadEnsemble(
   if (declared === undefined) throw invalid(`ensemble ${name} must list its inputs and outputs`);
 
   async function use<T>(step: EnsembleStep, work: (lease: Lease) => Promise<T> | T): Promise<T> {
+    let lease: Lease | undefined;
     try {
-      const lease = await source.acquire({ name: step.model, version: step.version });
+      lease = await source.acquire({ name: step.model, version: step.version });
       return await lease.use(work);
     } catch (cause) {
       // A missing step is not reported as `not-found`, since the ensemble that the caller named does exist.
-      const kind = kindOf(cause) === 'not-found' ? 'unavailable' : kindOf(cause);
-      const message = `in ensemble '${name}', step '${step.model}': ${messageOf(cause)}`;
+      const kind = lease === undefined && kindOf(cause) === 'not-found' ? 'unavailable' : kindOf(cause);
+      const message = `in ensemble '${name}', ${messageOf(cause)} (step '${step.model}')`;
       throw new TensorlaneError(kind, message, { cause });
     }
   }
@@ -56,39 +57,81 @@ export async function loadEnsemble(
   );
   checkTypes(declared, members);
   const mixing = members.find(({ joinsRows }) => !joinsRows);
+  const optional = declared.inputs.filter((spec) =>
+    message.input?.some(({ name, optional }) => optional && name === spec.name),
+  );
   const signature: Signature = {
     name: DEFAULT_SIGNATURE,
-    ...declared,
+    inputs: declared.inputs.filter((spec) => !optional.includes(spec)),
+    ...(optional.length > 0 && { optionalInputs: optional }),
+    outputs: declared.outputs,
+    takesDetails: members.some(({ contract }) => contract.signature.takesDetails) || undefined,
+    runsUserCode: members.some(({ contract }) => contract.signature.runsUserCode) || undefined,
     statefulOp: members.find(({ contract }) => contract.signature.statefulOp)?.contract.signature.statefulOp,
     rowMixingOp: mixing && `step ${mixing.step.model}`,
   };
 
+  const isBatched = Boolean(message.max_batch_size);
+  const unbatched = new Set([
+    ...(isBatched ? [] : declared.inputs.map((spec) => spec.name)),
+    ...members.flatMap(({ step, contract }) => (contract.batched ? [] : Object.values(step.outputs))),
+  ]);
+
   /** Each step starts once its inputs exist, and only if something wanted depends on it. */
-  async function run(_: Signature, inputs: NamedTensors, outputs: readonly string[]): Promise<NamedTensors> {
+  async function run(
+    _: Signature,
+    inputs: NamedTensors,
+    outputs: readonly string[],
+    _bucket?: number,
+    details?: RequestDetails,
+  ): Promise<NamedTensors> {
+    // Each step is told of the request, and the ensemble's response has no parameters.
+    const forSteps = details && { id: details.id, parameters: details.parameters };
     const started = new Map<EnsembleStep, Promise<NamedTensors>>();
 
     async function runStep(step: EnsembleStep): Promise<NamedTensors> {
       const stepInputs = await gather(Object.entries(step.inputs));
-      return use(step, (lease) => callStep(lease, stepInputs, Object.keys(step.outputs)));
+      return use(step, (lease) => {
+        const { batched, inputs: taken } = contractOf(lease.servable);
+        const fitted = mapTensors(stepInputs, (tensor, key) =>
+          fitRows(
+            tensor,
+            !unbatched.has(step.inputs[key] as string),
+            batched,
+            taken.find((each) => each.name === key)?.shape,
+          ),
+        );
+        return callStep(lease, fitted, Object.keys(step.outputs), forSteps);
+      });
     }
 
-    async function tensorCalled(tensor: string): Promise<Tensor> {
+    async function tensorCalled(tensor: string): Promise<Tensor | undefined> {
       for (const step of steps) {
         const output = Object.keys(step.outputs).find((key) => step.outputs[key] === tensor);
         if (output === undefined) continue;
         if (!started.has(step)) started.set(step, runStep(step));
-        return (await started.get(step))?.get(output) as Tensor;
+        return (await started.get(step))?.get(output);
       }
-      return inputs.get(tensor) as Tensor;
+      return inputs.get(tensor);
     }
 
+    /** Leaves out an optional input that the request lacks. */
     async function gather(names: readonly (readonly [string, string])[]): Promise<NamedTensors> {
-      return new Map(
-        await Promise.all(names.map(async ([key, tensor]) => [key, await tensorCalled(tensor)] as const)),
-      );
+      const tensors = await Promise.all(names.map(([, tensor]) => tensorCalled(tensor)));
+      return new Map(names.flatMap(([key], index) => (tensors[index] ? [[key, tensors[index]]] : [])));
     }
 
-    return gather(outputs.map((output) => [output, output]));
+    const computed = await gather(outputs.map((output) => [output, output]));
+    // An ensemble that release 0.1.0 served keeps the shapes that its steps give.
+    if (!signature.runsUserCode) return computed;
+    return mapTensors(computed, (tensor, output) =>
+      fitRows(
+        tensor,
+        !unbatched.has(output),
+        isBatched,
+        signature.outputs.find((each) => each.name === output)?.shape,
+      ),
+    );
   }
 
   return {
@@ -105,13 +148,35 @@ export async function loadEnsemble(
   };
 }
 
-async function callStep(lease: Lease, sent: NamedTensors, wanted: readonly string[]): Promise<NamedTensors> {
+async function callStep(
+  lease: Lease,
+  sent: NamedTensors,
+  wanted: readonly string[],
+  details: RequestDetails | undefined,
+): Promise<NamedTensors> {
   const contract = contractOf(lease.servable);
   const { inputs, outputs, toClient } = adaptCall(lease.servable.name, contract, sent, wanted);
-  const computed = await lease.infer({ signature: contract.signature, inputs, outputs });
+  const computed = await lease.infer({ signature: contract.signature, inputs, outputs, details });
+  const absent = wanted.find((name) => !computed.has(name));
+  if (absent !== undefined)
+    throw new TensorlaneError('internal', `the model gave no output ${quote(absent)}`);
   // The tensors outlive the lease: each may go to several steps, and to the caller too.
   keepLoans(computed);
   return toClient(computed);
+}
+
+/**
+ * As in Triton, a tensor that passes between a model with a batch dimension and one without gains or loses a first size
+ * of 1, if only then it fits. FIL gives one value a row as [rows], which is also taken for [rows,1].
+ */
+function fitRows(tensor: Tensor, hasRows: boolean, needsRows: boolean, wanted: Shape | undefined): Tensor {
+  const { shape } = tensor;
+  if (wanted === undefined || allowsShape(wanted, shape)) return tensor;
+  let other = shape;
+  if (needsRows && !hasRows) other = [1, ...shape];
+  else if (hasRows && !needsRows && shape[0] === 1) other = shape.slice(1);
+  else if (hasRows && needsRows && shape.length === 1) other = [...shape, 1];
+  return allowsShape(wanted, other) ? { ...tensor, shape: other } : tensor;
 }
 
 function memberOf(step: EnsembleStep, servable: Servable): Member {

@@ -6,7 +6,7 @@ import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../contra
 import type { GpuAllowance, GpuOptions, Model, TensorModel } from '../backends/backend.ts';
 import { backendOf, detectModel, loadModel } from '../backends/load-model.ts';
 import { type ModelConfig, mergeConfigs, withoutRollout } from '../config/model-config.ts';
-import { toTritonJson } from '../config/triton/read-config.ts';
+import { readTritonConfigJson, toTritonJson } from '../config/triton/read-config.ts';
 import { checkRoomToStart, findGpu, hasGpu } from '../platform/gpu/driver.ts';
 import { GpuHealth } from '../platform/gpu/health.ts';
 import { createLogger, type Logger } from '../platform/log.ts';
@@ -16,6 +16,7 @@ import { type Answer, checkAnswers, percent, recordAnswers } from '../servable/p
 import type { Servable } from '../servable/servable.ts';
 import { loadEnsemble, type StepSource } from './ensemble.ts';
 import type { FoundModel, FoundVersion } from './layout.ts';
+import { ModelFolder } from './model-folder.ts';
 import { checkDefaults, readYamlIn } from './read-config.ts';
 import type { DiskCache } from './stores/disk-cache.ts';
 import { storeOf } from './stores/open-store.ts';
@@ -54,6 +55,7 @@ interface Load extends LoadOrder, LoadContext {
   /** The model and version, for the log. */
   readonly title: string;
   readonly directory: string;
+  readonly folder: ModelFolder;
   readonly gpuHealth: GpuHealth;
 }
 
@@ -69,12 +71,16 @@ export async function loadVersion(order: LoadOrder, context: LoadContext): Promi
   const { directory, release } = await store.checkOut(version.location, files, context.cache);
   const { gpuHealth = new GpuHealth({ required: false }) } = context;
   const title = `${order.model.name} version ${version.version}`;
+  const folder = new ModelFolder({ ...order, directory, cache: context.cache });
+  const releaseAll = (): Promise<void> => folder.release().finally(release);
   try {
-    const servable = await inTurn(() => place({ ...context, ...order, config, title, directory, gpuHealth }));
-    servable.onClose(release);
+    const servable = await inTurn(() =>
+      place({ ...context, ...order, config, title, directory, folder, gpuHealth }),
+    );
+    servable.onClose(releaseAll);
     return servable;
   } catch (error) {
-    release();
+    await releaseAll();
     // Users know where they put the model, not where it was downloaded to.
     const message = messageOf(error).replaceAll(directory, () => version.location);
     throw new TensorlaneError(kindOf(error), message, { cause: error });
@@ -93,7 +99,7 @@ async function ownConfigOf(version: FoundVersion): Promise<ModelConfig | undefin
 
 /** Loads and warms up a version on the GPU or, with no options for one, on the CPU. */
 async function prepare(load: Load, gpu?: GpuOptions, options?: Partial<ServableOptions>): Promise<Servable> {
-  const { model: found, version, config, directory, metrics } = load;
+  const { model: found, version, directory, metrics } = load;
   const log = options?.log ?? load.log;
   const readFrom = async (folders: (string | undefined)[], path: string): Promise<Buffer | undefined> => {
     load.onRead?.(normalize(path));
@@ -108,7 +114,9 @@ async function prepare(load: Load, gpu?: GpuOptions, options?: Partial<ServableO
   const beside = [load.overlay, found.location];
   // Where one file of a folder was named, only that file has been downloaded.
   const own = [directory, version.filename && version.location];
-  const servable = await loadServable(await loadIntoRuntime({ ...load, log }, gpu), {
+  const model = await loadIntoRuntime({ ...load, log }, gpu);
+  const config = await completeConfig(load, model);
+  const servable = await loadServable(model, {
     ...options,
     log,
     metrics,
@@ -137,11 +145,28 @@ function loadIntoRuntime(load: Load, gpu?: GpuOptions): Promise<Model> {
     log,
     gpu,
     version: { name: model.name, number: version.version, directory },
+    modelFolder: () => load.folder.path(),
     memoryBytes: config.memoryBytes,
     tritonConfig: config.triton && toTritonJson({ ...config.triton.message, name: model.name }),
     filename: version.filename ? undefined : filename,
     opLibraries: opLibraries?.map((library) => resolve(directory, library)),
   });
+}
+
+/** Adds what a model has said of itself in `auto_complete_config`. Closes a model whose additions are refused. */
+async function completeConfig({ config, model: { name } }: Load, model: Model): Promise<ModelConfig> {
+  if (model.kind !== 'tensor' || model.tritonConfig === undefined) return config;
+  try {
+    const { triton, batching } = readTritonConfigJson(JSON.stringify(model.tritonConfig), {
+      name,
+      source: 'auto_complete_config',
+    });
+    // Here `instance_group` counts processes, and the model knows how many calls keep them busy.
+    return { ...config, triton, batching: { ...batching, ...config.batching, concurrency: undefined } };
+  } catch (error) {
+    await model.close();
+    throw error;
+  }
 }
 
 async function readInside(folder: string, path: string): Promise<Buffer | undefined> {

@@ -150,8 +150,18 @@ function differs(a: ModelPin, b: ModelPin): boolean {
 function settingsOf(config: ModelConfig): string {
   const { batching, device, warmUpIterations, load: loading, triton, ...rest } = withoutRollout(config);
   const { threads, ...load } = loading ?? {};
-  const { input, output, max_batch_size: maxBatchSize = 0 } = triton?.message ?? {};
-  const settings = { ...rest, load, input, output, batched: maxBatchSize > 0, steps: triton?.steps };
+  const { input, output, max_batch_size: maxBatchSize = 0, backend } = triton?.message ?? {};
+  // Other backends' parameters are in `load` already, or have no effect.
+  const parameters = backend === 'python' || backend === 'fil' ? triton?.message.parameters : undefined;
+  const settings = {
+    ...rest,
+    load,
+    input,
+    output,
+    parameters,
+    batched: maxBatchSize > 0,
+    steps: triton?.steps,
+  };
   const members = Object.entries(settings).filter(([, value]) => value !== undefined);
   // JSON has no big integers, and writes NaN and both infinities alike.
   const exactly = (_key: string, value: unknown): unknown =>

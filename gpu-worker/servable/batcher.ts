@@ -343,7 +343,7 @@ class Runner {
   }
 
   private async runPadded(
-    { signature, outputs: names, key, isFixed }: Task,
+    { signature, outputs: names, key, isFixed, details }: Task,
     parts: readonly NamedTensors[],
     rows: number,
     bucket: number | undefined,
@@ -352,7 +352,7 @@ class Runner {
     const inputs =
       parts.length === 1 && size === rows ? (parts[0] as NamedTensors) : joinRows(parts, size - rows);
     try {
-      const outputs = await this.settings.run(signature, inputs, names, bucket);
+      const outputs = await this.settings.run(signature, inputs, names, bucket, details);
       makeRoomFor(totalBytes(inputs) + totalBytes(outputs));
       return outputs;
     } catch (error) {

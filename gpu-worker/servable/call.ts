@@ -1,5 +1,6 @@
 /** A call to a tensor model: which signature it gets, whether it fits that, and which other calls it may join. */
 import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import type { RequestDetails } from '../backends/backend.ts';
 import type { ModelConfig, ServingConfig } from '../config/model-config.ts';
 import { isFloat } from '../tensor/dtype.ts';
 import type { SampleOptions } from '../tensor/sample.ts';
@@ -54,6 +55,7 @@ export interface InferenceCall {
   readonly uncounted?: boolean;
   /** Told of the rows whose text was longer than the model reads, and was cut. */
   readonly onTruncated?: (rows: readonly number[]) => void;
+  readonly details?: RequestDetails;
   /** A call that is aborted before its run starts is dropped. */
   readonly signal?: AbortSignal;
   /** A call that has not started by this `performance.now()` is refused as `unavailable`. */
@@ -76,7 +78,7 @@ export interface BatchedSignature {
 }
 
 /** A checked call, as the batcher takes it. */
-export interface Task extends Pick<InferenceCall, 'signature' | 'inputs' | 'signal' | 'startBy'> {
+export interface Task extends Pick<InferenceCall, 'signature' | 'inputs' | 'details' | 'signal' | 'startBy'> {
   readonly outputs: readonly string[];
   readonly rows: number;
   readonly bytes: number;
@@ -168,7 +170,8 @@ export class CallChecker {
   ): Task {
     const bytes = totalBytes(inputs);
     const { outputRowBytes, fixedRows } = this.probed.get(signature.name) ?? {};
-    const layout = outputRowBytes === undefined ? undefined : rowLayout(signature, inputs);
+    const details = signature.takesDetails ? call.details : undefined;
+    const layout = outputRowBytes === undefined || details ? undefined : rowLayout(signature, inputs);
     const rows = layout?.rows ?? inputs.values().next().value?.shape[0] ?? 1;
     const rowsThatFit = Math.floor(DEFAULT_MAX_BATCH_BYTES / (bytes / rows + (outputRowBytes ?? 0)));
     const usualMaxRows = Math.max(
@@ -186,6 +189,7 @@ export class CallChecker {
       buckets: layout && (fixedRows === undefined ? this.buckets.get(signature.name) : [fixedRows]),
       isFixed: fixedRows !== undefined,
       live: call.priority !== 'background',
+      details,
       signal: call.signal,
       startBy: call.startBy,
     };

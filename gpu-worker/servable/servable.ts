@@ -217,8 +217,8 @@ export class Servable implements ModelInterface {
       maxQueuedCalls: batching.maxQueuedCalls ?? LIMITS.queuedCalls,
       maxQueueMs: batching.maxQueueMs ?? LIMITS.queueSeconds * 1000,
       latencyTargetMs: batching.latencyTargetMs ?? (isOnGpu(model) ? undefined : CPU_LATENCY_TARGET_MS),
-      run: (signature, inputs, outputs, bucket) =>
-        inRuntime(id, () => model.run(signature, inputs, outputs, bucket)),
+      run: (signature, inputs, outputs, bucket, details) =>
+        inRuntime(id, () => model.run(signature, inputs, outputs, bucket, details)),
       knownGoodInputs: (signature) => sampleInputs(signature, 1, probed.get(signature.name)?.sample),
       onStart: (task, waitedMs) => statistics.recordStart(task.live, waitedMs),
       onRun: (rows, calls, elapsedMs) => statistics.recordRun(rows, calls, elapsedMs),

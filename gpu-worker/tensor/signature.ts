@@ -57,6 +57,8 @@ export interface Signature {
   readonly takes?: 'image' | 'text' | 'json';
   /** Whether a call runs the owner's own code, which is never given made-up inputs. */
   readonly runsUserCode?: boolean;
+  /** Whether it reads a request's id and parameters. A call that brings those is never joined with another. */
+  readonly takesDetails?: boolean;
   /** The most rows that one run takes, where the model has such a limit. */
   readonly maxRows?: number;
   /** Why it cannot be called, as when an input is a sequence. */

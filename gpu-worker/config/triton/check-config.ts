@@ -187,7 +187,7 @@ const HONOURED: ReadonlySet<string> = new Set([
 /** What takes effect only for one backend. A model in Python reads its own parameters. */
 const HONOURED_BY_BACKEND: Readonly<Record<string, readonly string[]>> = {
   python: ['parameters', 'input.allow_ragged_batch'],
-  pytorch: under('parameters', 'INTRA_OP_THREAD_COUNT'),
+  pytorch: under('parameters', 'INTRA_OP_THREAD_COUNT', 'INFERENCE_MODE', 'DISABLE_OPTIMIZED_EXECUTION'),
   fil: under('parameters', 'model_type', 'is_classifier', 'output_class', 'predict_proba', 'threshold'),
 };
 

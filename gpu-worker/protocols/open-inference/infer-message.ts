@@ -76,17 +76,15 @@ export function readInferMessage({ id, parameters, inputs: encoded, outputs, raw
 
 export function writeInferMessage(
   { name, version }: Servable,
-  { request, outputs }: InferResult,
+  { request, outputs, parameters }: InferResult,
   streamed: boolean,
 ): GrpcMessage {
   const writer = protobuf.Writer.create().uint32(tagOf(1)).string(name);
   writer.uint32(tagOf(2)).string(String(version));
   if (request.id) writer.uint32(tagOf(3)).string(request.id);
-  if (streamed) {
-    // Streaming clients wait for this parameter, with `bool_param` true, to know that a request is done.
-    writer.uint32(tagOf(4)).fork().uint32(tagOf(1)).string('triton_final_response');
-    writer.uint32(tagOf(2)).fork().uint32(tagOf(1, 0)).bool(true).ldelim().ldelim();
-  }
+  for (const key in parameters) writeParameter(writer, key, parameters[key]);
+  // Streaming clients wait for this parameter to know that a request is done.
+  if (streamed) writeParameter(writer, 'triton_final_response', true);
   const contents: Uint8Array[] = [];
   for (const [output, tensor] of outputs) {
     writer.uint32(tagOf(5)).fork().uint32(tagOf(1)).string(output);
@@ -99,6 +97,14 @@ export function writeInferMessage(
   }
   const response = [writer.finish(), ...contents];
   return { body: streamed ? [delimitedPrefix(2, byteLength(response)), ...response] : response };
+}
+
+function writeParameter(writer: protobuf.Writer, key: string, value: Parameter | undefined): void {
+  writer.uint32(tagOf(4)).fork().uint32(tagOf(1)).string(key).uint32(tagOf(2)).fork();
+  if (typeof value === 'boolean') writer.uint32(tagOf(1, 0)).bool(value);
+  else if (typeof value === 'number') writer.uint32(tagOf(2, 0)).int64(value);
+  else writer.uint32(tagOf(3)).string(String(value));
+  writer.ldelim().ldelim();
 }
 
 /** On a stream, a request that fails gets a message of its own, and the stream goes on. */

@@ -14,7 +14,7 @@ import { flagParameter, NO_PARAMETERS } from './request.ts';
 /** The JSON, and after it a view of each output that was asked for in binary. */
 export function inferReply(
   { name: model, version, config }: Servable,
-  { request, outputs }: InferResult,
+  { request, outputs, parameters: own }: InferResult,
   metrics: Metrics,
   signal: AbortSignal,
 ): HttpReply | Promise<HttpReply> {
@@ -37,7 +37,14 @@ export function inferReply(
     return { status, headers: { [JSON_LENGTH_HEADER]: String(bytes), ...headers }, body };
   }
 
-  const head: ReplyHead = { id: request.id, model, version, outputs: heads, strictJson: config.strictJson };
+  const head: ReplyHead = {
+    id: request.id,
+    parameters: own,
+    model,
+    version,
+    outputs: heads,
+    strictJson: config.strictJson,
+  };
   return worthOffloading([inline])
     ? offload(writeInferJson, [head, inline], { signal }).then(replyWith)
     : replyWith(writeInferJson(head, inline));
@@ -45,6 +52,7 @@ export function inferReply(
 
 export interface ReplyHead {
   readonly id: string;
+  readonly parameters?: InferResult['parameters'];
   readonly model: string;
   readonly version: number;
   readonly outputs: readonly OutputHead[];
@@ -59,7 +67,7 @@ export interface OutputHead {
   readonly binaryBytes: number | undefined;
 }
 
-/** One reply's JSON is most often that of the last, but for its id and its data. */
+/** One reply's JSON is most often that of the last, but for its id, its parameters and its data. */
 let latest: { readonly head: ReplyHead; readonly frame: readonly Uint8Array[] } | undefined;
 
 /** The JSON of an infer reply. `inline` holds the outputs whose data goes in it, in the order of the head's. */
@@ -67,6 +75,7 @@ export function writeInferJson(head: ReplyHead, inline: NamedTensors): WrittenJs
   if (latest === undefined || !areAlike(latest.head, head)) latest = { head, frame: frameOf(head) };
   const { frame } = latest;
   const writer = new JsonWriter(head).raw(head.id ? `{"id":${JSON.stringify(head.id)},` : '{');
+  if (head.parameters) writer.bytes(Buffer.from(`"parameters":${JSON.stringify(head.parameters)},`));
   let part = 0;
   for (const tensor of inline.values()) writer.bytes(frame[part++] as Uint8Array).flat(tensor);
   return writer.bytes(frame[part] as Uint8Array).finish();

@@ -1,4 +1,5 @@
 import { invalid, quote } from '../../../contracts/errors.ts';
+import type { RequestDetails, ResponseParameters } from '../../backends/backend.ts';
 import { chooseSignature } from '../../servable/call.ts';
 import type { Lease } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
@@ -13,6 +14,8 @@ export interface InferResult {
   readonly request: InferRequest;
   /** In the order in which they were asked for. */
   readonly outputs: NamedTensors;
+  /** What the model put in its response, if anything. */
+  readonly parameters?: ResponseParameters;
 }
 
 /** Checks a request as Triton would, and runs it. */
@@ -25,17 +28,27 @@ export async function infer(lease: Lease, request: InferRequest): Promise<InferR
   checkRows(servable.name, contract, request.inputs);
   const timeoutMs = queueTimeoutMs(servable, request);
   const startBy = timeoutMs > 0 ? performance.now() + timeoutMs : undefined;
-  const call = { signature: contract.signature, inputs, outputs, startBy, signal };
+  let parameters: ResponseParameters | undefined;
+  const details: RequestDetails = {
+    id: request.id,
+    parameters: request.parameters,
+    onResponse: (given) => {
+      parameters = given;
+    },
+  };
+  const call = { signature: contract.signature, inputs, outputs, startBy, signal, details };
   const computed = toClient(await lease.infer(call));
-  if (counts.size === 0) return { request, outputs: computed };
+  if (counts.size === 0) return { request, outputs: computed, parameters };
 
   const answers = new Map<string, Tensor>();
   for (const [name, count] of counts) {
-    const tensor = computed.get(name) as Tensor;
+    const tensor = computed.get(name);
+    // A Triton model in Python may leave an output out.
+    if (tensor === undefined) continue;
     const labels = count ? contract.outputs.find((output) => output.name === name)?.labels : undefined;
     answers.set(name, count ? classify(tensor, { name, count, batched: contract.batched, labels }) : tensor);
   }
-  return { request, outputs: answers };
+  return { request, outputs: answers, parameters };
 }
 
 /** A model that prepares images or text still takes the tensors that it took before. */

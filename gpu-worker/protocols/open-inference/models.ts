@@ -83,12 +83,13 @@ export function serverMetadata(): object {
 export function modelMetadata(repository: Repository, ref: ModelRef): Promise<object> {
   return askModel(repository, ref, (servable) => {
     const { inputs, outputs } = contractOf(servable);
+    const { platform, backend } = identityOf(servable);
     const serving = repository.status(ref.name)?.versions.filter(canServe) ?? [];
     const named = (ref.version ?? ref.label) !== undefined;
     return {
       name: servable.name,
       versions: (named ? [servable] : serving.toReversed()).map(({ version }) => String(version)),
-      platform: identityOf(servable).platform,
+      platform: platform || backend,
       inputs: inputs.map(tensorMetadata),
       outputs: outputs.map(tensorMetadata),
     };

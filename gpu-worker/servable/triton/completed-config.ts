@@ -43,7 +43,8 @@ export function completedConfig(servable: Servable): ConfigMessage {
   return {
     ...completed,
     dynamic_batching: dynamic && { ...dynamic, preferred_batch_size: preferred },
-    instance_group: [instanceGroup(servable)],
+    instance_group:
+      model.kind === 'tensor' && model.tritonConfig ? message.instance_group : [instanceGroup(servable)],
   };
 }
 

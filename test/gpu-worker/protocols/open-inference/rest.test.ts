@@ -271,7 +271,7 @@ describe('a config.pbtxt', () => {
     ['bad-labels', 'cannot read label_filename "absent.txt"'],
     ['bad-warm-up', 'model_warmup "w" failed: input byte size mismatch'],
     ['bad-syntax', 'config.pbtxt:2:7: this "{" is never closed'],
-    ['bad-step', "in ensemble 'bad-step', step 'absent'"],
+    ['bad-step', "(step 'absent')"],
     ['bad-key', 'input_map has the key "in", but the inputs of half are "x"'],
     ['bad-wire', 'tensor "out" is FP32, but the output of that name is INT32'],
   ])('%s is not served, and callers are told why', async (model, reason) => {
