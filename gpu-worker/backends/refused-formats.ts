@@ -5,6 +5,18 @@ import { fileBackend } from './file-backend.ts';
 
 const EXPORT_AGAIN = 'Restore it in TensorFlow and export a SavedModel with tf.saved_model.save.';
 
+export const EXPORT_THE_MODEL: string =
+  'Where its class is defined, export the model: torch.export.save(torch.export.export(model.eval(), (example,)), "model.pt2").';
+
+/** For a state dict, a checkpoint or safetensors. */
+export function bareWeights(file: string): TensorlaneError {
+  return new TensorlaneError(
+    'unsupported',
+    `${quote(basename(file))} holds weights, but not the model that uses them. ${EXPORT_THE_MODEL} ` +
+      'Or add a model.py that loads the weights and defines predict(instances).',
+  );
+}
+
 function refuse(usualName: string, pattern: RegExp, what: string, remedy: string): Backend {
   async function load(file: string): Promise<never> {
     const message = `${quote(basename(file))} is ${what}, which Tensorlane does not run. ${remedy}`;
@@ -28,12 +40,6 @@ export const REFUSED_FORMATS: readonly Backend[] = [
     'Serve the ONNX model or SavedModel that it was built from.',
   ),
   refuse(
-    'model.pt',
-    /\.(pt|pth)$/i,
-    'a PyTorch model',
-    'Export it with torch.onnx.export, and serve the .onnx file.',
-  ),
-  refuse(
     'saved_model.pbtxt',
     /^saved_model\.pbtxt$/,
     'a SavedModel in text form',
@@ -41,4 +47,12 @@ export const REFUSED_FORMATS: readonly Backend[] = [
   ),
   refuse('export.meta', /^export\.meta$/, 'a session bundle, the format before SavedModel', EXPORT_AGAIN),
   refuse('checkpoint', /^checkpoint$/, 'part of a training checkpoint', EXPORT_AGAIN),
+  fileBackend({
+    name: 'unsupported',
+    usualName: 'model.safetensors',
+    // Of a model in shards, only the first matches.
+    pattern: /^(?!.*-0*([2-9]|[1-9]\d+)-of-\d+\.)(.*\.safetensors|pytorch_model.*\.bin)$/i,
+    devices: [],
+    load: (file) => Promise.reject(bareWeights(file)),
+  }),
 ];

@@ -1,5 +1,6 @@
 import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend } from './backend.ts';
+import { kerasBackend } from './keras/keras-backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
 import { withInterpreter } from './python/python-host.ts';
 import { sageMakerBackend } from './python/sagemaker.ts';
@@ -7,7 +8,7 @@ import { TABLE_BACKENDS, withTableModels } from './python/tables.ts';
 import { TORCH_BACKENDS } from './python/torch.ts';
 import { REFUSED_FORMATS } from './refused-formats.ts';
 import { graphDefBackend, savedModelBackend } from './tensorflow/tensorflow-backend.ts';
-import { kerasBackend, tfjsBackend } from './tfjs/tfjs-backend.ts';
+import { tfjsBackend } from './tfjs/tfjs-backend.ts';
 
 const RUNNABLE = [
   savedModelBackend,
@@ -18,8 +19,9 @@ const RUNNABLE = [
 ];
 /** These come after the others, so that a folder which served without Python goes on doing so. */
 const IN_PYTHON = [
-  ...TABLE_BACKENDS.map((backend) => withInterpreter(backend, 200 * 2 ** 20)),
+  // A pickle beside a PyTorch model is a scaler or a list of labels.
   ...TORCH_BACKENDS.map((backend) => withInterpreter(backend, 500 * 2 ** 20)),
+  ...TABLE_BACKENDS.map((backend) => withInterpreter(backend, 200 * 2 ** 20)),
 ];
 
 const ARCHIVE = archiveBackend([...RUNNABLE, ...IN_PYTHON, ...REFUSED_FORMATS], RUNNABLE);

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync } from 'node:fs';
-import { join } from 'node:path';
+import { isAbsolute, join } from 'node:path';
 import { cachePath, packagePath } from '../../contracts/installation.ts';
 import { pythonProgram } from '../../scripts/python.ts';
 
@@ -9,6 +9,7 @@ export { pythonProgram };
 
 /**
  * The folder that `test/fixtures/<name>.py` fills, built once for each revision of that script.
+ * `environment` is the name of one, or the path of an interpreter.
  * Treat it as read-only. Call this at the top of a test file, where no time limit applies.
  */
 export function fixtures(name, environment = 'tensorflow') {
@@ -20,7 +21,7 @@ export function fixtures(name, environment = 'tensorflow') {
   mkdirSync(cachePath('fixtures'), { recursive: true });
   const draft = mkdtempSync(join(cachePath('fixtures'), '.draft-'));
   try {
-    execFileSync(pythonProgram(environment), [script, draft], {
+    execFileSync(isAbsolute(environment) ? environment : pythonProgram(environment), [script, draft], {
       env: process.env,
       stdio: 'pipe',
       maxBuffer: 2 ** 26,

@@ -219,12 +219,9 @@ interface Arithmetic {
 
 /** Keras stores the operators of `x / 127.5 - 1` as layers. Gives what computes one call of `stored`, if it is one. */
 export function arithmeticOf(tf: Tfjs, stored: KerasLayer, call: number): Arithmetic | undefined {
-  const name = stored.class_name === 'TFOpLambda' ? String(stored.config.function) : stored.class_name;
-  const [operator] = OPERATORS.find(([, names]) => names.test(name)) ?? [];
-  const operands = operator && operandsOf(stored, stored.inbound_nodes?.[call]);
-  // The layers of the same names take one list.
-  if (operator === undefined || operands?.length !== 2) return undefined;
-
+  const operation = operationOf(stored, call);
+  if (operation === undefined) return undefined;
+  const { operator, operands } = operation;
   const constants = operands.map(numbersIn);
   const inputs = operands.flatMap((operand) => referencesIn(operand).map(({ reference }) => reference));
   if (inputs.length !== constants.filter((constant) => constant === undefined).length) {
@@ -238,6 +235,18 @@ export function arithmeticOf(tf: Tfjs, stored: KerasLayer, call: number): Arithm
     },
   });
   return { inputs, layer };
+}
+
+/** The operator and the two operands of a layer's call, if it is arithmetic on tensors. */
+export function operationOf(
+  stored: KerasLayer,
+  call: number,
+): { operator: (typeof OPERATORS)[number][0]; operands: unknown[] } | undefined {
+  const name = stored.class_name === 'TFOpLambda' ? String(stored.config.function) : stored.class_name;
+  const [operator] = OPERATORS.find(([, names]) => names.test(name)) ?? [];
+  const operands = operator && operandsOf(stored, stored.inbound_nodes?.[call]);
+  // The layers of the same names take one list.
+  return operator && operands?.length === 2 ? { operator, operands } : undefined;
 }
 
 function operandsOf({ class_name }: KerasLayer, node: unknown): unknown[] | undefined {

@@ -23,7 +23,10 @@ export type StoredWeights = Iterable<readonly [KerasLayer, readonly StoredWeight
 
 export interface KerasModel {
   readonly architecture: KerasLayer;
+  readonly kerasVersion: string;
   readonly kerasMajor: number;
+  /** Whether the architecture came from a file beside this one. */
+  readonly weightsOnly: boolean;
   /** Read as they are iterated, so that only one layer's are in memory twice. */
   readonly weights: StoredWeights;
 }
@@ -36,8 +39,14 @@ export async function withKerasFile<Result>(
   use: (model: KerasModel) => Result,
 ): Promise<Result> {
   const name = basename(path);
-  const useFile = (file: File, architecture: KerasLayer, version: string): Result =>
-    use({ architecture, kerasMajor: Number.parseInt(version, 10), weights: readWeights(file, architecture) });
+  const useFile = (file: File, architecture: KerasLayer, kerasVersion: string, weightsOnly = false): Result =>
+    use({
+      architecture,
+      kerasVersion,
+      kerasMajor: Number.parseInt(kerasVersion, 10),
+      weightsOnly,
+      weights: readWeights(file, architecture),
+    });
   const zip = await yauzl.openPromise(path).catch(() => undefined);
   if (zip === undefined) {
     return withHdf5(path, name, async (file) => {
@@ -45,7 +54,7 @@ export async function withKerasFile<Result>(
       const architecture = embedded === undefined ? await architectureBeside(path) : JSON.parse(embedded);
       // Only Keras 3 writes weights with no version.
       const version = textAttribute(file, 'keras_version') ?? (file.keys().includes('vars') ? '3' : '1');
-      return useFile(file, architecture, version);
+      return useFile(file, architecture, version, embedded === undefined);
     });
   }
 

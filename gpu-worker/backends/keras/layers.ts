@@ -76,8 +76,28 @@ const NEUTRAL: Settings = { axis: -1, data_format: 'channels_last', groups: 1, d
 
 /** The TF.js layer that computes what `layer` does in that major version of Keras. */
 export function createLayer(tf: Tfjs, layer: KerasLayer, kerasMajor: number): Layer {
+  const { factory, settings } = translateLayer(layer, kerasMajor, (inner) =>
+    createLayer(tf, inner, kerasMajor),
+  );
+  return (
+    ADDED_LAYERS[factory]?.(tf, settings as never) ??
+    (Reflect.get(tf.layers, factory) as LayerFactory)(settings)
+  );
+}
+
+/** Throws as `createLayer` would for a layer's class or settings, but needs no TF.js. */
+export function checkLayer(layer: KerasLayer, kerasMajor: number): void {
+  translateLayer(layer, kerasMajor, (inner) => checkLayer(inner, kerasMajor));
+}
+
+/** The function that makes a layer, and its argument. `wrapped` gives what stands for a layer inside this one. */
+function translateLayer(
+  layer: KerasLayer,
+  kerasMajor: number,
+  wrapped: (inner: KerasLayer) => unknown,
+): { factory: string; settings: Settings } {
   const { class_name: kind, config } = layer;
-  if (PASS_THROUGH.test(kind)) return tf.layers.activation({ activation: 'linear' });
+  if (PASS_THROUGH.test(kind)) return { factory: 'activation', settings: { activation: 'linear' } };
   const subject = `Layer ${quote(nameOf(layer))}`;
   if (kind === 'TFOpLambda') throw new Untranslatable(`${subject} calls tf.${String(config.function)}`);
   if (!Object.hasOwn(LAYERS, kind)) throw new Untranslatable(`${subject} is of the class ${quote(kind)}`);
@@ -95,24 +115,21 @@ export function createLayer(tf: Tfjs, layer: KerasLayer, kerasMajor: number): La
     }
     Object.assign(settings, translated);
   }
-  return (
-    ADDED_LAYERS[factory]?.(tf, settings as never) ??
-    (Reflect.get(tf.layers, factory) as LayerFactory)(settings)
-  );
+  return { factory, settings };
 
   function translate(key: string, value: unknown): Settings | undefined {
     const name = key.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
     switch (key) {
       case 'activation':
       case 'recurrent_activation': {
-        const activation = activationName(tf, value, kerasMajor);
+        const activation = activationName(value, kerasMajor);
         return activation === undefined ? undefined : { [name]: activation };
       }
       case 'layer':
-        return { layer: createLayer(tf, value as KerasLayer, kerasMajor) };
+        return { layer: wrapped(value as KerasLayer) };
       case 'backward_layer':
         return {
-          backwardLayer: createLayer(tf, value as KerasLayer, kerasMajor),
+          backwardLayer: wrapped(value as KerasLayer),
           returnSequences: (value as KerasLayer).config.return_sequences,
         };
       case 'negative_slope':
@@ -171,21 +188,23 @@ const ADDED_ACTIVATIONS: Readonly<Record<string, Activation>> = {
   leaky_relu: (x) => x.leakyRelu(0.2),
 };
 
-/** What TF.js's layers call a Keras activation. One that TF.js lacks is registered with it first. */
-function activationName(tf: Tfjs, name: unknown, kerasMajor: number): string | undefined {
+/** What TF.js's layers call a Keras activation. */
+function activationName(name: unknown, kerasMajor: number): string | undefined {
   if (typeof name !== 'string') return undefined;
   // Keras 3 changed its slope.
   if (name === 'hard_sigmoid' && kerasMajor < 3) return 'hardSigmoid';
   if (Object.hasOwn(BUILT_IN_ACTIVATIONS, name)) return BUILT_IN_ACTIVATIONS[name];
-  if (!Object.hasOwn(ADDED_ACTIVATIONS, name)) return undefined;
+  return Object.hasOwn(ADDED_ACTIVATIONS, name) ? `keras_${name}` : undefined;
+}
 
-  const className = `keras_${name}`;
-  const activation = ADDED_ACTIVATIONS[name] as Activation;
-  tf.serialization.registerClass(
-    class extends tf.serialization.Serializable {
-      static readonly className = className;
-      apply = activation;
-    },
-  );
-  return className;
+/** Gives TF.js the activations of Keras that it lacks. */
+export function registerActivations(tf: Tfjs): void {
+  for (const [name, activation] of Object.entries(ADDED_ACTIVATIONS)) {
+    tf.serialization.registerClass(
+      class extends tf.serialization.Serializable {
+        static readonly className = `keras_${name}`;
+        apply = activation;
+      },
+    );
+  }
 }

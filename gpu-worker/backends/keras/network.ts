@@ -11,7 +11,7 @@ import {
   type Variable,
 } from '../tfjs/library.ts';
 import type { Naming } from '../tfjs/resident.ts';
-import { arithmeticOf } from './added-layers.ts';
+import { arithmeticOf, operationOf } from './added-layers.ts';
 import {
   type Call,
   callsOf,
@@ -25,7 +25,7 @@ import {
   Untranslatable,
 } from './architecture.ts';
 import type { StoredWeights } from './keras-file.ts';
-import { createLayer } from './layers.ts';
+import { checkLayer, createLayer, registerActivations } from './layers.ts';
 
 /** A Keras architecture rebuilt from TF.js layers, with nested models laid flat and no weights yet. */
 export interface Network {
@@ -38,9 +38,33 @@ export interface Network {
 /** The layers that take a list of inputs. */
 const MERGES = /^(Add|Average|Concatenate|Dot|Maximum|Minimum|Multiply|Subtract)$/;
 
-export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Network {
+/** Whether `buildNetwork` would succeed, as far as that shows without TF.js. */
+export function isTranslatable(root: KerasLayer, kerasMajor: number): boolean {
+  try {
+    checkRoot(root);
+    inputsOf(root);
+    for (const layer of leavesOf(root)) {
+      if (layer.class_name === 'InputLayer' || operationOf(layer, 0)) continue;
+      checkLayer(layer, kerasMajor);
+      for (const [index, call] of callsOf(layer).entries()) {
+        if (!operationOf(layer, index)) checkKeywords(nameOf(layer), call);
+      }
+    }
+    return true;
+  } catch (error) {
+    if (error instanceof Untranslatable) return false;
+    throw error;
+  }
+}
+
+function checkRoot(root: KerasLayer): void {
   if (!isModel(root) || layersOf(root).length === 0)
     throw new Untranslatable(`The model is a subclass, ${quote(root.class_name)}`);
+}
+
+export function buildNetwork(tf: Tfjs, root: KerasLayer, kerasMajor: number): Network {
+  checkRoot(root);
+  registerActivations(tf);
   const layers = new Map<KerasLayer, Layer>();
 
   function apply(layer: KerasLayer, inputs: SymbolicTensor[]): SymbolicTensor[] {

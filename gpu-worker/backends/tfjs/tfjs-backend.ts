@@ -3,7 +3,7 @@ import { packagePath } from '../../../contracts/installation.ts';
 import type { Logger } from '../../platform/log.ts';
 import { libtensorflowPath } from '../../platform/runtimes/libtensorflow.ts';
 import { tfjsBindingPath, tfjsFolder } from '../../platform/runtimes/tfjs.ts';
-import type { GpuAllowance } from '../backend.ts';
+import type { GpuAllowance, LoadOptions, TensorModel } from '../backend.ts';
 import { type FileBackend, fileBackend } from '../file-backend.ts';
 import type { HostProgram } from '../host/host-process.ts';
 
@@ -12,24 +12,18 @@ export const tfjsBackend: FileBackend = fileBackend({
   usualName: 'model.json',
   pattern: /(^|\.)model\.json$/,
   triton: { platform: 'tensorflow_js' },
-  load: loadAs('tfjs'),
+  load: (path, options) => loadInTfjs('tfjs', path, options),
 });
 
-export const kerasBackend: FileBackend = fileBackend({
-  name: 'keras',
-  usualName: 'model.h5',
-  pattern: /\.(h5|hdf5|keras)$/i,
-  triton: { platform: 'keras_h5' },
-  load: loadAs('keras'),
-});
-
-function loadAs(format: 'tfjs' | 'keras'): FileBackend['loadFile'] {
-  return async (path, { log, gpu }) => {
-    const device = gpu === undefined ? 'cpu' : 'gpu';
-    const { poolOf } = await import('../host/host-pool.ts');
-    const host = await tfjsHost(device, log, gpu?.allowance);
-    return poolOf('TF.js', device).load(host, { format, path }, { log, gpu });
-  };
+export async function loadInTfjs(
+  format: 'tfjs' | 'keras',
+  path: string,
+  { log, gpu }: LoadOptions,
+): Promise<TensorModel> {
+  const device = gpu === undefined ? 'cpu' : 'gpu';
+  const { poolOf } = await import('../host/host-pool.ts');
+  const host = await tfjsHost(device, log, gpu?.allowance);
+  return poolOf('TF.js', device).load(host, { format, path }, { log, gpu });
 }
 
 export async function tfjsHost(

@@ -218,6 +218,6 @@ test('models lists what a worker with no bucket serves, with its load errors', a
     lay({ 'm/1/': 'plus1', 'm/2/model.pt': 'weights', 'n/model.yaml': 'pined: true' }),
   ]);
   const printed = await run('models', '--url', url);
-  expect(printed).toMatch(/^m +2 +failed +"model.pt" is a PyTorch model.*\nm +1 +available\n/m);
+  expect(printed).toMatch(/^m +2 +failed +"model.pt" is cut short.*\nm +1 +available\n/m);
   expect(printed).toMatch(/^n .*Did you mean pinned\?/m);
 });

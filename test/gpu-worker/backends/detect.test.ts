@@ -16,14 +16,21 @@ test.each([
   ['model.onnx/net.onnx model.onnx/weights other.onnx', 'onnx', 'model.onnx/net.onnx', 'host'],
   ['net.keras', 'keras', 'net.keras', 'host'],
   ['model.json group1-shard1of1.bin', 'tfjs', 'model.json', 'host'],
+  ['net.pth', 'pytorch', 'net.pth', 'host'],
   ['export.tgz', 'archive', 'export.tgz', 'host'],
 ])('%s is a model for the %s backend, at %s', (paths, backend, path, runsIn) => {
   expect(detect(paths)).toMatchObject({ backend, path, runsIn, devices: ['cpu', 'gpu'] });
 });
 
-test.each(['model.tflite', 'model.plan', 'net.pth', 'saved_model.pbtxt', 'export.meta', 'checkpoint'])(
-  '%s is recognized, and runs on no device',
-  (path) => expect(detect(path)).toMatchObject({ backend: 'unsupported', path, devices: [] }),
+test.each([
+  'model.tflite',
+  'model.plan',
+  'net.safetensors',
+  'saved_model.pbtxt',
+  'export.meta',
+  'checkpoint',
+])('%s is recognized, and runs on no device', (path) =>
+  expect(detect(path)).toMatchObject({ backend: 'unsupported', path, devices: [] }),
 );
 
 test.each(['notes.txt', 'fingerprint.pb', '.hidden.onnx', '1/model.onnx 2/saved_model.pb', 'folder.onnx/'])(
@@ -34,7 +41,7 @@ test.each(['notes.txt', 'fingerprint.pb', '.hidden.onnx', '1/model.onnx 2/saved_
 test('of several formats in one folder, the order of the listing does not decide', () => {
   const paths = 'saved_model.pb model.onnx model.h5 model.json frozen.pb model.tar.gz model.pt'.split(' ');
   const winners = paths.map((_, index) => detect(paths.slice(index).reverse().join(' ')).backend);
-  expect(winners).toEqual(['savedmodel', 'onnx', 'keras', 'tfjs', 'graphdef', 'archive', 'unsupported']);
+  expect(winners).toEqual(['savedmodel', 'onnx', 'keras', 'tfjs', 'graphdef', 'archive', 'pytorch']);
 });
 
 test.each([

@@ -59,7 +59,7 @@ test('refuses a filename that is missing, or outside the version folder', async 
 test.each([
   ['model.tflite', /TensorFlow Lite.*tf2onnx/],
   ['model.plan', /TensorRT.*ONNX/],
-  ['model.pt', /PyTorch.*torch\.onnx\.export/],
+  ['pytorch_model.bin', /holds weights.*torch\.export/],
   ['export.meta', /session bundle.*SavedModel/],
   ['checkpoint', /checkpoint.*SavedModel/],
   ['saved_model.pbtxt', /text form.*python -c/],

@@ -177,7 +177,7 @@ describe('refusals', () => {
     );
     await expect(ask('typo')).rejects.toMatchObject(refusal('unavailable', 'Did you mean pinned?'));
     await expect(ask('absent')).rejects.toMatchObject(refusal('unavailable', 'settings name version 4'));
-    await expect(ask('torch')).rejects.toMatchObject(refusal('unavailable', 'torch.onnx.export'));
+    await expect(ask('torch')).rejects.toMatchObject(refusal('unavailable', 'not a file that PyTorch saved'));
   });
 
   test('a location that does not exist is refused at the start', async () => {

@@ -1,13 +1,20 @@
-import { execFileSync } from 'node:child_process';
 import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
 import { LAYERS } from '../../../../gpu-worker/backends/keras/layers.ts';
-import { expectClose, failure, openServable, recorded } from '../../../support/loaded-models.ts';
-import { fixtures, pythonProgram } from '../../../support/python.ts';
+import {
+  expectClose,
+  failure,
+  openServable,
+  recorded,
+  recordingLog,
+} from '../../../support/loaded-models.ts';
+import { fixtures } from '../../../support/python.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
 
 const models = fixtures('model-formats');
+// Every model here runs with no Python, or fails for the lack of one.
+process.env.TENSORLANE_PYTHON = '/no/python';
 const open = (name) => openServable(join(models, name, '1'));
 
 // These stay open, so that the loads below share their processes and start none.
@@ -66,28 +73,12 @@ test.each([
   ['softmax.h5', 'axis=1'],
   ['threshold.h5', 'threshold=0.5'],
   ['training.h5', 'called with "training"'],
-])('%s, which TF.js would compute differently, is refused', async (name, reason) => {
-  await expect(openServable(join(models, 'keras-refused', name))).rejects.toMatchObject(
-    failure('unsupported', reason),
+])('%s, which TF.js would compute differently, goes to Python', async (name, reason) => {
+  const log = recordingLog();
+  await expect(openServable(join(models, 'keras-refused', name), { log })).rejects.toMatchObject(
+    failure('precondition', 'TENSORLANE_PYTHON'),
   );
-});
-
-test('the command in a refusal runs as printed, and makes a model that is served', async () => {
-  const folder = scratchFolder();
-  const file = "unit norm's.h5";
-  copyFileSync(join(models, 'keras-refused', file), join(folder, file));
-  const { message } = await openServable(folder).catch((error) => error);
-  expect(message).toContain('Layer "unit" is of the class "UnitNormalization"');
-
-  const env = { ...process.env, PATH: `${dirname(pythonProgram('tensorflow'))}:${process.env.PATH}` };
-  execFileSync('sh', ['-c', message.slice(message.indexOf('python -c'))], {
-    cwd: folder,
-    env,
-    stdio: 'pipe',
-  });
-  const { call, signatures } = await openServable(join(folder, 'exported'));
-  const [{ name }] = signatures.get('serving_default').inputs;
-  expectClose(Object.values(await call({ [name]: [Array(3).fill([3, 4])] })), [[Array(3).fill([0.6, 0.8])]]);
+  expect(log.lines.join()).toContain(reason);
 });
 
 test('weights with no architecture, or with that of another model, are refused', async () => {

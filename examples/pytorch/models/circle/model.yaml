@@ -1,0 +1,4 @@
+classes:
+  names: [outside, inside]
+  top: 1
+  activation: softmax
