@@ -40,9 +40,12 @@ export function editorsFor(context: EditorContext): Map<string, Editor> {
   if (signature.takes === 'image' && takesRawBody(signature)) editors.set('Image', imageEditor(context));
   if (signature.takes === 'text' && allStrings) editors.set('Text', textEditor(context));
   const example = signature.example?.body ?? String(instancesDraft(context, []).body);
-  const inputNames = [...signature.inputs, ...(signature.features ?? [])].map(({ name }) => name);
+  const named = signature.takes === 'json' ? [] : [...signature.inputs, ...(signature.features ?? [])];
+  const inputNames = named.map(({ name }) => name);
   const expected = { inputNames, signatureName: signature.name, isDefault };
-  return editors.set('JSON', jsonEditor(example, expected, context.changed));
+  editors.set('JSON', jsonEditor(example, expected, context.changed));
+  // Code that takes any JSON gets a raw body as bytes.
+  return signature.takes === 'json' ? editors.set('Image', imageEditor(context)) : editors;
 }
 
 function instancesDraft({ signature, isDefault }: EditorContext, instances: unknown[]): Draft {

@@ -39,9 +39,9 @@ export function reportOf(model: ModelDocs, place: Place): string {
 }
 
 function tensorsOf(signature: SignatureDocs, isDefault: boolean): string[] {
-  const { name, inputs, outputs, features = [], stateful } = signature;
+  const { name, inputs, outputs, features = [], stateful, takes } = signature;
   const rows = [
-    ...inputs.map((input) => rowOf('input', input)),
+    ...inputs.map((input) => rowOf('input', takes === 'json' ? { ...input, holds: takes } : input)),
     ...features.map(({ name, dtype, length = -1, required }) =>
       rowOf('feature', { name, dtype, shape: [length], optional: !required || undefined }),
     ),
@@ -55,8 +55,12 @@ function tensorsOf(signature: SignatureDocs, isDefault: boolean): string[] {
   ];
 }
 
-function rowOf(role: string, { name, dtype, shape, optional, shared, misdeclared }: TensorDocs): string[] {
+function rowOf(
+  role: string,
+  { name, dtype, shape, optional, shared, misdeclared, holds }: TensorDocs,
+): string[] {
   const notes = [
+    holds === 'json' && 'any JSON value',
     optional && 'optional',
     shared && 'one value for all instances',
     misdeclared && 'as declared; the example differs',

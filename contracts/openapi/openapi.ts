@@ -97,6 +97,7 @@ function predict({ signatures, defaultSignature }: ModelDocs): Schema {
   const content = {
     'application/json': { schema, examples: examplesOf(signatures, ({ example }) => example?.body) },
     ...(raw === 'image' && { 'image/jpeg': BINARY, 'image/png': BINARY }),
+    ...(raw === 'json' && { 'application/octet-stream': BINARY }),
     ...(raw === 'text' && { 'text/plain': { schema: STRING, example: 'A sentence to try.' } }),
   };
   const answers = {
@@ -195,6 +196,7 @@ function requestSchemas(signature: SignatureDocs, isDefault: boolean): Schema[] 
     title: `${name} (${key})`,
     ...objectOf({ signature_name: { const: name }, [key]: value }, [...required, key]),
   });
+  if (signature.takes === 'json') return [form('instances', listOf({}, { minItems: 1 }))];
   const whole = form('inputs', inputsSchema(inputs, false));
   if (example?.form === 'inputs') return [whole];
   const instance = features ? featuresSchema(features) : inputsSchema(inputs, true);
@@ -242,7 +244,7 @@ function tensorSchema(tensor: TensorDocs, oneRow: boolean, sized: boolean): Sche
   const small = sizes.reduce((count, size) => count * Math.abs(size), 1) <= MAX_SIZED_ELEMENTS;
   const nested = sizes.reduceRight(
     (items, size) => listOf(items, sized && small && size >= 0 ? { minItems: size, maxItems: size } : {}),
-    elementSchema(dtype),
+    tensor.holds === 'json' ? {} : elementSchema(dtype),
   );
   return { ...nested, description: `${dtype} [${sizes.join(',')}]` };
 }

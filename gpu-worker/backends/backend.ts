@@ -162,7 +162,7 @@ export interface ModelFunctions {
 export interface PreprocessedRows {
   /** Where each stood among the instances. */
   readonly rows: readonly number[];
-  /** In the types that the code gave them. A bare value, in place of a dict, has the empty name. */
+  /** In the types that the code gave them. A bare value has the empty name, and `None` is a bool tensor of no elements. */
   readonly values: NamedTensors;
 }
 

@@ -2,6 +2,7 @@ import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend } from './backend.ts';
 import { kerasBackend } from './keras/keras-backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
+import { modelPyBackend, withModelPy } from './python/model-py.ts';
 import { withInterpreter } from './python/python-host.ts';
 import { sageMakerBackend } from './python/sagemaker.ts';
 import { TABLE_BACKENDS, withTableModels } from './python/tables.ts';
@@ -24,8 +25,14 @@ const IN_PYTHON = [
   ...TABLE_BACKENDS.map((backend) => withInterpreter(backend, 200 * 2 ** 20)),
 ];
 
-const ARCHIVE = archiveBackend([...RUNNABLE, ...IN_PYTHON, ...REFUSED_FORMATS], RUNNABLE);
+/** An archive is searched at every depth, so a `model.py` alone counts only where no folder holds another model. */
+const PACKED = [...[...RUNNABLE, ...IN_PYTHON].map(withModelPy), modelPyBackend([]), ...REFUSED_FORMATS];
+const ARCHIVE = archiveBackend(PACKED, RUNNABLE);
 const FORMATS = [...RUNNABLE, ARCHIVE, ...IN_PYTHON, ...REFUSED_FORMATS];
 
 /** Where a folder holds a model in several formats, the first of these that detects one wins. */
-export const BACKENDS: readonly Backend[] = [sageMakerBackend(RUNNABLE, ARCHIVE, FORMATS), ...FORMATS];
+export const BACKENDS: readonly Backend[] = [
+  sageMakerBackend(RUNNABLE, ARCHIVE, FORMATS),
+  modelPyBackend(FORMATS),
+  ...FORMATS,
+];

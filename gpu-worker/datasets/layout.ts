@@ -38,6 +38,8 @@ export interface ColumnMap {
   readonly carried: readonly number[];
   /** Whether `feeds` name the features of a `tf.Example`, and not inputs. */
   readonly asFeatures?: boolean;
+  /** For a model that takes any JSON, the columns that hold numbers. */
+  readonly numeric?: readonly number[];
 }
 
 export type InputLayout =

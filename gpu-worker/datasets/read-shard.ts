@@ -2,7 +2,7 @@ import { readFiles } from './archives/files.ts';
 import { ByteCursor, readRange } from './byte-source.ts';
 import { readCsv } from './csv/read.ts';
 import { lineFraming } from './frames.ts';
-import { readJson, valueFraming } from './json/read.ts';
+import { readJson, readWholeValues, valueFraming } from './json/read.ts';
 import type { Layout } from './layout.ts';
 import { readNumpy } from './numpy/arrays.ts';
 import { withPartitions } from './partitions.ts';
@@ -19,7 +19,8 @@ export function openShard(
   const cursor = new ByteCursor(readRange(source, shard.start, shard.end));
   const servable = withPartitions(given, layout.partitions);
   const signature = signatureFor(layout, given);
-  return { servable, signature, shard, source, cursor, output: layout.output, line: shard.firstLine };
+  const { output, partitions } = layout;
+  return { servable, signature, shard, source, cursor, output, partitions, line: shard.firstLine };
 }
 
 /** A shard's records, in order. */
@@ -33,11 +34,12 @@ export async function* readShard(layout: Layout, reading: ShardReading): Records
 }
 
 async function readerFor(layout: Layout, reading: ShardReading): Promise<Records> {
+  const readValues = reading.signature.takes === 'json' ? readWholeValues : readJson;
   switch (layout.format) {
     case 'jsonl':
-      return readJson(reading, lineFraming);
+      return readValues(reading, lineFraming);
     case 'json':
-      return readJson(reading, valueFraming);
+      return readValues(reading, valueFraming);
     case 'csv':
       return readCsv(reading, layout.dialect, layout.columns);
     case 'text':

@@ -9,7 +9,7 @@ import type { Signature, TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors, Tensor } from '../tensor/tensor.ts';
 import type { ByteCursor, ByteSource } from './byte-source.ts';
 import { type Framing, readFrames } from './frames.ts';
-import type { Layout, OutputFormat, Shard } from './layout.ts';
+import type { Layout, OutputFormat, Partitions, Shard } from './layout.ts';
 
 /** The model and signature that a data file's records are read for. */
 export interface TargetModel {
@@ -53,6 +53,7 @@ export interface ShardReading extends TargetModel {
   readonly cursor: ByteCursor;
   /** The format of the results. Parquet results keep carried values as they were stored, and others convert them. */
   readonly output: OutputFormat;
+  readonly partitions?: Partitions;
   /** The line that reading has reached. */
   line: number;
 }

@@ -93,6 +93,12 @@ export async function splitDataset(source: ByteSource, given: SplitOptions): Pro
     throw error;
   });
   const { input, cuts, notes = [], raw, signature } = dataset;
+  if (options.signature.takes === 'json' && (input.format === 'numpy' || input.format === 'tfrecord')) {
+    await cursor.close();
+    throw invalid(
+      'The model takes JSON, and the file holds arrays. Save the data as JSON Lines, CSV or Parquet.',
+    );
+  }
   const output = chooseOutput(dataset, options);
   const layout: Layout = { version: 1, ...input, ...output, raw, signature, partitions, notes };
 

@@ -286,6 +286,12 @@ export function describeMisfit({ signature, inputs }: Task, modelName: string): 
   return undefined;
 }
 
+/** The size of the first dimension, passing over scalars, which all rows share. */
+export function rowsOf({ inputs }: Pick<InferenceCall, 'inputs'>): number {
+  for (const { shape } of inputs.values()) if (shape.length > 0) return shape[0] as number;
+  return 1;
+}
+
 /** How a call's inputs divide into rows. */
 export interface RowLayout {
   readonly rows: number;

@@ -21,6 +21,7 @@ import {
   describeMisfit,
   type InferenceCall,
   type ModelInterface,
+  rowsOf,
   type Task,
 } from './call.ts';
 import type { Piece } from './processing/step.ts';
@@ -252,10 +253,4 @@ function markJson({ outputs: specs }: Signature, outputs: NamedTensors): NamedTe
       ? { ...tensor, holds: specs.find((spec) => spec.name === name)?.holds }
       : tensor,
   );
-}
-
-/** The size of the first dimension, passing over scalars, which all rows share. */
-function rowsOf({ inputs }: InferenceCall): number {
-  for (const { shape } of inputs.values()) if (shape.length > 0) return shape[0] as number;
-  return 1;
 }

@@ -17,7 +17,11 @@ export async function pythonPlanOf(
   files: readonly ListedFile[],
   options: DetectOptions,
 ): Promise<{ needs?: PythonNeeds; ignoredCode?: string }> {
-  return { needs: await detectModel(files, options)?.pythonNeeds?.(directory, { ...options, log }) };
+  const candidate = detectModel(files, options);
+  return {
+    needs: await candidate?.pythonNeeds?.(directory, { ...options, log }),
+    ignoredCode: await candidate?.ignoredCode?.(directory),
+  };
 }
 
 export function loadFromLocation(location: string, choice: ModelChoice = {}): Promise<Servable> {

@@ -223,7 +223,9 @@ export class HostProcess {
     clearTimeout(this.hangTimer);
     const ending = this.ending ?? describeExit(code, signal);
     const output = this.deviceFault === undefined ? this.lastOutput.trim() : '';
-    const message = output === '' ? ending : `${ending}, after printing: ${output}`;
+    const place = this.userCode?.placeOfCrash?.();
+    const detail = place ? ` in ${place}` : output && `, after printing: ${output}`;
+    const message = ending + detail;
 
     const running = this.running.splice(0);
     const atFault = this.hung ? running.slice(0, 1) : running;

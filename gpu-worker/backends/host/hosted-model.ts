@@ -4,7 +4,7 @@ import { noteGarbage } from '../../platform/garbage.ts';
 import type { GpuHealth } from '../../platform/gpu/health.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
-import type { LoadOptions, TensorModel } from '../backend.ts';
+import { isOnGpu, type LoadOptions, type TensorModel } from '../backend.ts';
 import { HostEnded, type HostProcess } from './host-process.ts';
 import type { ModelFacts, RunRequest } from './protocol.ts';
 
@@ -141,7 +141,7 @@ export class HostedModel implements TensorModel {
     if (this.closed) return;
     log.warn(`Replacing a process: ${ending}`);
     // On a CPU the next run loads the model. A GPU may be why the process ended, and must be shown to work.
-    if (gpu !== undefined) await this.recover(gpu.health, ending);
+    if (gpu !== undefined && isOnGpu(this)) await this.recover(gpu.health, ending);
   }
 
   /** Keeps the worker unready until the model is back on the GPU, or fails to load for some other reason than the GPU. */

@@ -18,6 +18,8 @@ export interface UserCodeOptions {
   readonly directory: string;
   /** Gets each line that the host prints. */
   readonly onOutput: (line: string) => void;
+  /** Where in the user's code the host crashed, if its output has said so. */
+  readonly placeOfCrash?: () => string | undefined;
   /** The host is stopped once it has more memory of its own than this. Only Linux tells. */
   readonly maxBytes: number;
   /** How long one run may take, in place of the pool's limit. */

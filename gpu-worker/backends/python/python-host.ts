@@ -1,7 +1,7 @@
 /** Runs one model in a Python process of its own. The Python side is `tensorlane_host/`. */
 import { existsSync } from 'node:fs';
 import { totalmem } from 'node:os';
-import { delimiter, join } from 'node:path';
+import { delimiter, join, relative } from 'node:path';
 import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { packagePath } from '../../../contracts/installation.ts';
 import type { PythonNeeds } from '../../platform/python/environment.ts';
@@ -65,6 +65,7 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
     log,
   });
   const title = version ? `${version.name} version ${version.number}` : format;
+  const crash = new CrashReport(directory);
   const command: HostCommand = {
     command: python,
     // With -B Python writes no __pycache__, which would count as a change to the model and have it loaded again.
@@ -83,7 +84,11 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
     },
     userCode: {
       directory: packagePath('dist/python'),
-      onOutput: (line) => log.info(`${title}: ${line}`),
+      onOutput(line) {
+        crash.read(line);
+        log.info(`${title}: ${line}`);
+      },
+      placeOfCrash: () => crash.takePlace(),
       maxBytes:
         memoryBytes ?? DEFAULT_MEMORY_SHARE * Math.min(totalmem(), process.constrainedMemory() || Infinity),
       maxRunMs: maxRunSeconds && maxRunSeconds * 1000,
@@ -102,5 +107,28 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
     throw kindOf(cause) === 'invalid'
       ? new TensorlaneError('precondition', messageOf(cause), { cause })
       : cause;
+  }
+}
+
+/** Finds the user's innermost line in the stack that Python prints as native code crashes. */
+class CrashReport {
+  private isCrashedThread = false;
+  private place: string | undefined;
+
+  constructor(private readonly directory: string) {}
+
+  read(line: string): void {
+    if (/^(Current thread|Thread) 0x/.test(line)) this.isCrashedThread = line.startsWith('Current');
+    const [, file, number] = (this.isCrashedThread && /^ {2}File "(.+)", line (\d+) in /.exec(line)) || [];
+    if (file?.startsWith(`${this.directory}/`))
+      this.place ??= `${relative(this.directory, file)}, line ${number}`;
+  }
+
+  /** Starts again, for the process that replaces this one. */
+  takePlace(): string | undefined {
+    const { place } = this;
+    this.place = undefined;
+    this.isCrashedThread = false;
+    return place;
   }
 }

@@ -9,6 +9,7 @@ import { isFloat } from '../../tensor/dtype.ts';
 import { fitImage } from '../../tensor/images/fit-image.ts';
 import { planImage } from '../../tensor/images/image-plan.ts';
 import { imageTypeOf } from '../../tensor/images/image-type.ts';
+import { bytesInstance, instanceInputs } from '../../tensor/json/instances.ts';
 import { formatSpecs, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { ByteCursor, checkSize } from '../byte-source.ts';
@@ -77,6 +78,7 @@ async function contentOf(member: ArchiveMember): Promise<{ content: Buffer; faul
 /** A model that takes one string gets the file's bytes. For any other, the file is an image to fit. */
 function contentReader(model: TargetModel): (content: Buffer) => Promise<NamedTensors> {
   const { signature, servable } = model;
+  if (signature.takes === 'json') return async (content) => instanceInputs([bytesInstance(content)]);
   const takesBytes = soleStringInput(model);
   if (takesBytes) {
     const assemble = soleInputAssembler(takesBytes, model);

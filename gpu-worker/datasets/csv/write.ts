@@ -103,6 +103,11 @@ export class CsvWriter implements ResultWriter {
           'and the results have a column for each. Use JSON Lines for this model.',
       );
     }
+    if (tensor.dtype === 'string' && tensor.holds === 'json') {
+      const text = asBuffer(tensor.data[row] as Uint8Array).toString();
+      if (looksNumeric(text)) return [textCell(text.replace('.', style.decimal), style)];
+      return [textCell(text.startsWith('"') ? JSON.parse(text) : text === 'null' ? '' : text, style)];
+    }
     if (tensor.dtype === 'string') {
       const elements = tensor.data.slice(row * count, (row + 1) * count).map(asBuffer);
       return elements.map((bytes) =>

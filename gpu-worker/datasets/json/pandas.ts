@@ -2,13 +2,14 @@
 
 import { invalid, quoteAll } from '../../../contracts/errors.ts';
 import { FILE_LIMITS } from '../../../contracts/limits.ts';
+import { takeValue } from '../../tensor/json/instances.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { everyInput, formatSpecs } from '../../tensor/signature.ts';
 import { ByteCursor, type Chunks, tooLarge } from '../byte-source.ts';
 import { namesAnInput, sourcesOf } from '../columns.ts';
 import type { OpenFile, SplitOptions } from '../cut.ts';
 import { attempt } from '../records.ts';
-import { endOfValue, itemsOf, takeValue } from './read.ts';
+import { endOfValue, itemsOf } from './read.ts';
 
 /** The text of each value of an object, by its key. */
 type Members = Map<string, Buffer>;

@@ -3,11 +3,21 @@ import { invalid } from '../../../contracts/errors.ts';
 import { byteOrderMarkLength } from '../../platform/decode-text.ts';
 import { keysAhead } from '../../protocols/tf-serving/predict-body.ts';
 import { InstanceDecoder, type InstanceOptions } from '../../tensor/json/instance-decoder.ts';
+import { instanceInputs, takeValue } from '../../tensor/json/instances.ts';
 import { CLOSE_LIST, COMMA, JsonReader, OPEN_LIST, OPEN_OBJECT, QUOTE } from '../../tensor/json/reader.ts';
 import { withInputsNamed } from '../../tensor/signature.ts';
 import { isIdColumn } from '../columns.ts';
 import { countLineBreaks, type Framing, isSpace, MORE, readFrames, STOP } from '../frames.ts';
-import { attempt, fail, type InputRecord, RawJson, type Records, type ShardReading } from '../records.ts';
+import { isIdName } from '../json-rows.ts';
+import {
+  attempt,
+  fail,
+  type InputRecord,
+  RawJson,
+  type Records,
+  readEachFrame,
+  type ShardReading,
+} from '../records.ts';
 
 const CLOSE_OBJECT = 0x7d;
 const BACKSLASH = 0x5c;
@@ -54,14 +64,6 @@ export function endOfValue(buffer: Uint8Array, start: number): number {
     if (depth === 0) return at;
   }
   return MORE;
-}
-
-/** The text of the next value, which is checked to be JSON. */
-export function takeValue(reader: JsonReader): Buffer {
-  reader.peek();
-  const start = reader.position;
-  reader.skipValue();
-  return reader.bytes.subarray(start, reader.position);
 }
 
 /** The text of each item of a list. */
@@ -146,6 +148,17 @@ export async function* readJson(reading: ShardReading, framing: Framing): Record
     }
   }
   yield takeBlock();
+}
+
+/** For a model that takes any JSON, each value is an instance as it stands. Its ids are carried as well. */
+export function readWholeValues(reading: ShardReading, framing: Framing): Records {
+  return readEachFrame(reading, framing, (frame, record) => {
+    const reader = readerOf(frame);
+    if (reader.peek() === OPEN_OBJECT) record.carried = findCarried(frame, isIdName);
+    const text = takeValue(reader);
+    reader.expectEnd();
+    record.inputs = instanceInputs([Buffer.from(text)]);
+  });
 }
 
 /** A line that was copied out of a list may still end in its comma. */

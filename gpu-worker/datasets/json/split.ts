@@ -1,6 +1,7 @@
 import { invalid, quote } from '../../../contracts/errors.ts';
 import type { ModelConfig } from '../../config/model-config.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
+import { takeValue } from '../../tensor/json/instances.ts';
 import { CLOSE_LIST, JsonReader, OPEN_LIST, OPEN_OBJECT, QUOTE } from '../../tensor/json/reader.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { readBytes } from '../byte-source.ts';
@@ -19,7 +20,7 @@ import { countLineBreaks, LF, skipSpace } from '../frames.ts';
 import { attempt } from '../records.ts';
 import { namedSignature } from '../tensorflow/requests.ts';
 import { openPandasTable } from './pandas.ts';
-import { endOfValue, itemsOf, takeValue, valueFraming } from './read.ts';
+import { endOfValue, itemsOf, valueFraming } from './read.ts';
 
 const SIGNATURE_NAME = /"signature_name"\s*:\s*("(?:[^"\\]|\\.)*")/;
 const LINES_NAME = /\.(jsonl|ndjson|jsons|jsonlines)$/i;
@@ -34,11 +35,18 @@ export async function splitJson(file: OpenFile, options: SplitOptions): Promise<
   const end = endOfValue(head, start);
   const isAlone =
     end < 0 ? head.length === HEAD_BYTES || !isOneLine(head, start) : skipSpace(head, end) === head.length;
-  const body = findBody(head, options.signature);
+  // For a model that takes any JSON, a line is an instance whatever its keys are called.
+  const body =
+    isNamedLines && options.signature.takes === 'json' ? undefined : findBody(head, options.signature);
   if (body?.key === 'inputs' && isAlone)
     return { input: { format: 'request' }, cuts: cutWhole(file, 'The request') };
 
-  const mayBeTable = head[start] === OPEN_OBJECT && isAlone && body === undefined && !isNamedLines;
+  const mayBeTable =
+    head[start] === OPEN_OBJECT &&
+    isAlone &&
+    body === undefined &&
+    !isNamedLines &&
+    options.signature.takes !== 'json';
   const table = mayBeTable ? await openPandasTable(file, head, options) : undefined;
   if (table !== undefined) return splitJson(table, options);
 
@@ -120,6 +128,7 @@ function isOneInstance(
   isNamedLines: boolean,
   signature: Signature,
 ): boolean {
+  if (signature.takes === 'json') return isNamedLines;
   const [input, another] = (signature.raw ?? signature).inputs;
   const opening = /^[[\s]*/.exec(head.toString('latin1', start, start + 4096))?.[0] ?? '';
   if (head[start + opening.length] === OPEN_OBJECT || another !== undefined) return false;

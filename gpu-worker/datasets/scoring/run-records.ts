@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { kindOf } from '../../../contracts/errors.ts';
+import { kindOf, messageOf } from '../../../contracts/errors.ts';
 import { rowLayout } from '../../servable/call.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { runWithBareValues, withNeededAxes } from '../../tensor/bare-values.ts';
@@ -108,6 +108,12 @@ async function runGroup(group: ReadyRecord[], scoring: Scoring, predictions: Pre
       return;
     }
   } catch (error) {
+    if (kindOf(error) === 'internal' && scoring.signature.runsUserCode) {
+      // The owner's code may raise anything for one odd record. Halving would meet a crash once for each half.
+      if (group.length === 1) first.failure = { message: messageOf(error) };
+      else for (const record of group) await runGroup([record], scoring, predictions);
+      return;
+    }
     if (group.length === 1) return fail(first, error);
     if (!isBadData(error)) throw error;
   }

@@ -140,9 +140,9 @@ export function truncationNote(records: number): string {
   return `${records} record(s) had more text than the model reads, and were scored on the part that fits.`;
 }
 
-/** Runs a made-up record to learn the outputs' ranks, which are often declared wrongly. A stateful model is not run. */
+/** Runs a made-up record to learn the outputs' ranks, which are often declared wrongly. State and code are spared it. */
 async function samplePrediction(scoring: Scoring): Promise<Prediction | undefined> {
-  if (scoring.signature.statefulOp !== undefined) return undefined;
+  if (scoring.signature.statefulOp !== undefined || scoring.signature.runsUserCode) return undefined;
   const record: InputRecord = { inputs: sampleInputs(scoring.signature), row: 0 };
   return (await runRecords([record], scoring)).get(record);
 }

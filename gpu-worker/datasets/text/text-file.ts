@@ -8,6 +8,7 @@ import {
   transcode,
   unicodeEncodingOf,
 } from '../../platform/decode-text.ts';
+import { textInstance } from '../../tensor/json/instances.ts';
 import { featureSignature } from '../../tensor/signature.ts';
 import { takesTable } from '../../tensor/table.ts';
 import { ByteCursor, type Chunks } from '../byte-source.ts';
@@ -114,7 +115,8 @@ function hasColumnForText({ columns, named }: SniffedTable, name: string, option
   const { signature, servable } = options;
   const names = columns.map((column) => column.name);
   if (servable.config.batch?.columns !== undefined) return true;
-  if ((signature.raw !== undefined || takesTable(signature)) && TABLE_NAME.test(name)) return true;
+  const parsesNoLines = signature.raw !== undefined || signature.takes === 'json' || takesTable(signature);
+  if (parsesNoLines && TABLE_NAME.test(name)) return true;
   const isIdAndText = names.length === 2 && names.some(isIdColumn);
   return named && (isIdAndText || namesAnInput(names, signature.inputs, servable.config));
 }
@@ -138,8 +140,10 @@ export function readLines(reading: ShardReading): Records {
   const spec = soleStringInput(reading);
   if (spec === undefined) throw invalid('The model does not take one string.');
   const assemble = soleInputAssembler(spec, reading);
+  const takesJson = reading.signature.takes === 'json';
   return readEachFrame(reading, lineFraming, (frame, record) => {
     checkUtf8(frame);
-    record.inputs = assemble({ shape: [], data: [lineContent(frame)] });
+    const line = lineContent(frame);
+    record.inputs = assemble({ shape: [], data: [takesJson ? textInstance(line.toString()) : line] });
   });
 }

@@ -1,6 +1,8 @@
 import { kindOf, messageOf } from '../../../contracts/errors.ts';
 import type { SignatureDocs } from '../../../contracts/openapi/model-docs.ts';
+import { exampleInputs } from '../../servable/example.ts';
 import type { Servable } from '../../servable/servable.ts';
+import { runWithBareValues } from '../../tensor/bare-values.ts';
 import { samplePng } from '../../tensor/images/write-png.ts';
 import { type SampleOptions, sampleInputs } from '../../tensor/sample.ts';
 import { isSharedInput, type Signature } from '../../tensor/signature.ts';
@@ -12,7 +14,7 @@ import {
   type Tensor,
   zeros,
 } from '../../tensor/tensor.ts';
-import { writeExample } from './example-body.ts';
+import { writeExample, writeReply } from './example-body.ts';
 
 /** An example is written out in full, at two bytes or more an element. */
 const MAX_EXAMPLE_ELEMENTS = 2 ** 21;
@@ -22,6 +24,8 @@ const MAX_VARIED_ELEMENTS = 64;
 const USUAL_SIZES = [1, 16, 32, 224];
 const USUAL_SHAPES: readonly Shape[] = [[1, 1], [1, -1], [], [1, 224, 224, 3], [1, 3, 224, 224]];
 const SENTENCES = ['How long does delivery take?', 'Most orders arrive within three days.'];
+const NO_EXAMPLE =
+  'It takes any JSON. To show a request here, list some instances under "example" in model.yaml.';
 
 interface Candidate {
   readonly inputs: NamedTensors;
@@ -47,11 +51,14 @@ export async function findExample(
   isDefault: boolean,
 ): Promise<Finding> {
   if (signature.unsupported !== undefined) return { problem: signature.unsupported };
+  const [instance] = servable.config.example ?? [];
+  if (isDefault && instance !== undefined) return tryOwnExample(servable, signature, instance);
+  if (signature.takes === 'json') return { problem: NO_EXAMPLE, takes: 'json' };
   const refusals: string[] = [];
   for await (const { inputs, takes } of candidatesFor(signature, refusals)) {
     try {
       const outputs =
-        signature.statefulOp === undefined
+        signature.statefulOp === undefined && !signature.runsUserCode
           ? await servable.infer({ signature, inputs, priority: 'background' })
           : undefined;
       return { example: writeExample(signature, isDefault, inputs, outputs), takes, inputs, outputs };
@@ -66,6 +73,23 @@ export async function findExample(
       ? `Its inputs have over ${MAX_EXAMPLE_ELEMENTS} elements, too many to write out.`
       : `The model refused every made-up input, first with: ${refusals[0]}`;
   return { problem, takes: signature.takes };
+}
+
+/** The first instance of the `example` in model.yaml, which the model has answered at its load. */
+async function tryOwnExample(servable: Servable, signature: Signature, instance: string): Promise<Finding> {
+  const inputs = exampleInputs(signature, servable.config, instance);
+  const run = (given: NamedTensors): Promise<NamedTensors> =>
+    servable.infer({ signature, inputs: given, priority: 'background' });
+  const outputs =
+    signature.statefulOp === undefined ? await runWithBareValues(signature, inputs, run) : undefined;
+  const inRows = outputs && [...outputs.values()].every(({ shape }) => shape[0] === 1);
+  const reply = inRows ? writeReply(outputs, 1) : undefined;
+  const body = `{"instances":[${instance}]}`;
+  return {
+    example: { body, form: 'instances', tried: outputs !== undefined, reply },
+    takes: signature.takes,
+    outputs,
+  };
 }
 
 /**

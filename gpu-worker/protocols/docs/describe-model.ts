@@ -64,8 +64,14 @@ async function describeSignature(
   };
 }
 
-function describeTensor({ name, dtype, shape }: TensorSpec, seen: Tensor | undefined): TensorDocs {
-  return { name, dtype, shape, misdeclared: (shape && seen && !allowsShape(shape, seen.shape)) || undefined };
+function describeTensor({ name, dtype, shape, holds }: TensorSpec, seen: Tensor | undefined): TensorDocs {
+  return {
+    name,
+    dtype,
+    shape,
+    holds,
+    misdeclared: (shape && seen && !allowsShape(shape, seen.shape)) || undefined,
+  };
 }
 
 /** A signature may name a method whose output it does not give, so its answer to one example decides. */

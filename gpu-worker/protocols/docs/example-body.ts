@@ -43,7 +43,7 @@ export function writeExample(
   return { body, form: inRows ? 'instances' : 'inputs', tried: outputs !== undefined, reply };
 }
 
-function writeReply(outputs: NamedTensors, rows: number | undefined): string | undefined {
+export function writeReply(outputs: NamedTensors, rows: number | undefined): string | undefined {
   if ([...outputs.values()].some(({ data }) => data.length > MAX_REPLY_ELEMENTS)) return undefined;
   const writer = new JsonWriter({ strictJson: true }).raw(
     rows === undefined ? '{"outputs":' : '{"predictions":[',

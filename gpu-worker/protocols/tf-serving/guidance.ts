@@ -16,11 +16,15 @@ export function withGuidance(cause: unknown, servable: Choices, signature: Signa
   const next = sample
     ? `A valid request: ${sample}`
     : `For a valid request, open /docs or run: tensorlane inspect ${name}`;
-  const message = `${cause.message} ${name} version ${version} takes ${formatSpecs(signature.inputs)}. ${next}`;
+  const takes =
+    signature.takes === 'json' ? '{"instances": [...]}, with any JSON values' : formatSpecs(signature.inputs);
+  const message = `${cause.message} ${name} version ${version} takes ${takes}. ${next}`;
   return new TensorlaneError(cause.kind, message, { cause });
 }
 
 function sampleRequest(servable: Choices, signature: Signature): string | undefined {
+  if (signature.takes === 'json')
+    return servable.config.example && `{"instances":[${servable.config.example[0]}]}`;
   const elements = signature.inputs.map(({ shape = [] }) => Math.abs(elementCount(shape)));
   if (signature.takes === 'image' || elements.reduce((sum, count) => sum + count, 0) > MAX_SAMPLE_ELEMENTS)
     return undefined;

@@ -5,10 +5,11 @@ import { invalid, kindOf, quote, quoteAll, TensorlaneError } from '../../../cont
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { ServingConfig } from '../../config/model-config.ts';
 import { byteOrderMarkLength } from '../../platform/decode-text.ts';
-import { type Choices, chooseSignature } from '../../servable/call.ts';
+import { type Choices, chooseSignature, defaultSignature } from '../../servable/call.ts';
 import { defaultOf, defaultRemedy } from '../../tensor/defaults.ts';
 import { DATA_URL, imageTypeOf, undecodedFormatOf } from '../../tensor/images/image-type.ts';
 import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
+import { bytesInstance, instanceInputs, takeValue } from '../../tensor/json/instances.ts';
 import { END, JsonReader, JsonSyntaxError, OPEN_LIST, OPEN_OBJECT, QUOTE } from '../../tensor/json/reader.ts';
 import { IMAGE_REMEDY, readColumn, TEXT_REMEDY } from '../../tensor/json/tensor-builder.ts';
 import {
@@ -136,7 +137,24 @@ function isMeantFor(raw: Signature, prepared: Signature, text: string): boolean 
   return raw.inputs.length === 1 && !text.replace(/"[^"]*"\s*:/g, '').includes('"');
 }
 
+/** For a model that takes any JSON, `inputs` can only be another name for `instances`. */
+function readInstances(reader: JsonReader, key: PredictBody['format']): NamedTensors {
+  if (reader.peek() !== OPEN_LIST)
+    throw invalid(`"${key}" must be a list, but is ${reader.describeValue()}.`);
+  const texts: Buffer[] = [];
+  reader.eachItem(() => {
+    if (texts.push(takeValue(reader)) <= LIMITS.stringElements) return;
+    throw new TensorlaneError(
+      'too-large',
+      `"${key}" has more than ${LIMITS.stringElements} items. Send them in several requests, or as a batch job.`,
+    );
+  });
+  if (texts.length === 0) throw invalid(`"${key}" is empty. Send at least one.`);
+  return instanceInputs(texts);
+}
+
 function readRows(reader: JsonReader, signature: Signature, config: ServingConfig): NamedTensors[] {
+  if (signature.takes === 'json') return [readInstances(reader, 'instances')];
   if (reader.peek() !== OPEN_LIST)
     throw invalid(`"instances" must be a list, but is ${reader.describeValue()}.`);
   const decoder = new InstanceDecoder(signature, config);
@@ -163,6 +181,7 @@ function readRows(reader: JsonReader, signature: Signature, config: ServingConfi
 
 /** As in TensorFlow Serving, keys that are no input are passed over here. */
 export function readColumns(reader: JsonReader, signature: Signature, config: ServingConfig): NamedTensors {
+  if (signature.takes === 'json') return readInstances(reader, 'inputs');
   const specs = signature.inputs;
   const inputs = new Map<string, Tensor>();
   const unknown: string[] = [];
@@ -262,7 +281,7 @@ function describeStart(reader: JsonReader): string {
   return `JSON Parse error: expected an object, but the body starts with ${start}`;
 }
 
-const DESCRIPTIONS = { image: 'an image', text: 'plain text', form: 'a form' } as const;
+const DESCRIPTIONS = { image: 'an image', text: 'plain text', form: 'a form', file: 'a file' } as const;
 
 /** Reads a body that is an image or a text as one instance, and a form as several. Returns nothing for JSON. */
 export function readRawBody(
@@ -283,7 +302,13 @@ export function readRawBody(
     );
   }
   const bodyOf = (files: Uint8Array[]): PredictBody => {
-    const data = signature.takes === 'text' ? files.map(withoutByteOrderMark) : files;
+    const { takes } = signature;
+    const data =
+      takes === 'json'
+        ? files.map(bytesInstance)
+        : takes === 'text'
+          ? files.map(withoutByteOrderMark)
+          : files;
     const isScalar = input.shape?.length === 0 && data.length === 1;
     const shape = isScalar ? [] : [data.length, ...(input.shape?.slice(1).map(() => 1) ?? [])];
     return {
@@ -301,9 +326,20 @@ function withoutByteOrderMark(file: Uint8Array): Uint8Array {
   return file.subarray(byteOrderMarkLength(file));
 }
 
+/** Such a model may take any file. Under a type that clients send by default, what starts like JSON is a request. */
+function kindForAnyJson(body: Buffer, type: string): 'form' | 'file' | undefined {
+  if (isForm(type)) return 'form';
+  if (imageTypeOf(body) !== undefined) return 'file';
+  const isVague = /^($|text\/plain|application\/(x-www-form-urlencoded|octet-stream))/.test(type);
+  const startsLikeJson = /^\uFEFF?\s*(\{\s*["'}]|\[\s*["[{])/.test(body.toString('utf8', 0, 256));
+  return type.includes('json') || (isVague && startsLikeJson) ? undefined : 'file';
+}
+
 /** The content type alone says little: `fetch` sends JSON as text/plain, and curl sends anything as a form. */
 function kindOfBody(body: Buffer, type: string, servable: Choices): keyof typeof DESCRIPTIONS | undefined {
-  if (body.length === 0 || body[0] === 0x7b) return undefined;
+  if (body.length === 0) return undefined;
+  if (defaultSignature(servable)?.takes === 'json') return kindForAnyJson(body, type);
+  if (body[0] === 0x7b) return undefined;
   const start = body.toString('utf8', 0, 256);
   if (/^\uFEFF?\s*\{/.test(start)) return undefined;
   if (isForm(type)) return 'form';

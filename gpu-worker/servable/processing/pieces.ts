@@ -22,7 +22,7 @@ interface Answer {
 
 /**
  * Has `step` prepare a call, runs each piece with its rows of the inputs that need no preparing, and puts the rows of
- * the answers in the caller's order. Those of texts may be ragged.
+ * the answers in the caller's order. Those of texts and JSON may be ragged.
  */
 export async function runInPieces(
   inputs: NamedTensors,
@@ -51,7 +51,7 @@ export async function runInPieces(
     // The model may be freed once the call has settled, so no piece may outlast it.
     await Promise.allSettled(answers);
   }
-  return inOrder(await Promise.all(answers), step.takes === 'text');
+  return inOrder(await Promise.all(answers), step.takes !== 'image');
 }
 
 /** The strings of an input that has one a row. Triton's clients send them as [rows,1]. */

@@ -58,7 +58,7 @@ export interface PieceLimits extends Pick<InferenceCall, 'signal'> {
 
 /** Turns what callers have into what the model takes. */
 export interface InputStep {
-  readonly takes: 'image' | 'text';
+  readonly takes: 'image' | 'text' | 'json';
   /** What callers send. Each holds one string a row. */
   readonly inputs: readonly TensorSpec[];
   /** The model's inputs that this step fills. */

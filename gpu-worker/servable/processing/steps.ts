@@ -1,11 +1,13 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import type { Metrics } from '../../platform/metrics.ts';
+import { PREDICTION_OUTPUT } from '../../tensor/json/instances.ts';
 import { repaymentOf } from '../../tensor/loans.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, NumericTensor } from '../../tensor/tensor.ts';
-import { chooseSignature, type InferenceCall, type ModelInterface } from '../call.ts';
+import { chooseSignature, type InferenceCall, type ModelInterface, rowsOf } from '../call.ts';
 import { classesOutput } from './classes-output.ts';
 import { embeddingOutput } from './embedding-output.ts';
+import { postprocessStep, preprocessStep, type ResultStep } from './function-steps.ts';
 import { imageInput } from './image-input.ts';
 import { maskOutput } from './mask-output.ts';
 import { readClassNames } from './model-files.ts';
@@ -44,14 +46,18 @@ export async function createSteps(
   context: StepContext & { readonly metrics: Metrics },
 ): Promise<Steps | undefined> {
   const { image, text, classes, embedding, mask } = bare.config;
-  if ([image, text, classes, embedding, mask].every((step) => step === undefined)) return undefined;
+  const { preprocess, postprocess } = bare.model.functions ?? {};
+  if ([image, text, classes, embedding, mask, preprocess, postprocess].every((step) => step === undefined))
+    return undefined;
   if (image !== undefined && text !== undefined) throw misfit('image and text are both set. Keep one.');
+  if (preprocess && (image !== undefined || text !== undefined))
+    throw misfit(`${text === undefined ? 'image' : 'text'} is set, and model.py has a preprocess. Keep one.`);
 
   const own = chooseSignature(bare);
   const maskNames = await readClassNames(context.read, 'mask.names', mask?.names);
   const mayBeSentenceModel = text !== undefined || embedding !== undefined;
   const sentence = await readSentenceSettings(mayBeSentenceModel ? context.read : async () => undefined);
-  let before: InputStep | undefined;
+  let before = preprocess && preprocessStep(preprocess, own, bare.config);
   if (image !== undefined) before = await imageInput(own, image ?? {});
   if (text !== undefined) before = await textInput(bare, own, text ?? {}, sentence, context);
   try {
@@ -68,7 +74,16 @@ export async function createSteps(
       after.push(embeddingOutput(own, embedding ?? {}, sentence, { maskName, leading }, warn));
     }
     if (mask !== undefined) after.push(maskOutput(own, mask ?? {}, maskNames));
-    return new Steps(bare, own, before, after, ignored, maskNames, context.metrics);
+    return new Steps(
+      bare,
+      own,
+      before,
+      after,
+      postprocess && postprocessStep(postprocess, own),
+      ignored,
+      maskNames,
+      context.metrics,
+    );
   } catch (error) {
     await before?.close?.();
     throw error;
@@ -88,6 +103,7 @@ export class Steps {
     private readonly own: Signature,
     readonly before: InputStep | undefined,
     private readonly after: readonly OutputStep[],
+    private readonly last: ResultStep | undefined,
     /** What the model's files ask for that the steps do not do. */
     readonly ignored: readonly string[],
     maskNames: readonly string[] | undefined,
@@ -96,19 +112,26 @@ export class Steps {
     const { name, version, config, signatures, batched } = bare;
     const raw: Signature = { ...own, name: signatures.has('raw') ? `raw_${own.name}` : 'raw' };
     const isFilled = ({ name }: { name: string }): boolean => before?.fills.includes(name) ?? false;
+    const takesJson = before?.takes === 'json';
+    const outputs = after.length > 0 ? after.flatMap((step) => step.outputs) : own.outputs;
     this.signature = {
-      ...own,
+      // Any JSON is an instance for `preprocess`, so no request or file is ever read as the model's own inputs.
+      ...(takesJson ? { name: own.name, statefulOp: own.statefulOp } : { ...own, raw: before && raw }),
       inputs: [...(before?.inputs ?? []), ...own.inputs.filter((spec) => !isFilled(spec))],
-      outputs: after.length > 0 ? after.flatMap(({ outputs }) => outputs) : own.outputs,
-      raw: before && raw,
-      takes: before?.takes,
-      gives: (['classes', 'embedding', 'mask'] as const).filter((key) => config[key] !== undefined),
+      outputs: last ? [PREDICTION_OUTPUT] : outputs,
+      takes: before?.takes ?? own.takes,
+      runsUserCode: takesJson || last !== undefined || own.runsUserCode,
+      gives: (['classes', 'embedding', 'mask'] as const).filter((key) => !last && config[key] !== undefined),
       maskNames,
     };
     this.offered = {
       name,
       version,
-      config: { ...config, signature: own.name, outputs: after.length > 0 ? undefined : config.outputs },
+      config: {
+        ...config,
+        signature: own.name,
+        outputs: after.length > 0 || last ? undefined : config.outputs,
+      },
       signatures: new Map([...signatures, [own.name, this.signature], [raw.name, raw]]),
       batched: new Set([...batched, ...(batched.has(own.name) ? [raw.name] : [])]),
     };
@@ -128,7 +151,7 @@ export class Steps {
   }
 
   wantedBy({ outputs = [] }: InferenceCall): Wanted {
-    if (this.after.length === 0) return { names: outputs, steps: [], computed: outputs };
+    if (this.after.length === 0 && !this.last) return { names: outputs, steps: [], computed: outputs };
     const known = this.signature.outputs.map(({ name }) => name);
     const unknown = outputs.find((name) => !known.includes(name));
     if (unknown !== undefined) {
@@ -137,7 +160,8 @@ export class Steps {
           `the model's own are in signature ${quote(this.raw.name)}.`,
       );
     }
-    const names = outputs.length > 0 ? outputs : known;
+    const ofSteps = this.after.flatMap((step) => step.outputs.map(({ name }) => name));
+    const names = outputs.length > 0 && !this.last ? outputs : ofSteps;
     const steps = this.after.filter((step) => step.outputs.some(({ name }) => names.includes(name)));
     return { names, steps, computed: [...new Set(steps.map(({ reads }) => reads))] };
   }
@@ -160,7 +184,16 @@ export class Steps {
   }
 
   /** Turns the model's outputs for one piece into those that the caller wants. */
-  async finish(computed: NamedTensors, piece: Prepared, { names, steps }: Wanted): Promise<NamedTensors> {
+  async finish(computed: NamedTensors, piece: Prepared, wanted: Wanted): Promise<NamedTensors> {
+    const outputs = await this.applyOutputSteps(computed, piece, wanted);
+    return this.last?.(outputs, rowsOf(piece)) ?? outputs;
+  }
+
+  private async applyOutputSteps(
+    computed: NamedTensors,
+    piece: Prepared,
+    { names, steps }: Wanted,
+  ): Promise<NamedTensors> {
     if (steps.length === 0) return this.before?.unpad?.(computed, piece) ?? computed;
     const finished = await Promise.all(
       steps.map((step) => step.finish(computed.get(step.reads) as NumericTensor, piece)),

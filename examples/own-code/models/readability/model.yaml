@@ -1,0 +1,3 @@
+example:
+  - text: The cat sat. It purred.
+  - text: Notwithstanding considerable methodological disagreement, the investigation continued.
