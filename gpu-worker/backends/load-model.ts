@@ -14,7 +14,8 @@ import type {
 import { type FileBackend, needsOf } from './file-backend.ts';
 import { listFiles, readStart, refuseStandIn } from './model-files.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
-import { isTableName, MLFLOW_FILE, orTableModel, tableFilesAmong } from './python/tables.ts';
+import { MLFLOW_FILE } from './python/table-files.ts';
+import { isTableName, orTableModel, tableFilesAmong } from './python/tables.ts';
 import { BACKENDS } from './registry.ts';
 import { GRAPH_FILE, graphDefBackend, savedModelBackend } from './tensorflow/tensorflow-backend.ts';
 import { tfjsBackend } from './tfjs/tfjs-backend.ts';

@@ -3,7 +3,8 @@ import { posix } from 'node:path';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, quoteAll } from '../../contracts/errors.ts';
 import { detectModel, mayBePythonModel } from '../backends/load-model.ts';
-import { isTableName, MLFLOW_FILE, USUAL_TABLE_NAME } from '../backends/python/tables.ts';
+import { MLFLOW_FILE } from '../backends/python/table-files.ts';
+import { isTableName, USUAL_TABLE_NAME } from '../backends/python/tables.ts';
 import { storeOf } from './stores/open-store.ts';
 import type { Store, StoredFile } from './stores/store.ts';
 

@@ -4,6 +4,7 @@ import { basename } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { createUnzip } from 'node:zlib';
 import { invalid, messageOf, quote } from '../../../contracts/errors.ts';
+import type { PythonNeeds } from '../../platform/python/requirements.ts';
 import { readStart } from '../model-files.ts';
 
 export type Encoding = 'pickle' | 'xgboost' | 'lightgbm';
@@ -18,6 +19,14 @@ export interface TableFile {
   readonly packages: readonly string[];
 }
 
+/** What the Python host needs to load a table model. */
+export interface TablePlan {
+  readonly format: string;
+  readonly needs: PythonNeeds;
+  readonly source: Readonly<Record<string, unknown>>;
+}
+
+export const MLFLOW_FILE = 'MLmodel';
 export const PICKLE_NAME: RegExp = /\.(joblib|pkl|pickle|sav)(\.(gz|z|bz2|xz|lzma|lz4))?$/i;
 
 const CHUNK_BYTES = 2 ** 20;
@@ -100,6 +109,7 @@ export async function readTableFile(file: string, encoding: Encoding): Promise<T
   if (isOldLightGbm) pins.lightgbm = '<4';
   // These releases came before the scikit-learn and the pandas that broke them, and do not say so themselves.
   if (isOldLightGbm || isOld('xgboost', '2.1.4')) pins['scikit-learn'] ??= '<1.6';
+  if (isOld('xgboost', '3.2')) pins['scikit-learn'] ??= '<1.8';
   if (isOldLightGbm || isOld('xgboost', '3.1') || isOld('scikit-learn', '1.8')) pins.pandas = '<3';
   if (start.startsWith(LZ4)) named.add('lz4');
 
@@ -130,6 +140,10 @@ function xgboostVersionIn(text: string): string | undefined {
     ?.slice(1)
     .map((byte) => byte.charCodeAt(0));
   return (inUbjson ?? XGBOOST_JSON_VERSION.exec(text)?.slice(1))?.join('.');
+}
+
+export function namesPackage(requirements: readonly string[], pattern: string): boolean {
+  return requirements.some((line) => new RegExp(`^\\s*${pattern}\\b`, 'i').test(line));
 }
 
 export function isBefore(version: string, other: string): boolean {

@@ -1,15 +1,19 @@
 /** scikit-learn, XGBoost, LightGBM and MLflow. The Python side is `tensorlane_host/tables/`. */
-import { readdir, readFile } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
 import { basename, dirname, join, posix } from 'node:path';
-import { invalid, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
-import type { PythonNeeds } from '../../platform/python/requirements.ts';
+import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import type { Backend, Candidate, ListedFile, LoadOptions, Model } from '../backend.ts';
 import { isWholeModel, needsOf } from '../file-backend.ts';
 import { refuseStandIn } from '../model-files.ts';
 import { loadInPython, needsIn } from './python-host.ts';
-import { encodingOf, isBefore, PICKLE_NAME, readTableFile } from './table-files.ts';
-
-export const MLFLOW_FILE = 'MLmodel';
+import {
+  encodingOf,
+  MLFLOW_FILE,
+  namesPackage,
+  PICKLE_NAME,
+  readTableFile,
+  type TablePlan,
+} from './table-files.ts';
 
 /** The names that each library's users give its files. The content has the last word. */
 const NAMES = {
@@ -104,13 +108,7 @@ async function chooseFile(files: readonly string[]): Promise<string> {
   );
 }
 
-interface Plan {
-  readonly format: string;
-  readonly needs: PythonNeeds;
-  readonly source: Readonly<Record<string, unknown>>;
-}
-
-async function planFor(file: string): Promise<Plan> {
+async function planFor(file: string): Promise<TablePlan> {
   await refuseStandIn(file);
   const encoding = await encodingOf(file);
   if (encoding === undefined) {
@@ -148,10 +146,6 @@ async function loadTableFile(path: string, options: LoadOptions): Promise<Model>
   return model;
 }
 
-function namesPackage(requirements: readonly string[], pattern: string): boolean {
-  return requirements.some((line) => new RegExp(`^\\s*${pattern}\\b`, 'i').test(line));
-}
-
 const mlflowBackend: Backend = {
   name: 'mlflow',
   settings: ['threads'],
@@ -174,50 +168,9 @@ const mlflowBackend: Backend = {
   },
 };
 
-interface MlModel {
-  readonly mlflow_version?: unknown;
-  readonly flavors?: Readonly<Record<string, Readonly<Record<string, unknown>> | undefined>>;
-}
-
-async function planForMlflow(folder: string, { log }: LoadOptions): Promise<Plan> {
-  const [{ parse }, { PYTHONS }] = await Promise.all([
-    import('yaml'),
-    import('../../platform/python/requirements.ts'),
-  ]);
-  const text = await readFile(join(folder, MLFLOW_FILE), 'utf8');
-  let stated: MlModel;
-  try {
-    // With this schema every value is text, so that 3.10 does not become 3.1.
-    stated = parse(text, { schema: 'failsafe' }) ?? {};
-  } catch (error) {
-    throw invalid(`${MLFLOW_FILE} is not valid YAML: ${messageOf(error)}`);
-  }
-  const { python_function, sklearn, xgboost, lightgbm } = stated.flavors ?? {};
-  if (python_function === undefined) {
-    throw invalid(
-      `${MLFLOW_FILE} has no python_function flavor, so MLflow cannot predict with it. Save a model that has predict.`,
-    );
-  }
-  const named = {
-    'scikit-learn': sklearn?.sklearn_version,
-    xgboost: xgboost?.xgb_version,
-    lightgbm: lightgbm?.lgb_version,
-  };
-  const versions = Object.entries(named).filter(([, version]) => typeof version === 'string');
-  const packages = ['pandas', ...versions.map(([name, version]) => `${name}==${version}`)];
-  const { requirements } = await needsIn(folder);
-  const mlflow = typeof stated.mlflow_version === 'string' ? stated.mlflow_version : undefined;
-  if (!namesPackage(requirements, 'mlflow'))
-    packages.push(mlflow ? `mlflow-skinny==${mlflow}` : 'mlflow-skinny');
-  // These releases import pkg_resources without saying that they need it.
-  if (mlflow !== undefined && isBefore(mlflow, '2.12')) packages.push('setuptools<81');
-
-  const savedBy = /^\d+\.\d+/.exec(String(python_function.python_version))?.[0];
-  const python = PYTHONS.find((each) => each === savedBy);
-  if (savedBy !== undefined && python === undefined)
-    log.warn(`The model was saved by Python ${savedBy}, which Tensorlane does not run, so another is used.`);
-  const source = { encoding: 'mlflow', versions: Object.fromEntries(versions) };
-  return { format: 'mlflow', needs: { ...(await needsIn(folder, packages)), python }, source };
+/** Imported on first need, so that detection loads no YAML parser. */
+async function planForMlflow(folder: string, { log }: LoadOptions): Promise<TablePlan> {
+  return (await import('./mlflow.ts')).readMlflowFolder(folder, log);
 }
 
 /** An MLflow folder comes first, since it holds a file of one of the other formats. */

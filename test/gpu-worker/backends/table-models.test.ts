@@ -110,7 +110,7 @@ describe('a pipeline with text columns and gaps', () => {
     const file = join(scratchFolder(), 'rows.parquet');
     writeFileSync(file, Buffer.from(parquetWriteBuffer({ columnData })));
     const { stdout, stderr } = await tensorlane(
-      ['predict', join(root, 'models/pipeline/1/model.joblib'), file, '--format', 'jsonl'],
+      ['predict', join(root, 'models/pipeline/1/model.joblib'), file],
       { env },
     );
     expect(stderr).not.toMatch(/warn|error/i);
@@ -120,7 +120,7 @@ describe('a pipeline with text columns and gaps', () => {
   test.each([
     [({ city, ...row }) => row, 'input "city" is missing. Send it, with null for a missing value'],
     [({ city, ...row }) => ({ ...row, cty: city }), '"cty" is not an input'],
-    [(row) => Object.values(row).slice(1), 'the list has 4 value(s), but a row has 5'],
+    [(row) => Object.values(row).slice(0, -1), 'the list has 4 value(s), but a row has 5'],
     [(row) => ({ ...row, age: 'old' }), 'input "age" takes float64, but got the string "old"'],
     [(row) => ({ ...row, city: 'Oslo' }), "Found unknown categories ['Oslo']"],
   ])('refuses a bad row (%#)', async (change, message) => {
@@ -175,13 +175,7 @@ test.each([
   ['lightgbm-txt', 'model.txt'],
   ['mlflow-pyfunc', ''],
 ])("`predict` gives the answers of %s's library for a CSV file", async (name, file) => {
-  const args = [
-    'predict',
-    join(root, 'models', name, '1', file),
-    join(root, `${name}.csv`),
-    '--format',
-    'jsonl',
-  ];
+  const args = ['predict', join(root, 'models', name, '1', file), join(root, `${name}.csv`)];
   const { code, stdout, stderr } = await tensorlane(args, { env });
   expect([code, stderr]).toEqual([0, expect.any(String)]);
   expect(predictionsOf(stdout)).toEqual(closeTo(tableCase(root, name).predictions));

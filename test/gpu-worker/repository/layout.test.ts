@@ -52,6 +52,33 @@ describe.each([
   test.each([
     ['a repository', TRITON, '', ['m/3: model.savedmodel/saved_model.pb', 'n/1: model.onnx']],
     ["a model's versions", SERVING, '/m/', ['m/12: saved_model.pb', 'm/7: saved_model.pb variables/v']],
+    [
+      'a repository with stray files at its top',
+      ['cache.pkl', 'model.py', 'model.txt', 'python.lock', 'm/model.onnx'],
+      '',
+      ['m/1: model.onnx'],
+    ],
+    [
+      'a model with a stray pickle in a numbered folder below it',
+      ['cache/1/x.pkl', 'model.onnx'],
+      '',
+      ['top/1: cache/1/x.pkl model.onnx'],
+    ],
+    ['table models beside a stray pickle', ['a.pkl', 'm/model.joblib'], '', ['m/1: model.joblib']],
+    ['a table model beside its data', ['data/a.pkl', 'model.pkl'], '', ['top/1: data/a.pkl model.pkl']],
+    ['an MLflow folder', ['MLmodel', 'data/model.pth'], '', ['top/1: MLmodel data/model.pth']],
+    [
+      'a pickle, and the code and packages that it may need',
+      ['churn.joblib', 'data.csv', 'other.joblib', 'requirements.txt', 'steps.py'],
+      '/churn.joblib',
+      ['churn/1: churn.joblib requirements.txt steps.py'],
+    ],
+    [
+      'an ONNX file, and no code',
+      ['net.onnx', 'requirements.txt', 'train.py'],
+      '/net.onnx',
+      ['net/1: net.onnx'],
+    ],
     ['a version folder', SERVING, '/m/007', ['m/7: saved_model.pb variables/v']],
     ['saved_model.pb', SERVING, '/m/007/saved_model.pb', ['m/7: saved_model.pb variables/v']],
     ['model.savedmodel', TRITON, '/m/3/model.savedmodel', ['m/3: model.savedmodel/saved_model.pb']],

@@ -129,7 +129,8 @@ def follow(step: Any, given: list[Column]) -> list[Column]:
 def as_seen_by(step: Any, given: list[Column]) -> list[Column]:
     """The step's own inputs. One that an earlier step has computed is a column that belongs to no table."""
     names, width = names_of(step), width_of(step)
-    by_name = {column.name: column for column in given}
+    # LightGBM saves each space in a name as an underscore.
+    by_name = {name: column for column in given for name in (column.name.replace(" ", "_"), column.name)}
     if names and any(name in by_name for name in names):
         return [by_name.get(name) or Column(name) for name in names]
     return given if width in (0, len(given)) else [Column() for _ in range(width)]
