@@ -65,7 +65,9 @@ export function detectModel<File extends ListedFile>(
 /** Whether a file may be a model that runs in Python. People keep files of these kinds beside anything. */
 export function mayBePythonModel(path: string): boolean {
   const name = posix.basename(path);
-  return isTableName(name) || /\.(py|pt2?|pth|torchscript|jit)$/i.test(name);
+  return (
+    isTableName(name) || /\.(py|pt2?|pth|torchscript|jit|safetensors)$|^pytorch_model.*\.bin$/i.test(name)
+  );
 }
 
 /** The backend that runs a loaded model. An ensemble has none. */

@@ -53,7 +53,7 @@ def load_folder(source: Source) -> Model:
     columns = [Column(str(spec.name) if spec.name is not None else "text", is_used=True) for spec in schema.inputs]
     if is_estimator:
         follow(model, columns)
-    example = meta.load_input_example(folder) if hasattr(meta, "load_input_example") else None
+    example: Any = meta.load_input_example(folder) if hasattr(meta, "load_input_example") else None
     for column, spec in zip(columns, schema.inputs):
         apply_type(column, getattr(spec.type, "name", str(spec.type)), is_estimator)
         if column.name in getattr(example, "columns", ()):

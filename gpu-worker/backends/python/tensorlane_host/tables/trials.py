@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, KeysView, Mapping
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -123,11 +123,11 @@ class Trials:
     def take_held_categories(self, column: Column) -> None:
         """An encoder of the user's own often keeps each column's categories under its name."""
         for mapping in self.held:
-            values = mapping.get(column.name) if isinstance(mapping, dict) else None
-            values = getattr(values, "classes_", values)
-            if hasattr(values, "keys") or isinstance(values, (list, set, np.ndarray)):
-                texts = [each for each in getattr(values, "keys", lambda: values)() if isinstance(each, str)]  # noqa: B023
-                column.kind, column.samples = ("text", texts[:MAX_SAMPLES]) if texts else (column.kind, column.samples)
+            values: Any = mapping.get(column.name) if isinstance(mapping, dict) else None
+            values = values.keys() if hasattr(values, "keys") else getattr(values, "classes_", values)
+            is_listed = isinstance(values, (KeysView, list, set)) or getattr(values, "ndim", 0) == 1
+            if is_listed and (texts := [each for each in values if isinstance(each, str)]):
+                column.kind, column.samples = "text", texts[:MAX_SAMPLES]
 
     def find_samples(self) -> bool:
         """Changes one column at a time, and keeps each change that takes the samples further."""
@@ -164,7 +164,7 @@ class Trials:
         numbers = column.samples if column.kind == "number" else NUMBERS
         outcomes = []
         guesses: list[Guess] = [("number", numbers), ("any", [str(each) for each in numbers])]
-        for column.kind, column.samples in guesses:  # noqa: B020
+        for column.kind, column.samples in guesses:
             outcomes.append(self.run())
         texts: list[list[Any]] = (
             [before[1]] if before[0] == "text" else [*self.held_values()[:MAX_SAMPLES], WORDS, DATES]
@@ -172,7 +172,7 @@ class Trials:
         column.kind = "any"
         # Code that goes by a column's type would treat numbers differently in a column that may hold text.
         if same(*outcomes):
-            for column.samples in texts:  # noqa: B020
+            for column.samples in texts:
                 if isinstance(self.run(), list):
                     return
         column.kind, column.samples = before
