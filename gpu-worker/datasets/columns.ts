@@ -6,6 +6,7 @@ import { featureSignature, formatSpecs, type Signature, type TensorSpec } from '
 import { isFeature, isUnused, takesColumns } from '../tensor/table.ts';
 import { instanceSize } from '../tensor/values.ts';
 import type { SplitOptions } from './cut.ts';
+import { mapJsonColumns } from './json-rows.ts';
 import { type ColumnMap, PARTITION, type Partitions } from './layout.ts';
 
 export interface Column {
@@ -91,6 +92,8 @@ export function namesAnInput(
 export function mapColumns(table: Table, options: SplitOptions): Mapping {
   const { signature: offered, partitions } = options;
   const { config } = options.servable;
+  if (offered.takes === 'json')
+    return { columns: mapJsonColumns(table.columns, config), notes: [], raw: false };
   const names = table.columns.map(({ name }) => name);
   const features = namesAnInput(names, offered.inputs, config) ? undefined : featureSignature(offered);
   const signature = features ?? signatureForTable(table, offered, config);

@@ -6,6 +6,7 @@ import { instanceSize, ValueError, type Values } from '../../tensor/values.ts';
 import { tooLarge } from '../byte-source.ts';
 import { foldName } from '../columns.ts';
 import { countLineBreaks, LF, lineContent } from '../frames.ts';
+import { cellText, rowInputs } from '../json-rows.ts';
 import type { ColumnMap, Dialect } from '../layout.ts';
 import { checkUtf8, type Records, readEachFrame, type ShardReading } from '../records.ts';
 import { RowAssembler } from '../row-assembler.ts';
@@ -18,6 +19,7 @@ const NO_TEXT = ['', '\\N'];
 export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap): Records {
   const assembler = new RowAssembler(map, reading);
   const width = map.names.length;
+  const numeric = new Set(map.numeric);
   const startsWithId = map.carried[0] === 0 && foldName(map.names[0] as string).endsWith('id');
 
   const readCells = (cells: string[], columns: readonly number[], spec: TensorSpec): Values | undefined => {
@@ -66,6 +68,9 @@ export function readCsv(reading: ShardReading, dialect: Dialect, map: ColumnMap)
         cells.length > width ? ` Put quotes around a cell that holds ${quote(dialect.delimiter)}.` : '';
       throw invalid(`The row has ${cells.length} cell(s), but the table has ${width} columns.${hint}`);
     }
-    record.inputs = assembler.inputs((columns, spec) => readCells(cells, columns, spec));
+    record.inputs =
+      reading.signature.takes === 'json'
+        ? rowInputs(map, reading, (column) => cellText(cells[column] as string, numeric.has(column), dialect))
+        : assembler.inputs((columns, spec) => readCells(cells, columns, spec));
   });
 }

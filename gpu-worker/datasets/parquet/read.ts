@@ -9,11 +9,13 @@ import {
   readBytes,
   type SizedSource,
 } from '../byte-source.ts';
+import { rowInputs } from '../json-rows.ts';
 import type { ColumnMap } from '../layout.ts';
 import { fail, type InputRecord, type Records, type ShardReading } from '../records.ts';
 import { RowAssembler } from '../row-assembler.ts';
 import { ColumnPages } from './column-pages.ts';
 import { type AsyncPages, assembleColumn, DEFAULT_PARSERS, getTreePath, isFlatColumn } from './hyparquet.ts';
+import { jsonCells } from './json-cells.ts';
 import { inStandardForm, readFooter, readStored, withMapsAsLists } from './schema.ts';
 
 /** About how many values are assembled into rows at a time. */
@@ -45,12 +47,19 @@ export async function* readParquet(reading: ShardReading, map: ColumnMap): Recor
       groupStart += rows;
       if (range[0] >= range[1]) continue;
       for await (const columns of readRowGroup(source, schema, nodes, group, range, physical)) {
+        const instances =
+          reading.signature.takes === 'json' ? jsonCells(columns, nodes, physical) : undefined;
         for (const column of reading.output === 'parquet' ? [] : physical) {
           const node = nodes[column] as SchemaTree;
           columns[column] = Array.from(columns[column] ?? [], (stored) => readStored(stored, node));
         }
         const length = columns[0]?.length ?? 0;
-        yield Array.from({ length }, (_, row) => toRecord((column) => columns[column]?.[row], assembler));
+        yield Array.from({ length }, (_, row): InputRecord => {
+          const cell = (column: number): unknown => columns[column]?.[row];
+          if (instances === undefined) return toRecord(cell, assembler);
+          const inputs = rowInputs(map, reading, (column) => instances(column, row));
+          return { row: 0, carried: assembler.carried(cell), inputs };
+        });
       }
     }
   } catch (error) {
