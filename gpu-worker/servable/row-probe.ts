@@ -122,7 +122,9 @@ async function probeSignature(
   const onGpu = isOnGpu(model);
   const { batching } = config;
   if (signature.runsUserCode) {
-    if (batching?.enabled === false) return undefined;
+    // A Triton model in Python gathers its own lists of requests, so it lacks nothing if their rows stay apart.
+    const staysApart = signature.takesDetails && !config.example && !batching?.independentRows;
+    if (batching?.enabled === false || staysApart) return undefined;
     const reason = batching?.independentRows ? undefined : await probeUserCode(signature, config, run, onGpu);
     return reason === undefined ? { outputRowBytes: 0, sample: {} } : { reason };
   }

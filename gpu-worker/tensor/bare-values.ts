@@ -3,8 +3,8 @@
  * bare values and answer in kind, as TensorFlow Serving's `half_plus_two` does, and only a run tells them apart.
  */
 import { kindOf } from '../../contracts/errors.ts';
-import type { Signature, TensorSpec } from './signature.ts';
-import type { NamedTensors } from './tensor.ts';
+import { type Signature, type TensorSpec, withInputsNamed } from './signature.ts';
+import { mapTensors, type NamedTensors, type Tensor } from './tensor.ts';
 import { instanceSize } from './values.ts';
 
 /** The signatures that have refused bare values, and then taken them in the declared shape. */
@@ -17,6 +17,8 @@ export function runWithBareValues(
   run: (inputs: NamedTensors) => Promise<NamedTensors>,
 ): Promise<NamedTensors> {
   const inputs = withNeededAxes(signature, given);
+  if (signature.takesDetails)
+    return runAsDeclared(signature, withAxes(bareInputs(signature, inputs), inputs), run);
   const bare = bareInputs(signature, inputs);
   if (bare.length === 0 || signature.statefulOp !== undefined) return run(inputs);
   return run(inputs).catch(async (error: unknown) => {
@@ -25,6 +27,27 @@ export function runWithBareValues(
     needAxes.add(signature);
     return outputs;
   });
+}
+
+/**
+ * A Triton model in Python takes exactly the shapes of its config, and is not run twice to find that out. If those have
+ * no dimension for rows, a single record is its whole input.
+ */
+async function runAsDeclared(
+  signature: Signature,
+  inputs: NamedTensors,
+  run: (inputs: NamedTensors) => Promise<NamedTensors>,
+): Promise<NamedTensors> {
+  const specs = withInputsNamed(signature, inputs.keys()).inputs;
+  const isRecord = ({ shape }: Tensor, name: string): boolean =>
+    shape[0] === 1 && specs.some((spec) => spec.name === name && spec.shape?.length === shape.length - 1);
+  if (![...inputs].some(([name, tensor]) => isRecord(tensor, name))) return run(inputs);
+  const outputs = await run(
+    mapTensors(inputs, (tensor, name) =>
+      isRecord(tensor, name) ? { ...tensor, shape: tensor.shape.slice(1) } : tensor,
+    ),
+  );
+  return mapTensors(outputs, (tensor) => ({ ...tensor, shape: [1, ...tensor.shape] }));
 }
 
 /** Gives bare values their axes where that is known to be needed. */

@@ -3,6 +3,7 @@ import { DATATYPES } from '../../config/triton/data-types.ts';
 import type { Contract, TensorContract } from '../../servable/triton/contract.ts';
 import { fromRaw } from '../../servable/triton/raw-tensor.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
+import { bytesInstance } from '../../tensor/json/instances.ts';
 import { concatRows, elementCount, formatShape, type Tensor } from '../../tensor/tensor.ts';
 import { readForm } from '../../transport/http/form.ts';
 import type { InferRequest } from './request.ts';
@@ -10,7 +11,7 @@ import type { InferRequest } from './request.ts';
 /** Reads a body with no JSON at all, which is one row of the model's only input. */
 export function readRawBody(
   body: Buffer,
-  { inputs, batched }: Contract,
+  { signature, inputs, batched }: Contract,
   binaryOutputs: boolean,
 ): InferRequest {
   const required = inputs.filter(({ optional }) => !optional);
@@ -20,10 +21,11 @@ export function readRawBody(
       `Raw request must only have 1 input, but the model takes ${required.length}. Describe them in JSON`,
     );
   }
+  const bytes = signature.takes === 'json' ? bytesInstance(body) : body;
   return {
     id: '',
     parameters: new Map([['binary_data_output', binaryOutputs]]),
-    inputs: new Map([[input.name, deduceTensor(body, input, batched)]]),
+    inputs: new Map([[input.name, deduceTensor(bytes, input, batched)]]),
     outputs: [],
   };
 }

@@ -18,7 +18,7 @@ import numpy as np
 from . import triton_utils as utils
 from .model import DEFAULT_SIGNATURE, Failure, Model, Source, Tensors, dtype_of, strings
 from .triton_utils import Config, InferenceRequest, InferenceResponse, Tensor, TritonModelException
-from .user_code import add_folder, failure_of, folder_of, place_of
+from .user_code import add_folder, failure_of, folder_of, folders, place_of
 
 FINALIZE = "finalize"
 
@@ -44,8 +44,9 @@ def load(source: Source) -> Model:
     sys.modules["triton_python_backend_utils"] = utils
     utils.model_dir = str((folder / number / file).parent)
     # As in Triton, the version's folder is a package, and the modules in it and beside it can be imported by name.
-    add_folder(folder)
     add_folder(utils.model_dir)
+    folders.append(folder)
+    sys.path.append(str(folder))
     module = importlib.import_module(".".join([number, *file.with_suffix("").parts]))
     refuse_unsupported()
     if not hasattr(getattr(module, "TritonPythonModel", None), "execute"):

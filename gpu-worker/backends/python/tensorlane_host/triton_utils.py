@@ -85,7 +85,8 @@ class Tensor:
         if not hasattr(source, "__dlpack__"):
             capsule = source
             source = type("Capsule", (), {"__dlpack__": lambda _self, **_options: capsule})()
-        return Tensor(name, np.from_dlpack(source))
+        # NumPy 1 gives an array that is read-only, which it would not pass on.
+        return Tensor(name, np.from_dlpack(source).copy())
 
     def name(self) -> str:
         return self._name
