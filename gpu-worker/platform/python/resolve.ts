@@ -239,7 +239,10 @@ class Resolver {
     ]);
     // uv keeps the versions that it finds in its output file, where they fit.
     const output = await tools.write('compiled.txt', pinsOf(this.like));
-    const lines = [...requirements.packages, ...requirements.defaults].map(textOf);
+    // TensorFlow has one build, and this extra adds NVIDIA's libraries to it.
+    const forDevice = (line: string): string =>
+      this.target.device === 'cpu' ? line.replace(/^tensorflow\[and-cuda\]/, 'tensorflow') : line;
+    const lines = [...requirements.packages, ...requirements.defaults].map(textOf).map(forDevice);
     try {
       const compiled = await tools.uvPip('compile', lines, requirements, [
         ...['--python', this.interpreter, '--python-version', python],

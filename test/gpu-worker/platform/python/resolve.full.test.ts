@@ -62,7 +62,11 @@ test('a version that conda-forge never built is still the one installed, with a 
   expect(warnings).toEqual([expect.stringContaining('no build for a CPU of PyTorch 2.2.1')]);
 }, 600_000);
 
-test("XGBoost comes without NVIDIA's library on a CPU", async () => {
-  const { summaries } = await lock(['xgboost==2.1.4'], CPU, GPU);
-  expect(summaries.map(({ wheels }) => like(wheels, /^nvidia/).length)).toEqual([0, 1]);
-}, 600_000);
+test.each(['xgboost==2.1.4', 'tensorflow[and-cuda]==2.21.0'])(
+  "%s has NVIDIA's libraries only on a GPU",
+  async (line) => {
+    const { summaries } = await lock([line], CPU, GPU);
+    expect(summaries.map(({ wheels }) => like(wheels, /^nvidia/).length > 0)).toEqual([false, true]);
+  },
+  600_000,
+);
