@@ -8,6 +8,7 @@ import { isIP, type Socket } from 'node:net';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import tls from 'node:tls';
+import { parse } from 'yaml';
 import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 
 export interface Network {
@@ -96,7 +97,6 @@ interface CondaSettings {
 }
 
 async function readCondaSettings(env: NodeJS.ProcessEnv): Promise<CondaSettings> {
-  const { parse } = await import('yaml');
   const path = env.CONDARC || join(env.HOME || homedir(), '.condarc');
   try {
     return parse(await textOf(path)) ?? {};
