@@ -50,7 +50,7 @@ export interface SignatureDocs {
   readonly alsoAnswers?: 'classify' | 'regress';
   readonly stateful?: true;
   readonly example?: ExampleDocs;
-  /** Why there is no example. */
+  /** Why there is no example, or why it was not tried. */
   readonly problem?: string;
 }
 

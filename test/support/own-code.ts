@@ -12,7 +12,7 @@ export function folderOf(entries) {
   for (const [path, content] of Object.entries(entries)) {
     const target = join(root, path);
     mkdirSync(dirname(target), { recursive: true });
-    if (content.copy) cpSync(content.copy, target, { recursive: true });
+    if (typeof content.copy === 'string') cpSync(content.copy, target, { recursive: true });
     else writeFileSync(target, typeof content === 'string' ? dedent(content) : content);
   }
   return root;

@@ -25,7 +25,7 @@ const USUAL_SIZES = [1, 16, 32, 224];
 const USUAL_SHAPES: readonly Shape[] = [[1, 1], [1, -1], [], [1, 224, 224, 3], [1, 3, 224, 224]];
 const SENTENCES = ['How long does delivery take?', 'Most orders arrive within three days.'];
 const NO_EXAMPLE =
-  'It takes any JSON. To show a request here, list some instances under "example" in model.yaml.';
+  'Its code is never given made-up inputs. To have a request tried, list some instances under "example" in model.yaml.';
 
 interface Candidate {
   readonly inputs: NamedTensors;
@@ -61,7 +61,14 @@ export async function findExample(
         signature.statefulOp === undefined && !signature.runsUserCode
           ? await servable.infer({ signature, inputs, priority: 'background' })
           : undefined;
-      return { example: writeExample(signature, isDefault, inputs, outputs), takes, inputs, outputs };
+      const problem = signature.runsUserCode ? NO_EXAMPLE : undefined;
+      return {
+        example: writeExample(signature, isDefault, inputs, outputs),
+        problem,
+        takes,
+        inputs,
+        outputs,
+      };
     } catch (error) {
       // These errors say nothing of the inputs, so they must not be stored as a refusal of them.
       if (kindOf(error) === 'busy' || kindOf(error) === 'unavailable') throw error;

@@ -3,8 +3,12 @@ import { beforeAll, describe, expect, test } from '@jest/globals';
 import { holdsModel } from '../../../gpu-worker/backends/load-model.ts';
 import { failure, openServable, toLists, toTensor } from '../../support/loaded-models.ts';
 import { fixtures } from '../../support/python.ts';
+import { torchPython } from '../../support/torch-python.ts';
 
 const models = fixtures('model-formats');
+process.env.TENSORLANE_PYTHON = await torchPython();
+const inPython = fixtures('torch-contract', process.env.TENSORLANE_PYTHON);
+const folderOf = (name) => join(name === 'pt2' ? inPython : models, name);
 
 /** Each computes y = x @ [1, 2] + 0.5 and z = relu(x). */
 const FORMATS = {
@@ -22,11 +26,12 @@ const FORMATS = {
   'keras3-keras': 'keras',
   'keras2-apart': 'keras',
   'keras3-apart': 'keras',
+  pt2: 'pytorch',
 };
 
 const servables = {};
 beforeAll(async () => {
-  for (const name of Object.keys(FORMATS)) servables[name] = await openServable(join(models, name, '1'));
+  for (const name of Object.keys(FORMATS)) servables[name] = await openServable(join(folderOf(name), '1'));
 });
 
 describe.each(Object.entries(FORMATS))('%s', (name, format) => {
@@ -36,8 +41,8 @@ describe.each(Object.entries(FORMATS))('%s', (name, format) => {
   };
 
   test('is found in its version folder, and not in the folder above', async () => {
-    expect(await holdsModel(join(models, name, '1'))).toBe(true);
-    expect(await holdsModel(join(models, name))).toBe(false);
+    expect(await holdsModel(join(folderOf(name), '1'))).toBe(true);
+    expect(await holdsModel(folderOf(name))).toBe(false);
   });
 
   test('describes itself', () => {
