@@ -7,7 +7,7 @@ before or after the model beside the file. model-py.ts is that side.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def as_list(results: Any) -> list[Any]:
     if hasattr(results, "columns") and hasattr(results, "to_dict"):
         return list(results.to_dict("records"))
     # A dict, a set or a text might have as many items as there are instances, but they would not be their results.
-    if isinstance(results, (Mapping, Set, str, bytes)) or not isinstance(results, Iterable):
+    if isinstance(results, (Mapping, set, str, bytes)) or not isinstance(results, Iterable):
         kind = type(results).__name__
         raise Failure("internal", f"predict gave a {kind}. It must give a list, with one result for each instance.")
     return list(results)
@@ -80,7 +80,7 @@ def rows_of(name: str, array: Array, holds_json: bool) -> Iterable[Any]:
     if holds_json:
         return decode(array)
     if dtype_of(array) == "string" and not name.endswith("_bytes"):
-        array = np.frompyfunc(as_text, 1, 1)(array)
+        array = np.asarray(np.frompyfunc(as_text, 1, 1)(array))
     rows: Iterable[Any] = array.tolist() if array.ndim == 1 or dtype_of(array) == "string" else array
     return rows
 

@@ -68,7 +68,7 @@ def plain(value: Any) -> Any:
         return value.isoformat()
     # As a Python value, a time in nanoseconds would be a bare integer.
     if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind == "M":
-        return np.datetime_as_string(value).tolist()
+        return np.datetime_as_string(np.asarray(value)).tolist()
     if isinstance(value, Mapping):
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
