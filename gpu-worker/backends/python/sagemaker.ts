@@ -9,6 +9,7 @@ import { listFiles } from '../model-files.ts';
 import { loadInPython, needsIn, plusInterpreter } from './python-host.ts';
 import { encodingOf, readTableFile } from './table-files.ts';
 import { isTableName } from './tables.ts';
+import { USUAL_TORCH } from './torch-file.ts';
 
 export const SAGEMAKER_FORMAT = 'sagemaker';
 export const HANDLERS_FILE = 'code/inference.py';
@@ -30,7 +31,7 @@ const SUPPLIED_PACKAGES: ReadonlyMap<string, string> = new Map([
   ['PIL', 'pillow'],
   ['sagemaker_xgboost_container', 'xgboost'],
   ['sklearn', 'scikit-learn'],
-  ['torch', 'torch'],
+  ['torch', USUAL_TORCH],
   ['yaml', 'pyyaml'],
 ]);
 
@@ -75,18 +76,25 @@ export function sageMakerBackend(
 
 /** The same model, whose status says that the code beside it does not run. */
 export function ignoringHandlers<File extends ListedFile>(candidate: Candidate<File>): Candidate<File> {
-  const note =
-    `SageMaker's ${HANDLERS_FILE} is ignored, and requests go straight to the model. ` +
-    'To run it, set "load: {run_code: true}" in model.yaml.';
   return {
     ...candidate,
     ignoredCode: async () => HANDLERS_FILE,
     async load(directory, options) {
       const model = await candidate.load(directory, options);
-      if (options.runCode === false || model.kind !== 'tensor') return model;
-      return Object.assign(model, { ignored: [...(model.ignored ?? []), note] });
+      if (options.runCode !== false) noteIgnored(model, 'set "load: {run_code: true}" in model.yaml');
+      return model;
     },
   };
+}
+
+/** For a `code/` that lies beside the version folders, as in an unpacked archive for TensorFlow Serving. */
+export function noteMisplacedHandlers(model: Model): void {
+  noteIgnored(model, `move code/ into the version's folder, and set "load: {run_code: true}" in model.yaml`);
+}
+
+function noteIgnored(model: Model, remedy: string): void {
+  const note = `SageMaker's ${HANDLERS_FILE} is ignored, and requests go straight to the model. To run it, ${remedy}.`;
+  if (model.kind === 'tensor') Object.assign(model, { ignored: [...(model.ignored ?? []), note] });
 }
 
 /** The code may open any file, so all are fetched. */

@@ -183,6 +183,8 @@ class Functions(Handlers):
             self.call(code.model_warmup_fn, directory, self.model)
 
         self.container: Container = container_for(self.model)
+        if own["predict_fn"] is None and self.transform_fn is None:
+            self.model = self.container.prepare(self.model)
         self.reads_by_default = not (self.transform_fn or own["input_fn"])
         self.input_fn: Function = own["input_fn"] or self.container.input_fn
         self.predict_fn: Function = own["predict_fn"] or self.container.predict_fn

@@ -134,6 +134,10 @@ class Container:
 
     takes_tables = True
 
+    def prepare(self, model: Any) -> Any:
+        """Readies a model for `predict_fn`. Doing so in the load lets the server measure its use of the GPU."""
+        return model
+
     def input_fn(self, data: Any, content_type: str) -> Any:
         array = decode(data, content_type)
         return array if bare_type(content_type) == NPY else as_numbers(array)
@@ -194,6 +198,12 @@ class PyTorchContainer(Container):
     def __init__(self) -> None:
         self.torch, self.device = torch_and_device()
 
+    def prepare(self, model: Any) -> Any:
+        if not isinstance(model, self.torch.nn.Module):
+            problem = f"model_fn returned a {type(model).__name__}, which is no torch.nn.Module."
+            raise Failure("precondition", f"{problem} Add predict_fn(data, model) to code/inference.py.")
+        return model.to(self.device).eval()
+
     def input_fn(self, data: Any, content_type: str) -> Any:
         # The PyTorch container refuses an object. The one for Hugging Face hands it to `predict_fn`.
         if bare_type(content_type) == JSON and as_text(data).lstrip().startswith("{"):
@@ -204,7 +214,7 @@ class PyTorchContainer(Container):
         if not isinstance(data, self.torch.Tensor):
             raise ValueError("The body must be an array of numbers, since inference.py has no predict_fn.")  # noqa: TRY004
         with self.torch.no_grad():
-            return model.to(self.device).eval()(data.to(self.device))
+            return model(data.to(self.device))
 
     def output_fn(self, prediction: Any, accept: str) -> Any:
         return super().output_fn(

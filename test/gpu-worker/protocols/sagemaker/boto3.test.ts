@@ -50,6 +50,14 @@ test('the fleet was asleep until the first of those requests', () => {
   expect([workersAtFirst, dev.log().match(/Waking the worker/g).length]).toEqual([0, 1]);
 });
 
+test('a model with handlers scores a dropped file, one record at a time', async () => {
+  await dev.bucket.put('batch/in/echo/rows.jsonl', '{"a":[1,2]}\n');
+  expect(await eventually(() => dev.bucket.getJson('batch/out/echo/rows.jsonl.out'))).toEqual({
+    record: 0,
+    prediction: { a: [1, 2] },
+  });
+});
+
 /** Queues a request as the gateway does, with the given fields in its head. */
 async function queue(id, fields, result) {
   const destination = { outputKey: `requests/async/out/${id}`, failureKey: `requests/async/failures/${id}` };
