@@ -7,10 +7,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll } from '@jest/globals';
 import { packagePath } from '../../contracts/installation.ts';
 
-/** On processors that oneDNN suits, TensorFlow prints this as its library is linked, whatever its log level. */
-const ONEDNN_NOTICE =
-  /^WARNING: All log messages before absl.*\n(I\d+ .*oneDNN custom operations are on.*\n)+/m;
-
 const cleanUps = [];
 afterAll(async () => {
   for (const cleanUp of cleanUps.reverse()) await cleanUp();
@@ -46,7 +42,7 @@ function launch(args, { env, cwd, program = packagePath('dist/tensorlane.js') } 
   const output = { stdout: '', stderr: '' };
   for (const name of ['stdout', 'stderr']) {
     child[name].setEncoding('utf8').on('data', (text) => {
-      output[name] = (output[name] + text).replace(ONEDNN_NOTICE, '');
+      output[name] += text;
     });
   }
   const exited = once(child, 'close').then(([code]) => code);

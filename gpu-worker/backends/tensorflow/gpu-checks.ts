@@ -100,7 +100,10 @@ export function reportCpuOps(metadata: Uint8Array, log: Logger): void {
   const nodes = decodeMessage<RunMetadata>(type, metadata)
     .partition_graphs.flatMap(({ node }) => node)
     .filter(({ op }) => !PLUMBING.test(op));
-  const onCpu = nodes.filter(({ device }) => device.includes('device:CPU')).map(({ op }) => op);
+  // On some processors TensorFlow swaps in oneDNN's kernels, under names that are not in the user's graph.
+  const onCpu = nodes
+    .filter(({ device }) => device.includes('device:CPU'))
+    .map(({ op }) => op.replace(/^_Mkl(Native)?/, ''));
   if (onCpu.length === 0) return;
   const isCostly = onCpu.length === nodes.length || onCpu.some((op) => HEAVY.test(op));
   log[isCostly ? 'warn' : 'info'](

@@ -48,7 +48,7 @@ describeInChromium('the playground behind a gateway that wants a token', () => {
     await page.getByRole('button', { name: 'Continue' }).click();
   }
   const choose = (name) =>
-    page.getByLabel('Picture', { exact: true }).setInputFiles(join(fixtures('processing'), 'pictures', name));
+    page.getByLabel('Image', { exact: true }).setInputFiles(join(fixtures('processing'), 'pictures', name));
   const best = (name) => page.locator('.bars li:first-child', { hasText: name }).waitFor();
 
   test('asks for the token, and again if it is wrong', async () => {
