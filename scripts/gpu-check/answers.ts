@@ -22,7 +22,7 @@ import type { Server } from './server.ts';
  * The greatest difference, as a share of the largest answer. TF32 and float16 both round to 10 bits, or 5e-4, but
  * float16 also rounds what it stores. Its limit is the server's own.
  */
-const TOLERANCES = { fp32: 2e-4, tf32: 1e-2, fp16: 2e-2 } as const;
+export const TOLERANCES = { fp32: 2e-4, tf32: 1e-2, fp16: 2e-2 } as const;
 
 /** No bucket is of this size, so it is padded or split. */
 const ODD_ROWS = 7;
@@ -66,8 +66,8 @@ export async function checkLoads(lab: Lab): Promise<void> {
   }
 }
 
-function judgeDevice(lab: Lab, server: Server, name: string): Promise<void> {
-  return lab.judgeOnGpu(`${name} loads on the GPU`, 'KIND_GPU', async () => {
+export function judgeDevice(lab: Lab, server: Server, name: string, title = name): Promise<void> {
+  return lab.judgeOnGpu(`${title} loads on the GPU`, 'KIND_GPU', async () => {
     const start = performance.now();
     const device = await server.deviceOf(name);
     return {

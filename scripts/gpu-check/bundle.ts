@@ -23,6 +23,7 @@ import {
 import { progress } from '../bench/report.ts';
 
 const PART_BYTES = 50_000_000;
+const PYTHON_SCRIPTS = ['scripts/gpu-check/torch_loop.py', 'scripts/gpu-check/torch_models.py'];
 const PART = /^part-\d+$/;
 
 /** glibc must be the machine's own. */
@@ -36,7 +37,7 @@ export async function writeBundle(folder: string, programs: string): Promise<voi
   const stage = realpathSync(mkdtempSync(join(tmpdir(), 'tensorlane-bundle-')));
   try {
     addNode(join(stage, 'node'));
-    for (const path of ['package.json', 'dist', 'scripts/gpu-check/torch_loop.py', ...nativePackages()]) {
+    for (const path of ['package.json', 'dist', ...PYTHON_SCRIPTS, ...nativePackages()]) {
       cpSync(packagePath(path), join(stage, 'app', path), { recursive: true });
     }
     cpSync(programs, join(stage, 'app/gpu-check'), { recursive: true });

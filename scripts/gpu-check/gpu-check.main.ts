@@ -9,6 +9,7 @@ import { Lab, type Plan } from './lab.ts';
 import { checkMemory } from './memory.ts';
 import { chooseModels, writeRepository } from './models.ts';
 import { gpuCheckCommand, type Options } from './options.ts';
+import { checkPyTorch } from './pytorch.ts';
 import { Report } from './report.ts';
 import { checkChangingSizes, checkThroughput } from './speed.ts';
 
@@ -29,6 +30,7 @@ const CHECKS: readonly Check[] = [
   { title: 'memory', share: 5, run: checkMemory },
   { title: 'indices', share: 2, run: checkIndices },
   { title: 'tensorflow', share: 1, run: checkTensorFlow },
+  { title: 'pytorch', share: 4, run: checkPyTorch },
 ];
 
 /** As on a GPU: padded runs, which are neither kept small nor refused for being slow. */
@@ -37,11 +39,12 @@ const CPU_BATCHING = { buckets: [1, 2, 4, 8], latency_target_ms: 60_000, max_que
 /** A process that is stuck in the driver outlives SIGKILL. */
 const CLOSING_MS = 5000;
 
-const { cpu = false, tiny = false, only, minutes, out } = gpuCheckCommand().parse().opts<Options>();
+const { cpu = false, tiny = false, only, minutes, out, python } = gpuCheckCommand().parse().opts<Options>();
 Object.assign(process.env, {
   // With a deployment's bucket in its environment, a server would join that fleet.
   TENSORLANE_BUCKET: '',
   TENSORLANE_REQUIRE_GPU: cpu ? '0' : '1',
+  ...(python && { TENSORLANE_PYTHON: python }),
   ...(cpu && { CUDA_VISIBLE_DEVICES: '' }),
 });
 delete process.env.NVIDIA_TF32_OVERRIDE;

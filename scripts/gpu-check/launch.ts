@@ -8,14 +8,21 @@ import { onnxRuntimeFolder } from '../../gpu-worker/platform/runtimes/onnx-runti
 import { forPrograms } from '../build/options.ts';
 import { syncFolder } from '../build/sync-folder.ts';
 import { writeBundle } from './bundle.ts';
-import { gpuCheckCommand } from './options.ts';
+import { gpuCheckCommand, type Options } from './options.ts';
+import { openTorch } from './torch-environment.ts';
 
+const PYTORCH_CHECK = 8;
 const PROGRAMS = packagePath('node_modules/.cache/gpu-check');
 
-const { bundle } = gpuCheckCommand()
+const {
+  bundle,
+  cpu = false,
+  only,
+  python,
+} = gpuCheckCommand()
   .option('--bundle [folder]', 'pack the check for a machine with no network, in gpu-check.out by default')
   .parse()
-  .opts<{ bundle?: string | true }>();
+  .opts<Options & { bundle?: string | true }>();
 // npm runs scripts at the top of the package, and folders are named from where the user is.
 process.chdir(process.env.INIT_CWD ?? '.');
 
@@ -36,6 +43,7 @@ try {
   else {
     // A download must not count against the checks' time.
     await onnxRuntimeFolder();
+    if (!python && (only?.includes(PYTORCH_CHECK) ?? true)) (await openTorch(cpu)).release();
     const command = [join(PROGRAMS, 'gpu-check.mjs'), ...process.argv.slice(2)];
     process.exitCode = spawnSync(process.execPath, command, { stdio: 'inherit' }).status ?? 1;
   }

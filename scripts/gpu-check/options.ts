@@ -6,11 +6,12 @@ export interface Options {
   readonly only?: readonly number[];
   readonly minutes: number;
   readonly out?: string;
+  readonly python?: string;
 }
 
 function checkNumbers(text: string): number[] {
-  if (/^[1-7](,[1-7])*$/.test(text)) return text.split(',').map(Number);
-  throw new InvalidArgumentError('It must be numbers from 1 to 7, such as 2,4.');
+  if (/^[1-8](,[1-8])*$/.test(text)) return text.split(',').map(Number);
+  throw new InvalidArgumentError('It must be numbers from 1 to 8, such as 2,4.');
 }
 
 function minutes(text: string): number {
@@ -25,6 +26,11 @@ export function gpuCheckCommand(): Command {
     .option('--cpu', 'run on the CPU, with buckets on and small counts')
     .option('--tiny', 'use tiny models in place of ResNet-50 and BERT')
     .option('--minutes <minutes>', 'the time for all the checks together', minutes, 9)
+    .addOption(
+      new Option('--python <program>', "serve PyTorch's models with this Python, and fetch none").env(
+        'TENSORLANE_PYTHON',
+      ),
+    )
     .addOption(
       new Option('--out <folder>', "where to save the table, JSON and the server's logs").env('OUT'),
     );

@@ -32,6 +32,8 @@ else
 fi
 
 export TENSORLANE_CACHE_DIR="$root/cache" TENSORLANE_CUDA=1
+# With no network, no Python can be fetched.
+export TENSORLANE_PYTHON="${TENSORLANE_PYTHON:-python3}"
 # conda's Node looks for this file where it was installed, and does not start if that folder is closed to this user.
 export OPENSSL_CONF=/dev/null
 exec "$root/node/bin/node" "$root/app/gpu-check/gpu-check.mjs" "$@"

@@ -124,7 +124,11 @@ async function compareWithLoops(lab: Lab, busy: BusyShare): Promise<void> {
   if (tiny) return lab.note('against PyTorch', 'skipped', 'it has only the full models');
   const variants = [...served.keys()].map(({ name }) => name);
   const argument = JSON.stringify({ ...order, variants, device: cpu ? 'cpu' : 'cuda' });
-  const torch = lab.start(['python3', packagePath('scripts/gpu-check/torch_loop.py'), argument]);
+  const torch = lab.start([
+    process.env.TENSORLANE_PYTHON || 'python3',
+    packagePath('scripts/gpu-check/torch_loop.py'),
+    argument,
+  ]);
   const timer = setTimeout(() => torch.stop(), TORCH_TIMEOUT_MS);
   for (const [{ name }, ours] of served) {
     const subject = `${name}: against a bare PyTorch loop`;

@@ -36,7 +36,8 @@ test.each([
 });
 
 test('on the stand-in, what it computes passes, what it leaves out fails, and later checks still run', async () => {
-  const { status, rows } = await gpuCheck(['--tiny'], standInGpu().env);
+  // PyTorch cannot run on the stand-in.
+  const { status, rows } = await gpuCheck(['--tiny', '--only', '1,2,3,4,5,6,7'], standInGpu().env);
   expect(status).toBe(1);
   // The timings of checks 3 and 4 mean nothing here, but each must be taken.
   const timed = rows.filter(({ check, limit }) => (check === 3 || check === 4) && limit);

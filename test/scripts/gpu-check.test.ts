@@ -4,12 +4,15 @@ import { expect, test } from '@jest/globals';
 import { gpuCheck, outcomes } from '../support/gpu-check.ts';
 import { standInGpu } from '../support/stand-in-gpu.ts';
 import { scratchFolder } from '../support/tensorlane.ts';
+import { torchPython } from '../support/torch-python.ts';
+
+const python = await torchPython();
 
 test('on a CPU every check runs, and what needs a GPU is skipped and never passed', async () => {
-  const { status, stdout, rows, out } = await gpuCheck(['--cpu', '--tiny']);
+  const { status, stdout, rows, out } = await gpuCheck(['--cpu', '--tiny', '--python', python]);
   expect(outcomes(rows, 'failed')).toEqual([]);
   expect(status).toBe(0);
-  expect([...new Set(rows.map(({ check }) => check))]).toEqual([0, 1, 2, 3, 4, 5, 6, 7]);
+  expect([...new Set(rows.map(({ check }) => check))]).toEqual([0, 1, 2, 3, 4, 5, 6, 7, 8]);
   const passed = outcomes(rows, 'passed');
   expect(passed.filter((row) => /GPU|fp16|TF32|15 GB|driver|^[34]/.test(row))).toEqual([]);
   expect(passed).toEqual(
@@ -18,11 +21,13 @@ test('on a CPU every check runs, and what needs a GPU is skipped and never passe
       '2. tiny-bert-fp32 agrees with device: cpu',
       '6. hidden-index-fp32 is then ready, and right',
       '7. tensorflow gives the known answer',
+      "8. pytorch export-fp32 gives PyTorch's answers",
+      '8. pytorch runs out of memory',
     ]),
   );
   expect(stdout.trim()).toBe(readFileSync(join(out, 'table.md'), 'utf8').trim());
   expect(readFileSync(join(out, 'server.log'), 'utf8')).toContain('warmed up for batches of 1, 2, 4, 8');
-});
+}, 240_000);
 
 test('with no GPU it fails, from the doctor on', async () => {
   const { status, rows } = await gpuCheck(['--tiny', '--only', '6'], { CUDA_VISIBLE_DEVICES: '' });
@@ -65,5 +70,5 @@ test('on a card that is larger than a T4, it holds the rest and measures what ea
 
 test('a number that is no check is refused', async () => {
   const { status, stderr } = await gpuCheck(['--only', '9']);
-  expect([status, stderr]).toEqual([1, expect.stringContaining('numbers from 1 to 7')]);
+  expect([status, stderr]).toEqual([1, expect.stringContaining('numbers from 1 to 8')]);
 });

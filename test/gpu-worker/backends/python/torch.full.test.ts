@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
-import { describe, expect, test } from '@jest/globals';
+import { beforeAll, describe, expect, test } from '@jest/globals';
 import sharp from 'sharp';
 import { packagePath } from '../../../../contracts/installation.ts';
 import { GpuHealth } from '../../../../gpu-worker/platform/gpu/health.ts';
@@ -139,17 +139,19 @@ describe('with settings', () => {
   const [PLATFORM, BACKEND] = ['platform: "pytorch_libtorch"', 'backend: "pytorch"'];
   const PARAMETERS = `${BACKEND} parameters {key: "INFERENCE_MODE" value {string_value: "false"}}`;
   const imageSteps = 'image:\nclasses: {names: [a, b, c], top: 3}';
-  const started = serve([
-    configuredModels({
-      index: triton('arithmetic', PLATFORM, ['INPUT__1', 'INPUT__0'], ['OUTPUT__1', 'OUTPUT__0']),
-      names: triton('arithmetic', PARAMETERS, ['b', 'a'], ['total', 'difference']),
-      order: triton('arithmetic', BACKEND, ['left', 'right'], ['minus', 'plus']),
-      dict: triton('by-key', BACKEND, ['b', 'a'], ['sum__1']),
-      'image-export': [join(models, 'image-export'), imageSteps],
-      'image-scripted': [join(models, 'image-scripted'), imageSteps],
-      text: [join(models, 'tokens-export'), 'text:'],
-    }),
-  ]);
+  const repository = configuredModels({
+    index: triton('arithmetic', PLATFORM, ['INPUT__1', 'INPUT__0'], ['OUTPUT__1', 'OUTPUT__0']),
+    names: triton('arithmetic', PARAMETERS, ['b', 'a'], ['total', 'difference']),
+    order: triton('arithmetic', BACKEND, ['left', 'right'], ['minus', 'plus']),
+    dict: triton('by-key', BACKEND, ['b', 'a'], ['sum__1']),
+    'image-export': [join(models, 'image-export'), imageSteps],
+    'image-scripted': [join(models, 'image-scripted'), imageSteps],
+    text: [join(models, 'tokens-export'), 'text:'],
+  });
+  let server = {};
+  beforeAll(async () => {
+    server = await serve([repository]);
+  });
 
   // The rules are those in the README of Triton's PyTorch backend. The model computes (a - b, a + b).
   test.each([
@@ -165,7 +167,7 @@ describe('with settings', () => {
       shape: [1, 1],
       data: [x],
     }));
-    const { json } = await (await started).call(`/v2/models/${model}/infer`, { inputs });
+    const { json } = await server.call(`/v2/models/${model}/infer`, { inputs });
     expect(json.error ?? Object.fromEntries(json.outputs.map(({ name, data }) => [name, data[0]]))).toEqual(
       expected,
     );
@@ -173,7 +175,7 @@ describe('with settings', () => {
 
   test.each(['image-export', 'image-scripted'])('%s takes an image, and names its classes', async (name) => {
     const create = { width: 50, height: 40, channels: 3, background: { r: 51, g: 51, b: 51 } };
-    const { json } = await (await started).call(
+    const { json } = await server.call(
       `/v1/models/${name}:predict`,
       await sharp({ create }).png().toBuffer(),
     );
@@ -187,7 +189,7 @@ describe('with settings', () => {
 
   test('an export takes text', async () => {
     const { inputs, outputs } = recorded(models, 'text');
-    const { json } = await (await started).call('/v1/models/text:predict', { instances: inputs.text });
+    const { json } = await server.call('/v1/models/text:predict', { instances: inputs.text });
     expectSame(json, { predictions: outputs.logits });
   });
 });
