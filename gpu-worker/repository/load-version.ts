@@ -5,6 +5,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import type { GpuAllowance, GpuOptions, Model, TensorModel } from '../backends/backend.ts';
 import { backendOf, detectModel, loadModel } from '../backends/load-model.ts';
+import { hasHandlers, noteMisplacedHandlers } from '../backends/python/sagemaker.ts';
 import { type ModelConfig, mergeConfigs, withoutRollout } from '../config/model-config.ts';
 import { readTritonConfigJson, toTritonJson } from '../config/triton/read-config.ts';
 import { checkRoomToStart, findGpu, hasGpu } from '../platform/gpu/driver.ts';
@@ -115,6 +116,7 @@ async function prepare(load: Load, gpu?: GpuOptions, options?: Partial<ServableO
   // Where one file of a folder was named, only that file has been downloaded.
   const own = [directory, version.filename && version.location];
   const model = await loadIntoRuntime({ ...load, log }, gpu);
+  if (hasHandlers(found.files) && load.config.load?.runCode !== false) noteMisplacedHandlers(model);
   const config = await completeConfig(load, model);
   const servable = await loadServable(model, {
     ...options,
