@@ -13,7 +13,7 @@ import {
   rolloutPlanOf,
 } from '../models/deployed-model.ts';
 import type { PublishChoice } from '../models/environment.ts';
-import { planPython } from '../models/python-code.ts';
+import { planPython, refuseCodeBesideVersions } from '../models/python-code.ts';
 import { awaitVersion, NotServed, type WaitOptions, waitOptions } from '../models/switch-version.ts';
 import {
   checkUpload,
@@ -74,10 +74,9 @@ async function push(path: string, options: Options): Promise<void> {
   const bucket = deployment.bucket();
   const deployed = await readDeployedModel(bucket, name);
   refuseUnnumbered(deployed);
-  const python = await planPython(found, await configAfter(found, deployed.found), deployed.found, {
-    ...options,
-    outputs: deployment.outputs,
-  });
+  const given = await configAfter(found, deployed.found);
+  refuseCodeBesideVersions(local, given);
+  const python = await planPython(found, given, deployed.found, { ...options, outputs: deployment.outputs });
   const { config } = python;
   let { plan } = python;
   const first = nextVersion(deployed);

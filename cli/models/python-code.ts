@@ -30,8 +30,13 @@ export async function planPython(
   options: Pick<LockOptions, 'outputs' | 'check' | 'relock'>,
 ): Promise<PythonPlan> {
   const { location: directory, files, filename } = plan.version;
-  const { load, device } = mergeConfigs(config, await readYamlIn(plan.version));
-  const { needs, ignoredCode } = await pythonPlanOf(directory, files, {
+  const settings = mergeConfigs(config, await readYamlIn(plan.version));
+  const { load } = settings;
+  const {
+    needs,
+    ignoredCode,
+    device = settings.device,
+  } = await pythonPlanOf(directory, files, {
     filename: filename ?? load?.filename,
     runCode: load?.runCode,
   });
@@ -61,6 +66,16 @@ export async function planPython(
     config,
     publish: (bucket, choice) => publishForWorkers(bucket, locked, choice),
   };
+}
+
+/** SageMaker's archive of a TensorFlow model, once unpacked, has its code beside the version folders, where none is run. */
+export function refuseCodeBesideVersions({ files }: FoundModel, { load }: ModelConfig): void {
+  if (load?.runCode === false || !files.some(({ path }) => path === 'code/inference.py')) return;
+  throw new TensorlaneError(
+    'precondition',
+    'Nothing was uploaded, since "code/inference.py" lies beside the version folders and would not be run. ' +
+      'Move code/ into the version\'s folder, or set "load: {run_code: false}" in model.yaml to go on without it.',
+  );
 }
 
 function notRun(path: string, wasAskedFor: boolean | undefined): TensorlaneError {

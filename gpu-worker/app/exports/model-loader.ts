@@ -12,15 +12,18 @@ export { findModel } from '../../repository/open-model.ts';
 
 const log = createLogger({ format: 'text', level: 'warn' });
 
+/** What a load of these files would need of Python, and the code that it would pass over. It loads nothing. */
 export async function pythonPlanOf(
   directory: string,
   files: readonly ListedFile[],
   options: DetectOptions,
-): Promise<{ needs?: PythonNeeds; ignoredCode?: string }> {
+): Promise<{ needs?: PythonNeeds; ignoredCode?: string; device?: 'cpu' }> {
   const candidate = detectModel(files, options);
   return {
     needs: await candidate?.pythonNeeds?.(directory, { ...options, log }),
     ignoredCode: await candidate?.ignoredCode?.(directory),
+    // Such a model opens the environment for a CPU on a worker that has a GPU too.
+    device: candidate?.devices.includes('gpu') === false ? 'cpu' : undefined,
   };
 }
 

@@ -68,6 +68,17 @@ test('a package that has no wheel for the workers stops the push', async () => {
   expect([code, stderr]).toEqual([1, expect.stringMatching(/cannot be met on linux-x64-cpu.*native/)]);
 });
 
+test('code beside the version folders, where it would not be run, stops the push', async () => {
+  const folder = scratchFolder();
+  cpSync(packagePath('scripts/smoke/model'), join(folder, '1'), { recursive: true });
+  mkdirSync(join(folder, 'code'));
+  writeFileSync(join(folder, 'code/inference.py'), '');
+  expect(await push(folder, '--name', 'unpacked')).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('Move code/'),
+  });
+});
+
 test('a worker with an empty cache and no index serves a pushed model, with the environment from the bucket', async () => {
   const model = modelWith('factor');
   const { code, stderr } = await push(model);
