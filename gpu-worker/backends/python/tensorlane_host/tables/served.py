@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,9 @@ class TableModel(Model):
     def transform(self, rows: Any) -> Any:
         for step in self.transformers:
             rows = rows if step is None or isinstance(step, str) else step.transform(rows)
-        return rows
+        # KMeans takes only the type that it was fitted to.
+        centers = getattr(self.last, "cluster_centers_", None)
+        return rows if centers is None else rows.astype(centers.dtype)
 
     def predict(self, features: Any, wanted: Sequence[str] = ()) -> Tensors:
         def wants(prefix: str) -> bool:
@@ -103,10 +105,12 @@ class TableModel(Model):
                 outputs[f"classes{suffix}"] = np.tile(as_array(classes), (len(each), 1))
         return outputs
 
-    def features_and_outputs(self, rows: Any) -> list[Array]:
+    def features_and_outputs(self, rows: Any) -> Iterator[Array]:
         """Trees hide most changes in their inputs, so trials compare those too."""
         features = self.transform(rows)
-        return [*([as_array(features)] if self.transformers else []), *self.predict(features).values()]
+        if self.transformers:
+            yield as_array(features)
+        yield from self.predict(features).values()
 
     def expected_outputs(self) -> list[dict[str, Any]]:
         """The outputs of a model that could not be run."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 import warnings
@@ -28,7 +29,7 @@ GUESSES: list[Guess] = [("number", NUMBERS), ("text", WORDS), ("text", DATES), (
 class Trials:
     """`compute` gives arrays that show any change in what the model makes of a table."""
 
-    def __init__(self, model: Any, table: Table, compute: Callable[[Any], list[Array]]) -> None:
+    def __init__(self, model: Any, table: Table, compute: Callable[[Any], Iterator[Array]]) -> None:
         self.model, self.table, self.compute = model, table, compute
         self.steps = list(opaque_steps(model))
         self.modules = {code_of(step).__module__ for step in self.steps}
@@ -73,10 +74,13 @@ class Trials:
         return [each[:MAX_SAMPLES] for each in keys if each] + [[text] for text in self.texts if text not in names]
 
     def run(self, inputs: Tensors | None = None) -> list[Array] | Exception:
+        self.computed: list[Array] = []
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return self.compute(self.table.decode(inputs or self.table.sample(ROWS)))
+                for array in self.compute(self.table.decode(inputs or self.table.sample(ROWS))):
+                    self.computed.append(array)  # noqa: PERF402
+                return self.computed
         except Exception as error:  # noqa: BLE001
             return error
 
@@ -100,7 +104,9 @@ class Trials:
         known = {column.name for column in self.table.columns}
         missed = [name for name in missed_columns(outcome) if name not in known]
         if not (missed and self.is_guessed and self.table.form == "frame"):
-            return steps
+            # A lookup that misses gives NaN, which only the last step refuses. Fewer of those is progress too.
+            filled = [np.isfinite(each).mean() for each in self.computed[:1] if each.dtype.kind == "f"]
+            return steps + float(sum(filled))
         self.table.columns += [Column(name) for name in missed]
         follow(self.model, self.table.columns)
         for column in self.table.columns[-len(missed) :]:
@@ -231,6 +237,8 @@ def held_by(step: Any) -> Iterator[Any]:
         yield value
         inside: Any = []
         if isinstance(value, FunctionType):
+            # scikit-learn wraps every `transform`.
+            value = inspect.unwrap(value)
             inside = [value.__code__, *(value.__globals__.get(name) for name in value.__code__.co_names)]
         elif isinstance(value, CodeType):
             inside = value.co_consts
