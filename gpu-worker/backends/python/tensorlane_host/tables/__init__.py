@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
 
 from ..model import Model, Source
@@ -10,6 +11,16 @@ from .served import TableModel
 
 
 def load(source: Source) -> Model:
+    # Imports and unpickling make many objects and little garbage, so collecting meanwhile only delays the load.
+    gc.disable()
+    try:
+        return load_model(source)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def load_model(source: Source) -> Model:
     # LightGBM makes up names for the columns of an array, and then misses them on every call.
     warnings.filterwarnings("ignore", "X does not have valid feature names")
     if source["encoding"] == "mlflow":
