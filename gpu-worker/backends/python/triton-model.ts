@@ -18,7 +18,6 @@ import {
   type Tensor,
 } from '../../tensor/tensor.ts';
 import type { LoadOptions, RequestDetails, ResponseParameters, TensorModel } from '../backend.ts';
-import { HostEnded } from '../host/host-process.ts';
 import { loadInPython, type PythonModel } from './python-host.ts';
 
 /** Each instance is a process, with its own copy of the model. */
@@ -207,6 +206,8 @@ class TritonModel implements TensorModel {
         }
       }
     } catch (error) {
+      // Imported here, so that detecting a model loads no koffi.
+      const { HostEnded } = await import('../host/host-process.ts');
       if ((error as Error).cause instanceof HostEnded) this.ended.add(instance);
       for (const { reject } of requests) reject(error);
     }
