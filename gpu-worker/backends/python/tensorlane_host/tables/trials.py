@@ -79,7 +79,7 @@ class Trials:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 for array in self.compute(self.table.decode(inputs or self.table.sample(ROWS))):
-                    self.computed.append(array)  # noqa: PERF402
+                    self.computed.append(array)
                 return self.computed
         except Exception as error:  # noqa: BLE001
             return error
