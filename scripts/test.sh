@@ -4,7 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # Jest gives tests a copy of the environment, which native code does not see.
 export TF_CPP_MIN_LOG_LEVEL=3
-# On some processors TensorFlow turns oneDNN on, and says so on stderr whatever its log level.
 export TF_ENABLE_ONEDNN_OPTS=0
 # Python environments are installed uncompiled, and would compile their imports at every start.
 unset PYTHONDONTWRITEBYTECODE

@@ -23,6 +23,13 @@ test('the client draws a picture and prints its predicted and true class, or say
   });
 });
 
+test("a convolution refuses an input of the wrong rank, whatever the processor's instructions", async () => {
+  const server = await serve([packagePath('examples/models')], { env: { TF_ENABLE_ONEDNN_OPTS: undefined } });
+  const body = { signature_name: 'raw', instances: [[1, 2, 3]] };
+  expect((await server.call('/v1/models/fashion-mnist:predict', body)).status).toBe(400);
+  expect(server.log()).not.toMatch(/oneDNN|Starting another/);
+});
+
 test('the model gets as many test images right as it does in Python', async () => {
   const { call } = await openServable(packagePath('examples/models/fashion-mnist/1'));
   const images = readTestImages();

@@ -12,6 +12,8 @@ import { machineFaultIn } from '../run-failure.ts';
 const ENVIRONMENT: Readonly<Record<string, string>> = {
   // Every failure also comes back as a status, which we report with its request.
   TF_CPP_MIN_LOG_LEVEL: '3',
+  // TensorFlow turns oneDNN on for newer processors. Its kernels abort the process on an input of the wrong rank.
+  TF_ENABLE_ONEDNN_OPTS: '0',
   // Lets each model have its own number of threads. Otherwise the first to load decides for all.
   TF_OVERRIDE_GLOBAL_THREADPOOL: 'true',
   // Reuses the memory of large tensors. With malloc each takes fresh pages, and the heap fragments without bound.
