@@ -255,8 +255,9 @@ export class Batcher {
         return;
       }
       // A call that crashes or hangs the owner's code would do so again in each half that it is in.
-      const size = runsUserCode && kindOf(error) === 'internal' ? 1 : batch.length >> 1;
-      const parts = size === 1 ? batch.map((waiter) => [waiter]) : [batch.slice(0, size), batch.slice(size)];
+      const runsEach = runsUserCode && kindOf(error) === 'internal';
+      const half = batch.length >> 1;
+      const parts = runsEach ? batch.map((waiter) => [waiter]) : [batch.slice(0, half), batch.slice(half)];
       for (const part of parts) await this.answer(part, true);
     }
   }

@@ -37,6 +37,7 @@ function setUp({ cost = () => 10, check = () => {}, ...settings } = {}) {
         rows: values.length,
         bytes: 4,
         key: '',
+        signature: { name: 'serving_default' },
         maxRows: 256,
         live: true,
         ...task,
