@@ -8,7 +8,7 @@ import type { Servable } from '../servable/servable.ts';
 import { adaptCall } from '../servable/triton/call.ts';
 import { type Contract, contractOf, type TensorContract } from '../servable/triton/contract.ts';
 import type { DType } from '../tensor/dtype.ts';
-import { keepLoans } from '../tensor/loans.ts';
+import { retainOutputs } from '../tensor/output-memory.ts';
 import { DEFAULT_SIGNATURE, type Signature } from '../tensor/signature.ts';
 import { allowsShape, mapTensors, type NamedTensors, type Shape, type Tensor } from '../tensor/tensor.ts';
 import type { ModelRef } from './status.ts';
@@ -161,7 +161,7 @@ async function callStep(
   if (absent !== undefined)
     throw new TensorlaneError('internal', `the model gave no output ${quote(absent)}`);
   // The tensors outlive the lease: each may go to several steps, and to the caller too.
-  keepLoans(computed);
+  retainOutputs(computed);
   return toClient(computed);
 }
 

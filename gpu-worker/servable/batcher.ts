@@ -2,7 +2,7 @@ import { kindOf, TensorlaneError } from '../../contracts/errors.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import type { TensorModel } from '../backends/backend.ts';
 import { makeRoomFor } from '../platform/garbage.ts';
-import { repaymentOf, shareLoans } from '../tensor/loans.ts';
+import { releaseOutputs, retainOutputs } from '../tensor/output-memory.ts';
 import type { Signature } from '../tensor/signature.ts';
 import {
   joinRows,
@@ -239,7 +239,7 @@ export class Batcher {
       const rows = tasks.reduce((sum, task) => sum + task.rows, 0);
       const outputs = await this.runner.run(tasks, rows);
       if (!hasRows(outputs, rows)) throw new Error('Rows were lost.');
-      shareLoans(outputs, batch.length);
+      retainOutputs(outputs, batch.length - 1);
       let start = 0;
       for (const { task, resolve } of batch) {
         resolve(mapTensors(outputs, (tensor) => sliceRows(tensor, start, start + task.rows)));
@@ -299,7 +299,7 @@ class Runner {
   async isBroken({ signature, outputs }: Task): Promise<boolean> {
     const { run, knownGoodInputs } = this.settings;
     try {
-      repaymentOf(await run(signature, knownGoodInputs(signature), outputs))?.();
+      releaseOutputs(await run(signature, knownGoodInputs(signature), outputs));
       return false;
     } catch (error) {
       return kindOf(error) !== 'busy';
@@ -333,7 +333,7 @@ class Runner {
       if (hasRows(outputs, bucket)) outputs = mapTensors(outputs, (tensor) => sliceRows(tensor, 0, rows));
       else {
         // These inputs made an output of some other length, from which the padding cannot be cut.
-        repaymentOf(outputs)?.();
+        releaseOutputs(outputs);
         outputs = await this.runPadded(like, parts, rows, undefined);
       }
     }

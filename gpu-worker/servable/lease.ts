@@ -1,5 +1,5 @@
 import type { GenerationEvent, GenerationRequest } from '../backends/backend.ts';
-import { repaymentOf } from '../tensor/loans.ts';
+import { releaseOutputs } from '../tensor/output-memory.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
 import type { InferenceCall } from './call.ts';
 import type { Servable } from './servable.ts';
@@ -100,7 +100,7 @@ export class Lease {
     this.released = true;
     this.stopStream?.();
     if (this.hasPlace) this.servable.leave();
-    for (const outputs of this.answers) repaymentOf(outputs)?.();
+    for (const outputs of this.answers) releaseOutputs(outputs);
     this.hooks.onRelease(error);
   }
 

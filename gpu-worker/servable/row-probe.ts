@@ -4,7 +4,7 @@ import { isOnGpu, type TensorModel } from '../backends/backend.ts';
 import type { ServingConfig } from '../config/model-config.ts';
 import type { Logger } from '../platform/log.ts';
 import { type DType, isFloat, isHalf } from '../tensor/dtype.ts';
-import { repaymentOf } from '../tensor/loans.ts';
+import { releaseOutputs } from '../tensor/output-memory.ts';
 import { packTensors } from '../tensor/pack.ts';
 import { type SampleOptions, sampleInputs } from '../tensor/sample.ts';
 import { isSharedInput, type Signature } from '../tensor/signature.ts';
@@ -189,7 +189,7 @@ async function probeRows({ signature, trial, run, onGpu, trusted }: Probe): Prom
     const outputs = await run(mapTensors(trial.inputs, surround));
     const rowed = new Map([...outputs].filter(([, { shape }]) => shape[0] === 3));
     const middles = packTensors(mapTensors(rowed, (tensor) => sliceRows(tensor, 1, 2))).tensors;
-    repaymentOf(outputs)?.();
+    releaseOutputs(outputs);
     return middles;
   };
   let calm: NamedTensors;

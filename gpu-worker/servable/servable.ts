@@ -108,7 +108,7 @@ export class Servable implements ModelInterface {
     this.places--;
   }
 
-  /** A call that fails, fails alone. Large outputs can be freed early: see `tensor/loans.ts`. */
+  /** A call that fails, fails alone. Large outputs can be freed early: see `tensor/output-memory.ts`. */
   async infer(call: InferenceCall): Promise<NamedTensors> {
     const { statistics } = this;
     const { steps } = this.parts;

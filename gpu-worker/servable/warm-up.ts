@@ -3,7 +3,7 @@ import { LIMITS } from '../../contracts/limits.ts';
 import type { TensorModel } from '../backends/backend.ts';
 import type { BatchingConfig } from '../config/model-config.ts';
 import type { Logger } from '../platform/log.ts';
-import { repaymentOf } from '../tensor/loans.ts';
+import { releaseOutputs } from '../tensor/output-memory.ts';
 import { sampleInputs } from '../tensor/sample.ts';
 import type { Signature } from '../tensor/signature.ts';
 import { joinRows, sliceInputs, type Tensor, totalBytes } from '../tensor/tensor.ts';
@@ -188,6 +188,6 @@ async function runAtOnce(model: TensorModel, example: Example, rows: number, run
   );
   for (const outcome of outcomes) {
     if (outcome.status === 'rejected') throw outcome.reason;
-    repaymentOf(outcome.value)?.();
+    releaseOutputs(outcome.value);
   }
 }

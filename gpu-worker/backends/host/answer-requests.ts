@@ -1,7 +1,7 @@
 /** The host's end of protocol.ts, for hosts that are written in TypeScript. */
 import { collectAll, noteGarbage } from '../../platform/garbage.ts';
 import { type IncomingCall, type ParamsOf, Rpc } from '../../platform/rpc.ts';
-import { repaymentOf } from '../../tensor/loans.ts';
+import { releaseOutputs } from '../../tensor/output-memory.ts';
 import { type NamedTensors, totalBytes } from '../../tensor/tensor.ts';
 import { FrameChannel } from './frames.ts';
 import {
@@ -49,7 +49,7 @@ export function answerRequests(runtime: HostedRuntime): void {
       // The inputs too are kept until the answer has left, since an output may be an input's own memory.
       reply.onSent = () => {
         noteGarbage(totalBytes(outputs));
-        for (const tensors of [inputs, outputs]) repaymentOf(tensors)?.();
+        for (const tensors of [inputs, outputs]) releaseOutputs(tensors);
       };
       outputs = await (models.get(model) as ResidentModel).run(inputs, request);
       return { tensors: outputs, warnings: runtime.takeWarnings?.() };

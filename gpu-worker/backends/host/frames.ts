@@ -6,14 +6,14 @@ import { koffi } from '../../platform/ffi.ts';
 import { noteGarbage } from '../../platform/garbage.ts';
 import type { Channel, RpcMessage, SendOptions } from '../../platform/rpc.ts';
 import { ARRAY_TYPES, type DType, elementBytes } from '../../tensor/dtype.ts';
-import { FREES_EARLY, lend } from '../../tensor/loans.ts';
+import { FREES_EARLY, manageOutput } from '../../tensor/output-memory.ts';
 import { splitStrings, toRaw } from '../../tensor/raw-bytes.ts';
 import { elementCount, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
 import { FAILURE_KINDS, MAX_HEADER_BYTES, MAX_TENSOR_BYTES, type WithTensors } from './protocol.ts';
 
 const LENGTH_BYTES = 4;
 /** From this size on, a tensor's memory is worth freeing ahead of the collector. */
-const LENT_BYTES = 16 * 1024;
+const MANAGED_BYTES = 16 * 1024;
 const READ_BYTES = 64 * 1024;
 
 /** A tensor, as a header lists it. */
@@ -42,7 +42,7 @@ export function socketPair(): [number, number] {
   return [...fds] as [number, number];
 }
 
-/** The large numeric tensors that it receives are lent: see tensor/loans.ts. */
+/** The large numeric tensors that it receives can be freed early: see tensor/output-memory.ts. */
 export class FrameChannel implements Channel {
   readonly socket: Socket;
   private readonly frames = this.readFrames();
@@ -138,8 +138,8 @@ function* readFrame(headerBytes: number, onMessage: (message: RpcMessage) => voi
 }
 
 function* readBytes(count: number): Generator<Buffer, Buffer> {
-  // Memory that may be lent must be the tensor's own, and not a part of Node's pool.
-  const bytes = count < LENT_BYTES ? Buffer.allocUnsafe(count) : Buffer.allocUnsafeSlow(count);
+  // Memory that may be freed early must be the tensor's own, and not a part of Node's pool.
+  const bytes = count < MANAGED_BYTES ? Buffer.allocUnsafe(count) : Buffer.allocUnsafeSlow(count);
   if (count > 0) yield bytes;
   return bytes;
 }
@@ -171,9 +171,9 @@ function checkSize(part: string, bytes: number, limit: number): void {
 }
 
 function decodeTensor({ name, dtype, shape }: TensorEntry, bytes: Buffer): Tensor {
-  const isLent = dtype !== 'string' && bytes.length >= LENT_BYTES;
-  if (isLent) lend(bytes.buffer as ArrayBuffer);
-  if (!isLent || !FREES_EARLY) noteGarbage(bytes.length);
+  const isManaged = dtype !== 'string' && bytes.length >= MANAGED_BYTES;
+  if (isManaged) manageOutput(bytes.buffer as ArrayBuffer);
+  if (!isManaged || !FREES_EARLY) noteGarbage(bytes.length);
   if (dtype !== 'string') return fromBytes(dtype, shape, bytes);
 
   const { data, spareBytes } = splitStrings(bytes, elementCount(shape));

@@ -6,7 +6,7 @@ import { dirname, join } from 'node:path';
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { koffi, type Pointer } from '../../platform/ffi.ts';
 import { type DType, elementBytes } from '../../tensor/dtype.ts';
-import { lend } from '../../tensor/loans.ts';
+import { manageOutput } from '../../tensor/output-memory.ts';
 import { DEFAULT_SIGNATURE, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import {
   bytesOf,
@@ -188,7 +188,7 @@ function fromNative(api: CApi, value: Pointer): Tensor {
   const count = elementCount(shape);
   if (dtype !== 'string') {
     const copy = memoryOf(api, value, count * elementBytes(dtype)).slice();
-    lend(copy.buffer);
+    manageOutput(copy.buffer);
     return fromBytes(dtype, shape, copy);
   }
 

@@ -9,7 +9,7 @@ import { InstanceDecoder } from '../../tensor/json/instance-decoder.ts';
 import { JsonReader, OPEN_OBJECT } from '../../tensor/json/reader.ts';
 import { readColumn } from '../../tensor/json/tensor-builder.ts';
 import { writePredictJson } from '../../tensor/json/writer.ts';
-import { repaymentOf } from '../../tensor/loans.ts';
+import { releaseOutputs } from '../../tensor/output-memory.ts';
 import { DEFAULT_SIGNATURE, type Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, StringTensor, Tensor } from '../../tensor/tensor.ts';
 import type { LoadOptions, TensorModel } from '../backend.ts';
@@ -97,7 +97,7 @@ async function predict(request: Uint8Array, model: TensorModel): Promise<Buffer>
   try {
     return Buffer.concat(writePredictJson(format, [outputs], false).pieces);
   } finally {
-    repaymentOf(outputs)?.();
+    releaseOutputs(outputs);
   }
 }
 

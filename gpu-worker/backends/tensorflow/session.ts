@@ -2,7 +2,7 @@
 import { invalid, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { koffi, type Pointer } from '../../platform/ffi.ts';
 import { elementBytes } from '../../tensor/dtype.ts';
-import { lend } from '../../tensor/loans.ts';
+import { manageOutput } from '../../tensor/output-memory.ts';
 import { DATA_TYPE_NUMBERS, dtypeOfNumber } from '../../tensor/proto/data-types.ts';
 import { tensorflowSchema } from '../../tensor/proto/schema.ts';
 import { elementCount, formatShape, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
@@ -262,7 +262,7 @@ function adoptNative(api: CApi, native: Pointer): Tensor | undefined {
   const dtype = bytes < MIN_ADOPTED_BYTES ? undefined : dtypeOfNumber(api.tensorType(native));
   if (dtype === undefined || dtype === 'string') return undefined;
   const memory = koffi.view(api.tensorData(native), bytes);
-  lend(memory, api.deleteTensor.bind(api, native));
+  manageOutput(memory, api.deleteTensor.bind(api, native));
   return fromBytes(dtype, shapeOf(api, native), new Uint8Array(memory));
 }
 

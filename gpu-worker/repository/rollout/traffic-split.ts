@@ -6,7 +6,7 @@ import type { TrialConfig } from '../../config/model-config.ts';
 import type { Metrics, Recorder } from '../../platform/metrics.ts';
 import type { InferenceCall } from '../../servable/call.ts';
 import { Lease } from '../../servable/lease.ts';
-import { keepLoans } from '../../tensor/loans.ts';
+import { retainOutputs } from '../../tensor/output-memory.ts';
 import { type NamedTensors, sameShape, sliceRows, type Tensor } from '../../tensor/tensor.ts';
 import type { ModelStatus } from '../status.ts';
 import type { LoadedVersion } from '../version.ts';
@@ -93,7 +93,7 @@ export class TrafficSplit {
       watch: async (call, run) => {
         ranModel = true;
         const outputs = await timed(candidate, run);
-        keepLoans(outputs);
+        retainOutputs(outputs);
         this.mirror(stable, call)?.then(
           (expected) => this.agreement(agreementPercent(expected, outputs)),
           () => {},
@@ -135,7 +135,7 @@ export class TrafficSplit {
   }
 
   private compareShadow(call: InferenceCall, expected: NamedTensors): void {
-    keepLoans(expected);
+    retainOutputs(expected);
     this.mirror(this.candidate, call)?.then(
       (actual) => {
         this.judge();

@@ -1,7 +1,7 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { PREDICTION_OUTPUT } from '../../tensor/json/instances.ts';
-import { repaymentOf } from '../../tensor/loans.ts';
+import { releaseOutputs } from '../../tensor/output-memory.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors, NumericTensor } from '../../tensor/tensor.ts';
 import { chooseSignature, type InferenceCall, type ModelInterface, rowsOf } from '../call.ts';
@@ -198,7 +198,7 @@ export class Steps {
     const finished = await Promise.all(
       steps.map((step) => step.finish(computed.get(step.reads) as NumericTensor, piece)),
     );
-    repaymentOf(computed)?.();
+    releaseOutputs(computed);
     return new Map(finished.flatMap((outputs) => [...outputs]).filter(([name]) => names.includes(name)));
   }
 

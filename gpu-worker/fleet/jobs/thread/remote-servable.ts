@@ -4,7 +4,7 @@ import type { JobRecord, ModelPin } from '../../../../contracts/jobs/record.ts';
 import type { ScoringModel } from '../../../datasets/scoring/run-records.ts';
 import type { IncomingCall, Rpc } from '../../../platform/rpc.ts';
 import { chooseSignature, type InferenceCall } from '../../../servable/call.ts';
-import { repaymentOf } from '../../../tensor/loans.ts';
+import { releaseOutputs } from '../../../tensor/output-memory.ts';
 import { type PackedTensors, packTensors } from '../../../tensor/pack.ts';
 import type { NamedTensors } from '../../../tensor/tensor.ts';
 import type { JobLease } from '../live-job.ts';
@@ -67,8 +67,8 @@ export function serveLeases(
         signal,
       });
       const packed = packTensors(computed);
-      // A lease lasts for a whole shard, so each answer's lent memory is freed as soon as it has been copied.
-      repaymentOf(computed)?.();
+      // A lease lasts for a whole shard, so each answer's memory is freed as soon as it has been copied.
+      releaseOutputs(computed);
       reply.transfer = [inputs.memory, packed.memory];
       return { outputs: packed.tensors, truncatedRows };
     },

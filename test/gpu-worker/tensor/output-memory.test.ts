@@ -1,15 +1,15 @@
 import { expect, jest, test } from '@jest/globals';
 import { Batcher } from '../../../gpu-worker/servable/batcher.ts';
-import { keepLoans, lend, repaymentOf } from '../../../gpu-worker/tensor/loans.ts';
+import { manageOutput, releaseOutputs, retainOutputs } from '../../../gpu-worker/tensor/output-memory.ts';
 import { packTensors } from '../../../gpu-worker/tensor/pack.ts';
 
-// Node 20 cannot empty a buffer, and leaves every loan to the collector.
-const repaysEarly = 'transfer' in ArrayBuffer.prototype;
+// Node 20 cannot empty a buffer, and leaves every output to the collector.
+const freesEarly = 'transfer' in ArrayBuffer.prototype;
 
-function lentOutputs(values) {
+function managedOutputs(values) {
   const data = Float32Array.from(values);
   const free = jest.fn();
-  lend(data.buffer, free);
+  manageOutput(data.buffer, free);
   const tensor = { dtype: 'float32', shape: [values.length], data };
   return {
     free,
@@ -20,8 +20,8 @@ function lentOutputs(values) {
   };
 }
 
-test("a batch's memory is freed once, when the last of its callers has repaid", async () => {
-  const { free, outputs } = lentOutputs([10, 20, 30]);
+test("a batch's memory is freed once, when the last of its callers has released it", async () => {
+  const { free, outputs } = managedOutputs([10, 20, 30]);
   const batcher = new Batcher({
     ...{ concurrency: 1, maxDelayMs: 0, maxQueuedCalls: 9, maxQueueMs: 9000 },
     ...{ run: async () => outputs, onStart() {}, onRun() {} },
@@ -30,17 +30,16 @@ test("a batch's memory is freed once, when the last of its callers has repaid", 
   const task = { inputs, outputs: [], rows: 1, bytes: 4, key: '', maxRows: 8, live: true };
   const [first, second, last] = await Promise.all([task, task, task].map((each) => batcher.submit(each)));
 
-  const repayFirst = repaymentOf(first);
-  for (const repay of [repayFirst, repayFirst, repaymentOf(second)]) repay?.();
+  for (const each of [first, first, second]) releaseOutputs(each);
   expect([free.mock.calls.length, ...last.get('y').data]).toEqual([0, 30]);
-  repaymentOf(last)?.();
-  expect([free.mock.calls.length, last.get('y').data.length]).toEqual(repaysEarly ? [1, 0] : [0, 1]);
+  releaseOutputs(last);
+  expect([free.mock.calls.length, last.get('y').data.length]).toEqual(freesEarly ? [1, 0] : [0, 1]);
 });
 
-test('a loan that is kept outlasts its repayment', () => {
-  const { free, outputs } = lentOutputs([7]);
-  keepLoans(outputs);
-  repaymentOf(outputs)?.();
+test('an output that is retained for good outlasts its release', () => {
+  const { free, outputs } = managedOutputs([7]);
+  retainOutputs(outputs);
+  releaseOutputs(outputs);
   expect([free.mock.calls.length, ...outputs.get('y').data]).toEqual([0, 7]);
 });
 
