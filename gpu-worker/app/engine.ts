@@ -6,8 +6,8 @@ import { renderTritonMetrics } from '../protocols/open-inference/statistics.ts';
 import { operationsRouter } from '../protocols/operations.ts';
 import { sageMakerRouter } from '../protocols/sagemaker/invocations.ts';
 import { tfServingServices } from '../protocols/tf-serving/grpc.ts';
-import { answerFrom } from '../protocols/tf-serving/monitor.ts';
-import { tfServingRouter } from '../protocols/tf-serving/rest.ts';
+import { monitored } from '../protocols/tf-serving/monitor.ts';
+import { answerFrom, tfServingRouter } from '../protocols/tf-serving/rest.ts';
 import {
   openRepository,
   type Repository,
@@ -53,7 +53,8 @@ export async function createEngine(settings: EngineSettings, context: EngineCont
   const { tfServing: { metricsPath, restTimeoutMs, answerAsTensorContent } = {}, logCalls } = settings;
   const { log, metrics, registry, whyNotReady = () => undefined } = context;
   const repository = await openRepository(settings.repository, context);
-  const answer = answerFrom(repository, metricsPath ? registry : undefined);
+  const unmonitored = answerFrom(repository);
+  const answer = metricsPath && registry ? monitored(unmonitored, repository, registry) : unmonitored;
   const operations = operationsRouter({
     whyNotReady,
     metricsPaths: ['/metrics', metricsPath ?? '/metrics'],

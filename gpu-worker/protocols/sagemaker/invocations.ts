@@ -27,7 +27,7 @@ import {
   modelReply,
   type Router,
 } from '../../transport/http/exchange.ts';
-import type { Answer } from '../tf-serving/monitor.ts';
+import type { Answer } from '../tf-serving/rest.ts';
 import { chooseEncoding } from './answers.ts';
 import { readInvocation } from './bodies.ts';
 

@@ -29,7 +29,7 @@ import {
 } from '../../transport/grpc/service.ts';
 import { describeVersion, metadataMessage, modelStatus } from './metadata.ts';
 import { type ModelServerConfig, toNamedModels } from './model-config.ts';
-import type { Answer } from './monitor.ts';
+import type { Answer } from './rest.ts';
 
 export interface TfServingGrpcOptions {
   readonly answer: Answer;

@@ -1,25 +1,11 @@
 import { Counter, exponentialBuckets, Histogram, type Registry } from 'prom-client';
 import { grpcCodeOf } from '../../../contracts/errors.ts';
 import type { Repository } from '../../repository/repository.ts';
-import type { ModelRef } from '../../repository/status.ts';
-import type { Lease, Reply } from '../../servable/lease.ts';
 import { servingSchema } from '../../tensor/proto/serving.ts';
+import type { Answer } from './rest.ts';
 
-/** Answers a request with a lease. `api` is TensorFlow Serving's name for it: `Predict`, `Classify` and so on. */
-export type Answer = <R extends Reply>(
-  entrypoint: 'REST' | 'GRPC',
-  api: string,
-  ref: ModelRef,
-  signal: AbortSignal,
-  work: (lease: Lease) => Promise<R>,
-) => Promise<R>;
-
-/** With a registry, it also keeps the two metrics that dashboards built for TensorFlow Serving read. */
-export function answerFrom(repository: Repository, registry?: Registry): Answer {
-  const answer: Answer = async (_entrypoint, _api, ref, signal, work) =>
-    (await repository.acquire(ref, signal)).answer(work);
-  if (registry === undefined) return answer;
-
+/** Also keeps the two metrics that dashboards built for TensorFlow Serving read. */
+export function monitored(answer: Answer, repository: Repository, registry: Registry): Answer {
   const codes = servingSchema.lookupEnum('StatusProto.Code').valuesById;
   const count = new Counter({
     name: ':tensorflow:serving:request_count',

@@ -5,7 +5,7 @@ import { OFFLOAD_BODY_BYTES, offload } from '../../platform/offload.ts';
 import type { Repository } from '../../repository/repository.ts';
 import type { ModelRef } from '../../repository/status.ts';
 import { takesStrings } from '../../servable/call.ts';
-import type { Lease } from '../../servable/lease.ts';
+import type { Lease, Reply } from '../../servable/lease.ts';
 import type { Servable } from '../../servable/servable.ts';
 import {
   type Classification,
@@ -30,7 +30,6 @@ import {
   type Router,
 } from '../../transport/http/exchange.ts';
 import { describeVersion, metadataJson, modelStatus } from './metadata.ts';
-import type { Answer } from './monitor.ts';
 import {
   inItem,
   type PredictBody,
@@ -43,6 +42,19 @@ import {
 // Some clients percent-encode the colon.
 const ROUTE =
   /^\/v1\/models\/([^/:]+?)(?:\/versions\/(\d+)|\/labels\/([^/:]+?))?(?:(?::|%3A)(predict|classify|regress)|\/(metadata))?$/i;
+
+/** Answers a request with a lease. `api` is TensorFlow Serving's name for it: `Predict`, `Classify` and so on. */
+export type Answer = <R extends Reply>(
+  entrypoint: 'REST' | 'GRPC',
+  api: string,
+  ref: ModelRef,
+  signal: AbortSignal,
+  work: (lease: Lease) => Promise<R>,
+) => Promise<R>;
+
+export function answerFrom(repository: Repository): Answer {
+  return async (_entrypoint, _api, ref, signal, work) => (await repository.acquire(ref, signal)).answer(work);
+}
 
 /** TensorFlow Serving's REST API. */
 export function tfServingRouter(repository: Repository, answer: Answer, metrics: Metrics): Router {
