@@ -17,7 +17,10 @@ const tensor = fc.oneof(
 );
 const spelled = ([message, tensors]) => [
   message,
-  [...tensors].map(([name, { dtype, shape, data }]) => `${name} ${dtype} ${shape} ${data.join(' ')}`),
+  [...tensors].map(
+    ([name, { dtype, shape, data }]) =>
+      `${name} ${dtype} ${shape} ${dtype === 'string' ? data.map((bytes) => `[${bytes.join()}]`) : data.join(' ')}`,
+  ),
 ];
 
 /** A channel, and the bare socket at its other end. */
