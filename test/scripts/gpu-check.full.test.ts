@@ -101,8 +101,8 @@ describe('the bundle', () => {
         '2. bert-base-fp32 agrees with device: cpu',
       ]),
     );
-    expect(rows.at(-1)).toMatchObject({
-      check: 7,
+    expect(rows.at(-1)).toMatchObject({ check: 8, result: 'skipped', figure: 'python3 has no PyTorch' });
+    expect(rows.findLast(({ check }) => check === 7)).toMatchObject({
       result: 'skipped',
       figure: expect.stringContaining('not run'),
     });

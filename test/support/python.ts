@@ -21,7 +21,8 @@ export function fixtures(name, environment = 'tensorflow') {
   mkdirSync(cachePath('fixtures'), { recursive: true });
   const draft = mkdtempSync(join(cachePath('fixtures'), '.draft-'));
   try {
-    execFileSync(isAbsolute(environment) ? environment : pythonProgram(environment), [script, draft], {
+    const isInterpreter = isAbsolute(environment) && !environment.endsWith('.txt');
+    execFileSync(isInterpreter ? environment : pythonProgram(environment), [script, draft], {
       env: process.env,
       stdio: 'pipe',
       maxBuffer: 2 ** 26,
