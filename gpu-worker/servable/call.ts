@@ -1,4 +1,5 @@
 /** A call to a tensor model: which signature it gets, whether it fits that, and which other calls it may join. */
+
 import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { RequestDetails } from '../backends/backend.ts';
 import type { ModelConfig, ServingConfig } from '../config/model-config.ts';
@@ -14,6 +15,7 @@ import {
 } from '../tensor/signature.ts';
 import { fitTable } from '../tensor/table.ts';
 import {
+  allowsShape,
   bytesOf,
   formatShape,
   type NamedTensors,
@@ -274,9 +276,7 @@ function checkOutputs(signature: Signature, names: readonly string[]): readonly 
 export function describeMisfit({ signature, inputs }: Task, modelName: string): string | undefined {
   for (const { name, shape: declared } of signature.inputs) {
     const { shape } = inputs.get(name) as Tensor;
-    if (declared === undefined) continue;
-    if (shape.length === declared.length && declared.every((size, axis) => size < 0 || size === shape[axis]))
-      continue;
+    if (declared === undefined || allowsShape(declared, shape)) continue;
     const each = declared[0] === -1 && shape.length > 1;
     const rows = each
       ? ` (each instance ${formatShape(shape.slice(1))}, not ${formatShape(declared.slice(1))})`

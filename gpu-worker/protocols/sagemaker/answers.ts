@@ -2,7 +2,7 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
 import { offload } from '../../platform/offload.ts';
 import type { Servable } from '../../servable/servable.ts';
-import { imageTypeOf } from '../../tensor/images/image-type.ts';
+import { onlyImage } from '../../tensor/images/image-type.ts';
 import { JsonReader, OPEN_LIST, OPEN_OBJECT, QUOTE } from '../../tensor/json/reader.ts';
 import { readTensor } from '../../tensor/json/tensor-builder.ts';
 import {
@@ -66,7 +66,7 @@ export function chooseEncoding(
   const type: MediaType | undefined = mediaTypeOf(contentType);
 
   async function write(answers: readonly NamedTensors[], signal?: AbortSignal): Promise<WrittenAnswer> {
-    if (type === undefined) return onlyImage(answers, contentType);
+    if (type === undefined) return writeImage(answers, contentType);
     if (type === 'npy') return { contentType, pieces: writeArray(onlyArray(answers)) };
     if (type === 'json' && container === TF_SERVING) {
       const written = worthOffloading(answers)
@@ -158,10 +158,8 @@ function onlyArray([outputs = new Map(), ...others]: readonly NamedTensors[]): T
   return readTensor(new JsonReader(Buffer.from(text)), dtype, 'prediction');
 }
 
-function onlyImage(answers: readonly NamedTensors[], accept: string): WrittenAnswer {
-  const [tensor, another] = answers.flatMap((outputs) => [...outputs.values()]);
-  const [bytes, more] = tensor?.dtype === 'string' && another === undefined ? tensor.data : [];
-  const type = bytes !== undefined && more === undefined ? imageTypeOf(bytes) : undefined;
-  if (bytes !== undefined && type !== undefined) return { contentType: `image/${type}`, pieces: [bytes] };
+function writeImage(answers: readonly NamedTensors[], accept: string): WrittenAnswer {
+  const image = onlyImage(answers);
+  if (image !== undefined) return { contentType: image.contentType, pieces: [image.bytes] };
   throw invalid(`Accept is ${quote(accept)}, but the answer is not one image. Ask for ${USUAL_TYPES}.`);
 }

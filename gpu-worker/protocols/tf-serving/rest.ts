@@ -16,7 +16,7 @@ import {
   regress,
 } from '../../servable/tf-serving/calls.ts';
 import { runWithBareValues } from '../../tensor/bare-values.ts';
-import { imageTypeOf } from '../../tensor/images/image-type.ts';
+import { onlyImage } from '../../tensor/images/image-type.ts';
 import { readFeatures } from '../../tensor/json/instance-decoder.ts';
 import { JsonReader, OPEN_LIST } from '../../tensor/json/reader.ts';
 import { JsonWriter, worthOffloading, writePredictJson } from '../../tensor/json/writer.ts';
@@ -105,7 +105,7 @@ async function predict(request: HttpRequest, lease: Lease, metrics: Metrics): Pr
   }
 
   const image = request.headers.accept?.startsWith('image/') ? onlyImage(answers) : undefined;
-  if (image !== undefined) return modelReply(servable.version, [image], `image/${imageTypeOf(image)}`);
+  if (image !== undefined) return modelReply(servable.version, [image.bytes], image.contentType);
 
   const { strictJson } = servable.config;
   const { pieces, nonFinite } = worthOffloading(answers)
@@ -132,13 +132,6 @@ export function readJsonBody(
       .find((each) => each.name === read.signature.name && !each.raw === !read.signature.raw);
     return { ...read, signature: original ?? read.signature };
   });
-}
-
-/** The encoded image that is the whole answer, if one is. */
-function onlyImage(answers: readonly NamedTensors[]): Uint8Array | undefined {
-  const [tensor, another] = answers.flatMap((outputs) => [...outputs.values()]);
-  const [bytes, more] = tensor?.dtype === 'string' && another === undefined ? tensor.data : [];
-  return bytes !== undefined && more === undefined && imageTypeOf(bytes) !== undefined ? bytes : undefined;
 }
 
 async function answerExamples({ body }: HttpRequest, lease: Lease, method: Method): Promise<HttpReply> {

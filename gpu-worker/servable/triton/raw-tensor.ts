@@ -6,8 +6,6 @@ import { splitStrings } from '../../tensor/raw-bytes.ts';
 import { elementCount, formatShape, fromBytes, type Shape, type Tensor } from '../../tensor/tensor.ts';
 import { checkEmptyRows } from '../../tensor/values.ts';
 
-export { toRaw } from '../../tensor/raw-bytes.ts';
-
 /** What a caller says of an input, ahead of its data. */
 export interface TensorHead {
   readonly name: string;

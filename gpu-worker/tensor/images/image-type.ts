@@ -1,4 +1,5 @@
 import { invalid } from '../../../contracts/errors.ts';
+import type { NamedTensors } from '../tensor.ts';
 
 /** Each pattern is matched against a file's first bytes, in hexadecimal. */
 const DECODED = {
@@ -73,4 +74,15 @@ function firstMatch<Name extends string>(
 ): Name | undefined {
   const start = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString('hex', 0, length);
   return (Object.keys(patterns) as Name[]).find((name) => patterns[name].test(start));
+}
+
+/** The encoded image that is the whole answer, if one is. */
+export function onlyImage(
+  answers: readonly NamedTensors[],
+): { bytes: Uint8Array; contentType: string } | undefined {
+  const [tensor, another] = answers.flatMap((outputs) => [...outputs.values()]);
+  const [bytes, more] = tensor?.dtype === 'string' && another === undefined ? tensor.data : [];
+  if (bytes === undefined || more !== undefined) return undefined;
+  const type = imageTypeOf(bytes);
+  return type && { bytes, contentType: `image/${type}` };
 }
