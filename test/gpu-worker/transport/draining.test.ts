@@ -1,5 +1,6 @@
 /** Each caller is in the middle of an exchange when the server is told to stop. */
 import { spawn } from 'node:child_process';
+import { subscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
@@ -22,6 +23,9 @@ const python = pythonProgram('tensorflow');
 const LOOPBACK = { host: '127.0.0.1', port: 0 };
 
 describe('a draining HTTP server', () => {
+  const accepted = [];
+  subscribe('net.server.socket', ({ socket }) => accepted.push(socket));
+
   async function start(settings?) {
     const requests = [];
     async function handle(request) {
@@ -30,7 +34,8 @@ describe('a draining HTTP server', () => {
     }
     const server = await startHttpServer(handle, { ...LOOPBACK, corsOrigins: [], ...settings });
     const open = () => connect({ ...LOOPBACK, port: server.port, allowHalfOpen: true });
-    return { ...server, requests, open };
+    const hasRead = () => accepted.some((socket) => socket.localPort === server.port && socket.bytesRead > 0);
+    return { ...server, requests, open, hasRead };
   }
   const bodyOf = (reply) => reply.subarray(reply.indexOf('\r\n\r\n', reply.indexOf('200 OK')) + 4);
 
@@ -59,7 +64,7 @@ describe('a draining HTTP server', () => {
     const server = await start();
     const socket = server.open();
     socket.write(request(7).slice(0, -1));
-    await sleep(300);
+    await eventually(server.hasRead);
     const stopped = server.stop();
     await sleep(PAUSE_MS);
     socket.write(request(7).slice(-1));
@@ -165,13 +170,20 @@ describe('a draining gRPC server', () => {
 
   // Python's client, since grpc-js drops a stream's unread messages at any server's GOAWAY, its own server's too.
   const SLOW_READER = `
-import sys, threading, grpc
+import queue, sys, threading, grpc
+senders = queue.Queue()
 def requests():
     yield from [sys.argv[2].encode()] * 20
+    senders.put(threading.current_thread())
     if sys.argv[3] == "is open":
         threading.Event().wait()
 channel = grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)])
 call = channel.stream_stream("/Demo/Many")(requests())
+sender = senders.get()
+if sys.argv[3] == "has ended":
+    sender.join()
+# A connection keeps its order, so a server that has this call has all that the stream sent, its end included.
+marker = channel.unary_unary("/Demo/One").future(b"0")
 input()
 total = 0
 try:
@@ -191,8 +203,7 @@ sys.stdin.read()`;
     const { address, requests, stop } = await start();
     const reader = spawn(python, ['-c', SLOW_READER, address, String(bytes), state]);
     closers.push(() => reader.kill());
-    await eventually(() => requests.length === 20);
-    await sleep(300);
+    await eventually(() => requests.length === 21);
     const stopped = stop();
     await sleep(PAUSE_MS);
     reader.stdin.write('\n');

@@ -100,8 +100,8 @@ describe.each([
   });
 
   test('a stream that is slow to give its next chunk is no stall', async () => {
-    const late = new Promise((resolve) => setTimeout(resolve, 1200, 'b'));
-    const server = await start(() => chunksOf(LARGE, late), { stallSeconds: 0.4 });
+    const late = new Promise((resolve) => setTimeout(resolve, 4000, 'b'));
+    const server = await start(() => chunksOf(LARGE, late), { stallSeconds: 3 });
     expect((await text(await get(server))).length).toBe(LARGE.length + 1);
   });
 
