@@ -5,6 +5,9 @@ import type { Logger } from '../platform/log.ts';
 import type { PythonNeeds } from '../platform/python/requirements.ts';
 import type { Signature, TensorSpec } from '../tensor/signature.ts';
 import type { NamedTensors } from '../tensor/tensor.ts';
+import type { GenerationEvent, GenerationRequest, GenerationSettings } from './generation/request.ts';
+
+export type { GenerationEvent, GenerationRequest };
 
 /** What a GPU computes in. `tf32` is float32, except that cards with TF32 use it for matrix products. */
 export type Precision = 'tf32' | 'fp32' | 'fp16';
@@ -49,6 +52,8 @@ export interface LoadOptions {
   readonly maxRunSeconds?: number;
   /** What a model in Python may grow to. */
   readonly memoryBytes?: number;
+  /** For a text generator. */
+  readonly generation?: GenerationSettings;
   /** The version that is being loaded, with its own folder on this machine. */
   readonly version?: { readonly name: string; readonly number: number; readonly directory: string };
   /** Inputs and outputs from a config file, for formats that name none themselves. */
@@ -67,34 +72,27 @@ interface ModelBase {
   readonly format: string;
   /** Where it runs, for the log: `CPU`, or a text that starts with `GPU`. */
   readonly device: string;
+  /** What it is for, by Hugging Face's name for the task, where its files say: `text-generation`, for one. */
+  readonly task?: string;
 
   /** Frees the model. The caller has let its runs finish. */
   close(): Promise<void>;
 }
-
-export interface GenerationRequest {
-  readonly prompt: string;
-  readonly maxTokens?: number;
-  readonly temperature?: number;
-  readonly stop?: readonly string[];
-}
-
-export type GenerationEvent =
-  | { readonly type: 'text'; readonly text: string }
-  | {
-      readonly type: 'end';
-      readonly reason: 'stop' | 'length';
-      readonly promptTokens: number;
-      readonly completionTokens: number;
-    };
 
 /** A model that writes text. Its own engine joins the sequences, so the worker's batcher has no part in it. */
 export interface TextGenerator extends ModelBase {
   readonly kind: 'generator';
   /** How many sequences the engine works on at once. Further ones wait inside it. */
   readonly maxSequences: number;
+  /** The most tokens in one sequence, prompt and answer together. */
+  readonly contextTokens?: number;
+  /** Whether it has a chat template, without which it takes no `messages`. */
+  readonly chats?: boolean;
 
-  /** Gives `text` events and then one `end`. The work stops when `signal` aborts, or when the reader stops. */
+  /**
+   * Gives the answer in pieces, and then one `end`. A request that it cannot honor in full is refused with a
+   * `GenerationRefusal`. The work stops when `signal` aborts, or when the reader stops.
+   */
   generate(request: GenerationRequest, signal: AbortSignal): AsyncIterable<GenerationEvent>;
 }
 

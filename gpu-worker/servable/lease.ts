@@ -28,7 +28,7 @@ export class Lease {
   private reachedModel = false;
   /** Why a stream broke off after its reply had begun. */
   private streamError: unknown;
-  private stopStream: (() => void) | undefined;
+  private stopStreams: (() => void)[] | undefined;
   private readonly answers: NamedTensors[] = [];
   private released = false;
 
@@ -81,24 +81,25 @@ export class Lease {
     return outputs;
   }
 
-  /** The text is made until it ends, the caller leaves, or the lease is released. */
+  /** The text is made until it ends, the caller leaves, or the lease is released. One lease may have several streams. */
   generate(request: GenerationRequest): AsyncGenerator<GenerationEvent> {
     const released = new AbortController();
     const signal = this.signal ? AbortSignal.any([this.signal, released.signal]) : released.signal;
     const events = this.notingError(this.servable.generate(request, signal));
     this.reachedModel = true;
-    this.stopStream = () => {
+    this.stopStreams ??= [];
+    this.stopStreams.push(() => {
       released.abort();
       // The transport may drop a reply without reading its body to the end.
       events.return(undefined).catch(() => {});
-    };
+    });
     return events;
   }
 
   release(error?: unknown): void {
     if (this.released) return;
     this.released = true;
-    this.stopStream?.();
+    for (const stop of this.stopStreams ?? []) stop();
     if (this.hasPlace) this.servable.leave();
     for (const outputs of this.answers) releaseOutputs(outputs);
     this.hooks.onRelease(error);
