@@ -80,7 +80,29 @@ export interface RolloutConfig {
   readonly memoryBytes?: number;
 }
 
-export interface ModelConfig extends RolloutConfig, ServingConfig, ProcessingConfig {
+/** What `push` records of its export to ONNX, in the version's own `model.yaml`. */
+export interface ExportRecord {
+  /** How the version is served, and why, for the log. */
+  readonly note: string;
+  readonly int8?: boolean;
+  /** The steps that the model's own files ask for. The owner's settings go over them. */
+  readonly steps?: ProcessingConfig;
+}
+
+/** Where a version comes from, and what `push` makes of it. */
+export interface OriginConfig {
+  /** Such as `hf://ORG/NAME@COMMIT`. */
+  readonly source?: string;
+  /** What a Hugging Face model does, in the Hub's words. @default what its files say */
+  readonly task?: string;
+  /** Whether it may be exported to ONNX. @default true */
+  readonly export?: boolean;
+  /** `precision: int8`, which the export applies, and no load. */
+  readonly quantize?: 'int8';
+  readonly exported?: ExportRecord;
+}
+
+export interface ModelConfig extends RolloutConfig, ServingConfig, ProcessingConfig, OriginConfig {
   readonly batch?: BatchSettings;
   /** What `config.pbtxt` says beyond the settings above. */
   readonly triton?: TritonConfig;

@@ -148,6 +148,30 @@ const load = z.strictObject({
   outputs: tensors.optional().describe("A frozen graph's outputs."),
 });
 
+const originShape = {
+  source: z.string().min(1).optional().describe('Where the files came from. push writes it.'),
+  task: z
+    .string()
+    .min(1)
+    .optional()
+    .describe("What a Hugging Face model does, such as text-classification. Default: from the model's files."),
+  export: z
+    .boolean()
+    .optional()
+    .describe('Whether push exports the model to ONNX, where that gives the same answers. Default: true.'),
+  exported: z
+    .strictObject({
+      note: z.string().describe('How the version is served, and why. Workers log it.'),
+      int8: z.boolean().optional().describe('Whether its weights are quantized.'),
+      steps: z
+        .strictObject(processingShape)
+        .optional()
+        .describe("The steps that the model's own files ask for. Your settings go over them, key by key."),
+    })
+    .optional()
+    .describe('What came of the export to ONNX. push writes it.'),
+};
+
 /** The one definition of `model.yaml`. Its JSON Schema and the suggestions for typos both come from it. */
 export const modelYamlSchema = z
   .strictObject({
@@ -200,11 +224,12 @@ export const modelYamlSchema = z
       .optional()
       .describe('cpu keeps the model off the GPU. Default: auto, which is the GPU where there is one.'),
     precision: z
-      .enum(['tf32', 'fp32', 'fp16'])
+      .enum(['tf32', 'fp32', 'fp16', 'int8'])
       .optional()
       .describe(
-        'What a GPU computes in. fp16 is faster, and is compared with float32 at load. Default: tf32.',
+        'What a GPU computes in. fp16 is faster, and is compared with float32 at load. int8 has push quantize an export for a CPU. Default: tf32.',
       ),
+    ...originShape,
     load: load.optional().describe('How a version is loaded.'),
     warm_up_iterations: z
       .int()
@@ -238,6 +263,7 @@ export function toModelConfig(file: ModelYaml): ModelConfig {
   const example = instancesIn(file.example).map(toJsonText);
   return mergeConfigs({
     ...sameNames,
+    ...(file.precision === 'int8' ? { precision: undefined, quantize: 'int8' } : { precision: file.precision }),
     defaults: file.defaults && JSON.parse(JSON.stringify(file.defaults, spellNonFinite)),
     example: example.length > 0 ? example : undefined,
     versions: versions && toPolicy(versions),

@@ -97,6 +97,24 @@ const embedding = section({
   dimensions: z.int().min(1).describe('Keeps only so many values, from the first. Default: all.'),
 });
 
+const score = section({
+  output,
+  activation: z.enum(['none', 'sigmoid']).describe('Turns a logit into a probability. Default: none.'),
+});
+
+const entities = section({
+  output,
+  names: names.describe("The tokens' labels in order, such as O, B-PER and I-PER. Default: config.json."),
+  aggregation: z
+    .enum(['none', 'simple', 'first', 'average', 'max'])
+    .describe("How tokens are joined into entities, as transformers' aggregation_strategy. Default: simple."),
+});
+
+const boxes = section({
+  names: names.describe('Class names in order. Default: config.json.'),
+  threshold: z.number().min(0).max(1).describe('The score above which a box is given. Default: 0.5.'),
+});
+
 const mask = section({
   output,
   names,
@@ -117,6 +135,9 @@ export const processingShape = {
   text: step(text, 'Take raw text instead of token ids.'),
   classes: step(classes, 'Answer with the best class names and their scores.'),
   embedding: step(embedding, 'Answer with one pooled vector.'),
+  score: step(score, 'Answer with one number, as a reranker does.'),
+  entities: step(entities, 'Answer with the entities in a text, and where each starts and ends.'),
+  boxes: step(boxes, 'Answer with a box, a label and a score for each object in an image.'),
   mask: step(mask, 'Answer with a PNG whose pixels are class numbers.'),
 };
 
@@ -126,4 +147,15 @@ export type TextStep = z.infer<typeof text>;
 export type ClassesStep = z.infer<typeof classes>;
 export type EmbeddingStep = z.infer<typeof embedding>;
 export type Pooling = (typeof POOLINGS)[number];
+export type ScoreStep = z.infer<typeof score>;
+export type EntitiesStep = z.infer<typeof entities>;
+export type BoxesStep = z.infer<typeof boxes>;
 export type MaskStep = z.infer<typeof mask>;
+
+const STEP_NAMES = Object.keys(processingShape) as (keyof ProcessingConfig)[];
+
+/** The steps that `config` sets. Each goes over the one of its name in `below`, key by key. */
+export function stepSettings(config: ProcessingConfig, below: ProcessingConfig = {}): ProcessingConfig {
+  const set = STEP_NAMES.filter((name) => config[name] !== undefined || below[name] !== undefined);
+  return Object.fromEntries(set.map((name) => [name, { ...below[name], ...config[name] }]));
+}

@@ -29,6 +29,12 @@ export interface FeatureSpec {
 /** The least and the greatest value, both allowed. */
 export type IntegerRange = readonly [least: number, greatest: number];
 
+/** A finished answer, whose outputs have the same names and shapes whichever runtime computes them. */
+export type AnswerKind = 'classes' | 'embedding' | 'score' | 'entities' | 'boxes' | 'mask' | 'transcript';
+
+/** How many tokens the model read of each text, special ones included. */
+export const TOKEN_COUNT_OUTPUT: TensorSpec = { name: 'token_count', dtype: 'int32', shape: [-1] };
+
 /** One way to call a model. */
 export interface Signature {
   readonly name: string;
@@ -39,6 +45,8 @@ export interface Signature {
    */
   readonly optionalInputs?: readonly TensorSpec[];
   readonly outputs: readonly TensorSpec[];
+  /** Outputs that a call gets only by naming them. */
+  readonly optionalOutputs?: readonly TensorSpec[];
   /** TensorFlow Serving's `method_name`. */
   readonly methodName?: string;
   /** The op through which a run changes state, if any. Such a signature is never batched, probed or replayed. */
@@ -55,6 +63,8 @@ export interface Signature {
   readonly raw?: Signature;
   /** What its one string input holds, where that is known. For `json`, see json/instances.ts. */
   readonly takes?: 'image' | 'text' | 'json';
+  /** The finished answers that its outputs are, where it does not give a model's bare tensors. */
+  readonly gives?: readonly AnswerKind[];
   /** Whether a call runs the owner's own code, which is never given made-up inputs. */
   readonly runsUserCode?: boolean;
   /** Whether it reads a request's id and parameters. A call that brings those is never joined with another. */
