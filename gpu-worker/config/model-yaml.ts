@@ -148,13 +148,29 @@ const load = z.strictObject({
   outputs: tensors.optional().describe("A frozen graph's outputs."),
 });
 
+const generation = z.strictObject({
+  context_tokens: count
+    .optional()
+    .describe("The most tokens in one sequence. Default: the model's own, as far as memory allows."),
+  max_sequences: count
+    .max(4096)
+    .optional()
+    .describe('Sequences that the engine works on at once. Default: 8 on a CPU, and more on a GPU.'),
+  max_tokens: count
+    .optional()
+    .describe('Where an answer ends if its request sets no limit. Default: the end of the context.'),
+  engine_args: z.array(z.string()).optional().describe("Added to the engine's command line."),
+});
+
 const originShape = {
   source: z.string().min(1).optional().describe('Where the files came from. push writes it.'),
   task: z
     .string()
     .min(1)
     .optional()
-    .describe("What a Hugging Face model does, such as text-classification. Default: from the model's files."),
+    .describe(
+      "What a Hugging Face model does, such as text-classification. Default: from the model's files.",
+    ),
   export: z
     .boolean()
     .optional()
@@ -231,6 +247,7 @@ export const modelYamlSchema = z
       ),
     ...originShape,
     load: load.optional().describe('How a version is loaded.'),
+    generation: generation.optional().describe('How a text generator runs.'),
     warm_up_iterations: z
       .int()
       .min(0)
@@ -257,13 +274,25 @@ export function modelYamlJsonSchema(): z.core.JSONSchema.JSONSchema {
 }
 
 export function toModelConfig(file: ModelYaml): ModelConfig {
-  const { versions, canary, shadow, memory_mb, batching, load, ...serving } = file;
+  const { versions, canary, shadow, memory_mb, batching, load, generation, ...serving } = file;
   const { input_ranges, extra_keys, ragged_instances, strict_json, warm_up_iterations, ...sameNames } =
     serving;
   const example = instancesIn(file.example).map(toJsonText);
-  return mergeConfigs({
+  const generating = generation && {
+    load: {
+      generation: {
+        contextTokens: generation.context_tokens,
+        maxSequences: generation.max_sequences,
+        maxTokens: generation.max_tokens,
+        engineArgs: generation.engine_args,
+      },
+    },
+  };
+  return mergeConfigs(generating, {
     ...sameNames,
-    ...(file.precision === 'int8' ? { precision: undefined, quantize: 'int8' } : { precision: file.precision }),
+    ...(file.precision === 'int8'
+      ? { precision: undefined, quantize: 'int8' }
+      : { precision: file.precision }),
     defaults: file.defaults && JSON.parse(JSON.stringify(file.defaults, spellNonFinite)),
     example: example.length > 0 ? example : undefined,
     versions: versions && toPolicy(versions),
