@@ -1,3 +1,4 @@
+import type { SignatureDocs } from '../../contracts/openapi/model-docs.ts';
 import type { DType } from './dtype.ts';
 import { formatShape, type Shape, type Tensor, zeros } from './tensor.ts';
 
@@ -30,7 +31,7 @@ export interface FeatureSpec {
 export type IntegerRange = readonly [least: number, greatest: number];
 
 /** A finished answer, whose outputs have the same names and shapes whichever runtime computes them. */
-export type AnswerKind = 'classes' | 'embedding' | 'score' | 'entities' | 'boxes' | 'mask' | 'transcript';
+export type AnswerKind = NonNullable<SignatureDocs['gives']>[number];
 
 /** How many tokens the model read of each text, special ones included. */
 export const TOKEN_COUNT_OUTPUT: TensorSpec = { name: 'token_count', dtype: 'int32', shape: [-1] };

@@ -27,8 +27,6 @@ const MAX_PIECE_ROWS = 64;
 
 /** The signature that has steps around it. */
 export interface ProcessedSignature extends Signature {
-  /** The output steps that it ends in. */
-  readonly gives?: readonly ('classes' | 'embedding' | 'mask')[];
   readonly maskNames?: readonly string[];
 }
 
