@@ -67,7 +67,12 @@ export interface GatewayWiring extends SharedWiring {
   readonly anonymous?: boolean;
   /** How long the lists of workers and models are reused. @default 3 */
   readonly discoverySeconds?: number;
+  /** The name or ARN of the CPU lane's function, if the deployment has one. */
+  readonly laneFunction?: string;
 }
+
+/** The CPU lane reads its memory from Lambda's own variable, and the size of its disk from the disk. */
+export type LaneWiring = SharedWiring;
 
 interface Variable {
   readonly name: string;
@@ -101,6 +106,7 @@ const GATEWAY_VARIABLES: Variables<GatewayWiring> = {
   answerTimeoutSeconds: { name: 'TENSORLANE_ANSWER_TIMEOUT_SECONDS', json: true },
   anonymous: { name: 'TENSORLANE_ANONYMOUS', json: true },
   discoverySeconds: { name: 'TENSORLANE_DISCOVERY_SECONDS', json: true },
+  laneFunction: { name: 'TENSORLANE_LANE_FUNCTION' },
 };
 
 export function workerEnvironment(wiring: WorkerWiring): Record<string, string> {
@@ -111,6 +117,10 @@ export function gatewayEnvironment(wiring: GatewayWiring): Record<string, string
   return write(GATEWAY_VARIABLES, wiring);
 }
 
+export function laneEnvironment(wiring: LaneWiring): Record<string, string> {
+  return write(SHARED_VARIABLES, wiring);
+}
+
 /** Returns nothing for a worker that serves alone. */
 export function readWorkerWiring(env: Environment): WorkerWiring | undefined {
   return env.TENSORLANE_BUCKET ? read(WORKER_VARIABLES, env) : undefined;
@@ -118,6 +128,10 @@ export function readWorkerWiring(env: Environment): WorkerWiring | undefined {
 
 export function readGatewayWiring(env: Environment): GatewayWiring {
   return read(GATEWAY_VARIABLES, env);
+}
+
+export function readLaneWiring(env: Environment): LaneWiring {
+  return read(SHARED_VARIABLES, env);
 }
 
 function write<Wiring>(variables: Variables<Wiring>, wiring: Wiring): Record<string, string> {

@@ -47,6 +47,8 @@ export interface ModelDescription extends ModelHealth {
   readonly signatures?: readonly DescribedSignature[];
   /** A worker's own answers to GET requests, by path, with names as `encodeURIComponent` gives them. */
   readonly replies: Readonly<Record<string, StoredReply>>;
+  /** Absent if a worker wrote it. */
+  readonly writtenBy?: 'cpu-lane';
   /** Milliseconds since the epoch. */
   readonly writtenAt: number;
 }
