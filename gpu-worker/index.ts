@@ -78,6 +78,12 @@ export const importModelLoader = () => import('./app/exports/model-loader.ts');
 /** For `push`, which locks a Python model's packages and publishes its environment. */
 export const importPythonEnvironments = () => import('./app/exports/python.ts');
 
+/** Locks between processes, for a download that two commands may want at once. */
+export async function importLocks() {
+  const { exclusively } = await import('./platform/python/cache.ts');
+  return { exclusively };
+}
+
 /** Finds, reads and uploads files, on disk and in S3. */
 export const importFileAccess = () => import('./app/exports/file-access.ts');
 

@@ -1,9 +1,10 @@
-/** Installs the runtimes and the Python environments, so that no test has to within its time limit. */
+/** Installs the runtimes, the Python environments and the Hub's models, so that no test has to within its time limit. */
 import { execFileSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { packagePath } from '../contracts/installation.ts';
 import { PLATFORM } from '../gpu-worker/platform/runtimes/install.ts';
 import { buildStandIn, installCudaRuntimes } from '../test/support/cuda/build.ts';
+import { FULL_HUB_MODELS, HUB_MODELS, hubFolder } from '../test/support/hub.ts';
 import { tablePython } from '../test/support/table-python.ts';
 import { torchPython } from '../test/support/torch-python.ts';
 import { pythonProgram } from './python.ts';
@@ -21,3 +22,4 @@ for (const file of readdirSync(packagePath('test/python'))) {
 }
 await tablePython();
 await torchPython();
+for (const name of [...HUB_MODELS, ...(process.env.FULL_TESTS ? FULL_HUB_MODELS : [])]) await hubFolder(name);
