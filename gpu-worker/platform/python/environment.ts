@@ -7,7 +7,7 @@ import { build } from './build.ts';
 import { type Held, hold } from './cache.ts';
 import { type Device, forgetLock, idOf, type Lock, localTarget, sitePackagesOf } from './lock.ts';
 import { type Progress, progressOn } from './progress.ts';
-import { type PythonNeeds, parseNeeds, type Requirements } from './requirements.ts';
+import { onDevice, type PythonNeeds, parseNeeds, type Requirements } from './requirements.ts';
 import { lockFor } from './resolve.ts';
 
 export type { PythonNeeds };
@@ -37,7 +37,7 @@ export async function openEnvironment(
   if (own) return ownInterpreter(own);
 
   const progress = progressOn(log);
-  const requirements = await parseNeeds(needs, directory);
+  const requirements = onDevice(await parseNeeds(needs, directory), device);
   const target = localTarget(device);
   const lock = await lockFor(requirements, target, { directory, progress });
   try {

@@ -4,7 +4,7 @@ import { isPublished, pack, type Upload } from './archive.ts';
 import { holdEnvironment } from './environment.ts';
 import { forgetLock, idOf, LOCK_FILE, type Lock, type LockFile, nameOf, type Target } from './lock.ts';
 import type { Progress } from './progress.ts';
-import { type PythonNeeds, parseNeeds, type Requirements } from './requirements.ts';
+import { onDevice, type PythonNeeds, parseNeeds, type Requirements } from './requirements.ts';
 import { lockFor } from './resolve.ts';
 
 export interface LockedVersion {
@@ -30,11 +30,13 @@ export async function lockVersion(needs: PythonNeeds, options: LockVersionOption
   const requirements = await parseNeeds(needs, directory);
   const progress = withoutRepeatedWarnings(options.progress);
   const locks: Lock[] = [];
-  const defaults = requirements.defaults.map(({ text }) => text);
+  const everyDefault = [...requirements.defaults, ...(requirements.gpuDefaults ?? [])];
+  const defaults = [...new Set(everyDefault.map(({ text }) => text))];
   const file: LockFile = { version: 1, requirements: requirements.digest, defaults, locks: {} };
   for (const target of targets) {
-    if (relock && file.locks[nameOf(target)] === undefined) await forgetLock(requirements, target);
-    const lock = await lockFor(requirements, target, { directory, progress, like: locks[0] });
+    const needed = onDevice(requirements, target.device);
+    if (relock && file.locks[nameOf(target)] === undefined) await forgetLock(needed, target);
+    const lock = await lockFor(needed, target, { directory, progress, like: locks[0] });
     file.locks[nameOf(target)] = lock;
     locks.push(lock);
   }

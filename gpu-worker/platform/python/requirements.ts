@@ -12,6 +12,8 @@ export interface PythonNeeds {
   readonly requirements: readonly string[];
   /** Packages that the host or the format needs, added unless `requirements` names that package. */
   readonly defaults?: readonly string[];
+  /** Takes the place of `defaults` on a GPU, for a model that another engine runs there. */
+  readonly gpuDefaults?: readonly string[];
   /** Such as `3.11`, if the model's files name one. */
   readonly python?: string;
   /** Where the `requirements.txt` lies, for the files that it names. @default the version's folder */
@@ -31,6 +33,7 @@ export interface Requirements {
   readonly packages: readonly Requirement[];
   readonly constraints: readonly Requirement[];
   readonly defaults: readonly Requirement[];
+  readonly gpuDefaults?: readonly Requirement[];
   /** Lines such as `--extra-index-url URL`. */
   readonly options: readonly string[];
   /** The model's own folders of wheels, as absolute paths. */
@@ -39,7 +42,7 @@ export interface Requirements {
   readonly files: readonly string[];
   /** Such as `3.11`. */
   readonly python?: string;
-  /** Changes with all of the above but `defaults`, and not with comments, order or where the model lies. */
+  /** Changes with all of the above but the defaults, and not with comments, order or where the model lies. */
   readonly digest: string;
 }
 
@@ -90,9 +93,10 @@ export async function parseNeeds(needs: PythonNeeds, directory: string): Promise
   // `xgboost-cpu` and `xgboost` install the same files, so naming one is naming the other.
   const family = (name: string): string => name.replace(/-(cpu|gpu)$/, '');
   const named = new Set(reader.packages.map(({ name }) => family(name)));
-  const defaults = (needs.defaults ?? [])
-    .map(parseRequirement)
-    .filter(({ name }) => !named.has(family(name)));
+  const unnamed = (lines: readonly string[]): Requirement[] =>
+    lines.map(parseRequirement).filter(({ name }) => !named.has(family(name)));
+  const defaults = unnamed(needs.defaults ?? []);
+  const gpuDefaults = needs.gpuDefaults && unnamed(needs.gpuDefaults);
   // `pip freeze` lists the CUDA libraries of one build of PyTorch. The build that is installed pins its own.
   const isKept = ({ name }: Requirement): boolean => !(named.has('torch') && CUDA_PACKAGE.test(name));
   const [packages, constraints] = [reader.packages.filter(isKept), reader.constraints.filter(isKept)];
@@ -113,7 +117,13 @@ export async function parseNeeds(needs: PythonNeeds, directory: string): Promise
   ];
   const digest = createHash('sha256').update(JSON.stringify(identity)).digest('hex');
   const files = [join(folder, 'requirements.txt'), ...reader.included, ...wheels];
-  return { packages, constraints, defaults, options, wheelFolders, files, python, digest };
+  return { packages, constraints, defaults, gpuDefaults, options, wheelFolders, files, python, digest };
+}
+
+/** The requirements with the defaults that apply on a device. */
+export function onDevice(requirements: Requirements, device: 'cpu' | 'gpu'): Requirements {
+  const { defaults, gpuDefaults = defaults } = requirements;
+  return device === 'gpu' ? { ...requirements, defaults: gpuDefaults } : requirements;
 }
 
 /** Collects the lines of a file, and of those that it includes. None may lie outside `root`. */
