@@ -95,6 +95,8 @@ export interface OriginConfig {
   readonly source?: string;
   /** What a Hugging Face model does, in the Hub's words. @default what its files say */
   readonly task?: string;
+  /** Keyword arguments for its pipeline. */
+  readonly parameters?: Readonly<Record<string, unknown>>;
   /** Whether it may be exported to ONNX. @default true */
   readonly export?: boolean;
   /** `precision: int8`, which the export applies, and no load. */
@@ -107,8 +109,8 @@ export interface ModelConfig extends RolloutConfig, ServingConfig, ProcessingCon
   /** What `config.pbtxt` says beyond the settings above. */
   readonly triton?: TritonConfig;
   readonly load?: Omit<LoadOptions, 'log' | 'gpu'>;
-  /** `auto` is the GPU where there is one. @default 'auto' */
-  readonly device?: 'auto' | 'cpu';
+  /** `auto` is the GPU where there is one. So is `gpu`, which also keeps the model off the CPU lane. @default 'auto' */
+  readonly device?: 'auto' | 'cpu' | 'gpu';
   /** @default 'tf32' */
   readonly precision?: Precision;
   /** Whether to replay `assets.extra/tf_serving_warmup_requests`, and how often. Once by default; 0 is never. */

@@ -171,6 +171,10 @@ const originShape = {
     .describe(
       "What a Hugging Face model does, such as text-classification. Default: from the model's files.",
     ),
+  parameters: z
+    .record(z.string(), z.unknown())
+    .optional()
+    .describe("Keyword arguments for a Hugging Face model's pipeline. Such a model is not exported."),
   export: z
     .boolean()
     .optional()
@@ -236,9 +240,11 @@ export const modelYamlSchema = z
       .describe('Writes NaN and the infinities as quoted strings, which JSON.parse accepts. Default: false.'),
     batching: batching.optional().describe('How requests are joined into runs of the model.'),
     device: z
-      .enum(['auto', 'cpu'])
+      .enum(['auto', 'cpu', 'gpu'])
       .optional()
-      .describe('cpu keeps the model off the GPU. Default: auto, which is the GPU where there is one.'),
+      .describe(
+        'cpu keeps the model off the GPU, and gpu off the CPU lane. Default: auto, which is the GPU where there is one.',
+      ),
     precision: z
       .enum(['tf32', 'fp32', 'fp16', 'int8'])
       .optional()

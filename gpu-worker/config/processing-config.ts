@@ -83,6 +83,7 @@ const classes = section({
   output,
   names,
   top: z.int().min(1).describe('How many classes to give, best first. Default: 5.'),
+  best: z.boolean().describe('Also gives the best class alone, as "label" and "score". Default: false.'),
   activation: z
     .enum(['none', 'softmax', 'sigmoid'])
     .describe('Turns logits into probabilities. Default: none.'),

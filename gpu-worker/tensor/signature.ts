@@ -66,6 +66,8 @@ export interface Signature {
   readonly takes?: 'image' | 'text' | 'json';
   /** The finished answers that its outputs are, where it does not give a model's bare tensors. */
   readonly gives?: readonly AnswerKind[];
+  /** What it does, by Hugging Face's name for the task, where its backend says. `taskOf` also knows the others. */
+  readonly task?: string;
   /** Whether a call runs the owner's own code, which is never given made-up inputs. */
   readonly runsUserCode?: boolean;
   /** Whether it reads a request's id and parameters. A call that brings those is never joined with another. */

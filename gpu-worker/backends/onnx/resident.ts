@@ -55,9 +55,12 @@ async function runKnownGraph(
   }
 }
 
-/** Two runs on half the cores each get more done than one on all of them, whose threads wait for each other. */
+/**
+ * Two runs on half the cores each get more done than one on all of them, whose threads wait for each other.
+ * The CPU lane, which has one request at a time, asks for all of them.
+ */
 function threadsFor({ threads }: ModelSource): number {
-  return threads || Math.ceil(availableParallelism() / 2);
+  return threads || Number(process.env.TENSORLANE_RUN_THREADS) || Math.ceil(availableParallelism() / 2);
 }
 
 function openOnCpu(runtime: OnnxRuntime, source: ModelSource, bytes?: Uint8Array): Session {
