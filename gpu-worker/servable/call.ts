@@ -264,7 +264,7 @@ function checkOutputs(signature: Signature, names: readonly string[]): readonly 
   const known = signature.outputs.map((spec) => spec.name);
   names.forEach((name, index) => {
     if (names.indexOf(name) < index) throw invalid(`output ${quote(name)} is asked for twice.`);
-    if (known.includes(name)) return;
+    if (known.includes(name) || signature.optionalOutputs?.some((spec) => spec.name === name)) return;
     throw invalid(
       `output ${quote(name)} is not in signature ${quote(signature.name)}, which gives ${quoteAll(known)}.`,
     );
