@@ -50,6 +50,8 @@ const results = await Promise.all([
     entryPoints: entries(/^gpu-worker\/platform\/runtimes\/(image-installer)\.ts$/),
     target: 'node24',
     outExtension: { '.js': '.mjs' },
+    // Only a deployed worker takes this path, and the AWS SDK would make the bundle change with every release.
+    external: ['./bucket-wheels.ts'],
     // Comments and unused code must not show in it. Shortened names would vary with both.
     minifySyntax: true,
     minifyWhitespace: true,

@@ -35,6 +35,8 @@ export interface ModelHealth {
   readonly labels: Readonly<Record<string, number>>;
   /** What unlabelled calls get, if anything can serve them. */
   readonly defaultVersion?: number;
+  /** Where the default version was fetched from, such as `hf://ORG/NAME@REVISION`. */
+  readonly source?: string;
   /** What is wrong with the model as a whole. */
   readonly reason?: string;
 }

@@ -426,11 +426,15 @@ export class ServedModel implements BudgetedModel {
         const offered = plan.wanted.has(number) || number === current;
         return version.status(offered, serves, rolledBack[number] && ROLLED_BACK + rolledBack[number]);
       });
+    const defaultVersion = current ?? plan.stable;
+    // A version's own settings are read only as it loads, so what they said outlasts an eviction.
+    const lastSource = this.status.defaultVersion === defaultVersion ? this.status.source : undefined;
     const status: ModelStatus = {
       name,
       versions,
       labels: this.config.labels ?? {},
-      defaultVersion: current ?? plan.stable,
+      defaultVersion,
+      source: this.current ? this.current.servable.config.source : (lastSource ?? this.config.source),
       reason: latest.problem ?? plan.withheld ?? this.whyNoVersion(),
       trial: split?.trial,
     };

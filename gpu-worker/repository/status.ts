@@ -31,6 +31,8 @@ export interface ModelStatus {
   readonly labels: Readonly<Record<string, number>>;
   /** What unlabelled requests get, if anything can serve them. */
   readonly defaultVersion?: number;
+  /** Where the default version was fetched from, such as `hf://ORG/NAME@REVISION`, once it has been loaded. */
+  readonly source?: string;
   /** What is wrong with the model as a whole, such as its config file. */
   readonly reason?: string;
   /** The canary or shadow beside the default one, and the share of unlabelled requests that it gets or sees. */
