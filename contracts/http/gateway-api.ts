@@ -20,6 +20,8 @@ export interface RequestTicket {
 export interface UploadOrder {
   /** With its query, if any. */
   readonly path: string;
+  /** On OpenAI's routes, whose path names no model, the `model` of the body. */
+  readonly model?: string;
   readonly sizeBytes: number;
   readonly headers?: Readonly<Record<string, string>>;
 }

@@ -11,6 +11,12 @@ export const REQUEST_STATE_HEADER = 'x-request-state';
 export const ERROR_SOURCE_HEADER = 'x-error-source';
 export const API_GATEWAY_SOURCE = 'api-gateway';
 
+/** Every one of OpenAI's SDKs sends this, with the name of its language. */
+export const SDK_HEADER = 'x-stainless-lang';
+
+/** `waking` on the gateway's 503 while no worker is up. A caller that cannot use the queue waits, and asks again. */
+export const FLEET_STATE_HEADER = 'x-fleet-state';
+
 /** The `Via` header of what `tensorlane proxy` answers. It tells the playground that any body may be sent as it is. */
 export const PROXY_VIA = '1.1 tensorlane-proxy';
 
@@ -31,6 +37,14 @@ export const CORS_REQUEST_HEADERS: readonly string[] = [
   'x-amz-security-token',
   'x-api-key',
   REQUEST_ID_HEADER,
+  // What OpenAI's SDK adds.
+  'openai-organization',
+  'openai-project',
+  'user-agent',
+  SDK_HEADER,
+  ...'arch helper-method os package-version retry-count runtime runtime-version timeout'
+    .split(' ')
+    .map((name) => `x-stainless-${name}`),
 ];
 
 /** What a page from an allowed origin may read. */
@@ -40,6 +54,7 @@ export const CORS_REPLY_HEADERS: readonly string[] = [
   'preference-applied',
   'retry-after',
   ERROR_SOURCE_HEADER,
+  FLEET_STATE_HEADER,
   MODEL_VERSION_HEADER,
   REQUEST_ID_HEADER,
   REQUEST_STATE_HEADER,

@@ -1,4 +1,6 @@
 /** How a model is described to its callers: by the docs routes, the playground and `tensorlane inspect`. */
+import type { OpenAiRoute } from '../http/openai.ts';
+import type { Task } from '../tasks.ts';
 
 export interface TensorDocs {
   readonly name: string;
@@ -38,10 +40,19 @@ export interface SignatureDocs {
   readonly name: string;
   readonly inputs: readonly TensorDocs[];
   readonly outputs: readonly TensorDocs[];
+  readonly task?: Task;
   /** What its string inputs hold. With `json`, an instance is any JSON value. */
   readonly takes?: 'image' | 'text' | 'json';
   /** What the server makes of the model's own outputs. */
-  readonly gives?: readonly ('classes' | 'embedding' | 'mask')[];
+  readonly gives?: readonly (
+    | 'classes'
+    | 'embedding'
+    | 'score'
+    | 'entities'
+    | 'boxes'
+    | 'mask'
+    | 'transcript'
+  )[];
   /** The name of each class number in a mask. */
   readonly maskNames?: readonly string[];
   /** Present if an instance is the features of a `tf.Example`. */
@@ -60,10 +71,14 @@ export interface ModelDocs {
   readonly name: string;
   readonly version: number;
   readonly format: string;
+  /** What it is for: that of its default signature, or `text-generation`. */
+  readonly task?: Task;
   readonly tags: readonly string[];
   /** The one for calls that name none, which comes first. */
   readonly defaultSignature?: string;
   readonly signatures: readonly SignatureDocs[];
+  /** The routes of OpenAI's API that it answers, the most usual first. */
+  readonly openAi?: readonly OpenAiRoute[];
 }
 
 export function modelPath(name: string): string {

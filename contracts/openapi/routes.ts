@@ -126,6 +126,7 @@ function playgroundPage(uploadPrefixUrl?: string): DocsReply {
     `script-src 'sha256-${createHash('sha256').update(script).digest('base64')}'`,
     `connect-src 'self'${uploadPrefixUrl ? ` ${uploadPrefixUrl}` : ''}`,
     'img-src blob: data:',
+    'media-src blob:',
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",

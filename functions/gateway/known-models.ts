@@ -7,6 +7,12 @@ import {
   type ModelHealth,
   readDescription,
 } from '../../contracts/fleet/model-descriptions.ts';
+import {
+  findByRepository,
+  type ModelChoice,
+  namesRepository,
+  parseModelField,
+} from '../../contracts/http/openai-model.ts';
 import { findEndpoint, unknownEndpoint } from '../../contracts/http/sagemaker.ts';
 import type { ModelSources } from '../../contracts/wiring.ts';
 import { Cached } from './cached.ts';
@@ -22,6 +28,7 @@ export interface NamedModel {
 /** The deployment's models, as far as they can be known with no worker awake. */
 export class KnownModels {
   private readonly listing: Cached<readonly string[]>;
+  private readonly recentHealth = new Cached(() => this.health());
   /** What `health` last found, so that it reads only the descriptions that have changed. */
   private lastHealth = new Map<string, { readonly etag?: string; readonly health: ModelHealth }>();
 
@@ -58,8 +65,8 @@ export class KnownModels {
       const last = this.lastHealth.get(name);
       if (last !== undefined && last.etag === etag) return last;
       const description = etag === undefined ? undefined : await this.describe(name);
-      const { versions = [], labels = {}, defaultVersion, reason } = description ?? {};
-      return { etag, health: { name, versions, labels, defaultVersion, reason } };
+      const { versions = [], labels = {}, defaultVersion, reason, source } = description ?? {};
+      return { etag, health: { name, versions, labels, defaultVersion, reason, source } };
     });
     this.lastHealth = new Map(found.map((each) => [each.health.name, each]));
     return found.map(({ health }) => health);
@@ -87,6 +94,25 @@ export class KnownModels {
     const found = findEndpoint(name, names);
     if (found === undefined) throw unknownEndpoint(name, names);
     return found;
+  }
+
+  /** What the `model` of an OpenAI request stands for. Like `require`, it looks again before it refuses. */
+  async findOpenAiModel(model: string): Promise<ModelChoice> {
+    const names = await this.names();
+    const choice = parseModelField(model, (text) => names.includes(text));
+    if (namesRepository(choice.name)) return { ...choice, name: await this.findRepository(choice.name) };
+    await this.require(choice);
+    return choice;
+  }
+
+  private async findRepository(repository: string): Promise<string> {
+    const recent = await this.recentHealth.get(this.reuseMs);
+    try {
+      return findByRepository(repository, recent);
+    } catch {
+      await this.listing.refresh();
+      return findByRepository(repository, await this.recentHealth.refresh());
+    }
   }
 
   private async namesIn(repositoryUrl: string): Promise<string[]> {

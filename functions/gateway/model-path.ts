@@ -1,4 +1,11 @@
-import { MODEL_PARAMETER, nameCalled, parseEndpointPath } from '../../contracts/http/sagemaker.ts';
+import { openAiRouteAt } from '../../contracts/http/openai.ts';
+import { modelField } from '../../contracts/http/openai-model.ts';
+import {
+  isEndpointPath,
+  MODEL_PARAMETER,
+  nameCalled,
+  parseEndpointPath,
+} from '../../contracts/http/sagemaker.ts';
 import { decodeSegment } from '../../contracts/http/target.ts';
 import type { KnownModels, NamedModel } from './known-models.ts';
 import type { GatewayRequest } from './route.ts';
@@ -37,13 +44,43 @@ export function parseModelPath(path: string): ModelPath | undefined {
 }
 
 /**
- * The model that a request on one of SageMaker's routes means, and a query that tells a worker so. Left to itself, a
- * worker that has yet to find a new model could choose another with a like name.
+ * The model that a request means, and a query that tells a worker so. Left to itself, a worker that has yet to find a
+ * new model could choose another with a like name.
  */
+export interface ResolvedModel {
+  readonly model: NamedModel;
+  readonly query: URLSearchParams;
+}
+
+function resolvedTo(name: string): ResolvedModel {
+  return { model: { name }, query: new URLSearchParams({ [MODEL_PARAMETER]: name }) };
+}
+
+/** For a request on one of SageMaker's routes. */
 export async function resolveEndpoint(
   { path, headers }: Pick<GatewayRequest, 'path' | 'headers'>,
   models: KnownModels,
-): Promise<{ model: NamedModel; query: URLSearchParams }> {
-  const name = await models.findEndpoint(nameCalled(parseEndpointPath(path).endpoint, headers));
-  return { model: { name }, query: new URLSearchParams({ [MODEL_PARAMETER]: name }) };
+): Promise<ResolvedModel> {
+  return resolvedTo(await models.findEndpoint(nameCalled(parseEndpointPath(path).endpoint, headers)));
+}
+
+/** For the `model` of a request on one of OpenAI's routes. */
+export async function resolveOpenAiModel(model: string, models: KnownModels): Promise<ResolvedModel> {
+  return resolvedTo((await models.findOpenAiModel(model)).name);
+}
+
+/** Whether a path, in any protocol, is that of a route that runs a model. */
+export function runsModel(path: string): boolean {
+  if (isEndpointPath(path)) return parseEndpointPath(path).operation === 'invocations';
+  return openAiRouteAt(path) !== undefined || (parseModelPath(path)?.infers ?? false);
+}
+
+/** For an upload order whose path `runsModel`. `model` stands for that of an OpenAI body, which is yet to come. */
+export async function resolveUpload(
+  order: Pick<GatewayRequest, 'path' | 'query' | 'headers'> & { readonly model?: unknown },
+  models: KnownModels,
+): Promise<ResolvedModel> {
+  if (openAiRouteAt(order.path) !== undefined) return resolveOpenAiModel(modelField(order), models);
+  const model = parseModelPath(order.path);
+  return model === undefined ? resolveEndpoint(order, models) : { model, query: order.query };
 }

@@ -4,6 +4,7 @@ import manifest from '../../package.json' with { type: 'json' };
 import { docsRoute } from './docs.ts';
 import { jobsRoute } from './jobs.ts';
 import { describeRepository, modelRoute } from './model-routes.ts';
+import { openAiRoute } from './openai.ts';
 import { requestsRoute } from './requests.ts';
 import {
   type GatewayContext,
@@ -54,7 +55,7 @@ const fleetRoute: GatewayRoute = (request, context) => {
   return wrongMethod(request, 'POST') ?? context.fleet.wake('a wake call').then(() => summarize(context));
 };
 
-const OPEN_ROUTES: readonly GatewayRoute[] = [serverRoute, modelRoute, requestsRoute, docsRoute];
+const OPEN_ROUTES: readonly GatewayRoute[] = [openAiRoute, serverRoute, modelRoute, requestsRoute, docsRoute];
 const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, jobsRoute, sageMakerRoute];
 
 /** `anonymous` callers get only the routes that call and describe models. */

@@ -1,25 +1,12 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { parseForm } from '../../../contracts/http/bodies.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 
-export function isForm(contentType: string): boolean {
-  return /^multipart\/form-data/i.test(contentType);
-}
+export { isForm } from '../../../contracts/http/bodies.ts';
 
 /** The instances in a multipart form: its files in order, or else the values of its only field. */
 export async function readForm(body: Buffer, contentType: string): Promise<Buffer[]> {
-  checkParts(body, contentType);
-  const headers = { 'content-type': contentType };
-  const form = await new Response(body as Uint8Array<ArrayBuffer>, { headers })
-    .formData()
-    .catch((cause: unknown) => {
-      throw new TensorlaneError(
-        'invalid',
-        `The body is not a form of the type ${quote(contentType, 120)}. ` +
-          'Leave Content-Type to the client that writes the form, which adds its boundary.',
-        { cause },
-      );
-    });
-  const parts = [...form];
+  const parts = [...(await readFormFields(body, contentType))];
   const [first] = parts;
   if (first === undefined) throw invalid('The form is empty. Send at least one file.');
 
@@ -36,6 +23,12 @@ export async function readForm(body: Buffer, contentType: string): Promise<Buffe
       typeof value === 'string' ? Buffer.from(value) : Buffer.from(await value.arrayBuffer()),
     ),
   );
+}
+
+/** The parts of a multipart form, by name. */
+export function readFormFields(body: Buffer, contentType: string): Promise<FormData> {
+  checkParts(body, contentType);
+  return parseForm(body, contentType);
 }
 
 function checkParts(body: Buffer, contentType: string): void {
