@@ -15,7 +15,9 @@ import {
   type Split,
 } from '../gpu-worker/index.ts';
 import { findFiles } from './files.ts';
+import { type HubOptions, hubOptions, MODEL_HELP } from './flags/hub.ts';
 import { type ModelChoiceOptions, modelChoiceOptions } from './flags/shared.ts';
+import { localModel } from './hub/model-argument.ts';
 import { tell } from './terminal/output.ts';
 
 const { batchSettingsSchema, isBadData, splitDataset, chooseSignature, truncationNote } =
@@ -25,6 +27,7 @@ const { loadFromLocation } = await importModelLoader();
 
 export interface DatasetOptions
   extends ModelChoiceOptions,
+    HubOptions,
     Omit<BatchSettings, 'columns' | 'escape_formulas'> {
   readonly escapeFormulas?: boolean;
 }
@@ -43,8 +46,8 @@ const SHARD_BYTES = 2 ** 23;
 
 /** Adds the arguments and flags that say what to read, and how. The flags override `batch` in `model.yaml`. */
 export function datasetOptions(command: Command): Command {
-  command
-    .argument('<model>', 'a folder, a file or an s3:// URL')
+  hubOptions(command)
+    .argument('<model>', MODEL_HELP)
     .argument('<data>', 'a file in any batch format, a folder of them, an s3:// URL, or - for stdin');
   const choice = (name: 'format' | 'escape', value: string, help: string): Option =>
     new Option(`--${name} <${value}>`, help).choices(batchSettingsSchema.shape[name].unwrap().options);
@@ -81,7 +84,7 @@ export async function forEachDataset(
 ): Promise<void> {
   const files = await findData(data);
   const { modelVersion: version, label, format, encoding, header, delimiter, decimal } = options;
-  const loaded = await loadFromLocation(model, { version, label });
+  const loaded = await loadFromLocation(await localModel(model, options), { version, label });
   try {
     const escape_formulas = options.escapeFormulas === false ? false : undefined;
     const flags = { format, encoding, header, delimiter, escape: options.escape, decimal, escape_formulas };

@@ -9,7 +9,9 @@ import { JobStore } from '../../contracts/jobs/store.ts';
 import { importFileAccess } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type FoundFile, type FoundFiles, findFiles, type Transfer, uploadFiles } from '../files.ts';
+import { type HubOptions, hubOptions } from '../flags/hub.ts';
 import { type ModelChoiceOptions, modelChoiceOptions } from '../flags/shared.ts';
+import { localModels } from '../hub/model-argument.ts';
 import { followJob, OUTPUT_HELP, openOutput } from '../jobs.ts';
 
 const { bufferSource, partitionsOf } = await importFileAccess();
@@ -29,7 +31,10 @@ export function define(command: Command): void {
       '--model-name <name>',
       "a deployed model; with --model-location, the name to file the job under (default: its folder's)",
     )
-    .option('--model-location <path>', 'a model for this job alone, which never takes live calls')
+    .option(
+      '--model-location <path>',
+      'a model for this job alone, which never takes live calls: a path, s3:// or hf://',
+    )
     .option(
       '--name <name>',
       "the job's name, which replaces an earlier job of that name (default: the data's)",
@@ -42,6 +47,7 @@ export function define(command: Command): void {
     .option('--wait', 'show progress until the job ends, then fetch the results')
     .addOption(new Option('-o, --output <path>', `${OUTPUT_HELP}; implies --wait`).implies({ wait: true }));
   modelChoiceOptions(command);
+  hubOptions(command);
   deploymentOptions(command);
   command.action(async (options: BatchOptions) => {
     const store = new JobStore((await findDeployment(options)).bucket());
@@ -59,7 +65,7 @@ function parsePercent(text: string): number {
   throw new InvalidArgumentError('It must be a number from 0 to 100, such as 0.5.');
 }
 
-interface Submission extends ModelChoiceOptions {
+interface Submission extends ModelChoiceOptions, HubOptions {
   readonly data: string;
   readonly name?: string;
   readonly modelName?: string;
@@ -70,8 +76,12 @@ interface Submission extends ModelChoiceOptions {
 /** Uploads what the job needs, and last of all the object in the drop folder that starts it. */
 async function submitJob(store: JobStore, request: Submission): Promise<JobRecord> {
   const { bucket } = store;
-  const { modelLocation, modelVersion: version, label, signature, maxFailedPercent } = request;
+  const { modelVersion: version, label, signature, maxFailedPercent } = request;
   const data = await findFiles('--data', request.data, bucket);
+  const [modelLocation] = await localModels(
+    request.modelLocation === undefined ? [] : [request.modelLocation],
+    request,
+  );
   const model =
     modelLocation === undefined ? undefined : await findFiles('--model-location', modelLocation, bucket);
   const files = data.files.filter(({ path }) => !data.folder || !isIgnoredFile(path));

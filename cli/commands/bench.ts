@@ -4,9 +4,11 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { DEFAULT_FLEET, HOURLY_PRICES } from '../../contracts/aws/instance-types.ts';
 import { type Advice, advise, chart, figure } from '../bench/advice.ts';
 import { type Point, sweep } from '../bench/sweep.ts';
+import { type HubOptions, hubOptions, MODEL_HELP } from '../flags/hub.ts';
+import { localModel } from '../hub/model-argument.ts';
 import { tell } from '../terminal/output.ts';
 
-interface Options {
+interface Options extends HubOptions {
   readonly request?: string;
   readonly seconds: number;
   readonly latencyMs?: number;
@@ -21,7 +23,7 @@ export function define(command: Command): void {
     .description(
       "Measure a model's throughput against its latency on this machine, and suggest its settings.",
     )
-    .argument('<model>', 'a folder, a file or an s3:// URL')
+    .argument('<model>', MODEL_HELP)
     .option('--request <file>', "a body for :predict, such as a real image (default: the model's example)")
     .option('--seconds <seconds>', 'how long each load lasts', positive, 2)
     .option('--latency-ms <ms>', 'the p99 to stay within', positive)
@@ -33,11 +35,13 @@ export function define(command: Command): void {
     .addOption(price.conflicts('instanceType'))
     .option('--json', 'print the figures as JSON')
     .action(bench);
+  hubOptions(command);
 }
 
-async function bench(location: string, options: Options): Promise<void> {
+async function bench(model: string, options: Options): Promise<void> {
   const { seconds, latencyMs } = options;
   const body = options.request === undefined ? undefined : await readFile(options.request);
+  const location = await localModel(model, options);
   const onPoint = ({ threads, connections, predictionsPerSecond }: Point): void =>
     tell(`threads ${threads}, callers ${connections}: ${figure(predictionsPerSecond)} predictions/s`);
   const points: Point[] = [];

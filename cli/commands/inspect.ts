@@ -5,12 +5,14 @@ import { docsPath, type ModelDocs, type SignatureDocs } from '../../contracts/op
 import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importModelLoader } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
+import { type HubOptions, hubFlags, hubOptions, MODEL_HELP, refuseHubOptions } from '../flags/hub.ts';
+import { localModel } from '../hub/model-argument.ts';
 import { type Place, reportOf } from '../inspect/report.ts';
 import { typesOf } from '../inspect/types.ts';
 
 const { describeModel, loadFromLocation } = await importModelLoader();
 
-interface Options extends DeploymentOptions {
+interface Options extends DeploymentOptions, HubOptions {
   readonly json?: boolean;
   readonly types?: boolean;
   readonly request?: boolean;
@@ -20,12 +22,13 @@ interface Options extends DeploymentOptions {
 export function define(command: Command): void {
   deploymentOptions(command)
     .description("Show a model's signatures, each with a request that the model has answered.")
-    .argument('<model>', 'a folder, a file, an s3:// URL, or the name of a model that is being served')
+    .argument('<model>', `${MODEL_HELP}, or the name of a model that is being served`)
     .option('--signature <name>', 'show only this signature')
     .addOption(new Option('--json', 'print all of it as JSON').conflicts(['types', 'request']))
     .addOption(new Option('--types', 'print TypeScript types for the client').conflicts('request'))
     .option('--request', 'print only the body of a valid request')
     .action(inspect);
+  hubOptions(command);
 }
 
 async function inspect(text: string, options: Options): Promise<void> {
@@ -70,10 +73,12 @@ interface Described {
   readonly place: Place;
 }
 
-/** Loads the model at a path or an S3 URL. A bare name that is no path is asked of the deployment. */
-async function findDescription(text: string, options: DeploymentOptions): Promise<Described> {
-  if (options.url || options.stack) return askDeployment(text, options);
-  if (/[/.]/.test(text) || existsSync(text)) return load(text);
+/** Loads the model at a path or a URL. A bare name that is no path is asked of the deployment. */
+async function findDescription(text: string, options: Options): Promise<Described> {
+  const isNamed = options.url || options.stack;
+  if (!isNamed && (text.includes('/') || existsSync(text))) return load(text, options);
+  refuseHubOptions(options);
+  if (isNamed) return askDeployment(text, options);
   return askDeployment(text, options).catch((cause) => {
     const problem = `${quote(text)} is no file or folder here, so it was taken for a served model.`;
     const remedy = `To ask "tensorlane serve", add: --url ${LOCAL_URL}`;
@@ -81,10 +86,10 @@ async function findDescription(text: string, options: DeploymentOptions): Promis
   });
 }
 
-async function load(location: string): Promise<Described> {
-  const servable = await loadFromLocation(location);
+async function load(location: string, options: HubOptions): Promise<Described> {
+  const servable = await loadFromLocation(await localModel(location, options));
   const model = await describeModel(servable).finally(() => servable.close());
-  const words = shellWord(location);
+  const words = [location, ...hubFlags(options)].map(shellWord).join(' ');
   return { model, place: { words, baseUrl: LOCAL_URL, note: `Serve it with: tensorlane serve ${words}` } };
 }
 

@@ -5,6 +5,8 @@ import { formatBytes, invalid, messageOf, TensorlaneError } from '../../contract
 import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
 import { importFileAccess, importModelLoader, importRepository } from '../../gpu-worker/index.ts';
 import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
+import { type HubOptions, hubOptions, refuseHubOptions } from '../flags/hub.ts';
+import { isFromHub } from '../hub/model-argument.ts';
 import { breakingChanges } from '../models/compatibility.ts';
 import {
   checkModelName,
@@ -29,7 +31,7 @@ const { totalBytes } = await importRepository();
 const { findModel } = await importModelLoader();
 const { isRemote, normalizeLocation } = await importFileAccess();
 
-interface Options extends DeploymentOptions, WaitOptions {
+interface Options extends DeploymentOptions, WaitOptions, HubOptions {
   readonly name?: string;
   readonly check: boolean;
   readonly onBreak?: 'ask' | 'warn' | 'fail';
@@ -45,7 +47,7 @@ export function define(command: Command): void {
     .description('Load and run a model here, upload it as the next version, and wait until it serves.')
     .argument(
       '<model>',
-      "an export's folder, a model's file, or a folder of versions, whose highest is taken",
+      "an export's folder, a model's file, a folder of versions, whose highest is taken, or hf://ORG/NAME[@REVISION][:FILE]",
     )
     .option('--name <name>', "the model's name (default: that of its folder or file)")
     .addOption(new Option('--on-break <action>', onBreak).choices(['ask', 'warn', 'fail']).conflicts('check'))
@@ -58,11 +60,15 @@ export function define(command: Command): void {
         .default('auto'),
     )
     .action(push);
-  waitOptions(deploymentOptions(command));
+  waitOptions(deploymentOptions(hubOptions(command)));
 }
 
 async function push(path: string, options: Options): Promise<void> {
-  const location = normalizeLocation(path);
+  const fromHub = isFromHub(path, options);
+  if (!fromHub) refuseHubOptions(options);
+  const location = fromHub
+    ? await (await import('../hub/gather-model.ts')).gatherModel(path, options)
+    : normalizeLocation(path);
   if (isRemote(location)) {
     throw invalid('push takes a path on this machine. Between buckets, use aws s3 sync.');
   }

@@ -6,13 +6,15 @@ import {
   type NamedModel,
   type WorkerSettings,
 } from '../../gpu-worker/index.ts';
+import { type HubOptions, hubOptions } from '../flags/hub.ts';
 import { collect, port, wholeNumber, yesOrNo } from '../flags/shared.ts';
 import { addTfServingFlags, readTfServingFlags, type TfServingFlags } from '../flags/tf-serving.ts';
 import { addTritonFlags, readTritonFlags, type TritonSettings } from '../flags/triton.ts';
+import { localModels } from '../hub/model-argument.ts';
 
 const { supervise, createLogger } = await importSupervisor();
 
-interface Options {
+interface Options extends HubOptions {
   readonly port?: number;
   readonly grpcPort?: number;
   readonly host?: string;
@@ -31,8 +33,11 @@ export function define(command: Command): void {
   const option = (flags: string, help: string, variable: string): Option =>
     new Option(flags, help).env(variable);
   command
-    .description("Serve models over TensorFlow Serving's APIs and the Open Inference Protocol.")
-    .argument('[locations...]', 'a folder, file or s3:// URL: a repository of models, or one model')
+    .description("Serve models over TensorFlow Serving's APIs, the Open Inference Protocol and OpenAI's API.")
+    .argument(
+      '[locations...]',
+      'a folder, file or s3:// URL with one model or a repository of them, or hf://ORG/NAME',
+    )
     .option('--model <name=location>', 'a model under a name of your choice (repeatable)', namedModel)
     .option('--port <port>', `the REST port (default: ${HTTP_PORT})`, port)
     .option('--grpc-port <port>', `the gRPC port (default: ${GRPC_PORT})`, port)
@@ -63,6 +68,7 @@ export function define(command: Command): void {
     )
     .addHelpText('after', '\nThe other flags of tensorflow_model_server and tritonserver are accepted too.')
     .action(serve);
+  hubOptions(command);
   addTfServingFlags(command);
   addTritonFlags(command);
 }
@@ -71,8 +77,10 @@ async function serve(locations: readonly string[], options: Options, command: Co
   const { env } = process;
   const inFleet = Boolean(env.TENSORLANE_BUCKET);
   const triton = readTritonFlags(command);
-  const roots = [...locations, ...triton.repository.roots];
-  const named = options.model ?? [];
+  const given = options.model ?? [];
+  const folders = await localModels([...given.map(({ location }) => location), ...locations], options);
+  const named = given.map(({ name }, at) => ({ name, location: folders[at] as string }));
+  const roots = [...folders.slice(given.length), ...triton.repository.roots];
   const tfServing = readTfServingFlags(command, roots.length + named.length === 0 && !inFleet ? env : {});
   const models = [...named, ...tfServing.repository.models];
   if (roots.length + models.length === 0 && !tfServing.settings.modelConfigFile && !inFleet) {
@@ -122,6 +130,6 @@ function choosePorts(
 function namedModel(text: string, earlier: readonly NamedModel[] = []): NamedModel[] {
   const [, name, location] = /^([^=/]+)=(.+)$/.exec(text) ?? [];
   if (name === undefined || location === undefined)
-    throw new InvalidArgumentError('Write it as NAME=FOLDER or NAME=s3://BUCKET/PATH.');
+    throw new InvalidArgumentError('Write it as NAME=FOLDER, NAME=s3://BUCKET/PATH or NAME=hf://ORG/NAME.');
   return [...earlier, { name, location }];
 }

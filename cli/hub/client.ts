@@ -1,7 +1,7 @@
 /** Calls the Hugging Face Hub through its own client, and says what each refusal means. */
 import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { downloadFile, HUB_URL, listFiles, modelInfo } from '@huggingface/hub';
 import { messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { isInnerPath } from '../../contracts/hub-reference.ts';
@@ -110,12 +110,13 @@ export class HubClient {
     throw this.refused(response);
   };
 
-  private refused({ status, headers }: Response): TensorlaneError {
+  private refused({ status, headers, url }: Response): TensorlaneError {
     const { repository, hubUrl } = this;
     const code = headers.get('x-error-code');
     if (code === 'GatedRepo') return this.gated();
     if (code === 'RevisionNotFound') {
-      const message = `${repository} has no such branch, tag or commit. See ${hubUrl}/${repository}/tree/main.`;
+      const revision = decodeURIComponent(basename(new URL(url).pathname));
+      const message = `${repository} has no branch, tag or commit ${quote(revision)}. See ${hubUrl}/${repository}.`;
       return new TensorlaneError('not-found', message);
     }
     const reason = headers.get('x-error-message');

@@ -1,0 +1,3 @@
+export async function exportFolder(folder: string): Promise<string> {
+  return folder;
+}
