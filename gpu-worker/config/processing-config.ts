@@ -26,6 +26,11 @@ const image = section({
   size: z
     .tuple([z.int().min(1).max(16_384), z.int().min(1).max(16_384)])
     .describe("[height, width], where the input's shape leaves it open."),
+  sides: z
+    .tuple([z.int().min(1).max(16_384), z.int().min(1).max(16_384)])
+    .describe(
+      '[short, longest], in place of size. The short side gets this length, unless the other would pass its limit.',
+    ),
   resize: z
     .enum(['stretch', 'crop', 'pad'])
     .describe('How an image of other proportions is fitted. Default: stretch.'),
@@ -69,7 +74,12 @@ const text = section({
   lowercase: z
     .boolean()
     .describe('Lowers texts before the tokenizer reads them. Default: as in sentence_bert_config.json.'),
-  pair: z.boolean().describe('Takes two texts, "text" and "text_pair", as a reranker does.'),
+  prompts: z
+    .record(z.string().min(1), z.string())
+    .describe('Prompts by name. An instance\'s "prompt_name" chooses one in place of the default.'),
+  pair: z
+    .union([z.boolean(), z.literal('optional')], { error: 'must be true, false or optional' })
+    .describe('Takes two texts, "text" and "text_pair", as a reranker does. With optional, one is enough.'),
   inputs: section({ ids: z.string(), mask: z.string(), types: z.string() }).describe(
     "The model's inputs, if they are not input_ids, attention_mask and token_type_ids.",
   ),

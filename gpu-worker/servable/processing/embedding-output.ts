@@ -10,7 +10,7 @@ import {
   sameShape,
 } from '../../tensor/tensor.ts';
 import type { SentenceSettings } from './sentence-transformers.ts';
-import { chooseOutput, misfit, type OutputStep, type Prepared } from './step.ts';
+import { chooseOutput, misfit, type OutputStep, type Prepared, type StepTensors } from './step.ts';
 
 const USUAL_NAMES = ['sentence_embedding', 'last_hidden_state', 'token_embeddings', 'sequence_output'];
 
@@ -18,8 +18,8 @@ const USUAL_NAMES = ['sentence_embedding', 'last_hidden_state', 'token_embedding
 interface Unpooled {
   /** The input that marks padding, where callers send tokens themselves. */
   readonly maskName: string | undefined;
-  /** So many at the start of each text. */
-  readonly leading: number;
+  /** Whether the prompt's tokens are among them. */
+  readonly skipsPrompt: boolean;
 }
 
 /** Gives one vector a row, as `model.yaml` says, or else the model's own files. `warn` hears what those ask in vain. */
@@ -27,7 +27,7 @@ export function embeddingOutput(
   signature: Signature,
   settings: EmbeddingStep,
   own: SentenceSettings,
-  { maskName, leading }: Unpooled,
+  { maskName, skipsPrompt }: Unpooled,
   warn: (message: string) => void,
 ): OutputStep {
   // A `pooling` setting applies to the tokens' output, not to a vector that the model has pooled already.
@@ -39,7 +39,7 @@ export function embeddingOutput(
   const widthOf = (size: number): number => Math.min(dimensions, size * poolings.length);
   for (const message of unheeded(own, settings, source)) warn(message);
 
-  function finish(tensor: NumericTensor, { inputs, spans }: Prepared): NamedTensors {
+  function finish([tensor]: StepTensors, { inputs, spans, texts }: Prepared): NamedTensors {
     const { shape } = tensor;
     if (shape.length !== 2 && shape.length !== 3) {
       throw misfit(
@@ -51,12 +51,12 @@ export function embeddingOutput(
       shape.length === 3 && [...inputs.values()].some((input) => sameShape(input.shape, [rows, tokens]));
     const mask = inputs.get(maskName ?? '') as NumericTensor | undefined;
     const attended = mask && sameShape(mask.shape, [rows, tokens]) ? numbersOf(mask) : undefined;
-    const skipped = followsInput ? leading : 0;
     const values = numbersOf(tensor);
     const width = widthOf(size);
     const data = new Float32Array(rows * width);
     for (let row = 0; row < rows; row++) {
       const { start, end } = (followsInput && spans?.[row]) || { start: 0, end: tokens };
+      const skipped = (followsInput && skipsPrompt && texts?.[row]?.promptTokens) || 0;
       const vectors: NumberArray[] = [];
       for (let at = row * tokens + start + skipped; at < row * tokens + end; at++) {
         if (attended?.[at] !== 0) vectors.push(values.subarray(at * size, (at + 1) * size));
@@ -72,7 +72,12 @@ export function embeddingOutput(
 
   const size = source.shape?.at(-1) ?? -1;
   const shape = [-1, size < 0 ? -1 : widthOf(size)];
-  return { reads: source.name, outputs: [{ name: 'embedding', dtype: 'float32', shape }], finish };
+  return {
+    gives: 'embedding',
+    reads: [source.name],
+    outputs: [{ name: 'embedding', dtype: 'float32', shape }],
+    finish,
+  };
 }
 
 /** What would change the size of an embedding is never taken from the model's files: callers rely on that size. */

@@ -5,14 +5,15 @@ import type { MaskStep } from '../../config/processing-config.ts';
 import { isFloat, type NumberArray } from '../../tensor/dtype.ts';
 import { classPng } from '../../tensor/images/write-png.ts';
 import type { Signature } from '../../tensor/signature.ts';
+import { formatShape, type NamedTensors, numbersOf, type Shape } from '../../tensor/tensor.ts';
 import {
-  formatShape,
-  type NamedTensors,
-  type NumericTensor,
-  numbersOf,
-  type Shape,
-} from '../../tensor/tensor.ts';
-import { chooseOutput, misfit, type OutputStep, type Placement, type Prepared } from './step.ts';
+  chooseOutput,
+  misfit,
+  type OutputStep,
+  type Placement,
+  type Prepared,
+  type StepTensors,
+} from './step.ts';
 
 /** How one row of the output is laid out. */
 interface Grid {
@@ -30,7 +31,7 @@ export function maskOutput(
 ): OutputStep {
   const source = chooseOutput(signature, 'mask', output, ['logits', 'out', 'mask']);
 
-  async function finish(tensor: NumericTensor, { placements }: Prepared): Promise<NamedTensors> {
+  async function finish([tensor]: StepTensors, { placements }: Prepared): Promise<NamedTensors> {
     const grid = gridOf(tensor.shape, layout);
     const has = `output ${quote(source.name)} is ${formatShape(tensor.shape)}`;
     if (grid === undefined) {
@@ -55,7 +56,12 @@ export function maskOutput(
     return new Map([['mask_bytes', { dtype: 'string', shape: [data.length], data }]]);
   }
 
-  return { reads: source.name, outputs: [{ name: 'mask_bytes', dtype: 'string', shape: [-1] }], finish };
+  return {
+    gives: 'mask',
+    reads: [source.name],
+    outputs: [{ name: 'mask_bytes', dtype: 'string', shape: [-1] }],
+    finish,
+  };
 }
 
 function gridOf(shape: Shape, layout: MaskStep['layout']): Grid | undefined {

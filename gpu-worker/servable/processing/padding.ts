@@ -6,7 +6,7 @@ import type { TensorSpec } from '../../tensor/signature.ts';
 import { distance, mapTensors, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
 import type { Span } from './step.ts';
 import type { Filler } from './text-config.ts';
-import type { Encoding } from './tokenizer.ts';
+import type { Encoding } from './tokens.ts';
 
 /** How far padding may move an answer by rounding alone, in float32 and in the shorter floats that a GPU may use. */
 const ROUNDING = { single: 1e-3, half: 0.03 } as const;

@@ -15,6 +15,9 @@ import type { InputStep, Piece, PieceLimits } from './step.ts';
 /** Enough to prepare one piece while others run, and few enough to bound memory. */
 const PIECES_IN_FLIGHT = 3;
 
+/** Makes one row of an output from its rows for the windows of one text. */
+export type JoinWindows = (output: string, windows: readonly Tensor[]) => Tensor;
+
 interface Answer {
   readonly rows: readonly number[];
   readonly outputs: NamedTensors;
@@ -29,13 +32,16 @@ export async function runInPieces(
   step: InputStep,
   limits: PieceLimits,
   run: (piece: Piece) => Promise<NamedTensors>,
+  joinWindows: JoinWindows,
 ): Promise<NamedTensors> {
-  const columns = step.inputs.map(({ name }) => columnOf(inputs, name));
+  const specs = [...step.inputs, ...(step.optionalInputs ?? [])];
+  const sent = specs.filter((spec) => step.inputs.includes(spec) || inputs.has(spec.name));
+  const columns = specs.map((spec) => (sent.includes(spec) ? columnOf(inputs, spec.name) : []));
   const callRows = columns[0]?.length ?? 0;
-  if (columns.some(({ length }) => length !== callRows)) {
-    throw invalid(`Inputs ${formatSpecs(step.inputs)} must have as many rows each.`);
+  if (columns.some(({ length }) => length > 0 && length !== callRows)) {
+    throw invalid(`Inputs ${formatSpecs(sent)} must have as many rows each.`);
   }
-  const others = new Map([...inputs].filter(([name]) => !step.inputs.some((spec) => spec.name === name)));
+  const others = new Map([...inputs].filter(([name]) => !sent.some((spec) => spec.name === name)));
   const answers: Promise<Answer>[] = [];
   try {
     for await (const piece of step.prepare(columns, limits)) {
@@ -51,7 +57,7 @@ export async function runInPieces(
     // The model may be freed once the call has settled, so no piece may outlast it.
     await Promise.allSettled(answers);
   }
-  return inOrder(await Promise.all(answers), step.takes !== 'image');
+  return inOrder(await Promise.all(answers), step.takes !== 'image', joinWindows);
 }
 
 /** The strings of an input that has one a row. Triton's clients send them as [rows,1]. */
@@ -72,11 +78,11 @@ function rowsOf(tensor: Tensor, rows: readonly number[], callRows: number): Tens
   return concatRows(rows.map((row) => sliceRows(tensor, row, row + 1)));
 }
 
-function inOrder(answers: readonly Answer[], mayBeRagged: boolean): NamedTensors {
+function inOrder(answers: readonly Answer[], mayBeRagged: boolean, joinWindows: JoinWindows): NamedTensors {
   const first = answers[0] as Answer;
   if (answers.length === 1 && first.rows.every((row, at) => row === at)) return first.outputs;
   return mapTensors(first.outputs, (like, name) => {
-    const ordered: Tensor[] = [];
+    const ordered: Tensor[][] = [];
     for (const { rows, outputs } of answers) {
       const tensor = outputs.get(name) as Tensor;
       const fits = mayBeRagged
@@ -88,8 +94,13 @@ function inOrder(answers: readonly Answer[], mayBeRagged: boolean): NamedTensors
             'Send one instance at a time.',
         );
       }
-      for (const [at, row] of rows.entries()) ordered[row] = rowOf(tensor, at);
+      for (const [at, row] of rows.entries()) {
+        ordered[row] ??= [];
+        ordered[row].push(rowOf(tensor, at));
+      }
     }
-    return stackRows(ordered);
+    return stackRows(
+      ordered.map((parts) => (parts.length > 1 ? joinWindows(name, parts) : (parts[0] as Tensor))),
+    );
   });
 }

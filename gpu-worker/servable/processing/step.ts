@@ -1,9 +1,10 @@
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { TensorModel } from '../../backends/backend.ts';
 import type { Logger } from '../../platform/log.ts';
-import { formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
+import { type AnswerKind, formatSpecs, type Signature, type TensorSpec } from '../../tensor/signature.ts';
 import type { NamedTensors, NumericTensor } from '../../tensor/tensor.ts';
 import type { InferenceCall, ModelInterface } from '../call.ts';
+import type { TokenRow } from './tokens.ts';
 
 /** Reads a file of the model's, by a path relative to its folder. Gives nothing for a missing one. */
 export type ReadModelFile = (path: string) => Promise<Buffer | undefined>;
@@ -37,10 +38,11 @@ export interface Span {
 
 /** Some rows of a call, ready for one run of the model. */
 export interface Piece extends Pick<InferenceCall, 'usefulRows'> {
-  /** Where each stood in the call. */
+  /** Where each stood in the call. A text that is read in windows has a row for each. */
   readonly rows: readonly number[];
   readonly inputs: NamedTensors;
   readonly placements?: readonly Placement[];
+  readonly texts?: readonly TokenRow[];
   readonly spans?: readonly Span[];
   /** Those of `rows` whose text was cut. */
   readonly truncated?: readonly number[];
@@ -49,11 +51,20 @@ export interface Piece extends Pick<InferenceCall, 'usefulRows'> {
 /** A piece, or a whole call that no input step has cut into pieces. */
 export type Prepared = Omit<Piece, 'rows'>;
 
-/** The elements of each input that callers send. */
+/** The elements of each input that callers send, and then of each optional one, which has none if it was left out. */
 export type Columns = readonly (readonly Uint8Array[])[];
 
 export interface PieceLimits extends Pick<InferenceCall, 'signal'> {
   readonly maxRows: number;
+}
+
+/** What an output step may know of a text model's tokens. */
+export interface Vocabulary {
+  readonly unknownId: number | undefined;
+  /** Whether a token inside a word has a mark, such as "##". */
+  readonly marksSubwords: boolean;
+  /** Writes each list of tokens as text. */
+  decode(lists: readonly (readonly number[])[]): Promise<string[]>;
 }
 
 /** Turns what callers have into what the model takes. */
@@ -61,12 +72,12 @@ export interface InputStep {
   readonly takes: 'image' | 'text' | 'json';
   /** What callers send. Each holds one string a row. */
   readonly inputs: readonly TensorSpec[];
+  readonly optionalInputs?: readonly TensorSpec[];
   /** The model's inputs that this step fills. */
   readonly fills: readonly string[];
   /** Valid elements, for the trial at load. Where runs are padded, there is one for each shape to be warmed up. */
   readonly samples: readonly Uint8Array[];
-  /** How many tokens at the start of every text are the prompt's. */
-  readonly promptTokens?: number;
+  readonly vocabulary?: Vocabulary;
 
   /** Pieces come one at a time, so that a large call stays small. */
   prepare(columns: Columns, limits: PieceLimits): AsyncIterable<Piece>;
@@ -77,12 +88,16 @@ export interface InputStep {
   close?(): Promise<void>;
 }
 
-/** Turns one of the model's outputs into what callers want. */
+/** The outputs that a step `reads`, in that order. */
+export type StepTensors = readonly [NumericTensor, ...NumericTensor[]];
+
+/** Turns some of the model's outputs into what callers want. */
 export interface OutputStep {
-  readonly reads: string;
+  readonly gives: AnswerKind;
+  readonly reads: readonly [string, ...string[]];
   readonly outputs: readonly TensorSpec[];
 
-  finish(output: NumericTensor, piece: Prepared): NamedTensors | Promise<NamedTensors>;
+  finish(tensors: StepTensors, piece: Prepared): NamedTensors | Promise<NamedTensors>;
 }
 
 /** The settings do not fit the model. */

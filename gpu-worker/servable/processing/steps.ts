@@ -1,25 +1,37 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
+import { stepSettings } from '../../config/processing-config.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { PREDICTION_OUTPUT } from '../../tensor/json/instances.ts';
 import { releaseOutputs } from '../../tensor/output-memory.ts';
-import type { Signature } from '../../tensor/signature.ts';
-import type { NamedTensors, NumericTensor } from '../../tensor/tensor.ts';
-import { chooseSignature, type InferenceCall, type ModelInterface, rowsOf } from '../call.ts';
+import { type Signature, TOKEN_COUNT_OUTPUT } from '../../tensor/signature.ts';
+import { fromNumbers, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
+import {
+  chooseSignature,
+  defaultSignature,
+  type InferenceCall,
+  type ModelInterface,
+  rowsOf,
+} from '../call.ts';
+import { boxesOutput } from './boxes-output.ts';
 import { classesOutput } from './classes-output.ts';
 import { embeddingOutput } from './embedding-output.ts';
+import { entitiesOutput, joinEntities } from './entities-output.ts';
 import { postprocessStep, preprocessStep, type ResultStep } from './function-steps.ts';
 import { imageInput } from './image-input.ts';
 import { maskOutput } from './mask-output.ts';
 import { readClassNames } from './model-files.ts';
 import { runInPieces } from './pieces.ts';
+import { scoreOutput } from './score-output.ts';
 import { readSentenceSettings } from './sentence-transformers.ts';
 import {
   type BareModel,
   type InputStep,
   misfit,
   type OutputStep,
+  type Piece,
   type Prepared,
   type StepContext,
+  type StepTensors,
 } from './step.ts';
 import { findTokenInput, textInput } from './text-input.ts';
 
@@ -36,6 +48,17 @@ interface Wanted {
   readonly steps: readonly OutputStep[];
   /** What the model has to compute for them. */
   readonly computed: readonly string[] | undefined;
+  readonly countsTokens: boolean;
+}
+
+/** The steps of one version, in the order in which they run. */
+interface Chain {
+  readonly before: InputStep | undefined;
+  readonly after: readonly OutputStep[];
+  readonly last: ResultStep | undefined;
+  /** What the model's files ask for that the steps do not do. */
+  readonly ignored: readonly string[];
+  readonly maskNames: readonly string[] | undefined;
 }
 
 /** The steps that a model's settings ask for, if any. Rejects, naming the setting to change, if they do not fit it. */
@@ -43,45 +66,51 @@ export async function createSteps(
   bare: BareModel,
   context: StepContext & { readonly metrics: Metrics },
 ): Promise<Steps | undefined> {
-  const { image, text, classes, embedding, mask } = bare.config;
+  // A backend that knows its model's task gives finished answers, and follows these settings itself.
+  const isFinished = defaultSignature(bare)?.task !== undefined;
+  const settings = isFinished ? {} : stepSettings(bare.config, bare.config.exported?.steps);
+  const { image, text, classes, embedding, score, entities, boxes, mask } = settings;
   const { preprocess, postprocess } = bare.model.functions ?? {};
-  if ([image, text, classes, embedding, mask, preprocess, postprocess].every((step) => step === undefined))
-    return undefined;
-  if (image !== undefined && text !== undefined) throw misfit('image and text are both set. Keep one.');
-  if (preprocess && (image !== undefined || text !== undefined))
-    throw misfit(`${text === undefined ? 'image' : 'text'} is set, and model.py has a preprocess. Keep one.`);
+  if (Object.keys(settings).length === 0 && !preprocess && !postprocess) return undefined;
+  if (image && text) throw misfit('image and text are both set. Keep one.');
+  if (preprocess && (image || text))
+    throw misfit(`${text ? 'text' : 'image'} is set, and model.py has a preprocess. Keep one.`);
+  if (entities && !text) throw misfit('entities is set, and needs the text that they are in. Add "text:".');
+  if (boxes && !image) throw misfit('boxes is set, and needs the image that they are in. Add "image:".');
+  if (score && classes?.best) throw misfit('score and classes.best both give an output "score". Keep one.');
 
+  const { read, log } = context;
   const own = chooseSignature(bare);
-  const maskNames = await readClassNames(context.read, 'mask.names', mask?.names);
-  const mayBeSentenceModel = text !== undefined || embedding !== undefined;
-  const sentence = await readSentenceSettings(mayBeSentenceModel ? context.read : async () => undefined);
+  const maskNames = await readClassNames(read, 'mask.names', mask?.names);
+  const sentence = await readSentenceSettings(text || embedding ? read : async () => undefined);
+  // Only entities can be joined from the windows of a long text.
+  const windows = Object.keys(settings).join() === 'text,entities' && !postprocess;
   let before = preprocess && preprocessStep(preprocess, own, bare.config);
-  if (image !== undefined) before = await imageInput(own, image ?? {});
-  if (text !== undefined) before = await textInput(bare, own, text ?? {}, sentence, context);
+  if (image) before = await imageInput(own, image);
+  if (text)
+    before = await textInput(bare, own, text, sentence, { places: Boolean(entities), windows }, context);
   try {
     const after: OutputStep[] = [];
     const ignored: string[] = [];
-    if (classes !== undefined) after.push(await classesOutput(own, classes ?? {}, context.read));
-    if (embedding !== undefined) {
-      const maskName = findTokenInput(own, 'mask', text)?.name;
-      const leading = sentence.poolsPrompt ? 0 : (before?.promptTokens ?? 0);
+    if (classes) after.push(await classesOutput(own, classes, read));
+    if (embedding) {
+      const unpooled = {
+        maskName: findTokenInput(own, 'mask', text)?.name,
+        skipsPrompt: !sentence.poolsPrompt,
+      };
       const warn = (message: string): void => {
         ignored.push(message);
-        context.log.warn(`${bare.name} version ${bare.version}: ${message}`);
+        log.warn(`${bare.name} version ${bare.version}: ${message}`);
       };
-      after.push(embeddingOutput(own, embedding ?? {}, sentence, { maskName, leading }, warn));
+      after.push(embeddingOutput(own, embedding, sentence, unpooled, warn));
     }
-    if (mask !== undefined) after.push(maskOutput(own, mask ?? {}, maskNames));
-    return new Steps(
-      bare,
-      own,
-      before,
-      after,
-      postprocess && postprocessStep(postprocess, own),
-      ignored,
-      maskNames,
-      context.metrics,
-    );
+    if (score) after.push(scoreOutput(own, score));
+    if (entities && before?.vocabulary)
+      after.push(await entitiesOutput(own, entities, before.vocabulary, read));
+    if (boxes) after.push(await boxesOutput(own, boxes, read));
+    if (mask) after.push(maskOutput(own, mask, maskNames));
+    const last = postprocess && postprocessStep(postprocess, own);
+    return new Steps(bare, own, { before, after, last, ignored, maskNames }, context.metrics);
   } catch (error) {
     await before?.close?.();
     throw error;
@@ -93,18 +122,18 @@ export class Steps {
   /** The model as its callers see it. */
   readonly offered: ModelInterface;
   readonly signature: ProcessedSignature;
+  readonly before: InputStep | undefined;
+  readonly ignored: readonly string[];
+  private readonly after: readonly OutputStep[];
+  private readonly last: ResultStep | undefined;
   private readonly raw: Signature;
   private readonly maxPieceRows: number;
+  private readonly countsTokens: boolean;
 
   constructor(
     bare: ModelInterface,
     private readonly own: Signature,
-    readonly before: InputStep | undefined,
-    private readonly after: readonly OutputStep[],
-    private readonly last: ResultStep | undefined,
-    /** What the model's files ask for that the steps do not do. */
-    readonly ignored: readonly string[],
-    maskNames: readonly string[] | undefined,
+    { before, after, last, ignored, maskNames }: Chain,
     private readonly metrics: Metrics,
   ) {
     const { name, version, config, signatures, batched } = bare;
@@ -112,14 +141,22 @@ export class Steps {
     const isFilled = ({ name }: { name: string }): boolean => before?.fills.includes(name) ?? false;
     const takesJson = before?.takes === 'json';
     const outputs = after.length > 0 ? after.flatMap((step) => step.outputs) : own.outputs;
+    this.countsTokens =
+      before?.takes === 'text' && !outputs.some(({ name }) => name === TOKEN_COUNT_OUTPUT.name);
     this.signature = {
       // Any JSON is an instance for `preprocess`, so no request or file is ever read as the model's own inputs.
       ...(takesJson ? { name: own.name, statefulOp: own.statefulOp } : { ...own, raw: before && raw }),
       inputs: [...(before?.inputs ?? []), ...own.inputs.filter((spec) => !isFilled(spec))],
+      ...(before?.optionalInputs?.length && {
+        optionalInputs: [...before.optionalInputs, ...(own.optionalInputs ?? [])],
+      }),
       outputs: last ? [PREDICTION_OUTPUT] : outputs,
+      ...(this.countsTokens && { optionalOutputs: [TOKEN_COUNT_OUTPUT] }),
       takes: before?.takes ?? own.takes,
       runsUserCode: takesJson || last !== undefined || own.runsUserCode,
-      gives: (['classes', 'embedding', 'mask'] as const).filter((key) => !last && config[key] !== undefined),
+      gives: last ? [] : [...(own.gives ?? []), ...after.map(({ gives }) => gives)],
+      // What `postprocess` gives is the owner's own, whatever the model is for.
+      ...(last && { task: undefined }),
       maskNames,
     };
     this.offered = {
@@ -136,6 +173,10 @@ export class Steps {
     const takesOneRow = own.inputs.some((spec) => isFilled(spec) && spec.shape?.[0] === 1);
     this.maxPieceRows = batched.has(own.name) && !takesOneRow ? MAX_PIECE_ROWS : 1;
     this.raw = raw;
+    this.before = before;
+    this.after = after;
+    this.last = last;
+    this.ignored = ignored;
   }
 
   /** A caller that sends the tensors which the input step would make gets the model's own outputs. */
@@ -148,8 +189,11 @@ export class Steps {
     return signature.name === this.own.name || signature.name === this.raw.name ? this.own : signature;
   }
 
-  wantedBy({ outputs = [] }: InferenceCall): Wanted {
-    if (this.after.length === 0 && !this.last) return { names: outputs, steps: [], computed: outputs };
+  wantedBy({ outputs: asked = [] }: InferenceCall): Wanted {
+    const countsTokens = this.countsTokens && asked.includes(TOKEN_COUNT_OUTPUT.name);
+    const outputs = countsTokens ? asked.filter((name) => name !== TOKEN_COUNT_OUTPUT.name) : asked;
+    if (this.after.length === 0 && !this.last)
+      return { names: outputs, steps: [], computed: outputs, countsTokens };
     const known = this.signature.outputs.map(({ name }) => name);
     const unknown = outputs.find((name) => !known.includes(name));
     if (unknown !== undefined) {
@@ -161,7 +205,7 @@ export class Steps {
     const ofSteps = this.after.flatMap((step) => step.outputs.map(({ name }) => name));
     const names = outputs.length > 0 && !this.last ? outputs : ofSteps;
     const steps = this.after.filter((step) => step.outputs.some(({ name }) => names.includes(name)));
-    return { names, steps, computed: [...new Set(steps.map(({ reads }) => reads))] };
+    return { names, steps, computed: [...new Set(steps.flatMap(({ reads }) => reads))], countsTokens };
   }
 
   /** Gives `run` each piece of the call once it is prepared, and joins the answers in the caller's order. */
@@ -170,10 +214,11 @@ export class Steps {
     if (before === undefined) return run(call);
     const truncated: number[] = [];
     const limits = { maxRows: this.maxPieceRows, signal: call.signal };
-    const outputs = await runInPieces(call.inputs, before, limits, (piece) => {
+    const runPiece = (piece: Piece): Promise<NamedTensors> => {
       truncated.push(...(piece.truncated ?? []));
       return run(piece);
-    });
+    };
+    const outputs = await runInPieces(call.inputs, before, limits, runPiece, joinWindows);
     if (truncated.length > 0 && !call.uncounted) {
       this.metrics.series('TruncatedTexts', { model: this.offered.name })(truncated.length);
       call.onTruncated?.(truncated.sort((a, b) => a - b));
@@ -184,7 +229,10 @@ export class Steps {
   /** Turns the model's outputs for one piece into those that the caller wants. */
   async finish(computed: NamedTensors, piece: Prepared, wanted: Wanted): Promise<NamedTensors> {
     const outputs = await this.applyOutputSteps(computed, piece, wanted);
-    return this.last?.(outputs, rowsOf(piece)) ?? outputs;
+    const finished = (await this.last?.(outputs, rowsOf(piece))) ?? outputs;
+    if (!wanted.countsTokens) return finished;
+    const counts = piece.texts?.map(({ ids }) => ids.length) ?? [];
+    return new Map(finished).set(TOKEN_COUNT_OUTPUT.name, fromNumbers('int32', [counts.length], counts));
   }
 
   private async applyOutputSteps(
@@ -193,14 +241,23 @@ export class Steps {
     { names, steps }: Wanted,
   ): Promise<NamedTensors> {
     if (steps.length === 0) return this.before?.unpad?.(computed, piece) ?? computed;
-    const finished = await Promise.all(
-      steps.map((step) => step.finish(computed.get(step.reads) as NumericTensor, piece)),
-    );
+    const finishStep = async (step: OutputStep): Promise<[string, Tensor][]> => {
+      const tensors = step.reads.map((name) => computed.get(name)) as unknown as StepTensors;
+      const outputs = await step.finish(tensors, piece);
+      const given = step.outputs.filter(({ name }) => names.includes(name));
+      return given.map(({ name }) => [name, outputs.get(name) as Tensor]);
+    };
+    const finished = await Promise.all(steps.map(finishStep));
     releaseOutputs(computed);
-    return new Map(finished.flatMap((outputs) => [...outputs]).filter(([name]) => names.includes(name)));
+    return new Map(finished.flat());
   }
 
   async close(): Promise<void> {
     await this.before?.close?.();
   }
+}
+
+function joinWindows(output: string, windows: readonly Tensor[]): Tensor {
+  if (output !== TOKEN_COUNT_OUTPUT.name) return joinEntities(windows);
+  return fromNumbers('int32', [1], [windows.reduce((sum, { data }) => sum + Number(data[0]), 0)]);
 }

@@ -4,8 +4,8 @@ import { kindOf, messageOf } from '../../../contracts/errors.ts';
 import { MAX_TEXT_TOKENS, type TextStep } from '../../config/processing-config.ts';
 import { readModelJson, readOwnSettings } from './model-files.ts';
 import type { SentenceSettings } from './sentence-transformers.ts';
-import { misfit, type StepContext } from './step.ts';
-import type { Truncation } from './truncation.ts';
+import { misfit, type StepContext, type Vocabulary } from './step.ts';
+import type { Truncation } from './tokens.ts';
 
 const DEFAULT_MAX_LENGTH = 512;
 const STRATEGIES = {
@@ -29,11 +29,17 @@ export interface TextConfig {
   readonly truncation: Truncation;
   readonly filler: Filler;
   readonly prompt: string;
+  readonly vocabulary: Omit<Vocabulary, 'decode'>;
 }
 
 /** The parts of `tokenizer.json` that matter outside the library, which checks the rest. */
 interface TokenizerFile {
-  readonly model?: { readonly vocab?: Record<string, number> | readonly (readonly [string, number])[] };
+  readonly model?: {
+    readonly vocab?: Record<string, number> | readonly (readonly [string, number])[];
+    readonly unk_id?: number | null;
+    readonly unk_token?: string | null;
+    readonly continuing_subword_prefix?: string | null;
+  };
   readonly added_tokens?: readonly { readonly id: number; readonly content: string }[];
   readonly normalizer?: { readonly type: string } | null;
   readonly pre_tokenizer?: { readonly type: string } | null;
@@ -112,7 +118,11 @@ export async function readTextConfig(
     truncation: null,
     padding: null,
   });
-  return { path, json, truncation, filler, prompt: settings.prompt ?? sentence.prompt ?? '' };
+  const vocabulary = {
+    unknownId: file.model?.unk_id ?? idOf(file, file.model?.unk_token),
+    marksSubwords: Boolean(file.model?.continuing_subword_prefix),
+  };
+  return { path, json, truncation, filler, vocabulary, prompt: settings.prompt ?? sentence.prompt ?? '' };
 }
 
 /** The limit in `tokenizer.json` is whatever its last user asked for before it was saved, so it comes last. */

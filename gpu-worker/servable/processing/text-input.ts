@@ -1,7 +1,5 @@
-import { isUtf8 } from 'node:buffer';
 import { availableParallelism } from 'node:os';
-import { invalid, kindOf, messageOf, quote } from '../../../contracts/errors.ts';
-import { LIMITS } from '../../../contracts/limits.ts';
+import { kindOf, messageOf, quote } from '../../../contracts/errors.ts';
 import { isOnGpu } from '../../backends/backend.ts';
 import type { TextStep } from '../../config/processing-config.ts';
 import { sampleInputs } from '../../tensor/sample.ts';
@@ -13,7 +11,9 @@ import type { SentenceSettings } from './sentence-transformers.ts';
 import type { BareModel, Columns, InputStep, Piece, PieceLimits, StepContext } from './step.ts';
 import { misfit } from './step.ts';
 import { readTextConfig, type TextConfig } from './text-config.ts';
-import { type Encoding, openTokenizer, type TextRow, type Tokenizer } from './tokenizer.ts';
+import { type TextEncoder, textEncoder } from './text-rows.ts';
+import { openTokenizer, type Tokenizer } from './tokenizer.ts';
+import type { Encoding, TokenRow } from './tokens.ts';
 
 /** Only equal shapes share a run, so lengths are rounded up to let callers meet. A CPU pays in full for padding. */
 const LENGTH_STEP = 4;
@@ -29,7 +29,7 @@ const CPU_RUN_TOKENS = 128 * availableParallelism();
 const GPU_RUN_TOKENS = 16_384;
 const SAMPLE = Buffer.from('The quick brown fox jumps over the lazy dog.');
 /** Texts are tokenized, and sorted by length, this many at a time. */
-const WINDOW_ROWS = 1024;
+const SORTED_ROWS = 1024;
 
 const USUAL_NAMES = {
   ids: ['input_ids', 'input_word_ids', 'token_ids'],
@@ -46,13 +46,15 @@ interface TextModel {
   readonly fixedLength: number | undefined;
   readonly config: TextConfig;
   readonly tokenizer: Tokenizer;
-  /** Of the inputs that callers send. */
-  readonly names: readonly string[];
+  readonly encoder: TextEncoder;
 }
 
-interface Row extends Encoding {
-  /** Its place in the call. */
-  readonly at: number;
+/** What an output step needs of the tokens, beyond their ids. */
+export interface TokenNeeds {
+  /** Where each lies in its text. */
+  readonly places: boolean;
+  /** All of a long text's, in overlapping windows, where otherwise the text would be cut. */
+  readonly windows: boolean;
 }
 
 /** The model's input for ids, for the attention mask or for token types. */
@@ -76,6 +78,7 @@ export async function textInput(
   signature: Signature,
   settings: TextStep,
   sentence: SentenceSettings,
+  needs: TokenNeeds,
   context: StepContext,
 ): Promise<InputStep> {
   const specs: TokenInputs = {
@@ -85,11 +88,17 @@ export async function textInput(
   };
   const fixedLength = (specs.ids.shape?.[1] ?? -1) > 0 ? specs.ids.shape?.[1] : undefined;
   const config = await readTextConfig(settings, sentence, fixedLength, context);
-  const { path, json, truncation } = config;
-  const tokenizer = await openTokenizer({ format: bare.model.format, path, json, truncation }, context.log);
-  const names = settings.pair ? ['text', 'text_pair'] : ['text'];
-  const model: TextModel = { bare, signature, specs, fixedLength, config, tokenizer, names };
+  if (needs.places && (settings.pair || settings.prompts || config.prompt !== ''))
+    throw misfit(
+      'entities are found in one text as it was sent. Remove text.pair, text.prompt and text.prompts.',
+    );
+  const { path, json } = config;
+  const truncation = { ...config.truncation, ...(needs.windows && { maxLength: Number.MAX_SAFE_INTEGER }) };
+  const source = { format: bare.model.format, path, json, truncation, withPlaces: needs.places };
+  const tokenizer = await openTokenizer(source, context.log);
   try {
+    const encoder = await textEncoder(tokenizer, config, settings, needs.windows);
+    const model: TextModel = { bare, signature, specs, fixedLength, config, tokenizer, encoder };
     return await stepOf(model, await probePadding(model, context));
   } catch (error) {
     await tokenizer.close();
@@ -99,7 +108,7 @@ export async function textInput(
 
 /** Without `tokenAxes`, padding might show in an answer, so there is none beyond a fixed length. */
 async function stepOf(model: TextModel, tokenAxes: TokenAxes | undefined): Promise<InputStep> {
-  const { bare, specs, fixedLength, config, names } = model;
+  const { bare, specs, fixedLength, config, tokenizer, encoder } = model;
   const runTokens = isOnGpu(bare.model) ? GPU_RUN_TOKENS : CPU_RUN_TOKENS;
   const roundUp = (length: number): number =>
     bare.usesBuckets
@@ -113,31 +122,34 @@ async function stepOf(model: TextModel, tokenAxes: TokenAxes | undefined): Promi
     const texts = new Map<number, Buffer>();
     for (let words = 1; words <= LONGEST_WARMED_BUCKET; words = Math.ceil(words * 1.3)) {
       const text = Buffer.from('the '.repeat(words));
-      const encoding = await encodeSample(model, text);
+      const encoding = await encoder.encodeSample(text);
       const length = paddedLength(encoding);
       if (encoding.fate !== 'unfit' && length <= LONGEST_WARMED_BUCKET) texts.set(length, text);
     }
     return [...texts.values()].reverse();
   }
 
-  function pieceOf(rows: readonly Row[], length: number): Piece {
+  function pieceOf(rows: readonly TokenRow[], length: number): Piece {
     return {
       ...padTexts(rows, length, specs, config.filler),
       rows: rows.map(({ at }) => at),
+      texts: rows,
       truncated: rows.filter(({ fate }) => fate === 'truncated').map(({ at }) => at),
       usefulRows: Math.floor(runTokens / length),
     };
   }
 
   async function* prepare(columns: Columns, { maxRows }: PieceLimits): AsyncGenerator<Piece> {
-    for (let start = 0; start < (columns[0]?.length ?? 0); start += WINDOW_ROWS) {
-      const rows = (await encodeWindow(model, columns, start)).sort((a, b) => b.ids.length - a.ids.length);
+    const count = columns[0]?.length ?? 0;
+    for (let start = 0; start < count; start += SORTED_ROWS) {
+      const rows = await encoder.encode(columns, start, Math.min(count, start + SORTED_ROWS));
+      rows.sort((a, b) => b.ids.length - a.ids.length);
       for (let from = 0; from < rows.length; ) {
-        const length = paddedLength(rows[from] as Row);
+        const length = paddedLength(rows[from] as TokenRow);
         let spare = tokenAxes ? SPARE_TOKENS : 0;
         let to = from + 1;
         for (; to < rows.length && to - from < maxRows; to++) {
-          spare -= length - paddedLength(rows[to] as Row);
+          spare -= length - paddedLength(rows[to] as TokenRow);
           if (spare < 0) break;
         }
         yield pieceOf(rows.slice(from, to), length);
@@ -147,15 +159,17 @@ async function stepOf(model: TextModel, tokenAxes: TokenAxes | undefined): Promi
   }
 
   const warmed = bare.usesBuckets && tokenAxes ? await textsOfEachLength() : [];
+  const specOf = (name: string): TensorSpec => ({ name, dtype: 'string', shape: [-1] });
   return {
     takes: 'text',
-    inputs: names.map((name) => ({ name, dtype: 'string', shape: [-1] })),
+    inputs: encoder.required.map(specOf),
+    optionalInputs: encoder.optional.map(specOf),
     fills: Object.values(specs).flatMap((spec?: TensorSpec) => spec?.name ?? []),
     samples: [...warmed, await fittingSample(model)],
-    promptTokens: await countPromptTokens(model),
+    vocabulary: { ...config.vocabulary, decode: tokenizer.decode },
     prepare,
     unpad: tokenAxes && ((outputs, { spans = [] }) => unpad(outputs, spans, tokenAxes)),
-    close: model.tokenizer.close,
+    close: tokenizer.close,
   };
 }
 
@@ -166,7 +180,7 @@ async function probePadding(model: TextModel, { log }: StepContext): Promise<Tok
   if (!gains || !specs.mask || model.fixedLength !== undefined || signature.statefulOp !== undefined)
     return undefined;
 
-  const { ids, types } = await encodeSample(model, await fittingSample(model));
+  const { ids, types } = await model.encoder.encodeSample(await fittingSample(model));
   const count = Math.max(1, Math.min(ids.length, Math.floor(config.truncation.maxLength / 2)));
   const length = Math.min(3 * count, config.truncation.maxLength);
   const row = { ids: ids.subarray(0, count), types: types.subarray(0, count) };
@@ -190,50 +204,7 @@ async function probePadding(model: TextModel, { log }: StepContext): Promise<Tok
   return undefined;
 }
 
-/** Checks and tokenizes one window of a call's texts. */
-async function encodeWindow(model: TextModel, columns: Columns, start: number): Promise<Row[]> {
-  const textsAt = (row: number): TextRow =>
-    model.names.map((name, column) => checked(columns[column]?.[row] as Uint8Array, name, row));
-  const texts = (columns[0] ?? []).slice(start, start + WINDOW_ROWS).map((_, row) => textsAt(start + row));
-  const rows = (await encode(model, texts)).map((encoding, row) => ({ ...encoding, at: start + row }));
-  const unfit = rows.find(({ fate }) => fate === 'unfit');
-  if (unfit === undefined) return rows;
-  const { maxLength, strategy } = model.config.truncation;
-  throw invalid(
-    `Instance ${unfit.at} cannot be cut to the model's ${maxLength} tokens by ${strategy} truncation. ` +
-      'Shorten it, or change text.truncation or text.max_length in model.yaml.',
-  );
-}
-
-function checked(bytes: Uint8Array, input: string, row: number): Uint8Array {
-  if (bytes.length <= LIMITS.textBytes && isUtf8(bytes)) return bytes;
-  const problem =
-    bytes.length > LIMITS.textBytes
-      ? `has ${bytes.length} bytes, over the limit of ${LIMITS.textBytes}. Split it into passages.`
-      : 'is not UTF-8 text.';
-  throw invalid(`Input "${input}", instance ${row}, ${problem}`);
-}
-
-function encode({ tokenizer, config: { prompt } }: TextModel, rows: readonly TextRow[]): Promise<Encoding[]> {
-  const prompted = (row: TextRow): TextRow =>
-    row.with(0, Buffer.concat([Buffer.from(prompt), row[0] as Uint8Array]));
-  return tokenizer.encode(prompt === '' ? rows : rows.map(prompted));
-}
-
-/** Encodes one text, which stands for both of a pair. */
-async function encodeSample(model: TextModel, text: Uint8Array): Promise<Encoding> {
-  return (await encode(model, [model.names.map(() => text)]))[0] as Encoding;
-}
-
 /** A sentence, or one word where a pair of sentences cannot be cut to fit. */
-async function fittingSample(model: TextModel): Promise<Buffer> {
-  return (await encodeSample(model, SAMPLE)).fate === 'unfit' ? Buffer.from('a') : SAMPLE;
-}
-
-/** As sentence-transformers counts them: with the special tokens before the prompt, and without one that ends it. */
-async function countPromptTokens({ tokenizer, config }: TextModel): Promise<number> {
-  if (config.prompt === '') return 0;
-  const texts = [[Buffer.from(config.prompt)], [Buffer.alloc(0)]];
-  const [prompt, empty] = (await tokenizer.encode(texts)) as [Encoding, Encoding];
-  return prompt.ids.length - Number(prompt.ids.at(-1) === empty.ids.at(-1));
+async function fittingSample({ encoder }: TextModel): Promise<Buffer> {
+  return (await encoder.encodeSample(SAMPLE)).fate === 'unfit' ? Buffer.from('a') : SAMPLE;
 }

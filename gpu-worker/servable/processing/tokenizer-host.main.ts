@@ -7,12 +7,14 @@ import { invalid, messageOf } from '../../../contracts/errors.ts';
 import { answerRequests, type ResidentModel } from '../../backends/host/answer-requests.ts';
 import type { NamedTensors, StringTensor, Tensor } from '../../tensor/tensor.ts';
 import type { TokenizerSource } from './tokenizer.ts';
-import { FATES, type Fate, keptCounts, type Truncation } from './truncation.ts';
+import { FATES, type Fate, FRAME_WIDTH, keptCounts, PLACE_SIZE, type Truncation } from './tokens.ts';
 
 interface NativeEncoding {
   getLength(): number;
   getIds(): number[];
   getTypeIds(): number[];
+  getTokens(): string[];
+  getOffsets(): [start: number, end: number][];
   /** For each token, which text of a pair it is from. The tokens that frame the texts are from neither. */
   getSequenceIds(): (0 | 1 | null)[];
 }
@@ -20,12 +22,14 @@ interface NativeEncoding {
 interface NativeTokenizer {
   encode(text: string, pair?: string): Promise<NativeEncoding>;
   encodeBatch(texts: string[]): Promise<NativeEncoding[]>;
+  decode(ids: number[], skipSpecialTokens: boolean): Promise<string>;
 }
 
 interface Row {
   readonly ids: readonly number[];
   readonly types: readonly number[];
   readonly fate: Fate;
+  readonly places: readonly number[];
 }
 
 /** Requests in hand at once: the library's threads tokenize one while this thread packs the other's answer. */
@@ -40,29 +44,59 @@ const Tokenizer: { fromString(json: string): NativeTokenizer } = addon.Tokenizer
 
 answerRequests({ check: async () => {}, load: async (source) => load(source as TokenizerSource) });
 
-function load({ json, truncation }: TokenizerSource): ResidentModel {
+function load({ json, truncation, withPlaces = false }: TokenizerSource): ResidentModel {
   const tokenizer = Tokenizer.fromString(json);
 
-  async function run(inputs: NamedTensors): Promise<NamedTensors> {
-    const { shape, data } = inputs.get('texts') as StringTensor;
+  async function encode(inputs: NamedTensors): Promise<NamedTensors> {
+    const { data } = inputs.get('texts') as StringTensor;
     // Unlike TextDecoder, a Buffer keeps a leading U+FEFF, as a string does in Python.
     const texts = data.map((bytes) => Buffer.from(bytes).toString());
+    const rows = intoRows(texts, inputs);
+    // The addon's batches take no pairs. Both texts are read whole, since the longer one is cut first.
     const encoding =
-      shape[1] === 2 ? encodePairs(tokenizer, texts) : encodeEnough(tokenizer, texts, truncation);
+      rows.length < texts.length
+        ? Promise.all(rows.map(([text = '', pair]) => tokenizer.encode(text, pair)))
+        : encodeEnough(tokenizer, texts, truncation);
     const encodings = await encoding.catch((error: unknown) => {
       throw invalid(`The tokenizer refused a text: ${messageOf(error)}`);
     });
-    return flatten(encodings.map((encoding) => truncate(encoding, truncation)));
+    return flatten(
+      encodings.map((encoding) => truncate(encoding, withPlaces ? placesOf(encoding) : [], truncation)),
+      withPlaces,
+    );
   }
 
-  const facts = { device: 'CPU', signatures: new Map(), concurrency: CONCURRENCY, warnings: [] };
-  return { facts, run, close: async () => {} };
+  async function decode(inputs: NamedTensors): Promise<NamedTensors> {
+    const lists = intoRows(Array.from(inputs.get('ids')?.data as Int32Array), inputs);
+    const texts = await Promise.all(lists.map((ids) => tokenizer.decode(ids, false)));
+    const data = texts.map((text) => Buffer.from(text));
+    return new Map([['texts', { dtype: 'string', shape: [data.length], data }]]);
+  }
+
+  return {
+    facts: { device: 'CPU', signatures: new Map(), concurrency: CONCURRENCY, warnings: [] },
+    run: (inputs, { signature }) => (signature === 'decode' ? decode : encode)(inputs),
+    close: async () => {},
+  };
 }
 
-/** The addon's batches take no pairs. Both texts are read whole, since the longer one is cut first. */
-function encodePairs(tokenizer: NativeTokenizer, texts: readonly string[]): Promise<NativeEncoding[]> {
-  const firsts = texts.filter((_, at) => at % 2 === 0);
-  return Promise.all(firsts.map((text, row) => tokenizer.encode(text, texts[2 * row + 1])));
+/** Deals `values` out to rows of the sizes in the input `counts`. */
+function intoRows<T>(values: readonly T[], inputs: NamedTensors): T[][] {
+  let end = 0;
+  return Array.from(inputs.get('counts')?.data as Int32Array, (count) => {
+    end += count;
+    return values.slice(end - count, end);
+  });
+}
+
+function placesOf(encoding: NativeEncoding): number[] {
+  const [tokens, owners] = [encoding.getTokens(), encoding.getSequenceIds()];
+  return encoding
+    .getOffsets()
+    .flatMap((offsets, at) => [
+      ...offsets,
+      owners[at] === null ? FRAME_WIDTH : [...(tokens[at] as string)].length,
+    ]);
 }
 
 /** Encodes as much of each text as is kept of it, without the cost of a long text's rest. */
@@ -90,15 +124,15 @@ async function encodeEnough(
  * The library's own truncation is off. It does not always tell that it cut, it builds every combination of what it cut
  * from a pair, and in 0.23.2 it shares an odd token between two long texts otherwise than Python's 0.23.3.
  */
-function truncate(encoding: NativeEncoding, truncation: Truncation): Row {
+function truncate(encoding: NativeEncoding, places: readonly number[], truncation: Truncation): Row {
   const [ids, types] = [encoding.getIds(), encoding.getTypeIds()];
-  if (ids.length <= truncation.maxLength) return { ids, types, fate: 'whole' };
+  if (ids.length <= truncation.maxLength) return { ids, types, places, fate: 'whole' };
 
   const owners = encoding.getSequenceIds();
   const counts: [number, number] = [0, 0];
   for (const owner of owners) if (owner !== null) counts[owner]++;
   const kept = keptCounts(counts, ids.length - truncation.maxLength, truncation.strategy);
-  if (kept === undefined) return { ids: [], types: [], fate: 'unfit' };
+  if (kept === undefined) return { ids: [], types: [], places: [], fate: 'unfit' };
 
   const seen: [number, number] = [0, 0];
   const stays = owners.map((owner) => {
@@ -107,10 +141,11 @@ function truncate(encoding: NativeEncoding, truncation: Truncation): Row {
     return (truncation.side === 'right' ? place : counts[owner] - 1 - place) < kept[owner];
   });
   const isKept = (_: number, at: number): boolean => stays[at] === true;
-  return { ids: ids.filter(isKept), types: types.filter(isKept), fate: 'truncated' };
+  const keptPlaces = places.filter((_, at) => stays[Math.floor(at / PLACE_SIZE)]);
+  return { ids: ids.filter(isKept), types: types.filter(isKept), places: keptPlaces, fate: 'truncated' };
 }
 
-function flatten(rows: readonly Row[]): NamedTensors {
+function flatten(rows: readonly Row[], withPlaces: boolean): NamedTensors {
   const joined = (part: (row: Row) => readonly number[]): Tensor => {
     const parts = rows.map(part);
     const data = new Int32Array(parts.reduce((sum, { length }) => sum + length, 0));
@@ -126,5 +161,6 @@ function flatten(rows: readonly Row[]): NamedTensors {
     ['types', joined(({ types }) => types)],
     ['lengths', joined(({ ids }) => [ids.length])],
     ['fates', joined(({ fate }) => [FATES.indexOf(fate)])],
+    ...(withPlaces ? [['places', joined(({ places }) => places)] as const] : []),
   ]);
 }

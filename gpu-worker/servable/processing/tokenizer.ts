@@ -7,13 +7,14 @@ import type { ModelSource } from '../../backends/host/protocol.ts';
 import type { Logger } from '../../platform/log.ts';
 import { tokenizersAddonPath } from '../../platform/runtimes/tokenizers.ts';
 import type { Signature } from '../../tensor/signature.ts';
-import type { Tensor } from '../../tensor/tensor.ts';
-import { misfit } from './step.ts';
-import { FATES, type Fate, type Truncation } from './truncation.ts';
+import type { StringTensor, Tensor } from '../../tensor/tensor.ts';
+import { misfit, type Vocabulary } from './step.ts';
+import { type Encoding, FATES, type Fate, PLACE_SIZE, type Truncation } from './tokens.ts';
 
 /** One request to the host holds about this much text, which bounds its memory and the wait of those behind it. */
 const REQUEST_BYTES = 2 ** 17;
-const SIGNATURE: Signature = { name: 'encode', inputs: [], outputs: [] };
+const ENCODE: Signature = { name: 'encode', inputs: [], outputs: [] };
+const DECODE: Signature = { ...ENCODE, name: 'decode' };
 
 /** A process costs more memory than most tokenizers do, so all of them share one. */
 const hosts = new HostPool('the tokenizers library', { ...HOST_LIMITS, processes: 1 });
@@ -23,20 +24,16 @@ export interface TokenizerSource extends ModelSource {
   /** A `tokenizer.json` that neither truncates nor pads. */
   readonly json: string;
   readonly truncation: Truncation;
-}
-
-export interface Encoding {
-  readonly ids: Int32Array;
-  readonly types: Int32Array;
-  readonly fate: Fate;
+  /** Whether encodings have their `places`. */
+  readonly withPlaces?: boolean;
 }
 
 /** One UTF-8 text, or the two of a pair. */
 export type TextRow = readonly Uint8Array[];
 
 export interface Tokenizer {
-  /** Calls that overlap must all have single texts, or all pairs. */
   encode(rows: readonly TextRow[]): Promise<Encoding[]>;
+  decode: Vocabulary['decode'];
   close(): Promise<void>;
 }
 
@@ -108,7 +105,7 @@ export async function openTokenizer(source: TokenizerSource, log: Logger): Promi
     return encodings;
   }
 
-  return { encode, close: () => hosted.close() };
+  return { encode, decode: (lists) => decodeIn(hosted, lists), close: () => hosted.close() };
 }
 
 /** How many of the next `items` fit in one request. The first always does. */
@@ -124,15 +121,34 @@ function bytesIn(texts: readonly Uint8Array[]): number {
 }
 
 async function encodeIn(hosted: TensorModel, rows: readonly TextRow[]): Promise<Encoding[]> {
-  const texts: Tensor = { dtype: 'string', shape: [rows.length, rows[0]?.length ?? 1], data: rows.flat() };
-  const outputs = await hosted.run(SIGNATURE, new Map([['texts', texts]]), []);
+  const data = rows.flat();
+  const inputs = new Map<string, Tensor>([
+    ['texts', { dtype: 'string', shape: [data.length], data }],
+    ['counts', integers(rows.map(({ length }) => length))],
+  ]);
+  const outputs = await hosted.run(ENCODE, inputs, []);
   const output = (name: string): Int32Array => outputs.get(name)?.data as Int32Array;
   const [ids, types, fates] = [output('ids'), output('types'), output('fates')];
+  const allPlaces = outputs.get('places')?.data as Int32Array | undefined;
   let end = 0;
   return Array.from(output('lengths'), (length, row) => {
     const start = end;
     end += length;
     const fate = FATES[fates[row] as number] as Fate;
-    return { ids: ids.subarray(start, end), types: types.subarray(start, end), fate };
+    const places = allPlaces?.subarray(start * PLACE_SIZE, end * PLACE_SIZE);
+    return { ids: ids.subarray(start, end), types: types.subarray(start, end), fate, places };
   });
+}
+
+async function decodeIn(hosted: TensorModel, lists: readonly (readonly number[])[]): Promise<string[]> {
+  const inputs = new Map([
+    ['ids', integers(lists.flat())],
+    ['counts', integers(lists.map(({ length }) => length))],
+  ]);
+  const { data } = (await hosted.run(DECODE, inputs, [])).get('texts') as StringTensor;
+  return data.map((bytes) => Buffer.from(bytes).toString());
+}
+
+function integers(values: readonly number[]): Tensor {
+  return { dtype: 'int32', shape: [values.length], data: Int32Array.from(values) };
 }

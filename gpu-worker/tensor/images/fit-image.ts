@@ -28,7 +28,7 @@ export async function fitImage(
 ): Promise<FittedImage> {
   const type = decodedTypeOf(bytes);
   const file = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-  const [height, width] = plan.size ?? [0, 0];
+  const [height, width] = plan.size ?? plan.sides ?? [0, 0];
   const small = height * width <= SMALL_PIXELS ? openSmall(file, type) : undefined;
   if (small) return fitRaster(small, plan);
   // A new thread takes over 0.1 s to load libvips, so one is kept for the next image.

@@ -77,7 +77,7 @@ export function fitRaster(raster: Raster, plan: ImagePlan): FittedImage {
 }
 
 function checkSize(width: number, height: number, plan: ImagePlan): void {
-  const maxPixels = plan.size ? IMAGE_LIMITS.pixels : IMAGE_LIMITS.unresizedPixels;
+  const maxPixels = plan.size || plan.sides ? IMAGE_LIMITS.pixels : IMAGE_LIMITS.unresizedPixels;
   if (width * height <= maxPixels && Math.max(width, height) <= IMAGE_LIMITS.side) return;
   const limit = width * height > maxPixels ? `${maxPixels} pixels` : `${IMAGE_LIMITS.side} pixels a side`;
   throw invalid(`The image is ${width}x${height}, over the limit of ${limit}. Send a smaller one.`);

@@ -45,8 +45,8 @@ const FILTERS: Readonly<Record<Exclude<ImagePlan['interpolation'], 'nearest'>, F
 };
 
 export function axesOf(width: number, height: number, plan: ImagePlan): { x: Axis; y: Axis } {
-  const [fittedHeight, fittedWidth] = plan.size ?? [height, width];
   const [resizedWidth, resizedHeight] = resizedSize(width, height, plan);
+  const [fittedHeight, fittedWidth] = plan.size ?? [resizedHeight, resizedWidth];
   const axis = (source: number, resized: number, fitted: number): Axis => {
     const margin = Math.abs(fitted - resized) / 2;
     const isRoundedDown = plan.resize === 'crop' && plan.cropRounding === 'transformers';
@@ -57,7 +57,7 @@ export function axesOf(width: number, height: number, plan: ImagePlan): { x: Axi
 }
 
 function resizedSize(width: number, height: number, plan: ImagePlan): [width: number, height: number] {
-  if (plan.size === undefined) return [width, height];
+  if (plan.size === undefined) return plan.sides ? withinSides(width, height, plan.sides) : [width, height];
   const [fittedHeight, fittedWidth] = plan.size;
   if (plan.resize === 'stretch') return [fittedWidth, fittedHeight];
   if (plan.resize === 'pad') {
@@ -76,6 +76,19 @@ function resizedSize(width: number, height: number, plan: ImagePlan): [width: nu
   // timm's ResizeKeepRatio.
   const scale = Math.min(width / leastWidth, height / leastHeight);
   return [roundHalfToEven(width / scale), roundHalfToEven(height / scale)];
+}
+
+/** transformers' shortest_edge with a longest_edge, as DETR has them. */
+function withinSides(
+  width: number,
+  height: number,
+  [wanted, longest]: NonNullable<ImagePlan['sides']>,
+): [width: number, height: number] {
+  const [short, long] = [Math.min(width, height), Math.max(width, height)];
+  const exact = (long / short) * wanted > longest ? (longest * short) / long : wanted;
+  if (roundHalfToEven(exact) === short) return [width, height];
+  const [newShort, newLong] = [Math.max(1, roundHalfToEven(exact)), Math.floor((exact * long) / short)];
+  return width < height ? [newShort, newLong] : [newLong, newShort];
 }
 
 /** Pillow's order of passes. Samples are rounded and clipped between them, so the order shows in the result. */

@@ -10,6 +10,8 @@ type Layout = 'hwc' | 'chw';
 interface ImageSettings {
   /** @default the input's size, or else the image's own */
   readonly size?: Size;
+  /** In place of a size: the short side gets this length, unless the long one would pass its limit. */
+  readonly sides?: readonly [short: number, longest: number];
   /** `crop` and `pad` keep the image's proportions, and are centred. @default 'stretch' */
   readonly resize?: 'stretch' | 'crop' | 'pad';
   /** How much of the image's short side `crop` keeps. ImageNet's 224 of 256 is 0.875. @default 1 */
@@ -30,9 +32,10 @@ interface ImageSettings {
 
 type Scaling = Pick<ImageSettings, 'range' | 'mean' | 'std'>;
 
-export interface ImagePlan extends Scaling, Required<Omit<ImageSettings, 'size' | keyof Scaling>> {
+export interface ImagePlan extends Scaling, Required<Omit<ImageSettings, 'size' | 'sides' | keyof Scaling>> {
   readonly dtype: NumericDType;
   readonly size?: Size;
+  readonly sides?: ImageSettings['sides'];
   readonly channels: number;
   /** Of one instance: 3 has a channel axis, 2 has none, and 1 is flat. */
   readonly rank: number;
@@ -73,6 +76,12 @@ export function planImage(spec: TensorSpec, settings: ImageSettings = {}): Image
   if (size && ((height > 0 && size[0] !== height) || (width > 0 && size[1] !== width))) {
     throw refuse(`image.size is ${formatShape(size)}`);
   }
+  const { sides } = settings;
+  if (sides && (size || settings.resize)) {
+    throw refuse(
+      `image.sides keeps an image's proportions, but ${size ? 'the size is fixed' : 'image.resize is set'}`,
+    );
+  }
   const flatLength = dimensions.length === 1 ? (dimensions[0] as number) : -1;
   if (size && flatLength > 0 && size[0] * size[1] * channels !== flatLength) {
     throw refuse(`image.size is ${formatShape(size)}, which does not make ${flatLength} values`);
@@ -96,7 +105,7 @@ export function planImage(spec: TensorSpec, settings: ImageSettings = {}): Image
   const { cropFraction = 1, cropRounding = 'torchvision' } = settings;
   const levels = values.map((channel) => fromNumbers(dtype, [256], channel).data);
   const rank = dimensions.length;
-  const fitting = { size, resize, cropFraction, cropRounding, interpolation };
+  const fitting = { size, sides, resize, cropFraction, cropRounding, interpolation };
   return { dtype, channels, rank, layout, color, levels, range, mean, std, ...fitting };
 }
 

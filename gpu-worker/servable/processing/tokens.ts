@@ -1,3 +1,4 @@
+/** A text's tokens, as the tokenizer's process and the serving process both know them. */
 import type { TextStep } from '../../config/processing-config.ts';
 
 /** How a text, or a pair, with too many tokens is cut. The words are Hugging Face's. */
@@ -12,6 +13,28 @@ export interface Truncation {
 /** What became of a text. One is `unfit` if the strategy allows no cut that makes it short enough. */
 export const FATES = ['whole', 'truncated', 'unfit'] as const;
 export type Fate = (typeof FATES)[number];
+
+/** A token's place is where it starts and ends in its text, and the width of its own spelling, all in code points. */
+export const PLACE_SIZE = 3;
+/** The width that marks a special token which frames a text, and so has no place in it. */
+export const FRAME_WIDTH = -1;
+
+export interface Encoding {
+  readonly ids: Int32Array;
+  readonly types: Int32Array;
+  readonly fate: Fate;
+  /** `PLACE_SIZE` numbers for each token. */
+  readonly places?: Int32Array;
+}
+
+/** A text's tokens, or those of one of its windows, on their way to the model. */
+export interface TokenRow extends Encoding {
+  /** Its place in the call. The windows of one text have the same. */
+  readonly at: number;
+  readonly text: Uint8Array;
+  /** How many tokens at its start are the prompt's. */
+  readonly promptTokens: number;
+}
 
 /** How many of its tokens each text of a pair keeps when `excess` must go, if the strategy allows that. */
 export function keptCounts(
