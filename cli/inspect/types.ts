@@ -9,7 +9,13 @@ import { formatShape } from '../../gpu-worker/index.ts';
 const BASE64 = '{ b64: string }';
 /** The client sends a `Uint8Array` as base64. */
 const BYTES = `Uint8Array | ${BASE64}`;
-const STRING_INPUTS = { image: BYTES, text: 'string', json: 'unknown', either: `string | ${BYTES}` } as const;
+const STRING_INPUTS = {
+  image: BYTES,
+  audio: BYTES,
+  text: 'string',
+  json: 'unknown',
+  either: `string | ${BYTES}`,
+} as const;
 
 /** A TypeScript module with what each signature takes and gives, in the form that the client is typed by. */
 export function typesOf(model: ModelDocs): string {

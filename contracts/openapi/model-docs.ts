@@ -42,7 +42,7 @@ export interface SignatureDocs {
   readonly outputs: readonly TensorDocs[];
   readonly task?: Task;
   /** What its string inputs hold. With `json`, an instance is any JSON value. */
-  readonly takes?: 'image' | 'text' | 'json';
+  readonly takes?: 'image' | 'audio' | 'text' | 'json';
   /** What the server makes of the model's own outputs. */
   readonly gives?: readonly (
     | 'classes'
