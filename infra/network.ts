@@ -1,3 +1,4 @@
+import { Token } from 'aws-cdk-lib';
 import * as ec2 from 'aws-cdk-lib/aws-ec2';
 import { Construct } from 'constructs';
 import { acknowledge } from './acknowledge.ts';
@@ -5,6 +6,15 @@ import type { Settings } from './settings.ts';
 
 export const REST_PORT = 8501;
 export const GRPC_PORT = 8500;
+
+/**
+ * The VPC's own zones get the ranges from 10.0.0.0 on, by their position, so a change of those zones would ask for
+ * ranges that are in use. A zone that is added gets a range of the upper half by its letter, whatever the others are.
+ */
+function addedZoneRange(zone: string): string {
+  const letter = zone.charCodeAt(zone.length - 1) - 'a'.charCodeAt(0);
+  return `10.0.${128 + 4 * letter}.0/22`;
+}
 
 /**
  * Where the gateway and the workers run, with nothing billed by the hour. Workers reach AWS through their own public
@@ -28,7 +38,8 @@ export class Network extends Construct {
     }
     const subnetType = hasEgress ? ec2.SubnetType.PRIVATE_WITH_EGRESS : ec2.SubnetType.PUBLIC;
     this.vpc = vpc;
-    this.workerSubnets = vpc.selectSubnets(settings.workerSubnets ?? { subnetType });
+    const chosen = settings.workerZones && { subnets: this.publicSubnetsIn(settings.workerZones, settings) };
+    this.workerSubnets = vpc.selectSubnets(chosen ?? settings.workerSubnets ?? { subnetType });
     // The default choice is the private subnets, or else the isolated ones, or else the public ones.
     this.innerSubnets = vpc.selectSubnets({ onePerAz: true });
 
@@ -49,7 +60,7 @@ export class Network extends Construct {
     this.gatewayGroup.connections.allowToAnyIpv4(ec2.Port.HTTPS, 'S3');
   }
 
-  private createVpc({ availabilityZones }: Settings): ec2.IVpc {
+  private createVpc({ availabilityZones }: Settings): ec2.Vpc {
     const vpc = new ec2.Vpc(this, 'Vpc', {
       ...(availabilityZones ? { availabilityZones: [...availabilityZones] } : { maxAzs: 2 }),
       natGateways: 0,
@@ -61,5 +72,29 @@ export class Network extends Construct {
     });
     acknowledge(vpc, { VPC7: 'Flow logs are billed by volume. Call vpc.addFlowLog() to have them.' });
     return vpc;
+  }
+
+  /** The new VPC's own subnet for each zone that is known to have one, and an added subnet for any other. */
+  private publicSubnetsIn(zones: readonly string[], { internalLoadBalancer }: Settings): ec2.ISubnet[] {
+    const vpc = this.vpc as ec2.Vpc;
+    // A load balancer cannot move from one subnet to another of the same zone.
+    if (internalLoadBalancer && vpc.availabilityZones.some(Token.isUnresolved)) {
+      throw new Error(
+        "workerZones with internalLoadBalancer needs the names of the VPC's zones. Set availabilityZones to those " +
+          "that it has, which by default are the region's first two.",
+      );
+    }
+    return zones.map((availabilityZone) => {
+      const own = vpc.publicSubnets.find((subnet) => subnet.availabilityZone === availabilityZone);
+      if (own) return own;
+      const added = new ec2.PublicSubnet(this, `WorkersIn-${availabilityZone}`, {
+        vpcId: vpc.vpcId,
+        availabilityZone,
+        cidrBlock: addedZoneRange(availabilityZone),
+        mapPublicIpOnLaunch: true,
+      });
+      added.addDefaultInternetRoute(vpc.internetGatewayId as string, vpc.internetConnectivityEstablished);
+      return added;
+    });
   }
 }

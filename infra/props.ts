@@ -72,7 +72,7 @@ export interface TensorlaneProps {
    */
   readonly requestsPerWorker?: number;
   /**
-   * What the image holds besides TensorFlow. Leaving out `onnx` makes a GPU image a third smaller, and quicker to start.
+   * The runtimes that the deployment has besides TensorFlow. A worker fetches only those that its models need.
    * @default all
    */
   readonly extraRuntimes?: readonly ExtraRuntime[];
@@ -149,10 +149,16 @@ export interface TensorlaneProps {
    */
   readonly createS3Endpoint?: boolean;
   /**
-   * The zones of the new VPC. More zones make it likelier that a GPU is free.
+   * The zones of the new VPC. They are fixed by the first deploy: to add or swap zones later, set `workerZones`.
    * @default the region's first two
    */
   readonly availabilityZones?: readonly string[];
+  /**
+   * The zones in which workers run, in the new VPC. They may change at any deploy, and need not be among
+   * `availabilityZones`. More zones make it likelier that a GPU is free.
+   * @default `availabilityZones`
+   */
+  readonly workerZones?: readonly string[];
   /**
    * Serve REST and gRPC inside the VPC, with no Lambda and no authentication. It is billed by the hour, and
    * cannot wake the fleet, so it needs `minWorkers`.

@@ -26,6 +26,7 @@ export function validateProps(props: TensorlaneProps, settings: Settings): strin
     ...scheduleErrors(settings),
     ...modelErrors(settings),
     ...apiErrors(settings),
+    ...zoneErrors(props),
     ...combinationErrors(props),
   ];
 }
@@ -122,15 +123,30 @@ function* apiErrors(settings: Settings): Generator<string> {
   }
 }
 
+function* zoneErrors(props: TensorlaneProps): Generator<string> {
+  for (const name of ['availabilityZones', 'workerZones'] as const) {
+    if (props.vpc && props[name])
+      yield `${name} is for a new VPC. With vpc, choose the zones through workerSubnets.`;
+  }
+  const { workerZones } = props;
+  if (workerZones === undefined) return;
+  if (workerZones.length === 0) yield 'workerZones is empty. Name a zone, or leave it out.';
+  for (const [index, zone] of workerZones.entries()) {
+    const field = `workerZones: ${quote(zone)}`;
+    if (!/^[a-z]+(-[a-z]+)+-\d+[a-z]$/.test(zone))
+      yield `${field} must be a zone's name, such as "us-east-1c".`;
+    else if (workerZones.indexOf(zone) < index) yield `${field} is listed twice.`;
+    else if (!workerZones[0]?.startsWith(zone.slice(0, -1)))
+      yield `${field} is not in the region of the first zone.`;
+  }
+}
+
 function* combinationErrors(props: TensorlaneProps): Generator<string> {
   for (const [name, needed] of Object.entries(NEEDS)) {
     if (props[name as keyof typeof NEEDS] !== undefined && !props[needed]) yield `${name} needs ${needed}.`;
   }
   if (props.workerImage && props.extraRuntimes)
     yield 'extraRuntimes cannot change workerImage. Drop one of them.';
-  if (props.vpc && props.availabilityZones) {
-    yield 'availabilityZones is for a new VPC. With vpc, choose the zones through workerSubnets.';
-  }
   for (const name of ['requestRetention', 'resultRetention'] as const) {
     const days = props[name]?.toDays({ integral: false });
     if (days === undefined) continue;

@@ -154,7 +154,7 @@ export async function checkOfferings(client: EC2Client, placement: Placement): P
       : 'Choose other instanceTypes, or another region.',
   ];
   if (missing.some((type) => zonesOf(type).length > 0)) {
-    remedies.push('Or put the workers in one of those zones, with availabilityZones.');
+    remedies.push('Or put the workers in one of those zones, with workerZones.');
   }
   // Only the region's list is certain. Zones have other names in other accounts.
   const level = types.every((type) => zonesOf(type).length === 0) ? 'problem' : 'warning';

@@ -66,6 +66,7 @@ const schema = z
     vpcId: z.string().startsWith('vpc-'),
     createS3Endpoint: flag,
     availabilityZones: list,
+    workerZones: list,
     internalLoadBalancer: flag,
     alarmTopicArn: arn,
     requestRetentionDays: number,

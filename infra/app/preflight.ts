@@ -13,8 +13,8 @@ import type { TensorlaneStack } from './stack.ts';
  */
 export async function preflight(stack: TensorlaneStack, account: string, region?: string): Promise<void> {
   const { instanceTypes, spot, limits, maxRequestsPerSecond } = withDefaults(stack.props);
-  const { availabilityZones } = stack.tensorlane.vpc;
-  const zones = availabilityZones.some(Token.isUnresolved) ? undefined : availabilityZones;
+  const names = stack.props.workerZones ?? stack.tensorlane.vpc.availabilityZones;
+  const zones = names.some(Token.isUnresolved) ? undefined : names;
   const annotations = Annotations.of(stack);
   const unlessFailed = <T>(subject: string, check: Promise<T>): Promise<T | undefined> =>
     check.catch((error) => void annotations.addInfo(`${subject} was not checked: ${messageOf(error)}`));

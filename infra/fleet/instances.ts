@@ -43,13 +43,13 @@ export class Instances extends Construct {
       userData: ec2.UserData.custom(bootScript(cluster.ref, settings)),
       role: this.agentRole(cluster.attrArn),
       securityGroup: workerGroup,
-      associatePublicIpAddress: workerSubnets.hasPublic,
+      associatePublicIpAddress: workerSubnets.hasPublic || settings.workerZones !== undefined,
       httpTokens: ec2.LaunchTemplateHttpTokens.REQUIRED,
       requireImdsv2: true,
       blockDevices: [
         {
           deviceName: '/dev/xvda',
-          // Unpacking the image is most of a cold start, and is bound by the disk.
+          // Unpacking the runtimes is most of a cold start, and is bound by the disk.
           volume: ec2.BlockDeviceVolume.ebs(100, {
             volumeType: ec2.EbsDeviceVolumeType.GP3,
             throughput: 250,
@@ -131,10 +131,10 @@ SyslogIdentifier=${CONSOLE_TAG}`;
 
 /**
  * An instance's user data. It runs before the ECS agent starts, and must not wait for it.
- * It differs with `spot`, so that a change of that setting supersedes the running instances too.
+ * It differs with `spot` and `workerZones`, so that a change of either supersedes the running instances too.
  */
-function bootScript(clusterName: string, { cpuOnly, spot }: Settings): string {
-  return `#!/bin/bash
+function bootScript(clusterName: string, { cpuOnly, spot, workerZones }: Settings): string {
+  return `#!/bin/bash${workerZones ? `\n# For the zones ${workerZones.toSorted().join(', ')}` : ''}
 cat >> /etc/ecs/ecs.config <<'END'
 ECS_CLUSTER=${clusterName}
 ECS_ENABLE_GPU_SUPPORT=${!cpuOnly}

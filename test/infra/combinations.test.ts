@@ -34,6 +34,7 @@ function existingVpc(stack, ...kinds) {
 const CHOICES = [
   [
     () => ({}),
+    () => ({ availabilityZones: [`${REGION}a`, `${REGION}b`], workerZones: [`${REGION}b`, `${REGION}f`] }),
     (stack) => ({ vpc: existingVpc(stack, 'public', 'private') }),
     (stack) => ({ vpc: existingVpc(stack, 'public') }),
   ],
@@ -136,9 +137,14 @@ test('each suppression gives its reason in a sentence', () => {
 test('every two settings together pass cfn-lint', () => {
   const templates = assembly.stacks.map(({ templateFullPath }) => templateFullPath);
   // W3005 is a DependsOn that a reference already implies, which the CDK writes for every function's role.
-  const { status, stdout, stderr } = spawnSync(cfnLint, ['--ignore-checks', 'W3005', '--', ...templates], {
-    encoding: 'utf8',
-    env: { ...process.env, PYTHONDONTWRITEBYTECODE: '' },
-  });
+  // W3010 is a zone given by its name, as the settings ask.
+  const { status, stdout, stderr } = spawnSync(
+    cfnLint,
+    ['--ignore-checks', 'W3005', 'W3010', '--', ...templates],
+    {
+      encoding: 'utf8',
+      env: { ...process.env, PYTHONDONTWRITEBYTECODE: '' },
+    },
+  );
   expect({ status, output: stdout + stderr }).toEqual({ status: 0, output: '' });
 }, 300_000);

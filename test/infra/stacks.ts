@@ -6,7 +6,8 @@ import { scratchFolder } from '../support/tensorlane.ts';
 // The CDK's built-in validator takes longer to start than all of these tests, and cfn-lint covers the same rules.
 process.env.CDK_VALIDATION = 'false';
 
-export const newApp = () => new App({ outdir: scratchFolder(), treeMetadata: false, stackTraces: false });
+export const newApp = (context = {}) =>
+  new App({ context, outdir: scratchFolder(), treeMetadata: false, stackTraces: false });
 
 /** `props` may be a function of the stack, for props that are constructs. */
 export function newDeployment(props = {}, stack = new Stack(newApp(), 'Tensorlane')) {

@@ -91,3 +91,8 @@ test('the interface is recorded', async () => {
   expect(parts.routes.filter((statement) => / gives [345]\d\d$/.test(statement))).toEqual([]);
   save('interface', parts);
 }, 300_000);
+
+test("the stack's templates are recorded", () => {
+  const script = packagePath('test/release/record-templates.ts');
+  execFileSync(packagePath('node_modules/.bin/tsx'), [script, packagePath()]);
+}, 300_000);
