@@ -7,7 +7,7 @@
 ARG BASE=node:24.22.2-bookworm-slim@sha256:01d566e8d94d8c619591d78652babfccd3c6992a3dffa9ed5ab39e11cf6c70e9
 # The CUDA builds are for x86-64 alone, whatever machine builds the image.
 ARG PLATFORM=linux/amd64
-# gpu or cpu
+# gpu or cpu. A fleet runs slim, which holds only the small runtimes: its workers fetch the others from the bucket.
 ARG VARIANT=gpu
 # What to install besides TensorFlow
 ARG EXTRA_RUNTIMES="tensorflow-text onnx tfjs"

@@ -1,4 +1,4 @@
-/** Who may do what in the bucket. Nothing of ours may write a model or an environment, so a model cannot replace another. */
+/** Who may do what in the bucket. No role that runs models may write a model, an environment or a runtime. */
 import { Stack } from 'aws-cdk-lib';
 import { Grant, type IGrantable } from 'aws-cdk-lib/aws-iam';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
@@ -30,6 +30,7 @@ import {
   JOB_WORK_PREFIX,
   RECORD_SUFFIX,
 } from '../contracts/jobs/keys.ts';
+import { RUNTIMES_PREFIX } from '../contracts/runtime-wheels.ts';
 import type { ModelSources } from '../contracts/wiring.ts';
 
 /** A key that ends in a slash stands for everything under it. */
@@ -50,7 +51,15 @@ const ASYNC_RESULTS = [ASYNC_OUTPUTS_PREFIX, ASYNC_FAILURES_PREFIX];
 
 const ACCESS = {
   worker: {
-    read: [...CODE, STATE_PREFIX, DRAIN_ORDERS_PREFIX, REQUESTS_PREFIX, ...JOB_INPUTS, ...JOB_OUTPUTS],
+    read: [
+      ...CODE,
+      RUNTIMES_PREFIX,
+      STATE_PREFIX,
+      DRAIN_ORDERS_PREFIX,
+      REQUESTS_PREFIX,
+      ...JOB_INPUTS,
+      ...JOB_OUTPUTS,
+    ],
     write: [HEARTBEATS_PREFIX, STATE_PREFIX, REQUEST_RESULTS_PREFIX, ...ASYNC_RESULTS, ...JOB_OUTPUTS],
     delete: [HEARTBEATS_PREFIX, STATE_PREFIX, BATCH_OUT_PREFIX, JOB_WORK_PREFIX],
   },
@@ -68,6 +77,7 @@ const ACCESS = {
     write: [REQUEST_RESULTS_PREFIX, ...ASYNC_RESULTS, ...JOB_OUTPUTS],
     delete: [BATCH_OUT_PREFIX],
   },
+  runtimeCopier: { write: [RUNTIMES_PREFIX] },
   publisher: {
     read: [...CODE, STATE_PREFIX, HEARTBEATS_PREFIX],
     write: [...CODE, STATE_PREFIX, WAKE_KEY],

@@ -19,15 +19,15 @@ app() {
   mv "$root/app/dist/image-lock.json" "$root/app/package-lock.json"
   (cd "$root/app" && npm ci --omit=dev --omit=peer --ignore-scripts --no-audit --no-fund)
   chmod -R a+rX "$root/app"
-  for name in tensorlane tensorlane-entrypoint tensorlane-ready tensorflow_model_server tritonserver; do
+  for name in tensorlane tensorlane-entrypoint tensorlane-lane tensorlane-ready tensorflow_model_server tritonserver; do
     install -m 755 "$source/gpu-worker/image/commands.sh" "$root/bin/$name"
   done
 }
 
-# The worker may cache models, whichever user it runs as, and cannot change its code or its runtimes.
+# The worker may cache models and add runtimes, whichever user it runs as, and cannot change what the image holds.
 user() {
   useradd --uid 10001 --create-home --shell /usr/sbin/nologin tensorlane
-  chmod 1777 "$root/cache"
+  chmod 1777 "$root/cache" "$root/cache/runtimes"
   # Where manifests written for the TensorFlow Serving and Triton images expect their programs.
   mkdir -p /opt/tritonserver/bin
   ln -s "$root/bin/tritonserver" /opt/tritonserver/bin/

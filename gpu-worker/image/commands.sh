@@ -7,6 +7,9 @@ case $(basename "$0") in
   tensorlane)
     exec node "$bin/../app/dist/tensorlane.js" "$@"
     ;;
+  tensorlane-lane)
+    exec node "$bin/../app/dist/lane.js"
+    ;;
   tensorflow_model_server | tritonserver)
     exec "$bin/tensorlane" serve --host 0.0.0.0 "$@"
     ;;

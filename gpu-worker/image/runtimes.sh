@@ -11,9 +11,15 @@ tools() {
   apt-get install --yes --quiet --no-install-recommends ca-certificates g++ python3 python3-pip
 }
 
-# tensorflow FOLDER: makes three layers there, of about the same size. For a CPU, two are empty.
+# tensorflow FOLDER: makes three layers there, of about the same size. Only for a GPU are all three filled.
 tensorflow() {
-  fetch "$1/tensorflow" tensorflow tokenizers tensorflow-text tfjs
+  if [[ $VARIANT == slim ]]; then
+    fetch "$1/tensorflow" tokenizers tfjs
+    # TF.js fetches TensorFlow, for the headers that its binding is compiled against.
+    rm -rf "$1/tensorflow/$cache"/runtimes/tensorflow-*
+  else
+    fetch "$1/tensorflow" tensorflow tokenizers tensorflow-text tfjs
+  fi
   move_libraries "$1/tensorflow" "$1/cudnn" cudnn cufft curand
   move_libraries "$1/tensorflow" "$1/cublas" cublas cusolver cusparse
   clear_times "$1"
@@ -30,8 +36,8 @@ fetch() {
   local cuda name
   case $VARIANT in
     gpu) cuda=1 ;;
-    cpu) cuda=0 ;;
-    *) echo "VARIANT is \"$VARIANT\", but must be gpu or cpu." >&2 && exit 1 ;;
+    cpu | slim) cuda=0 ;;
+    *) echo "VARIANT is \"$VARIANT\", but must be gpu, cpu or slim." >&2 && exit 1 ;;
   esac
   mkdir -p "$1/$cache/runtimes"
   for name in "${@:2}"; do

@@ -1,7 +1,5 @@
-import { Duration, IgnoreMode, RemovalPolicy, Size, Stack } from 'aws-cdk-lib';
-import { Platform } from 'aws-cdk-lib/aws-ecr-assets';
+import { Duration, RemovalPolicy, Size, Stack } from 'aws-cdk-lib';
 import * as ecs from 'aws-cdk-lib/aws-ecs';
-import { ContainerImage } from 'aws-cdk-lib/aws-ecs';
 import type { IRole } from 'aws-cdk-lib/aws-iam';
 import { LogGroup } from 'aws-cdk-lib/aws-logs';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
@@ -9,15 +7,16 @@ import { Construct } from 'constructs';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { WORKER_CONTAINER, WORKER_STREAM_PREFIX } from '../../contracts/aws/stack-outputs.ts';
 import { BACKLOG_PER_WORKER } from '../../contracts/fleet/scaling.ts';
-import { packagePath } from '../../contracts/installation.ts';
+import { RUNTIME_BUCKET_VARIABLE } from '../../contracts/runtime-wheels.ts';
 import { modelSourcesEnvironment, workerEnvironment } from '../../contracts/wiring.ts';
 import { grantBucketAccess, grantJobEvents, grantModelSources, JOB_EVENT_BUS } from '../access.ts';
 import { acknowledge } from '../acknowledge.ts';
+import { workerImage } from '../image.ts';
 import { GRPC_PORT, REST_PORT } from '../network.ts';
-import { EXTRA_RUNTIMES } from '../props.ts';
 import type { Queues } from '../queues.ts';
 import type { Settings } from '../settings.ts';
 import { type Instances, STOP_SECONDS, WORKER_UID } from './instances.ts';
+import { RuntimeCopier } from './runtime-copier.ts';
 
 export interface WorkersProps {
   readonly instances: Instances;
@@ -69,11 +68,19 @@ export class Workers extends Construct {
     });
     // On deletion the workers drain and stop first, then the instances end, and only then is the cluster empty.
     this.service.node.addDependency(instances.group);
+    if (!settings.workerImage) {
+      const { copied } = new RuntimeCopier(this, 'Runtimes', bucket, settings);
+      this.service.node.addDependency(copied);
+    }
   }
 
   private container({ bucket, queues, settings }: WorkersProps): ecs.ContainerDefinitionOptions {
     const { stackName, region } = Stack.of(this);
-    const linuxParameters = new ecs.LinuxParameters(this, 'Linux', { initProcessEnabled: true });
+    const linuxParameters = new ecs.LinuxParameters(this, 'Linux', {
+      initProcessEnabled: true,
+      // In MiB. PyTorch's and vLLM's processes pass tensors through /dev/shm, to which Docker gives only 64.
+      sharedMemorySize: 2048,
+    });
     linuxParameters.dropCapabilities(ecs.Capability.ALL);
     return {
       image: settings.workerImage ?? workerImage(settings),
@@ -92,6 +99,7 @@ export class Workers extends Construct {
         }),
         ...modelSourcesEnvironment(settings.modelSources),
         ...(settings.cpuOnly ? {} : { TENSORLANE_REQUIRE_GPU: '1' }),
+        ...(settings.workerImage ? {} : { [RUNTIME_BUCKET_VARIABLE]: bucket.bucketName }),
         AWS_REGION: region,
       },
       user: String(WORKER_UID),
@@ -116,30 +124,4 @@ export class Workers extends Construct {
       }),
     };
   }
-}
-
-/** What an installed package holds for the image. A clone sends no more, so the two build the same way. */
-const IMAGE_CONTEXT = [
-  '*',
-  '!package.json',
-  '!dist',
-  'dist/cdk-app.js',
-  'dist/functions',
-  'dist/infra.js',
-  'dist/types',
-  '!gpu-worker',
-  'gpu-worker/*',
-  '!gpu-worker/Dockerfile',
-  '!gpu-worker/image',
-];
-
-/** Synthesis only stages the files. Docker runs at deploy time. */
-function workerImage({ cpuOnly, extraRuntimes = EXTRA_RUNTIMES }: Settings): ContainerImage {
-  return ContainerImage.fromAsset(packagePath(), {
-    file: 'gpu-worker/Dockerfile',
-    buildArgs: { VARIANT: cpuOnly ? 'cpu' : 'gpu', EXTRA_RUNTIMES: extraRuntimes.join(' ') },
-    platform: Platform.LINUX_AMD64,
-    ignoreMode: IgnoreMode.DOCKER,
-    exclude: IMAGE_CONTEXT,
-  });
 }

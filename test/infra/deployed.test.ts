@@ -25,7 +25,12 @@ let aws: Awaited<ReturnType<typeof deploy>>;
 let worker: { stop(): Promise<unknown> };
 let queuedAt: string;
 beforeAll(async () => {
-  aws = await deploy({ cpuOnly: true, auth: 'token', corsOrigins: 'https://app.example' });
+  aws = await deploy({
+    cpuOnly: true,
+    extraRuntimes: 'onnx',
+    auth: 'token',
+    corsOrigins: 'https://app.example',
+  });
 }, 300_000);
 
 const api = (path, body?, headers = {}) =>
@@ -64,6 +69,7 @@ test('a model, a request and a dropped file start exactly one instance, and wait
 
 test('once the instance boots, the request is answered and the file is scored', async () => {
   worker = await aws.boot((await aws.instances())[0]);
+  expect(aws.lines.join('\n')).toMatch(/Copied tensorflow-cpu[\s\S]*Installing tensorflow-/);
   await aws.tick();
   const result = await eventually(async () => {
     const reply = await api(queuedAt.slice(aws.url.length));
@@ -221,10 +227,11 @@ test("every AWS call was allowed by its role's policy", () => {
   expect([...aws.denied, ...aws.failures]).toEqual([]);
   const callers = new Set([...aws.allowed].map((entry) => entry.split(' ')[0]));
   const roles = resourcesOf(aws.template, 'IAM::Role').map(({ id }) => id);
-  // These two are used only by ECS and its agent.
+  // These are used only by ECS, its agent and the CDK's own function that calls ours.
   expect(roles.filter((id) => !callers.has(id))).toEqual([
     expect.stringContaining('InstancesRole'),
     expect.stringContaining('ExecutionRole'),
+    expect.stringContaining('TriggerCustomResourceProvider'),
   ]);
 });
 

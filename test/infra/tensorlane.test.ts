@@ -7,6 +7,7 @@ import { describe, expect, test } from '@jest/globals';
 import { Duration, Stack } from 'aws-cdk-lib';
 import { Annotations, Match, Template } from 'aws-cdk-lib/assertions';
 import { InstanceType, Vpc } from 'aws-cdk-lib/aws-ec2';
+import { ContainerImage } from 'aws-cdk-lib/aws-ecs';
 import { Role, ServicePrincipal } from 'aws-cdk-lib/aws-iam';
 import { Bucket } from 'aws-cdk-lib/aws-s3';
 import { Topic } from 'aws-cdk-lib/aws-sns';
@@ -139,13 +140,14 @@ describe('roles', () => {
   const object = (key) => `arn:aws:s3:::${physicalName(one('S3::Bucket').id)}/${key}`;
 
   test.each(['TaskRole', 'GatewayRole', 'ScalerRole', 'DeadLettersRole', 'InstancesRole'])(
-    '%s cannot write or delete a model or an environment',
+    '%s cannot write or delete a model, an environment or a runtime',
     (role) => {
       for (const key of [
         'models/half/1/saved_model.pb',
         'models/a.job.json',
         'batch/models/x/saved_model.pb',
         'environments/0a1b/manifest.json',
+        'runtimes/tensorflow.whl',
       ]) {
         expect(allows(plain, role, 's3:PutObject', object(key))).toBe(false);
         expect(allows(plain, role, 's3:DeleteObject', object(key))).toBe(false);
@@ -235,6 +237,37 @@ describe('roles', () => {
       [false, true, false, true],
       [false, false, true, false],
     ]);
+  });
+});
+
+describe('runtimes', () => {
+  const copierOf = (template) =>
+    resourcesOf(template, 'Lambda::Function').find(({ id }) => id.includes('Runtimes'));
+  const copied = (props) =>
+    JSON.parse(copierOf(templateOf(props)).Environment.Variables.TENSORLANE_WHEELS_TO_COPY).map(
+      ({ name }) => name,
+    );
+
+  test('are in the bucket before a deploy starts a worker', () => {
+    expect(dependenciesOf(plain, one('ECS::Service').id)).toContain(one('Custom::Trigger').id);
+    expect(dependenciesOf(plain, one('Custom::Trigger').id)).toContain(copierOf(plain).id);
+  });
+
+  test("are listed within Lambda's 4 KB of variables", () => {
+    expect(JSON.stringify(copierOf(plain).Environment.Variables).length).toBeLessThan(4000);
+  });
+
+  test('are copied for the kind of fleet, as extraRuntimes says', () => {
+    const notNvidia = (props) => copied(props).filter((name) => !name.startsWith('nvidia'));
+    expect(notNvidia({})).toEqual(['tensorflow', 'tensorflow-text', 'onnxruntime-gpu']);
+    expect(notNvidia({ extraRuntimes: [] })).toEqual(['tensorflow']);
+    expect(copied({ cpuOnly: true })).toEqual(['tensorflow-cpu', 'tensorflow-text']);
+  });
+
+  test('are left to an image of your own', () => {
+    const template = templateOf({ workerImage: ContainerImage.fromRegistry('mine') });
+    expect(copierOf(template)).toBeUndefined();
+    expect(JSON.stringify(template)).not.toContain('TENSORLANE_RUNTIME_BUCKET');
   });
 });
 
@@ -498,6 +531,11 @@ describe('mistakes fail at synthesis', () => {
     [{ auth: 'cognito' }, 'needs userPool'],
     [{ corsOrigins: ['https://app.example/'] }, 'an origin as browsers send it'],
     [{ domainName: 'models.example.com' }, 'domainName needs certificate'],
+    [{ workerZones: [] }, 'workerZones is empty'],
+    [{ workerZones: ['use1-az1'] }, '"use1-az1" must be a zone\'s name'],
+    [{ workerZones: ['us-east-1a', 'us-east-1a'] }, 'is listed twice'],
+    [{ workerZones: ['us-east-1a', 'us-east-2a'] }, 'is not in the region of the first zone'],
+    [{ workerZones: ['us-east-1c'], internalLoadBalancer: true, minWorkers: 1 }, 'Set availabilityZones'],
     [{ createS3Endpoint: false }, 'createS3Endpoint needs vpc'],
     [{ requestRetention: Duration.hours(6) }, 'requestRetention in days is 0.25'],
     [(stack) => ({ bucket: new Bucket(stack, 'Mine'), resultRetention: Duration.days(1) }), 'lifecycle rule'],

@@ -9,6 +9,9 @@ import { cachePath } from '../../../contracts/installation.ts';
 const DRAFT_PREFIX = '.draft-';
 const ABANDONED_AFTER_MS = 6 * 3600_000;
 
+/** The remedy for a runtime that a deployment does not have. */
+export const LEFT_OUT = 'If extraRuntimes leaves this runtime out, add it there and deploy.';
+
 /** Puts a runtime's files in `folder`. `scratch` is for downloads, and is thrown away. */
 export type Fill = (folder: string, scratch: string) => Promise<void>;
 

@@ -2,25 +2,19 @@
 import { existsSync, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { CUDA_12_WHEELS, CUDA_FILES, usesCuda } from './cuda.ts';
+import {
+  TENSORFLOW_CPU_WHEELS,
+  TENSORFLOW_CUDA_WHEELS,
+  TENSORFLOW_VERSION,
+  TEXT_VERSION,
+  TEXT_WHEELS,
+} from '../../../contracts/runtime-wheels.ts';
+import { CUDA_FILES, usesCuda } from './cuda.ts';
 import { installOnce, isInstalled, PLATFORM } from './install.ts';
-import { fromWheels, type Wheel } from './packages.ts';
+import { fromWheels } from './packages.ts';
 
-const TENSORFLOW_VERSION = '2.21.0';
 const CPU_BUILD = `tensorflow-${TENSORFLOW_VERSION}`;
 const CUDA_BUILD = `tensorflow-cuda-${TENSORFLOW_VERSION}`;
-
-function wheel(name: string, sha256: string): Wheel {
-  return [name, TENSORFLOW_VERSION, sha256];
-}
-
-const CPU_WHEELS: Readonly<Record<string, Wheel>> = {
-  'linux-x64': wheel('tensorflow-cpu', 'dcc8afd32930e42d5296b6ee19078b773706830af4ea97fbe503b9f5e0f820cb'),
-  'linux-arm64': wheel('tensorflow', 'b07d15737406533898e36c7ef7944b1be18e9028dc521b9229952c537bbc5552'),
-  'darwin-arm64': wheel('tensorflow', '56ecd7d47429acbe1df2694d50b75bf9fc3995ac92cb367cd9af6c4780ead712'),
-};
-
-const CUDA_WHEEL = wheel('tensorflow', 'b3b95643c4e70eb925839938fb35cbe142f317ec84af6844ee61513713bb13c0');
 
 const LIBRARY = process.platform === 'darwin' ? 'libtensorflow_cc.2.dylib' : 'libtensorflow_cc.so.2';
 
@@ -45,7 +39,7 @@ export async function libtensorflowPath(): Promise<string> {
   const named = process.env.TENSORLANE_LIBTENSORFLOW;
   if (named) return existingCopy(resolve(named));
 
-  const cpuWheel = CPU_WHEELS[PLATFORM];
+  const cpuWheel = TENSORFLOW_CPU_WHEELS[PLATFORM];
   if (cpuWheel === undefined) {
     const remedy =
       process.platform === 'win32'
@@ -53,12 +47,12 @@ export async function libtensorflowPath(): Promise<string> {
         : 'Set TENSORLANE_LIBTENSORFLOW to a libtensorflow built for this machine.';
     throw new TensorlaneError(
       'unsupported',
-      `TensorFlow ${TENSORFLOW_VERSION} is published for ${Object.keys(CPU_WHEELS).join(', ')}, not ${PLATFORM}. ${remedy}`,
+      `TensorFlow ${TENSORFLOW_VERSION} is published for ${Object.keys(TENSORFLOW_CPU_WHEELS).join(', ')}, not ${PLATFORM}. ${remedy}`,
     );
   }
   // The CUDA build looks for NVIDIA's libraries in `../nvidia/`, which is where their wheels put them.
   const folder = usesCuda(CUDA_BUILD)
-    ? await installOnce(CUDA_BUILD, fromWheels([CUDA_WHEEL, ...CUDA_12_WHEELS], [...WANTED, CUDA_FILES]))
+    ? await installOnce(CUDA_BUILD, fromWheels(TENSORFLOW_CUDA_WHEELS, [...WANTED, CUDA_FILES]))
     : await installOnce(CPU_BUILD, fromWheels([cpuWheel], WANTED));
   return join(folder, 'tensorflow', LIBRARY);
 }
@@ -74,15 +68,6 @@ function existingCopy(path: string): string {
       `${LIBRARY_NAMES.join(' or ')}. Unset it to have TensorFlow fetched.`,
   );
 }
-
-/** tensorflow-text is built against one TensorFlow, so the two versions must change together. */
-const TEXT_VERSION = '2.21.1';
-
-const TEXT_SHA256: Readonly<Record<string, string>> = {
-  'linux-x64': '1c8f089dfc8b274abb7f2964ae4d5d16d9961be7d254f4c096694724999114b3',
-  'linux-arm64': 'ddfeb7c308810a5902f9544d2ee5df6ec42658496ee5b88ec1d75241bcc3d686',
-  'darwin-arm64': '14c85e100d0758cf7b81c8e3379b6142f2b352cf03f4ebebc7cb79541d779be9',
-};
 
 /** The ops that each library of the wheel registers. */
 const TEXT_OPS: Readonly<Record<string, readonly string[]>> = {
@@ -120,12 +105,11 @@ const TEXT_OPS: Readonly<Record<string, readonly string[]>> = {
 
 /** The folder of tensorflow-text's op libraries, fetched on first use. */
 export async function textOpsFolder(): Promise<string> {
-  const sha256 = TEXT_SHA256[PLATFORM];
-  if (sha256 === undefined) {
+  const wheel = TEXT_WHEELS[PLATFORM];
+  if (wheel === undefined) {
     const message = `tensorflow-text ${TEXT_VERSION} is not published for ${PLATFORM}.`;
     throw new TensorlaneError('unsupported', message);
   }
-  const wheel: Wheel = ['tensorflow-text', TEXT_VERSION, sha256];
   const wanted = [/^tensorflow_text\/python\/ops\/\w+\.(so|dylib)$/, /\/LICENSE$/];
   const folder = await installOnce(`tensorflow-text-${TEXT_VERSION}`, fromWheels([wheel], wanted));
   return join(folder, 'tensorflow_text/python/ops');

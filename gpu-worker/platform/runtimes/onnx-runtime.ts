@@ -1,43 +1,45 @@
 import { readdirSync } from 'node:fs';
-import { readdir, rename } from 'node:fs/promises';
+import { mkdir, readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { CUDA_13_WHEELS, CUDA_FILES, usesCuda } from './cuda.ts';
+import {
+  ONNX_GPU_WHEEL,
+  ONNX_NVIDIA_WHEELS,
+  ONNX_VERSION,
+  type Wheel,
+} from '../../../contracts/runtime-wheels.ts';
+import { CUDA_FILES, usesCuda } from './cuda.ts';
 import { installOnce, isInstalled } from './install.ts';
-import { fromNpm, fromWheels, type Wheel } from './packages.ts';
+import { fromNpm, fromWheels } from './packages.ts';
 
-const VERSION = '1.31.1';
-const CPU_BUILD = `onnxruntime-${VERSION}`;
-export const ONNX_CUDA_BUILD: string = `onnxruntime-cuda-${VERSION}`;
+const CPU_BUILD = `onnxruntime-${ONNX_VERSION}`;
+export const ONNX_CUDA_BUILD: string = `onnxruntime-cuda-${ONNX_VERSION}`;
 const BINARIES = `bin/napi-v6/${process.platform}/${process.arch}`;
 const LIBRARIES = `node_modules/onnxruntime-node/${BINARIES}`;
 
 const fillForCpu = fromNpm([
   {
     name: 'onnxruntime-node',
-    version: VERSION,
+    version: ONNX_VERSION,
     sha512: 'ijnSghbDHVWaQ2nDPmVccPlCHI8kH1Mx1aJ4a/qzRP16bBcVs4E3EqZQKZCkhWnbqN1tuQWxagimFtDpbPYYQw==',
     wanted: new RegExp(`^${BINARIES}/libonnxruntime`),
   },
 ]);
 
-const GPU_SHA256 = '05d548956197b9d01f59b625de740e0d6be3593f874e241a12dc0362650ecdf7';
-const GPU_WHEEL: Wheel = ['onnxruntime-gpu', VERSION, GPU_SHA256];
-
-/**
- * The npm package leaves the CUDA provider out. Microsoft's wheel of the same version has it, and its own
- * `libonnxruntime` replaces the package's, so that the library and its provider come from one build.
- */
+/** The npm package leaves the CUDA provider out. Microsoft's wheel has it, and the library of the same build. */
 async function fillForCuda(
   folder: string,
   scratch: string,
-  nvidia: readonly Wheel[] = CUDA_13_WHEELS,
+  nvidia: readonly Wheel[] = ONNX_NVIDIA_WHEELS,
 ): Promise<void> {
-  await fillForCpu(folder, scratch);
   const libraries = /^onnxruntime\/capi\/libonnxruntime(_providers_(cuda|shared))?\.so/;
-  await fromWheels([GPU_WHEEL, ...nvidia], [libraries, CUDA_FILES])(folder, scratch);
+  await fromWheels([ONNX_GPU_WHEEL, ...nvidia], [libraries, /^onnxruntime\/LICENSE$/, CUDA_FILES])(
+    folder,
+    scratch,
+  );
   const unpacked = join(folder, 'onnxruntime/capi');
+  await mkdir(join(folder, LIBRARIES), { recursive: true });
   for (const file of await readdir(unpacked)) {
-    const soname = file.replace(`.so.${VERSION}`, '.so.1');
+    const soname = file.replace(`.so.${ONNX_VERSION}`, '.so.1');
     await rename(join(unpacked, file), join(folder, LIBRARIES, soname));
   }
 }
@@ -55,7 +57,9 @@ export async function onnxRuntimeFolder(): Promise<string> {
 
 /** A folder like the CUDA build's, for a machine that has NVIDIA's libraries already. */
 export function onnxWithoutNvidiaLibraries(): Promise<string> {
-  return installOnce(`onnxruntime-gpu-${VERSION}`, (folder, scratch) => fillForCuda(folder, scratch, []));
+  return installOnce(`onnxruntime-gpu-${ONNX_VERSION}`, (folder, scratch) =>
+    fillForCuda(folder, scratch, []),
+  );
 }
 
 export function onnxLibraryIn(folder: string): string {

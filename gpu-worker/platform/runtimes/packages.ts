@@ -3,15 +3,13 @@ import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { createReadStream, createWriteStream } from 'node:fs';
 import { mkdir, mkdtemp, readdir, rm, writeFile } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import { createGunzip } from 'node:zlib';
 import { extract } from 'tar-stream';
-import { type Fill, PLATFORM, runTool } from './install.ts';
-
-/** One file on the Python package index, which is where TensorFlow and NVIDIA publish their libraries. */
-export type Wheel = readonly [name: string, version: string, sha256: string];
+import { RUNTIME_BUCKET_VARIABLE, type Wheel } from '../../../contracts/runtime-wheels.ts';
+import { type Fill, LEFT_OUT, PLATFORM, runTool } from './install.ts';
 
 /** Only native libraries are taken, so this need not be the Python that runs pip. */
 const WHEELS_PYTHON = '3.12';
@@ -22,26 +20,40 @@ const PLATFORM_TAGS: Readonly<Record<string, readonly string[]>> = {
   'darwin-arm64': ['macosx_12_0_arm64'],
 };
 
-/** Downloads wheels with pip, so that the user's index and proxy settings apply, and unpacks the `wanted` paths. */
+/** Unpacks the `wanted` paths of wheels. A worker of a fleet has them from its bucket, and any other from pip. */
 export function fromWheels(wheels: readonly Wheel[], wanted: readonly RegExp[]): Fill {
   return async (folder, scratch) => {
-    await requirePip();
-    const requirements = join(scratch, 'requirements.txt');
-    const pins = wheels.map(([name, version, sha256]) => `${name}==${version} --hash=sha256:${sha256}\n`);
-    await writeFile(requirements, pins.join(''));
-    const downloads = join(scratch, 'wheels');
-    await runTool('python3', [
-      ...['-m', 'pip', 'download', '--no-deps', '--no-cache-dir', '--no-input', '--only-binary', ':all:'],
-      ...['--disable-pip-version-check', '--python-version', WHEELS_PYTHON],
-      ...(PLATFORM_TAGS[PLATFORM] ?? []).flatMap((tag) => ['--platform', tag]),
-      ...['--require-hashes', '--requirement', requirements, '--dest', downloads],
-    ]);
-    for (const file of await readdir(downloads)) {
-      process.stderr.write(`Unpacking ${file}\n`);
-      await unpackWheel(join(downloads, file), wanted, folder);
-      await rm(join(downloads, file));
+    async function unpack(file: string): Promise<void> {
+      await unpackWheel(file, wanted, folder);
+      await rm(file);
+    }
+
+    const bucket = process.env[RUNTIME_BUCKET_VARIABLE];
+    if (bucket) {
+      const { downloadFromBucket } = await import('./bucket-wheels.ts');
+      return downloadFromBucket(bucket, wheels, scratch, unpack);
+    }
+    for (const file of await downloadWithPip(wheels, scratch)) {
+      process.stderr.write(`Unpacking ${basename(file)}\n`);
+      await unpack(file);
     }
   };
+}
+
+/** Gives the wheels' paths. With pip, the user's index and proxy settings apply. */
+async function downloadWithPip(wheels: readonly Wheel[], scratch: string): Promise<string[]> {
+  await requirePip();
+  const requirements = join(scratch, 'requirements.txt');
+  const pins = wheels.map(({ name, version, sha256 }) => `${name}==${version} --hash=sha256:${sha256}\n`);
+  await writeFile(requirements, pins.join(''));
+  const downloads = join(scratch, 'wheels');
+  await runTool('python3', [
+    ...['-m', 'pip', 'download', '--no-deps', '--no-cache-dir', '--no-input', '--only-binary', ':all:'],
+    ...['--disable-pip-version-check', '--python-version', WHEELS_PYTHON],
+    ...(PLATFORM_TAGS[PLATFORM] ?? []).flatMap((tag) => ['--platform', tag]),
+    ...['--require-hashes', '--requirement', requirements, '--dest', downloads],
+  ]);
+  return (await readdir(downloads)).map((file) => join(downloads, file));
 }
 
 async function requirePip(): Promise<void> {
@@ -82,6 +94,8 @@ export interface NpmPackage {
  */
 export function fromNpm(packages: readonly NpmPackage[]): Fill {
   return async (folder, scratch) => {
+    // A fleet's image holds each runtime from npm that the deployment has.
+    if (process.env[RUNTIME_BUCKET_VARIABLE]) throw new Error(`the workers' image lacks it. ${LEFT_OUT}`);
     for (const { name, version, sha512, wanted } of packages) {
       const downloads = await mkdtemp(join(scratch, 'npm-'));
       const quietly = ['--loglevel', 'error', '--no-update-notifier'];

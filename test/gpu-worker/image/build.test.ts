@@ -1,11 +1,13 @@
 /** The image without Docker: the Dockerfile's own steps, on the files that the CDK would send to it. */
-import { cpSync } from 'node:fs';
+import { cpSync, readdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { beforeAll, expect, test } from '@jest/globals';
+import { beforeAll, describe, expect, test } from '@jest/globals';
 import { packagePath } from '../../../contracts/installation.ts';
+import { ONNX_GPU_WHEEL, ONNX_NVIDIA_WHEELS } from '../../../contracts/runtime-wheels.ts';
+import { findWheel, PYPI } from '../../../functions/runtime-copier/copy-wheels.ts';
 import { startProcess } from '../../support/processes.ts';
 import { call, scratchFolder } from '../../support/tensorlane.ts';
-import { buildImage, copy, run, stagedContext } from './dockerfile.ts';
+import { buildImage, copy, run, stagedContexts } from './dockerfile.ts';
 
 const root = scratchFolder();
 const bin = (name) => join(root, 'bin', name);
@@ -17,9 +19,15 @@ const env = {
 const LOOPBACK = ['--host', '127.0.0.1', '--port', '0', '--grpc-port', '0'];
 const READY = /Ready: REST on (http:\/\/[\d.]+:(\d+))/;
 
+let staged;
+let built;
 beforeAll(async () => {
-  const { image } = await buildImage(await stagedContext({ cpuOnly: true }));
-  await copy(join(image.root, 'opt/tensorlane'), root);
+  staged = await stagedContexts();
+  built = await buildImage({
+    ...staged.slim,
+    args: { VARIANT: 'cpu', EXTRA_RUNTIMES: 'tensorflow-text onnx tfjs' },
+  });
+  await copy(join(built.image.root, 'opt/tensorlane'), root);
 }, 600_000);
 
 test('its worker serves with nothing left to fetch, and passes the health check until it stops', async () => {
@@ -73,4 +81,46 @@ test('a worker that must have a GPU, and has none, exits and says so', async () 
 test('its entry point runs the doctor', async () => {
   const { stdout } = await run(bin('tensorlane-entrypoint'), ['doctor', 'onnx'], { env });
   expect(stdout).toMatch(/^ok +onnx +A convolution and a matrix product gave their known answers/m);
+});
+
+describe("a GPU fleet's image", () => {
+  const RUNTIMES = 'opt/tensorlane/cache/runtimes';
+  /**
+   * The runtimes' layers that each wake of release 0.1.0 pulled, by the compressed sizes that the pinned wheels list
+   * for the files in them. gzip, which Docker uses, gives the same.
+   */
+  const RELEASED_RUNTIME_BYTES = 4_288_367_724;
+  /** An allowance for node:24-bookworm-slim, which cannot be pulled here. The larger it is, the harder the test. */
+  const BASE_IMAGE_BYTES = 100e6;
+
+  let slim;
+  beforeAll(async () => {
+    // The runtimes that the first build downloaded need not be downloaded again.
+    const reuse = (stage, stageRoot) =>
+      stage === 'tensorflow' &&
+      run('bash', [
+        '-c',
+        `mkdir -p "$1" && cp --archive --link "$0"/{tensorflow-2,tfjs,tokenizers}* "$1"`,
+        join(built.image.root, RUNTIMES),
+        join(stageRoot, 'layers/tensorflow', RUNTIMES),
+      ]);
+    slim = (await buildImage(staged.slim, reuse)).image.root;
+  }, 600_000);
+
+  test('holds only the small runtimes', () => {
+    const names = readdirSync(join(slim, RUNTIMES)).map((name) => name.replace(/-\d.*/, ''));
+    expect(names).toEqual(['tfjs', 'tfjs-binding', 'tokenizers']);
+  });
+
+  test("with ONNX Runtime's wheels is at most 40% of what release 0.1.0 pulled", async () => {
+    const { stdout } = await run('bash', ['-o', 'pipefail', '-c', 'tar -cz -C "$0" . | wc -c', slim]);
+    const imageBytes = BASE_IMAGE_BYTES + Number(stdout);
+    let wheelBytes = 0;
+    for (const wheel of [ONNX_GPU_WHEEL, ...ONNX_NVIDIA_WHEELS]) {
+      const { headers } = await fetch(await findWheel(wheel, PYPI), { method: 'HEAD' });
+      wheelBytes += Number(headers.get('content-length'));
+    }
+    expect(wheelBytes).toBeGreaterThan(1e9);
+    expect((imageBytes + wheelBytes) / (imageBytes + RELEASED_RUNTIME_BYTES)).toBeLessThanOrEqual(0.4);
+  }, 300_000);
 });

@@ -77,6 +77,7 @@ test("a change to the worker makes a new image, and leaves the runtime stages' i
   appendFileSync(join(clone, 'gpu-worker/app/worker.ts'), 'process.env.CHANGED = "1";\n');
   appendFileSync(join(clone, 'gpu-worker/image/build.sh'), '# changed\n');
   edit('contracts/limits.ts', /archiveEntries: /g, 'archiveEntries: 1 + ');
+  edit('contracts/aws/clients.ts', /connectionTimeout: /, 'connectionTimeout: 1 + ');
   edit('contracts/errors.ts', /http: 504/, 'http: 599');
   edit('gpu-worker/platform/gpu/driver.ts', /TIMEOUT_MS = /, 'TIMEOUT_MS = 1 + ');
   edit('package.json', /"version": "/, '"version": "1');
@@ -87,7 +88,7 @@ test("a change to the worker makes a new image, and leaves the runtime stages' i
 });
 
 test('a change of a pin does reach the runtime stages', async () => {
-  edit('gpu-worker/platform/runtimes/cuda.ts', /nvidia-cublas 1/, 'nvidia-cublas 2');
+  edit('contracts/runtime-wheels.ts', /nvidia-cublas 1/, 'nvidia-cublas 2');
   await build();
   expect(runtimeInputs(clone)).not.toEqual(fromClone.inputs);
 });

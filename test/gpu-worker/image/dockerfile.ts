@@ -30,11 +30,15 @@ export function parseCopy([, ...words]) {
   return { stage: words.find((word) => word.startsWith('--from='))?.slice('--from='.length), source, target };
 }
 
-/** What the CDK would send to Docker. */
-export async function stagedContext(settings) {
+/** What the CDK would send to Docker, by the variant of each image: `slim` for the fleet, and `cpu` for the lane. */
+export async function stagedContexts(settings = {}) {
   const { folder, read } = await synthesize(settings);
-  const [{ source }] = Object.values(read('Tensorlane.assets.json').dockerImages);
-  return { context: join(folder, source.directory), args: source.dockerBuildArgs };
+  return Object.fromEntries(
+    Object.values(read('Tensorlane.assets.json').dockerImages).map(({ source }) => [
+      source.dockerBuildArgs.VARIANT,
+      { context: join(folder, source.directory), args: source.dockerBuildArgs },
+    ]),
+  );
 }
 
 /** What Docker would be sent from a clone that has never been built. */

@@ -3,7 +3,7 @@ import { lstatSync, mkdirSync, readdirSync, renameSync, statSync } from 'node:fs
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
 import { CUDA_CACHE, installCudaRuntimes } from '../../support/cuda/build.ts';
-import { buildImage, run, runStep, STAGES, stagedContext } from './dockerfile.ts';
+import { buildImage, run, runStep, STAGES, stagedContexts } from './dockerfile.ts';
 
 installCudaRuntimes();
 
@@ -34,7 +34,7 @@ async function checkWithout(pattern, args = {}) {
 }
 
 beforeAll(async () => {
-  staged = await stagedContext({ extraRuntimes: ['onnx', 'tfjs'] });
+  staged = { ...(await stagedContexts()).slim, args: { VARIANT: 'gpu', EXTRA_RUNTIMES: 'onnx tfjs' } };
   built = await buildImage(staged, linkRuntimes);
 }, 600_000);
 

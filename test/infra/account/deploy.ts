@@ -1,9 +1,9 @@
 /** The synthesized app, running: its own bundles and worker, with the settings, roles and events of its template. */
-import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Bucket } from '../../../contracts/aws/bucket.ts';
-import { packagePath } from '../../../contracts/installation.ts';
+import { cachePath, packagePath } from '../../../contracts/installation.ts';
 import { repeat, startProcess } from '../../support/processes.ts';
 import { synthesize } from '../../support/synthesize.ts';
 import { scratchFolder } from '../../support/tensorlane.ts';
@@ -103,6 +103,13 @@ export async function deploy(context) {
     await sleep(500);
   });
 
+  for (const { HandlerArn } of all('Custom::Trigger')) {
+    await deliver(
+      `arn:${all('Lambda::Version').find(({ id }) => physicalName(id) === HandlerArn).FunctionName}`,
+      {},
+    );
+  }
+
   return {
     template,
     url,
@@ -140,7 +147,7 @@ export async function deploy(context) {
       }
     },
 
-    /** Runs the task on an instance. Only its addresses, and the pace of its heartbeat, are not the template's. */
+    /** Runs the task on an instance. Only its addresses, its cache and the pace of its heartbeat are not the template's. */
     boot(instanceId) {
       const [{ TaskRoleArn, ContainerDefinitions }] = all('ECS::TaskDefinition');
       const [{ Command, Environment, LogConfiguration }] = ContainerDefinitions;
@@ -148,6 +155,7 @@ export async function deploy(context) {
       const env = envOf(TaskRoleArn, {
         ...Object.fromEntries(Environment.map(({ Name, Value }) => [Name, Value])),
         PATH: `${bin}:${dirname(process.execPath)}:${process.env.PATH}`,
+        TENSORLANE_CACHE_DIR: cacheWith(/^(onnxruntime-\d|tfjs|tokenizers)/),
         TENSORLANE_WORKER_ID: instanceId,
         TENSORLANE_HEARTBEAT_SECONDS: '1',
       });
@@ -156,6 +164,15 @@ export async function deploy(context) {
       return startProcess(command, env, /Ready: REST/, logTo(LogConfiguration.Options['awslogs-group']));
     },
   };
+}
+
+/** An image's cache, with those of this machine's runtimes that the image holds. */
+function cacheWith(pattern) {
+  const cache = scratchFolder();
+  mkdirSync(join(cache, 'runtimes'));
+  for (const name of readdirSync(cachePath('runtimes')).filter((each) => pattern.test(each)))
+    symlinkSync(cachePath('runtimes', name), join(cache, 'runtimes', name));
+  return cache;
 }
 
 /** The image's commands over this checkout, beside an `nvidia-smi` that gives the GPU metrics something to read. */
