@@ -1,8 +1,15 @@
 /** The small objects in the bucket by which the parts signal each other: heartbeats, drain orders, wakes and model changes. */
 
 import { randomUUID } from 'node:crypto';
-import { type Bucket, unlessGarbled } from '../aws/bucket.ts';
-import { drainOrderKey, HEARTBEATS_PREFIX, MODELS_CHANGED_KEY, WAKE_KEY } from '../aws/bucket-keys.ts';
+import { awsStatusOf, type Bucket, unlessGarbled } from '../aws/bucket.ts';
+import {
+  drainOrderKey,
+  HEARTBEATS_PREFIX,
+  MODELS_CHANGED_KEY,
+  WAKE_KEY,
+  WAKE_PREFIX,
+} from '../aws/bucket-keys.ts';
+import type { ModelTotals } from './lane-routing.ts';
 
 export const HEARTBEAT_SECONDS = 10;
 
@@ -32,6 +39,9 @@ export interface Heartbeat {
   readonly startedAt: number;
   /** When it last ran or loaded a model, or else when it became ready. */
   readonly lastActiveAt: number;
+  /** What it is used for, by which the scaler tells whether the CPU lane would do. Release 0.1.0 gave neither. */
+  readonly totals?: readonly ModelTotals[];
+  readonly lastJobAt?: number;
   readonly writtenAt: number;
 }
 
@@ -63,6 +73,20 @@ export interface WakeMarker {
 /** Asks for one worker, if there is none. The scaler also counts the marker's time as activity. */
 export async function wakeFleet(bucket: Bucket, reason: string): Promise<void> {
   await bucket.putJson(WAKE_KEY, { version: 1, at: Date.now(), reason } satisfies WakeMarker);
+}
+
+/** An object here is named after a model. Its S3 event has the same effect as an upload to that model. */
+export const CHECK_REQUESTS_PREFIX = `${WAKE_PREFIX}check/`;
+
+/** Has a model looked at again: by the CPU lane if that can serve it, and otherwise by a worker, which is woken. */
+export async function requestCheck(bucket: Bucket, model: string): Promise<void> {
+  try {
+    await bucket.putJson(CHECK_REQUESTS_PREFIX + model, { version: 1, at: Date.now() });
+  } catch (error) {
+    // A stack of release 0.1.0 lets publishers write the wake marker alone.
+    if (awsStatusOf(error) !== 403) throw error;
+    await wakeFleet(bucket, 'a model was changed');
+  }
 }
 
 /** Gives `MODELS_CHANGED_KEY` a new ETag, which tells every worker to list the models again. */

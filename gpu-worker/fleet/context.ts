@@ -11,6 +11,8 @@ export interface FleetContext {
   readonly handle: HttpHandler;
   /** Why the worker is unfit for work, if it is. */
   readonly problem?: () => string | undefined;
+  /** Called when a job takes a model. A job can end between two of the scaler's looks at the queues. */
+  readonly onJob?: () => void;
   readonly log: Logger;
   readonly metrics: Metrics;
 }

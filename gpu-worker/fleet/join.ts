@@ -9,9 +9,8 @@ import { messageOf } from '../../contracts/errors.ts';
 import { HEARTBEAT_SECONDS, type Heartbeat, type WorkerState } from '../../contracts/fleet/signals.ts';
 import type { WorkerWiring } from '../../contracts/wiring.ts';
 import type { Service } from '../platform/service.ts';
-import type { Repository } from '../repository/repository.ts';
-import type { Servable } from '../servable/servable.ts';
 import type { FleetContext } from './context.ts';
+import { LoadMeter } from './load-meter.ts';
 import { publishDescriptions } from './publish-descriptions.ts';
 import { startRequestService } from './queued-requests.ts';
 
@@ -20,9 +19,6 @@ const ASSET_TAG = '/sys/devices/virtual/dmi/id/board_asset_tag';
 
 /** With host networking, a task also sees the bridges of Docker and of the ECS agent. */
 const BRIDGE = /^(docker|ecs-|br-|veth)/;
-
-/** The time constant of the moving average of calls in flight. */
-const AVERAGING_MS = 30_000;
 
 /**
  * Makes a worker that listens on `port` part of a deployment: it announces itself, describes its models, and
@@ -41,8 +37,9 @@ export async function joinFleet(
   const meter = new LoadMeter(repository, startedAt);
   const descriptions = publishDescriptions(context, bucket);
 
+  const queueContext: FleetContext = { ...context, onJob: () => meter.noteJob(Date.now()) };
   const startQueues = (): Promise<Service[]> =>
-    Promise.all([startRequestService, ...queueServices].map((start) => start(context)));
+    Promise.all([startRequestService, ...queueServices].map((start) => start(queueContext)));
   let queues = await startQueues();
   let leavingQueues: Promise<void> | undefined;
   let state: WorkerState = 'ready';
@@ -135,48 +132,4 @@ function privateAddress(): string {
     );
   if (found === undefined) throw new Error('This machine has no IPv4 address. Set TENSORLANE_WORKER_HOST.');
   return found.address;
-}
-
-/** Works out a worker's load from totals that the models keep anyway, so that requests pay nothing for it. */
-export class LoadMeter {
-  private readonly countedMs = new WeakMap<Servable['statistics'], number>();
-  private readAt: number;
-  private lastActiveAt: number;
-  private inFlight = 0;
-
-  constructor(
-    private readonly repository: Repository,
-    now: number,
-  ) {
-    this.readAt = now;
-    this.lastActiveAt = now;
-  }
-
-  /** Whether any call is waiting or running. */
-  isBusy(): boolean {
-    return this.repository.loaded().some(({ statistics }) => statistics.pending > 0);
-  }
-
-  read(now: number): Pick<Heartbeat, 'models' | 'inFlight' | 'lastActiveAt'> {
-    const loaded = this.repository.loaded();
-    let spentMs = 0;
-    for (const { statistics } of loaded) {
-      const totalMs = statistics.succeeded.totalMs + statistics.failed.totalMs;
-      const countedMs = this.countedMs.get(statistics);
-      this.countedMs.set(statistics, totalMs);
-      spentMs += totalMs - (countedMs ?? 0);
-      const justLoaded = countedMs === undefined;
-      const activeAt = justLoaded || statistics.pending > 0 ? now : statistics.lastCallAt;
-      this.lastActiveAt = Math.max(this.lastActiveAt, activeAt);
-    }
-    // Little's law: the time that calls spent inside, over the time that passed, is their mean number.
-    const elapsedMs = Math.max(1, now - this.readAt);
-    this.inFlight += (spentMs / elapsedMs - this.inFlight) * (1 - Math.exp(-elapsedMs / AVERAGING_MS));
-    this.readAt = now;
-    return {
-      models: [...new Set(loaded.map(({ name }) => name))],
-      inFlight: Math.round(this.inFlight * 100) / 100,
-      lastActiveAt: this.lastActiveAt,
-    };
-  }
 }

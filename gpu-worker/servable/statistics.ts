@@ -24,6 +24,8 @@ export interface Duration {
 export class Statistics {
   readonly succeeded: Duration = { count: 0, totalMs: 0 };
   readonly failed: Duration = { count: 0, totalMs: 0 };
+  /** The calls of requests, whether or not they succeeded. */
+  readonly live: Duration = { count: 0, totalMs: 0 };
   readonly queued: Duration = { count: 0, totalMs: 0 };
   readonly computed: Duration = { count: 0, totalMs: 0 };
   /** Runs of the model, by their number of rows. */
@@ -61,6 +63,7 @@ export class Statistics {
     this.lastCallAt = Date.now();
     this.series.Predictions(rows);
     if (!live) return;
+    add(this.live, 1, elapsedMs);
     this.series.Requests(1);
     this.series.Latency(elapsedMs);
   }
@@ -68,6 +71,7 @@ export class Statistics {
   recordFailure(live: boolean, error: unknown, elapsedMs: number): void {
     add(this.failed, 1, elapsedMs);
     if (!live) return;
+    add(this.live, 1, elapsedMs);
     this.series.Requests(1);
     const ourFault = httpStatusOf(error) >= 500 || kindOf(error) === 'busy';
     this.series[ourFault ? 'ServerErrors' : 'ClientErrors'](1);

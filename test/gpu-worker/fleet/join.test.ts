@@ -3,7 +3,8 @@ import { afterEach, beforeEach, describe, expect, test } from '@jest/globals';
 import { requestBodyKey, requestHeadKey, requestResultKey } from '../../../contracts/aws/bucket-keys.ts';
 import { resultHeadOf, storeFailure } from '../../../contracts/fleet/queued-requests.ts';
 import { orderDrain, readHeartbeats, withdrawDrain } from '../../../contracts/fleet/signals.ts';
-import { joinFleet, LoadMeter } from '../../../gpu-worker/fleet/join.ts';
+import { joinFleet } from '../../../gpu-worker/fleet/join.ts';
+import { LoadMeter } from '../../../gpu-worker/fleet/load-meter.ts';
 import { createLogger } from '../../../gpu-worker/platform/log.ts';
 import { textReply } from '../../../gpu-worker/transport/http/exchange.ts';
 import { AwsError, startAws } from '../../support/aws.ts';
@@ -175,7 +176,13 @@ describe('a worker', () => {
 });
 
 test('the load that is reported is the mean number of calls in flight', () => {
-  const statistics = { succeeded: { totalMs: 0 }, failed: { totalMs: 0 }, pending: 0, lastCallAt: 0 };
+  const statistics = {
+    succeeded: { totalMs: 0 },
+    failed: { totalMs: 0 },
+    live: { count: 0 },
+    pending: 0,
+    lastCallAt: 0,
+  };
   const meter = new LoadMeter({ loaded: () => [{ name: 'a', statistics }] }, 0);
   let load = meter.read(0);
   for (let now = 10_000; now <= 600_000; now += 10_000) {
@@ -183,5 +190,20 @@ test('the load that is reported is the mean number of calls in flight', () => {
     statistics.lastCallAt = now - 1;
     load = meter.read(now);
   }
-  expect(load).toEqual({ models: ['a'], inFlight: 4, lastActiveAt: 599_999 });
+  expect(load).toEqual({ models: ['a'], inFlight: 4, lastActiveAt: 599_999, totals: [] });
+});
+
+test("a model's totals go on across its versions", () => {
+  const version = (count, totalMs) => ({
+    name: 'a',
+    statistics: { succeeded: { totalMs }, failed: { totalMs: 0 }, live: { count, totalMs }, lastCallAt: 0 },
+  });
+  let loaded = [version(3, 30)];
+  const meter = new LoadMeter({ loaded: () => loaded }, 0);
+  meter.read(1);
+  loaded[0].statistics.live = { count: 4, totalMs: 45 };
+  meter.read(2);
+  loaded = [version(2, 8)];
+  meter.noteJob(3);
+  expect(meter.read(4)).toMatchObject({ totals: [{ name: 'a', calls: 6, busyMs: 53 }], lastJobAt: 3 });
 });

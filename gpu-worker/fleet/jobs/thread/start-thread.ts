@@ -49,7 +49,10 @@ export async function startJobThread(context: FleetContext): Promise<Service> {
     const worker = new Worker(packagePath('dist/job-thread.js'), { workerData, execArgv: [] });
     const exited = new Promise((resolve) => worker.on('exit', resolve));
     const methods: ServingThreadMethods = {
-      ...serveLeases((job) => leases.acquire(job), exited),
+      ...serveLeases((job) => {
+        context.onJob?.();
+        return leases.acquire(job);
+      }, exited),
       log(line) {
         const { level, msg, ...fields }: { level: Level; msg: string } = JSON.parse(line);
         log[level](fields, msg);
