@@ -29,7 +29,7 @@ const LAUNCH_REMEDIES: Remedies = [
   ],
   [
     /not supported in your requested Availability Zone|requested configuration is currently not supported/i,
-    'Choose other instanceTypes, or other availabilityZones.',
+    'Choose other instanceTypes, or other workerZones.',
   ],
   [/capacity/i, 'EC2 has none free, and the scaler keeps asking. List more instanceTypes, or turn spot off.'],
   [/KMS/i, "Let Auto Scaling's service-linked role use the account's default EBS key."],

@@ -102,7 +102,7 @@ describe('before a deploy', () => {
     [{ 'g4dn.xlarge': 'bc' }, /^ok .*offers "g4dn.xlarge" in us-east-1a or us-east-1b.\n$/],
     [
       { 'g4dn.xlarge': 'c', 'g5.xlarge': 'a' },
-      /^warning .*in us-east-1c, but not in us-east-1a or us-east-1b.*\n.*from "g5.xlarge".*availabilityZones/,
+      /^warning .*in us-east-1c, but not in us-east-1a or us-east-1b.*\n.*from "g5.xlarge".*workerZones/,
     ],
     [
       { 'g6.xlarge': 'a', 'g5.xlarge': 'c', 'c5.xlarge': 'a' },
@@ -220,7 +220,7 @@ describe('a deployment', () => {
     ],
     [
       'Your requested instance type (g6.xlarge) is not supported in your requested Availability Zone',
-      'other availabilityZones',
+      'other workerZones',
     ],
   ])("that EC2 gives no instance quotes EC2's reason: %s", async (reason, remedy) => {
     const { about, problems } = await status({
