@@ -66,6 +66,8 @@ export const SCALER_METRICS = {
   RequestBacklog: gauge('deployment', 'Count', 'Queued requests'),
   BatchBacklog: gauge('deployment', 'Count', 'Dropped files and shards to do'),
   DeployOverdue: gauge('deployment', 'Count', '1 while a deploy is past its time limit'),
+  LaneLoad: gauge('deployment', 'Count', 'Requests in flight on the CPU lane, or that would be'),
+  LaneBreakEven: gauge('deployment', 'Count', 'The lane load that costs as much as a worker'),
 } as const;
 
 export type ScalerMetric = keyof typeof SCALER_METRICS;
@@ -80,6 +82,11 @@ export const GATEWAY_METRICS = {
   RequestsQueued: counter('deployment', 'Requests answered with 202'),
   RequestsTurnedAway: counter('deployment', 'Requests refused because no worker could take them'),
   WorkerRetries: counter('deployment', 'Times that a worker was full or gone, and was passed over'),
+  LaneRequests: counter('deployment', 'Requests that the CPU lane answered'),
+  LaneFallbacks: counter(
+    'deployment',
+    'Requests left to the fleet as the lane was full, failed or out of reach',
+  ),
 } as const;
 
 export type GatewayMetric = keyof typeof GATEWAY_METRICS;

@@ -26,6 +26,8 @@ export interface RequestHead {
   /** How long it may wait for a worker, where its caller allows less than the usual time. */
   readonly ttlSeconds?: number;
   readonly destination?: ResultDestination;
+  /** Its body is written under `HELD_BODIES_PREFIX`, for the CPU lane, and is queued only if that cannot run it. */
+  readonly held?: boolean;
 }
 
 /** Where a caller that never polls the gateway looks for a copy of the result: an answer at one key, an error at the other. */

@@ -4,6 +4,7 @@ import { GetQueueAttributesCommand, type QueueAttributeName, type SQSClient } fr
 import { type Bucket, unlessGarbled } from '../aws/bucket.ts';
 import { STATE_PREFIX } from '../aws/bucket-keys.ts';
 import type { Environment, QueueName } from '../wiring.ts';
+import type { LaneMemory, LaneSettings } from './lane-routing.ts';
 import type { ScheduledMinimum } from './schedule.ts';
 
 /** Queued messages that call for one worker. A request or a dropped file is small; a shard is many records. */
@@ -36,6 +37,8 @@ export interface ScalerWiring {
   readonly cluster: string;
   readonly service: string;
   readonly limits: FleetLimits;
+  /** Absent when the deployment has no CPU lane. */
+  readonly lane?: LaneSettings;
 }
 
 const VARIABLE = 'TENSORLANE_SCALER';
@@ -80,6 +83,7 @@ export interface FleetMemory {
   };
   /** Set while any instance is superseded: when the first was seen under this revision. */
   readonly replacing?: { readonly revision: string; readonly since: number };
+  readonly lane?: LaneMemory;
 }
 
 export const NO_MEMORY: FleetMemory = { version: 1, instances: {}, peaks: [], backlogLoad: 0 };

@@ -4,6 +4,10 @@ export const REQUEST_ID_HEADER = 'x-request-id';
 /** Names the version of the model that gave an answer. */
 export const MODEL_VERSION_HEADER = 'x-model-version';
 
+/** On a prediction that came through the gateway, a `ServedBy`. */
+export const SERVED_BY_HEADER = 'x-served-by';
+export type ServedBy = 'fleet' | 'cpu-lane';
+
 /** On every reply about a queued request, a `RequestState`. It tells a stored error from the gateway's own. */
 export const REQUEST_STATE_HEADER = 'x-request-state';
 
@@ -58,4 +62,5 @@ export const CORS_REPLY_HEADERS: readonly string[] = [
   MODEL_VERSION_HEADER,
   REQUEST_ID_HEADER,
   REQUEST_STATE_HEADER,
+  SERVED_BY_HEADER,
 ];

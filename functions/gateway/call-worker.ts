@@ -4,13 +4,13 @@ import { TensorlaneError } from '../../contracts/errors.ts';
 import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
 import { SAGEMAKER_HEADER_PREFIX } from '../../contracts/http/sagemaker.ts';
-import type { GatewayReply, GatewayRequest } from './route.ts';
+import type { GatewayReply, GatewayRequest } from './exchange.ts';
 
 const CONNECT_TIMEOUT_MS = 1_000;
 /** How often the host of an unanswered call is checked, and how long it has to respond: time for a second SYN. */
 const PROBE_MS = 2_000;
 /** A reply of a known length up to this is read whole, so that a worker's death halfway through it can still be retried. */
-const BUFFERED_BYTES = 2 ** 20;
+export const BUFFERED_BYTES = 2 ** 20;
 
 /** With SageMaker's own, all that a worker acts on. The caller's credentials are not among them. */
 const FORWARDED_HEADERS = ['accept', 'content-encoding', 'content-type', 'inference-header-content-length'];

@@ -61,7 +61,7 @@ function publishedDocs(request: GatewayRequest, context: GatewayContext): DocsSo
     baseUrl: request.baseUrl,
     names: () => models.names(),
     status: async () => ({ awake: await fleet.isAwake(), models: await models.health() }),
-    uploadPrefixUrl: () => uploadPrefixUrl(bucket),
+    uploadPrefixUrl: () => uploadPrefixUrl(context),
     read,
     peek,
   };

@@ -36,6 +36,12 @@ export class Fleet {
     return (await this.workers()).length > 0;
   }
 
+  /** Whether a recent listing showed no worker. One takes minutes to start, so the lane can afford to look seldom. */
+  wasLatelyAsleep(): boolean {
+    const known = this.heartbeats.peek(this.reuseMs * 5);
+    return known !== undefined && this.usable(known).length === 0;
+  }
+
   async wakeIfAsleep(reason: string): Promise<void> {
     if (!(await this.isAwake())) await this.wake(reason);
   }

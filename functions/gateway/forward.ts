@@ -3,17 +3,13 @@ import { Readable } from 'node:stream';
 import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import { callWorker } from './call-worker.ts';
+import type { Forwarded } from './exchange.ts';
 import type { GatewayContext, GatewayReply, GatewayRequest } from './route.ts';
 
 /** A request that kills its worker must not go on to kill the whole fleet. */
 const MAX_ATTEMPTS = 3;
 /** With this many requests in flight on every holder of a model, loading it elsewhere is worth the wait. */
 const CROWDED = 8;
-
-export type Forwarded =
-  /** `refused` is the last 429 or 503, when every worker that was tried gave one. */
-  | { readonly outcome: 'answered' | 'refused'; readonly reply: GatewayReply }
-  | { readonly outcome: 'no-worker' | 'timeout'; readonly reply?: undefined };
 
 /** Tries workers in turn. Once a reply is returned no other is tried, so a stream that breaks off ends in an error. */
 export async function forward(
@@ -38,7 +34,7 @@ export async function forward(
       if (request.signal?.aborted || kindOf(error) === 'timeout') {
         discard(refusal);
         if (request.signal?.aborted) throw new TensorlaneError('cancelled', 'The caller has gone.');
-        return { outcome: 'timeout' };
+        return { outcome: 'timeout', by: 'fleet' };
       }
       fleet.markUnreachable(worker);
       const msg = `Worker ${worker.id} did not answer: ${messageOf(error)}`;

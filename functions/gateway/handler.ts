@@ -2,8 +2,10 @@ import middy from '@middy/core';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { httpStatusOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
+import { isOpenAiRequest } from '../../contracts/http/openai.ts';
 import { isEndpointPath } from '../../contracts/http/sagemaker.ts';
 import type { GatewayWiring, ModelSources } from '../../contracts/wiring.ts';
+import type { LaneClient } from '../lane-client.ts';
 import type { Telemetry } from '../telemetry.ts';
 import {
   compression,
@@ -17,6 +19,8 @@ import {
 } from './event.ts';
 import { Fleet } from './fleet.ts';
 import { KnownModels } from './known-models.ts';
+import { Lane } from './lane.ts';
+import { inOpenAiForm } from './openai.ts';
 import { type GatewayContext, type GatewayReply, jsonReply } from './route.ts';
 import { route } from './routes.ts';
 import { inSageMakerForm } from './sagemaker.ts';
@@ -28,6 +32,8 @@ export interface GatewaySettings {
   readonly sources: ModelSources;
   readonly bucket: Bucket;
   readonly telemetry: Telemetry;
+  /** Absent when the deployment has no CPU lane. */
+  readonly lane?: LaneClient;
 }
 
 export type GatewayHandler = middy.MiddyfiedHandler<GatewayEvent, GatewayResult>;
@@ -37,14 +43,17 @@ export function createGateway(settings: GatewaySettings, plugin: middy.PluginObj
   const reuseMs = (wiring.discoverySeconds ?? DEFAULT_DISCOVERY_SECONDS) * 1000;
   const fleet = new Fleet(bucket, reuseMs, telemetry);
   const models = new KnownModels(bucket, sources, reuseMs);
-  const context: GatewayContext = { wiring, bucket, telemetry, fleet, models, seenQueued: new Map() };
+  const lane = settings.lane && new Lane(settings.lane, bucket, reuseMs, telemetry);
+  const context: GatewayContext = { wiring, bucket, telemetry, fleet, lane, models, seenQueued: new Map() };
 
   async function answer(event: GatewayEvent): Promise<GatewayResult> {
     const startedAt = performance.now();
     const requestId = event.headers?.[REQUEST_ID_HEADER];
     let reply: GatewayReply;
     try {
-      // A preflight needs only the headers that `cors` adds. An event with no method only keeps the function warm.
+      // An event with no method keeps this function active, and the lane with it.
+      if (event.httpMethod === undefined) await lane?.probe();
+      // A preflight needs only the headers that `cors` adds.
       reply =
         (event.httpMethod ?? 'OPTIONS') === 'OPTIONS'
           ? { status: 204, headers: {}, body: '' }
@@ -55,6 +64,8 @@ export function createGateway(settings: GatewaySettings, plugin: middy.PluginObj
       reply = errorReply(error);
     }
     if (isEndpointPath(event.path ?? '')) reply = inSageMakerForm(reply, requestId);
+    if (isOpenAiRequest({ method: event.httpMethod, path: event.path ?? '', headers: event.headers ?? {} }))
+      reply = inOpenAiForm(reply);
     const { status } = reply;
     const ms = Math.round(performance.now() - startedAt);
     const msg = `${event.httpMethod} ${quote(event.path ?? '', 200)} ${status}`;

@@ -1,8 +1,11 @@
 import { type ErrorKind, invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { LANE_LIMITS } from '../../contracts/fleet/lane.ts';
 import type { ModelDescription } from '../../contracts/fleet/model-descriptions.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';
+import { FLEET_STATE_HEADER } from '../../contracts/http/headers.ts';
 import { ERROR_TYPE_HEADER } from '../../contracts/http/sagemaker.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
+import { dispatch, isOnLane } from './dispatch.ts';
 import { discard, forward } from './forward.ts';
 import type { NamedModel } from './known-models.ts';
 import { type ModelPath, parseModelPath } from './model-path.ts';
@@ -37,14 +40,17 @@ export async function infer(
 ): Promise<GatewayReply> {
   const { fleet, models, wiring, telemetry } = context;
   const model = path.name;
-  const workers = await fleet.workers();
-  if (!workers.some((worker) => worker.models.includes(model))) await models.require(path);
+  const isKnown =
+    isOnLane(model, context) || (await fleet.workers()).some((worker) => worker.models.includes(model));
+  if (!isKnown) await models.require(path);
 
   const { respondAsync, waitSeconds = 0 } = readPreferences(request.headers.prefer);
   if (respondAsync && waitSeconds === 0) return enqueue(request, model, context);
   const { answerTimeoutSeconds = GATEWAY_LIMITS.answerSeconds } = wiring;
   const seconds = Math.min(waitSeconds || Infinity, answerTimeoutSeconds);
-  const { outcome, reply } = await forward(request, model, seconds, context);
+  const hurried = seconds < answerTimeoutSeconds;
+  const forwarded = await dispatch({ request, model, seconds, hurried }, context);
+  const { outcome, reply } = forwarded;
 
   const tooLarge = Number(reply?.headers['content-length']) > GATEWAY_LIMITS.replyBytes;
   // SageMaker's API has no 404.
@@ -57,7 +63,10 @@ export async function infer(
   }
 
   discard(reply);
-  if (respondAsync) return enqueue(request, model, context);
+  const laneWasLate = forwarded.outcome === 'timeout' && forwarded.by === 'cpu-lane';
+  // A lane that missed only the caller's own limit was probably starting, and needs no help from the fleet.
+  if (respondAsync) return enqueue(request, model, context, { held: laneWasLate && hurried });
+  if (laneWasLate && !hurried) await fleet.wake(`a slow request for ${model}`);
   const refusal = (kind: ErrorKind, problem: string, remedy = HOW_TO_QUEUE): TensorlaneError =>
     new TensorlaneError(kind, `${problem} ${remedy}`);
   if (tooLarge) {
@@ -73,8 +82,12 @@ export async function infer(
 
   await fleet.wake(`a request for ${model}`);
   telemetry.count('RequestsTurnedAway');
-  const error = `No worker is up. The fleet is waking, which can take a few minutes. ${HOW_TO_QUEUE}`;
-  return jsonReply({ error }, 503, { 'retry-after': String(WAKING_RETRY_SECONDS) });
+  const why = forwarded.outcome === 'no-worker' && forwarded.why ? `${forwarded.why} ` : '';
+  const error = `No worker is up. ${why}The fleet is waking, which can take a few minutes. ${HOW_TO_QUEUE}`;
+  return jsonReply({ error }, 503, {
+    'retry-after': String(WAKING_RETRY_SECONDS),
+    [FLEET_STATE_HEADER]: 'waking',
+  });
 }
 
 /** After a worker's 404: whether the model is so new that workers have yet to find it. Throws if it is gone. */
@@ -98,6 +111,13 @@ async function describeModel(
   discard(reply);
   if (path.action === '/stats') return jsonReply({ model_stats: [] });
   if (description !== undefined) return storedReply(path, description);
+  const onLane = await context.lane?.forward({
+    request,
+    model: path.name,
+    seconds: LANE_LIMITS.answerSeconds,
+  });
+  if (onLane?.outcome === 'answered' && onLane.reply.status !== 404) return onLane.reply;
+  discard(onLane?.reply);
   if (path.action === '/ready') return { status: 400, headers: {}, body: '' };
   const problem = `Model ${quote(path.name)} is uploaded, but no worker has checked it yet.`;
   throw new TensorlaneError('unavailable', `${problem} "tensorlane wake" starts one.`);

@@ -20,11 +20,11 @@ import {
   type ResultLink,
   type UploadOrder,
 } from '../../contracts/http/gateway-api.ts';
-import { REQUEST_STATE_HEADER } from '../../contracts/http/headers.ts';
-import { isEndpointPath, parseEndpointPath } from '../../contracts/http/sagemaker.ts';
+import { REQUEST_STATE_HEADER, SERVED_BY_HEADER, type ServedBy } from '../../contracts/http/headers.ts';
 import { GATEWAY_LIMITS, LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from './call-worker.ts';
-import { type ModelPath, parseModelPath, resolveEndpoint } from './model-path.ts';
+import { canHold, heldBodyKey, runHeld } from './held-requests.ts';
+import { resolveUpload, runsModel } from './model-path.ts';
 import {
   type GatewayContext,
   type GatewayReply,
@@ -53,40 +53,38 @@ export async function enqueue(
   request: GatewayRequest,
   model: string,
   context: GatewayContext,
+  { held = false } = {},
 ): Promise<GatewayReply> {
-  const id = await storeHead(request, model, context);
-  await context.bucket.put(requestBodyKey(id), request.body);
-  const reply = await ticket(request, id, 'queued', context);
+  const id = await storeHead(request, model, context, held ? { held } : {});
+  await context.bucket.put(bodyKey(id, held), request.body);
+  const reply = await ticket(request, id, 'queued', context, { held });
   return { ...reply, headers: { ...reply.headers, 'preference-applied': 'respond-async' } };
 }
 
 async function offerUpload(request: GatewayRequest, context: GatewayContext): Promise<GatewayReply> {
   const { bucket, models } = context;
   const { sizeBytes, ...target } = readUploadOrder(request.body);
-  const { model, query } = target.model
-    ? { ...target, model: target.model }
-    : await resolveEndpoint(target, models);
+  const { model, query } = await resolveUpload(target, models);
   await models.require(model);
-  const id = await storeHead({ ...request, ...target, query }, model.name, context);
-  const uploadUrl = await signUpload(bucket, id, sizeBytes);
-  return { ...(await ticket(request, id, 'awaiting-upload', context, uploadUrl)), status: 201 };
+  const held = await canHold(model.name, sizeBytes, context);
+  const id = await storeHead({ ...request, ...target, query }, model.name, context, held ? { held } : {});
+  const uploadUrl = await signUpload(bucket, bodyKey(id, held), sizeBytes);
+  return { ...(await ticket(request, id, 'awaiting-upload', context, { uploadUrl, held })), status: 201 };
 }
 
 const EXAMPLE_ORDER =
   '{"path":"/v1/models/NAME:predict","sizeBytes":11000000,"headers":{"content-type":"application/json"}}';
 
 interface PlannedUpload extends Pick<GatewayRequest, 'path' | 'query' | 'headers'> {
-  /** Absent on SageMaker's route, where the path alone does not tell. */
-  readonly model?: ModelPath;
+  /** As the order gives it, for OpenAI's routes. */
+  readonly model?: unknown;
   readonly sizeBytes: number;
 }
 
 function readUploadOrder(body: Buffer): PlannedUpload {
-  const { path: target, sizeBytes, headers = {} } = parseOrder(body);
+  const { path: target, model, sizeBytes, headers = {} } = parseOrder(body);
   const [, path = '', query = ''] = /^([^?]*)\??(.*)$/.exec(typeof target === 'string' ? target : '') ?? [];
-  const route = parseModelPath(path);
-  const invokes = isEndpointPath(path) && parseEndpointPath(path).operation === 'invocations';
-  if (!route?.infers && !invokes) throw badOrder('"path" must be a route that runs a model');
+  if (!runsModel(path)) throw badOrder('"path" must be a route that runs a model');
   if (sizeBytes === undefined || !Number.isInteger(sizeBytes) || sizeBytes < 0) {
     throw badOrder('"sizeBytes" must be the exact size of the body that you will upload');
   }
@@ -101,7 +99,7 @@ function readUploadOrder(body: Buffer): PlannedUpload {
   const lowered = Object.fromEntries(
     Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]),
   );
-  return { model: route, sizeBytes, path, query: new URLSearchParams(query), headers: lowered };
+  return { model, sizeBytes, path, query: new URLSearchParams(query), headers: lowered };
 }
 
 function parseOrder(body: Buffer): Partial<UploadOrder> {
@@ -118,23 +116,27 @@ function badOrder(problem: string): TensorlaneError {
   return invalid(`${problem}. For example: ${EXAMPLE_ORDER}`);
 }
 
-function signUpload(bucket: Bucket, id: string, sizeBytes: number): Promise<string> {
-  const Key = requestBodyKey(id);
+function bodyKey(id: string, held: boolean): string {
+  return held ? heldBodyKey(id) : requestBodyKey(id);
+}
+
+function signUpload(bucket: Bucket, Key: string, sizeBytes: number): Promise<string> {
   const upload = new PutObjectCommand({ Bucket: bucket.name, Key, ContentLength: sizeBytes });
   return getSignedUrl(bucket.s3, upload, { expiresIn: GATEWAY_LIMITS.linkSeconds });
 }
 
 /** What every upload URL begins with. The SDK chooses the host by the bucket's name, region and endpoint. */
-export async function uploadPrefixUrl(bucket: Bucket): Promise<string> {
-  return new URL('.', await signUpload(bucket, 'any', 0)).href;
+export async function uploadPrefixUrl({ bucket, lane }: GatewayContext): Promise<string> {
+  // The bodies that are held for the lane lie beside those that are queued.
+  return new URL(lane ? '..' : '.', await signUpload(bucket, requestBodyKey('any'), 0)).href;
 }
 
-/** Writes all of a queued request but its body, wakes the fleet, and gives the request's id. */
+/** Writes all of a queued request but its body, wakes the fleet unless the request is held, and gives the request's id. */
 export async function storeHead(
   request: GatewayRequest,
   model: string,
   context: GatewayContext,
-  more: Partial<Pick<RequestHead, 'id' | 'ttlSeconds' | 'destination'>> = {},
+  more: Partial<Pick<RequestHead, 'id' | 'ttlSeconds' | 'destination' | 'held'>> = {},
 ): Promise<string> {
   const head: RequestHead = {
     version: 1,
@@ -150,10 +152,15 @@ export async function storeHead(
   };
   await Promise.all([
     context.bucket.putJson(requestHeadKey(head.id), head),
-    context.fleet.wakeIfAsleep(`a request for ${model}`),
+    head.held || askForWorker(`a request for ${model}`, context),
   ]);
   context.telemetry.count('RequestsQueued');
   return head.id;
+}
+
+/** Only workers read the queue. With a lane, a worker's calls do not keep it awake by themselves, so the marker must. */
+function askForWorker(reason: string, { fleet, lane }: GatewayContext): Promise<void> {
+  return lane === undefined ? fleet.wakeIfAsleep(reason) : fleet.wake(reason);
 }
 
 async function follow(request: GatewayRequest, id: string, context: GatewayContext): Promise<GatewayReply> {
@@ -168,6 +175,11 @@ async function follow(request: GatewayRequest, id: string, context: GatewayConte
     bucket.head(requestBodyKey(id)),
   ]);
   if (head === undefined) throw unknownRequest(id);
+  if (head.held && body === undefined && (await bucket.head(heldBodyKey(id)))) {
+    return (await runHeld(head, context))
+      ? follow(request, id, context)
+      : ticket(request, id, 'queued', context);
+  }
   const { uploadMinutes } = GATEWAY_LIMITS;
   if (body === undefined && Date.now() - head.createdAt > uploadMinutes * 60_000) {
     const error = `The body of this request was not uploaded within ${uploadMinutes} minutes. Send it again.`;
@@ -193,7 +205,10 @@ async function resultReply(
     body.destroy();
     throw error;
   }
-  const { status, headers } = head;
+  const { status } = head;
+  // The lane's answers name it. An error may be of the queue's making, and no worker's.
+  const headers =
+    status < 400 ? { [SERVED_BY_HEADER]: 'fleet' satisfies ServedBy, ...head.headers } : head.headers;
   const linkWanted = query.get('link') === 'true';
   if (ContentLength <= (linkWanted ? GATEWAY_LIMITS.fullSpeedReplyBytes : GATEWAY_LIMITS.replyBytes)) {
     const added = { 'content-length': String(ContentLength), ...stateHeader('done') };
@@ -219,10 +234,11 @@ async function ticket(
   id: string,
   state: RequestState,
   { fleet }: GatewayContext,
-  uploadUrl?: string,
+  { uploadUrl, held }: { readonly uploadUrl?: string; readonly held?: boolean } = {},
 ): Promise<GatewayReply> {
   const location = `${baseUrl}${REQUESTS_PATH}/${id}`;
-  const seconds = (await fleet.isAwake()) ? POLL_SECONDS.awake : POLL_SECONDS.asleep;
+  // A held request runs at its first poll, which should therefore come soon.
+  const seconds = held || (await fleet.isAwake()) ? POLL_SECONDS.awake : POLL_SECONDS.asleep;
   const headers = { location, 'retry-after': String(seconds), ...stateHeader(state) };
   return jsonReply({ id, state, location, uploadUrl } satisfies RequestTicket, 202, headers);
 }

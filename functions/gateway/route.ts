@@ -1,39 +1,21 @@
-import type { Readable } from 'node:stream';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { quote } from '../../contracts/errors.ts';
 import type { GatewayWiring } from '../../contracts/wiring.ts';
 import type { Telemetry } from '../telemetry.ts';
+import type { GatewayReply, GatewayRequest } from './exchange.ts';
 import type { Fleet } from './fleet.ts';
 import type { KnownModels } from './known-models.ts';
+import type { Lane } from './lane.ts';
 
-export interface GatewayRequest {
-  readonly id: string;
-  readonly method: string;
-  /** Still percent-encoded, without the stage or the query. */
-  readonly path: string;
-  readonly query: URLSearchParams;
-  /** With lower-case names. */
-  readonly headers: Readonly<Record<string, string>>;
-  /** As sent, so possibly compressed. */
-  readonly body: Buffer;
-  /** Where the caller found the API, with the stage and no final slash. */
-  readonly baseUrl: string;
-  /** Aborts when the caller leaves, where that can be known. */
-  readonly signal?: AbortSignal;
-}
-
-export interface GatewayReply {
-  readonly status: number;
-  /** With lower-case names. */
-  readonly headers: Readonly<Record<string, string>>;
-  readonly body: string | Buffer | Readable;
-}
+export type { GatewayReply, GatewayRequest };
 
 export interface GatewayContext {
   readonly wiring: GatewayWiring;
   readonly bucket: Bucket;
   readonly models: KnownModels;
   readonly fleet: Fleet;
+  /** Absent when the deployment has no CPU lane. */
+  readonly lane?: Lane;
   readonly telemetry: Telemetry;
   /** When each request was made that a poll has seen whole. It cannot change, so later polls look only for its result. */
   readonly seenQueued: Map<string, number>;

@@ -1,6 +1,7 @@
 import { invalid, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../../contracts/http/gateway-api.ts';
 import manifest from '../../package.json' with { type: 'json' };
+import { laneRoute } from './dispatch.ts';
 import { docsRoute } from './docs.ts';
 import { jobsRoute } from './jobs.ts';
 import { describeRepository, modelRoute } from './model-routes.ts';
@@ -56,7 +57,7 @@ const fleetRoute: GatewayRoute = (request, context) => {
 };
 
 const OPEN_ROUTES: readonly GatewayRoute[] = [openAiRoute, serverRoute, modelRoute, requestsRoute, docsRoute];
-const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, jobsRoute, sageMakerRoute];
+const OPERATOR_ROUTES: readonly GatewayRoute[] = [fleetRoute, laneRoute, jobsRoute, sageMakerRoute];
 
 /** `anonymous` callers get only the routes that call and describe models. */
 export function route(

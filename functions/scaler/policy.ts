@@ -11,6 +11,7 @@ import { type ScheduledMinimum, WEEKDAYS, type Weekday } from '../../contracts/f
 import type { Heartbeat } from '../../contracts/fleet/signals.ts';
 import type { QueueName } from '../../contracts/wiring.ts';
 import type { GroupInstance } from './instance-group.ts';
+import type { Demand } from './lane-policy.ts';
 
 const MINUTE = 60_000;
 /** A worker that has run for this long has proved itself. */
@@ -26,7 +27,10 @@ const LONGEST_BACK_OFF_MS = 6 * 60 * MINUTE;
 
 export interface Instance extends GroupInstance {
   /** Absent while it boots, and when its worker is dead. */
-  readonly worker?: Pick<Heartbeat, 'state' | 'inFlight' | 'startedAt' | 'lastActiveAt'>;
+  readonly worker?: Pick<
+    Heartbeat,
+    'state' | 'inFlight' | 'startedAt' | 'lastActiveAt' | 'lastJobAt' | 'totals'
+  >;
   readonly drainOrderedAt?: number;
 }
 
@@ -39,6 +43,8 @@ export interface Fleet {
   /** Messages waiting or being worked on. */
   readonly backlog: Readonly<Record<QueueName, number>>;
   readonly lastWakeAt?: number;
+  /** With a CPU lane, whether requests call for a first worker. With none, any request does. */
+  readonly demand?: Demand;
   /** Names the image, the settings and the kind of instance that workers should have. */
   readonly revision: string;
   /** When the deploy began, while ECS counts any task of an older revision as running. */
@@ -57,6 +63,8 @@ export interface Plan {
   readonly restart: boolean;
   /** A deploy has had its time, and has not reached the whole fleet. */
   readonly deployOverdue: boolean;
+  /** The fleet is wanted only because it would be cheaper or quicker than the CPU lane, which answers meanwhile. */
+  readonly optional: boolean;
   /** How long each instance that has just become ready took. */
   readonly coldStartsSeconds: readonly number[];
   readonly memory: FleetMemory;
@@ -91,7 +99,8 @@ export function planFleet(fleet: Fleet, before: FleetMemory, limits: FleetLimits
     ({ workers, at }) => workers > needed && now - at < limits.idleSeconds * 1000,
   );
   if (needed > 0) peaks.push({ at: now, workers: needed });
-  const wanted = wantedWorkers(fleet, peaks[0]?.workers ?? 0, limits);
+  const peak = peaks[0]?.workers ?? 0;
+  const wanted = wantedWorkers(fleet, peak, limits);
   const replacing = noteReplacing(before, fleet);
   const targets = targetsOf({ ...fleet, instances: sound }, wanted, replacing?.since, limits);
   const { drain, undrain, done } = planDraining(sound, targets, now);
@@ -113,6 +122,7 @@ export function planFleet(fleet: Fleet, before: FleetMemory, limits: FleetLimits
     undrain,
     restart: left.length === 1 && !left[0]?.lacksGpu && cannotSurge(fleet, limits),
     deployOverdue: left.length > 0 && deploysBegan.some((since) => !isRecent(since, now)),
+    optional: fleet.demand === 'preferred' && wantedWorkers({ ...fleet, demand: 'none' }, peak, limits) === 0,
     coldStartsSeconds: started.map(({ id }) => (now - (records[id]?.firstSeenAt ?? now)) / 1000),
     memory: { version: 1, instances: records, peaks, backlogLoad, backOff, replacing },
   };
@@ -160,17 +170,23 @@ function workersForLoad(fleet: Fleet, backlogLoad: number, limits: FleetLimits):
   const inFlight = fleet.instances.reduce((sum, { worker }) => sum + (worker?.inFlight ?? 0), 0);
   // `inFlight` is a moving average, which never quite returns to zero.
   const needed = Math.ceil(inFlight / limits.requestsPerWorker + backlogLoad - 0.01);
-  return Math.max(needed, Object.values(fleet.backlog).some((messages) => messages > 0) ? 1 : 0);
+  if (Object.values(fleet.backlog).some((messages) => messages > 0)) return Math.max(needed, 1);
+  return fleet.demand === undefined || needed > 1 ? needed : 0;
 }
 
 function wantedWorkers(fleet: Fleet, recentPeak: number, limits: FleetLimits): number {
-  const lastUsedAt = Math.max(
-    fleet.lastWakeAt ?? Number.NEGATIVE_INFINITY,
-    ...fleet.instances.flatMap(({ worker }) => worker?.lastActiveAt ?? []),
-  );
-  const inUse = fleet.now - lastUsedAt < limits.idleSeconds * 1000 ? 1 : 0;
+  const inUse = Number(isInUse(fleet, limits));
   const scheduled = scheduledMinimum(limits.scheduledMinimums, fleet.now);
   return Math.min(Math.max(recentPeak, limits.minWorkers, scheduled, inUse), limits.maxWorkers);
+}
+
+function isInUse({ now, demand, lastWakeAt, instances }: Fleet, { idleSeconds }: FleetLimits): boolean {
+  if (demand !== undefined) return demand !== 'none';
+  const lastUsedAt = Math.max(
+    lastWakeAt ?? Number.NEGATIVE_INFINITY,
+    ...instances.flatMap(({ worker }) => worker?.lastActiveAt ?? []),
+  );
+  return now - lastUsedAt < idleSeconds * 1000;
 }
 
 function noteReplacing({ replacing }: FleetMemory, fleet: Fleet): FleetMemory['replacing'] {

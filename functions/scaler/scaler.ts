@@ -1,22 +1,30 @@
 import type { SQSClient } from '@aws-sdk/client-sqs';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { DRAIN_ORDERS_PREFIX, MODELS_PREFIX, WAKE_KEY } from '../../contracts/aws/bucket-keys.ts';
+import { breakEvenLoad } from '../../contracts/aws/prices.ts';
 import type { ObjectEvent } from '../../contracts/aws/s3-events.ts';
+import { quote } from '../../contracts/errors.ts';
 import { embeddedMetricLine, SCALER_METRICS, type ScalerMetric } from '../../contracts/fleet/metrics.ts';
 import {
   FLEET_MEMORY_KEY,
+  type FleetMemory,
   readBacklog,
   readFleetMemory,
   type ScalerWiring,
 } from '../../contracts/fleet/scaling.ts';
 import {
   announceModelChange,
+  CHECK_REQUESTS_PREFIX,
   orderDrain,
   readHeartbeats,
   wakeFleet,
   withdrawDrain,
 } from '../../contracts/fleet/signals.ts';
+import type { LaneClient } from '../lane-client.ts';
+import { checkOnLane, type ModelChange } from './check-model.ts';
 import type { GroupState, InstanceGroup } from './instance-group.ts';
+import { describeReason, type LanePlan, NO_LANE_MEMORY, planLane } from './lane-policy.ts';
+import { observeLane } from './observe-lane.ts';
 import { type EndReason, type Fleet, type Plan, planFleet, planWake } from './policy.ts';
 import type { WorkerService } from './worker-service.ts';
 
@@ -33,8 +41,10 @@ export interface ScalerContext {
   readonly wiring: ScalerWiring;
   readonly bucket: Bucket;
   readonly sqs: SQSClient;
-  readonly group: InstanceGroup;
-  readonly service: WorkerService;
+  readonly group: Pick<InstanceGroup, 'describe' | 'resize' | 'end' | 'setProcesses'>;
+  readonly service: Pick<WorkerService, 'describe' | 'deregisterDead' | 'stopOlderTasks'>;
+  /** Present when `wiring.lane` is. */
+  readonly lane?: LaneClient;
   /** Takes one line of JSON. */
   readonly print: (line: string) => void;
 }
@@ -46,15 +56,37 @@ export async function scale(context: ScalerContext, now: number): Promise<void> 
   const fleet = await observe(context, groupState, now);
   // A deploy lowers the group's maximum first, and this function's only once the workers have been replaced.
   const maxWorkers = Math.min(wiring.limits.maxWorkers, groupState.maxCapacity);
-  const plan = planFleet(fleet, memory, { ...wiring.limits, maxWorkers });
-  reportMetrics(context, fleet, plan);
+  const lane = await weighLane(context, fleet, memory);
+  const plan = planFleet({ ...fleet, demand: lane?.demand }, memory, { ...wiring.limits, maxWorkers });
+  reportMetrics(context, fleet, plan, lane);
   // The state is saved first: if an action fails, the next run must still know how long an instance has been silent.
-  if (JSON.stringify(plan.memory) !== JSON.stringify(memory))
-    await bucket.putJson(FLEET_MEMORY_KEY, plan.memory);
-  await act(context, fleet, plan);
+  const next: FleetMemory = { ...plan.memory, lane: lane?.memory };
+  if (JSON.stringify(next) !== JSON.stringify(memory)) await bucket.putJson(FLEET_MEMORY_KEY, next);
+  await Promise.all([act(context, fleet, plan), lane?.forgetReports()]);
   await group.setProcesses(groupState);
   for (const id of await service.deregisterDead(groupState.instances.map((instance) => instance.id)))
     log(context, 'warn', `Removed ${id} from the cluster, where it stayed after it had ended`);
+}
+
+/** Whether the load calls for a worker beside the CPU lane, if the deployment has one. */
+async function weighLane(
+  context: ScalerContext,
+  { now, instances, lastWakeAt }: Fleet,
+  { lane: before = NO_LANE_MEMORY }: FleetMemory,
+): Promise<(LanePlan & { forgetReports(): Promise<unknown> }) | undefined> {
+  const { lane, limits } = context.wiring;
+  if (lane === undefined) return undefined;
+  const workers = instances.flatMap(({ id, worker }) => (worker ? [{ ...worker, id }] : []));
+  const { forgetReports, ...seen } = await observeLane(context.bucket, workers, now);
+  const plan = planLane({ ...seen, now, workers, lastWakeAt }, before, lane, limits);
+  const { reason } = plan.memory;
+  if (reason?.kind !== before.reason?.kind)
+    log(
+      context,
+      'info',
+      reason ? `A worker is wanted: ${describeReason(reason)}` : 'The CPU lane can take the load',
+    );
+  return { ...plan, forgetReports };
 }
 
 /** Answers changes under `models/` and `wake/`. */
@@ -63,10 +95,28 @@ export async function react(
   events: readonly ObjectEvent[],
   now: number,
 ): Promise<void> {
-  const modelEvents = events.filter(({ key }) => key.startsWith(MODELS_PREFIX));
-  if (modelEvents.length > 0) await announceModelChange(context.bucket);
-  if (modelEvents.some(({ change }) => change === 'created')) await wakeForUpload(context.bucket, now);
-  if (events.length > modelEvents.length) await wake(context, now);
+  const changes = events.flatMap((event) => modelChangeOf(event) ?? []);
+  if (events.some(({ key }) => key.startsWith(MODELS_PREFIX))) await announceModelChange(context.bucket);
+  if (events.length > changes.length) await wake(context, now);
+  await Promise.all(changes.map((change) => check(context, change, now)));
+}
+
+function modelChangeOf({ key, change }: ObjectEvent): ModelChange | undefined {
+  const prefix = [MODELS_PREFIX, CHECK_REQUESTS_PREFIX].find((each) => key.startsWith(each));
+  if (prefix === undefined) return undefined;
+  return { model: key.slice(prefix.length).replace(/\/.*/s, ''), needsCheck: change === 'created' };
+}
+
+/** Has a changed model checked and described: by the lane if it can, and otherwise by a worker. */
+async function check(context: ScalerContext, change: ModelChange, now: number): Promise<void> {
+  const { bucket, lane } = context;
+  if (lane === undefined) return change.needsCheck ? wakeForUpload(bucket, now) : undefined;
+  // A folder with such a name holds no model.
+  if (!/^[^.]/.test(change.model)) return;
+  const whyNot = await checkOnLane(lane, bucket, change);
+  if (whyNot === undefined || !change.needsCheck) return;
+  log(context, 'info', `The CPU lane leaves ${quote(change.model)} to a worker. ${whyNot}`);
+  await wakeForUpload(bucket, Date.now());
 }
 
 /** Keeps the fleet awake for the idle time. Each wake marker invokes the scaler again, so a model's files share one. */
@@ -146,17 +196,21 @@ async function undrain(context: ScalerContext, ids: readonly string[]): Promise<
   }
 }
 
-function reportMetrics({ wiring, print }: ScalerContext, fleet: Fleet, plan: Plan): void {
+function reportMetrics({ wiring, print }: ScalerContext, fleet: Fleet, plan: Plan, lane?: LanePlan): void {
   const { instances, backlog, capacity } = fleet;
-  const values: Record<ScalerMetric, number | readonly number[]> = {
+  const values: Partial<Record<ScalerMetric, number | readonly number[]>> = {
     Instances: instances.length,
     Workers: instances.filter(({ worker }) => worker?.state === 'ready').length,
-    MissingInstances: Math.max(0, capacity - instances.length),
+    // While the lane answers everything, an account with no GPU quota has nothing to be alarmed about.
+    MissingInstances: plan.optional ? 0 : Math.max(0, capacity - instances.length),
     UnhealthyInstances: plan.end.filter(({ reason }) => reason === 'unhealthy').length,
     ColdStartTime: plan.coldStartsSeconds,
     RequestBacklog: backlog.requests,
     BatchBacklog: backlog.batch + backlog.shards,
     DeployOverdue: Number(plan.deployOverdue),
+    ...(wiring.lane && lane?.memory.load
+      ? { LaneLoad: lane.memory.load, LaneBreakEven: breakEvenLoad(wiring.lane) }
+      : {}),
   };
   if (!Object.values(values).flat().some(Boolean)) return;
   const metrics = Object.entries(values)

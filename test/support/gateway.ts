@@ -28,7 +28,7 @@ export async function startMock(answer) {
 }
 
 /** The real handler on a bucket of its own that holds the model `half`, with no worker but those a test adds. */
-export async function startGateway(wiring = {}, sources = { repositories: [], models: {} }) {
+export async function startGateway(wiring = {}, sources = { repositories: [], models: {} }, lane?) {
   const aws = await startAws({ corsOrigins: wiring.corsOrigins });
   await aws.bucket.put('models/half/1/saved_model.pb', 'x');
   const [logged, counted] = [[], []];
@@ -36,6 +36,7 @@ export async function startGateway(wiring = {}, sources = { repositories: [], mo
     wiring: { ...aws.wiring, discoverySeconds: 0, ...wiring },
     sources,
     bucket: aws.bucket,
+    lane,
     telemetry: { log: (entry) => logged.push(entry), count: (name) => counted.push(name) },
   });
   const server = createServer((request, response) => {

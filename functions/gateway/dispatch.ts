@@ -1,0 +1,56 @@
+/** Which side gets a live request: a worker if one is ready, and otherwise the CPU lane. */
+
+import { LANE_PATH, type LaneProbe } from '../../contracts/fleet/lane-routing.ts';
+import { SERVED_BY_HEADER, type ServedBy } from '../../contracts/http/headers.ts';
+import type { Forwarded } from './exchange.ts';
+import { discard, forward } from './forward.ts';
+import type { LaneCall } from './lane.ts';
+import {
+  type GatewayContext,
+  type GatewayRequest,
+  type GatewayRoute,
+  jsonReply,
+  wrongMethod,
+} from './route.ts';
+
+/** Whether a model's requests are going to the lane. They then need no listing of workers or models. */
+export function isOnLane(model: string, { lane, fleet }: GatewayContext): boolean {
+  return lane?.isServing(model) === true && fleet.wasLatelyAsleep();
+}
+
+export async function dispatch(
+  call: LaneCall & { readonly request: GatewayRequest },
+  context: GatewayContext,
+): Promise<Forwarded> {
+  const { lane } = context;
+  const deadline = Date.now() + call.seconds * 1000;
+  const secondsLeft = (): number => (deadline - Date.now()) / 1000;
+  const toFleet = async (): Promise<Forwarded> => {
+    const forwarded = await forward(call.request, call.model, secondsLeft(), context);
+    if (forwarded.outcome !== 'answered') return forwarded;
+    void lane?.confirmRoute();
+    const { reply } = forwarded;
+    const headers = { ...reply.headers, [SERVED_BY_HEADER]: 'fleet' satisfies ServedBy };
+    return { outcome: 'answered', reply: { ...reply, headers } };
+  };
+  if (lane === undefined) return toFleet();
+  const toLane = (): Promise<Forwarded> => lane.forward({ ...call, seconds: secondsLeft() });
+
+  const [tryFirst, trySecond] = isOnLane(call.model, context) ? [toLane, toFleet] : [toFleet, toLane];
+  const first = await tryFirst();
+  // A worker gives 503 as it stops. One that is full gives 429, and its overflow would cost more on the lane.
+  if (first.outcome !== 'no-worker' && !(first.outcome === 'refused' && first.reply.status === 503))
+    return first;
+  const second = await trySecond();
+  if (second.outcome === 'no-worker' && (first.outcome !== 'no-worker' || first.why)) return first;
+  discard(first.reply);
+  return second;
+}
+
+export const laneRoute: GatewayRoute = (request, { lane }) => {
+  if (request.path !== LANE_PATH) return undefined;
+  const off: LaneProbe = { state: 'off' };
+  return (
+    wrongMethod(request, 'GET') ?? (lane ? lane.probe().then((probe) => jsonReply(probe)) : jsonReply(off))
+  );
+};
