@@ -5,7 +5,7 @@ import type { Command } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
-import { readHeartbeats, wakeFleet } from '../../contracts/fleet/signals.ts';
+import { readHeartbeats, requestCheck } from '../../contracts/fleet/signals.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importRepository, type RolloutRecord } from '../../gpu-worker/index.ts';
 import { wholeNumber } from '../flags/shared.ts';
@@ -50,10 +50,10 @@ export async function awaitVersion(
 ): Promise<string> {
   const { name, version } = awaited;
   const asleep = (await readHeartbeats(bucket)).length === 0;
-  if (asleep) await wakeFleet(bucket, `version ${version} of a model was asked for`);
+  await requestCheck(bucket, name);
   const deadline = Date.now() + timeoutSeconds * 1000;
   const bar = startProgress(`Waiting for ${name} version ${version}`);
-  let note = asleep ? 'A worker is starting. On AWS that takes a few minutes.' : '';
+  let note = asleep ? 'If it needs a worker, that takes a few minutes to start on AWS.' : '';
   try {
     do {
       bar.update(0, 0, note);
