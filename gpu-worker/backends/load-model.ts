@@ -14,6 +14,7 @@ import type {
 import { type FileBackend, needsOf } from './file-backend.ts';
 import { listFiles, readStart, refuseStandIn } from './model-files.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
+import { isRepository } from './python/hugging-face/hugging-face-backend.ts';
 import { MLFLOW_FILE } from './python/table-files.ts';
 import { isTableName, orTableModel, tableFilesAmong } from './python/tables.ts';
 import { BACKENDS } from './registry.ts';
@@ -21,8 +22,8 @@ import { GRAPH_FILE, graphDefBackend, savedModelBackend } from './tensorflow/ten
 import { tfjsBackend } from './tfjs/tfjs-backend.ts';
 
 const EXPECTED =
-  'saved_model.pb, model.savedmodel/, model.graphdef, model.json, model.txt, model.py, MLmodel, or a file ending in ' +
-  '.pb, .onnx, .h5, .keras, .pt2, .pt, .joblib, .pkl, .ubj or .tar.gz';
+  'saved_model.pb, model.savedmodel/, model.graphdef, model.json, model.txt, model.py, MLmodel, ' +
+  'config.json with model.safetensors, or a file ending in .pb, .onnx, .gguf, .h5, .keras, .pt2, .pt, .joblib, .pkl, .ubj or .tar.gz';
 
 /** The most files of a folder whose content is read in search of a model that has none of the usual names. */
 const MAX_FILES_READ = 16;
@@ -70,6 +71,11 @@ export function mayBePythonModel(path: string): boolean {
   );
 }
 
+/** Whether a folder is a Hugging Face repository, whose own folders may hold the same model in other formats. */
+export function isLoneRepository(files: readonly ListedFile[]): boolean {
+  return isRepository(files) && !files.some(({ path }) => /^\d+\//.test(path));
+}
+
 /** The backend that runs a loaded model. An ensemble has none. */
 export function backendOf({ format }: Pick<Model, 'format'>): Backend | undefined {
   return BACKENDS.find(({ name }) => name === format);
@@ -82,6 +88,7 @@ export async function holdsModel(path: string): Promise<boolean> {
   // A stray pickle or script must not hide the models, or the versions, in the folders beside it.
   const isAboveModels =
     !local.files.some(({ path }) => path === MLFLOW_FILE) &&
+    !isLoneRepository(local.files) &&
     local.files.some(
       ({ path }) =>
         /^([^/]+\/)?\d+\//.test(path) || /\/(saved_model\.pb|model\.json|[^/]+\.(onnx|h5|keras))$/.test(path),

@@ -13,7 +13,8 @@ export function bareWeights(file: string): TensorlaneError {
   return new TensorlaneError(
     'unsupported',
     `${quote(basename(file))} holds weights, but not the model that uses them. ${EXPORT_THE_MODEL} ` +
-      'Or add a model.py that loads the weights and defines predict(instances).',
+      'Or add a model.py that loads the weights and defines predict(instances). ' +
+      'For a Hugging Face model, name its whole folder, with config.json. Merge an adapter into its base model first.',
   );
 }
 

@@ -2,6 +2,7 @@ import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend } from './backend.ts';
 import { kerasBackend } from './keras/keras-backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
+import { exceptTfWeights, huggingFaceBackend } from './python/hugging-face/hugging-face-backend.ts';
 import { modelPyBackend, withModelPy } from './python/model-py.ts';
 import { withInterpreter } from './python/python-host.ts';
 import { sageMakerBackend } from './python/sagemaker.ts';
@@ -14,12 +15,13 @@ import { tfjsBackend } from './tfjs/tfjs-backend.ts';
 const RUNNABLE = [
   savedModelBackend,
   onnxBackend,
-  kerasBackend,
+  exceptTfWeights(kerasBackend),
   withTableModels(tfjsBackend),
   graphDefBackend,
 ];
 /** These come after the others, so that a folder which served without Python goes on doing so. */
 const IN_PYTHON = [
+  huggingFaceBackend,
   // A pickle beside a PyTorch model is a scaler or a list of labels.
   ...TORCH_BACKENDS.map((backend) => withInterpreter(backend, 500 * 2 ** 20)),
   ...TABLE_BACKENDS.map((backend) => withInterpreter(backend, 200 * 2 ** 20)),

@@ -2,7 +2,7 @@
 import { posix } from 'node:path';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, quoteAll } from '../../contracts/errors.ts';
-import { detectModel, mayBePythonModel } from '../backends/load-model.ts';
+import { detectModel, isLoneRepository, mayBePythonModel } from '../backends/load-model.ts';
 import { MLFLOW_FILE } from '../backends/python/table-files.ts';
 import { isTableName, USUAL_TABLE_NAME } from '../backends/python/tables.ts';
 import { storeOf } from './stores/open-store.ts';
@@ -157,6 +157,7 @@ function foldersOf(files: Files): Map<string, StoredFile[]> {
 /** What a folder is, going by the names in it. One that gives no sign is a repository yet to be filled. */
 function layoutOf(listed: Files): 'repository' | 'model' | 'version' {
   if (listed.some(({ path }) => path === 'saved_model.pb' || path === MLFLOW_FILE)) return 'version';
+  if (isLoneRepository(listed)) return 'version';
   if (listed.some(({ path }) => isConfigFile(path))) return modelLayoutOf(listed);
   const files = mostTelling(listed);
   const versions = versionFolders(files).filter(([, inside]) => holdsModelFile(inside)).length;

@@ -121,6 +121,9 @@ async function probeSignature(
   const run = runnerOf(model, signature);
   const onGpu = isOnGpu(model);
   const { batching } = config;
+  // A backend that serves a task has run its own samples, and keeps each row's answer apart from its neighbours'.
+  if (signature.task !== undefined)
+    return batching?.enabled === false ? undefined : { outputRowBytes: 0, sample: {} };
   if (signature.runsUserCode) {
     // A Triton model in Python gathers its own lists of requests, so it lacks nothing if their rows stay apart.
     const staysApart = signature.takesDetails && !config.example && !batching?.independentRows;

@@ -105,7 +105,8 @@ async function prepareBuckets(
   const warmed: [example: Example, rows: number][] = [];
   for (const [name, { fixedRows, sample }] of probed) {
     const signature = model.signatures.get(name) as Signature;
-    if (fixedRows !== undefined || signature.runsUserCode) continue;
+    // A task's backend makes its own tensors, whose shapes no number of rows would fix.
+    if (fixedRows !== undefined || signature.runsUserCode || signature.task !== undefined) continue;
     const isExample = (task: Task): task is Example => task.signature.name === name && task.key !== undefined;
     const madeUp = (): Task => checker.toTask({}, signature, sampleInputs(signature, 1, sample));
     const examples = (calls.some(isExample) ? calls : [madeUp()]).filter(isExample);

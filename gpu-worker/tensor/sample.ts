@@ -22,6 +22,7 @@ const WORDS: readonly string[] = ['hello', 'a', 'small', 'red', 'model', 'server
 export function sampleInputs(signature: Signature, rows = 1, options: SampleOptions = {}): NamedTensors {
   const random = seededRandom(options.seed ?? 0);
   const sample = (spec: TensorSpec): Tensor => {
+    if (spec.exampleBase64) return exampleRows(spec, spec.exampleBase64, rows);
     const shape = spec.shape?.map((size, axis) =>
       size >= 0 ? size : axis === 0 ? rows : (options.freeSize ?? 4),
     ) ?? [rows];
@@ -46,6 +47,12 @@ export function sampleFeatures(
   return new Map(
     features.map(({ name, dtype, length = 1 }) => [name, sampleTensor(dtype, [length], random, options)]),
   );
+}
+
+function exampleRows({ shape }: TensorSpec, example: readonly string[], rows: number): Tensor {
+  const row = example.map((element) => Buffer.from(element, 'base64'));
+  const data = new Array<Buffer[]>(rows).fill(row).flat();
+  return { dtype: 'string', shape: shape?.length === 2 ? [rows, row.length] : [rows], data };
 }
 
 /** A table model says which values it accepts, since it may refuse a category that it has not seen. */

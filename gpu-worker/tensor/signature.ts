@@ -14,6 +14,8 @@ export interface TensorSpec {
   readonly graphName?: string;
   /** Stands in when a caller leaves this input out. */
   readonly defaultValue?: Tensor;
+  /** For a string input, the elements of one row that the model accepts, where its backend knows of one. */
+  readonly exampleBase64?: readonly string[];
   /** For a string output, says that each element is JSON text on one line. */
   readonly holds?: 'json';
 }
@@ -63,7 +65,7 @@ export interface Signature {
   /** Where this signature takes images or text that the server prepares, the model's own, which takes tensors. */
   readonly raw?: Signature;
   /** What its one string input holds, where that is known. For `json`, see json/instances.ts. */
-  readonly takes?: 'image' | 'text' | 'json';
+  readonly takes?: 'image' | 'audio' | 'text' | 'json';
   /** The finished answers that its outputs are, where it does not give a model's bare tensors. */
   readonly gives?: readonly AnswerKind[];
   /** What it does, by Hugging Face's name for the task, where its backend says. `taskOf` also knows the others. */

@@ -21,6 +21,8 @@ export interface PythonModel {
   /** The model's own file or folder. */
   readonly path: string;
   readonly needs: PythonNeeds;
+  /** Further variables for its process. */
+  readonly env?: Readonly<Record<string, string>>;
   /** Further JSON for the module's `load`. */
   readonly source?: Readonly<Record<string, unknown>>;
 }
@@ -72,6 +74,7 @@ export async function loadInPython(model: PythonModel, options: LoadOptions): Pr
     args: ['-B', '-u', '-m', 'tensorlane_host', module],
     env: {
       ...env,
+      ...model.env,
       PYTHONPATH: [packagePath('dist/python'), env.PYTHONPATH ?? process.env.PYTHONPATH]
         .filter(Boolean)
         .join(delimiter),

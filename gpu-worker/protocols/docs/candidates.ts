@@ -104,6 +104,10 @@ async function tryOwnExample(servable: Servable, signature: Signature, instance:
  * wants a size that its signature does not declare, the refusal usually names it.
  */
 async function* candidatesFor(signature: Signature, refusals: readonly string[]): AsyncGenerator<Candidate> {
+  if (signature.inputs.some(({ exampleBase64 }) => exampleBase64)) {
+    yield { inputs: sampleInputs(signature), takes: signature.takes };
+    return;
+  }
   const image = await samplePng(signature.takes === 'image' ? 32 : 8);
   const seen = new Set<string>();
   for (const guess of guesses(signature, refusals)) {

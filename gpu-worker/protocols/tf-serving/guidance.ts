@@ -26,8 +26,8 @@ function sampleRequest(servable: Choices, signature: Signature): string | undefi
   if (signature.takes === 'json')
     return servable.config.example && `{"instances":[${servable.config.example[0]}]}`;
   const elements = signature.inputs.map(({ shape = [] }) => Math.abs(elementCount(shape)));
-  if (signature.takes === 'image' || elements.reduce((sum, count) => sum + count, 0) > MAX_SAMPLE_ELEMENTS)
-    return undefined;
+  const takesFiles = signature.takes === 'image' || signature.takes === 'audio';
+  if (takesFiles || elements.reduce((sum, count) => sum + count, 0) > MAX_SAMPLE_ELEMENTS) return undefined;
 
   const writer = new JsonWriter().raw('{');
   if (signature !== defaultSignature(servable))

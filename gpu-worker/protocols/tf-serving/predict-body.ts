@@ -326,8 +326,8 @@ function withoutByteOrderMark(file: Uint8Array): Uint8Array {
   return file.subarray(byteOrderMarkLength(file));
 }
 
-/** Such a model may take any file. Under a type that clients send by default, what starts like JSON is a request. */
-function kindForAnyJson(body: Buffer, type: string): 'form' | 'file' | undefined {
+/** For a model that takes any JSON, or sound. Under a type that clients send by default, what starts like JSON is a request. */
+function kindForAnyFile(body: Buffer, type: string): 'form' | 'file' | undefined {
   if (isForm(type)) return 'form';
   if (imageTypeOf(body) !== undefined) return 'file';
   const isVague = /^($|text\/plain|application\/(x-www-form-urlencoded|octet-stream))/.test(type);
@@ -338,7 +338,8 @@ function kindForAnyJson(body: Buffer, type: string): 'form' | 'file' | undefined
 /** The content type alone says little: `fetch` sends JSON as text/plain, and curl sends anything as a form. */
 function kindOfBody(body: Buffer, type: string, servable: Choices): keyof typeof DESCRIPTIONS | undefined {
   if (body.length === 0) return undefined;
-  if (defaultSignature(servable)?.takes === 'json') return kindForAnyJson(body, type);
+  const usual = defaultSignature(servable)?.takes;
+  if (usual === 'json' || usual === 'audio') return kindForAnyFile(body, type);
   if (body[0] === 0x7b) return undefined;
   const start = body.toString('utf8', 0, 256);
   if (/^\uFEFF?\s*\{/.test(start)) return undefined;

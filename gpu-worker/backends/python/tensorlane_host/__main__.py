@@ -44,7 +44,8 @@ class Host:
 
     def run(self, params: dict[str, Any], inputs: Tensors) -> Answer:
         signature = next(each for each in self.model.signatures if each["name"] == params["signature"])
-        declared = {spec["name"]: spec["dtype"] for spec in signature["outputs"]}
+        specs = [*signature["outputs"], *signature.get("optionalOutputs", [])]
+        declared = {spec["name"]: spec["dtype"] for spec in specs}
         computed = self.model.run(params["signature"], inputs, params["outputs"])
         if not params["outputs"]:
             return {}, computed, {}
