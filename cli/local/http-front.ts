@@ -2,7 +2,9 @@ import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { httpStatusOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { isOpenAiRequest, openAiErrorOf } from '../../contracts/http/openai.ts';
 import { isEndpointPath, type SageMakerError, sageMakerError } from '../../contracts/http/sagemaker.ts';
+import { splitTarget } from '../../contracts/http/target.ts';
 
 /** Past `maxBytes` it rejects at once, and the rest is read and dropped so that the sender sees the reply. */
 export function readBody(
@@ -48,7 +50,9 @@ export function sendError(response: ServerResponse, error: unknown, headers: Out
     return;
   }
   response.writeHead(httpStatusOf(error), { 'content-type': 'application/json', ...headers });
-  response.end(JSON.stringify({ error: messageOf(error) }));
+  const { method, url = '', headers: given } = response.req;
+  const forOpenAi = isOpenAiRequest({ method, path: splitTarget(url).path, headers: given });
+  response.end(JSON.stringify(forOpenAi ? openAiErrorOf(error) : { error: messageOf(error) }));
 }
 
 export function sendSageMakerError(
