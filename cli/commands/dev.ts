@@ -9,21 +9,29 @@ import { FLEET_PATH, type FleetSummary } from '../../contracts/http/gateway-api.
 import { modelPath } from '../../contracts/openapi/model-docs.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importDevSupport } from '../../gpu-worker/index.ts';
+import { type HubOptions, hubOptions } from '../flags/hub.ts';
 import { port, type ServerOptions, serverOptions, stopSignal } from '../flags/shared.ts';
+import { localModels } from '../hub/model-argument.ts';
 import { localAwsEnvironment } from '../local/local-resources.ts';
 import type { StackSettings } from '../local/local-stack.ts';
 import { type LocalStack, startLocalStack } from '../local/local-stack.ts';
 
 const { createLogger } = await importDevSupport();
 
-interface DevOptions extends ServerOptions, Pick<StackSettings, 'models' | 'example' | 's3Port' | 'dataDir'> {
+interface DevOptions
+  extends ServerOptions,
+    HubOptions,
+    Pick<StackSettings, 'models' | 'example' | 's3Port' | 'dataDir'> {
   readonly asleep?: boolean;
 }
 
 export function define(command: Command): void {
-  serverOptions(command, 8080)
+  hubOptions(serverOptions(command, 8080))
     .description('Run the gateway, a worker, and an S3 and SQS server on this machine.')
-    .option('--models <folder>', 'a repository of models, or one model, to copy into the bucket')
+    .option(
+      '--models <folder>',
+      'a repository of models, one model, or hf://ORG/NAME, to copy into the bucket',
+    )
     .option('--no-example', 'without --models, leave an empty bucket without the example model')
     .option('--s3-port <port>', 'the port of S3 and SQS, which listen on loopback only', port, 9000)
     .option('--data-dir <folder>', 'where the bucket and the queues are kept', '.tensorlane')
@@ -33,7 +41,8 @@ export function define(command: Command): void {
 
 async function run({ dataDir, corsOrigin = [], asleep = false, ...options }: DevOptions): Promise<void> {
   const log = createLogger({ format: 'text', level: 'info' });
-  const settings = { ...options, dataDir: resolve(dataDir), corsOrigins: corsOrigin, asleep, log };
+  const [models] = await localModels(options.models === undefined ? [] : [options.models], options);
+  const settings = { ...options, models, dataDir: resolve(dataDir), corsOrigins: corsOrigin, asleep, log };
   const stack = await startLocalStack(settings);
   const stopping = stopSignal();
   try {
