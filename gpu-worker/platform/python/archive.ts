@@ -14,9 +14,10 @@ import { z } from 'zod';
 import { Bucket } from '../../../contracts/aws/bucket.ts';
 import { ENVIRONMENTS_PREFIX } from '../../../contracts/aws/bucket-keys.ts';
 import { createS3Client } from '../../../contracts/aws/clients.ts';
-import { formatBytes, messageOf } from '../../../contracts/errors.ts';
+import { formatBytes, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { SEAL_FILE, type Walked, walk, withDraft } from './cache.ts';
 import { type Progress, step } from './progress.ts';
+import { isPublishedOnly } from './published-only.ts';
 import { sha256Of } from './requirements.ts';
 import { run } from './tools.ts';
 
@@ -24,11 +25,16 @@ import { run } from './tools.ts';
 const PART_BYTES = 64 * 2 ** 20;
 const PARTS_AT_ONCE = 8;
 const TRIES_PER_PART = 2;
+/** A file takes whole blocks of a disk, and an environment has many small ones. */
+const BLOCK_BYTES = 4096;
+/** How much larger than its parts an environment is taken to be, where its manifest does not say. */
+const USUAL_GROWTH = 4;
 
 const manifestSchema = z.object({
   version: z.literal(1),
   id: z.string(),
   parts: z.array(z.object({ sha256: z.string().regex(/^[\da-f]{64}$/), sizeBytes: z.number() })).min(1),
+  unpackedBytes: z.number().optional(),
 });
 
 type Manifest = z.infer<typeof manifestSchema>;
@@ -49,13 +55,12 @@ export type Upload = (parts: readonly PackedFile[], manifest: PackedFile) => Pro
 /** Packs the environment in `folder` into files that last until `upload` has ended. */
 export function pack(id: string, folder: string, progress: Progress, upload: Upload): Promise<void> {
   return withDraft(async (scratch) => {
-    const parts = await step(progress, 'Packing the environment', async () => {
-      const entries = (await walk(folder)).filter(({ path }) => path !== SEAL_FILE);
-      return eachOf(groupBySize(entries), availableParallelism(), (paths) =>
-        packPart(folder, paths, scratch),
-      );
-    });
-    const manifest: Manifest = { version: 1, id, parts };
+    const entries = (await walk(folder)).filter(({ path }) => path !== SEAL_FILE);
+    const parts = await step(progress, 'Packing the environment', () =>
+      eachOf(groupBySize(entries), availableParallelism(), (paths) => packPart(folder, paths, scratch)),
+    );
+    const blocks = entries.reduce((sum, { stats }) => sum + Math.ceil(stats.size / BLOCK_BYTES), 0);
+    const manifest: Manifest = { version: 1, id, parts, unpackedBytes: blocks * BLOCK_BYTES };
     const path = join(scratch, 'manifest.json');
     await writeFile(path, JSON.stringify(manifest));
     await upload(
@@ -100,6 +105,21 @@ export async function isPublished(bucket: Bucket, id: string): Promise<boolean> 
   return manifest?.parts.every((part) => sizes.get(partKey(id, part)) === part.sizeBytes) ?? false;
 }
 
+/** The sizes of an environment in the bucket, if it is there. */
+export async function publishedSizes(
+  bucket: Bucket,
+  id: string,
+): Promise<{ packedBytes: number; unpackedBytes: number } | undefined> {
+  const manifest = await readManifest(bucket, id);
+  if (manifest === undefined) return undefined;
+  const packedBytes = packedBytesOf(manifest);
+  return { packedBytes, unpackedBytes: manifest.unpackedBytes ?? USUAL_GROWTH * packedBytes };
+}
+
+function packedBytesOf({ parts }: Manifest): number {
+  return parts.reduce((sum, part) => sum + part.sizeBytes, 0);
+}
+
 async function readManifest(bucket: Bucket, id: string): Promise<Manifest | undefined> {
   const record = await bucket.getRecord(manifestKey(id));
   if (record === undefined) return undefined;
@@ -114,7 +134,7 @@ export async function unpackPublished(id: string, folder: string, progress: Prog
   try {
     const manifest = await readManifest(bucket, id);
     if (manifest === undefined) return false;
-    const sizeBytes = manifest.parts.reduce((sum, part) => sum + part.sizeBytes, 0);
+    const sizeBytes = packedBytesOf(manifest);
     await mkdir(folder);
     await step(progress, `Unpacking a Python environment from the bucket (${formatBytes(sizeBytes)})`, () =>
       withDraft((scratch) =>
@@ -128,9 +148,10 @@ export async function unpackPublished(id: string, folder: string, progress: Prog
     );
     return true;
   } catch (error) {
+    const problem = `The environment at s3://${bucket.name}/${ENVIRONMENTS_PREFIX}${id}/ is not used: ${messageOf(error)}.`;
+    if (isPublishedOnly()) throw new TensorlaneError('unavailable', problem, { cause: error });
     progress.warn(
-      `The environment at s3://${bucket.name}/${ENVIRONMENTS_PREFIX}${id}/ is not used: ${messageOf(error)}. ` +
-        'It is built from its lock instead. To publish it again, delete that folder and push the model.',
+      `${problem} It is built from its lock instead. To publish it again, delete that folder and push the model.`,
     );
     await rm(folder, { recursive: true, force: true });
     return false;

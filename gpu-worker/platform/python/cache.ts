@@ -202,7 +202,7 @@ async function capacity(): Promise<number> {
 }
 
 /** Evicts the least recently used entries until the rest fit in `maxBytes`. Those in use stay, even past the limit. */
-async function trim(maxBytes: number): Promise<void> {
+export async function trim(maxBytes: number): Promise<void> {
   const entries: { name: string; sizeBytes: number; usedAt: number }[] = [];
   for (const name of await readdir(environmentsPath())) {
     const folder = environmentsPath(name);

@@ -7,6 +7,7 @@ import { build } from './build.ts';
 import { type Held, hold } from './cache.ts';
 import { type Device, forgetLock, idOf, type Lock, localTarget, sitePackagesOf } from './lock.ts';
 import { type Progress, progressOn } from './progress.ts';
+import { isPublishedOnly, UnpublishedEnvironment } from './published-only.ts';
 import { onDevice, type PythonNeeds, parseNeeds, type Requirements } from './requirements.ts';
 import { lockFor } from './resolve.ts';
 
@@ -57,6 +58,7 @@ export function holdEnvironment(lock: Lock, requirements: Requirements, progress
       const { unpackPublished } = await import('./archive.ts');
       if (await unpackPublished(idOf(lock), folder, progress)) return;
     }
+    if (isPublishedOnly()) throw new UnpublishedEnvironment();
     await build(lock, requirements, folder, progress);
   };
   return hold(idOf(lock), fill, { progress, guarded: sitePackagesOf(lock) });

@@ -17,6 +17,7 @@ import {
   type Target,
 } from './lock.ts';
 import { type Progress, step } from './progress.ts';
+import { isPublishedOnly, UnpublishedEnvironment } from './published-only.ts';
 import {
   CUDA_PACKAGE,
   PYTHONS,
@@ -69,6 +70,7 @@ export async function lockFor(
       `${join(directory, LOCK_FILE)} was made for other requirements than the model has now, so it is not used. "tensorlane push" uploads a new one.`,
     );
   }
+  if (isPublishedOnly()) throw new UnpublishedEnvironment();
 
   const like = pushed ?? options.like ?? Object.values(file?.locks ?? {})[0];
   const recall = (): Promise<Lock | undefined> => recallLock(requirements, target);
