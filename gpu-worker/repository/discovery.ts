@@ -45,6 +45,8 @@ export interface DiscoveryContext {
   readonly ledger: RolloutLedger;
   /** The root whose changes the ledger hears of. It is a repository, whatever it looks like. */
   readonly announcedRoot?: string;
+  /** Whether changed files count at once, as they do in the first scan, and not only once a second scan agrees. */
+  readonly trustsChanges?: boolean;
   /** Gets every known model after each scan. */
   readonly onScan: (models: readonly ListedModel[]) => void;
 }
@@ -148,13 +150,13 @@ export class Discovery {
   }
 
   private async scan(sources: readonly Source[], changes: Changes): Promise<void> {
-    const { log, ledger, onScan } = this.context;
+    const { log, ledger, trustsChanges, onScan } = this.context;
     // A listing does not count without the rollout records, or a version that was rolled back would be served again.
     const synced = ledger.sync();
     await Promise.all([
       synced.catch(() => {}),
       pLimit(READS_AT_ONCE).map(sources, (source) =>
-        source.scan(changes, synced).catch((error) => {
+        source.scan(trustsChanges ? 'trust' : changes, synced).catch((error) => {
           const isNew = source.error === undefined || messageOf(source.error) !== messageOf(error);
           source.fail(error);
           if (isNew && source.models !== undefined)

@@ -4,14 +4,15 @@
  */
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { invalid, kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { digest } from '../../contracts/jobs/keys.ts';
 import { type Environment, readModelSources, type WorkerWiring } from '../../contracts/wiring.ts';
 import { type ModelConfig, mergeConfigs } from '../config/model-config.ts';
 import type { Service } from '../platform/service.ts';
 import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
 import { Discovery, type DiscoverySettings, type ListedModel, type NamedModel } from './discovery.ts';
-import { deploymentRoot } from './layout.ts';
-import { type LoadContext, loadVersion } from './load-version.ts';
+import { deploymentRoot, isUploading } from './layout.ts';
+import { type LoadContext, type LoadOrder, loadVersion } from './load-version.ts';
 import {
   bytesFromEnvironment,
   GpuBudget,
@@ -23,7 +24,7 @@ import {
 import { Pins } from './pins.ts';
 import { stepsOf } from './read-config.ts';
 import { RolloutLedger } from './rollout/record.ts';
-import { type ModelContext, ServedModel } from './served-model.ts';
+import { type ModelContext, type ModelUpdate, ServedModel } from './served-model.ts';
 import { type ModelRef, type ModelStatus, unknownModel } from './status.ts';
 import { DiskCache } from './stores/disk-cache.ts';
 
@@ -43,6 +44,11 @@ export interface RepositorySettings extends DiscoverySettings {
    * has come due, and waits for its model's loads. @default 'watch'
    */
   readonly discovery?: 'watch' | 'on-request';
+  /**
+   * For the CPU lane, beside `on-request`. A model loads only for a request, whatever its settings say. When its files
+   * or rollout record change it starts afresh, so a process that has run for long answers as a new one would.
+   */
+  readonly lazy?: boolean;
   /** Triton's explicit control mode: only these models load, until a client asks for others. `*` is all. */
   readonly explicit?: readonly string[];
   /** What loaded models may take together before the least recently used is evicted. */
@@ -58,6 +64,10 @@ export interface RepositoryContext
   readonly rollouts?: string;
   /** Whether other workers serve the same models. Then loads are staggered, and a missing store is waited for. */
   readonly inFleet?: boolean;
+  /** Where downloads are kept, for an owner that also clears it. */
+  readonly cache?: DiskCache;
+  /** Goes around the load of each version, and may refuse it. */
+  readonly aroundLoad?: (order: LoadOrder, load: () => Promise<Servable>) => Promise<Servable>;
 }
 
 /** What a worker of a deployment serves. */
@@ -102,6 +112,8 @@ export class Repository implements Service {
   private readonly requested: Map<string, ModelConfig | undefined> | undefined;
   /** The models that have left the store and still have leases out. */
   private readonly closing = new Set<Promise<void>>();
+  /** In a lazy repository, the revision that each served model was made for. */
+  private readonly revisions = new WeakMap<ServedModel, string>();
   private readonly listeners = new Set<(name: string) => void>();
   private nextTickAt = 0;
   private nextScanOnMissAt = 0;
@@ -113,9 +125,12 @@ export class Repository implements Service {
   private readonly context: ModelContext & RepositoryContext;
 
   constructor(settings: RepositorySettings, context: RepositoryContext, bucket?: Bucket, gpuBytes?: number) {
-    const { log, inFleet = false } = context;
+    const { log, inFleet = false, aroundLoad = (_order, load) => load() } = context;
+    const { lazy = false } = settings;
     const ledger = new RolloutLedger(log, bucket);
-    const cache = new DiskCache(bytesFromEnvironment('TENSORLANE_MODEL_CACHE_MB'), settings.diskCacheFolder);
+    const cache =
+      context.cache ??
+      new DiskCache(bytesFromEnvironment('TENSORLANE_MODEL_CACHE_MB'), settings.diskCacheFolder);
     const models = (): ServedModel[] => [...this.models.values()];
     this.onRequest = settings.discovery === 'on-request';
     this.pollSeconds = settings.pollSeconds;
@@ -124,6 +139,7 @@ export class Repository implements Service {
       log,
       ledger,
       announcedRoot: bucket && deploymentRoot(bucket.name),
+      trustsChanges: lazy,
       onScan: (listed) => this.apply(listed),
     });
     this.pins = new Pins({
@@ -140,7 +156,8 @@ export class Repository implements Service {
       gpuBudget: gpuBytes === undefined ? undefined : new GpuBudget(models, gpuBytes),
       stagger: inFleet && !this.onRequest,
       waitForLoads: this.onRequest,
-      load: (order) => this.pins.load(order),
+      lazy,
+      load: (order) => aroundLoad(order, () => this.pins.load(order)),
       onChange: (name) => queueMicrotask(() => this.announce(name)),
     };
     this.settled = new Promise<void>((resolve) => {
@@ -169,7 +186,7 @@ export class Repository implements Service {
     clearTimeout(this.timer);
     this.listeners.clear();
     for (const model of this.models.values()) this.remove(model);
-    await Promise.all(this.closing);
+    await this.freed();
   }
 
   /**
@@ -238,13 +255,56 @@ export class Repository implements Service {
     if (this.isTickDue()) await this.tick(signal);
   }
 
+  /** A model and the steps behind it, in an order in which they can load. */
+  withSteps(name: string): string[] {
+    return [...new Set([name, ...this.stepsBehind([name])])].reverse();
+  }
+
+  /** Changes with the files or the rollout record of a model or of its steps. A version that is uploading is left out. */
+  revisionOf(name: string): string {
+    const parts = this.withSteps(name).map((each) => {
+      const { found, problem } = this.listed.get(each) ?? {};
+      const versions = found?.versions.filter((version) => !isUploading(version));
+      return [{ ...found, versions }, problem, this.context.ledger.recordOf(each)];
+    });
+    return digest(JSON.stringify(parts), 32);
+  }
+
+  /** Why the listing of a model may be out of date: the error of a store that holds it, or that might. */
+  scanErrorOf(name: string): unknown {
+    const mayHold = ({ models }: Discovery['sources'][number]): boolean =>
+      !this.listed.has(name) || models?.some((model) => model.name === name) !== false;
+    return this.discovery.sources.find((source) => source.error !== undefined && mayHold(source))?.error;
+  }
+
+  /** Unloads a model, gives up its loads and forgets its failures. `freed` says when its memory is back. */
+  reset(name: string): void {
+    const model = this.models.get(name);
+    if (model === undefined) return;
+    this.remove(model);
+    this.apply([...this.listed.values()]);
+  }
+
+  /** Resolves once the models that were reset, or have left the store, are out of memory. */
+  async freed(): Promise<void> {
+    await Promise.all(this.closing);
+  }
+
+  /** Ends the work that requests leave behind, for a process that is about to be frozen. */
+  async finishWork(): Promise<void> {
+    for (const model of [...this.models.values()]) await model.finishWork();
+    if (this.context.ledger.hasUnsaved) await this.discovery.refresh();
+    await this.freed();
+  }
+
   private isTickDue(): boolean {
     return this.onRequest && this.nextTickAt <= Date.now();
   }
 
   /** Scans the stores that are due, then retries the loads and ends the job holds that are. */
   private async tick(signal?: AbortSignal): Promise<void> {
-    await waitForScan(this.discovery.poll(), signal, SCAN_WAIT_MS);
+    // A lazy repository may have been frozen for days, so its last listing is no guide.
+    await waitForScan(this.discovery.poll(), signal, this.context.lazy ? undefined : SCAN_WAIT_MS);
     if (!this.stopped) this.endTick();
   }
 
@@ -303,9 +363,7 @@ export class Repository implements Service {
       const config = ring ? undefined : this.configOf(name);
       const enabled = requested?.has(name) ?? true;
       const update = { found, config, problem: config ? undefined : ring || problem, enabled, preload };
-      const model = models.get(name) ?? new ServedModel(update, this.context);
-      models.set(name, model);
-      model.update(update);
+      this.modelFor(update).update(update);
     }
     // Pinned models claim their memory first, and ensembles find their steps already planned.
     const rank = ({ name, pinned }: ServedModel): number =>
@@ -314,6 +372,19 @@ export class Repository implements Service {
 
     const { sources } = this.discovery;
     if (sources.length === 0 || sources.some((source) => source.models !== undefined)) this.onFirstListing();
+  }
+
+  /** The served model that takes this update. In a lazy repository, each revision gets a new one. */
+  private modelFor(update: ModelUpdate): ServedModel {
+    const { name } = update.found;
+    const revision = this.context.lazy ? this.revisionOf(name) : '';
+    const known = this.models.get(name);
+    if (known !== undefined && this.revisions.get(known) === revision) return known;
+    if (known !== undefined) this.remove(known);
+    const model = new ServedModel(update, this.context);
+    this.models.set(name, model);
+    this.revisions.set(model, revision);
+    return model;
   }
 
   private remove(model: ServedModel): void {
@@ -345,7 +416,8 @@ export class Repository implements Service {
 
   private configOf(name: string): ModelConfig | undefined {
     const sent = this.requested?.get(name);
-    return sent ? mergeConfigs(sent) : this.listed.get(name)?.config;
+    const config = sent ? mergeConfigs(sent) : this.listed.get(name)?.config;
+    return config && this.context.lazy ? lazily(config) : config;
   }
 
   /** The models that an ensemble calls itself. None for any other model. */
@@ -393,6 +465,12 @@ export class Repository implements Service {
     const reason = this.models.get(name)?.unmetReason;
     if (reason !== undefined) throw invalid(`Failed to load ${quote(name)}: ${reason}`);
   }
+}
+
+/** A lazy repository keeps no model ready, and has one request at a time, for which a batch has none to wait for. */
+function lazily(config: ModelConfig): ModelConfig {
+  const batching = config.batching?.maxDelayMs ? { maxDelayMs: 0 } : undefined;
+  return mergeConfigs(config, { preload: false, pinned: false, batching });
 }
 
 /** Resolves when the scan has ended or `limitMs` has passed, and rejects if `signal` aborts first. The scan goes on. */

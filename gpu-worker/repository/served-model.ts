@@ -41,6 +41,8 @@ export interface ModelContext {
   readonly stagger: boolean;
   /** Makes a request wait for its model's loads though a version could answer, since only requests keep them going. */
   readonly waitForLoads: boolean;
+  /** See `RepositorySettings.lazy`. A failed load is not tried again, since that could fall to another model's request. */
+  readonly lazy: boolean;
   readonly load: (order: LoadOrder) => Promise<Servable>;
   /** Called with `name/version` as a load enters its runtime, one at a time. What it returns is called after. */
   readonly onLoad?: (id: string) => () => void;
@@ -134,7 +136,10 @@ export class ServedModel implements BudgetedModel {
     // The plan lists the stable version first, so that it loads ahead of a canary.
     const planned = [...this.plan.wanted].flatMap((number) => this.versions.get(number) ?? []);
     const wanted = [...new Set([...planned, ...versions])].filter((version) => this.wants(version));
-    for (const version of wanted) if (version.shouldLoad(serves)) this.loads.set(version, this.load(version));
+    for (const version of wanted) {
+      const givenUp = this.context.lazy && version.hasFailed;
+      if (version.shouldLoad(serves) && !givenUp) this.loads.set(version, this.load(version));
+    }
     this.route();
     // Nothing is unloaded while a version that may replace it is on its way, since that one may yet fail.
     if (!wanted.some(({ isLoading, loaded }) => isLoading && loaded === undefined)) {
@@ -186,6 +191,13 @@ export class ServedModel implements BudgetedModel {
   /** Resolves once nothing is entering or leaving a runtime. A download is not waited for. */
   async memorySettled(): Promise<void> {
     while (this.runtimeWork.size > 0) await Promise.all(this.runtimeWork);
+  }
+
+  /** Resolves once its loads, its unloads and the calls that a trial mirrors have ended. */
+  async finishWork(): Promise<void> {
+    await this.split?.mirrorsEnded();
+    await this.loadsEnded();
+    await this.memorySettled();
   }
 
   /** Whether the store holds that version, or with none named, any. */
@@ -405,12 +417,15 @@ export class ServedModel implements BudgetedModel {
     if (!config || !current || !candidate || candidate === current) return;
     const { version } = candidate.servable;
     log.info(`${name} version ${version} is a ${config.mode} for ${config.percent}% of the calls`);
-    this.split = new TrafficSplit(current, candidate, config, metrics, (reason) => {
+    const rollBack = (reason: string): void => {
       log.error(`Rolled back ${name} version ${version}: ${reason}`);
       metrics.series('Rollbacks')(1);
       ledger.rollBack(name, version, reason);
       this.reconcile();
-    });
+    };
+    // A lazy repository's process may get only one request, which must have the candidate's chance like any other.
+    const phase = this.context.lazy ? Math.random() : 0;
+    this.split = new TrafficSplit(current, candidate, config, metrics, rollBack, phase);
   }
 
   /** A version that was `justLoaded` again has the same status, but may have other signatures, so listeners are told. */

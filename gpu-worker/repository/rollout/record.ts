@@ -105,12 +105,16 @@ export class RolloutLedger {
     this.unsaved.add({ name, version, reason });
   }
 
+  get hasUnsaved(): boolean {
+    return this.unsaved.size > 0;
+  }
+
   /** Whether models or records may have changed since this was last asked. It costs one HEAD request. */
   async hasNews(): Promise<boolean> {
     if (this.bucket === undefined) return false;
     const before = this.marker;
     this.marker = (await this.bucket.head(MODELS_CHANGED_KEY))?.ETag;
-    return this.marker !== before || this.unsaved.size > 0;
+    return this.marker !== before || this.hasUnsaved;
   }
 
   async sync(): Promise<void> {

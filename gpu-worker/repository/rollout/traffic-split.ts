@@ -41,8 +41,7 @@ export class TrafficSplit {
   private readonly outcomes: boolean[] = [];
   private failures = 0;
   private lastError = '';
-  private phase = 0;
-  private mirroredCalls = 0;
+  private readonly mirroredCalls = new Set<Promise<NamedTensors>>();
   private ended = false;
 
   constructor(
@@ -51,6 +50,8 @@ export class TrafficSplit {
     private readonly config: TrialConfig,
     metrics: Metrics,
     private readonly rollBack: (reason: string) => void,
+    /** Where in [0, 1) the sequence that picks the candidate's requests starts. */
+    private phase = 0,
   ) {
     this.stable = armOf(stable, metrics);
     this.candidate = armOf(candidate, metrics);
@@ -71,6 +72,11 @@ export class TrafficSplit {
   matches(stable?: LoadedVersion, candidate?: LoadedVersion, config?: TrialConfig): boolean {
     const same = this.stable.loaded === stable && this.candidate.loaded === candidate;
     return same && isDeepStrictEqual(this.config, config);
+  }
+
+  /** Resolves once the calls that are running again on the other version have ended, and have been judged. */
+  async mirrorsEnded(): Promise<void> {
+    await Promise.allSettled(this.mirroredCalls);
   }
 
   /** Requests under way go on, but are not mirrored and cause no rollback. */
@@ -156,18 +162,20 @@ export class TrafficSplit {
     const { servable } = arm.loaded;
     const counterpart = servable.signatures.get(signature.name);
     const stateful = signature.statefulOp ?? counterpart?.statefulOp;
-    if (this.ended || this.mirroredCalls === MAX_MIRRORED_CALLS || stateful !== undefined) return undefined;
+    if (this.ended || this.mirroredCalls.size === MAX_MIRRORED_CALLS || stateful !== undefined)
+      return undefined;
     if (counterpart === undefined)
       return Promise.reject(invalid(`It has no signature ${quote(signature.name)}.`));
 
     const run = async (): Promise<NamedTensors> =>
       servable.infer({ signature: counterpart, inputs, outputs, priority: 'background' });
-    this.mirroredCalls++;
     arm.loaded.retain();
-    return (arm === this.candidate ? timed(arm, run) : run()).finally(() => {
-      this.mirroredCalls--;
+    const call = (arm === this.candidate ? timed(arm, run) : run()).finally(() => {
+      this.mirroredCalls.delete(call);
       arm.loaded.release();
     });
+    this.mirroredCalls.add(call);
+    return call;
   }
 
   /** Counts one of the candidate's requests: a success, or else its `error`. */

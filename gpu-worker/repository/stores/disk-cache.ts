@@ -57,10 +57,15 @@ export class DiskCache {
     } catch (error) {
       release();
       if (error instanceof TensorlaneError) throw error;
-      if ((error as NodeJS.ErrnoException).code === 'ENOSPC') await this.trim(0);
+      if ((error as NodeJS.ErrnoException).code === 'ENOSPC') await this.clear();
       const message = `Cannot write ${sizeBytes} bytes to the model cache, ${this.folder} (${messageOf(error)}).`;
       throw new TensorlaneError('unavailable', `${message} TENSORLANE_CACHE_DIR moves it.`, { cause: error });
     }
+  }
+
+  /** Removes every entry that is not in use. */
+  clear(): Promise<void> {
+    return this.trim(0);
   }
 
   private async ensure(name: string, fill: Fill): Promise<void> {
