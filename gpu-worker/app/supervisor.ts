@@ -1,4 +1,4 @@
-import { type ChildProcess, fork } from 'node:child_process';
+import { type ChildProcess, type ForkOptions, fork } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { availableParallelism, tmpdir } from 'node:os';
@@ -49,6 +49,15 @@ const NODE_FLAGS: readonly string[] = [
   // platform/garbage.ts starts collections itself.
   '--expose-gc',
 ];
+
+/** Starts a program of `dist/` that holds an engine, with the settings of Node and glibc that suit one. */
+export function forkEngine(program: string, options: ForkOptions = {}): ChildProcess {
+  return fork(packagePath('dist', program), {
+    ...options,
+    env: { ...ENVIRONMENT, ...process.env, ...options.env },
+    execArgv: [...NODE_FLAGS, ...process.execArgv],
+  });
+}
 
 /** Runs the serving process, and a new one after each crash. Resolves once SIGTERM or SIGINT has drained it. */
 export async function supervise(settings: WorkerSettings, log: Logger): Promise<void> {
@@ -105,10 +114,7 @@ class Supervisor {
   /** Runs one serving process to its end, and returns how it ended. */
   private async serve(): Promise<string> {
     rmSync(this.activityFile, { force: true });
-    const child = fork(packagePath('dist/serving.js'), {
-      env: { ...ENVIRONMENT, ...process.env },
-      execArgv: [...NODE_FLAGS, ...process.execArgv],
-    });
+    const child = forkEngine('serving.js');
     const { settings, activityFile } = this;
     const { suspects, setAside } = this.record;
     let refusal: string | undefined;

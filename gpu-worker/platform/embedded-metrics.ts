@@ -34,9 +34,14 @@ export class EmbeddedMetrics implements Metrics {
 
   series(metric: WorkerMetric, labels: MetricLabels = {}): Recorder {
     const { type }: MetricDefinition = WORKER_METRICS[metric];
-    const series: Series = { metric, values: [], seen: 0 };
+    const group = this.groupOf(metric, labels);
+    const series: Series = group.series.find((each) => each.metric === metric) ?? {
+      metric,
+      values: [],
+      seen: 0,
+    };
+    if (!group.series.includes(series)) group.series.push(series);
     const { values } = series;
-    this.groupOf(metric, labels).series.push(series);
     return (value) => {
       series.seen++;
       if (type === 'counter') values[0] = (values[0] ?? 0) + value;

@@ -50,6 +50,18 @@ export class HostEnded extends Error {
   }
 }
 
+/** The end of a host that cut a call short. `ending` is a predicate, as in `HostEnded`. */
+export interface HostCrash {
+  readonly ending: string;
+}
+
+let lastCrash: HostCrash | undefined;
+
+/** The latest in this process. The CPU lane tells a crash from a model's own error by it. */
+export function lastHostCrash(): HostCrash | undefined {
+  return lastCrash;
+}
+
 /** Lets a run overlap with others of its model, so long as no more than `atOnce` are running. */
 interface Overlap {
   readonly model: number;
@@ -228,6 +240,7 @@ export class HostProcess {
     const message = ending + detail;
 
     const running = this.running.splice(0);
+    if (running.length > 0) lastCrash = { ending };
     const atFault = this.hung ? running.slice(0, 1) : running;
     const blame = atFault.length > 1 ? 'suspect' : 'guilty';
     for (const call of [...running, ...this.waiting.splice(0)])
@@ -251,7 +264,7 @@ function mayOverlap(calls: readonly PendingCall[]): boolean {
   return calls.length === 1 || calls.every(agrees);
 }
 
-function describeExit(code: number | null, signal: NodeJS.Signals | null): string {
+export function describeExit(code: number | null, signal: NodeJS.Signals | null): string {
   if (signal === 'SIGKILL') return 'was killed, as happens when the machine runs out of memory';
   return signal === null ? `exited with status ${code}` : `crashed with ${signal}`;
 }

@@ -1,0 +1,49 @@
+/** The process that holds the CPU lane's engine and TensorFlow. The lane's supervisor starts it. */
+import { totalmem } from 'node:os';
+import { messageOf } from '../../../contracts/errors.ts';
+import { readLaneWiring } from '../../../contracts/wiring.ts';
+import { EmbeddedMetrics } from '../../platform/embedded-metrics.ts';
+import { makeRoomFor } from '../../platform/garbage.ts';
+import { createLogger } from '../../platform/log.ts';
+import { Rpc } from '../../platform/rpc.ts';
+import { bytesFromEnvironment } from '../../repository/memory-budget.ts';
+import { type Caller, Lane } from './lane.ts';
+import { type EngineMethods, processChannel, type SupervisorMethods } from './protocol.ts';
+
+makeRoomFor(0);
+// Nothing may outlive its supervisor. An orderly exit would wait for the model that is running.
+process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
+
+const { TENSORLANE_LOG_FORMAT } = process.env;
+const wiring = readLaneWiring(process.env);
+const log = createLogger({ format: TENSORLANE_LOG_FORMAT === 'text' ? 'text' : 'json', level: 'info' });
+const metrics = new EmbeddedMetrics(wiring.deployment);
+const memoryBytes = bytesFromEnvironment('AWS_LAMBDA_FUNCTION_MEMORY_SIZE') ?? totalmem();
+const lane = new Lane({ wiring, memoryBytes, log, metrics });
+
+/** CloudWatch reads metrics from the log, and a frozen process may never run again. */
+function flushMetrics(): Promise<unknown> {
+  const lines = metrics.flush().map((line) => `${line}\n`);
+  return new Promise((resolve) => process.stdout.write(lines.join(''), resolve));
+}
+
+async function logFailure(work: Promise<void>): Promise<void> {
+  await work.catch((error: unknown) => {
+    log.error({ err: error }, `The CPU lane failed: ${messageOf(error)}`);
+    throw error;
+  });
+}
+
+const methods: EngineMethods = {
+  invoke: ({ payload, seconds }) =>
+    logFailure(lane.invoke(JSON.parse(new TextDecoder().decode(payload)), seconds, caller)).finally(
+      flushMetrics,
+    ),
+  recordInterruption: ({ model, unfit }) => logFailure(lane.recordInterruption(model, unfit)),
+};
+const supervisor: Rpc<SupervisorMethods> = new Rpc(processChannel(process), methods);
+const caller: Caller = {
+  watch: (model, seconds) => supervisor.call('watch', { model, seconds }),
+  write: (bytes) => supervisor.call('write', bytes),
+  end: () => supervisor.call('end', undefined),
+};
