@@ -14,8 +14,12 @@ export function parseJsonBody(body: Uint8Array): Record<string, unknown> {
   } catch (error) {
     throw new OpenAiRefusal('invalid_json', null, `The body is not JSON in UTF-8: ${messageOf(error)}.`);
   }
-  if (typeof fields === 'object' && fields !== null && !Array.isArray(fields))
-    return fields as Record<string, unknown>;
+  return fieldsOf(fields);
+}
+
+export function fieldsOf(body: unknown): Record<string, unknown> {
+  if (typeof body === 'object' && body !== null && !Array.isArray(body))
+    return body as Record<string, unknown>;
   throw new OpenAiRefusal('invalid_json', null, 'The body must be a JSON object.');
 }
 
@@ -76,15 +80,18 @@ export function namesRepository(name: string): boolean {
   return name.includes('/');
 }
 
+/** Whether a model's `source` is `hf://ORG/NAME`, at any commit. The Hub ignores case. */
+export function cameFrom(source: string, repository: string): boolean {
+  return /^hf:\/\/([^@:]+)/i.exec(source)?.[1]?.toLowerCase() === repository.toLowerCase();
+}
+
 type ModelOrigin = Pick<ModelHealth, 'name' | 'source'>;
 
 /** The model that was pushed from this repository, or else the model NAME if it does not say where it came from. */
 export function findByRepository(repository: string, models: readonly ModelOrigin[]): string {
   const usualName = repository.slice(repository.indexOf('/') + 1);
   const namesake = models.find(({ name }) => name === usualName);
-  const pushed = models.filter(
-    ({ source = '' }) => /^hf:\/\/([^@:]+)/i.exec(source)?.[1]?.toLowerCase() === repository.toLowerCase(),
-  );
+  const pushed = models.filter(({ source }) => source !== undefined && cameFrom(source, repository));
   const [first = namesake?.source === undefined ? namesake : undefined, second] = pushed;
   if (first === undefined) {
     throw unknownModel(

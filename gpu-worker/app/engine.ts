@@ -3,6 +3,7 @@ import { docsRouter } from '../protocols/docs/router.ts';
 import { openInferenceService } from '../protocols/open-inference/grpc.ts';
 import { openInferenceRouter } from '../protocols/open-inference/rest.ts';
 import { renderTritonMetrics } from '../protocols/open-inference/statistics.ts';
+import { errorReplyTo, openAiRouter } from '../protocols/openai/router.ts';
 import { operationsRouter } from '../protocols/operations.ts';
 import { sageMakerRouter } from '../protocols/sagemaker/invocations.ts';
 import { tfServingServices } from '../protocols/tf-serving/grpc.ts';
@@ -61,13 +62,14 @@ export async function createEngine(settings: EngineSettings, context: EngineCont
     renderMetrics: async () => ((await registry?.metrics()) ?? '') + renderTritonMetrics(repository.loaded()),
   });
   const routers = [
+    openAiRouter(repository),
     tfServingRouter(repository, answer, metrics),
     operations,
     openInferenceRouter(repository, metrics),
     sageMakerRouter(repository, answer, { log, metrics }),
     docsRouter(repository),
   ];
-  const handle = createHandler(routers, { log, logCalls, timeoutMs: restTimeoutMs });
+  const handle = createHandler(routers, { log, logCalls, timeoutMs: restTimeoutMs, errorReplyTo });
   // With no timer to find changes, even a request that only reads a model's status must look for them.
   const handleOnceCurrent: HttpHandler = (request) => repository.keepCurrent().then(() => handle(request));
   return {

@@ -33,7 +33,7 @@ export type Router = (request: HttpRequest) => Promise<HttpReply> | HttpReply | 
 export type HttpHandler = (request: HttpRequest) => Promise<HttpReply>;
 
 /** The whole body of a reply that goes to no socket. */
-export async function readReply({ body, onSent }: HttpReply): Promise<Buffer> {
+export async function readReply({ body, onSent }: Pick<HttpReply, 'body' | 'onSent'>): Promise<Buffer> {
   try {
     const pieces: Uint8Array[] = [];
     for await (const piece of body) pieces.push(piece);
@@ -63,8 +63,8 @@ export function modelReply(version: number, body: HttpReply['body'], type = 'app
   return { status: 200, headers: { 'content-type': type, [MODEL_VERSION_HEADER]: String(version) }, body };
 }
 
-export function errorReply(error: unknown): HttpReply {
-  const reply = jsonReply({ error: messageOf(error) }, httpStatusOf(error));
+export function errorReply(error: unknown, body: object = { error: messageOf(error) }): HttpReply {
+  const reply = jsonReply(body, httpStatusOf(error));
   const kind = kindOf(error);
   if (kind !== 'busy' && kind !== 'unavailable') return reply;
   return { ...reply, headers: { ...reply.headers, 'retry-after': '1' } };

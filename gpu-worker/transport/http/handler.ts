@@ -32,12 +32,14 @@ export interface HandlerOptions {
   readonly logCalls?: boolean;
   /** Answers 504 after this long. By default a call may take as long as its caller waits. */
   readonly timeoutMs?: number;
+  /** For protocols with errors of their own form. By default an error is `{"error": "..."}`. */
+  readonly errorReplyTo?: (request: HttpRequest, error: unknown) => HttpReply;
 }
 
 /** Gives each request to the first router that wants it. */
 export function createHandler(
   routers: readonly Router[],
-  { log, logCalls, timeoutMs }: HandlerOptions,
+  { log, logCalls, timeoutMs, errorReplyTo = (_, error) => errorReply(error) }: HandlerOptions,
 ): HttpHandler {
   const route = (request: HttpRequest): Promise<HttpReply> | HttpReply => {
     for (const router of routers) {
@@ -65,7 +67,7 @@ export function createHandler(
           `${method} ${path} gave ${httpStatusOf(error)}: ${messageOf(error)}`,
         );
       }
-      reply = errorReply(error);
+      reply = errorReplyTo(received, error);
     }
     if (logCalls && method === 'POST') {
       const elapsedMs = Math.round(performance.now() - start);
