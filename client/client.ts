@@ -1,4 +1,18 @@
 import { FLEET_PATH, type FleetSummary, WAKE_PATH } from '../contracts/http/gateway-api.ts';
+import { MODELS_PATH, OPENAI_PATHS, type OpenAiRoute } from '../contracts/http/openai.ts';
+import type {
+  ChatChunk,
+  ChatCompletion,
+  ChatRequest,
+  Completion,
+  CompletionChunk,
+  CompletionRequest,
+  Embeddings,
+  OpenAiModel,
+  RankedDocument,
+  Ranking,
+  Transcription,
+} from '../contracts/http/openai-bodies.ts';
 import {
   type Datatype,
   decodeInferReply,
@@ -9,6 +23,7 @@ import {
 } from './binary-tensors.ts';
 import { Connection, type ConnectionOptions, type RequestOptions, requireSuccess } from './connection.ts';
 import { deliver } from './deliver.ts';
+import { readEvents } from './events.ts';
 import { parseJson, stringifyJson } from './json.ts';
 import { pause, withDeadline, withRetries } from './retry.ts';
 
@@ -21,6 +36,8 @@ export interface ClientOptions extends ConnectionOptions {
   readonly retries?: number;
   /** Told when a call has gone to the queue, as it does while the fleet wakes. */
   readonly onQueued?: (id: string) => void;
+  /** Told when a stream, which is never queued, has to wait for the fleet to wake. */
+  readonly onWaking?: () => void;
 }
 
 export interface CallOptions {
@@ -29,9 +46,31 @@ export interface CallOptions {
   readonly signal?: AbortSignal;
 }
 
-export interface PredictOptions extends CallOptions {
+export interface LabelOptions extends CallOptions {
   readonly label?: string;
+}
+
+export interface PredictOptions extends LabelOptions {
   readonly signature?: string;
+}
+
+export interface EmbedOptions extends LabelOptions {
+  /** Keeps only so many values of each vector, which suits a model that was trained for that. */
+  readonly dimensions?: number;
+}
+
+export interface RerankOptions extends LabelOptions {
+  /** How many of the best to give. @default all */
+  readonly topN?: number;
+}
+
+export interface TranscribeOptions extends LabelOptions {
+  /** Such as `en`. @default the one that the model detects */
+  readonly language?: string;
+  /** Text that the speech follows on from, or that spells its unusual words. */
+  readonly prompt?: string;
+  /** Adds `segments` or `words`, with their times. */
+  readonly timestamps?: 'segment' | 'word';
 }
 
 export interface InferOptions extends CallOptions {
@@ -103,6 +142,86 @@ export class TensorlaneClient<Models extends Record<keyof Models, ModelTypes> = 
     return decodeInferReply(await response.arrayBuffer(), Number(response.headers.get(HEADER_LENGTH)));
   }
 
+  /** One vector for each text, in order. */
+  async embed(model: string, texts: readonly string[], options: EmbedOptions = {}): Promise<Float32Array[]> {
+    const fields = { input: texts, dimensions: options.dimensions, encoding_format: 'base64' };
+    const { data }: Embeddings<string> = await (await this.post('embeddings', model, fields, options)).json();
+    return data.map(({ embedding }) => {
+      const bytes = Uint8Array.from(atob(embedding), (byte) => byte.charCodeAt(0));
+      return new Float32Array(bytes.buffer);
+    });
+  }
+
+  /** The documents' places in the list, with their scores. The one that answers the query best comes first. */
+  async rerank(
+    model: string,
+    query: string,
+    documents: readonly string[],
+    options: RerankOptions = {},
+  ): Promise<readonly RankedDocument[]> {
+    const response = await this.post('rerank', model, { query, documents, top_n: options.topN }, options);
+    return ((await response.json()) as Ranking).results;
+  }
+
+  /** The next message of a conversation. */
+  async chat(model: string, request: ChatRequest, options: LabelOptions = {}): Promise<ChatCompletion> {
+    return (await this.post('chat', model, request, options)).json();
+  }
+
+  /** As `chat`, in pieces as they are made. Leaving the loop stops the model. */
+  async *chatStream(
+    model: string,
+    request: ChatRequest,
+    options: LabelOptions = {},
+  ): AsyncGenerator<ChatChunk> {
+    yield* readEvents(await this.post('chat', model, { ...request, stream: true }, options), options.signal);
+  }
+
+  /** Continues a prompt as it is, with no chat template. */
+  async complete(model: string, request: CompletionRequest, options: LabelOptions = {}): Promise<Completion> {
+    return (await this.post('completions', model, request, options)).json();
+  }
+
+  /** As `complete`, in pieces as they are made. Leaving the loop stops the model. */
+  async *completeStream(
+    model: string,
+    request: CompletionRequest,
+    options: LabelOptions = {},
+  ): AsyncGenerator<CompletionChunk> {
+    const response = await this.post('completions', model, { ...request, stream: true }, options);
+    yield* readEvents(response, options.signal);
+  }
+
+  /** The words that are spoken in an audio file. */
+  async transcribe(
+    model: string,
+    audio: Blob | Uint8Array,
+    options: TranscribeOptions = {},
+  ): Promise<Transcription> {
+    const { language, prompt, timestamps, signal } = options;
+    const timed = timestamps && { response_format: 'verbose_json', timestamp_granularities: timestamps };
+    const form = new FormData();
+    for (const [name, value] of Object.entries({
+      model: modelField(model, options),
+      language,
+      prompt,
+      ...timed,
+    }))
+      if (value !== undefined) form.set(name, value);
+    form.set('file', new Blob([audio as BlobPart]), 'audio');
+    // A request is signed, measured and perhaps sent again, so the form is written out first.
+    const written = new Response(form);
+    const headers = { 'content-type': written.headers.get('content-type') ?? '' };
+    const body = new Uint8Array(await written.arrayBuffer());
+    return (await this.call(OPENAI_PATHS.transcriptions, { headers, body, signal })).json();
+  }
+
+  /** The name of every model. It wakes no worker. */
+  async models(options: Pick<CallOptions, 'signal'> = {}): Promise<string[]> {
+    const { data }: { data: OpenAiModel[] } = await (await this.call(MODELS_PATH, options)).json();
+    return data.map(({ id }) => id);
+  }
+
   /** A model's inputs and outputs. It wakes no worker. */
   async metadata(model: keyof Models & string, options: CallOptions = {}): Promise<ModelMetadata> {
     return (await this.call(modelPath('v2', model, options), { signal: options.signal })).json();
@@ -122,11 +241,11 @@ export class TensorlaneClient<Models extends Record<keyof Models, ModelTypes> = 
 
   /** Any other route, with the same retries and waits. Like the global `fetch`, it resolves whatever the status. */
   fetch(path: string, request: RequestOptions = {}): Promise<Response> {
-    const { waitSeconds = 120, retries = 5, onQueued } = this.options;
+    const { waitSeconds = 120, retries = 5, onQueued, onWaking } = this.options;
     const { method = request.body === undefined ? 'GET' : 'POST' } = request;
     return withDeadline(this.timeoutSeconds, request.signal, (signal) =>
       method === 'POST'
-        ? deliver(this.connection, path, request, { waitSeconds, retries, onQueued, signal })
+        ? deliver(this.connection, path, request, { waitSeconds, retries, onQueued, onWaking, signal })
         : withRetries(() => this.connection.fetch(path, { ...request, signal }), { retries, signal }),
     );
   }
@@ -134,12 +253,31 @@ export class TensorlaneClient<Models extends Record<keyof Models, ModelTypes> = 
   private async call(path: string, request: RequestOptions): Promise<Response> {
     return requireSuccess(await this.fetch(path, request));
   }
+
+  private post(route: OpenAiRoute, model: string, fields: object, options: LabelOptions): Promise<Response> {
+    return this.call(OPENAI_PATHS[route], {
+      headers: { 'content-type': 'application/json' },
+      body: JSON.stringify({ ...fields, model: modelField(model, options) }),
+      signal: options.signal,
+    });
+  }
 }
 
-function modelPath(protocol: 'v1' | 'v2', model: string, { version, label }: PredictOptions): string {
+function modelPath(protocol: 'v1' | 'v2', model: string, options: LabelOptions): string {
+  const path = `/${protocol}/models/${encodeURIComponent(model)}`;
+  const choice = versionOrLabel(options);
+  if (choice === undefined) return path;
+  return `${path}/${options.label === undefined ? 'versions' : 'labels'}/${encodeURIComponent(choice)}`;
+}
+
+/** How a body on OpenAI's routes names a model. */
+function modelField(model: string, options: LabelOptions): string {
+  const choice = versionOrLabel(options);
+  return choice === undefined ? model : `${model}@${choice}`;
+}
+
+function versionOrLabel({ version, label }: LabelOptions): number | string | undefined {
   if (version !== undefined && label !== undefined)
     throw new TypeError('Give a version or a label, not both.');
-  const path = `/${protocol}/models/${encodeURIComponent(model)}`;
-  if (version !== undefined) return `${path}/versions/${version}`;
-  return label === undefined ? path : `${path}/labels/${encodeURIComponent(label)}`;
+  return version ?? label;
 }

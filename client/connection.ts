@@ -107,15 +107,18 @@ async function current<T extends object | string>(value: Renewable<T>): Promise<
 /** The server's refusal, in its own words. */
 export class RequestError extends Error {
   override readonly name = 'RequestError';
-  /** The HTTP status. */
+  /** The HTTP status. It is 200 if a stream failed after it had begun. */
   readonly status: number;
   /** Finds the request in `tensorlane logs`. */
   readonly requestId?: string;
+  /** On OpenAI's routes, such as `context_length_exceeded` or `model_not_found`. */
+  readonly code?: string;
 
-  constructor(message: string, status: number, requestId?: string) {
+  constructor(message: string, status: number, requestId?: string, code?: string) {
     super(message);
     this.status = status;
     this.requestId = requestId;
+    this.code = code;
   }
 }
 
@@ -123,17 +126,21 @@ export class RequestError extends Error {
 export async function requireSuccess(response: Response): Promise<Response> {
   if (response.ok) return response;
   const { status, headers } = response;
-  const message = explanation(await response.text()) || `The server answered ${status}.`;
-  throw new RequestError(message, status, headers.get(REQUEST_ID_HEADER) ?? undefined);
+  const { message, code } = explanation(await response.text());
+  const requestId = headers.get(REQUEST_ID_HEADER) ?? undefined;
+  throw new RequestError(message || `The server answered ${status}.`, status, requestId, code);
 }
 
-/** Tensorlane writes `error` and at times a `hint`, API Gateway `message` or `Message`, and S3 XML. */
-function explanation(body: string): string {
+/**
+ * Tensorlane writes `error` and at times a `hint`, or on OpenAI's routes an object in `error`. API Gateway writes
+ * `message` or `Message`, and S3 XML.
+ */
+function explanation(body: string): { message: string; code?: string } {
   try {
     const { error, message, Message, hint } = JSON.parse(body);
-    const text = String(error ?? message ?? Message ?? body.slice(0, 500));
-    return typeof hint === 'string' ? `${text} (${hint})` : text;
+    const text = String(error?.message ?? error ?? message ?? Message ?? body.slice(0, 500));
+    return { message: typeof hint === 'string' ? `${text} (${hint})` : text, code: error?.code ?? undefined };
   } catch {
-    return /<Message>([^<]*)/.exec(body)?.[1] ?? body.slice(0, 500);
+    return { message: /<Message>([^<]*)/.exec(body)?.[1] ?? body.slice(0, 500) };
   }
 }

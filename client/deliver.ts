@@ -1,11 +1,15 @@
 /** Gets a request to its model and back: directly, through the queue, or by upload when it is too large. */
+import { inflate } from '../contracts/http/bodies.ts';
 import {
   REQUESTS_PATH,
   type RequestTicket,
   type ResultLink,
   type UploadOrder,
 } from '../contracts/http/gateway-api.ts';
-import { REQUEST_ID_HEADER, REQUEST_STATE_HEADER } from '../contracts/http/headers.ts';
+import { FLEET_STATE_HEADER, REQUEST_ID_HEADER, REQUEST_STATE_HEADER } from '../contracts/http/headers.ts';
+import { openAiRouteAt } from '../contracts/http/openai.ts';
+import { type BodySummary, summarizeBody } from '../contracts/http/openai-model.ts';
+import { splitTarget } from '../contracts/http/target.ts';
 import { GATEWAY_LIMITS } from '../contracts/limits.ts';
 import { type Connection, type RequestOptions, requireSuccess } from './connection.ts';
 import { backOffMs, pause, type RetrySettings, withJitter, withRetries } from './retry.ts';
@@ -18,6 +22,7 @@ const MAX_WAIT_SECONDS = 290;
 export interface DeliverySettings extends RetrySettings {
   readonly waitSeconds: number;
   readonly onQueued?: (id: string) => void;
+  readonly onWaking?: () => void;
 }
 
 interface Ticket extends RequestTicket {
@@ -35,8 +40,10 @@ export async function deliver(
 ): Promise<Response> {
   const { waitSeconds, signal } = settings;
   const body = typeof request.body === 'string' ? new TextEncoder().encode(request.body) : request.body;
-  if (body !== undefined && !(await fitsGateway(body, new Headers(request.headers)))) {
-    const order: UploadOrder = { path, sizeBytes: body.length, headers: request.headers };
+  const headers = new Headers(request.headers);
+  if (body !== undefined && !(await fitsGateway(body, headers))) {
+    const model = openAiRouteAt(splitTarget(path).path) && (await summarize(body, headers))?.model;
+    const order: UploadOrder = { path, model, sizeBytes: body.length, headers: request.headers };
     const ask = { headers: idHeaderIn(request.headers), body: JSON.stringify(order), signal };
     const offer = await withRetries(() => connection.fetch(REQUESTS_PATH, ask), {
       ...settings,
@@ -47,11 +54,61 @@ export async function deliver(
     if (![400, 404, 405].includes(offer.status) || (await isGateway(connection, settings))) return offer;
   }
 
+  if (await asksForStream(path, body, headers))
+    return awaitStream(
+      connection,
+      path,
+      { method: 'POST', headers: request.headers, body, signal },
+      settings,
+    );
+
   const prefer = `respond-async, wait=${Math.min(waitSeconds, MAX_WAIT_SECONDS)}`;
   const post = { method: 'POST', headers: { ...request.headers, prefer }, body, signal };
   const response = await withRetries(() => connection.fetch(path, post), settings);
   if (response.headers.get(REQUEST_STATE_HEADER) !== 'queued') return response;
   return collect(connection, await ticketOf(response), settings);
+}
+
+/** Gives nothing for a body that cannot be read. The server says what is wrong with it. */
+function summarize(body: Uint8Array, headers: Headers): Promise<BodySummary | undefined> {
+  return summarizeBody(body, headers).catch(() => undefined);
+}
+
+async function asksForStream(
+  target: string,
+  body: Uint8Array | undefined,
+  headers: Headers,
+): Promise<boolean> {
+  const { path } = splitTarget(target);
+  const route = openAiRouteAt(path);
+  if (route !== 'chat' && route !== 'completions') return path.endsWith('/generate_stream');
+  return body !== undefined && (await summarize(body, headers))?.streams === true;
+}
+
+/**
+ * A queued request's answer is stored whole, so a stream is never queued. It is asked for again in each case where
+ * another request would be: while the fleet wakes, while every worker is full, and while the model loads.
+ */
+async function awaitStream(
+  connection: Connection,
+  path: string,
+  post: RequestOptions,
+  settings: DeliverySettings,
+): Promise<Response> {
+  const { onWaking, signal } = settings;
+  const isWaking = ({ headers }: Response): boolean => headers.get(FLEET_STATE_HEADER) === 'waking';
+  const mustWait = (response: Response): boolean =>
+    isWaking(response) || [429, 504].includes(response.status);
+  async function askUntilTaken(): Promise<Response> {
+    for (let attempt = 0, told = false; ; attempt++) {
+      const response = await connection.fetch(path, post);
+      if (!mustWait(response)) return response;
+      if (isWaking(response) && !told) onWaking?.();
+      told ||= isWaking(response);
+      await pause(backOffMs(attempt), signal);
+    }
+  }
+  return withRetries(askUntilTaken, settings);
 }
 
 async function ticketOf(response: Response): Promise<Ticket> {
@@ -118,40 +175,14 @@ async function collect(
   }
 }
 
-/** Deflate grows 1,032-fold at most, so one slice never inflates to more than about 4 MiB. */
-const SLICE_BYTES = 4096;
-
 /**
  * Whether a body may be sent to the gateway itself. API Gateway inflates a compressed one before the gateway measures
- * it, so this inflates it too, keeping nothing and stopping at the limit.
+ * it, so this inflates it too, and stops at the limit.
  */
 async function fitsGateway(body: Uint8Array, headers: Headers): Promise<boolean> {
   if (body.length > GATEWAY_LIMITS.requestBytes) return false;
   const encoding = headers.get('content-encoding')?.toLowerCase();
   if (encoding !== 'gzip' && encoding !== 'deflate') return true;
-
-  const reader = slicesOf(body).pipeThrough(new DecompressionStream(encoding)).getReader();
-  try {
-    for (let size = 0; size <= GATEWAY_LIMITS.requestBytes; ) {
-      const { done, value } = await reader.read();
-      if (done) return true;
-      size += value.length;
-    }
-  } catch {
-    // The server says what is wrong with a damaged body.
-    return true;
-  }
-  reader.cancel().catch(() => {});
-  return false;
-}
-
-function slicesOf(body: Uint8Array): ReadableStream<BufferSource> {
-  let at = 0;
-  return new ReadableStream({
-    pull(controller): void {
-      controller.enqueue(body.subarray(at, at + SLICE_BYTES) as BufferSource);
-      at += SLICE_BYTES;
-      if (at >= body.length) controller.close();
-    },
-  });
+  // The server says what is wrong with a damaged body.
+  return (await inflate(body, encoding, GATEWAY_LIMITS.requestBytes).catch(() => [])) !== undefined;
 }

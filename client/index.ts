@@ -1,14 +1,29 @@
 export type { FleetSummary } from '../contracts/http/gateway-api.ts';
+export type {
+  ChatChunk,
+  ChatCompletion,
+  ChatMessage,
+  ChatRequest,
+  Completion,
+  CompletionChunk,
+  CompletionRequest,
+  RankedDocument,
+  Transcription,
+} from '../contracts/http/openai-bodies.ts';
 export type { Datatype, InputTensor, NumericData, OutputTensor } from './binary-tensors.ts';
 export {
   type CallOptions,
   type ClientOptions,
+  type EmbedOptions,
   type InferOptions,
+  type LabelOptions,
   type ModelMetadata,
   type ModelTypes,
   type PredictOptions,
+  type RerankOptions,
   TensorlaneClient,
   type TensorMetadata,
+  type TranscribeOptions,
 } from './client.ts';
 export {
   type AwsCredentials,

@@ -6,8 +6,10 @@ import { Connection, RequestError } from '../../client/connection.ts';
 import { invalid, messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
 import { readPreferences } from '../../contracts/http/gateway-api.ts';
-import { isEventStream, PROXY_VIA, REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
+import { isEventStream, PROXY_VIA, REQUEST_ID_HEADER, SDK_HEADER } from '../../contracts/http/headers.ts';
+import { isOpenAiRequest, restateForOpenAi } from '../../contracts/http/openai.ts';
 import { ERROR_TYPE_HEADER, isEndpointPath, restateError } from '../../contracts/http/sagemaker.ts';
+import { splitTarget } from '../../contracts/http/target.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import { workerHeaders } from '../../functions/gateway/call-worker.ts';
 import type { Deployment } from '../deployment.ts';
@@ -27,10 +29,12 @@ export interface RelaySettings {
 /** Passes plain requests on to a deployment as the client would send them, with the user's credentials. */
 export function createRelay(deployment: Deployment, { host, corsOrigins }: RelaySettings): RequestListener {
   let noticedAt = 0;
-  function onQueued(): void {
+  function onWait(): void {
     if (Date.now() - noticedAt < NOTICE_EVERY_MS) return;
     noticedAt = Date.now();
-    process.stderr.write('A request is queued, and its caller waits. A cold start takes a few minutes.\n');
+    process.stderr.write(
+      'A request waits for a worker, and so does its caller. A cold start takes a few minutes.\n',
+    );
   }
 
   async function relay(request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -43,12 +47,12 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
     const signal = callerSignal(response);
     const given = request.headers as Record<string, string>;
     const headers = workerHeaders(given);
-    for (const name of ['prefer', REQUEST_ID_HEADER])
+    for (const name of ['prefer', REQUEST_ID_HEADER, SDK_HEADER])
       if (given[name] !== undefined) headers[name] = given[name];
     const bytes = await readBody(request, LIMITS.requestBytes, tooLarge);
     const outgoing = { method, headers, body: method === 'POST' ? bytes : undefined, signal };
 
-    const options = { ...deployment.connection, onQueued };
+    const options = { ...deployment.connection, onQueued: onWait, onWaking: onWait };
     // A caller that asks for the queue wants its ticket, not the wait.
     const waits = method === 'POST' && !readPreferences(given.prefer).respondAsync;
     const reply = await (waits
@@ -64,6 +68,11 @@ export function createRelay(deployment: Deployment, { host, corsOrigins }: Relay
     if (isEndpointPath(path) && reply.status >= 400 && !reply.headers.has(ERROR_TYPE_HEADER))
       return sendSageMakerError(response, restateError(reply.status, await reply.text()));
     response.statusCode = reply.status;
+    // Nor are they in OpenAI's.
+    if (reply.status >= 400 && isOpenAiRequest({ method, path: splitTarget(path).path, headers }))
+      return void response
+        .setHeader('content-type', 'application/json')
+        .end(restateForOpenAi(reply.status, await reply.text()));
     if (reply.body !== null && isEventStream(reply.headers.get('content-type')))
       return sendStream(response, Readable.fromWeb(reply.body as WebStream));
     const namesDeployment = [201, 202].includes(reply.status) || path.startsWith('/openapi.json');
