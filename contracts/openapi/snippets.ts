@@ -194,7 +194,8 @@ const PYTHON_WORDS: ReadonlyMap<string, string> = new Map([
   [':', ': '],
 ]);
 
-function asPython(literal: string): string {
+/** JSON text as a Python literal. */
+export function asPython(literal: string): string {
   return jsonTokens(literal)
     .map((token) => PYTHON_WORDS.get(token) ?? token)
     .join('');
