@@ -29,6 +29,16 @@ export interface GpuOptions {
   readonly allowance?: GpuAllowance;
 }
 
+/** The budget of the machine's memory, for a model that learns only from its files how much it will take. */
+export interface RamAllowance {
+  /** For all models together. */
+  readonly budgetBytes: number;
+  /** The most that this one could have. */
+  readonly maxBytes: number;
+  /** Evicts other models until there is room for so much, and charges it in place of the estimate. */
+  reserve(bytes: number): Promise<void>;
+}
+
 export interface LoadOptions {
   readonly log: Logger;
   /** Absent for the CPU. A load on the GPU rejects as `device` if the GPU fails, and as `busy` if it is full. */
@@ -48,10 +58,16 @@ export interface LoadOptions {
    * unless release 0.1.0 served that format.
    */
   readonly runCode?: boolean;
-  /** How long one run of a model in Python may take. */
+  /** How long one run of a model in Python may take, or a generator's engine may be silent. */
   readonly maxRunSeconds?: number;
   /** What a model in Python may grow to. */
   readonly memoryBytes?: number;
+  /** What model.yaml says of a Hugging Face repository: its task, and keyword arguments for its pipeline. */
+  readonly task?: string;
+  readonly parameters?: Readonly<Record<string, unknown>>;
+  /** The steps of model.yaml by name, for a model that does its own processing. */
+  readonly steps?: object;
+  readonly ram?: RamAllowance;
   /** For a text generator. */
   readonly generation?: GenerationSettings;
   /** The version that is being loaded, with its own folder on this machine. */
@@ -74,6 +90,8 @@ interface ModelBase {
   readonly device: string;
   /** What it is for, by Hugging Face's name for the task, where its files say: `text-generation`, for one. */
   readonly task?: string;
+  /** For its status: what its files hold that it does not use, each with the remedy. */
+  readonly ignored?: readonly string[];
 
   /** Frees the model. The caller has let its runs finish. */
   close(): Promise<void>;
@@ -122,8 +140,6 @@ export interface TensorModel extends ModelBase {
   readonly concurrency: number;
   /** The outputs that `mapOutputs` would add. */
   readonly withheldOutputs?: readonly string[];
-  /** For its status: what its files hold that it does not use, each with the remedy. */
-  readonly ignored?: readonly string[];
   /** The functions of a `model.py` beside it, which go before and after its default signature. */
   readonly functions?: ModelFunctions;
   /** For a model that completes its own `config.pbtxt`, the result, as Triton's JSON. */

@@ -1,5 +1,6 @@
 import { archiveBackend } from './archive/archive-backend.ts';
 import type { Backend } from './backend.ts';
+import { ggufBackend } from './generation/gguf-backend.ts';
 import { kerasBackend } from './keras/keras-backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
 import { exceptTfWeights, huggingFaceBackend } from './python/hugging-face/hugging-face-backend.ts';
@@ -28,9 +29,14 @@ const IN_PYTHON = [
 ];
 
 /** An archive is searched at every depth, so a `model.py` alone counts only where no folder holds another model. */
-const PACKED = [...[...RUNNABLE, ...IN_PYTHON].map(withModelPy), modelPyBackend([]), ...REFUSED_FORMATS];
+const PACKED = [
+  ...[...RUNNABLE, ...IN_PYTHON].map(withModelPy),
+  modelPyBackend([]),
+  ggufBackend,
+  ...REFUSED_FORMATS,
+];
 const ARCHIVE = archiveBackend(PACKED, RUNNABLE);
-const FORMATS = [...RUNNABLE, ARCHIVE, ...IN_PYTHON, ...REFUSED_FORMATS];
+const FORMATS = [...RUNNABLE, ARCHIVE, ...IN_PYTHON, ggufBackend, ...REFUSED_FORMATS];
 
 /** Where a folder holds a model in several formats, the first of these that detects one wins. */
 export const BACKENDS: readonly Backend[] = [

@@ -3,10 +3,11 @@
 import { isAbsolute, join, normalize, resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import type { GpuAllowance, GpuOptions, Model, TensorModel } from '../backends/backend.ts';
+import type { GpuAllowance, GpuOptions, Model, RamAllowance, TensorModel } from '../backends/backend.ts';
 import { backendOf, detectModel, loadModel } from '../backends/load-model.ts';
 import { hasHandlers, noteMisplacedHandlers } from '../backends/python/sagemaker.ts';
 import { type ModelConfig, mergeConfigs, withoutRollout } from '../config/model-config.ts';
+import { stepSettings } from '../config/processing-config.ts';
 import { readTritonConfigJson, toTritonJson } from '../config/triton/read-config.ts';
 import { checkRoomToStart, findGpu, hasGpu } from '../platform/gpu/driver.ts';
 import { GpuHealth } from '../platform/gpu/health.ts';
@@ -17,6 +18,7 @@ import { type Answer, checkAnswers, percent, recordAnswers } from '../servable/p
 import type { Servable } from '../servable/servable.ts';
 import { loadEnsemble, type StepSource } from './ensemble.ts';
 import type { FoundModel, FoundVersion } from './layout.ts';
+import { ramAllowance } from './memory-budget.ts';
 import { ModelFolder } from './model-folder.ts';
 import { checkDefaults, readYamlIn } from './read-config.ts';
 import type { DiskCache } from './stores/disk-cache.ts';
@@ -47,6 +49,7 @@ export interface LoadOrder {
   readonly onFound?: (path: string, bytes: Buffer) => void;
   /** Runs the part that takes CPU and memory, once the files are on this machine. */
   readonly inTurn?: (load: () => Promise<Servable>) => Promise<Servable>;
+  readonly ram?: RamAllowance;
   /** Makes room on the GPU for `load`, and measures what it takes. */
   readonly withinGpuBudget?: (load: (allowance?: GpuAllowance) => Promise<Servable>) => Promise<Servable>;
 }
@@ -72,6 +75,11 @@ export async function loadVersion(order: LoadOrder, context: LoadContext): Promi
   const { directory, release } = await store.checkOut(version.location, files, context.cache);
   const { gpuHealth = new GpuHealth({ required: false }) } = context;
   const title = `${order.model.name} version ${version.version}`;
+  if (config.exported) context.log.info(`${title}: ${config.exported.note}`);
+  if (config.quantize && !config.exported?.int8)
+    context.log.warn(
+      `${title}: precision int8 is ignored, since this version was not quantized. Push it again`,
+    );
   const folder = new ModelFolder({ ...order, directory, cache: context.cache });
   const releaseAll = (): Promise<void> => folder.release().finally(release);
   try {
@@ -149,6 +157,10 @@ function loadIntoRuntime(load: Load, gpu?: GpuOptions): Promise<Model> {
     version: { name: model.name, number: version.version, directory },
     modelFolder: () => load.folder.path(),
     memoryBytes: config.memoryBytes,
+    ram: load.ram ?? ramAllowance(),
+    task: config.task,
+    parameters: config.parameters,
+    steps: stepSettings(config),
     tritonConfig: config.triton && toTritonJson({ ...config.triton.message, name: model.name }),
     filename: version.filename ? undefined : filename,
     opLibraries: opLibraries?.map((library) => resolve(directory, library)),

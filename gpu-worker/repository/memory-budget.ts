@@ -3,7 +3,8 @@
 import { totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
-import { type Candidate, type GpuAllowance, isOnGpu } from '../backends/backend.ts';
+import { type Candidate, type GpuAllowance, isOnGpu, type RamAllowance } from '../backends/backend.ts';
+import { USABLE_SHARE } from '../backends/generation/fit.ts';
 import { findGpu, type Gpu } from '../platform/gpu/driver.ts';
 import type { Servable } from '../servable/servable.ts';
 
@@ -68,7 +69,19 @@ interface BudgetSize {
 /** By default models get half of the machine's memory. Their runs need the rest. */
 export function ramBudgetSize(statedBytes = bytesFromEnvironment('TENSORLANE_MODEL_MEMORY_MB')): BudgetSize {
   if (statedBytes !== undefined) return { maxBytes: statedBytes, strict: true };
-  return { maxBytes: Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2, strict: false };
+  return { maxBytes: machineBytes() / 2, strict: false };
+}
+
+function machineBytes(): number {
+  return Math.min(totalmem(), process.constrainedMemory() || Infinity);
+}
+
+/** What a load may have of a budget of this size. A model that is loaded alone has nobody to make room or to tell. */
+export function ramAllowance(
+  { maxBytes, strict }: BudgetSize = ramBudgetSize(),
+  reserve: RamAllowance['reserve'] = async () => {},
+): RamAllowance {
+  return { budgetBytes: maxBytes, maxBytes: strict ? maxBytes : machineBytes() * USABLE_SHARE, reserve };
 }
 
 /** Keeps loaded models within a budget by evicting the least recently used. */
@@ -83,6 +96,15 @@ export class MemoryBudget {
   hasRoomFor(bytes: number): boolean {
     const planned = this.models().reduce((sum, model) => sum + model.plannedBytes(this.memory), 0);
     return planned === 0 || planned + bytes <= this.size.maxBytes;
+  }
+
+  /** Lets a load replace its estimate with what it finds that it will take. `charge` is told each figure. */
+  allowanceFor(newcomer: BudgetedModel, charge: (bytes: number) => void): RamAllowance {
+    return ramAllowance(this.size, async (bytes) => {
+      charge(0);
+      await this.makeRoom(newcomer, bytes);
+      charge(bytes);
+    });
   }
 
   /** A model's own versions are never evicted for one another, so a swap may briefly pass the budget. */

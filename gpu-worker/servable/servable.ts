@@ -24,6 +24,7 @@ import {
   rowsOf,
   type Task,
 } from './call.ts';
+import { cutsTexts, runNotingCuts } from './cut-texts.ts';
 import type { Piece } from './processing/step.ts';
 import type { Steps } from './processing/steps.ts';
 import { Statistics } from './statistics.ts';
@@ -117,7 +118,7 @@ export class Servable implements ModelInterface {
     statistics.pending++;
     try {
       this.checkOpen();
-      const outputs = await (steps?.applyTo(call) ? this.runInSteps(call, steps) : this.run(call));
+      const outputs = await (steps?.applyTo(call) ? this.runInSteps(call, steps) : this.runWhole(call));
       if (!call.uncounted) statistics.recordSuccess(live, rowsOf(call), performance.now() - start);
       return markJson(call.signature, outputs);
     } catch (error) {
@@ -183,6 +184,12 @@ export class Servable implements ModelInterface {
       return steps.finish(computed, piece, wanted);
     };
     return steps.prepare(call, runPiece);
+  }
+
+  /** Runs a call that the server prepares nothing for. */
+  private runWhole(call: InferenceCall): Promise<NamedTensors> {
+    if (!cutsTexts(call)) return this.run(call);
+    return runNotingCuts(call, (noted) => this.run(noted), this, this.parts.metrics);
   }
 
   /** Checks tensors that are ready for the model, and has the batcher run them. */

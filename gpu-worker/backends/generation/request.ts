@@ -71,6 +71,8 @@ export interface GenerationRequest extends Sampling {
   readonly logprobs?: number;
   /** `live` requests go ahead of `background` ones, and only they count as requests. @default 'live' */
   readonly priority?: 'live' | 'background';
+  /** A live request that waits this long for a place in the engine is refused as `busy`. */
+  readonly maxWaitMs?: number;
   /** Keeps a further sequence of a request that is counted already out of the counts of requests. */
   readonly uncounted?: boolean;
 }

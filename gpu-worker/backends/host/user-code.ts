@@ -28,6 +28,15 @@ export interface UserCodeOptions {
 
 /** Watches a child that leads a process group of its own. `channel` is the socket that the child was given. */
 export function watchUserCode(child: ChildProcess, channel: Socket, { onOutput }: UserCodeOptions): void {
+  watchProcessGroup(child, onOutput, [channel]);
+}
+
+/** Passes on what the leader of a process group prints, and kills the group when either it or this process ends. */
+export function watchProcessGroup(
+  child: ChildProcess,
+  onOutput: (line: string) => void,
+  channels: readonly Socket[] = [],
+): void {
   if (child.pid === undefined) return;
   // The guard's input ends when the host exits, and also when this process is killed and can do nothing itself.
   const guard = spawn('/bin/sh', ['-c', 'read _; kill -s KILL -- "-$0"', String(child.pid)], {
@@ -40,7 +49,7 @@ export function watchUserCode(child: ChildProcess, channel: Socket, { onOutput }
   child.once('exit', () => {
     guard.stdin?.end();
     const timer = setTimeout(() => {
-      for (const pipe of [...pipes, channel]) pipe.destroy();
+      for (const pipe of [...pipes, ...channels]) pipe.destroy();
     }, STRAY_MS);
     child.once('close', () => timer.unref());
   });

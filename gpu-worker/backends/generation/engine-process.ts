@@ -1,0 +1,209 @@
+/** One run of an engine: a process group that answers HTTP on a Unix socket, and does not outlive this process. */
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { type IncomingMessage, request } from 'node:http';
+import type { Socket } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { TensorlaneError } from '../../../contracts/errors.ts';
+import { describeExit } from '../host/host-process.ts';
+import { watchProcessGroup } from '../host/user-code.ts';
+
+/** vLLM compiles the model as it starts, which takes minutes. */
+const START_SECONDS = 900;
+const POLL_MS = 100;
+/** How long a broken connection waits to be explained by the end of the process. */
+const EXPLANATION_MS = 1000;
+const LAST_LINES = 200;
+const QUOTED_CHARACTERS = 800;
+
+export interface EngineCommand {
+  readonly command: string;
+  readonly args: readonly string[];
+  /** Over this process's own environment. `undefined` removes a variable. */
+  readonly env: NodeJS.ProcessEnv;
+}
+
+export interface EngineProcessOptions {
+  /** For messages. */
+  readonly name: string;
+  readonly commandFor: (socket: string) => EngineCommand;
+  readonly onOutput: (line: string) => void;
+  /** An engine that owes an answer, and sends nothing to any caller for this long, is killed. */
+  readonly hangSeconds: number;
+}
+
+/** The engine's process has gone, and took the request with it. `ending` is a predicate, such as "crashed with SIGSEGV". */
+export class EngineEnded extends TensorlaneError {
+  constructor(engine: string, ending: string) {
+    super('internal', `${engine} ${ending}. It is being started again: try again shortly.`);
+  }
+}
+
+export interface EngineReply {
+  readonly status: number;
+  /** Leaving it early closes the connection, which stops the work. */
+  readonly body: AsyncIterable<string>;
+}
+
+export class EngineProcess {
+  /** Resolves once the whole group has gone, with a predicate that says how, such as "crashed with SIGSEGV". */
+  readonly ended: Promise<string>;
+  /** Whether the process has gone, or is being killed. */
+  hasEnded = false;
+  private readonly child: ChildProcess;
+  private readonly socket: string;
+  private readonly lastLines: string[] = [];
+  private ending: string | undefined;
+  /** Callers that are waiting for bytes. */
+  private owed = 0;
+  private hangTimer: NodeJS.Timeout | undefined;
+
+  /** Starts the process, with its socket in a folder that only this user can enter. */
+  static async spawn(options: EngineProcessOptions): Promise<EngineProcess> {
+    return new EngineProcess(options, await mkdtemp(join(tmpdir(), 'tensorlane-')));
+  }
+
+  private constructor(
+    private readonly options: EngineProcessOptions,
+    folder: string,
+  ) {
+    this.socket = join(folder, 'engine.sock');
+    const { command, args, env } = options.commandFor(this.socket);
+    this.child = spawn(command, args, {
+      cwd: folder,
+      env: { ...process.env, ...env },
+      stdio: ['ignore', 'pipe', 'pipe'],
+      detached: true,
+    });
+    watchProcessGroup(this.child, (line) => {
+      if (this.lastLines.push(line) > LAST_LINES) this.lastLines.shift();
+      options.onOutput(line);
+    });
+    this.child.on('error', (error) => {
+      this.ending ??= `could not run (${error.message})`;
+    });
+    this.child.on('exit', () => {
+      this.hasEnded = true;
+    });
+    this.ended = new Promise((resolve) => {
+      this.child.on('close', async (code, signal) => {
+        this.hasEnded = true;
+        await rm(folder, { recursive: true, force: true }).catch(() => {});
+        resolve(this.ending ?? describeExit(code, signal));
+      });
+    });
+  }
+
+  get pid(): number | undefined {
+    return this.child.pid;
+  }
+
+  /** What it printed last: the lines that tell of an error, if any do. */
+  get lastOutput(): string {
+    const errors = this.lastLines.filter((line) => /error|fail|out of memory/i.test(line));
+    const lines = errors.length > 0 ? errors : this.lastLines;
+    return [...new Set(lines.map((line) => line.trim()))].join(' ').slice(-QUOTED_CHARACTERS);
+  }
+
+  /** Resolves to false if the process ends before it has loaded its model. */
+  async becomesReady(): Promise<boolean> {
+    const deadline = performance.now() + START_SECONDS * 1000;
+    while (!this.hasEnded && !(await this.isHealthy())) {
+      if (performance.now() > deadline)
+        await this.stop(`was not ready in ${START_SECONDS} s and was stopped`);
+      else await sleep(POLL_MS);
+    }
+    // From here on, only a request keeps this process alive.
+    this.keepAlive(this.hasEnded ? 'ref' : 'unref');
+    return !this.hasEnded;
+  }
+
+  async isHealthy(): Promise<boolean> {
+    try {
+      const response = await this.connect(
+        '/health',
+        undefined,
+        AbortSignal.timeout(this.options.hangSeconds * 1000),
+      );
+      return response.resume().statusCode === 200;
+    } catch {
+      return false;
+    }
+  }
+
+  /** Posts `json`, or without it gets `path`. Rejects with the signal's reason, or with `EngineEnded`. */
+  async send(path: string, json: object | undefined, signal?: AbortSignal): Promise<EngineReply> {
+    const response = await this.watch(this.connect(path, json, signal), signal);
+    return { status: response.statusCode as number, body: this.read(response, signal) };
+  }
+
+  /** Kills the group, which gives all its memory back. `ending` says why. */
+  async stop(ending = 'was stopped'): Promise<void> {
+    if (!this.hasEnded) this.ending ??= ending;
+    this.hasEnded = true;
+    this.keepAlive('ref');
+    this.child.kill('SIGKILL');
+    await this.ended;
+  }
+
+  /** Each request has a connection of its own, since closing that is how an engine is told to stop. */
+  private async connect(
+    path: string,
+    json: object | undefined,
+    signal?: AbortSignal,
+  ): Promise<IncomingMessage> {
+    const sent = request({
+      socketPath: this.socket,
+      agent: false,
+      path,
+      method: json ? 'POST' : 'GET',
+      headers: { 'content-type': 'application/json' },
+      signal,
+    });
+    // A later error reaches whoever reads the response.
+    sent.on('error', () => {}).end(json && JSON.stringify(json));
+    return (await once(sent, 'response'))[0];
+  }
+
+  private async *read(response: IncomingMessage, signal?: AbortSignal): AsyncGenerator<string> {
+    const chunks = response.setEncoding('utf8')[Symbol.asyncIterator]();
+    try {
+      for (;;) {
+        const { done, value } = await this.watch(chunks.next(), signal);
+        if (done) return;
+        yield value;
+      }
+    } finally {
+      response.destroy();
+    }
+  }
+
+  /** Waits for bytes from the engine. Time in which every caller is slow to read does not count towards a hang. */
+  private async watch<T>(bytes: Promise<T>, signal?: AbortSignal): Promise<T> {
+    const { name, hangSeconds } = this.options;
+    if (this.owed++ === 0) {
+      const ending = `sent nothing for ${hangSeconds} s (max_run_seconds in model.yaml) and was stopped`;
+      this.hangTimer = setTimeout(() => this.stop(ending), hangSeconds * 1000);
+    }
+    try {
+      const result = await bytes;
+      this.hangTimer?.refresh();
+      return result;
+    } catch {
+      signal?.throwIfAborted();
+      if (!this.hasEnded) await Promise.race([this.ended, sleep(EXPLANATION_MS)]);
+      if (!this.hasEnded) throw new TensorlaneError('internal', `${name} broke off its answer.`);
+      throw new EngineEnded(name, await this.ended);
+    } finally {
+      if (--this.owed === 0) clearTimeout(this.hangTimer);
+    }
+  }
+
+  private keepAlive(method: 'ref' | 'unref'): void {
+    this.child[method]();
+    for (const pipe of [this.child.stdout, this.child.stderr]) (pipe as Socket | null)?.[method]();
+  }
+}

@@ -1,0 +1,88 @@
+/** What vLLM and `transformers serve` have in common: a Hugging Face repository, its Python, and the counting of a prompt. */
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { invalid, messageOf } from '../../../contracts/errors.ts';
+import { decodeText } from '../../platform/decode-text.ts';
+import type { ListedFile } from '../backend.ts';
+import { listFiles } from '../model-files.ts';
+import { promptOf } from './completions.ts';
+import { type Exchange, promptTooLong } from './engine-generator.ts';
+import type { GenerationRequest } from './request.ts';
+
+type JsonObject = Readonly<Record<string, unknown>>;
+
+export interface LanguageModel {
+  readonly directory: string;
+  readonly files: readonly ListedFile[];
+  readonly config: JsonObject;
+  readonly generationConfig: JsonObject;
+  readonly chatTemplate: string | undefined;
+  /** Whether the tokenizer says how to find tool calls in an answer. */
+  readonly describesToolCalls: boolean;
+}
+
+/** Keeps an engine from calling the Hub, and from reporting its use to anyone. */
+export const OFFLINE: NodeJS.ProcessEnv = {
+  HF_HUB_OFFLINE: '1',
+  HF_HUB_DISABLE_TELEMETRY: '1',
+  HF_HUB_DISABLE_PROGRESS_BARS: '1',
+  DO_NOT_TRACK: '1',
+  PYTHONUTF8: '1',
+  PYTHONUNBUFFERED: '1',
+};
+
+export async function readLanguageModel(directory: string): Promise<LanguageModel> {
+  const files = await listFiles(directory, 1);
+  const read = async (name: string): Promise<string | undefined> =>
+    files.some(({ path }) => path === name)
+      ? decodeText(await readFile(join(directory, name)), name)
+      : undefined;
+  async function readObject(name: string): Promise<JsonObject> {
+    const text = await read(name);
+    try {
+      return JSON.parse(text ?? '{}') ?? {};
+    } catch (error) {
+      throw invalid(`${name} is not JSON: ${messageOf(error)}`);
+    }
+  }
+
+  const tokenizer = await readObject('tokenizer_config.json');
+  const templates = [
+    await read('chat_template.jinja'),
+    await read('additional_chat_templates/tool_use.jinja'),
+    // A tokenizer may have several templates, each with a name.
+    ...[tokenizer.chat_template].flat().map((each) => (each as JsonObject | undefined)?.template ?? each),
+  ].filter(Boolean);
+  const { fields } = (tokenizer.response_template ?? {}) as { fields?: JsonObject };
+  return {
+    directory,
+    files,
+    config: await readObject('config.json'),
+    generationConfig: await readObject('generation_config.json'),
+    chatTemplate: templates.join('\n') || undefined,
+    describesToolCalls: fields?.tool_calls !== undefined,
+  };
+}
+
+/** The answer of vLLM's `/tokenize`, which our launcher of `transformers serve` gives too. */
+export interface Tokenized {
+  readonly count: number;
+  readonly max_model_len: number;
+}
+
+export async function readContextTokens(json: Exchange['json']): Promise<number> {
+  return (await json<Tokenized>('/tokenize', { prompt: 'Hello' })).max_model_len;
+}
+
+/**
+ * Refuses a prompt that is too long, and ends the answer where the context does. vLLM would refuse a longer answer, and
+ * transformers would write on past the context.
+ */
+export async function measurePrompt(
+  request: GenerationRequest,
+  { json, contextTokens }: Exchange,
+): Promise<{ promptTokens: number; maxTokens: number }> {
+  const { count } = await json<Tokenized>('/tokenize', promptOf(request));
+  if (count >= contextTokens) throw promptTooLong(request, count, contextTokens);
+  return { promptTokens: count, maxTokens: Math.min(request.maxTokens ?? Infinity, contextTokens - count) };
+}

@@ -1,0 +1,75 @@
+"""Runs the server of `transformers serve` for one model, on a Unix socket. The worker's side is transformers-serve.ts.
+
+Its own command listens only on TCP, cannot count a prompt's tokens, and lets a request set only those sampling
+settings that the model's generation_config.json has.
+"""
+
+import json
+import sys
+from typing import Any
+
+import transformers
+import uvicorn
+from fastapi import HTTPException
+from jinja2 import TemplateError
+from transformers.cli.serving.chat_completion import ChatCompletionHandler
+from transformers.cli.serving.completion import CompletionHandler
+from transformers.cli.serving.model_manager import ModelLoader, ModelManager
+from transformers.cli.serving.server import build_server
+from transformers.cli.serving.utils import GenerationState
+
+# Attention on a CPU takes memory for each pair of a step's tokens and the cached ones, so steps are kept short.
+STEP_TOKENS = 256
+
+
+class SamplingLoader(ModelLoader):  # type: ignore[misc]
+    def load_model_and_processor(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        model, processor = super().load_model_and_processor(*args, **kwargs)
+        # A batch gets a step for each setting that is not neutral here. Every request brings its own values.
+        model.generation_config.update(do_sample=True, temperature=0.5, top_k=1, top_p=0.5)
+        return model, processor
+
+
+def can_batch(config: Any) -> bool:
+    """A model with its own code for attention, or with layers of other kinds, would not use the batch's paged cache."""
+    model_class = getattr(transformers, config.architectures[0], None)
+    layers = set(getattr(config, "layer_types", None) or [])
+    is_paged = getattr(model_class, "_supports_attention_backend", False)
+    return is_paged and layers <= {"full_attention", "sliding_attention"}
+
+
+def serve(settings: dict[str, Any]) -> None:
+    directory = settings["directory"]
+    loader = SamplingLoader(device="cpu", dtype=settings["dtype"], trust_remote_code=settings["trustRemoteCode"])
+    config, _ = loader.load_config(directory)
+    batching = transformers.ContinuousBatchingConfig(
+        page_size=settings["blockTokens"],
+        num_blocks=settings["blocks"],
+        max_batch_tokens=STEP_TOKENS,
+        auto_switch_to_flash=False,
+    )
+    state = GenerationState(can_batch(config), cb_config=batching, max_model_len=settings["contextTokens"])
+    manager = ModelManager(loader, state, force_model=directory)
+    chat = ChatCompletionHandler(manager, state)
+    app = build_server(manager, chat, CompletionHandler(manager, state), None, None, None)
+
+    async def tokenize(body: dict[str, Any]) -> dict[str, int]:
+        """As vLLM's route of this name."""
+        engine = manager.get_engine(None)
+        if "messages" not in body:
+            special = body.get("add_special_tokens", True)
+            inputs = await chat.run_in_thread(engine.processor, text=body["prompt"], add_special_tokens=special)
+        else:
+            try:
+                inputs = await chat.run_in_thread(chat.render_messages, engine, body["messages"], body)
+            except (TemplateError, TypeError) as error:
+                raise HTTPException(400, f"The chat template cannot take these messages: {error}") from error
+        ids = inputs["input_ids"]
+        return {"count": len(ids) if isinstance(ids, list) else ids.shape[-1], "max_model_len": state.max_model_len}
+
+    app.post("/tokenize")(tokenize)
+    uvicorn.run(app, uds=settings["socket"], log_level="warning")
+
+
+if __name__ == "__main__":
+    serve(json.loads(sys.argv[1]))
