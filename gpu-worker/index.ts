@@ -17,6 +17,7 @@ export type { RepositorySettings } from './repository/repository.ts';
 
 export type { ModelConfig } from './config/model-config.ts';
 export type { IndexEntry } from './protocols/open-inference/control.ts';
+export type { ExportedVersion } from './repository/export/export-folder.ts';
 export type { FoundModel, FoundVersion } from './repository/layout.ts';
 export type { LoadOrder } from './repository/load-version.ts';
 export type { Plan } from './repository/rollout/plan.ts';
@@ -83,6 +84,9 @@ export async function importLocks() {
   const { exclusively } = await import('./platform/python/cache.ts');
   return { exclusively };
 }
+
+/** For `push` and for Hugging Face models: exports a version to ONNX, where that gives the same answers. */
+export const importExporter = () => import('./repository/export/export-version.ts');
 
 /** Finds, reads and uploads files, on disk and in S3. */
 export const importFileAccess = () => import('./app/exports/file-access.ts');
