@@ -103,7 +103,8 @@ export interface Tools {
     from: Requirements,
     args: readonly string[],
   ): Promise<string>;
-  micromamba(args: readonly string[]): Promise<string>;
+  /** `cuda` is the version of CUDA that the driver is taken to run. By default there is none. */
+  micromamba(args: readonly string[], cuda?: string): Promise<string>;
 }
 
 export async function withTools<T>(progress: Progress, work: (tools: Tools) => Promise<T>): Promise<T> {
@@ -175,7 +176,7 @@ function toolsIn({ programs, downloads, scratch }: Folders, network: Network, pr
       });
     },
 
-    micromamba(args): Promise<string> {
+    micromamba(args, cuda = ''): Promise<string> {
       const inherited = Object.entries(env).filter(([name]) => !/^(CONDA|MAMBA)/.test(name));
       const settings = {
         // micromamba would list each environment in the user's home, as one of theirs.
@@ -188,7 +189,7 @@ function toolsIn({ programs, downloads, scratch }: Folders, network: Network, pr
         // A lock is for its platform, whatever machine makes it.
         CONDA_OVERRIDE_GLIBC: '2.34',
         CONDA_OVERRIDE_LINUX: '5.10',
-        CONDA_OVERRIDE_CUDA: '',
+        CONDA_OVERRIDE_CUDA: cuda,
       };
       // Two micromambas that share a cache of packages can trip over each other.
       return exclusively('micromamba', progress, () =>
