@@ -1,9 +1,11 @@
 import type { ModelDocs, SignatureDocs, TensorDocs } from '../../../contracts/openapi/model-docs.ts';
+import { taskOf } from '../../../contracts/tasks.ts';
 import { defaultSignature } from '../../servable/call.ts';
 import type { ProcessedSignature } from '../../servable/processing/steps.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { isSharedInput, type TensorSpec } from '../../tensor/signature.ts';
 import { allowsShape, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
+import { openAiRoutesOf } from '../openai/abilities.ts';
 import { findExample } from './candidates.ts';
 
 const described = new WeakMap<Servable, Promise<ModelDocs>>();
@@ -31,7 +33,17 @@ async function describe(servable: Servable): Promise<ModelDocs> {
   const rank = (signature: SignatureDocs): number => Number(signature.name !== usual);
   signatures.sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name, 'en'));
   const tags = model.kind === 'tensor' ? model.tags : [];
-  return { schemaVersion: 1, name, version, format: model.format, tags, defaultSignature: usual, signatures };
+  return {
+    schemaVersion: 1,
+    name,
+    version,
+    format: model.format,
+    task: model.kind === 'generator' ? model.task : taskOf(defaultSignature(servable)),
+    openAi: openAiRoutesOf(servable),
+    tags,
+    defaultSignature: usual,
+    signatures,
+  };
 }
 
 async function describeSignature(
@@ -53,6 +65,7 @@ async function describeSignature(
     outputs: signature.outputs
       .filter((spec) => outputs?.has(spec.name) ?? true)
       .map((spec) => describeTensor(spec, outputs?.get(spec.name))),
+    task: taskOf(signature),
     takes,
     gives,
     maskNames,
