@@ -1,11 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
-import { packagePath } from '../../../../contracts/installation.ts';
 import { fixtures } from '../../../support/python.ts';
 import { serve } from '../../../support/tensorlane.ts';
+import { torchPython } from '../../../support/torch-python.ts';
 
-const folder = fixtures('sentence-models', packagePath('test/python/full/sentence-transformers.txt'));
+const folder = fixtures('sentence-models', await torchPython());
 const { texts, embeddings } = JSON.parse(readFileSync(join(folder, 'expected.json')));
 
 let server;

@@ -1,14 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
-import { packagePath } from '../../../../contracts/installation.ts';
 import { fitImage } from '../../../../gpu-worker/tensor/images/fit-image.ts';
 import { planImage } from '../../../../gpu-worker/tensor/images/image-plan.ts';
 import { configuredModels } from '../../../support/configured-models.ts';
 import { fixtures } from '../../../support/python.ts';
+import { photographs } from '../../../support/task-answers.ts';
 import { serve } from '../../../support/tensorlane.ts';
+import { torchPython } from '../../../support/torch-python.ts';
 
-const folder = fixtures('timm-classifier', packagePath('test/python/full/timm.txt'));
+const folder = fixtures('timm-classifier', await torchPython(), [photographs()]);
 const read = (name) => readFileSync(join(folder, name));
 const { scores, crops } = JSON.parse(read('expected.json'));
 

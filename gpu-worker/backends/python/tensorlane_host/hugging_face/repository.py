@@ -96,7 +96,7 @@ class Repository:
         own = base.__dict__["from_pretrained"]
         hooks = []
 
-        def from_pretrained(model_class: Any, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
+        def from_pretrained(model_class: Any, /, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
             model, info = own.__func__(model_class, *args, output_loading_info=True, **kwargs)
             self.missing += info["missing_keys"]
             for name, layer in model.named_modules():
