@@ -7,6 +7,8 @@ import {
   type TensorDocs,
   takesRawBody,
 } from './model-docs.ts';
+import { generateOperation, OPENAI_SCHEMAS, openAiPaths } from './openai-paths.ts';
+import { json, listOf, objectOf, ref, responses, type Schema, STRING } from './schema.ts';
 
 export interface ApiFacts {
   /** Where the API is, if not at the root of the document's own host. */
@@ -16,13 +18,9 @@ export interface ApiFacts {
   readonly undescribed: number;
 }
 
-/** JSON Schema, or any other part of an OpenAPI document. */
-export type Schema = Readonly<Record<string, unknown>>;
-
 /** Past this many elements, fixed sizes are only described: tools choke on making up so large a value. */
 const MAX_SIZED_ELEMENTS = 64;
 
-const STRING = { type: 'string' };
 const BINARY = { schema: { type: 'string', format: 'binary' } };
 const DATATYPES = 'BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 BF16 FP32 FP64 BYTES'.split(
   ' ',
@@ -56,9 +54,9 @@ export function openApiDocument(
       description: `Generated from the signatures of the models being served.${undescribed > 0 ? rest : ''}`,
     },
     servers: [{ url: baseUrl ?? '/' }],
-    paths: Object.assign({}, ...models.map(pathsOf), gateway ? gatewayPaths() : {}),
+    paths: Object.assign({}, ...models.map(pathsOf), openAiPaths(models), gateway ? gatewayPaths() : {}),
     components: {
-      schemas: SCHEMAS,
+      schemas: { ...SCHEMAS, ...OPENAI_SCHEMAS },
       ...(gateway && { securitySchemes: { bearer: { type: 'http', scheme: 'bearer' } } }),
     },
     ...(gateway && { security: [{ bearer: [] }, {}] }),
@@ -87,6 +85,14 @@ function pathsOf(model: ModelDocs): Schema {
     const summary = 'Predict, by the Open Inference Protocol';
     paths[`${path.replace('v1', 'v2')}/infer`] = { post: operation('infer', summary, infer()) };
   }
+  for (const verb of model.openAi?.includes('completions') ? ['generate', 'generate_stream'] : []) {
+    const post = operation(
+      verb,
+      "Continue a prompt, by Triton's route",
+      generateOperation(verb !== 'generate'),
+    );
+    paths[`${path.replace('v1', 'v2')}/${verb}`] = { post };
+  }
   return paths;
 }
 
@@ -97,7 +103,7 @@ function predict({ signatures, defaultSignature }: ModelDocs): Schema {
   const content = {
     'application/json': { schema, examples: examplesOf(signatures, ({ example }) => example?.body) },
     ...(raw === 'image' && { 'image/jpeg': BINARY, 'image/png': BINARY }),
-    ...(raw === 'json' && { 'application/octet-stream': BINARY }),
+    ...((raw === 'json' || raw === 'audio') && { 'application/octet-stream': BINARY }),
     ...(raw === 'text' && { 'text/plain': { schema: STRING, example: 'A sentence to try.' } }),
   };
   const answers = {
@@ -163,29 +169,6 @@ function examplesOf(
     return found === undefined ? [] : [[summary, { summary, value: JSON.parse(found) }]];
   });
   return Object.fromEntries(examples);
-}
-
-function json(schema: Schema): Schema {
-  return { 'application/json': { schema } };
-}
-
-function responses(content: Schema = json({ type: 'object' })): Schema {
-  return {
-    200: { description: 'The answer', content },
-    default: { description: 'What went wrong, and what to do about it', content: json(ref('Error')) },
-  };
-}
-
-function ref(name: string): Schema {
-  return { $ref: `#/components/schemas/${name}` };
-}
-
-function listOf(items: Schema, more: Schema = {}): Schema {
-  return { type: 'array', items, ...more };
-}
-
-function objectOf(properties: Schema, required = Object.keys(properties)): Schema {
-  return { type: 'object', properties, required };
 }
 
 /** The body of `:predict` in both of its forms, as far as the signature can be called in them. */
