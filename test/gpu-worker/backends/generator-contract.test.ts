@@ -158,9 +158,9 @@ test('a canary that fails before its first token is not seen by the caller', asy
 });
 
 test.each([
-  [{ prompt: 'x' }, 'text_input: '],
-  [{ text_input: 'x', parameters: { top_k: 3 } }, 'parameters: Unrecognized key: "top_k"'],
-  [{ text_input: 'x', max_tokens: 0 }, 'max_tokens: '],
+  [{ prompt: 'x' }, '"text_input" is missing'],
+  [{ text_input: 'x', parameters: { beams: 3 } }, 'There is no parameter "parameters.beams"'],
+  [{ text_input: 'x', max_tokens: 0 }, '"max_tokens" is 0'],
   ['{', 'The body is not JSON'],
 ])('%j is refused, with the field', async (body, message) => {
   const reply = await dev.call('/v2/models/count/generate', body);
