@@ -1,26 +1,39 @@
 /** Who may do what in the bucket. No role that runs models may write a model, an environment or a runtime. */
 import { Stack } from 'aws-cdk-lib';
-import { Grant, type IGrantable } from 'aws-cdk-lib/aws-iam';
+import {
+  type AddToPrincipalPolicyResult,
+  CompositePrincipal,
+  Grant,
+  type IGrantable,
+  type IRole,
+  type PolicyStatement,
+} from 'aws-cdk-lib/aws-iam';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
-import type { Construct } from 'constructs';
+import { type Construct, DependencyGroup } from 'constructs';
 import {
   ASYNC_FAILURES_PREFIX,
   ASYNC_INPUTS_PREFIX,
   ASYNC_OUTPUTS_PREFIX,
   BATCH_IN_PREFIX,
   BATCH_OUT_PREFIX,
+  DESCRIPTIONS_PREFIX,
   DRAIN_ORDERS_PREFIX,
   ENVIRONMENTS_PREFIX,
   HEARTBEATS_PREFIX,
+  MODEL_DOCS_PREFIX,
   MODELS_CHANGED_KEY,
   MODELS_PREFIX,
   REQUEST_HEADS_PREFIX,
   REQUEST_RESULTS_PREFIX,
   REQUESTS_PREFIX,
+  ROLLOUTS_PREFIX,
   STATE_PREFIX,
   WAKE_KEY,
 } from '../contracts/aws/bucket-keys.ts';
+import { VERDICTS_PREFIX } from '../contracts/fleet/lane.ts';
+import { LANE_CHECKS_PREFIX, LANE_LOAD_PREFIX, LANE_ROUTE_KEY } from '../contracts/fleet/lane-routing.ts';
 import { FLEET_MEMORY_KEY } from '../contracts/fleet/scaling.ts';
+import { CHECK_REQUESTS_PREFIX } from '../contracts/fleet/signals.ts';
 import { JOB_EVENT_SOURCE } from '../contracts/jobs/ending.ts';
 import {
   JOB_DATA_PREFIX,
@@ -48,6 +61,8 @@ const JOB_RECORDS = `${BATCH_OUT_PREFIX}*${RECORD_SUFFIX}`;
 const JOB_INPUTS = [BATCH_IN_PREFIX, JOB_DATA_PREFIX, JOB_MODELS_PREFIX];
 const JOB_OUTPUTS = [BATCH_OUT_PREFIX, JOB_INDEX_PREFIX, JOB_WORK_PREFIX];
 const ASYNC_RESULTS = [ASYNC_OUTPUTS_PREFIX, ASYNC_FAILURES_PREFIX];
+const MODEL_RECORDS = [VERDICTS_PREFIX, DESCRIPTIONS_PREFIX, MODEL_DOCS_PREFIX];
+const ROLLOUT_STATE = [ROLLOUTS_PREFIX, MODELS_CHANGED_KEY];
 
 const ACCESS = {
   worker: {
@@ -63,14 +78,19 @@ const ACCESS = {
     write: [HEARTBEATS_PREFIX, STATE_PREFIX, REQUEST_RESULTS_PREFIX, ...ASYNC_RESULTS, ...JOB_OUTPUTS],
     delete: [HEARTBEATS_PREFIX, STATE_PREFIX, BATCH_OUT_PREFIX, JOB_WORK_PREFIX],
   },
+  lane: {
+    read: [...CODE, ...MODEL_RECORDS, ...ROLLOUT_STATE, HEARTBEATS_PREFIX],
+    write: [...MODEL_RECORDS, ...ROLLOUT_STATE],
+    delete: MODEL_RECORDS,
+  },
   gateway: {
     read: [HEARTBEATS_PREFIX, STATE_PREFIX, REQUESTS_PREFIX, JOB_INDEX_PREFIX, BATCH_OUT_PREFIX],
-    write: [WAKE_KEY, REQUESTS_PREFIX, JOB_RECORDS, JOB_RETRIES_PREFIX],
+    write: [WAKE_KEY, REQUESTS_PREFIX, JOB_RECORDS, JOB_RETRIES_PREFIX, LANE_LOAD_PREFIX, LANE_ROUTE_KEY],
   },
   scaler: {
-    read: [HEARTBEATS_PREFIX, WAKE_KEY, FLEET_MEMORY_KEY],
-    write: [DRAIN_ORDERS_PREFIX, WAKE_KEY, FLEET_MEMORY_KEY, MODELS_CHANGED_KEY],
-    delete: [DRAIN_ORDERS_PREFIX],
+    read: [HEARTBEATS_PREFIX, WAKE_KEY, FLEET_MEMORY_KEY, VERDICTS_PREFIX, LANE_LOAD_PREFIX, LANE_ROUTE_KEY],
+    write: [DRAIN_ORDERS_PREFIX, WAKE_KEY, FLEET_MEMORY_KEY, MODELS_CHANGED_KEY, LANE_CHECKS_PREFIX],
+    delete: [DRAIN_ORDERS_PREFIX, LANE_LOAD_PREFIX, LANE_CHECKS_PREFIX],
   },
   deadLetters: {
     read: [REQUEST_HEADS_PREFIX, REQUEST_RESULTS_PREFIX, ...JOB_INPUTS, ...JOB_OUTPUTS],
@@ -80,7 +100,7 @@ const ACCESS = {
   runtimeCopier: { write: [RUNTIMES_PREFIX] },
   publisher: {
     read: [...CODE, STATE_PREFIX, HEARTBEATS_PREFIX],
-    write: [...CODE, STATE_PREFIX, WAKE_KEY],
+    write: [...CODE, STATE_PREFIX, WAKE_KEY, CHECK_REQUESTS_PREFIX],
     delete: CODE,
   },
   asyncCaller: { read: ASYNC_RESULTS, write: [ASYNC_INPUTS_PREFIX] },
@@ -128,4 +148,23 @@ export function grantJobEvents(scope: Construct, grantee: IGrantable): void {
   const resourceArns = [Stack.of(scope).formatArn(bus)];
   const conditions = { StringEquals: { 'events:source': JOB_EVENT_SOURCE } };
   Grant.addToPrincipal({ grantee, actions: ['events:PutEvents'], resourceArns, conditions });
+}
+
+/** Roles of one account that get each grant together. The CDK's own composite is only named in resources' policies. */
+export class RoleSet extends CompositePrincipal {
+  override readonly principalAccount: string | undefined;
+  private readonly roles: readonly IRole[];
+
+  constructor(...roles: IRole[]) {
+    super(...roles);
+    this.roles = roles;
+    this.principalAccount = roles[0]?.principalAccount;
+  }
+
+  override addToPrincipalPolicy(statement: PolicyStatement): AddToPrincipalPolicyResult {
+    const policies = this.roles.flatMap(
+      (role) => role.addToPrincipalPolicy(statement).policyDependable ?? [],
+    );
+    return { statementAdded: true, policyDependable: new DependencyGroup(...policies) };
+  }
 }

@@ -10,6 +10,7 @@ import {
   GraphWidget,
   type IMetric,
   type IWidget,
+  LogQueryWidget,
   MathExpression,
   Metric,
   type MetricOptions,
@@ -18,6 +19,7 @@ import {
 } from 'aws-cdk-lib/aws-cloudwatch';
 import { SnsAction } from 'aws-cdk-lib/aws-cloudwatch-actions';
 import type { IFunction } from 'aws-cdk-lib/aws-lambda';
+import type { ILogGroup } from 'aws-cdk-lib/aws-logs';
 import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
 import { HOURLY_PRICES } from '../contracts/aws/instance-types.ts';
@@ -97,7 +99,7 @@ export class Monitoring extends Construct {
       dashboardName,
       widgets: [
         [new AlarmStatusWidget({ title: 'Alarms', alarms, width: 24, height: 3 })],
-        ...graphRows(watched.metrics, api, hourlyPrice),
+        ...graphRows(watched, api, hourlyPrice),
         [new TextWidget({ markdown, width: 24, height: 30 })],
       ],
     });
@@ -108,6 +110,8 @@ export interface Watched {
   readonly metrics: DeploymentMetrics;
   readonly gateway: IFunction;
   readonly scaler: IFunction;
+  readonly scalerLog: ILogGroup;
+  readonly lane?: IFunction;
   readonly requestQueue: IQueue;
 }
 
@@ -183,7 +187,7 @@ function alarmDefinitions(watched: Watched): Record<string, AlarmDefinition> {
 }
 
 /** The dashboard's graphs, row by row. */
-function graphRows(metrics: DeploymentMetrics, api: RestApi, hourlyPrice?: number): IWidget[][] {
+function graphRows({ metrics, lane, scalerLog }: Watched, api: RestApi, hourlyPrice?: number): IWidget[][] {
   const total = (name: MetricName, statistic: string, label: string): IMetric =>
     metrics.metric(name, statistic, { label });
   const percentiles = (name: WorkerMetric): IMetric[] => ['p50', 'p99'].map((p) => metrics.each(name, p, p));
@@ -202,6 +206,7 @@ function graphRows(metrics: DeploymentMetrics, api: RestApi, hourlyPrice?: numbe
       graph('Time in the queue (ms)', percentiles('QueueLatency')),
       graph('Time in the model (ms)', percentiles('ComputeLatency')),
     ],
+    ...(lane ? laneRows(metrics, lane, scalerLog) : []),
     [heading('Fleet')],
     [
       graph('Size', [
@@ -259,6 +264,52 @@ function graphRows(metrics: DeploymentMetrics, api: RestApi, hourlyPrice?: numbe
       ]),
       graph('Time to answer (ms)', percentiles('VersionLatency')),
       graph('Agreement with the stable version (%)', [metrics.each('VersionAgreement', 'Average')]),
+    ],
+  ];
+}
+
+/** Which side answers, and why: what the lane could not take, and how its load compares with a worker's price. */
+function laneRows(metrics: DeploymentMetrics, lane: IFunction, scalerLog: ILogGroup): IWidget[][] {
+  const count = (name: MetricName, label: string): Metric => metrics.metric(name, 'Sum', { label });
+  const byFleet = new MathExpression({
+    expression: 'FILL(answered, 0) - FILL(byLane, 0)',
+    usingMetrics: {
+      answered: metrics.metric('Requests', 'Sum'),
+      byLane: metrics.metric('LaneRequests', 'Sum'),
+    },
+    label: 'the fleet',
+    period: MINUTE,
+  });
+  return [
+    [heading('The CPU lane and the fleet')],
+    [
+      graph('Who answers, a minute', [
+        count('LaneRequests', 'the CPU lane'),
+        byFleet,
+        count('LaneFallbacks', 'left to the fleet: the lane was full, failed or out of reach'),
+      ]),
+      graph('Which is cheaper (requests in flight)', [
+        metrics.metric('LaneLoad', 'Maximum', { label: 'load' }),
+        metrics.metric('LaneBreakEven', 'Maximum', { label: 'above this, a worker' }),
+      ]),
+      graph(
+        "The lane's function",
+        ['p50', 'p99'].map((statistic) =>
+          lane.metricDuration({ statistic, period: MINUTE, label: `${statistic} (ms)` }),
+        ),
+        [
+          lane.metricErrors({ period: MINUTE, label: 'errors' }),
+          lane.metricThrottles({ period: MINUTE, label: 'throttled' }),
+        ],
+      ),
+    ],
+    [
+      new LogQueryWidget({
+        title: "Why: the scaler's latest decisions",
+        logGroupNames: [scalerLog.logGroupName],
+        queryLines: ['fields @timestamp, msg', 'filter ispresent(msg)', 'sort @timestamp desc', 'limit 50'],
+        width: 24,
+      }),
     ],
   ];
 }

@@ -1,6 +1,6 @@
-import { Token } from 'aws-cdk-lib';
+import { Annotations, Fn, Token } from 'aws-cdk-lib';
 import * as ec2 from 'aws-cdk-lib/aws-ec2';
-import { Construct } from 'constructs';
+import { Construct, DependencyGroup } from 'constructs';
 import { acknowledge } from './acknowledge.ts';
 import type { Settings } from './settings.ts';
 
@@ -18,7 +18,8 @@ function addedZoneRange(zone: string): string {
 
 /**
  * Where the gateway and the workers run, with nothing billed by the hour. Workers reach AWS through their own public
- * addresses, and accept nothing from outside. The gateway reaches only them and S3.
+ * addresses, and accept nothing from outside. The gateway reaches only them and S3 and, for the sake of the CPU
+ * lane, port 443 over IPv6.
  */
 export class Network extends Construct {
   readonly vpc: ec2.IVpc;
@@ -27,6 +28,8 @@ export class Network extends Construct {
   readonly innerSubnets: ec2.SelectedSubnets;
   readonly workerGroup: ec2.SecurityGroup;
   readonly gatewayGroup: ec2.SecurityGroup;
+  /** Present when the gateway's subnets have IPv6. It stands for their ranges and routes. */
+  readonly ipv6?: DependencyGroup;
 
   constructor(scope: Construct, id: string, settings: Settings) {
     super(scope, id);
@@ -58,6 +61,15 @@ export class Network extends Construct {
     this.gatewayGroup.connections.allowTo(this.workerGroup, ec2.Port.tcp(REST_PORT), 'Requests to workers');
     // S3's prefix list has a different id in each region, and finding it would need a look-up.
     this.gatewayGroup.connections.allowToAnyIpv4(ec2.Port.HTTPS, 'S3');
+
+    if (settings.cpuLane && !settings.vpc) this.ipv6 = this.routeGatewayOverIpv6();
+    if (settings.cpuLane && settings.vpc && !hasEgress) {
+      Annotations.of(this).addWarningV2(
+        'tensorlane:laneRoute',
+        "cpuLane: vpc has no private subnets with egress. Unless the gateway's subnets have another way to Lambda's " +
+          'API, the CPU lane gets no request, and each one waits for a worker.',
+      );
+    }
   }
 
   private createVpc({ availabilityZones }: Settings): ec2.Vpc {
@@ -72,6 +84,31 @@ export class Network extends Construct {
     });
     acknowledge(vpc, { VPC7: 'Flow logs are billed by volume. Call vpc.addFlowLog() to have them.' });
     return vpc;
+  }
+
+  /**
+   * Lambda's API has IPv6 addresses, and an egress-only gateway is free and admits nothing. The CDK's dual-stack VPC
+   * would change the subnets themselves, give the workers IPv6 too, and route only subnets that it takes to have NAT.
+   */
+  private routeGatewayOverIpv6(): DependencyGroup {
+    const { vpcId, vpcIpv6CidrBlocks, isolatedSubnets } = this.vpc as ec2.Vpc;
+    const block = new ec2.CfnVPCCidrBlock(this, 'Ipv6', { vpcId, amazonProvidedIpv6CidrBlock: true });
+    const wayOut = new ec2.CfnEgressOnlyInternetGateway(this, 'EgressOnly', { vpcId });
+    const ranges = Fn.cidr(Fn.select(0, vpcIpv6CidrBlocks), isolatedSubnets.length, '64');
+    const parts = isolatedSubnets.flatMap((subnet, index) => [
+      new ec2.CfnSubnetCidrBlock(this, `GatewayIpv6Range${index + 1}`, {
+        subnetId: subnet.subnetId,
+        ipv6CidrBlock: Fn.select(index, ranges),
+      }),
+      new ec2.CfnRoute(this, `GatewayIpv6Route${index + 1}`, {
+        routeTableId: subnet.routeTable.routeTableId,
+        destinationIpv6CidrBlock: '::/0',
+        egressOnlyInternetGatewayId: wayOut.ref,
+      }),
+    ]);
+    for (const part of parts) part.node.addDependency(block);
+    this.gatewayGroup.connections.allowTo(ec2.Peer.anyIpv6(), ec2.Port.HTTPS, 'Lambda, for the CPU lane');
+    return new DependencyGroup(...parts);
   }
 
   /** The new VPC's own subnet for each zone that is known to have one, and an added subnet for any other. */

@@ -37,7 +37,7 @@ export interface TensorlaneProps {
    */
   readonly instanceTypes?: readonly InstanceType[];
   /**
-   * Run with no GPU, as an account with no GPU quota must.
+   * Run the workers with no GPU.
    * @default false
    */
   readonly cpuOnly?: boolean;
@@ -82,7 +82,7 @@ export interface TensorlaneProps {
    */
   readonly workerImage?: ContainerImage;
   /**
-   * More environment variables for the workers.
+   * More environment variables for the workers and the CPU lane.
    * @default none
    */
   readonly workerEnvironment?: Readonly<Record<string, string>>;
@@ -91,6 +91,23 @@ export interface TensorlaneProps {
    * @default the on-demand price in us-east-1 of the first instance type, if it is a common one
    */
   readonly workerHourlyPrice?: number;
+
+  /**
+   * Answer from a Lambda function while no worker is ready, for the models that fit it. It runs our image, never
+   * `workerImage`. In a `vpc` of your own, the gateway's subnets need a route to Lambda's API, such as a NAT gateway.
+   * @default true, unless `workerImage` or `vpc` is set, or `workerEnvironment` is too large for Lambda
+   */
+  readonly cpuLane?: boolean;
+  /**
+   * The CPU lane's memory, from 1,024 to 10,240 MB. Each 1,769 MB brings one vCPU.
+   * @default 3,008, the most that a new account allows
+   */
+  readonly cpuLaneMemoryMb?: number;
+  /**
+   * The CPU lane's `/tmp`, which holds models and their Python environments, from 512 to 10,240 MB.
+   * @default 10,240
+   */
+  readonly cpuLaneDiskMb?: number;
 
   /**
    * How callers prove who they are: signed requests, one shared bearer token, or ID tokens of `userPool`.

@@ -2,18 +2,26 @@ import { Duration } from 'aws-cdk-lib';
 import { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { DEFAULT_FLEET } from '../contracts/aws/instance-types.ts';
 import type { AuthMode } from '../contracts/aws/stack-outputs.ts';
+import { LANE_LIMITS } from '../contracts/fleet/lane.ts';
 import type { FleetLimits } from '../contracts/fleet/scaling.ts';
 import type { ModelSources } from '../contracts/wiring.ts';
+import { laneVariables } from './lane-variables.ts';
 import type { TensorlaneProps } from './props.ts';
 
 /** Enough to boot, pull the image and load models several times over. */
 const STARTUP_LIMIT = Duration.minutes(15);
+
+/** Lambda's most, for memory and for `/tmp` alike. */
+export const MAX_LANE_MB = 10_240;
 
 /** The props with their defaults filled in. */
 export interface Settings extends Omit<TensorlaneProps, 'instanceTypes'> {
   readonly instanceTypes: readonly string[];
   readonly spot: boolean;
   readonly limits: FleetLimits;
+  readonly cpuLane: boolean;
+  readonly cpuLaneMemoryMb: number;
+  readonly cpuLaneDiskMb: number;
   readonly modelSources: ModelSources;
   readonly auth: AuthMode;
   readonly maxRequestsPerSecond: number;
@@ -39,6 +47,9 @@ export function withDefaults(props: TensorlaneProps): Settings {
       idleSeconds: idleTimeout.toSeconds({ integral: false }),
       startupSeconds: STARTUP_LIMIT.toSeconds(),
     },
+    cpuLane: props.cpuLane ?? (!props.workerImage && !props.vpc && laneVariables(props).fits),
+    cpuLaneMemoryMb: props.cpuLaneMemoryMb ?? LANE_LIMITS.defaultMemoryMb,
+    cpuLaneDiskMb: props.cpuLaneDiskMb ?? MAX_LANE_MB,
     modelSources: {
       repositories: props.modelRepository === undefined ? [] : [props.modelRepository],
       models: props.models ?? {},

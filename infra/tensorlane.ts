@@ -1,4 +1,4 @@
-import { CfnOutput, Stack } from 'aws-cdk-lib';
+import { Annotations, CfnOutput, Stack } from 'aws-cdk-lib';
 import type { RestApi } from 'aws-cdk-lib/aws-apigateway';
 import type { Dashboard, Metric, MetricOptions } from 'aws-cdk-lib/aws-cloudwatch';
 import type { IVpc } from 'aws-cdk-lib/aws-ec2';
@@ -9,14 +9,16 @@ import type { ISecret } from 'aws-cdk-lib/aws-secretsmanager';
 import { Construct } from 'constructs';
 import { STACK_OUTPUTS, type StackOutputs } from '../contracts/aws/stack-outputs.ts';
 import { FLEET_PATH } from '../contracts/http/gateway-api.ts';
-import { grantBucketAccess } from './access.ts';
+import { grantBucketAccess, RoleSet } from './access.ts';
 import { acknowledge } from './acknowledge.ts';
 import { Api, STAGE_NAME } from './api/api.ts';
 import { Gateway } from './api/gateway.ts';
+import { CpuLane } from './cpu-lane.ts';
 import { Instances } from './fleet/instances.ts';
 import { InternalLoadBalancer } from './fleet/load-balancer.ts';
 import { Scaler } from './fleet/scaler.ts';
 import { Workers } from './fleet/workers.ts';
+import { laneVariables } from './lane-variables.ts';
 import { DeploymentMetrics, Monitoring } from './monitoring.ts';
 import { Network } from './network.ts';
 import type { TensorlaneProps } from './props.ts';
@@ -25,7 +27,7 @@ import { withDefaults } from './settings.ts';
 import { Storage } from './storage.ts';
 import { validateProps } from './validate-props.ts';
 
-/** A predict API, a drop folder for batch jobs and a dashboard, on a GPU fleet that sleeps when it is idle. */
+/** A predict API, a drop folder for batch jobs and a dashboard, on a GPU fleet that sleeps while a CPU lane answers. */
 export class Tensorlane extends Construct implements IGrantable {
   /** The API's address, without a slash at the end. */
   readonly url: string;
@@ -37,7 +39,7 @@ export class Tensorlane extends Construct implements IGrantable {
   readonly tokenSecret?: ISecret;
   /** Present when `internalLoadBalancer` is set. REST is on port 8501, and gRPC on 8500. */
   readonly loadBalancer?: INetworkLoadBalancer;
-  /** The workers' role, for such grants as the key that encrypts `modelRepository`. */
+  /** The roles of the workers and the CPU lane, for such grants as the key that encrypts `modelRepository`. */
   readonly grantPrincipal: IPrincipal;
   // This class uses `#`, since a `private` member would appear in its published type and could clash in a subclass.
   readonly #metrics: DeploymentMetrics;
@@ -47,17 +49,24 @@ export class Tensorlane extends Construct implements IGrantable {
     const settings = withDefaults(props);
     const errors = [...validateProps(props, settings), ...this.#findOtherDeployments()];
     if (errors.length > 0) throw new Error(`${this.node.path} cannot be deployed:\n- ${errors.join('\n- ')}`);
+    if (props.cpuLane === undefined && !laneVariables(props).fits) {
+      Annotations.of(this).addWarningV2(
+        'tensorlane:laneOff',
+        'The CPU lane is off, as workerEnvironment and models are too large for Lambda. Shorten them, or set cpuLane to false.',
+      );
+    }
 
     const storage = new Storage(this, 'Storage', settings);
     const { bucket } = storage;
     const queues = new Queues(this, 'Queues', bucket, settings);
     const network = new Network(this, 'Network', settings);
     const instances = new Instances(this, 'Instances', network, settings);
-    const fleet = { instances, bucket, queues, settings };
+    const lane = settings.cpuLane ? new CpuLane(this, 'CpuLane', bucket, settings) : undefined;
+    const fleet = { instances, bucket, queues, lane, settings };
     const workers = new Workers(this, 'Workers', fleet);
     const scaler = new Scaler(this, 'Scaler', workers, fleet);
     storage.notify(queues.queues, scaler.function);
-    const gateway = new Gateway(this, 'Gateway', network, bucket, settings);
+    const gateway = new Gateway(this, 'Gateway', { network, bucket, lane, settings });
     const api = new Api(this, 'Api', gateway.function, settings);
     storage.allowUploadsFrom(api.origin);
     if (settings.internalLoadBalancer) {
@@ -69,6 +78,8 @@ export class Tensorlane extends Construct implements IGrantable {
       metrics,
       gateway: gateway.function,
       scaler: scaler.function,
+      scalerLog: scaler.logGroup,
+      lane: lane?.function,
       requestQueue: queues.queues.requests,
     };
     const monitoring = new Monitoring(this, 'Monitoring', watched, api.restApi, settings);
@@ -82,7 +93,7 @@ export class Tensorlane extends Construct implements IGrantable {
     this.restApi = api.restApi;
     this.dashboard = monitoring.dashboard;
     this.tokenSecret = api.tokenSecret;
-    this.grantPrincipal = workers.role;
+    this.grantPrincipal = lane ? new RoleSet(workers.role, lane.role) : workers.role;
     this.#metrics = metrics;
     addOutputs(this, {
       url: api.url,
@@ -103,10 +114,12 @@ export class Tensorlane extends Construct implements IGrantable {
         maxRequestsPerSecond: settings.maxRequestsPerSecond,
         corsOrigin: settings.corsOrigins[0],
         extraRuntimes: settings.extraRuntimes,
+        cpuLane: lane && { functionName: lane.function.functionName, memoryMb: lane.memoryMb },
         queueUrls: queues.urls,
         logGroups: {
           gateway: gateway.logGroup.logGroupName,
           worker: workers.logGroup.logGroupName,
+          lane: lane?.logGroup.logGroupName,
           scaler: scaler.logGroup.logGroupName,
           'dead-letters': queues.deadLetters.logGroup.logGroupName,
         },

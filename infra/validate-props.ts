@@ -2,8 +2,9 @@ import { Token } from 'aws-cdk-lib';
 import { hasGpu, whyUnfit } from '../contracts/aws/instance-types.ts';
 import { quote, quoteAll } from '../contracts/errors.ts';
 import { WEEKDAYS } from '../contracts/fleet/schedule.ts';
+import { laneVariables, MAX_LANE_VARIABLE_BYTES } from './lane-variables.ts';
 import type { TensorlaneProps } from './props.ts';
-import type { Settings } from './settings.ts';
+import { MAX_LANE_MB, type Settings } from './settings.ts';
 
 /** A Lambda function's variables may total 4 KB, and ours take some. */
 const MAX_LIST_BYTES = 2500;
@@ -24,6 +25,7 @@ export function validateProps(props: TensorlaneProps, settings: Settings): strin
   return [
     ...fleetErrors(settings),
     ...scheduleErrors(settings),
+    ...laneErrors(props, settings),
     ...modelErrors(settings),
     ...apiErrors(settings),
     ...zoneErrors(props),
@@ -81,6 +83,21 @@ function* scheduleErrors({ limits }: Settings): Generator<string> {
   }
   if (jsonBytes(limits.scheduledMinimums) > MAX_LIST_BYTES) {
     yield `scheduledMinimums takes over ${MAX_LIST_BYTES} bytes as JSON. Join entries that differ only in their days.`;
+  }
+}
+
+function* laneErrors(props: TensorlaneProps, settings: Settings): Generator<string> {
+  if (!settings.cpuLane) {
+    for (const name of ['cpuLaneMemoryMb', 'cpuLaneDiskMb'] as const) {
+      if (props[name] !== undefined)
+        yield `${name} is set, but the CPU lane is off. Set cpuLane, or drop it.`;
+    }
+    return;
+  }
+  yield* wholeNumber('cpuLaneMemoryMb', settings.cpuLaneMemoryMb, 1024, MAX_LANE_MB);
+  yield* wholeNumber('cpuLaneDiskMb', settings.cpuLaneDiskMb, 512, MAX_LANE_MB);
+  if (!laneVariables(props).fits) {
+    yield `workerEnvironment and models take over ${MAX_LANE_VARIABLE_BYTES} bytes as JSON, which is too much for the CPU lane. Shorten them, or turn cpuLane off.`;
   }
 }
 

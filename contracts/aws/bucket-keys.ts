@@ -8,7 +8,8 @@ export const BATCH_OUT_PREFIX = 'batch/out/';
 /** What outlives the workers: rollout choices and model descriptions. */
 export const STATE_PREFIX = 'state/';
 export const DESCRIPTIONS_PREFIX = `${STATE_PREFIX}descriptions/`;
-const MODEL_DOCS_PREFIX = `${STATE_PREFIX}docs/`;
+export const MODEL_DOCS_PREFIX = `${STATE_PREFIX}docs/`;
+export const ROLLOUTS_PREFIX = `${STATE_PREFIX}rollouts/`;
 /** Rewritten after any change under `models/`, so that workers watch one object instead of listing. */
 export const MODELS_CHANGED_KEY = `${STATE_PREFIX}models-changed`;
 

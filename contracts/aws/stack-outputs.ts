@@ -21,7 +21,7 @@ export const STACK_OUTPUTS = {
   resources: 'TensorlaneResources',
 } as const;
 
-export const LOG_SOURCES = ['gateway', 'worker', 'scaler', 'dead-letters'] as const;
+export const LOG_SOURCES = ['gateway', 'worker', 'lane', 'scaler', 'dead-letters'] as const;
 
 export type LogSource = (typeof LOG_SOURCES)[number];
 
@@ -52,7 +52,9 @@ export interface StackResources {
   /** Present when the deployment chose them. */
   readonly extraRuntimes?: readonly string[];
   readonly queueUrls: Readonly<Record<QueueName, string>>;
-  readonly logGroups: Readonly<Record<LogSource, string>>;
+  readonly logGroups: Readonly<Record<Exclude<LogSource, 'lane'>, string> & { lane?: string }>;
+  /** Present when the deployment has a CPU lane. */
+  readonly cpuLane?: { readonly functionName: string; readonly memoryMb: number };
 }
 
 export interface StackOutputs {

@@ -13,6 +13,7 @@ import {
   ERROR_SOURCE_HEADER,
   REQUEST_ID_HEADER,
 } from '../../contracts/http/headers.ts';
+import { OPENAI_PATHS } from '../../contracts/http/openai.ts';
 import { acknowledge } from '../acknowledge.ts';
 import { BundledFunction } from '../bundled-function.ts';
 import type { Settings } from '../settings.ts';
@@ -21,7 +22,10 @@ import { GATEWAY_TIMEOUT } from './gateway.ts';
 export const STAGE_NAME = 'api';
 
 /** What `allowAnonymousPredict` opens, with all that lies below. Any other path stays closed. */
-const ANONYMOUS_PATHS = ['v1/models', 'v1/requests', 'v2', 'docs', 'openapi.json'];
+const ANONYMOUS_PATHS = [
+  ...['v1/models', 'v1/requests', 'v2', 'docs', 'openapi.json'],
+  ...Object.values(OPENAI_PATHS).map((path) => path.split('/').slice(1, 3).join('/')),
+];
 
 /** The HTTPS API in front of the gateway function. */
 export class Api extends Construct {

@@ -8,17 +8,25 @@ import { gatewayEnvironment, modelSourcesEnvironment } from '../../contracts/wir
 import { grantBucketAccess, grantModelSources } from '../access.ts';
 import { acknowledge } from '../acknowledge.ts';
 import { BundledFunction } from '../bundled-function.ts';
+import type { CpuLane } from '../cpu-lane.ts';
 import type { Network } from '../network.ts';
 import type { Settings } from '../settings.ts';
 
 const ANSWER_SECONDS = 120;
 
-/** The wait for a worker, and as long again to stream its answer. API Gateway drops a stream that idles for 5 minutes. */
-export const GATEWAY_TIMEOUT = Duration.seconds(2 * ANSWER_SECONDS);
+/** The most that Lambda and API Gateway allow, for the sake of generated text. Every wait has a deadline of its own. */
+export const GATEWAY_TIMEOUT = Duration.minutes(15);
+
+export interface GatewayProps {
+  readonly network: Network;
+  readonly bucket: IBucket;
+  readonly lane?: CpuLane;
+  readonly settings: Settings;
+}
 
 /** The function that forwards or queues each request. */
 export class Gateway extends BundledFunction {
-  constructor(scope: Construct, id: string, network: Network, bucket: IBucket, settings: Settings) {
+  constructor(scope: Construct, id: string, { network, bucket, lane, settings }: GatewayProps) {
     super(scope, id, {
       bundle: 'gateway',
       logRetention: settings.logRetention,
@@ -28,6 +36,7 @@ export class Gateway extends BundledFunction {
       vpcSubnets: { subnets: network.innerSubnets.subnets },
       allowPublicSubnet: true,
       securityGroups: [network.gatewayGroup],
+      ipv6AllowedForDualStack: network.ipv6 && true,
       environment: {
         ...gatewayEnvironment({
           deployment: Stack.of(scope).stackName,
@@ -35,6 +44,7 @@ export class Gateway extends BundledFunction {
           corsOrigins: settings.corsOrigins,
           answerTimeoutSeconds: ANSWER_SECONDS,
           anonymous: settings.allowAnonymousPredict,
+          laneFunction: lane?.function.functionName,
         }),
         ...modelSourcesEnvironment(settings.modelSources),
       },
@@ -45,6 +55,8 @@ export class Gateway extends BundledFunction {
     acknowledge(this.role, { IAM4: "Lambda's own policy for making a function's network interfaces." });
     grantBucketAccess(bucket, this.role, 'gateway');
     grantModelSources(this, this.role, settings.modelSources, 'list');
+    lane?.grantInvoke(this.role);
+    if (network.ipv6) this.function.node.addDependency(network.ipv6);
 
     // Lambda takes the network interfaces of a function that idles for 14 days, and its next call then fails.
     const event = RuleTargetInput.fromObject({ keepActive: true });

@@ -2,6 +2,7 @@
 
 import {
   DescribeAvailabilityZonesCommand,
+  DescribeSubnetsCommand,
   type EC2Client,
   paginateDescribeInstanceTypeOfferings,
 } from '@aws-sdk/client-ec2';
@@ -38,6 +39,7 @@ export interface FleetSize {
   readonly instanceTypes: readonly string[];
   readonly spot: boolean;
   readonly maxWorkers: number;
+  readonly hasLane?: boolean;
 }
 
 export interface ApiLoad {
@@ -60,8 +62,7 @@ export async function checkQuota(client: ServiceQuotasClient, fleet: FleetSize):
   const { Value: vcpus = 0, QuotaArn } = await readQuota(client, code);
   const needed = vcpusOf(type) * maxWorkers;
   const level = vcpus < vcpusOf(type) ? 'problem' : vcpus < needed ? 'warning' : 'ok';
-  const meanwhile =
-    hasGpu(type) && level === 'problem' ? '\nUntil then, set "cpuOnly": true in cdk.json, and deploy.' : '';
+  const meanwhile = level === 'problem' ? untilGranted(type, fleet.hasLane) : '';
   return {
     account: QuotaArn?.split(':')[4] || undefined,
     level,
@@ -70,6 +71,15 @@ export async function checkQuota(client: ServiceQuotasClient, fleet: FleetSize):
       `One ${type} needs ${vcpusOf(type)}${maxWorkers > 1 ? `, and ${maxWorkers} need ${needed}` : ''}.`,
     remedy: level === 'ok' ? undefined : askForMore('ec2', code, needed, region) + meanwhile,
   };
+}
+
+function untilGranted(type: string, hasLane = false): string {
+  const onCpus = 'set "cpuOnly": true in cdk.json, and deploy.';
+  if (!hasLane) return hasGpu(type) ? `\nUntil then, ${onCpus}` : '';
+  return (
+    '\nUntil then, the CPU lane answers live requests to the models that fit it. Batch jobs and other models wait ' +
+    `for a worker.${hasGpu(type) ? ` To run those on CPUs, ${onCpus}` : ''}`
+  );
 }
 
 /** Compares the account's Lambda concurrency with what the API needs. Each live request holds one call of the gateway. */
@@ -159,6 +169,30 @@ export async function checkOfferings(client: EC2Client, placement: Placement): P
   // Only the region's list is certain. Zones have other names in other accounts.
   const level = types.every((type) => zonesOf(type).length === 0) ? 'problem' : 'warning';
   return { level, message: faults.join(' '), remedy: remedies.join(' ') };
+}
+
+/** Whether `availabilityZones` is as it was at the stack's first deploy, if there has been one. */
+export async function checkZonesKept(
+  client: EC2Client,
+  stackName: string,
+  zones: readonly string[],
+): Promise<AccountFinding> {
+  const Filters = [
+    { Name: 'tag:aws:cloudformation:stack-name', Values: [stackName] },
+    { Name: 'tag:aws-cdk:subnet-name', Values: ['Gateway'] },
+  ];
+  const { Subnets = [] } = await client.send(new DescribeSubnetsCommand({ Filters }), timeLimit());
+  // The ranges rise with the zones' positions.
+  const deployed = Subnets.toSorted((a, b) =>
+    String(a.CidrBlock).localeCompare(String(b.CidrBlock), 'en', { numeric: true }),
+  ).map(({ AvailabilityZone }) => AvailabilityZone);
+  if (deployed.length === 0 || deployed.join() === zones.join())
+    return { level: 'ok', message: 'The zones are kept.' };
+  return {
+    level: 'warning',
+    message: `${stackName} was deployed in ${deployed.join(', ')}. Other availabilityZones would fail the update.`,
+    remedy: `Set availabilityZones to ${deployed.join()}, and workerZones to ${zones.join()}.`,
+  };
 }
 
 async function readOfferings(client: EC2Client, types: string[]): Promise<Offerings> {

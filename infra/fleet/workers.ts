@@ -111,9 +111,9 @@ export class Workers extends Construct {
       stopTimeout: Duration.seconds(STOP_SECONDS),
       healthCheck: {
         command: ['CMD', 'tensorlane-ready'],
-        // ECS's longest start period is five minutes. The retries allow five more for large models.
+        // ECS's longest start period is five minutes. The retries allow ten more for runtimes and large models.
         startPeriod: Duration.minutes(5),
-        interval: Duration.seconds(30),
+        interval: Duration.minutes(1),
         retries: 10,
       },
       logging: ecs.LogDrivers.awsLogs({

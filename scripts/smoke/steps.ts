@@ -12,6 +12,7 @@ import { requireSuccess } from '../../client/connection.ts';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { BATCH_IN_PREFIX, BATCH_OUT_PREFIX, MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { hasGpu } from '../../contracts/aws/instance-types.ts';
+import { LANE_PATH, type LaneProbe } from '../../contracts/fleet/lane-routing.ts';
 import {
   FLEET_PATH,
   type FleetSummary,
@@ -19,7 +20,7 @@ import {
   type RequestTicket,
   type UploadOrder,
 } from '../../contracts/http/gateway-api.ts';
-import { REQUEST_ID_HEADER } from '../../contracts/http/headers.ts';
+import { REQUEST_ID_HEADER, SERVED_BY_HEADER } from '../../contracts/http/headers.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { dropKey, indexKey, recordKey } from '../../contracts/jobs/keys.ts';
 import type { JobRecord } from '../../contracts/jobs/record.ts';
@@ -36,6 +37,12 @@ export interface Smoke {
 
 export type Step = (smoke: Smoke) => Promise<void>;
 
+/** Thrown by a step that the deployment's state keeps from being tried. */
+export class Skipped extends Error {}
+
+/** Within each list, a step needs the ones before it. The last two lists need only the first. */
+export type Steps = Readonly<Record<'setUp' | 'lane' | 'fleet', readonly [string, Step][]>>;
+
 const RUNTIMES = { tensorflow: 'TensorFlow', onnx: 'ONNX' } as const;
 type Runtime = keyof typeof RUNTIMES;
 
@@ -46,11 +53,13 @@ const PREDICTIONS = [[2.5, 3, 4.5]];
 const JOB_FILE = 'rows.jsonl';
 const JOB_ROWS = 100;
 const PATIENCE_MS = 3 * 60_000;
+/** As long as the scaler gives an instance to start. */
+const WAKE_PATIENCE_MS = 15 * 60_000;
 const EMPTY_REPLY_MS = 30_000;
 
 const half = (x: number): number => x * 0.5 + 2;
 
-export function stepsFor({ outputs }: Deployment): [string, Step][] {
+export function stepsFor({ outputs }: Deployment, hasLane: boolean): Steps {
   const { instanceTypes = [], extraRuntimes = ['onnx'] } = outputs?.resources ?? {};
   const when = (applies: boolean, name: string, step: Step): [string, Step][] =>
     applies ? [[name, step]] : [];
@@ -64,10 +73,17 @@ export function stepsFor({ outputs }: Deployment): [string, Step][] {
       ranOnGpu(smoke, runtime),
     ),
   ];
-  return [
+  const setUp: [string, Step][] = [
     ['the API answers', answers],
     ...onAws('a call with no credentials is refused', refusesStrangers),
     ['a model is uploaded', ({ bucket, model }) => upload(bucket, model, 'model')],
+  ];
+  const lane = [
+    ...when(hasLane, 'the gateway reaches the CPU lane', reachesLane),
+    ...when(hasLane, "the CPU lane's prediction is right", predictsOnLane),
+  ];
+  const fleet: [string, Step][] = [
+    ...when(hasLane, 'a worker wakes, and takes over from the CPU lane', takesOver),
     ['the first prediction is right', predicts],
     ['a plain request is forwarded', forwards],
     ['a queued request is answered', queues],
@@ -83,6 +99,7 @@ export function stepsFor({ outputs }: Deployment): [string, Step][] {
     ['a dropped file is scored', scoresFile],
     ...onAws("one request id is in the gateway's and the worker's logs", isLogged),
   ];
+  return { setUp, lane, fleet };
 }
 
 export async function cleanUp({ bucket, model }: Smoke): Promise<void> {
@@ -111,6 +128,15 @@ async function upload(bucket: Bucket, model: string, folder: string): Promise<vo
     await bucket.put(`${MODELS_PREFIX}${model}/1/${path}`, readFileSync(join(root, path)));
 }
 
+/** The gateway reuses its list of models for a few seconds. */
+async function untilListed({ client, signal }: Smoke, name: string): Promise<void> {
+  await until('The gateway does not list the model', signal, async () => {
+    const response = await requireSuccess(await client.fetch(FLEET_PATH, { signal }));
+    const { models }: FleetSummary = await response.json();
+    return models.includes(name) || undefined;
+  });
+}
+
 async function predicts({ client, model, signal }: Smoke): Promise<void> {
   assert.deepEqual(await client.predict(model, INSTANCES, { signal }), PREDICTIONS);
 }
@@ -125,6 +151,39 @@ function plainCall({ deployment, model, signal }: Smoke, request: RequestOptions
 
 async function requirePredictions(response: Response): Promise<void> {
   assert.deepEqual(await (await requireSuccess(response)).json(), { predictions: PREDICTIONS });
+}
+
+/** A stack's outputs say whether it has a lane. `tensorlane dev` has to be asked. */
+export async function hasCpuLane(deployment: Deployment): Promise<boolean> {
+  if (deployment.outputs) return deployment.outputs.resources.cpuLane !== undefined;
+  const { state }: Partial<LaneProbe> = await (await deployment.fetch(LANE_PATH)).json();
+  return state === 'reachable' || state === 'unreachable';
+}
+
+async function reachesLane({ deployment, signal }: Smoke): Promise<void> {
+  const response = await requireSuccess(await deployment.fetch(LANE_PATH, { signal }));
+  const { state, reason = '' }: LaneProbe = await response.json();
+  assert(state === 'reachable', `It is ${state}, so each request waits for a worker. ${reason}`);
+}
+
+async function predictsOnLane(smoke: Smoke): Promise<void> {
+  const { deployment, model, signal } = smoke;
+  await untilListed(smoke, model);
+  const response = await deployment.fetch(`/v1/models/${model}:predict`, { body: BODY, signal });
+  await requirePredictions(response);
+  if (response.headers.get(SERVED_BY_HEADER) === 'fleet')
+    throw new Skipped('A worker is up, and answered first.');
+}
+
+/** The lane would answer the steps that follow, which are meant for a worker. */
+async function takesOver({ client, deployment, model, signal }: Smoke): Promise<void> {
+  await client.wake({ signal });
+  async function isFromWorker(): Promise<true | undefined> {
+    const response = await deployment.fetch(`/v1/models/${model}:predict`, { body: BODY, signal });
+    await response.body?.cancel();
+    return (response.ok && response.headers.get(SERVED_BY_HEADER) === 'fleet') || undefined;
+  }
+  await until('No worker answered', signal, isFromWorker, WAKE_PATIENCE_MS);
 }
 
 async function forwards(smoke: Smoke): Promise<void> {
@@ -181,16 +240,11 @@ async function cancels({ deployment, model, signal }: Smoke): Promise<void> {
 }
 
 /** On a GPU these two operations are the ones that need cuDNN and cuBLAS. */
-async function convolves({ bucket, client, model, signal }: Smoke, runtime: Runtime): Promise<void> {
+async function convolves(smoke: Smoke, runtime: Runtime): Promise<void> {
+  const { bucket, client, model, signal } = smoke;
   const name = `${model}-${runtime}`;
   await upload(bucket, name, `convolutions/${runtime}`);
-  // The gateway reuses its list of models for a few seconds.
-  await until('The gateway does not list the model', signal, async () => {
-    const { models }: FleetSummary = await (
-      await requireSuccess(await client.fetch(FLEET_PATH, { signal }))
-    ).json();
-    return models.includes(name) || undefined;
-  });
+  await untilListed(smoke, name);
   const { y } = await client.infer(name, CONVOLUTION_INPUTS, { signal });
   // cuDNN may choose an algorithm that is not exact. Adding 0 turns -0 into 0.
   assert.deepEqual(
@@ -269,10 +323,11 @@ async function until<T>(
   failure: string,
   signal: AbortSignal,
   check: () => Promise<T | undefined>,
+  patienceMs: number = PATIENCE_MS,
 ): Promise<T> {
-  for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(500, 0, { signal })) {
+  for (const deadline = Date.now() + patienceMs; Date.now() < deadline; await sleep(500, 0, { signal })) {
     const result = await check();
     if (result !== undefined) return result;
   }
-  throw new Error(`${failure} after ${PATIENCE_MS / 60_000} minutes.`);
+  throw new Error(`${failure} after ${patienceMs / 60_000} minutes.`);
 }

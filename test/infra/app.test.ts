@@ -63,11 +63,27 @@ describe('the checks of the account', () => {
   });
 
   test("warn of the chosen zones, and of a new account's concurrency", async () => {
-    const account = accountWith({ offered: { 'g4dn.xlarge': 'ab' }, concurrency: 10 });
+    const account = {
+      ...accountWith({ offered: { 'g4dn.xlarge': 'ab' }, concurrency: 10 }),
+      DescribeSubnets: { subnetSet: [] },
+    };
     expect(await notes(account, { availabilityZones: 'us-east-1c,us-east-1d' })).toEqual([
       expect.stringMatching(/^warning .*but not in us-east-1c or us-east-1d/),
       expect.stringMatching(/^warning Lambda runs 10 functions/),
     ]);
+  });
+
+  test('warn of a change of availabilityZones, and not of workerZones', async () => {
+    const subnetSet = [
+      { availabilityZone: 'us-east-1a', cidrBlock: '10.0.12.0/22' },
+      { availabilityZone: 'us-east-1b', cidrBlock: '10.0.8.0/22' },
+    ];
+    const account = { ...accountWith(), DescribeSubnets: { subnetSet } };
+    const [first, more] = ['us-east-1b,us-east-1a', 'us-east-1b,us-east-1a,us-east-1c'];
+    expect(await notes(account, { availabilityZones: more })).toEqual([
+      expect.stringContaining(`Set availabilityZones to ${first}, and workerZones to ${more}.`),
+    ]);
+    expect(await notes(account, { availabilityZones: first, workerZones: more })).toEqual([]);
   });
 
   test('stop nothing when they may not be made', async () => {

@@ -69,6 +69,7 @@ const CHOICES = [
       }),
     }),
   ],
+  [() => ({ cpuLane: true }), () => ({ cpuLane: false })],
   [() => ({}), () => ({ allowAnonymousPredict: true })],
   [() => ({}), () => ({ corsOrigins: ['https://app.example', 'http://localhost:3000'] })],
   [

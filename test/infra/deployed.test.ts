@@ -1,4 +1,4 @@
-/** One deployment's life, from an empty bucket to sleep. Each test goes on from the one before it. */
+/** The life of a deployment with no CPU lane, from an empty bucket to sleep. Each test goes on from the one before it. */
 import { exec } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -27,11 +27,13 @@ let queuedAt: string;
 beforeAll(async () => {
   aws = await deploy({
     cpuOnly: true,
+    cpuLane: false,
     extraRuntimes: 'onnx',
     auth: 'token',
     corsOrigins: 'https://app.example',
   });
-}, 300_000);
+  await aws.copyRuntimes();
+}, 600_000);
 
 const api = (path, body?, headers = {}) =>
   call(aws.url + path, body, { authorization: 'Bearer a-token', ...headers });
@@ -246,14 +248,7 @@ test("a call beyond its role's policy would have been refused", async () => {
 });
 
 test('every metric on the dashboard or in an alarm was emitted, with those dimensions', () => {
-  const emitted = aws.lines
-    .filter((line) => line.startsWith('{"_aws"'))
-    .map((line) => JSON.parse(line))
-    .filter(({ Deployment }) => Deployment === 'Tensorlane')
-    .flatMap(({ _aws }) => _aws.CloudWatchMetrics.filter(({ Namespace }) => Namespace === 'Tensorlane'))
-    .flatMap(({ Metrics, Dimensions }) =>
-      Metrics.flatMap(({ Name }) => Dimensions.map((names) => `${Name}{${names}}`)),
-    );
+  const emitted = aws.emittedMetrics();
   const watched = watchedMetrics(aws.template);
   expect(watched).toEqual(expect.arrayContaining(['Latency{Deployment,Model}', 'DeadLetters{Deployment}']));
   expect(watched.filter((metric) => !emitted.includes(metric))).toEqual([]);

@@ -36,7 +36,7 @@ test('a wrong answer fails the smoke test, which still deletes its model', async
 
 test('a GPU fleet must hold each model on its GPU, and is not asked for a runtime that it left out', async () => {
   const gpuSteps = (resources) =>
-    stepsFor({ outputs: { resources } }).filter(([name]) => name.includes('GPU'));
+    stepsFor({ outputs: { resources } }, false).fleet.filter(([name]) => name.includes('GPU'));
   expect(gpuSteps({ instanceTypes: ['c6i.xlarge'] })).toEqual([]);
   expect(gpuSteps({ instanceTypes: ['g5.xlarge'], extraRuntimes: ['tfjs'] })).toHaveLength(1);
 

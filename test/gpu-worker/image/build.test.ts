@@ -23,10 +23,7 @@ let staged;
 let built;
 beforeAll(async () => {
   staged = await stagedContexts();
-  built = await buildImage({
-    ...staged.slim,
-    args: { VARIANT: 'cpu', EXTRA_RUNTIMES: 'tensorflow-text onnx tfjs' },
-  });
+  built = await buildImage(staged.cpu);
   await copy(join(built.image.root, 'opt/tensorlane'), root);
 }, 600_000);
 

@@ -1,7 +1,10 @@
 /** The synthesized app, running: its own bundles and worker, with the settings, roles and events of its template. */
 import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
+import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { afterAll } from '@jest/globals';
+import { startLocalLambda } from '../../../cli/local/lambda/local-lambda.ts';
 import { Bucket } from '../../../contracts/aws/bucket.ts';
 import { cachePath, packagePath } from '../../../contracts/installation.ts';
 import { repeat, startProcess } from '../../support/processes.ts';
@@ -13,11 +16,17 @@ import { startMoto } from './moto.ts';
 import { applyNotifications, queueForFunction } from './notifications.ts';
 import { clientsOf, provision } from './provision.ts';
 
+const WITH_NODE = `${dirname(process.execPath)}:${process.env.PATH}`;
 const nameIn = (arn) => arn.split(':').at(-1);
 
-export async function deploy(context) {
-  const { template, codeOf } = await synthesize(context);
-  const { endpoint, allowed, denied } = await startMoto(template);
+const stops = [];
+afterAll(() => Promise.all(stops.map((stop) => stop())));
+
+/** `account` has the variables with which the app looks at an account, as `cdk deploy` sets them. */
+export async function deploy(context, account = {}) {
+  const { template, codeOf, read } = await synthesize(context, account);
+  const lambda = { endpoint: undefined, isReachable: true };
+  const { endpoint, allowed, denied } = await startMoto(template, lambda);
   const clients = clientsOf(endpoint);
   const all = (type) => resourcesOf(template, type, endpoint);
   const ownerEnv = { AWS_ENDPOINT_URL: endpoint, XDG_STATE_HOME: scratchFolder() };
@@ -35,9 +44,34 @@ export async function deploy(context) {
     if (message) unsent.push({ logGroupName, message, timestamp: Date.now() });
   };
 
+  const lane = all('Lambda::Function').find(({ PackageType }) => PackageType === 'Image');
+  if (lane) {
+    const { id, ImageConfig, Role, Environment, LoggingConfig, MemorySize, Timeout } = lane;
+    const image = { TENSORLANE_CACHE_DIR: cacheWith(/^(?!.*(cuda|gpu))/), TMPDIR: scratchFolder() };
+    const local = await startLocalLambda({
+      functionName: physicalName(id),
+      environments: 1,
+      command: [join(imageCommands(), basename(ImageConfig.EntryPoint[0]))],
+      env: () => envOf(Role, { ...image, PATH: WITH_NODE, ...Environment.Variables }),
+      memoryMb: MemorySize,
+      timeoutSeconds: Timeout,
+      stdio: ['ignore', 'pipe', 'pipe'],
+      onStart({ stdout, stderr }) {
+        for (const input of [stdout, stderr])
+          createInterface({ input }).on('line', logTo(LoggingConfig.LogGroup));
+      },
+    });
+    lambda.endpoint = local.endpoint;
+    stops.push(local.stop);
+  }
+
   const functions = new Map();
   let editVariables = (variables) => variables;
   async function invoke(functionArn, event) {
+    if (lane && nameIn(functionArn) === physicalName(lane.id)) {
+      const path = `/2021-11-15/functions/${nameIn(functionArn)}/response-streaming-invocations`;
+      return fetch(lambda.endpoint + path, { method: 'POST', body: JSON.stringify(event) });
+    }
     if (!functions.has(functionArn)) {
       const { Code, Handler, Role, Environment, LoggingConfig } = all('Lambda::Function').find(
         ({ id }) => physicalName(id) === nameIn(functionArn),
@@ -103,11 +137,10 @@ export async function deploy(context) {
     await sleep(500);
   });
 
-  for (const { HandlerArn } of all('Custom::Trigger')) {
-    await deliver(
-      `arn:${all('Lambda::Version').find(({ id }) => physicalName(id) === HandlerArn).FunctionName}`,
-      {},
-    );
+  async function fire(rules) {
+    for (const { Arn, Input } of rules.flatMap(({ Targets }) => Targets)) {
+      await deliver(Arn, Input ? JSON.parse(Input) : { 'detail-type': 'Scheduled Event' });
+    }
   }
 
   return {
@@ -131,7 +164,24 @@ export async function deploy(context) {
       return AutoScalingGroups[0].Instances.map(({ InstanceId }) => InstanceId);
     },
 
+    /** Each of our own metrics so far, as `Name{Dimension,...}`. */
+    emittedMetrics: () =>
+      lines
+        .filter((line) => line.startsWith('{"_aws"'))
+        .map((line) => JSON.parse(line))
+        .filter(({ Deployment }) => Deployment === 'Tensorlane')
+        .flatMap(({ _aws }) => _aws.CloudWatchMetrics.filter(({ Namespace }) => Namespace === 'Tensorlane'))
+        .flatMap(({ Metrics, Dimensions }) =>
+          Metrics.flatMap(({ Name }) => Dimensions.map((names) => `${Name}{${names}}`)),
+        ),
+
     applyNotifications: (requestType) => applyNotifications(template, endpoint, requestType),
+
+    /** From now on the gateway reports a tenth of a second of the lane's time, and not only six seconds. */
+    hastenReports() {
+      editVariables = (variables) => ({ ...variables, TENSORLANE_DISCOVERY_SECONDS: '0.05' });
+      functions.clear();
+    },
 
     /** From now on the fleet is idle after a second, and not after ten minutes. */
     shortenIdleTime() {
@@ -140,12 +190,30 @@ export async function deploy(context) {
       functions.clear();
     },
 
-    /** Fires every scheduled rule once. */
-    async tick() {
-      for (const { Arn, Input } of all('Events::Rule').flatMap(({ Targets }) => Targets)) {
-        await deliver(Arn, Input ? JSON.parse(Input) : { 'detail-type': 'Scheduled Event' });
-      }
+    /** While `isReachable` is set to false, each call of the lane through Lambda's API is cut. */
+    lambda,
+    /** What the app attached to the stack for the CDK's command line to print. */
+    notes: read('Tensorlane.metadata.json')['/Tensorlane'] ?? [],
+
+    /** Runs the function that a deploy waits for, which copies the runtimes from PyPI. */
+    async copyRuntimes() {
+      const [{ HandlerArn }] = all('Custom::Trigger');
+      await deliver(
+        all('Lambda::Version').find(({ id }) => physicalName(id) === HandlerArn).FunctionName,
+        {},
+      );
     },
+
+    /** Fires the rules that wait for the end of a deploy. */
+    announceDeploy: () => fire(all('Events::Rule').filter(({ EventPattern }) => EventPattern)),
+
+    /** Fires every scheduled rule once, but for that which would copy the runtimes. */
+    tick: () =>
+      fire(
+        all('Events::Rule').filter(
+          ({ id, ScheduleExpression }) => ScheduleExpression && !id.includes('Runtimes'),
+        ),
+      ),
 
     /** Runs the task on an instance. Only its addresses, its cache and the pace of its heartbeat are not the template's. */
     boot(instanceId) {
@@ -154,7 +222,7 @@ export async function deploy(context) {
       const bin = imageCommands();
       const env = envOf(TaskRoleArn, {
         ...Object.fromEntries(Environment.map(({ Name, Value }) => [Name, Value])),
-        PATH: `${bin}:${dirname(process.execPath)}:${process.env.PATH}`,
+        PATH: `${bin}:${WITH_NODE}`,
         TENSORLANE_CACHE_DIR: cacheWith(/^(onnxruntime-\d|tfjs|tokenizers)/),
         TENSORLANE_WORKER_ID: instanceId,
         TENSORLANE_HEARTBEAT_SECONDS: '1',
@@ -182,7 +250,7 @@ function imageCommands() {
   mkdirSync(bin);
   symlinkSync(packagePath(), join(root, 'app'));
   const script = readFileSync(packagePath('gpu-worker/image/commands.sh'));
-  for (const name of ['tensorlane', 'tensorlane-entrypoint'])
+  for (const name of ['tensorlane', 'tensorlane-entrypoint', 'tensorlane-lane'])
     writeFileSync(join(bin, name), script, { mode: 0o755 });
   writeFileSync(join(bin, 'nvidia-smi'), '#!/bin/sh\necho "37, 512"\n', { mode: 0o755 });
   return bin;

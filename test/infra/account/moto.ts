@@ -9,9 +9,9 @@ const motoServer = pythonProgram('aws', 'moto_server');
 
 /**
  * Moto, behind a server that plays IAM. A caller whose access key is a role's logical id is held to that role's
- * policy in the template. Any other is the account's owner.
+ * policy in the template. Any other is the account's owner. Invocations go to `lambda.endpoint` instead.
  */
-export async function startMoto(template) {
+export async function startMoto(template, lambda) {
   const { match } = await startProcess(
     [motoServer, '--host', '127.0.0.1', '--port', '0'],
     { ...process.env, MOTO_EC2_LOAD_DEFAULT_AMIS: 'false' },
@@ -46,6 +46,8 @@ export async function startMoto(template) {
       response.writeHead(403).end('<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>');
       return;
     }
+    const isInvocation = service === 'lambda' && request.url.endsWith('invocations');
+    if (isInvocation && !lambda.isReachable) return response.destroy();
     const ofNotifications = /\?notification/.test(request.url);
     if (ofNotifications && request.method === 'PUT')
       eventBridge = body.includes('<EventBridgeConfiguration') ? '<EventBridgeConfiguration/>' : '';
@@ -56,7 +58,8 @@ export async function startMoto(template) {
       headers: { ...headers, 'content-length': body.length },
       agent: false,
     };
-    httpRequest(match[1] + request.url, options, async (reply) => {
+    const origin = isInvocation ? lambda.endpoint : match[1];
+    httpRequest(origin + request.url, options, async (reply) => {
       if (ofNotifications)
         return response.writeHead(reply.statusCode).end(withEventBridge(await text(reply)));
       const { connection: _, ...replyHeaders } = reply.headers;

@@ -15,6 +15,7 @@ export function signerOf({ url, headers }) {
 /** Each `{action, resource, context}` that a request needs. It throws for a call that it does not know. */
 export function permissionsFor(service, request, body, groupOfInstances) {
   if (service === 's3') return forS3(request);
+  if (service === 'lambda') return forLambda(request);
   const target = request.headers['x-amz-target'];
   const input = target ? JSON.parse(body) : Object.fromEntries(new URLSearchParams(body.toString()));
   const name = target?.split('.').at(-1) ?? input.Action;
@@ -53,6 +54,13 @@ export function permissionsFor(service, request, body, groupOfInstances) {
     default:
       throw new Error(`${action} is not known here`);
   }
+}
+
+function forLambda({ method, url }) {
+  if (/\/account-settings\/?$/.test(url)) return [{ action: 'lambda:GetAccountSettings', resource: '*' }];
+  const name = /^\/[\d-]+\/functions\/([^/]+)\/(response-streaming-)?invocations$/.exec(url)?.[1];
+  if (name === undefined) throw new Error(`${method} ${url} is not known here`);
+  return [{ action: 'lambda:InvokeFunction', resource: arn('lambda', name) }];
 }
 
 function forS3({ method, url, headers }) {
