@@ -27,7 +27,7 @@ export function partitionsOf(path: string): Partitions | undefined {
 export function withPartitions(model: TargetModel, partitions?: Partitions): TargetModel['servable'] {
   const { servable, signature } = model;
   if (partitions === undefined) return servable;
-  const { config, signatures, batched } = servable;
+  const { name, config, signatures, batched } = servable;
   const defaults = { ...config.defaults };
   for (const spec of everyInput(signature)) {
     const values = sourcesOf(spec, config).map((column) => partitionValue(column, spec, partitions));
@@ -36,7 +36,7 @@ export function withPartitions(model: TargetModel, partitions?: Partitions): Tar
     const filled = values.map((value, place) => value ?? data[shape.length && place] ?? null);
     defaults[spec.name] = filled.length === 1 ? filled[0] : filled;
   }
-  return { config: { ...config, defaults }, signatures, batched };
+  return { name, config: { ...config, defaults }, signatures, batched };
 }
 
 function partitionValue(column: string, spec: TensorSpec, partitions: Partitions): string | null {

@@ -5,6 +5,7 @@ import { lineFraming } from './frames.ts';
 import { readJson, readWholeValues, valueFraming } from './json/read.ts';
 import type { Layout } from './layout.ts';
 import { readNumpy } from './numpy/arrays.ts';
+import { readBatchLines } from './openai/batch-file.ts';
 import { withPartitions } from './partitions.ts';
 import { type Records, type ShardReading, signatureFor } from './records.ts';
 import { readRequestFile } from './tensorflow/requests.ts';
@@ -40,6 +41,8 @@ async function readerFor(layout: Layout, reading: ShardReading): Promise<Records
       return readValues(reading, lineFraming);
     case 'json':
       return readValues(reading, valueFraming);
+    case 'openai':
+      return readBatchLines(reading);
     case 'csv':
       return readCsv(reading, layout.dialect, layout.columns);
     case 'text':

@@ -13,7 +13,7 @@ import type { Layout, OutputFormat, Partitions, Shard } from './layout.ts';
 
 /** The model and signature that a data file's records are read for. */
 export interface TargetModel {
-  readonly servable: Pick<Servable, 'config' | 'signatures' | 'batched'>;
+  readonly servable: Pick<Servable, 'name' | 'config' | 'signatures' | 'batched'>;
   readonly signature: Signature;
 }
 
@@ -29,7 +29,24 @@ export class RawJson {
 /** The values of a record that feed no input, such as its id. They are carried over to its result. */
 export type Carried = readonly (readonly [name: string, value: unknown])[];
 
-/** One row of a data file. It holds either `inputs` or a `failure`. */
+export interface BatchRequest {
+  readonly url: string;
+  readonly body: unknown;
+}
+
+export interface BatchResponse {
+  readonly status: number;
+  readonly body: object;
+}
+
+/** What a record in OpenAI's batch format holds in place of tensors. Each part is there once it is known. */
+export interface BatchLine {
+  customId?: unknown;
+  request?: BatchRequest;
+  response?: BatchResponse;
+}
+
+/** One row of a data file. It holds `inputs`, a `batchLine` or a `failure`. */
 export interface InputRecord {
   line?: number;
   carried?: Carried;
@@ -40,6 +57,7 @@ export interface InputRecord {
   /** The signature and outputs that the record chose, if it is a stored request. */
   signature?: Signature;
   outputs?: readonly string[];
+  batchLine?: BatchLine;
   failure?: { readonly message: string; readonly column?: string };
 }
 

@@ -138,12 +138,26 @@ async function prepare(load: Load, gpu?: GpuOptions, options?: Partial<ServableO
     readBeside: async (path) => (await readFrom(beside, path)) ?? missing(found, path),
   });
   try {
-    await checkDefaults(servable, [version, found], log);
+    await checkDefaults(withSettingsAsInputs(servable), [version, found], log);
     return servable;
   } catch (error) {
     await servable.close();
     throw error;
   }
+}
+
+/** A generator's optional inputs are its sampling settings, which take defaults as other models' inputs do. */
+function withSettingsAsInputs({
+  model,
+  config,
+  signatures,
+}: Servable): Pick<Servable, 'config' | 'signatures'> {
+  if (model.kind !== 'generator') return { config, signatures };
+  const whole = [...signatures].map(([name, signature]) => {
+    const inputs = [...signature.inputs, ...(signature.optionalInputs ?? [])];
+    return [name, { ...signature, inputs }] as const;
+  });
+  return { config, signatures: new Map(whole) };
 }
 
 function loadIntoRuntime(load: Load, gpu?: GpuOptions): Promise<Model> {

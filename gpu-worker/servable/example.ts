@@ -5,7 +5,7 @@ import { runWithBareValues } from '../tensor/bare-values.ts';
 import { InstanceDecoder } from '../tensor/json/instance-decoder.ts';
 import { instanceInputs } from '../tensor/json/instances.ts';
 import { JsonReader } from '../tensor/json/reader.ts';
-import type { Signature } from '../tensor/signature.ts';
+import { type Signature, withInputsNamed } from '../tensor/signature.ts';
 import {
   distance,
   joinRows,
@@ -28,7 +28,10 @@ type Run = (inputs: NamedTensors) => Promise<NamedTensors>;
 /** One instance of the example, as the inputs of a call. */
 export function exampleInputs(signature: Signature, config: ServingConfig, instance: string): NamedTensors {
   if (signature.takes === 'json') return instanceInputs([Buffer.from(instance)]);
-  const decoder = new InstanceDecoder(signature, config);
+  const keys = signature.optionalInputs
+    ? Object.keys(Object(new JsonReader(Buffer.from(instance)).readValue()))
+    : [];
+  const decoder = new InstanceDecoder(withInputsNamed(signature, keys), config);
   decoder.add(new JsonReader(Buffer.from(instance)));
   return decoder.take();
 }

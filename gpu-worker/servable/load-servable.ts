@@ -1,9 +1,9 @@
 import { isOnGpu, type Model, withheldNote } from '../backends/backend.ts';
 import type { ModelConfig } from '../config/model-config.ts';
 import type { Metrics } from '../platform/metrics.ts';
-import type { ModelInterface } from './call.ts';
 import type { ReadModelFile } from './processing/step.ts';
 import { createSteps } from './processing/steps.ts';
+import { promptInterface } from './prompts.ts';
 import { probeModel } from './row-probe.ts';
 import { Servable } from './servable.ts';
 import { applyTritonConfig } from './triton/apply-config.ts';
@@ -21,14 +21,22 @@ export interface ServableOptions extends WarmUpOptions {
 /** Makes a loaded model ready for calls. If it cannot run, or its settings do not fit it, closes it and rejects. */
 export async function loadServable(model: Model, options: ServableOptions): Promise<Servable> {
   const { name, version, directory, config, read, readBeside, log, metrics } = options;
-  const bare: ModelInterface = { name, version, config, signatures: new Map(), batched: new Set() };
-  if (model.kind === 'generator')
-    return new Servable({ model, own: bare, directory, probed: new Map(), ignored: [], metrics });
+  if (model.kind === 'generator') {
+    const own = promptInterface(name, version, config);
+    const { ignored = [] } = model;
+    return new Servable({ model, own, directory, probed: new Map(), ignored, metrics });
+  }
 
   let held: { close(): Promise<void> } = model;
   try {
     const probed = await probeModel(`${name} version ${version}`, model, config, log);
-    const unchecked = { ...bare, signatures: model.signatures, batched: new Set(probed.keys()) };
+    const unchecked = {
+      name,
+      version,
+      config,
+      signatures: model.signatures,
+      batched: new Set(probed.keys()),
+    };
     const own = await applyTritonConfig(unchecked, model, readBeside, log);
     // An ensemble's steps do their own padding.
     const usesBuckets = !model.isEnsemble && Boolean(config.batching?.buckets ?? isOnGpu(model));

@@ -27,10 +27,14 @@ import {
 import { cutsTexts, runNotingCuts } from './cut-texts.ts';
 import type { Piece } from './processing/step.ts';
 import type { Steps } from './processing/steps.ts';
+import { answerPrompts } from './prompts.ts';
 import { Statistics } from './statistics.ts';
+import { TokenMeter } from './token-meter.ts';
 
 /** On a CPU, a run of over a second gains no speed from more rows, and takes memory for each. */
 const CPU_LATENCY_TARGET_MS = 2000;
+/** A generator's places come free only as whole answers end, so its requests may wait longer than others. */
+const GENERATOR_WAIT_MS = 60_000;
 
 export interface ServableParts {
   readonly model: Model;
@@ -50,7 +54,7 @@ export interface ServableParts {
  *
  * A request is admitted before it is decoded. Each of its calls then goes through `infer`, which prepares images or
  * text, checks the tensors, joins them with other calls, runs the model, and finishes the outputs. A text generator
- * does all but the admission in its own engine, so `generate` only counts.
+ * joins sequences in its own engine. It streams through `generate`, and gives whole answers through `infer`.
  */
 export class Servable implements ModelInterface {
   readonly name: string;
@@ -70,6 +74,7 @@ export class Servable implements ModelInterface {
   onAnswered: ((task: Task) => void) | undefined;
 
   private readonly batcher: Batcher | undefined;
+  private readonly tokenMeter: TokenMeter | undefined;
   /** Requests that have been admitted, and whose replies have not left. */
   private places = 0;
   private readonly cleanUps: (() => unknown)[] = [];
@@ -90,6 +95,7 @@ export class Servable implements ModelInterface {
     this.statistics = new Statistics(parts.metrics, own.name);
     this.checker = new CallChecker(own, parts.probed);
     this.batcher = model.kind === 'tensor' ? this.createBatcher(model) : undefined;
+    this.tokenMeter = model.kind === 'generator' ? new TokenMeter(parts.metrics, own.name) : undefined;
   }
 
   /** Takes a place in the queue for a request, until `leave`. Throws `busy` if there is none. */
@@ -131,31 +137,24 @@ export class Servable implements ModelInterface {
 
   /** Gives the text as it is made. The work stops when `signal` aborts, or when the reader stops. */
   async *generate(request: GenerationRequest, signal: AbortSignal): AsyncGenerator<GenerationEvent> {
-    const { model, statistics } = this;
+    const { statistics } = this;
+    const live = request.priority !== 'background';
     const start = performance.now();
-    const cancelled = new TensorlaneError('cancelled', 'The caller left before the text ended.');
-    let failure: unknown = cancelled;
+    let failure: unknown = callerLeft();
     statistics.pending++;
     try {
       this.checkOpen();
-      if (model.kind !== 'generator') {
-        throw new TensorlaneError(
-          'unsupported',
-          `${this.title} does not generate text. Call predict or infer.`,
-        );
-      }
-      for await (const event of model.generate(request, signal)) {
+      for await (const event of this.write(request, signal)) {
         if (event.type === 'end') failure = undefined;
         yield event;
       }
-      // Text that merely stops must not pass for the whole.
-      if (failure !== undefined) throw new TensorlaneError('internal', `${this.title} broke off its text.`);
     } catch (error) {
-      failure = signal.aborted ? cancelled : error;
-      throw failure;
+      failure = error;
+      throw error;
     } finally {
-      if (failure === undefined) statistics.recordSuccess(true, 1, performance.now() - start);
-      else statistics.recordFailure(true, failure, performance.now() - start);
+      const elapsedMs = performance.now() - start;
+      if (!request.uncounted && failure === undefined) statistics.recordSuccess(live, 1, elapsedMs);
+      else if (!request.uncounted) statistics.recordFailure(live, failure, elapsedMs);
       if (--statistics.pending === 0) this.onIdle?.();
     }
   }
@@ -194,11 +193,11 @@ export class Servable implements ModelInterface {
 
   /** Checks tensors that are ready for the model, and has the batcher run them. */
   private async run(call: InferenceCall): Promise<NamedTensors> {
-    if (this.batcher === undefined)
-      throw new TensorlaneError('precondition', `${this.title} generates text, and takes no tensors.`);
+    const { model } = this;
     const task = this.checker.check(call, this.parts.steps?.ownSignatureOf(call) ?? call.signature);
+    if (model.kind === 'generator') return answerPrompts(task, model, this.config, this.write.bind(this));
     try {
-      const outputs = await this.batcher.submit(task);
+      const outputs = await (this.batcher as Batcher).submit(task);
       this.onAnswered?.(task);
       return outputs;
     } catch (cause) {
@@ -207,6 +206,30 @@ export class Servable implements ModelInterface {
       if (!misfit) throw cause;
       throw new TensorlaneError('invalid', `${misfit} The graph said: ${messageOf(cause)}`, { cause });
     }
+  }
+
+  /** Has the generator write one sequence, which ends in an `end` event or else in an error. */
+  private async *write(request: GenerationRequest, signal: AbortSignal): AsyncGenerator<GenerationEvent> {
+    const { model, tokenMeter } = this;
+    if (model.kind !== 'generator' || tokenMeter === undefined)
+      throw new TensorlaneError(
+        'unsupported',
+        `${this.title} does not generate text. Call predict or infer.`,
+      );
+    // A request that has begun is not refused for the wait of its further sequences.
+    const maxWaitMs = request.uncounted ? undefined : (this.config.batching?.maxQueueMs ?? GENERATOR_WAIT_MS);
+    const events = model.generate({ ...request, maxWaitMs }, signal);
+    let hasEnded = false;
+    try {
+      for await (const event of tokenMeter.measure(events, request.priority !== 'background')) {
+        hasEnded = event.type === 'end';
+        yield event;
+      }
+    } catch (error) {
+      throw signal.aborted ? callerLeft() : error;
+    }
+    // Text that merely stops must not pass for the whole.
+    if (!hasEnded) throw new TensorlaneError('internal', `${this.title} broke off its text.`);
   }
 
   private createBatcher(model: TensorModel): Batcher {
@@ -250,6 +273,10 @@ export class Servable implements ModelInterface {
       for (const cleanUp of this.cleanUps) await cleanUp();
     }
   }
+}
+
+function callerLeft(): TensorlaneError {
+  return new TensorlaneError('cancelled', 'The caller left before the text ended.');
 }
 
 /** Writers see no signature, so an output that holds JSON has to say so itself. */

@@ -1,6 +1,7 @@
 /** What `importScoring` in `gpu-worker/index.ts` gives the command line. */
 export { batchSettingsSchema } from '../../config/batch-settings.ts';
 export { carriedMembers, JsonLinesWriter } from '../../datasets/json/write.ts';
+export { answerLine } from '../../datasets/openai/answer-lines.ts';
 export { openShard, readShard } from '../../datasets/read-shard.ts';
 export { isBadData } from '../../datasets/records.ts';
 export { joinResults } from '../../datasets/scoring/join-results.ts';

@@ -22,6 +22,8 @@ const QUOTED_CHARACTERS = 800;
 export interface EngineCommand {
   readonly command: string;
   readonly args: readonly string[];
+  /** The working directory, which is the model's, so that `engine_args` can name its files. */
+  readonly directory: string;
   /** Over this process's own environment. `undefined` removes a variable. */
   readonly env: NodeJS.ProcessEnv;
 }
@@ -71,9 +73,9 @@ export class EngineProcess {
     folder: string,
   ) {
     this.socket = join(folder, 'engine.sock');
-    const { command, args, env } = options.commandFor(this.socket);
+    const { command, args, directory, env } = options.commandFor(this.socket);
     this.child = spawn(command, args, {
-      cwd: folder,
+      cwd: directory,
       env: { ...process.env, ...env },
       stdio: ['ignore', 'pipe', 'pipe'],
       detached: true,

@@ -27,6 +27,8 @@ export const OFFLINE: NodeJS.ProcessEnv = {
   HF_HUB_DISABLE_TELEMETRY: '1',
   HF_HUB_DISABLE_PROGRESS_BARS: '1',
   DO_NOT_TRACK: '1',
+  // Python would import a repository's files from the working directory, though nobody asked for its code.
+  PYTHONSAFEPATH: '1',
   PYTHONUTF8: '1',
   PYTHONUNBUFFERED: '1',
 };

@@ -1,6 +1,6 @@
 /** GGUF files, which llama.cpp's `llama-server` runs on a CPU or a GPU. */
 import { stat } from 'node:fs/promises';
-import { basename, join, resolve } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
 import { gguf } from '@huggingface/gguf';
 import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { Logger } from '../../platform/log.ts';
@@ -69,6 +69,7 @@ export async function loadGguf(files: readonly string[], options: LoadOptions): 
     chatTemplate: hasOwnTemplate ? 'tools' : model.chatTemplate,
     command: (socket) => ({
       command: program,
+      directory: dirname(files[0] as string),
       args: [
         ...['--model', files[0] as string, '--host', socket],
         // The context is split evenly among the sequences.

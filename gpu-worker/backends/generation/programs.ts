@@ -17,21 +17,15 @@ export interface CondaProgram {
 }
 
 /** One that is cached opens with no process started and no use of the network. */
-export function holdProgram({ name, specs, remedy }: CondaProgram, log: Logger): Promise<Held> {
+export function holdProgram({ name, specs, cuda, remedy }: CondaProgram, log: Logger): Promise<Held> {
   const progress = progressOn(log);
   const fetch = (folder: string): Promise<unknown> =>
     withTools(progress, ({ micromamba, channel }) =>
       step(progress, `Fetching ${name} from conda-forge (first use only)`, () =>
-        micromamba([
-          'create',
-          '--yes',
-          '--prefix',
-          folder,
-          '--override-channels',
-          '--channel',
-          channel,
-          ...specs,
-        ]),
+        micromamba(
+          ['create', '--yes', '--prefix', folder, '--override-channels', '--channel', channel, ...specs],
+          cuda,
+        ),
       ),
     );
   async function fill(folder: string): Promise<void> {

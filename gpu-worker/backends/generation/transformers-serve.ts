@@ -71,6 +71,7 @@ export async function createEngine(
     ],
     command: (socket) => ({
       command: python,
+      directory: model.directory,
       args: ['-B', '-m', 'tensorlane_host.serve_transformers', JSON.stringify({ ...settings, socket })],
       env: {
         ...env,

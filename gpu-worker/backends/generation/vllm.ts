@@ -100,6 +100,7 @@ export async function createEngine(
     chatTemplate: model.chatTemplate,
     command: (socket) => ({
       command: python,
+      directory: model.directory,
       args: ['-B', '-m', 'vllm.entrypoints.cli.main', ...vllmArgs(model, plan, socket, options)],
       env: { ...env, ...VLLM_ENVIRONMENT, ...caches, ...compiler.env },
     }),

@@ -17,6 +17,7 @@ import {
   type SplitOptions,
 } from '../cut.ts';
 import { countLineBreaks, LF, skipSpace } from '../frames.ts';
+import { splitBatchFile } from '../openai/batch-file.ts';
 import { attempt } from '../records.ts';
 import { namedSignature } from '../tensorflow/requests.ts';
 import { openPandasTable } from './pandas.ts';
@@ -26,12 +27,14 @@ const SIGNATURE_NAME = /"signature_name"\s*:\s*("(?:[^"\\]|\\.)*")/;
 const LINES_NAME = /\.(jsonl|ndjson|jsons|jsonlines)$/i;
 const TAIL_BYTES = 4096;
 
-/** Tells JSON Lines, a list, a request body and values that follow one another apart, and cuts the file. */
+/** Tells JSON Lines, OpenAI's batch format, a list, a request body and values that follow one another apart, and cuts the file. */
 export async function splitJson(file: OpenFile, options: SplitOptions): Promise<SplitFile> {
   const head = await file.cursor.peek(HEAD_BYTES);
   const start = skipSpace(head, 0);
   const isNamedLines = LINES_NAME.test(file.name);
   if (!isNamedLines) refuseDecoration(head, start);
+  const batchFile = options.signature.takes === 'json' ? undefined : splitBatchFile(file, head, options);
+  if (batchFile !== undefined) return batchFile;
   const end = endOfValue(head, start);
   const isAlone =
     end < 0 ? head.length === HEAD_BYTES || !isOneLine(head, start) : skipSpace(head, end) === head.length;

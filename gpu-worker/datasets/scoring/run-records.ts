@@ -1,12 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { kindOf, messageOf } from '../../../contracts/errors.ts';
-import { rowLayout } from '../../servable/call.ts';
+import { type ModelInterface, rowLayout } from '../../servable/call.ts';
+import { isGenerator } from '../../servable/prompts.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { runWithBareValues, withNeededAxes } from '../../tensor/bare-values.ts';
 import { withoutFilling } from '../../tensor/ragged.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { concatRows, mapTensors, type NamedTensors, sliceRows, type Tensor } from '../../tensor/tensor.ts';
 import {
+  type BatchRequest,
+  type BatchResponse,
   fail,
   type InputRecord,
   isBadData,
@@ -15,8 +18,10 @@ import {
   wantedOutputs,
 } from '../records.ts';
 
-/** As much of a servable as scoring needs. All but `infer` is plain data, so another thread can have a copy. */
-export type ScoringModel = Pick<Servable, 'name' | 'version' | 'config' | 'signatures' | 'batched' | 'infer'>;
+/** As much of a servable as scoring needs. All but its two methods is plain data, so another thread can have a copy. */
+export interface ScoringModel extends ModelInterface, Pick<Servable, 'infer'> {
+  answerLine?(request: BatchRequest, signal?: AbortSignal): Promise<BatchResponse>;
+}
 
 export interface Scoring extends TargetModel {
   readonly servable: ScoringModel;
@@ -108,8 +113,8 @@ async function runGroup(group: ReadyRecord[], scoring: Scoring, predictions: Pre
       return;
     }
   } catch (error) {
-    if (kindOf(error) === 'internal' && scoring.signature.runsUserCode) {
-      // The owner's code may raise anything for one odd record. Halving would meet a crash once for each half.
+    if (kindOf(error) === 'internal' && (scoring.signature.runsUserCode || isGenerator(scoring.signature))) {
+      // The owner's code, or an engine, may fail in any way on one odd record. Halving would meet a crash once for each half.
       if (group.length === 1) first.failure = { message: messageOf(error) };
       else for (const record of group) await runGroup([record], scoring, predictions);
       return;
@@ -141,25 +146,9 @@ async function infer(group: ReadyRecord[], scoring: Scoring, truncated: Set<numb
     for (const cut of rows) truncated.add(cut);
   };
 
-  async function run(inputs: NamedTensors): Promise<NamedTensors> {
-    for (let attempt = 0; ; attempt++) {
-      signal?.throwIfAborted();
-      try {
-        return await servable.infer({
-          signature,
-          inputs,
-          outputs,
-          onTruncated,
-          priority: 'background',
-          signal,
-        });
-      } catch (error) {
-        signal?.throwIfAborted();
-        const wait = BUSY_WAITS_MS[attempt];
-        if (kindOf(error) !== 'busy' || wait === undefined || isStateful) throw error;
-        await sleep(wait);
-      }
-    }
+  function run(inputs: NamedTensors): Promise<NamedTensors> {
+    const call = { signature, inputs, outputs, onTruncated, priority: 'background', signal } as const;
+    return whileBusy(() => servable.infer(call), signal, isStateful ? [] : BUSY_WAITS_MS);
   }
 
   const inputs = joinInputs(group, signature);
@@ -172,4 +161,23 @@ async function infer(group: ReadyRecord[], scoring: Scoring, truncated: Set<numb
   );
   if (isStateful) return run(scalars);
   return run(inputs).catch((error: unknown) => (isBadData(error) ? run(scalars) : Promise.reject(error)));
+}
+
+/** Makes a call, and makes it again after each of `waitsMs` while the model is busy. */
+export async function whileBusy<T>(
+  call: () => Promise<T>,
+  signal: AbortSignal | undefined,
+  waitsMs: readonly number[] = BUSY_WAITS_MS,
+): Promise<T> {
+  for (let attempt = 0; ; attempt++) {
+    signal?.throwIfAborted();
+    try {
+      return await call();
+    } catch (error) {
+      signal?.throwIfAborted();
+      const wait = waitsMs[attempt];
+      if (kindOf(error) !== 'busy' || wait === undefined) throw error;
+      await sleep(wait);
+    }
+  }
 }

@@ -1,3 +1,5 @@
+import { setMaxListeners } from 'node:events';
+import { isGenerator } from '../../servable/prompts.ts';
 import { sampleInputs } from '../../tensor/sample.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { byteLength, type NamedTensors } from '../../tensor/tensor.ts';
@@ -5,6 +7,8 @@ import type { ByteSource } from '../byte-source.ts';
 import { CsvWriter } from '../csv/write.ts';
 import { JsonLinesWriter } from '../json/write.ts';
 import type { Layout, Shard, ShardSummary } from '../layout.ts';
+import { answerLines } from '../openai/answer-lines.ts';
+import { BatchLineWriter } from '../openai/batch-file.ts';
 import { openShard, readShard } from '../read-shard.ts';
 import {
   fail,
@@ -42,6 +46,9 @@ interface ScoredWindow {
 const WINDOW_RECORDS = 256;
 const WINDOW_BYTES = 2 ** 24;
 const FLUSH_BYTES = 2 ** 16;
+/** A generator's answers end at very different times. Many small windows keep its engine full behind a long one. */
+const WINDOW_PROMPTS = 8;
+const PROMPT_WINDOWS = 64;
 
 /**
  * Scores one shard. A bad record goes to `errors`, and never fails the shard. Windows are cut by the data alone, so a
@@ -50,9 +57,16 @@ const FLUSH_BYTES = 2 ** 16;
 export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
   const { servable, layout, shard, signal } = scoring;
   const reading = openShard(layout, scoring);
-  const model: Scoring = { servable, signature: reading.signature, signal };
+  const ended = new AbortController();
+  const unwanted = AbortSignal.any([ended.signal, ...(signal ? [signal] : [])]);
+  setMaxListeners(0, unwanted);
+  const model: Scoring = { servable, signature: reading.signature, signal: unwanted };
+  const generates = isGenerator(reading.signature);
+  const isBatchFile = layout.format === 'openai';
   const results = await createWriter(scoring, reading.signature);
-  const errors = new JsonLinesWriter({ file: scoring.file });
+  const errors = isBatchFile
+    ? new BatchLineWriter(scoring.file)
+    : new JsonLinesWriter({ file: scoring.file });
   const counts = { records: 0, failed: 0 };
   let truncated = 0;
   // The first record runs alone, to show how large the results are.
@@ -84,22 +98,28 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
     scoring.onProgress?.(counts.records, Math.round(done));
   };
 
-  // One window runs while the one before it is written and the one after it is read.
-  let running: Promise<ScoredWindow> | undefined;
+  // Windows run while the one before them is written and the one after them is read.
+  const running: Promise<ScoredWindow>[] = [];
+  const windowsAtOnce = generates ? PROMPT_WINDOWS : 1;
+  const run = isBatchFile ? answerLines : runRecords;
   try {
-    for await (const window of inWindows(readShard(layout, reading), () => maxRecords)) {
+    const windows = inWindows(readShard(layout, reading), () => (generates ? WINDOW_PROMPTS : maxRecords));
+    for await (const window of windows) {
       signal?.throwIfAborted();
-      const previous = await running;
-      running = runRecords(window, model).then((predictions) => ({ window, predictions }));
-      running.catch(() => {});
+      const previous = running.length === windowsAtOnce ? await running.shift() : undefined;
+      const scored = run(window, model).then((predictions) => ({ window, predictions }));
+      scored.catch(() => {});
+      running.push(scored);
       if (previous) await write(previous);
     }
-    if (running) await write(await running);
+    while (running[0] !== undefined) await write(await (running.shift() as Promise<ScoredWindow>));
   } finally {
     // The caller may unload the model as soon as this settles.
-    await running?.catch(() => {});
+    ended.abort();
+    await Promise.allSettled(running);
   }
-  if (results.describe && counts.failed === counts.records) results.describe(await samplePrediction(model));
+  if (results.describe && counts.failed === counts.records)
+    results.describe(await samplePrediction({ ...model, signal }));
   await flush(results, scoring.results, true);
   await flush(errors, scoring.errors, true);
   const { firstRecord, firstLine } = shard;
@@ -109,6 +129,7 @@ export async function scoreShard(scoring: ShardScoring): Promise<ShardSummary> {
 
 async function createWriter(scoring: ShardScoring, signature: Signature): Promise<ResultWriter> {
   const { layout, servable, file } = scoring;
+  if (layout.format === 'openai') return new BatchLineWriter(file);
   if (layout.output === 'csv') return new CsvWriter(layout.style);
   if (layout.output === 'pb') return responseWriter(servable, signature);
   if (layout.output === 'parquet' && layout.format === 'parquet') {
@@ -140,9 +161,11 @@ export function truncationNote(records: number): string {
   return `${records} record(s) had more text than the model reads, and were scored on the part that fits.`;
 }
 
-/** Runs a made-up record to learn the outputs' ranks, which are often declared wrongly. State and code are spared it. */
+/** Runs a made-up record to learn the outputs' ranks, which are often declared wrongly. State, code and generators are spared it. */
 async function samplePrediction(scoring: Scoring): Promise<Prediction | undefined> {
-  if (scoring.signature.statefulOp !== undefined || scoring.signature.runsUserCode) return undefined;
+  const { signature } = scoring;
+  if (signature.statefulOp !== undefined || signature.runsUserCode || isGenerator(signature))
+    return undefined;
   const record: InputRecord = { inputs: sampleInputs(scoring.signature), row: 0 };
   return (await runRecords([record], scoring)).get(record);
 }

@@ -115,7 +115,7 @@ function hasColumnForText({ columns, named }: SniffedTable, name: string, option
   const { signature, servable } = options;
   const names = columns.map((column) => column.name);
   if (servable.config.batch?.columns !== undefined) return true;
-  const parsesNoLines = signature.raw !== undefined || signature.takes === 'json' || takesTable(signature);
+  const parsesNoLines = signature.raw !== undefined || signature.takes !== undefined || takesTable(signature);
   if (parsesNoLines && TABLE_NAME.test(name)) return true;
   const isIdAndText = names.length === 2 && names.some(isIdColumn);
   return named && (isIdAndText || namesAnInput(names, signature.inputs, servable.config));

@@ -24,7 +24,7 @@ export class JobLeases {
   constructor(private readonly context: FleetContext) {}
 
   /** Leases the job's pinned model, or, before there is one, the model that it should pin. */
-  async acquire(job: JobRecord): Promise<JobLease> {
+  async acquire(job: JobRecord): Promise<JobLease<Servable>> {
     const { model: name, options } = job;
     if (name === '')
       throw invalid(`This file lies in no model's folder. Drop it as ${dropKey('<model name>', job.name)}.`);
@@ -46,7 +46,7 @@ export class JobLeases {
     await Promise.all([...this.opened].map(([location, model]) => this.free(location, model)));
   }
 
-  private async acquirePrivate(location: string, choice: ModelChoice): Promise<JobLease> {
+  private async acquirePrivate(location: string, choice: ModelChoice): Promise<JobLease<Servable>> {
     const model: PrivateModel = this.opened.get(location) ?? {
       servable: openModel(location, { ...choice, log: this.context.log }),
       leases: 0,

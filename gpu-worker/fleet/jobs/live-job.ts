@@ -19,8 +19,8 @@ import { isSmallJob } from './plan.ts';
 export type JobSettings = Required<NonNullable<WorkerWiring['batch']>>;
 
 /** A job's hold on its model, which stays loaded until `release`. */
-export interface JobLease {
-  readonly servable: ScoringModel;
+export interface JobLease<Model extends ScoringModel = ScoringModel> {
+  readonly servable: Model;
   /** Identifies the model's files and settings. A job's private model has none. */
   readonly pin?: ModelPin;
   release(): void;

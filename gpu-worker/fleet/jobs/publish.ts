@@ -7,6 +7,7 @@ import type { JobRecord } from '../../../contracts/jobs/record.ts';
 import { hasPredecessor, shortened } from '../../../contracts/jobs/rules.ts';
 import { bufferSource, type Chunks } from '../../datasets/byte-source.ts';
 import type { Layout, ShardSummary } from '../../datasets/layout.ts';
+import { messageIn } from '../../datasets/openai/batch-file.ts';
 import { contentTypeOf, joinErrors, joinResults } from '../../datasets/scoring/join-results.ts';
 import type { LiveJob } from './live-job.ts';
 import type { DataFile } from './plan.ts';
@@ -125,5 +126,5 @@ async function firstErrorIn(errors: Chunks): Promise<string> {
     start = Buffer.concat([start, chunk]);
     if (start.includes('\n')) break;
   }
-  return JSON.parse(start.subarray(0, start.indexOf('\n')).toString()).error;
+  return messageIn(start.subarray(0, start.indexOf('\n')).toString());
 }

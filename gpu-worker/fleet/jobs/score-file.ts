@@ -4,12 +4,16 @@ import { partitionsOf } from '../../datasets/partitions.ts';
 import type { ScoringModel } from '../../datasets/scoring/run-records.ts';
 import { scoreShard } from '../../datasets/scoring/score-shard.ts';
 import { splitDataset } from '../../datasets/split.ts';
+import { isGenerator } from '../../servable/prompts.ts';
 import type { LiveJob } from './live-job.ts';
 import { type DataFile, SMALL_FILE_BYTES } from './plan.ts';
 import { type Published, publishFile, type ScoredShard } from './publish.ts';
 import { s3Source } from './s3-objects.ts';
 import { type Spool, withSpools } from './spool.ts';
 import { EMPTY_TALLY } from './tally.ts';
+
+/** A prompt takes seconds to answer, and a shard that is interrupted is begun again. */
+const SHARD_PROMPTS = 500;
 
 export interface Piece {
   readonly shard: Shard;
@@ -32,10 +36,14 @@ export async function cutFile(
   // The splitter reads parts of a file several times, and each read would be a request to S3.
   if (file.sizeBytes <= SMALL_FILE_BYTES)
     source = bufferSource(file.name, await readBytes(source, 0, file.sizeBytes));
-  const { shardRecords } = job.services.settings;
+  const signature = job.signatureOf(servable);
+  const shardRecords = Math.min(
+    job.services.settings.shardRecords,
+    isGenerator(signature) ? SHARD_PROMPTS : Infinity,
+  );
   const { folder, partitionPath = '' } = job.record.options ?? {};
   const partitions = partitionsOf(partitionPath + (folder ? `${job.record.name}/${file.name}` : file.name));
-  const settings = { servable, signature: job.signatureOf(servable), shardBytes, shardRecords, partitions };
+  const settings = { servable, signature, shardBytes, shardRecords, partitions };
   const { layout, shards } = await splitDataset(source, settings);
   return { source, layout, pieces: shards };
 }

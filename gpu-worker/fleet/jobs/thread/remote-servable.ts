@@ -1,15 +1,17 @@
 /** Lets the job thread lease and call a servable that lives on the serving thread. Both ends are here. */
 import { setMaxListeners } from 'node:events';
 import type { JobRecord, ModelPin } from '../../../../contracts/jobs/record.ts';
-import type { ScoringModel } from '../../../datasets/scoring/run-records.ts';
+import { answerLine } from '../../../datasets/openai/answer-lines.ts';
+import type { BatchRequest, BatchResponse } from '../../../datasets/records.ts';
 import type { IncomingCall, Rpc } from '../../../platform/rpc.ts';
-import { chooseSignature, type InferenceCall } from '../../../servable/call.ts';
+import { chooseSignature, type InferenceCall, type ModelInterface } from '../../../servable/call.ts';
+import type { Servable } from '../../../servable/servable.ts';
 import { releaseOutputs } from '../../../tensor/output-memory.ts';
 import { type PackedTensors, packTensors } from '../../../tensor/pack.ts';
 import type { NamedTensors } from '../../../tensor/tensor.ts';
 import type { JobLease } from '../live-job.ts';
 
-type RemoteLease = { leaseId: number; description: Omit<ScoringModel, 'infer'>; pin?: ModelPin };
+type RemoteLease = { leaseId: number; description: ModelInterface; pin?: ModelPin };
 
 interface RemoteCall extends Pick<InferenceCall, 'outputs'> {
   readonly leaseId: number;
@@ -21,15 +23,16 @@ interface RemoteCall extends Pick<InferenceCall, 'outputs'> {
 export interface LeaseMethods {
   acquire(job: JobRecord, call: IncomingCall): Promise<RemoteLease>;
   infer(params: RemoteCall, call: IncomingCall): Promise<{ outputs: NamedTensors; truncatedRows: number[] }>;
+  answerLine(params: BatchRequest & { leaseId: number }, call: IncomingCall): Promise<BatchResponse>;
   release(leaseId: number): void;
 }
 
 /** The serving thread's end. It holds each lease until the job thread releases it, or until `threadEnded` resolves. */
 export function serveLeases(
-  acquire: (job: JobRecord) => Promise<JobLease>,
+  acquire: (job: JobRecord) => Promise<JobLease<Servable>>,
   threadEnded: Promise<unknown>,
 ): LeaseMethods {
-  const leases = new Map<number, JobLease>();
+  const leases = new Map<number, JobLease<Servable>>();
   let lastId = 0;
 
   function release(leaseId: number): void {
@@ -72,6 +75,10 @@ export function serveLeases(
       reply.transfer = [inputs.memory, packed.memory];
       return { outputs: packed.tensors, truncatedRows };
     },
+
+    answerLine({ leaseId, ...request }, { signal }) {
+      return answerLine((leases.get(leaseId) as JobLease<Servable>).servable, request, signal);
+    },
   };
 }
 
@@ -97,10 +104,13 @@ export async function acquireRemote(
     return outputs;
   }
 
+  const askForLine = (request: BatchRequest): Promise<BatchResponse> =>
+    servingThread.call('answerLine', { leaseId, ...request }, { signal: unwanted });
+
   function release(): void {
     released.abort();
     servingThread.notify('release', leaseId);
   }
 
-  return { servable: { ...description, infer }, pin, release };
+  return { servable: { ...description, infer, answerLine: askForLine }, pin, release };
 }
