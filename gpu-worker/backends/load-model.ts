@@ -91,7 +91,8 @@ export async function holdsModel(path: string): Promise<boolean> {
     !isLoneRepository(local.files) &&
     local.files.some(
       ({ path }) =>
-        /^([^/]+\/)?\d+\//.test(path) || /\/(saved_model\.pb|model\.json|[^/]+\.(onnx|h5|keras))$/.test(path),
+        /^([^/]+\/)?\d+\//.test(path) ||
+        /\/(saved_model\.pb|model\.json|[^/]+\.(onnx|h5|keras|gguf))$/.test(path),
     );
   const files = isAboveModels ? local.files.filter(({ path }) => !mayBePythonModel(path)) : local.files;
   return BACKENDS.some((backend) => backend.detect(files, local));

@@ -1,11 +1,13 @@
 /** A Hugging Face repository, run by its own library. The Python side is `tensorlane_host/hugging_face/`. */
 import { join, posix } from 'node:path';
 import { cachePath } from '../../../../contracts/installation.ts';
-import type { Backend, ListedFile, LoadOptions, TensorModel } from '../../backend.ts';
+import type { PythonNeeds } from '../../../platform/python/requirements.ts';
+import type { Backend, ListedFile, LoadOptions, Model } from '../../backend.ts';
 import { needsOf } from '../../file-backend.ts';
 import { refusePointer, refuseStandIn } from '../../model-files.ts';
 import { loadInPython, needsIn, plusInterpreter } from '../python-host.ts';
 import { HUGGING_FACE_PACKAGES } from './packages.ts';
+import { readTask } from './repository.ts';
 
 const FORMAT = 'huggingface';
 /** The interpreter, PyTorch and transformers. */
@@ -65,7 +67,7 @@ export const huggingFaceBackend: Backend = {
       memory: plusInterpreter(memory, LIBRARY_BYTES),
       devices: ['cpu', 'gpu'],
       runsIn: 'host',
-      pythonNeeds: (directory) => needsIn(join(directory, folder), HUGGING_FACE_PACKAGES),
+      pythonNeeds: (directory, options) => pythonNeeds(join(directory, folder), options),
       async load(directory, options) {
         for (const { path } of files) {
           if (SAFETENSORS.test(path) || PICKLED_WEIGHTS.test(path))
@@ -92,19 +94,28 @@ export function exceptTfWeights(backend: Backend): Backend {
   };
 }
 
-/** What `tensorlane_host.hugging_face.load` is told, beside the path and the device. */
-export async function repositorySource(
-  folder: string,
-  options: { task?: string; steps?: object; parameters?: object; runCode?: boolean },
-): Promise<{ readonly task: string } & Record<string, unknown>> {
-  const { readTask } = await import('./repository.ts');
-  const { steps, parameters, runCode } = options;
-  return { task: await readTask(folder, options), steps, parameters, runCode };
+async function pythonNeeds(folder: string, options: LoadOptions): Promise<PythonNeeds> {
+  if ((await readTask(folder, options)) !== 'text-generation') return needsIn(folder, HUGGING_FACE_PACKAGES);
+  return (await import('../../generation/load-language-model.ts')).languageModelNeeds(folder);
 }
 
-async function load(folder: string, options: LoadOptions): Promise<TensorModel> {
-  const source = await repositorySource(folder, options);
-  const needs = await needsIn(folder, HUGGING_FACE_PACKAGES);
-  const python = { format: FORMAT, module: 'hugging_face', directory: folder, path: folder, needs, source };
-  return Object.assign(await loadInPython({ ...python, env: OFFLINE }, options), { task: source.task });
+/** A causal language model goes to an engine that generates text, and any other to the Python host. */
+async function load(folder: string, options: LoadOptions): Promise<Model> {
+  const task = await readTask(folder, options);
+  if (task === 'text-generation')
+    return (await import('../../generation/load-language-model.ts')).loadLanguageModel(folder, options);
+  const { steps, parameters, runCode } = options;
+  const model = await loadInPython(
+    {
+      format: FORMAT,
+      module: 'hugging_face',
+      directory: folder,
+      path: folder,
+      needs: await needsIn(folder, HUGGING_FACE_PACKAGES),
+      env: OFFLINE,
+      source: { task, steps, parameters, runCode },
+    },
+    options,
+  );
+  return Object.assign(model, { task });
 }

@@ -55,7 +55,7 @@ const HEADS: readonly (readonly [RegExp, readonly Task[]])[] = [
 ];
 
 /** The parts of a repository's files that tell its task. */
-export interface RepositoryFacts {
+interface RepositoryFacts {
   /** `config.json` */
   readonly config: {
     readonly architectures?: readonly string[] | null;
@@ -99,7 +99,7 @@ export async function readTask(folder: string, { task }: { readonly task?: strin
 }
 
 /** The model's class comes before its card, which many repositories lack or have wrong. */
-export function chooseTask({ config, tag: written, sentenceClass }: RepositoryFacts): Task | undefined {
+function chooseTask({ config, tag: written, sentenceClass }: RepositoryFacts): Task | undefined {
   const tag = written && (ALIASES[written] ?? written);
   const labels = Object.values(config.id2label ?? {});
   if (sentenceClass !== undefined && sentenceClass !== 'CrossEncoder') return 'feature-extraction';
@@ -127,7 +127,8 @@ export function chooseTask({ config, tag: written, sentenceClass }: RepositoryFa
   return readsImages ? 'image-feature-extraction' : 'feature-extraction';
 }
 
-async function readText(folder: string, name: string): Promise<string | undefined> {
+/** Nothing for a file that the repository lacks. */
+export async function readText(folder: string, name: string): Promise<string | undefined> {
   const stats = await stat(join(folder, name)).catch(() => undefined);
   if (stats === undefined) return undefined;
   if (stats.size > MAX_FILE_BYTES)
@@ -135,7 +136,7 @@ async function readText(folder: string, name: string): Promise<string | undefine
   return decodeText(await readFile(join(folder, name)), name);
 }
 
-async function readJson<T extends object>(folder: string, name: string): Promise<T | undefined> {
+export async function readJson<T extends object>(folder: string, name: string): Promise<T | undefined> {
   const text = await readText(folder, name);
   try {
     // Python writes these three, which JSON lacks.
