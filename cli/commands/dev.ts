@@ -2,15 +2,16 @@ import { once } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Command } from 'commander';
+import { type Command, InvalidArgumentError } from 'commander';
 import { MODELS_PREFIX, modelDocsKey } from '../../contracts/aws/bucket-keys.ts';
+import { invalid } from '../../contracts/errors.ts';
 import { readDescription, readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
 import { FLEET_PATH, type FleetSummary } from '../../contracts/http/gateway-api.ts';
 import { modelPath } from '../../contracts/openapi/model-docs.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importDevSupport } from '../../gpu-worker/index.ts';
 import { type HubOptions, hubOptions } from '../flags/hub.ts';
-import { port, type ServerOptions, serverOptions, stopSignal } from '../flags/shared.ts';
+import { port, type ServerOptions, serverOptions, stopSignal, wholeNumber } from '../flags/shared.ts';
 import { localModels } from '../hub/model-argument.ts';
 import { localAwsEnvironment } from '../local/local-resources.ts';
 import type { StackSettings } from '../local/local-stack.ts';
@@ -23,7 +24,12 @@ interface DevOptions
     HubOptions,
     Pick<StackSettings, 'models' | 'example' | 's3Port' | 'dataDir'> {
   readonly asleep?: boolean;
+  readonly cpuLane: boolean;
+  readonly idleSeconds?: number;
 }
+
+/** With the lane, a sleep costs callers nothing and is soon there to see. Without it, a deployment's default holds. */
+const IDLE_SECONDS = { withLane: 30, withoutLane: 600 } as const;
 
 export function define(command: Command): void {
   hubOptions(serverOptions(command, 8080))
@@ -35,11 +41,24 @@ export function define(command: Command): void {
     .option('--no-example', 'without --models, leave an empty bucket without the example model')
     .option('--s3-port <port>', 'the port of S3 and SQS, which listen on loopback only', port, 9000)
     .option('--data-dir <folder>', 'where the bucket and the queues are kept', '.tensorlane')
-    .option('--asleep', 'start the worker only when a request, a model or a job asks for it, as on AWS')
+    .option('--asleep', 'start the worker only when it is needed, and have the CPU lane answer meanwhile')
+    .option('--no-cpu-lane', 'with --asleep, have every request wake the worker')
+    .option(
+      '--idle-seconds <seconds>',
+      `with --asleep, how long an unneeded worker stays (default: ${IDLE_SECONDS.withLane}, or ${IDLE_SECONDS.withoutLane} with no lane)`,
+      idleTime,
+    )
     .action(run);
 }
 
-async function run({ dataDir, corsOrigin = [], asleep = false, ...options }: DevOptions): Promise<void> {
+/** The scaler looks once a second, and a worker needs a few to start. */
+function idleTime(text: string): number {
+  if (wholeNumber(text) >= 5) return Number(text);
+  throw new InvalidArgumentError('It must be 5 or more.');
+}
+
+async function run({ dataDir, corsOrigin = [], ...options }: DevOptions): Promise<void> {
+  const asleep = sleepSettings(options);
   const log = createLogger({ format: 'text', level: 'info' });
   const [models] = await localModels(options.models === undefined ? [] : [options.models], options);
   const settings = { ...options, models, dataDir: resolve(dataDir), corsOrigins: corsOrigin, asleep, log };
@@ -47,11 +66,24 @@ async function run({ dataDir, corsOrigin = [], asleep = false, ...options }: Dev
   const stopping = stopSignal();
   try {
     if (!asleep) await modelsSettled(stack, stopping);
-    if (!stopping.aborted) process.stdout.write(await welcome(stack, asleep));
+    // A deploy has the lane check its models too. What goes wrong there is in the lane's log.
+    await stack.lane?.call({ type: 'warm' }, stopping).catch(() => {});
+    if (!stopping.aborted) process.stdout.write(await welcome(stack, asleep !== undefined));
     if (!stopping.aborted) await once(stopping, 'abort');
   } finally {
     await stack.stop();
   }
+}
+
+function sleepSettings({
+  asleep,
+  cpuLane,
+  idleSeconds,
+}: Omit<DevOptions, 'dataDir'>): StackSettings['asleep'] {
+  if (asleep)
+    return { cpuLane, idleSeconds: idleSeconds ?? IDLE_SECONDS[cpuLane ? 'withLane' : 'withoutLane'] };
+  if (cpuLane && idleSeconds === undefined) return undefined;
+  throw invalid('--no-cpu-lane and --idle-seconds need --asleep. Without it, the worker always runs.');
 }
 
 /** How long to wait for a model's description. A folder that holds no model never gets one. */
@@ -86,7 +118,7 @@ async function modelsSettled({ info, bucket }: LocalStack, signal: AbortSignal):
 async function welcome(stack: LocalStack, asleep: boolean): Promise<string> {
   const { url, endpoint, bucket } = stack.info;
   const variables = Object.entries(localAwsEnvironment(endpoint)).map(([name, value]) => `${name}=${value}`);
-  const curl = await exampleCall(stack, asleep);
+  const curl = await exampleCall(stack, asleep && !stack.lane);
   return [
     '',
     ...(curl ? ['Try it:', `  ${curl}`, ''] : []),
@@ -102,12 +134,12 @@ async function welcome(stack: LocalStack, asleep: boolean): Promise<string> {
   ].join('\n');
 }
 
-async function exampleCall({ info, bucket }: LocalStack, asleep: boolean): Promise<string | undefined> {
+async function exampleCall({ info, bucket }: LocalStack, queues: boolean): Promise<string | undefined> {
   for (const name of await bucket.folders(MODELS_PREFIX)) {
     const docs = await readModelDocs(bucket, name);
     const body = docs?.signatures[0]?.example?.body;
     if (body === undefined) continue;
-    const call = `curl ${shellWord(`${info.url}${modelPath(name)}:predict`)}${asleep ? " -H 'Prefer: respond-async'" : ''}`;
+    const call = `curl ${shellWord(`${info.url}${modelPath(name)}:predict`)}${queues ? " -H 'Prefer: respond-async'" : ''}`;
     if (body.length <= MAX_INLINE_CHARACTERS) return `${call} -d ${shellWord(body)}`;
     const file = join(info.dataDir, 'requests', `${encodeURIComponent(name)}.json`);
     mkdirSync(join(info.dataDir, 'requests'), { recursive: true });

@@ -1,5 +1,6 @@
-import { HEARTBEATS_PREFIX, REQUESTS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
+import { REQUESTS_PREFIX, WAKE_PREFIX, WORKERS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import type { AwsSettings } from '../../contracts/aws/clients.ts';
+import { FLEET_MEMORY_KEY } from '../../contracts/fleet/scaling.ts';
 import { JOB_SCRATCH_DAYS, JOB_SCRATCH_PREFIXES } from '../../contracts/jobs/keys.ts';
 import { BUCKET_NOTIFICATIONS, QUEUES, type QueueName, type WorkerWiring } from '../../contracts/wiring.ts';
 import { notificationOf, type ObjectChange } from '../embedded-aws/object-store.ts';
@@ -81,10 +82,22 @@ export function localAwsEnvironment(endpoint: string): Record<string, string> {
   };
 }
 
+/** The user's own AWS settings must not lead the worker or the lane to a real account, nor off loopback. */
+const NOT_INHERITED = /^(AWS_|ECS_|S3_|TENSORLANE_(EVENT_BUS|HOST|WORKER_|MODEL_SOURCES))/;
+
+/** This process's variables, for a child that is to use the embedded server. */
+export function childEnvironment(endpoint: string): NodeJS.ProcessEnv {
+  const inherited = Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name));
+  return { ...Object.fromEntries(inherited), ...localAwsEnvironment(endpoint) };
+}
+
 const DAY_MS = 24 * 3_600_000;
 /** For how many days objects are kept, by prefix. */
 const LIFECYCLE: readonly (readonly [prefix: string, days: number])[] = [
-  [HEARTBEATS_PREFIX, 0],
+  // These tell of the run before, whose worker is gone.
+  [WORKERS_PREFIX, 0],
+  [WAKE_PREFIX, 0],
+  [FLEET_MEMORY_KEY, 0],
   [REQUESTS_PREFIX, 1],
   ...JOB_SCRATCH_PREFIXES.map((prefix) => [prefix, JOB_SCRATCH_DAYS] as const),
 ];

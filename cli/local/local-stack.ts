@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Bucket } from '../../contracts/aws/bucket.ts';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { createS3Client, createSqsClient } from '../../contracts/aws/clients.ts';
-import { objectEvents } from '../../contracts/aws/s3-events.ts';
+import { type ObjectEvent, objectEvents } from '../../contracts/aws/s3-events.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { announceModelChange } from '../../contracts/fleet/signals.ts';
 import { allowsOrigin, corsHeaders } from '../../contracts/http/cors.ts';
@@ -12,6 +12,7 @@ import { packagePath } from '../../contracts/installation.ts';
 import { gatewayEnvironment, readGatewayWiring } from '../../contracts/wiring.ts';
 import { settleDeadLetter } from '../../functions/dead-letters/settle.ts';
 import { createGateway } from '../../functions/gateway/handler.ts';
+import type { LaneClient } from '../../functions/lane-client.ts';
 import { importDevSupport, type Logger } from '../../gpu-worker/index.ts';
 import { invokeGateway } from './api-gateway.ts';
 import { copyModels } from './copy-models.ts';
@@ -39,20 +40,21 @@ export interface StackSettings {
   readonly port: number;
   readonly s3Port: number;
   readonly corsOrigins: readonly string[];
-  /** Whether the worker starts only when something asks for it, as on AWS. */
-  readonly asleep: boolean;
+  /** Has the scaler start and stop the worker, as on AWS. Without it, the worker always runs. */
+  readonly asleep?: { readonly cpuLane: boolean; readonly idleSeconds: number };
   readonly log: Logger;
 }
 
 export interface LocalStack {
   readonly info: DevInfo;
   readonly bucket: Bucket;
+  readonly lane?: LaneClient;
   stop(): Promise<void>;
 }
 
 type Undo = () => unknown;
 
-/** The whole system on this machine: the real gateway, worker and dead-letter code, with AWS stood in for. */
+/** The whole system on this machine: the real gateway, worker, CPU lane, scaler and dead-letter code, with AWS stood in for. */
 export async function startLocalStack(settings: StackSettings): Promise<LocalStack> {
   const undos: Undo[] = [];
   const stop = async (): Promise<void> => {
@@ -67,17 +69,17 @@ export async function startLocalStack(settings: StackSettings): Promise<LocalSta
 }
 
 async function start(settings: StackSettings, undos: Undo[]): Promise<Omit<LocalStack, 'stop'>> {
-  const { dataDir, corsOrigins, log } = settings;
+  const { dataDir, corsOrigins, asleep, log } = settings;
   undos.push(lock(dataDir));
 
-  let scale: ((notification: string) => void) | undefined;
+  let onEvents: ((events: readonly ObjectEvent[]) => void) | undefined;
   // The playground uploads large requests to the bucket. Its origin is known only once the gateway has a port.
   const bucketOrigins = [...corsOrigins];
   const resources = await startLocalResources({
     folder: dataDir,
     port: settings.s3Port,
     corsOrigins: bucketOrigins,
-    notifyScaler: (notification) => scale?.(notification),
+    notifyScaler: (notification) => onEvents?.(objectEvents(JSON.parse(notification))),
   });
   undos.push(resources.stop);
   const { endpoint } = resources;
@@ -99,36 +101,42 @@ async function start(settings: StackSettings, undos: Undo[]): Promise<Omit<Local
   });
   undos.push(deadLetters.stop);
 
-  const info = await serveGateway(settings, resources, bucket, undos);
+  const fleet = asleep && (await import('./sleeping-fleet.ts'));
+  const lane =
+    fleet && asleep.cpuLane ? await fleet.startLocalLane(resources, join(dataDir, 'lane'), log) : undefined;
+  if (lane) undos.push(lane.stop);
+  const info = await serveGateway(settings, resources, { bucket, lane: lane?.client }, undos);
   bucketOrigins.push(info.url, `http://localhost:${new URL(info.url).port}`);
   undos.push(registerDev(info));
 
   const worker = new LocalWorker(resources.wiring, endpoint, log);
   undos.push(() => worker.stop());
-  const wake = (why: string): void => {
-    if (!worker.isAwake) log.info(`Waking the worker for ${why}.`);
+  if (fleet) {
+    const { idleSeconds } = asleep;
+    const scaler = fleet.startLocalScaler({
+      resources,
+      bucket,
+      worker,
+      lane: lane?.client,
+      idleSeconds,
+      log,
+    });
+    undos.push(scaler.stop);
+    onEvents = scaler.notify;
+  } else {
+    onEvents = (events) => {
+      if (events.some(({ key }) => key.startsWith(MODELS_PREFIX)))
+        announceModelChange(bucket).catch((error) => log.warn(messageOf(error)));
+    };
     worker.wake();
-  };
-  scale = (notification) => {
-    for (const { key, change } of objectEvents(JSON.parse(notification))) {
-      const isModel = key.startsWith(MODELS_PREFIX);
-      if (isModel) announceModelChange(bucket).catch((error) => log.warn(messageOf(error)));
-      if (change === 'created') wake(isModel ? 'a new model' : 'a request');
-    }
-  };
-  const backlog = setInterval(() => {
-    if (!worker.isAwake && Object.values(resources.queues).some((queue) => queue.depth().visible > 0))
-      wake('queued work');
-  }, 500);
-  undos.push(() => clearInterval(backlog));
-  if (!settings.asleep) worker.wake();
-  return { info, bucket };
+  }
+  return { info, bucket, lane: lane?.client };
 }
 
 async function serveGateway(
   { dataDir, host, port, corsOrigins, log }: StackSettings,
   { wiring, endpoint }: LocalResources,
-  bucket: Bucket,
+  { bucket, lane }: Pick<LocalStack, 'bucket' | 'lane'>,
   undos: Undo[],
 ): Promise<DevInfo> {
   const { TENSORLANE_ANSWER_TIMEOUT_SECONDS } = process.env;
@@ -137,6 +145,7 @@ async function serveGateway(
     wiring: readGatewayWiring({ TENSORLANE_ANSWER_TIMEOUT_SECONDS, ...environment }),
     sources: { repositories: [], models: {} },
     bucket,
+    lane,
     telemetry: {
       log: ({ level, msg, requestId }) => log[level === 'info' ? 'debug' : level]({ requestId }, msg),
       count: () => {},

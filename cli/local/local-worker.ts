@@ -2,12 +2,12 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { packagePath } from '../../contracts/installation.ts';
 import { readWorkerWiring, type WorkerWiring, workerEnvironment } from '../../contracts/wiring.ts';
 import type { Logger } from '../../gpu-worker/index.ts';
-import { localAwsEnvironment } from './local-resources.ts';
+import { childEnvironment } from './local-resources.ts';
 
 const MAX_RESTART_DELAY_MS = 30_000;
 
-/** The user's own AWS settings must not lead the worker to a real account, nor it off loopback. */
-const NOT_INHERITED = /^(AWS_|ECS_|S3_|TENSORLANE_(EVENT_BUS|HOST|WORKER_|MODEL_SOURCES))/;
+/** With a fixed id, a new worker's heartbeat replaces that of one that was killed. */
+export const WORKER_ID = 'dev';
 
 /** Stands in for the fleet: one real worker, started when asked for, and started again if it ends. */
 export class LocalWorker {
@@ -16,6 +16,7 @@ export class LocalWorker {
   private exited: Promise<void> = Promise.resolve();
   private restart?: NodeJS.Timeout;
   private restartDelayMs = 0;
+  private isWanted = false;
   private stopped = false;
 
   constructor(
@@ -23,13 +24,10 @@ export class LocalWorker {
     endpoint: string,
     private readonly log: Logger,
   ) {
-    const inherited = Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name));
     this.env = {
       TENSORLANE_LOG_FORMAT: 'text',
-      ...Object.fromEntries(inherited),
-      ...localAwsEnvironment(endpoint),
-      // With a fixed id, a new worker's heartbeat replaces that of one that was killed.
-      ...workerEnvironment({ ...wiring, workerId: 'dev', heartbeatSeconds: 1 }),
+      ...childEnvironment(endpoint),
+      ...workerEnvironment({ ...wiring, workerId: WORKER_ID, heartbeatSeconds: 1 }),
     };
     // A bad variable of the user's is reported once, here, and not by each new worker.
     readWorkerWiring(this.env);
@@ -41,6 +39,7 @@ export class LocalWorker {
 
   wake(): void {
     if (this.stopped || this.isAwake) return;
+    this.isWanted = true;
     const startedAt = Date.now();
     const args = [packagePath('dist/tensorlane.js'), 'serve', '--port', '0', '--grpc-port', '0'];
     // Its stdout is metrics for CloudWatch. The channel's closing tells it that this process was killed.
@@ -50,17 +49,24 @@ export class LocalWorker {
     this.exited = new Promise((resolve) => {
       child.once('exit', (code, signal) => {
         this.child = undefined;
-        if (!this.stopped) this.startAgain(signal ?? `code ${code}`, Date.now() - startedAt);
+        if (this.isWanted) this.startAgain(signal ?? `code ${code}`, Date.now() - startedAt);
         resolve();
       });
     });
   }
 
-  stop(): Promise<void> {
-    this.stopped = true;
+  /** Ends the worker until the next `wake`. */
+  sleep(): Promise<void> {
+    this.isWanted = false;
     clearTimeout(this.restart);
+    this.restart = undefined;
     this.child?.kill('SIGTERM');
     return this.exited;
+  }
+
+  stop(): Promise<void> {
+    this.stopped = true;
+    return this.sleep();
   }
 
   private startAgain(cause: string, livedMs: number): void {

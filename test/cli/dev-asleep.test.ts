@@ -10,7 +10,7 @@ const model = (name) => join(fixtures('small-models'), name);
 const dataDir = scratchFolder();
 const wakes = (dev) => dev.log().match(/Waking the worker/g)?.length ?? 0;
 
-const first = await startDev(['--asleep', '--models', model('half')], { dataDir });
+const first = await startDev(['--asleep', '--no-cpu-lane', '--models', model('half')], { dataDir });
 
 describe('with the worker asleep', () => {
   test('200 requests and a dropped file start one worker, and all get their right answers', async () => {
@@ -43,7 +43,7 @@ describe('after a restart on the same folder', () => {
   let dev = first;
   async function restart() {
     expect(await dev.stop()).toBe(0);
-    dev = await startDev(['--asleep'], { dataDir });
+    dev = await startDev(['--asleep', '--no-cpu-lane'], { dataDir });
   }
 
   test('health, status and metadata are answered as the worker answered them, and wake nothing', async () => {
@@ -104,7 +104,7 @@ describe('after a restart on the same folder', () => {
     dev.child.kill('SIGKILL');
     // Its output closes only when the worker, which shares it, has also ended.
     await dev.exited;
-    dev = await startDev(['--asleep'], { dataDir });
+    dev = await startDev(['--asleep', '--no-cpu-lane'], { dataDir });
     await eventually(async () => (await dev.call(`/v1/requests/${id}`)).text === '{"predictions":[5.0]}');
   });
 });

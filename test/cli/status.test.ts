@@ -381,7 +381,7 @@ describe('a deployment', () => {
 
 test('status finds a running dev, and does not wake it', async () => {
   const env = { AWS_ENDPOINT_URL_S3: undefined, AWS_ENDPOINT_URL_SQS: undefined };
-  const dev = await startDev(['--asleep'], { env });
+  const dev = await startDev(['--asleep', '--no-cpu-lane'], { env });
   const { code, stdout } = await tensorlane(['status', '--json'], { env: { ...env, ...dev.env } });
   expect(JSON.parse(stdout).findings.map(({ subject, level }) => `${subject} ${level}`)).toEqual([
     'API ok',

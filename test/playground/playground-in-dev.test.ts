@@ -38,7 +38,7 @@ describeInChromium('the playground in dev', () => {
   let page;
   let problems;
   beforeAll(async () => {
-    dev = await startDev(['--models', repository, '--asleep']);
+    dev = await startDev(['--models', repository, '--asleep', '--no-cpu-lane']);
     writeFileSync(join(folder, 'holiday photo.jpg'), await largePhoto());
   });
 
@@ -325,7 +325,7 @@ describeInChromium('the playground in dev', () => {
     await dev.bucket.delete('models/half/2/saved_model.pb');
     await dev.bucket.delete('models/half/1/variables/variables.index');
     await dev.stop();
-    dev = await startDev(['--asleep'], { dataDir: dev.dataDir });
+    dev = await startDev(['--asleep', '--no-cpu-lane'], { dataDir: dev.dataDir });
     ({ page, problems } = await openPage(`${dev.url}/docs#models/shares`));
     await press('Run');
     await sees('Starting a worker', result());
@@ -350,7 +350,7 @@ describeInChromium('the playground in dev', () => {
   test('offers to check again a model that was broken when the last worker stopped', async () => {
     await page.close();
     await dev.stop();
-    dev = await startDev(['--asleep', '--models', repository], { dataDir: dev.dataDir });
+    dev = await startDev(['--asleep', '--no-cpu-lane', '--models', repository], { dataDir: dev.dataDir });
     ({ page, problems } = await openPage(`${dev.url}/docs#models/half`));
     await sees('No worker is up now');
     await screenshot(page, 'broken-asleep');

@@ -12,7 +12,7 @@ const leftovers = async (bucket) =>
   (await bucket.list('')).map(({ key }) => key).filter((key) => /^(models|batch\/(in|out|jobs))\//.test(key));
 
 test('the smoke test passes on a sleeping dev, and leaves no model or job behind', async () => {
-  const dev = await startDev(['--asleep']);
+  const dev = await startDev(['--asleep', '--no-cpu-lane']);
   const { code, stdout } = await smoke(['--url', dev.url], dev.env);
   expect(stdout).not.toContain('FAILED');
   expect(stdout.match(/^ok /gm)).toHaveLength(16);

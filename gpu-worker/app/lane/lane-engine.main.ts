@@ -1,6 +1,7 @@
 /** The process that holds the CPU lane's engine and TensorFlow. The lane's supervisor starts it. */
 import { totalmem } from 'node:os';
 import { messageOf } from '../../../contracts/errors.ts';
+import type { LaneEvent } from '../../../contracts/fleet/lane.ts';
 import { readLaneWiring } from '../../../contracts/wiring.ts';
 import { EmbeddedMetrics } from '../../platform/embedded-metrics.ts';
 import { makeRoomFor } from '../../platform/garbage.ts';
@@ -35,10 +36,12 @@ async function logFailure(work: Promise<void>): Promise<void> {
 }
 
 const methods: EngineMethods = {
-  invoke: ({ payload, seconds }) =>
-    logFailure(lane.invoke(JSON.parse(new TextDecoder().decode(payload)), seconds, caller)).finally(
-      flushMetrics,
-    ),
+  async invoke({ payload, seconds }) {
+    const event: LaneEvent = JSON.parse(new TextDecoder().decode(payload));
+    await logFailure(lane.invoke(event, seconds, caller));
+    // Every flush repeats the gauges, and CloudWatch charges for each hour in which a metric has data.
+    if (event.type !== 'ping') await flushMetrics();
+  },
   recordInterruption: ({ model, unfit }) => logFailure(lane.recordInterruption(model, unfit)),
 };
 const supervisor: Rpc<SupervisorMethods> = new Rpc(processChannel(process), methods);

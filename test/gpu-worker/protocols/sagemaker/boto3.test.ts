@@ -33,7 +33,7 @@ for (const [path, text] of [
   writeFileSync(join(models, path), text);
 }
 
-const dev = await startDev(['--asleep', '--models', models], {
+const dev = await startDev(['--asleep', '--no-cpu-lane', '--models', models], {
   env: { TENSORLANE_PYTHON: await tablePython() },
 });
 const proxy = await startTensorlane(['proxy', '--port', '0'], /Ready: (\S+) leads/, { env: dev.env });
