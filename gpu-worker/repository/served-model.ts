@@ -12,7 +12,7 @@ import { describeEmpty } from './layout.ts';
 import type { LoadOrder } from './load-version.ts';
 import type { BudgetedModel, GpuBudget, GpuPool, LoadQueue, Memory, MemoryBudget } from './memory-budget.ts';
 import { versionsOf } from './read-config.ts';
-import { type Plan, planVersions } from './rollout/plan.ts';
+import { type Plan, planVersions, planWithLastResort } from './rollout/plan.ts';
 import type { RolloutLedger } from './rollout/record.ts';
 import { TrafficSplit } from './rollout/traffic-split.ts';
 import { type ModelRef, type ModelStatus, ROLLED_BACK, refusalOf } from './status.ts';
@@ -130,7 +130,8 @@ export class ServedModel implements BudgetedModel {
       return version?.loaded !== undefined || version?.problem(serves) === undefined;
     };
     const record = this.context.ledger.recordOf(this.name);
-    this.plan = this.latest.enabled ? planVersions(this.stored, this.config, record, usable) : NO_PLAN;
+    const plan = this.context.lazy ? planWithLastResort : planVersions;
+    this.plan = this.latest.enabled ? plan(this.stored, this.config, record, usable) : NO_PLAN;
     if (this.pinned || this.awaited || this.mayPreload()) this.demand = 'active';
 
     // The plan lists the stable version first, so that it loads ahead of a canary.

@@ -49,6 +49,24 @@ export function planVersions(
   };
 }
 
+/**
+ * As `planVersions`, but a version that was rolled back stands in when no other is usable. A worker gets that by
+ * keeping what it has loaded. This is for a process that keeps nothing.
+ */
+export function planWithLastResort(
+  ...[versions, config, record, usable]: Parameters<typeof planVersions>
+): Plan {
+  const plan = planVersions(versions, config, record, usable);
+  if (plan.stable !== undefined || plan.withheld !== undefined) return plan;
+  const { stable, wanted } = planVersions(
+    versions,
+    { ...config, trial: undefined },
+    { ...record, rolledBack: {} },
+    usable,
+  );
+  return { ...plan, stable, wanted: new Set([...plan.wanted, ...wanted]) };
+}
+
 /** The first versions, as far as it takes to find `count` usable ones. */
 function take(versions: readonly number[], count: number, usable: (version: number) => boolean): number[] {
   const taken: number[] = [];

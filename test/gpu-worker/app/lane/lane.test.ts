@@ -122,6 +122,13 @@ describe('rollouts', () => {
     expect(await lane.predict('m', [0])).toMatchObject({ predictions: [2], cold: false });
   });
 
+  test('a rollback to a version that cannot load leaves the later one serving, as on a worker', async () => {
+    await put({ 'r/1/saved_model.pb': 'not a model', 'r/2/': 'plus2' });
+    await changeRollout(bucket, 'r', (record) => withRollback(record, 2, 'it adds too much'));
+    await lane.check('r');
+    expect([await statesOf('r'), await answerOf('r')]).toEqual([['available', 'failed'], 2]);
+  });
+
   test('a canary gets its share', async () => {
     await put({ 'c/1/': 'plus1', 'c/2/': 'plus2', 'c/model.yaml': 'canary: {version: 2, percent: 25}' });
     const answers = [];
