@@ -350,6 +350,7 @@ export class ServedModel implements BudgetedModel {
         ...version.beginLoad(),
         // An ensemble, which has no needs, waits for the loads of its steps, so it must not hold the turn.
         inTurn: needs && ((load) => inTurn(needs.ram, load)),
+        ram: budget.allowanceFor(this, (bytes) => version.charge('ram', bytes)),
         withinGpuBudget: needs && gpuBudget && ((load) => gpuBudget.admit(this, needs.gpu, load, chargeGpu)),
       });
       this.unload(version);
