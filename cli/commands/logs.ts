@@ -39,7 +39,11 @@ async function run(parts: LogSource[], options: Options): Promise<void> {
     throw new TensorlaneError('precondition', `${why} For those of a deployment, give --stack.`);
   }
   const { request, grep, follow, since = parseSince(request ? '1d' : '15m') } = options;
-  const sources = parts.length > 0 ? parts : LOG_SOURCES;
+  const present = LOG_SOURCES.filter((source) => outputs.resources.logGroups[source] !== undefined);
+  const absent = parts.find((part) => !present.includes(part));
+  if (absent)
+    throw new TensorlaneError('precondition', `This deployment has no ${absent}, and so no log of it.`);
+  const sources = parts.length > 0 ? parts : present;
   const groups = Object.fromEntries(sources.map((source) => [source, outputs.resources.logGroups[source]]));
   const texts = [request, grep].filter((text) => text !== undefined);
 
