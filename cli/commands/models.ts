@@ -1,19 +1,21 @@
 import type { Command } from 'commander';
+import pLimit, { type LimitFunction } from 'p-limit';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { quote, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
 import type { DescribedVersion } from '../../contracts/fleet/model-descriptions.ts';
 import { readHeartbeats } from '../../contracts/fleet/signals.ts';
-import { type IndexEntry, importRepository } from '../../gpu-worker/index.ts';
+import { type FoundVersion, type IndexEntry, importRepository } from '../../gpu-worker/index.ts';
 import { type Deployment, type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import {
   type DeployedModel,
+  READS_AT_ONCE,
   readDeployedModels,
   requireDeployedModel,
   rolloutPlanOf,
 } from '../models/deployed-model.ts';
 import { printJson, table, tell } from '../terminal/output.ts';
 
-const { isUploading, describeEmpty, ROLLED_BACK } = await importRepository();
+const { readYamlIn, isUploading, describeEmpty, ROLLED_BACK } = await importRepository();
 
 export function define(command: Command): void {
   deploymentOptions(command)
@@ -40,7 +42,17 @@ async function fromBucket(bucket: Bucket, name: string | undefined): Promise<Mod
     name === undefined ? await readDeployedModels(bucket) : [await requireDeployedModel(bucket, name)];
   const awake = (await readHeartbeats(bucket)).length > 0;
   if (!awake && models.length > 0) tell('No worker is up. Each state is the last that one reported.');
-  return models.map((model) => summarize(model, awake));
+  const limit = pLimit(READS_AT_ONCE);
+  return Promise.all(models.map(async (model) => summarize(model, awake, await sourcesOf(model, limit))));
+}
+
+/** By version, the repository and commit that it was pushed from. Settings that cannot be read are a worker's to report. */
+async function sourcesOf({ found }: DeployedModel, limit: LimitFunction): Promise<Sources> {
+  const sourceOf = async (version: FoundVersion): Promise<[number, string | undefined]> => [
+    version.version,
+    (await readYamlIn(version).catch(() => undefined))?.source,
+  ];
+  return new Map(await limit.map(found.versions, sourceOf));
 }
 
 async function fromServer(deployment: Deployment, name: string | undefined): Promise<ModelSummary[]> {
@@ -52,6 +64,8 @@ async function fromServer(deployment: Deployment, name: string | undefined): Pro
   throw new TensorlaneError('not-found', message);
 }
 
+type Sources = ReadonlyMap<number, string | undefined>;
+
 interface VersionSummary {
   readonly version: number;
   /** `unseen` is in the bucket, and no worker has looked at it yet. */
@@ -59,6 +73,8 @@ interface VersionSummary {
   /** The share of unlabelled calls that it answers, or that are copied to a shadow. */
   readonly traffic?: { readonly role: 'default' | 'canary' | 'shadow'; readonly percent: number };
   readonly labels: readonly string[];
+  /** Such as `hf://ORG/NAME@COMMIT`. */
+  readonly source?: string;
   readonly reason?: string;
 }
 
@@ -71,7 +87,7 @@ interface ModelSummary {
 }
 
 /** With workers up, traffic is as they report it. With none, it is as the next one will route it. */
-function summarize(model: DeployedModel, awake: boolean): ModelSummary {
+function summarize(model: DeployedModel, awake: boolean, sources: Sources): ModelSummary {
   const { found, config, record, description } = model;
   const { stable, candidate } = rolloutPlanOf(model);
   const planned =
@@ -97,6 +113,7 @@ function summarize(model: DeployedModel, awake: boolean): ModelSummary {
         state: uploading.includes(version) ? 'uploading' : (seen?.state ?? 'unseen'),
         traffic: trafficOf(version),
         labels: labels.filter(([, labelled]) => labelled === version).map(([label]) => label),
+        source: sources.get(version),
         reason: seen?.reason ?? rolledBack,
       };
     });
@@ -132,13 +149,13 @@ function summarizeIndex(entries: readonly IndexEntry[]): ModelSummary[] {
 function describeModels(models: readonly ModelSummary[]): string {
   const rows = models.flatMap(({ name, reason, versions }) => [
     ...(reason !== undefined || versions.length === 0 ? [[name, '', '', '', '', reason ?? '']] : []),
-    ...versions.map(({ version, state, traffic, labels, reason: note = '' }) => [
+    ...versions.map(({ version, state, traffic, labels, source, reason: note }) => [
       name,
       String(version),
       state,
       traffic ? `${traffic.percent}%${traffic.role === 'default' ? '' : ` ${traffic.role}`}` : '',
       labels.join(','),
-      note.replace(/\s+/g, ' '),
+      [source, note].filter(Boolean).join(': ').replace(/\s+/g, ' '),
     ]),
   ]);
   return table([['MODEL', 'VERSION', 'STATE', 'TRAFFIC', 'LABELS', 'NOTE'], ...rows]);

@@ -15,7 +15,7 @@ import {
 const { modelsIn, modelIn, isUploading, isHidden, readModelConfig, versionsOf } = await importRepository();
 const { readRollout, planVersions, deploymentRoot, reachBucketThrough, s3Store } = await importRepository();
 
-const READS_AT_ONCE = 16;
+export const READS_AT_ONCE = 16;
 
 /** One model as a deployment's bucket shows it, whether or not a worker is up. */
 export interface DeployedModel {
