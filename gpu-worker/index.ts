@@ -15,6 +15,7 @@ export type { RepositorySettings } from './repository/repository.ts';
 
 // A model repository's layout, settings and rollouts.
 
+export type { ListedModel } from './backends/generation/fit.ts';
 export type { ModelConfig } from './config/model-config.ts';
 export type { IndexEntry } from './protocols/open-inference/control.ts';
 export type { ExportedVersion } from './repository/export/export-folder.ts';
@@ -87,6 +88,9 @@ export async function importLocks() {
 
 /** For `push` and for Hugging Face models: exports a version to ONNX, where that gives the same answers. */
 export const importExporter = () => import('./repository/export/export-version.ts');
+
+/** For `push`, which refuses a text generator that the workers cannot hold. */
+export const importGeneratorFit = () => import('./backends/generation/fit.ts');
 
 /** Finds, reads and uploads files, on disk and in S3. */
 export const importFileAccess = () => import('./app/exports/file-access.ts');

@@ -1,10 +1,18 @@
 import { createInterface } from 'node:readline/promises';
 import { type Command, Option } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
+import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
 import { formatBytes, invalid, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
 import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
-import { importFileAccess, importModelLoader, importRepository } from '../../gpu-worker/index.ts';
-import { type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
+import { firstCallSnippet } from '../../contracts/openapi/openai-snippets.ts';
+import {
+  importFileAccess,
+  importModelLoader,
+  importRepository,
+  type ModelConfig,
+} from '../../gpu-worker/index.ts';
+import { type Deployment, type DeploymentOptions, deploymentOptions, findDeployment } from '../deployment.ts';
 import { type HubOptions, hubOptions, refuseHubOptions } from '../flags/hub.ts';
 import { isFromHub } from '../hub/model-argument.ts';
 import { breakingChanges } from '../models/compatibility.ts';
@@ -15,6 +23,8 @@ import {
   rolloutPlanOf,
 } from '../models/deployed-model.ts';
 import type { PublishChoice } from '../models/environment.ts';
+import { planExport } from '../models/export.ts';
+import { refuseTooLarge, refuseTooLargeVersion } from '../models/fit.ts';
 import { planPython, refuseCodeBesideVersions } from '../models/python-code.ts';
 import { awaitVersion, NotServed, type WaitOptions, waitOptions } from '../models/switch-version.ts';
 import {
@@ -23,11 +33,12 @@ import {
   nextVersion,
   planUpload,
   servingDocs,
+  type UploadPlan,
   uploadVersion,
 } from '../models/upload.ts';
-import { say, tell } from '../terminal/output.ts';
+import { counted, say, tell } from '../terminal/output.ts';
 
-const { totalBytes } = await importRepository();
+const { mergeConfigs, totalBytes } = await importRepository();
 const { findModel } = await importModelLoader();
 const { isRemote, normalizeLocation } = await importFileAccess();
 
@@ -63,39 +74,49 @@ export function define(command: Command): void {
   waitOptions(deploymentOptions(hubOptions(command)));
 }
 
-async function push(path: string, options: Options): Promise<void> {
-  const fromHub = isFromHub(path, options);
-  if (!fromHub) refuseHubOptions(options);
-  const location = fromHub
-    ? await (await import('../hub/gather-model.ts')).gatherModel(path, options)
-    : normalizeLocation(path);
-  if (isRemote(location)) {
-    throw invalid('push takes a path on this machine. Between buckets, use aws s3 sync.');
-  }
-  const local = await findModel(location, options.name);
+async function push(model: string, options: Options): Promise<void> {
+  if (options.name !== undefined) checkModelName(options.name);
+  const fromHub = isFromHub(model, options);
+  // The deployment may show that a download would be in vain. A local model's own mistakes are told first.
+  const early = fromHub ? await findDeployment(options) : undefined;
+  const local = await findModel(
+    early ? await gather(model, early, options) : onDisk(model, options),
+    options.name,
+  );
   const name = checkModelName(options.name ?? local.name);
   const found = await planUpload({ ...local, name });
+  if (fromHub) refuseRolloutSettings(found, name);
 
-  const deployment = await findDeployment(options);
+  const deployment = early ?? (await findDeployment(options));
   const bucket = deployment.bucket();
   const deployed = await readDeployedModel(bucket, name);
   refuseUnnumbered(deployed);
   const given = await configAfter(found, deployed.found);
   refuseCodeBesideVersions(local, given);
-  const python = await planPython(found, given, deployed.found, { ...options, outputs: deployment.outputs });
+  await refuseTooLargeVersion(found.version, given, deployment);
+  const exported = await planExport(found, {
+    name,
+    fromHub,
+    config: mergeConfigs(given, exportFlags(options)),
+  });
+  const python = await planPython(exported, given, deployed.found, {
+    ...options,
+    outputs: deployment.outputs,
+  });
   const { config } = python;
   let { plan } = python;
+  let docs: ModelDocs | undefined;
   const first = nextVersion(deployed);
   if (options.check) {
     const numbered = { ...plan, version: { ...plan.version, version: first } };
-    const { docs, needed } = await checkUpload(numbered, { model: deployed.found, config });
-    plan = needed;
+    const subject = fromHub ? model : found.version.location;
+    ({ docs, needed: plan } = await checkUpload(numbered, { model: deployed.found, config }, subject));
     reportCheck(docs);
     await compare(bucket, deployed, docs, options);
   }
 
   const files = [...plan.version.files, ...plan.beside.files];
-  const contents = `${files.length} ${files.length === 1 ? 'file' : 'files'} (${formatBytes(totalBytes(files))})`;
+  const contents = `${counted(files.length, 'file')} (${formatBytes(totalBytes(files))})`;
   if (options.dryRun) return say(`Would upload ${contents} as ${name} version ${first}.`);
   // A worker that sees the version must find its environment.
   await python.publish?.(bucket, options.publishEnvironment);
@@ -105,16 +126,57 @@ async function push(path: string, options: Options): Promise<void> {
   const { stable, wanted } = rolloutPlanOf({ ...deployed, config, versions });
   if (!wanted.has(version))
     return say(`${uploaded} It is not served until its settings list it under versions.`);
-  if (!options.wait) return say(uploaded);
-  tell(uploaded);
-  const awaited = { name, version, asDefault: stable === version, before: deployed.description };
-  try {
-    say(await awaitVersion(bucket, awaited, options.timeout));
-  } catch (cause) {
+  if (options.wait) {
+    tell(uploaded);
+    const awaited = { name, version, asDefault: stable === version, before: deployed.description };
+    say(await awaitVersion(bucket, awaited, options.timeout).catch(explainNotServed(name, version)));
+    docs ??= await readModelDocs(bucket, name);
+  } else say(uploaded);
+  if (docs !== undefined) showFirstCall(docs, deployment);
+}
+
+async function gather(model: string, deployment: Deployment, options: Options): Promise<string> {
+  // Imported here, so that the push of any other model never loads the Hub's client.
+  const { gatherModel } = await import('../hub/gather-model.ts');
+  return gatherModel(model, {
+    ...options,
+    beforeDownload: (listed, config) => refuseTooLarge(listed, config, deployment),
+  });
+}
+
+function onDisk(path: string, { trustRemoteCode, settings }: Options): string {
+  refuseHubOptions({ trustRemoteCode, settings });
+  const location = normalizeLocation(path);
+  if (!isRemote(location)) return location;
+  throw invalid('push takes a path on this machine. Between buckets, use aws s3 sync.');
+}
+
+/** An export has to run the model. */
+function exportFlags({ precision, export: exports, check }: Options): ModelConfig {
+  return { ...(precision && { quantize: precision }), ...(!(exports && check) && { export: false }) };
+}
+
+/** A repository's settings go into its version's folder, with the commit that it came from. */
+function refuseRolloutSettings({ beside }: UploadPlan, name: string): void {
+  if (beside.files.length === 0) return;
+  throw invalid(
+    '--settings has a key for all versions: versions, labels, canary, shadow, pinned, preload or memory_mb. ' +
+      `Put those in the bucket, in ${MODELS_PREFIX}${name}/model.yaml.`,
+  );
+}
+
+function explainNotServed(name: string, version: number): (cause: unknown) => never {
+  return (cause) => {
     if (!(cause instanceof NotServed)) throw cause;
     const message = `A worker cannot serve ${name} version ${version}, so calls go where they did: ${cause.message}`;
     throw new TensorlaneError('precondition', message, { cause });
-  }
+  };
+}
+
+function showFirstCall(docs: ModelDocs, { url, outputs, stackName, aws }: Deployment): void {
+  const proxyCommand = ['tensorlane', 'proxy', '--stack', stackName, '--region', aws.region].join(' ');
+  const snippet = firstCallSnippet(docs, { baseUrl: url, auth: outputs?.auth, proxyCommand });
+  if (snippet !== undefined) for (const line of ['', ...snippet.split('\n')]) say(line);
 }
 
 /** Version folders would hide files that lie directly in the model's folder, and leave nothing to go back to. */

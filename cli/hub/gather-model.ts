@@ -20,8 +20,11 @@ const { listWhole, readText, refusePointer } = await importFileAccess();
 const { readModelYaml } = await importRepository();
 
 export interface GatherOptions extends HubOptions {
-  /** Sees the model's files, and its parsed `config.json`, before the weights are downloaded. It may throw. */
-  beforeDownload?(model: { readonly files: readonly RepositoryFile[]; readonly config?: unknown }): void;
+  /** Sees the model's files, its parsed `config.json` and its settings, before the weights are downloaded. It may throw. */
+  beforeDownload?(
+    model: { readonly files: readonly RepositoryFile[]; readonly config?: unknown },
+    settings: ModelConfig,
+  ): void;
 }
 
 /** `location` is one that `isFromHub`. The folder has the model's name, and must not be written to. */
@@ -37,10 +40,13 @@ export async function gatherModel(location: string, options: GatherOptions): Pro
   if (!reference && !files.has('model.py') && repository.files.some(({ path }) => path === 'model.py')) {
     tell(`warning: ${join(folder, 'model.py')} is not run. If it is yours, add a model.yaml beside it.`);
   }
-  options.beforeDownload?.({
-    files: [...files].map(([path, { sizeBytes }]) => ({ path, sizeBytes })),
-    config: files.has('config.json') ? await readJson(repository, 'config.json') : undefined,
-  });
+  options.beforeDownload?.(
+    {
+      files: [...files].map(([path, { sizeBytes }]) => ({ path, sizeBytes })),
+      config: files.has('config.json') ? await readJson(repository, 'config.json') : undefined,
+    },
+    config,
+  );
   await repository.fetch([...files.values()].map(({ path }) => path));
   await repository.remember?.();
 

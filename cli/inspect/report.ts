@@ -3,9 +3,8 @@ import {
   modelPath,
   type SignatureDocs,
   type TensorDocs,
-  takesRawBody,
 } from '../../contracts/openapi/model-docs.ts';
-import { curlSnippet, shellWord } from '../../contracts/openapi/snippets.ts';
+import { curlSnippet, exampleFileOf, shellWord } from '../../contracts/openapi/snippets.ts';
 import { formatShape } from '../../gpu-worker/index.ts';
 import { printable, table } from '../terminal/output.ts';
 
@@ -79,7 +78,8 @@ function callsOf(model: ModelDocs, signature: SignatureDocs, { words, baseUrl }:
       ? `${request} \\\n  | curl ${shellWord(baseUrl + path)} --data-binary @-`
       : curlSnippet({ baseUrl, path, body: { json: example.body } });
   const lines = [...json.split('\n'), ...(example.reply === undefined ? [] : [`# ${example.reply}`])];
-  if (!isDefault || takes !== 'image' || !takesRawBody(signature)) return lines;
-  const photo = curlSnippet({ baseUrl, path, body: { file: 'photo.jpg', contentType: 'image/jpeg' } });
-  return [...lines, '# Or, with an image of your own.', ...photo.split('\n')];
+  const file = isDefault ? exampleFileOf(signature) : undefined;
+  if (file === undefined) return lines;
+  const own = `# Or, with ${takes === 'image' ? 'an image' : 'a recording'} of your own.`;
+  return [...lines, own, ...curlSnippet({ baseUrl, path, body: file }).split('\n')];
 }

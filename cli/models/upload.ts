@@ -126,11 +126,12 @@ function withOnlyNeeded(plan: UploadPlan, needed: ReadonlySet<string>): UploadPl
 
 /**
  * Loads and runs the planned version on this machine, with the settings and neighbours that it will have in the bucket. An output
- * that needs a setting gets it, unless the model has callers who do not expect that output.
+ * that needs a setting gets it, unless the model has callers who do not expect that output. `subject` names the model in a failure.
  */
 export async function checkUpload(
   plan: UploadPlan,
   { model, config }: Pick<LoadOrder, 'model' | 'config'>,
+  subject: string,
 ): Promise<{ readonly docs: ModelDocs; readonly needed: UploadPlan }> {
   const { version, beside } = plan;
   const read = new Set<string>();
@@ -145,7 +146,7 @@ export async function checkUpload(
     const whole = await loadAndDescribe({ ...order, config: mapped });
     return { docs: whole.docs, needed: await withSetting(needed, 'map_outputs') };
   } catch (cause) {
-    const message = `Nothing was uploaded, since ${version.location} failed its check: ${messageOf(cause)}`;
+    const message = `Nothing was uploaded, since ${subject} failed its check: ${messageOf(cause)}`;
     throw new TensorlaneError(kindOf(cause), message, { cause });
   }
 }

@@ -39,6 +39,9 @@ export function tell(line: string): void {
   process.stderr.write(`${printable(line)}\n`);
 }
 
+/** For a long step of the worker's code, such as a lock or an export. */
+export const terminalProgress = { info: tell, warn: (message: string): void => tell(`warning: ${message}`) };
+
 /** `1 file`, `2,000 files`. */
 export function counted(count: number, noun: string): string {
   return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;

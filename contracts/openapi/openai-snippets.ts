@@ -1,10 +1,11 @@
 /** A call to one of OpenAI's routes as code that can be pasted, with OpenAI's own SDKs where they have the route. */
 import type { AuthMode } from '../aws/stack-outputs.ts';
 import { OPENAI_PATHS, type OpenAiRoute } from '../http/openai.ts';
-import type { ModelDocs } from './model-docs.ts';
+import { type ModelDocs, modelPath, type SignatureDocs } from './model-docs.ts';
 import {
   asPython,
   curlSnippet,
+  exampleFileOf,
   pythonSnippet,
   type ShownCall,
   shellWord,
@@ -13,6 +14,7 @@ import {
 
 const PROXY_URL = 'http://localhost:8501';
 const EXAMPLE_FILE = 'speech.wav';
+const MAX_EXAMPLE_CHARACTERS = 400;
 
 /** A request for each route, but for its `model`. */
 export const EXAMPLE_BODIES: Readonly<Record<OpenAiRoute, object>> = {
@@ -142,25 +144,41 @@ export interface Access {
   readonly proxyCommand?: string;
 }
 
-/** How to make a first call to a model that was just pushed, or nothing if it has none of OpenAI's routes. */
+/** How to make a first call to a model that was just pushed, or nothing if it has neither a task nor one of OpenAI's routes. */
 export function firstCallSnippet(
-  { name, openAi: [route] = [] }: Pick<ModelDocs, 'name' | 'openAi'>,
+  docs: Pick<ModelDocs, 'name' | 'openAi'> & Partial<Pick<ModelDocs, 'signatures'>>,
   { baseUrl, auth, proxyCommand = 'tensorlane proxy' }: Access,
 ): string | undefined {
-  if (route === undefined) return undefined;
-  const streams = route === 'chat' || route === 'completions';
-  const { python, curl } = sdkSnippets({
-    route,
-    body: { model: name, ...EXAMPLE_BODIES[route], stream: streams || undefined },
+  const { name, openAi: [route] = [], signatures: [signature] = [] } = docs;
+  const place = {
     baseUrl: auth === 'iam' ? PROXY_URL : baseUrl,
     withToken: auth === 'token' || auth === 'cognito',
-  });
-  const [how, code] = route === 'rerank' ? ['curl', curl] : ["OpenAI's SDK (pip install openai)", python];
-  const lead = {
-    none: `Call it with ${how}:`,
-    iam: `Start "${proxyCommand}", which signs requests and waits while the fleet wakes. Then call it with ${how}:`,
-    token: `Set TENSORLANE_TOKEN to the token in the stack's secret, and call it with ${how}:`,
-    cognito: `Set TENSORLANE_TOKEN to a user's ID token, and call it with ${how}:`,
-  }[auth ?? 'none'];
-  return `${lead}\n\n${code}`;
+  };
+  const introduce = (how: string, code: string): string => {
+    const lead = {
+      none: `Call it with ${how}:`,
+      iam: `Start "${proxyCommand}", which signs requests and waits while the fleet wakes. Then call it with ${how}:`,
+      token: `Set TENSORLANE_TOKEN to the token in the stack's secret, and call it with ${how}:`,
+      cognito: `Set TENSORLANE_TOKEN to a user's ID token, and call it with ${how}:`,
+    }[auth ?? 'none'];
+    return `${lead}\n\n${code}`;
+  };
+
+  if (route === undefined) {
+    const body = signature?.task === undefined ? undefined : predictBodyOf(signature);
+    return body && introduce('curl', curlSnippet({ ...place, path: `${modelPath(name)}:predict`, body }));
+  }
+  const streams = route === 'chat' || route === 'completions';
+  const body = { model: name, ...EXAMPLE_BODIES[route], stream: streams || undefined };
+  const { python, curl } = sdkSnippets({ ...place, route, body });
+  return route === 'rerank'
+    ? introduce('curl', curl)
+    : introduce("OpenAI's SDK (pip install openai)", python);
+}
+
+/** A file of the user's own, or else the signature's example, unless that would fill a terminal. */
+function predictBodyOf(signature: SignatureDocs): ShownCall['body'] | undefined {
+  const json = signature.example?.body;
+  const isShort = json !== undefined && json.length <= MAX_EXAMPLE_CHARACTERS;
+  return exampleFileOf(signature) ?? (isShort ? { json } : undefined);
 }

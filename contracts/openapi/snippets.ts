@@ -1,5 +1,6 @@
 /** A call as code that can be pasted. Nothing here needs Node, since the page runs it too. */
 import { REQUESTS_PATH } from '../http/gateway-api.ts';
+import { type SignatureDocs, takesRawBody } from './model-docs.ts';
 
 /** A longer body is read from a file instead. */
 const MAX_INLINE_CHARACTERS = 4096;
@@ -25,6 +26,13 @@ export interface ShownCall {
 /** One word for a POSIX shell. */
 export function shellWord(text: string): string {
   return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+}
+
+/** What stands for a file of the user's own, for a signature whose whole body may be an image or a recording. */
+export function exampleFileOf(signature: SignatureDocs): FileBody | undefined {
+  if (!takesRawBody(signature)) return undefined;
+  if (signature.takes === 'image') return { file: 'photo.jpg', contentType: 'image/jpeg' };
+  return signature.takes === 'audio' ? { file: 'speech.wav', contentType: 'audio/wav' } : undefined;
 }
 
 /** The file that the code reads, if it reads one. */

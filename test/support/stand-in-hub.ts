@@ -64,7 +64,13 @@ export async function startStandInHub() {
       const entries = Object.entries(files).map(([path, bytes]) => {
         const oid = hashOf('sha1', Buffer.from(`blob ${bytes.length}\0`), bytes);
         const lfs = { oid: isAllowed ? hashOf('sha256', bytes) : '*'.repeat(64), size: bytes.length };
-        return { type: 'file', path, size: bytes.length, oid, lfs: IN_LFS.test(path) ? lfs : undefined };
+        return {
+          type: 'file',
+          path,
+          size: bytes.listedSize ?? bytes.length,
+          oid,
+          lfs: IN_LFS.test(path) ? lfs : undefined,
+        };
       });
       const from = Number(url.searchParams.get('cursor'));
       url.searchParams.set('cursor', String(from + PAGE_FILES));
@@ -78,14 +84,17 @@ export async function startStandInHub() {
     response.writeHead(302, { location: `${storageUrl}/${hashOf('sha256', bytes)}/${path}` }).end();
   });
 
-  /** Adds a commit, and gives its hash. A file is text, bytes or a JSON value. With a `token`, the repository is private or `gated`. */
+  /**
+   * Adds a commit, and gives its hash. A file is text, a JSON value, or bytes, which may have another `listedSize`. With a
+   * `token`, the repository is private or `gated`.
+   */
   hub.commit = (name, files, { branch = 'main', token, gated } = {}) => {
     const repository = repositories.get(name) ?? { refs: {}, commits: {}, token, gated };
     repositories.set(name, repository);
     const bytesOf = (content) =>
-      Buffer.from(
-        typeof content === 'string' || Buffer.isBuffer(content) ? content : JSON.stringify(content),
-      );
+      Buffer.isBuffer(content)
+        ? content
+        : Buffer.from(typeof content === 'string' ? content : JSON.stringify(content));
     const sha = hashOf('sha1', Buffer.from(`${name} ${Object.keys(repository.commits).length}`));
     repository.commits[sha] = Object.fromEntries(
       Object.entries(files).map(([path, each]) => [path, bytesOf(each)]),

@@ -100,7 +100,7 @@ describe('a name on the Hub', () => {
     });
     await expect(gather('hf://org/huge', { beforeDownload })).rejects.toThrow('too large');
     const files = expect.arrayContaining([{ path: 'model.safetensors', sizeBytes: WEIGHTS.length }]);
-    expect(beforeDownload).toHaveBeenCalledWith({ files, config: { model_type: 'bert' } });
+    expect(beforeDownload).toHaveBeenCalledWith({ files, config: { model_type: 'bert' } }, expect.anything());
     expect(rangesOfWeights()).toEqual([]);
   });
 
