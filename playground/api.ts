@@ -1,6 +1,11 @@
 import { pause } from '../client/retry.ts';
 import { REQUESTS_PATH, type RequestTicket, type UploadOrder } from '../contracts/http/gateway-api.ts';
-import { MODEL_VERSION_HEADER, PROXY_VIA, REQUEST_STATE_HEADER } from '../contracts/http/headers.ts';
+import {
+  isEventStream,
+  MODEL_VERSION_HEADER,
+  PROXY_VIA,
+  REQUEST_STATE_HEADER,
+} from '../contracts/http/headers.ts';
 import { GATEWAY_LIMITS } from '../contracts/limits.ts';
 import type { DocsStatus } from '../contracts/openapi/routes.ts';
 
@@ -38,6 +43,8 @@ export interface Call {
 
 export interface Answer {
   readonly text: string;
+  /** In place of `text`, for server-sent events. It has not been read. */
+  readonly stream?: Response;
   /** Of the try that was answered, without the wait for a worker. For a queued call, of all of it. */
   readonly milliseconds: number;
   readonly version: string | null;
@@ -46,10 +53,7 @@ export interface Answer {
 /** Told before each pause, with the server's reason if it gave one. It may throw, which ends the wait. */
 export type OnWait = (reason?: string) => void | Promise<void>;
 
-/** A reply that has been read to its end. */
-interface Reply extends Pick<Response, 'status' | 'headers'> {
-  readonly text: string;
-}
+type Reply = Pick<Response, 'status' | 'headers'> & Pick<Answer, 'text' | 'stream'>;
 
 /** The token stays in this tab, and goes when it closes. */
 export function saveToken(token: string): void {
@@ -92,7 +96,8 @@ export async function post(call: Call, signal: AbortSignal, onWait: OnWait): Pro
   };
   const reply = await (call.uploads ? upload(call, signal, onWait) : waitOut(attempt, signal, onWait));
   const milliseconds = performance.now() - started;
-  return { text: textOf(reply), milliseconds, version: reply.headers.get(MODEL_VERSION_HEADER) };
+  const version = reply.headers.get(MODEL_VERSION_HEADER);
+  return { text: textOf(reply), stream: reply.stream, milliseconds, version };
 }
 
 /**
@@ -176,7 +181,9 @@ async function send(path: string, request: RequestInit): Promise<Reply> {
   const headers: HeadersInit = token ? { authorization: `Bearer ${token}` } : {};
   try {
     const response = await fetch(BASE_URL + path, { ...request, headers });
-    return { status: response.status, headers: response.headers, text: await response.text() };
+    const head = { status: response.status, headers: response.headers };
+    if (isEventStream(response.headers.get('content-type'))) return { ...head, text: '', stream: response };
+    return { ...head, text: await response.text() };
   } catch (cause) {
     const why = 'You may be offline, or the server stopped.';
     throw new Unreachable(`Nothing answers at ${BASE_URL}. ${why}`, { cause });
@@ -192,9 +199,9 @@ function textOf(reply: Reply): string {
 
 function reasonOf({ status, text }: Reply): string {
   try {
-    // The second is how API Gateway words its own refusals.
+    // OpenAI's API has an object for its error, and API Gateway words its own refusals as a message.
     const { error, message } = JSON.parse(text);
-    return String(error ?? message ?? text);
+    return String(error?.message ?? error ?? message ?? text);
   } catch {
     return `HTTP ${status}: ${text.slice(0, 300)}`;
   }

@@ -1,3 +1,5 @@
+import type { OpenAiRoute } from '../contracts/http/openai.ts';
+import { type SdkCall, sdkSnippets } from '../contracts/openapi/openai-snippets.ts';
 import {
   curlSnippet,
   fileOf,
@@ -7,14 +9,12 @@ import {
 } from '../contracts/openapi/snippets.ts';
 import { BASE_URL, type Call, hasToken } from './api.ts';
 import { card, download, fill, h, tabs } from './dom.ts';
-import type { Draft } from './editors.ts';
+import type { Draft } from './editor.ts';
 
 const SNIPPETS = { curl: curlSnippet, Python: pythonSnippet, TypeScript: typeScriptSnippet } as const;
 type Language = keyof typeof SNIPPETS;
 const LANGUAGES = Object.keys(SNIPPETS) as Language[];
 
-/** The code names this file until an image is chosen. */
-const EXAMPLE_IMAGE = 'photo.jpg';
 /** A comment, or a string. */
 const COLORED = /(^(?:#|\/\/) .*|"(?:[^"\\\n]|\\.)*"|'[^']*')/m;
 
@@ -26,21 +26,35 @@ export class CodeCard {
   private readonly note = h('div', 'file-note hint');
   private readonly copy = h('button', { onclick: () => this.copyCode() }, 'Copy');
   private language = lastLanguage;
-  private shown?: ShownCall;
+  private snippetIn?: (language: Language) => string;
   private readonly tabs = tabs(LANGUAGES, (name) => this.choose(name), this.language);
   readonly element = card('Code', h('div', 'tools', this.tabs, this.copy), this.note, this.code);
 
   /** `source` is what the call's body was made from. */
   show({ path, body, uploads }: Call, source: Draft['body']): void {
+    const example = body.type.startsWith('audio/') ? 'speech.wav' : 'photo.jpg';
     const sent =
       typeof source === 'string'
         ? { json: source }
-        : { file: source?.name ?? EXAMPLE_IMAGE, contentType: body.type };
-    this.shown = { baseUrl: BASE_URL, path, body: sent, uploads, withToken: hasToken() };
-    const file = fileOf(this.shown);
+        : { file: source?.name ?? example, contentType: body.type };
+    const shown: ShownCall = { baseUrl: BASE_URL, path, body: sent, uploads, withToken: hasToken() };
+    this.snippetIn = (language) => SNIPPETS[language](shown);
+    const file = fileOf(shown);
     const save = file && source && h('button', { onclick: () => download(file, body) }, 'Save the file');
     const where = ' from the folder where you run it.';
     fill(this.note, file && [h('span', '', 'This code reads ', h('code', '', file), where), save]);
+    this.refresh();
+  }
+
+  /** Shows a request to OpenAI's API, with OpenAI's own packages. */
+  showSdkCall(route: OpenAiRoute, body: SdkCall['body']): void {
+    const { curl, python, typeScript } = sdkSnippets({
+      baseUrl: BASE_URL,
+      route,
+      body,
+      withToken: hasToken(),
+    });
+    this.snippetIn = (language) => ({ curl, Python: python, TypeScript: typeScript })[language];
     this.refresh();
   }
 
@@ -50,7 +64,7 @@ export class CodeCard {
   }
 
   private refresh(): void {
-    const parts = this.shown ? SNIPPETS[this.language](this.shown).split(COLORED) : [];
+    const parts = this.snippetIn?.(this.language).split(COLORED) ?? [];
     const colored = (part: string): HTMLElement => h('span', /^["']/.test(part) ? 'string' : 'comment', part);
     fill(this.code, ...parts.map((part, at) => (at % 2 === 1 ? colored(part) : part)));
     this.copy.textContent = 'Copy';

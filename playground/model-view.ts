@@ -5,12 +5,14 @@ import {
   problemOf,
   whyUnavailable,
 } from '../contracts/fleet/model-descriptions.ts';
-import { docsPath, type ModelDocs } from '../contracts/openapi/model-docs.ts';
+import { docsPath, type ModelDocs, type SignatureDocs } from '../contracts/openapi/model-docs.ts';
 import { hashOf, type ModelAddress } from './address.ts';
 import { awaitJson, getText, SignInNeeded } from './api.ts';
+import { chatView } from './chat-view.ts';
 import { blank, type Child, fill, h, notice, region } from './dom.ts';
 import { progress, STARTING, type Stage } from './progress.ts';
-import { type PageContext, signatureView } from './signature-view.ts';
+import { signatureView } from './signature-view.ts';
+import type { CallView, PageContext } from './target.ts';
 
 const LOADING: Stage = ['Loading the model', 'This page carries on by itself.'];
 
@@ -61,7 +63,7 @@ export function modelView(name: string, context: PageContext & { readonly signal
 
     versions.show(model ? versionChoices(model, now.version) : [], String(now.version ?? ''));
     if (refusal !== undefined) signatures.show([], '');
-    const facts = docs ? [versions.element.hidden && `version ${docs.version}`, docs.format] : [];
+    const facts = docs ? [versions.element.hidden && `version ${docs.version}`, docs.task, docs.format] : [];
     chips.show(facts.join(), () => facts.map((fact) => fact && h('span', 'chip', fact)));
     const others = model ? problemsOf(model).filter((problem) => problem !== refusal) : [];
     const warnings = [...others, ...(docs ? showSignature(docs) : [])];
@@ -121,14 +123,14 @@ export function modelView(name: string, context: PageContext & { readonly signal
     const signature = asked ?? model.signatures[0];
     const choices = names.map((each): Choice => [each, each]);
     signatures.show(choices, signature?.name ?? '');
-    if (signature === undefined) {
+    const view = viewOf(model, signature, context);
+    if (view === undefined) {
       body.show(model, () => notice('This model has no signatures.'));
       return [];
     }
-    const view = signatureView(model, signature, context);
     view.aimAt({ version: model.version, pinned: address.version !== undefined });
     body.show(view, () => view.elements);
-    if (asked !== undefined || address.signature === undefined) return [];
+    if (asked !== undefined || address.signature === undefined || signature === undefined) return [];
     const missing = `Version ${model.version} has no signature ${quote(address.signature)}`;
     return [`${missing}, so this is ${quote(signature.name)}. Its signatures: ${quoteAll(names)}.`];
   }
@@ -136,6 +138,30 @@ export function modelView(name: string, context: PageContext & { readonly signal
   const pickers = h('div', 'end tools', versions.element, signatures.element);
   const title = h('div', 'title', h('h1', '', name), chips.element, pickers);
   return { elements: [title, problems.element, body.element], update };
+}
+
+/** Every view that has been shown, which keeps its edits, its answer and its running call for the user's return. */
+const views = new Map<string, CallView>();
+
+/** Versions that are called in the same way share one view. */
+function viewOf(
+  model: ModelDocs,
+  signature: SignatureDocs | undefined,
+  context: PageContext,
+): CallView | undefined {
+  function keep(way: unknown, create: () => CallView): CallView {
+    const key = JSON.stringify([model.name, way]);
+    const view = views.get(key) ?? create();
+    views.set(key, view);
+    return view;
+  }
+  const [route] = model.openAi ?? [];
+  if (route === 'chat' || route === 'completions') return keep(route, () => chatView(model, route, context));
+  if (signature === undefined) return undefined;
+  const isDefault = signature.name === model.defaultSignature;
+  return keep([isDefault, { ...signature, example: undefined }], () =>
+    signatureView(model, signature, context),
+  );
 }
 
 function problemsOf({ reason, versions }: ModelHealth): string[] {

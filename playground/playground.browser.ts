@@ -1,6 +1,7 @@
 import { messageOf } from '../contracts/errors.ts';
 import { type Address, addressOf } from './address.ts';
 import { getStatus, hasToken, keepRefreshing, type ServerStatus, SignInNeeded, saveToken } from './api.ts';
+import chat from './chat.css';
 import controls from './controls.css';
 import { blank, fill, h, icon, notice, region } from './dom.ts';
 import { jobsView } from './jobs-view.ts';
@@ -98,7 +99,7 @@ function signOut(): void {
 }
 
 const styles = new CSSStyleSheet();
-styles.replaceSync(layout + controls + results + lists);
+styles.replaceSync(layout + controls + results + chat + lists);
 document.adoptedStyleSheets = [styles];
 document.body.append(
   h('aside', '', h('a', { className: 'brand', href: '#' }, icon('logo'), 'Tensorlane'), nav.element),

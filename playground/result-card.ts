@@ -2,7 +2,7 @@ import { formatBytes } from '../contracts/errors.ts';
 import type { SignatureDocs } from '../contracts/openapi/model-docs.ts';
 import type { Answer } from './api.ts';
 import { blank, type Child, card, fill, h, notice, tabs } from './dom.ts';
-import type { Draft } from './editors.ts';
+import type { Draft } from './editor.ts';
 import { formatJson, parseAnswer } from './json-text.ts';
 import { type Progress, progress, type Stage } from './progress.ts';
 import { visualise } from './results.ts';

@@ -1,8 +1,11 @@
 import { classColor, type SignatureDocs } from '../contracts/openapi/model-docs.ts';
+import { taskOf } from '../contracts/tasks.ts';
+import { type Box, boxesView, percent, type Span, spansView } from './annotations.ts';
 import { type Child, fill, h, meter } from './dom.ts';
-import type { Draft } from './editors.ts';
+import type { Draft } from './editor.ts';
 
 const MAX_BARS = 10;
+const MAX_RANKED = 100;
 
 interface Bar {
   readonly name: string;
@@ -18,6 +21,8 @@ export function visualise(signature: SignatureDocs, answer: unknown, draft: Draf
     only && !another ? { [only.name]: row } : Object(row),
   );
   const first = rows[0] ?? {};
+  const task = taskOf(signature);
+  if (task === 'text-ranking') return rankingView(rows, draft.texts);
 
   const { b64 } = Object(first.mask_bytes);
   const embeddings = signature.gives?.includes('embedding')
@@ -26,8 +31,14 @@ export function visualise(signature: SignatureDocs, answer: unknown, draft: Draf
   const views: Child[] = [
     signature.gives?.includes('mask') &&
       typeof b64 === 'string' &&
-      maskView(b64, draft.imageUrl, signature.maskNames),
+      maskView(b64, draft.fileUrl, signature.maskNames),
     classBars(first),
+    signature.gives?.includes('entities') && entitiesView(first.entities, draft.texts?.[0]),
+    signature.gives?.includes('boxes') &&
+      Array.isArray(first.boxes) &&
+      boxesView(draft.fileUrl, first.boxes as Box[]),
+    signature.gives?.includes('transcript') && transcriptView(Object(first.transcript)),
+    pipelineView(task, first.prediction, draft.texts?.[0]),
     embeddings.length > 0 && embeddingView(embeddings, draft.texts),
   ].filter(Boolean);
   if (views.length === 0) return undefined;
@@ -42,7 +53,54 @@ function classBars({ classes, scores }: Record<string, unknown>): HTMLElement | 
   if (!named || !isVector(scores) || scores.length !== classes.length) return undefined;
   const bars = scores.map((value, at) => ({ name: String(classes[at]), value }));
   const areShares = scores.every((value) => value >= 0 && value <= 1);
-  return barList(bars, areShares);
+  return barList(bars, { asPercent: areShares });
+}
+
+/** The documents, best first. A reranker that was configured by hand gives each a list of one logit. */
+function rankingView(
+  rows: readonly Record<string, unknown>[],
+  texts: readonly string[] = [],
+): HTMLElement | undefined {
+  const scores = rows.flatMap((row) => row.score ?? Object.values(row).flat());
+  if (!isVector(scores) || scores.length !== rows.length) return undefined;
+  const bars = scores.map((value, at) => ({ name: texts[at] ?? `instance ${at + 1}`, value }));
+  const more = bars.length > MAX_RANKED && h('p', 'hint', `The best ${MAX_RANKED} of ${bars.length}.`);
+  return h('div', 'ranking', barList(bars, { most: MAX_RANKED }), more);
+}
+
+/** A request that was written as JSON gives no text to mark. */
+function entitiesView(entities: unknown, text: string | undefined): Child {
+  if (!Array.isArray(entities) || text === undefined) return undefined;
+  const spans = entities.map((found): Span => ({ ...found, label: found.entity_group ?? found.entity }));
+  // A tokenizer may give no offsets.
+  return spans.every(({ start }) => typeof start === 'number') && spansView(text, spans);
+}
+
+function transcriptView({ text, language, duration }: Record<string, unknown>): Child {
+  if (typeof text !== 'string') return undefined;
+  const facts = [
+    typeof duration === 'number' && `${duration.toFixed(1)} s of audio`,
+    language && `language: ${language}`,
+  ];
+  return [
+    h('p', { className: 'passage', dir: 'auto' }, text.trim()),
+    h('p', 'hint', [text.trim() === '' && 'No speech was found', ...facts].filter(Boolean).join(' · ')),
+  ];
+}
+
+/** For the answers of some of the other pipelines of `transformers`. */
+function pipelineView(task: string | undefined, prediction: unknown, text: string | undefined): Child {
+  const answer = Object(prediction);
+  if (task === 'zero-shot-classification')
+    return classBars({ classes: answer.labels, scores: answer.scores });
+  if (task === 'question-answering' && text !== undefined && typeof answer.start === 'number') {
+    return spansView(text, [{ ...answer, label: percent(answer.score) }]);
+  }
+  if (task !== 'fill-mask' || !Array.isArray(prediction)) return undefined;
+  return classBars({
+    classes: prediction.map((each) => each.token_str),
+    scores: prediction.map((each) => each.score),
+  });
 }
 
 function embeddingView(vectors: number[][], texts: readonly string[] = []): HTMLElement {
@@ -62,19 +120,25 @@ function embeddingView(vectors: number[][], texts: readonly string[] = []): HTML
   });
   const similarities = bars.length > 0 && [
     h('h3', '', 'Cosine similarity to the first'),
-    barList(bars, false, [0, 1]),
+    barList(bars, { range: [0, 1] }),
   ];
   const title = h('h3', '', `${others.length > 0 ? 'First embedding' : 'Embedding'}, ${first.length} values`);
   return h('div', 'visual', similarities, title, h('div', 'vector', cells));
 }
 
+interface BarOptions {
+  readonly asPercent?: boolean;
+  readonly range?: readonly [number, number];
+  readonly most?: number;
+}
+
 /** The greatest values, in order. */
-function barList(all: readonly Bar[], asPercent: boolean, range?: [number, number]): HTMLElement {
-  const bars = all.toSorted((a, b) => b.value - a.value).slice(0, MAX_BARS);
+function barList(all: readonly Bar[], { asPercent, range, most = MAX_BARS }: BarOptions): HTMLElement {
+  const bars = all.toSorted((a, b) => b.value - a.value).slice(0, most);
   const values = bars.map(({ value }) => value);
   const [least, greatest] = range ?? (asPercent ? [0, 1] : [Math.min(0, ...values), Math.max(0, ...values)]);
   const items = bars.map(({ name, value }) => {
-    const figure = h('span', 'figure', asPercent ? `${(value * 100).toFixed(1)}%` : value.toFixed(3));
+    const figure = h('span', 'figure', asPercent ? percent(value) : value.toFixed(3));
     const bar = meter((value - least) / (greatest - least), name);
     return h('li', '', h('bdi', { title: name }, name), figure, bar);
   });
@@ -96,7 +160,7 @@ function maskView(base64: string, imageUrl: string | undefined, names: readonly 
     const items = sharesIn(mask).map(([index, share]) => {
       const swatch = h('i', '');
       swatch.style.background = `rgb(${classColor(index)})`;
-      const figure = h('span', 'figure', `${(share * 100).toFixed(1)}%`);
+      const figure = h('span', 'figure', percent(share));
       return h('li', '', swatch, h('bdi', '', names[index] ?? `class ${index}`), figure);
     });
     fill(key, items.length > 0 ? items : h('li', 'hint', 'Nothing but background.'));

@@ -1,49 +1,24 @@
 import { formatBytes, messageOf } from '../contracts/errors.ts';
-import { whyUnavailable } from '../contracts/fleet/model-descriptions.ts';
 import {
   type ModelDocs,
   modelPath,
   type SignatureDocs,
   type TensorDocs,
+  takesRawBody,
 } from '../contracts/openapi/model-docs.ts';
-import { BadRequest, type Call, getStatus, post, type ServerStatus, SignInNeeded } from './api.ts';
+import { BadRequest, type Call, post, SignInNeeded } from './api.ts';
 import { CodeCard } from './code-card.ts';
-import { type Child, card, fill, h, notice, tabs } from './dom.ts';
-import { type Draft, type Editor, editorsFor } from './editors.ts';
+import { card, fill, h, notice, tabs } from './dom.ts';
+import type { Draft, Editor, EditorContext } from './editor.ts';
+import { fileEditor } from './file-editor.ts';
+import { jsonEditor } from './json-editor.ts';
 import { STARTING, type Stage } from './progress.ts';
 import { ResultCard } from './result-card.ts';
+import { type CallView, type PageContext, type Target, waitFor } from './target.ts';
+import { textEditor } from './text-editor.ts';
 
-export interface PageContext {
-  /** The latest that the page has heard. */
-  status(): ServerStatus;
-  /** For an error that concerns the whole page. */
-  fail(error: unknown): void;
-}
-
-export interface Target {
-  readonly version: number;
-  /** Whether calls name the version, and do not just get it by default. */
-  readonly pinned: boolean;
-}
-
-export interface SignatureView {
-  readonly elements: Child;
-  aimAt(target: Target): void;
-}
-
-/** Every view that has been shown, which keeps its edits, its answer and its running call for the user's return. */
-const views = new Map<string, SignatureView>();
-
-/** A call to fill in, its answer, and the call as code. Versions that have the same signature share one view. */
-export function signatureView(model: ModelDocs, signature: SignatureDocs, page: PageContext): SignatureView {
-  const isDefault = signature.name === model.defaultSignature;
-  const key = JSON.stringify([model.name, isDefault, { ...signature, example: undefined }]);
-  const view = views.get(key) ?? createView(model, signature, page);
-  views.set(key, view);
-  return view;
-}
-
-function createView(model: ModelDocs, signature: SignatureDocs, context: PageContext): SignatureView {
+/** A call to fill in, its answer, and the call as code. */
+export function signatureView(model: ModelDocs, signature: SignatureDocs, context: PageContext): CallView {
   const result = new ResultCard(signature);
   const code = new CodeCard();
   const button = h('button', { className: 'primary', onclick: run }, 'Run');
@@ -71,13 +46,13 @@ function createView(model: ModelDocs, signature: SignatureDocs, context: PageCon
   }
 
   async function run(): Promise<void> {
-    const [source, draft, { version, pinned }] = [editor, editor.draft(), target];
+    const [source, draft, { version }] = [editor, editor.draft(), target];
     if (draft.body === undefined) return;
     const call = callOf(draft);
     running?.abort();
     running = new AbortController();
     const { signal } = running;
-    let asleep = !context.status().awake;
+    const asleep = !context.status().awake;
     const sending: Stage = call.uploads
       ? [`Uploading ${formatBytes(call.body.size)}`, 'A request this large goes through the bucket.']
       : ['Running', ''];
@@ -85,18 +60,8 @@ function createView(model: ModelDocs, signature: SignatureDocs, context: PageCon
     sent = { body: draft.body, version };
     changed();
 
-    async function onWait(reason?: string): Promise<void> {
-      const { awake, models } = await getStatus(signal).catch(context.status);
-      const health = models.find(({ name }) => name === model.name);
-      // A model that is broken says "not now" as one that is loading does, but waiting for it is no use.
-      const refusal = health && whyUnavailable(health, pinned ? version : undefined);
-      if (refusal) throw new Error(refusal);
-      asleep ||= !awake;
-      say(asleep ? STARTING : ['Waiting for the model', reason ?? 'The request is queued.']);
-    }
-
     try {
-      const answer = await post(call, signal, onWait);
+      const answer = await post(call, signal, waitFor(model.name, target, { context, signal, say }));
       if (!signal.aborted) result.answered(answer, draft);
     } catch (error) {
       if (signal.aborted) return;
@@ -141,6 +106,20 @@ function createView(model: ModelDocs, signature: SignatureDocs, context: PageCon
       changed();
     },
   };
+}
+
+/** The ways to fill in a call to this signature, the handiest first. */
+function editorsFor(context: EditorContext): Map<string, Editor> {
+  const { signature } = context;
+  const { takes, inputs } = signature;
+  const editors = new Map<string, Editor>();
+  if (takes === 'image' && takesRawBody(signature)) editors.set('Image', fileEditor('image', context));
+  if (takes === 'audio' && takesRawBody(signature)) editors.set('Audio', fileEditor('audio', context));
+  if (takes === 'text' && inputs.every(({ dtype }) => dtype === 'string'))
+    editors.set('Text', textEditor(context));
+  editors.set('JSON', jsonEditor(context));
+  // Code that takes any JSON gets a raw body as bytes.
+  return takes === 'json' ? editors.set('Image', fileEditor('image', context)) : editors;
 }
 
 function hintFor({ stateful, inputs, name }: SignatureDocs): string {

@@ -9,12 +9,15 @@ const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync) ?? '/usr/
 
 export const describeInChromium = (name, body) => describeWith([executablePath], name, body);
 
+/** The last gives the page a microphone that beeps. */
+const FLAGS = ['--disable-gpu', '--disable-quic', '--use-fake-device-for-media-stream'];
+
 let browser;
 afterAll(async () => (await browser)?.close());
 
 /** A page in a new profile. `problems` gathers uncaught errors, dialogs, policy violations and other hosts. */
 export async function openPage(url, options = {}) {
-  browser ??= chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic'] });
+  browser ??= chromium.launch({ executablePath, args: FLAGS });
   const page = await (await browser).newPage(options);
   page.setDefaultTimeout(60_000);
   const problems = [];
