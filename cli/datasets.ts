@@ -20,7 +20,7 @@ import { type ModelChoiceOptions, modelChoiceOptions } from './flags/shared.ts';
 import { localModel } from './hub/model-argument.ts';
 import { tell } from './terminal/output.ts';
 
-const { batchSettingsSchema, isBadData, splitDataset, chooseSignature, truncationNote } =
+const { answerLine, batchSettingsSchema, isBadData, splitDataset, chooseSignature, truncationNote } =
   await importScoring();
 const { streamSource, partitionsOf } = await importFileAccess();
 const { loadFromLocation } = await importModelLoader();
@@ -96,6 +96,7 @@ export async function forEachDataset(
       signatures: loaded.signatures,
       batched: loaded.batched,
       infer: (call) => loaded.infer(call),
+      answerLine: (request, signal) => answerLine(loaded, request, signal),
     };
     const signature = chooseSignature(servable, options.signature);
     const noted = new Set<string>();

@@ -54,6 +54,11 @@ async function convert(model: string, data: string, options: ConvertOptions): Pr
   const counts = { records: 0, failed: 0 };
   const [stdout, stderr] = [sinkTo(process.stdout), sinkTo(process.stderr)];
   await forEachDataset(model, data, options, async (dataset) => {
+    if (dataset.layout.format === 'openai') {
+      throw invalid(
+        "The file is in OpenAI's batch format, which holds requests and no tensors. Score it with tensorlane predict.",
+      );
+    }
     const errors = new JsonLinesWriter({ file: dataset.file });
     for await (const batch of batchesOf(dataset, options.batchSize)) {
       await stdout(Buffer.from(await writeRequests(batch, dataset, options, counts, errors)));

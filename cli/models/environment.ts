@@ -13,7 +13,7 @@ import {
   type Target,
 } from '../../gpu-worker/index.ts';
 import { type Transfer, uploadFiles } from '../files.ts';
-import { counted, tell } from '../terminal/output.ts';
+import { counted, terminalProgress as progress, tell } from '../terminal/output.ts';
 
 const { fileSource } = await importFileAccess();
 const { hasCuda, hasEnvironment, hasGpu, localPlatform, lockVersion, publishEnvironment } =
@@ -37,8 +37,6 @@ export interface LockedModel extends LockedVersion {
   /** The lock that the deployment's workers will use. */
   readonly forWorkers: Lock;
 }
-
-const progress = { info: tell, warn: (message: string): void => tell(`warning: ${message}`) };
 
 /** Locks for workers with a GPU and with none, so that the version outlasts a change of instance type. */
 export async function lockModel(needs: PythonNeeds, options: LockOptions): Promise<LockedModel> {

@@ -39,6 +39,7 @@ export async function planPython(
   } = await pythonPlanOf(directory, files, {
     filename: filename ?? load?.filename,
     runCode: load?.runCode,
+    task: settings.task,
   });
 
   if (ignoredCode !== undefined && load?.runCode !== false) {

@@ -16,7 +16,7 @@ const log = createLogger({ format: 'text', level: 'warn' });
 export async function pythonPlanOf(
   directory: string,
   files: readonly ListedFile[],
-  options: DetectOptions,
+  options: DetectOptions & { readonly task?: string },
 ): Promise<{ needs?: PythonNeeds; ignoredCode?: string; device?: 'cpu' }> {
   const candidate = detectModel(files, options);
   return {
