@@ -33,6 +33,7 @@ export function chatView(model: ModelDocs, route: GeneratorRoute, context: PageC
     : blank('chat', 'No text yet', 'This model has no chat template, so it continues what you write.');
   const log = h('div', { className: 'conversation', role: 'log', tabIndex: 0 }, empty);
   const prompt = h('textarea', { ariaLabel: 'Message', rows: 2, dir: 'auto', value: FIRST_PROMPTS[route] });
+  prompt.placeholder = chats ? 'Write a message' : 'Write the start of a text';
   const system = h('input', { placeholder: "the model's own" });
   const temperature = h('input', { type: 'number', min: '0', max: '2', step: 'any', placeholder: 'default' });
   const maxTokens = h('input', {
@@ -47,7 +48,7 @@ export function chatView(model: ModelDocs, route: GeneratorRoute, context: PageC
     'settings',
     chats && h('label', 'field wide', h('span', 'hint', 'System prompt'), system),
     h('label', 'field', h('span', 'hint', 'Temperature'), temperature),
-    h('label', 'field', h('span', 'hint', 'Most tokens'), maxTokens),
+    h('label', 'field', h('span', 'hint', 'Max tokens'), maxTokens),
   );
   const form = h(
     'form',
@@ -212,7 +213,7 @@ class Reply {
       stopped && 'Stopped',
       this.wasCut && 'Cut off at the limit of tokens',
       tokens > 0 && `${tokens} ${tokens === 1 ? 'token' : 'tokens'}`,
-      tokens > 1 && `${((tokens - 1) / seconds).toFixed(1)} a second`,
+      tokens > 1 && seconds > 0 && `${((tokens - 1) / seconds).toFixed(1)} a second`,
       start && `first token in ${start.waitedMs.toFixed(0)} ms`,
       start?.version && `version ${start.version}`,
     ];
