@@ -1,7 +1,13 @@
 /** Calls the CPU lane, for the gateway and the scaler, and sorts out the ways in which that fails. */
 
+import { lookup } from 'node:dns';
+import type { LookupFunction } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { InvokeWithResponseStreamCommand, type LambdaClient } from '@aws-sdk/client-lambda';
+import {
+  GetAccountSettingsCommand,
+  InvokeWithResponseStreamCommand,
+  LambdaClient,
+} from '@aws-sdk/client-lambda';
 import { awsStatusOf } from '../contracts/aws/bucket.ts';
 import { messageOf, quote } from '../contracts/errors.ts';
 import type { LaneEvent, LaneHead } from '../contracts/fleet/lane.ts';
@@ -9,7 +15,7 @@ import type { LaneEvent, LaneHead } from '../contracts/fleet/lane.ts';
 /** A head is a status and a few headers. */
 const MAX_HEAD_BYTES = 65_536;
 /** The pauses before a throttled call is tried again, two seconds in all. Most requests are over by then. */
-export const THROTTLE_PAUSES_MS: readonly number[] = [50, 100, 200, 350, 550, 750];
+const THROTTLE_PAUSES_MS: readonly number[] = [50, 100, 200, 350, 550, 750];
 
 export class LaneError extends Error {
   constructor(
@@ -25,6 +31,19 @@ export interface LaneReply {
   readonly head: LaneHead;
   /** It throws if the lane breaks off. */
   readonly body: AsyncIterable<Uint8Array>;
+}
+
+/** The gateway's subnets reach Lambda only over IPv6, at its dual-stack name. Node goes on to IPv4 for a VPC that has a NAT gateway. */
+export function createDualStackClient(): LambdaClient {
+  const { AWS_ENDPOINT_URL_LAMBDA, AWS_ENDPOINT_URL } = process.env;
+  const ipv6First: LookupFunction = (host, options, done) =>
+    lookup(host, { ...options, order: 'ipv6first' }, done);
+  return new LambdaClient({
+    useDualstackEndpoint: !(AWS_ENDPOINT_URL_LAMBDA || AWS_ENDPOINT_URL),
+    maxAttempts: 1,
+    // A connection that idles for minutes may be dropped without a word, so it is closed before that.
+    requestHandler: { connectionTimeout: 1_500, httpsAgent: { lookup: ipv6First, timeout: 60_000 } },
+  });
 }
 
 export class LaneClient {
@@ -50,6 +69,13 @@ export class LaneClient {
       void chunks.return(undefined).catch(() => {});
       throw new LaneError('failed', messageOf(error));
     }
+  }
+
+  /** How many functions the account may run at once, leaving out those that are reserved. */
+  async concurrency(): Promise<number | undefined> {
+    const options = { abortSignal: AbortSignal.timeout(5_000) };
+    const { AccountLimit } = await this.lambda.send(new GetAccountSettingsCommand(), options);
+    return AccountLimit?.UnreservedConcurrentExecutions;
   }
 
   /** The lane runs nothing that changes state, so a call whose fate is unknown may be sent again. */

@@ -2,7 +2,10 @@
 
 import { HOURLY_PRICES, hasGpu, vcpusOf } from './instance-types.ts';
 
-export const LAMBDA_PRICES = { gbSecond: 0.0000166667, call: 0.2e-6 } as const;
+const DOLLARS_A_GB_SECOND = 0.0000166667;
+
+/** Lambda's charge for a call, and about 1.3 kB of log that carries the lane's metrics. */
+export const LANE_DOLLARS_A_CALL = 0.85e-6;
 
 export const GATEWAY_MEMORY_MB = 1024;
 
@@ -21,7 +24,7 @@ export function workerDollarsAnHour(type: string): number {
 
 /** One request that is in flight for an hour: the lane, and the gateway that waits for it. */
 export function laneDollarsAnHour(memoryMb: number): number {
-  return ((memoryMb + GATEWAY_MEMORY_MB) / 1024) * LAMBDA_PRICES.gbSecond * 3600;
+  return ((memoryMb + GATEWAY_MEMORY_MB) / 1024) * DOLLARS_A_GB_SECOND * 3600;
 }
 
 /** How many requests must be in flight on the lane, on average, for it to cost as much as one worker. */

@@ -91,12 +91,20 @@ export interface LaneMemory {
   readonly at?: number;
   /** Requests in flight on the lane, or that would be if it took what the workers do. A moving average. */
   readonly load: number;
+  /** The load at which the lane costs as much as a worker. */
+  readonly breakEvenLoad: number;
   /** The part of `load` that is for slow models. */
   readonly slowLoad: number;
   /** How much more than a worker the lane has lately cost, or would have. The unit is a second of a worker. */
   readonly excessSeconds: number;
   /** Whether the load is such that a worker is the cheaper. */
   readonly workerIsCheaper: boolean;
+  /** Set while no worker is ready: since when, and what the lane has cost meanwhile in seconds of a worker. */
+  readonly asleep?: { readonly since: number; readonly laneSeconds: number };
+  /** How much more the latest sleeps have cost than staying awake would have, in the same unit. */
+  readonly sleepLossSeconds: number;
+  /** How much more the latest wakes that were to save money have cost than the lane would have. It may be negative. */
+  readonly wakeLossSeconds: number;
   /** The last time that Lambda had no room for the lane, and the load then. */
   readonly throttled?: { readonly at: number; readonly load: number };
   /** The last time that a worker did, or was asked for, what the lane cannot. */

@@ -13,16 +13,11 @@ import {
   wrongMethod,
 } from './route.ts';
 
-/** Whether a model's requests are going to the lane. They then need no listing of workers or models. */
-export function isOnLane(model: string, { lane, fleet }: GatewayContext): boolean {
-  return lane?.isServing(model) === true && fleet.wasLatelyAsleep();
-}
-
 export async function dispatch(
   call: LaneCall & { readonly request: GatewayRequest },
   context: GatewayContext,
 ): Promise<Forwarded> {
-  const { lane } = context;
+  const { lane, fleet } = context;
   const deadline = Date.now() + call.seconds * 1000;
   const secondsLeft = (): number => (deadline - Date.now()) / 1000;
   const toFleet = async (): Promise<Forwarded> => {
@@ -36,7 +31,9 @@ export async function dispatch(
   if (lane === undefined) return toFleet();
   const toLane = (): Promise<Forwarded> => lane.forward({ ...call, seconds: secondsLeft() });
 
-  const [tryFirst, trySecond] = isOnLane(call.model, context) ? [toLane, toFleet] : [toFleet, toLane];
+  // While the lane is answering, asking it first spares each request a listing of the workers.
+  const isOnLane = lane.isServing(call.model) && fleet.wasLatelyAsleep();
+  const [tryFirst, trySecond] = isOnLane ? [toLane, toFleet] : [toFleet, toLane];
   const first = await tryFirst();
   // A worker gives 503 as it stops. One that is full gives 429, and its overflow would cost more on the lane.
   if (first.outcome !== 'no-worker' && !(first.outcome === 'refused' && first.reply.status === 503))

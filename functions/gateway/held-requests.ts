@@ -50,7 +50,7 @@ async function claim(bucket: Bucket, id: string): Promise<boolean> {
 }
 
 async function answerOnLane(head: RequestHead, context: GatewayContext): Promise<boolean> {
-  const { bucket, fleet, lane, wiring } = context;
+  const { bucket, fleet, lane, models, wiring } = context;
   if (lane === undefined || (await fleet.isAwake())) return false;
   const { id, requestId, model, method, path, query, headers } = head;
   const download = new GetObjectCommand({ Bucket: bucket.name, Key: heldBodyKey(id) });
@@ -67,7 +67,13 @@ async function answerOnLane(head: RequestHead, context: GatewayContext): Promise
     model,
     seconds: wiring.answerTimeoutSeconds ?? GATEWAY_LIMITS.answerSeconds,
   });
-  if (outcome !== 'answered' || Number(reply.headers['content-length']) > GATEWAY_LIMITS.replyBytes) {
+  // The queue waits for a model whose upload has yet to end.
+  const isEarly = reply?.status === 404 && (await models.describe(model)) === undefined;
+  if (
+    outcome !== 'answered' ||
+    isEarly ||
+    Number(reply.headers['content-length']) > GATEWAY_LIMITS.replyBytes
+  ) {
     discard(reply);
     return false;
   }

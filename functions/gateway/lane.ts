@@ -75,17 +75,21 @@ export class Lane {
     const why = await this.whyNot(model);
     if (why !== undefined) return { outcome: 'no-worker', why };
 
-    const late = new AbortController();
-    const timer = setTimeout(() => late.abort(), seconds * 1000);
+    const hangUp = new AbortController();
+    const timer = setTimeout(() => hangUp.abort(), seconds * 1000);
     try {
-      return await this.send(
+      const forwarded = await this.send(
         call,
-        request.signal ? AbortSignal.any([request.signal, late.signal]) : late.signal,
+        request.signal ? AbortSignal.any([request.signal, hangUp.signal]) : hangUp.signal,
       );
+      // A reply that is discarded unread would otherwise keep the lane waiting, and billed.
+      if (forwarded.reply?.body instanceof Readable) forwarded.reply.body.once('close', () => hangUp.abort());
+      return forwarded;
     } catch (error) {
       if (request.signal?.aborted) throw new TensorlaneError('cancelled', 'The caller has gone.');
-      if (!late.signal.aborted) return { outcome: 'no-worker', why: await this.noteFault(call, error) };
-      if (!call.hurried) await this.noteFault(call, new Error(`It gave no answer within ${seconds} s.`));
+      if (!hangUp.signal.aborted) return { outcome: 'no-worker', why: await this.noteFault(call, error) };
+      if (!call.hurried)
+        await this.noteFault(call, new Error(`It gave no answer within ${Math.round(seconds)} s.`));
       return { outcome: 'timeout', by: 'cpu-lane' };
     } finally {
       clearTimeout(timer);

@@ -5,7 +5,7 @@ import { readPreferences } from '../../contracts/http/gateway-api.ts';
 import { FLEET_STATE_HEADER } from '../../contracts/http/headers.ts';
 import { ERROR_TYPE_HEADER } from '../../contracts/http/sagemaker.ts';
 import { GATEWAY_LIMITS } from '../../contracts/limits.ts';
-import { dispatch, isOnLane } from './dispatch.ts';
+import { dispatch } from './dispatch.ts';
 import { discard, forward } from './forward.ts';
 import type { NamedModel } from './known-models.ts';
 import { type ModelPath, parseModelPath } from './model-path.ts';
@@ -41,7 +41,7 @@ export async function infer(
   const { fleet, models, wiring, telemetry } = context;
   const model = path.name;
   const isKnown =
-    isOnLane(model, context) || (await fleet.workers()).some((worker) => worker.models.includes(model));
+    context.lane?.isServing(model) || (await fleet.workers()).some((worker) => worker.models.includes(model));
   if (!isKnown) await models.require(path);
 
   const { respondAsync, waitSeconds = 0 } = readPreferences(request.headers.prefer);

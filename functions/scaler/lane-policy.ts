@@ -4,7 +4,7 @@
  * not itself change the decision.
  */
 
-import { breakEvenLoad, LAMBDA_PRICES, workerDollarsAnHour } from '../../contracts/aws/prices.ts';
+import { breakEvenLoad, LANE_DOLLARS_A_CALL, workerDollarsAnHour } from '../../contracts/aws/prices.ts';
 import { quote } from '../../contracts/errors.ts';
 import type {
   LaneMemory,
@@ -22,19 +22,27 @@ const DEFAULT_BOOT_SECONDS = 300;
 /** The time between two runs of the scaler on AWS. */
 const RUN_SECONDS = 60;
 /** A model is slow if the lane, once warm, takes this long over a request. */
-export const SLOW_MS = 10_000;
+const SLOW_MS = 10_000;
 /** A worker is woken when someone is waiting for a slow model for this share of the time. */
 const SLOW_LOAD = 0.5;
 /** Lambda may run out of room in a spike of a second, which says little about the average load that it can take. */
 const LEAST_THROTTLED_LOAD = 1;
 /** A model's time on the lane is the mean of about this many requests. */
 const TIMED_CALLS = 10;
+/** The most that past losses may add to the price of waking or of sleeping, in seconds of a worker. */
+const MAX_LOSS_SECONDS = 2 * 3600;
+/** The most that a request is thought to take on the lane: this many times as long as on a worker, and the call itself. */
+const MAX_SLOWDOWN = 100;
+const CALL_MS = 30;
 const FORGET_MODEL_MS = 30 * DAY_MS;
 
 export const NO_LANE_MEMORY: LaneMemory = {
   load: 0,
+  breakEvenLoad: 0,
   slowLoad: 0,
   excessSeconds: 0,
+  sleepLossSeconds: 0,
+  wakeLossSeconds: 0,
   workerIsCheaper: false,
   models: [],
   counted: [],
@@ -53,6 +61,8 @@ export interface LaneView {
   /** Those of the workers' models that the lane has declined. */
   readonly unfit: ReadonlySet<string>;
   readonly lastWakeAt?: number;
+  /** How many functions the account may run at once, if that is known. */
+  readonly concurrency?: number;
 }
 
 /** Without a worker that is `needed`, some work waits or is refused. Without one that is `preferred`, the lane does it all. */
@@ -69,25 +79,28 @@ type Limits = Pick<FleetLimits, 'idleSeconds' | 'startupSeconds'>;
 export function planLane(view: LaneView, before: LaneMemory, lane: LaneSettings, limits: Limits): LanePlan {
   const { now, reports, workers } = view;
   const { bootSeconds = DEFAULT_BOOT_SECONDS } = lane;
-  const seconds = before.at === undefined ? Math.min(RUN_SECONDS, bootSeconds) : (now - before.at) / 1000;
+  const seconds =
+    before.at === undefined ? Math.min(RUN_SECONDS, bootSeconds) : Math.max(1, now - before.at) / 1000;
   const models = rememberModels(before.models, reports, now);
   const onWorkers = callsOnWorkers(view, before, seconds);
 
-  // A model that the lane has never timed is taken to be as quick there. If it is not, the lane soon shows it.
-  const asOnLane = onWorkers.map(({ name, calls, busyMs }) => {
-    const warmMs = models.get(name)?.warmMs;
-    return { name, calls, busyMs: warmMs === undefined ? busyMs : calls * warmMs };
-  });
+  const asOnLane = onWorkers.map((calls) => inLaneTerms(calls, models.get(calls.name)));
   const traffic = [...reports, ...asOnLane];
-  const slow = traffic.filter(({ name }) => (models.get(name)?.warmMs ?? 0) >= SLOW_MS);
+  const slow = traffic.filter(({ warmCalls, warmMs }) => warmCalls > 0 && warmMs / warmCalls >= SLOW_MS);
   const average = (last: number, among: readonly ModelTotals[]): number =>
     movingAverage(last, sum(among, 'busyMs') / 1000, seconds, bootSeconds);
   const load = average(before.load, traffic);
   const slowLoad = average(before.slowLoad, slow);
 
   const isUp = workers.some(({ state }) => state === 'ready');
-  const excess = inWorkerSeconds(traffic, lane) - seconds;
-  const cost = weighCost(before, excess, isUp, { bootSeconds, idleSeconds: limits.idleSeconds });
+  const laneSeconds = inWorkerSeconds(traffic, lane);
+  const sleep = weighSleep(before, now, isUp, inWorkerSeconds(reports, lane), bootSeconds);
+  const toSleep = limits.idleSeconds + sleep.sleepLossSeconds;
+  const wakeLossSeconds = weighWake(before, seconds - inWorkerSeconds(asOnLane, lane), toSleep);
+  const cost = weighCost(before, laneSeconds - seconds, isUp, {
+    toWake: bootSeconds + limits.idleSeconds + Math.max(0, wakeLossSeconds),
+    toSleep,
+  });
   const throttled = noteThrottling(before, view, Math.max(load, sum(traffic, 'busyMs') / 1000 / seconds));
   const needed = latestNeed(view, onWorkers, models, before, limits);
 
@@ -96,7 +109,7 @@ export function planLane(view: LaneView, before: LaneMemory, lane: LaneSettings,
   const slowModel = slow[0]?.name ?? (before.reason?.kind === 'slow' ? before.reason.model : undefined);
   let reason = needed?.reason;
   if (cost.workerIsCheaper) reason ??= { kind: 'cheaper' };
-  if (throttled && load >= throttled.load * 0.75 * share('crowded')) reason ??= { kind: 'crowded' };
+  if (load >= safeLoad(view.concurrency, throttled) * share('crowded')) reason ??= { kind: 'crowded' };
   if (slowModel !== undefined && slowLoad >= SLOW_LOAD * share('slow'))
     reason ??= { kind: 'slow', model: slowModel };
 
@@ -106,8 +119,11 @@ export function planLane(view: LaneView, before: LaneMemory, lane: LaneSettings,
     memory: {
       at: isAtRest ? undefined : now,
       load,
+      breakEvenLoad: breakEvenLoad(lane),
       slowLoad,
       ...cost,
+      ...sleep,
+      wakeLossSeconds,
       throttled,
       needed,
       reason,
@@ -129,7 +145,7 @@ export function describeReason(reason: WorkerReason): string {
     case 'cheaper':
       return 'at this load it costs less than the lane';
     case 'crowded':
-      return 'Lambda has had no room for the lane at about this load';
+      return "the account's Lambda concurrency is too low for this load";
     case 'unfit':
       return `${quote(reason.model)} is in use, and does not fit the lane`;
     case 'failing':
@@ -146,16 +162,28 @@ function sum<Field extends string>(
   return entries.reduce((total, entry) => total + entry[field], 0);
 }
 
+/**
+ * What a worker's calls would take on the lane. A model that the lane has never timed is taken to be as quick there;
+ * if it is not, the lane soon shows it. The cap keeps a few huge requests from standing for many small ones.
+ */
+function inLaneTerms(
+  { name, calls, busyMs }: ModelTotals,
+  model: ModelMemory | undefined,
+): Omit<ModelLoad, 'failures' | 'throttles'> {
+  const mostMs = MAX_SLOWDOWN * busyMs + calls * CALL_MS;
+  const warmMs = model?.warmMs === undefined ? busyMs : Math.min(calls * model.warmMs, mostMs);
+  return { name, calls, busyMs: warmMs, warmCalls: calls, warmMs };
+}
+
 /** Requests in flight, by Little's law. It reaches zero, so that a quiet deployment comes to rest. */
 function movingAverage(last: number, busySeconds: number, seconds: number, overSeconds: number): number {
-  if (seconds <= 0) return last;
   const average = last + (busySeconds / seconds - last) * (1 - Math.exp(-seconds / overSeconds));
   return average < 0.01 ? 0 : average;
 }
 
 /** What the lane charges for this traffic, as the time that the same money buys of a worker. */
 function inWorkerSeconds(traffic: readonly ModelTotals[], lane: LaneSettings): number {
-  const forCalls = (sum(traffic, 'calls') * LAMBDA_PRICES.call) / workerDollarsAnHour(lane.instanceType);
+  const forCalls = (sum(traffic, 'calls') * LANE_DOLLARS_A_CALL) / workerDollarsAnHour(lane.instanceType);
   return sum(traffic, 'busyMs') / 1000 / breakEvenLoad(lane) + forCalls * 3600;
 }
 
@@ -167,16 +195,58 @@ function weighCost(
   before: LaneMemory,
   addedSeconds: number,
   isUp: boolean,
-  { bootSeconds, idleSeconds }: { readonly bootSeconds: number; readonly idleSeconds: number },
+  { toWake, toSleep }: { readonly toWake: number; readonly toSleep: number },
 ): Pick<LaneMemory, 'excessSeconds' | 'workerIsCheaper'> {
   const excessSeconds = Math.max(0, before.excessSeconds + addedSeconds);
   // The boot of a worker that is up for another reason is paid for already.
-  const workerIsCheaper =
-    before.workerIsCheaper || isUp ? excessSeconds > 0 : excessSeconds >= bootSeconds + idleSeconds;
+  const workerIsCheaper = before.workerIsCheaper || isUp ? excessSeconds > 0 : excessSeconds >= toWake;
   return {
     workerIsCheaper,
-    excessSeconds: workerIsCheaper ? Math.min(excessSeconds, idleSeconds) : excessSeconds,
+    excessSeconds: workerIsCheaper ? Math.min(excessSeconds, toSleep) : excessSeconds,
   };
+}
+
+/**
+ * A heavy burst costs much on the lane while a worker boots. When such bursts come so often that sleeping between
+ * them has lost money, the worker is kept longer by that much. One long sleep makes up for it.
+ */
+function weighSleep(
+  { asleep, sleepLossSeconds }: LaneMemory,
+  now: number,
+  isUp: boolean,
+  addedSeconds: number,
+  bootSeconds: number,
+): Pick<LaneMemory, 'asleep' | 'sleepLossSeconds'> {
+  const laneSeconds = (asleep?.laneSeconds ?? 0) + addedSeconds;
+  if (!isUp) return { asleep: { since: asleep?.since ?? now, laneSeconds }, sleepLossSeconds };
+  if (asleep === undefined) return { sleepLossSeconds };
+  const savedSeconds = Math.max(0, (now - asleep.since) / 1000 - bootSeconds);
+  return {
+    sleepLossSeconds: Math.min(Math.max(0, sleepLossSeconds + laneSeconds - savedSeconds), MAX_LOSS_SECONDS),
+  };
+}
+
+/**
+ * A short burst is over before its worker is up. When wakes have lost money, the next one needs that much more
+ * evidence. A wake that pays makes up for it, and may also pay ahead for the time that the worker takes to sleep.
+ */
+function weighWake(
+  { workerIsCheaper, wakeLossSeconds }: LaneMemory,
+  lostSeconds: number,
+  toSleep: number,
+): number {
+  if (!workerIsCheaper) return wakeLossSeconds;
+  return Math.min(Math.max(-toSleep, wakeLossSeconds + lostSeconds), MAX_LOSS_SECONDS);
+}
+
+/**
+ * The mean load that leaves room for chance peaks. A request on the lane takes two of the account's functions, one of
+ * them the gateway's. When the gateway is the one throttled nothing of ours hears of it, so the quota is read too.
+ */
+function safeLoad(concurrency: number | undefined, throttled: LaneMemory['throttled']): number {
+  const requests = concurrency === undefined ? undefined : Math.max(3, concurrency / 2 - 1);
+  const forQuota = requests === undefined ? Infinity : requests - 1.5 * Math.sqrt(requests);
+  return Math.min(forQuota, 0.75 * (throttled?.load ?? Infinity));
 }
 
 /** The load at which Lambda ran out of room is remembered for a day, after which the quota may have been raised. */

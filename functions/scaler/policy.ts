@@ -63,7 +63,7 @@ export interface Plan {
   readonly restart: boolean;
   /** A deploy has had its time, and has not reached the whole fleet. */
   readonly deployOverdue: boolean;
-  /** The fleet is wanted only because it would be cheaper or quicker than the CPU lane, which answers meanwhile. */
+  /** The CPU lane answers everything meanwhile, so nothing is lost if EC2 supplies no instance. */
   readonly optional: boolean;
   /** How long each instance that has just become ready took. */
   readonly coldStartsSeconds: readonly number[];
@@ -122,7 +122,9 @@ export function planFleet(fleet: Fleet, before: FleetMemory, limits: FleetLimits
     undrain,
     restart: left.length === 1 && !left[0]?.lacksGpu && cannotSurge(fleet, limits),
     deployOverdue: left.length > 0 && deploysBegan.some((since) => !isRecent(since, now)),
-    optional: fleet.demand === 'preferred' && wantedWorkers({ ...fleet, demand: 'none' }, peak, limits) === 0,
+    optional:
+      (fleet.demand ?? 'needed') !== 'needed' &&
+      wantedWorkers({ ...fleet, demand: 'none' }, peak, limits) === 0,
     coldStartsSeconds: started.map(({ id }) => (now - (records[id]?.firstSeenAt ?? now)) / 1000),
     memory: { version: 1, instances: records, peaks, backlogLoad, backOff, replacing },
   };

@@ -1,7 +1,6 @@
 import type { SQSClient } from '@aws-sdk/client-sqs';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { DRAIN_ORDERS_PREFIX, MODELS_PREFIX, WAKE_KEY } from '../../contracts/aws/bucket-keys.ts';
-import { breakEvenLoad } from '../../contracts/aws/prices.ts';
 import type { ObjectEvent } from '../../contracts/aws/s3-events.ts';
 import { quote } from '../../contracts/errors.ts';
 import { embeddedMetricLine, SCALER_METRICS, type ScalerMetric } from '../../contracts/fleet/metrics.ts';
@@ -28,7 +27,7 @@ import { observeLane } from './observe-lane.ts';
 import { type EndReason, type Fleet, type Plan, planFleet, planWake } from './policy.ts';
 import type { WorkerService } from './worker-service.ts';
 
-/** Half of the shortest idle time, so that a marker this old still keeps the fleet awake for the upload. */
+/** A marker this old, or half as old as the idle time, still keeps the fleet awake for an upload. */
 const FRESH_WAKE_MS = 30_000;
 
 const WHY_ENDED: Readonly<Record<EndReason, string>> = {
@@ -78,7 +77,9 @@ async function weighLane(
   if (lane === undefined) return undefined;
   const workers = instances.flatMap(({ id, worker }) => (worker ? [{ ...worker, id }] : []));
   const { forgetReports, ...seen } = await observeLane(context.bucket, workers, now);
-  const plan = planLane({ ...seen, now, workers, lastWakeAt }, before, lane, limits);
+  // Without it, the policy goes by what gateways report of throttling.
+  const concurrency = before.load > 0 ? await context.lane?.concurrency().catch(() => undefined) : undefined;
+  const plan = planLane({ ...seen, now, workers, lastWakeAt, concurrency }, before, lane, limits);
   const { reason } = plan.memory;
   if (reason?.kind !== before.reason?.kind)
     log(
@@ -110,20 +111,20 @@ function modelChangeOf({ key, change }: ObjectEvent): ModelChange | undefined {
 /** Has a changed model checked and described: by the lane if it can, and otherwise by a worker. */
 async function check(context: ScalerContext, change: ModelChange, now: number): Promise<void> {
   const { bucket, lane } = context;
-  if (lane === undefined) return change.needsCheck ? wakeForUpload(bucket, now) : undefined;
+  if (lane === undefined) return change.needsCheck ? wakeForUpload(context, now) : undefined;
   // A folder with such a name holds no model.
   if (!/^[^.]/.test(change.model)) return;
   const whyNot = await checkOnLane(lane, bucket, change);
   if (whyNot === undefined || !change.needsCheck) return;
   log(context, 'info', `The CPU lane leaves ${quote(change.model)} to a worker. ${whyNot}`);
-  await wakeForUpload(bucket, Date.now());
+  await wakeForUpload(context, Date.now());
 }
 
 /** Keeps the fleet awake for the idle time. Each wake marker invokes the scaler again, so a model's files share one. */
-async function wakeForUpload(bucket: Bucket, now: number): Promise<void> {
+async function wakeForUpload({ bucket, wiring }: ScalerContext, now: number): Promise<void> {
+  const freshMs = Math.min(FRESH_WAKE_MS, (wiring.limits.idleSeconds * 1000) / 2);
   const wokenAt = await lastWakeAt(bucket);
-  if (wokenAt === undefined || now - wokenAt >= FRESH_WAKE_MS)
-    await wakeFleet(bucket, 'a model was uploaded');
+  if (wokenAt === undefined || now - wokenAt >= freshMs) await wakeFleet(bucket, 'a model was uploaded');
 }
 
 async function lastWakeAt(bucket: Bucket): Promise<number | undefined> {
@@ -208,9 +209,7 @@ function reportMetrics({ wiring, print }: ScalerContext, fleet: Fleet, plan: Pla
     RequestBacklog: backlog.requests,
     BatchBacklog: backlog.batch + backlog.shards,
     DeployOverdue: Number(plan.deployOverdue),
-    ...(wiring.lane && lane?.memory.load
-      ? { LaneLoad: lane.memory.load, LaneBreakEven: breakEvenLoad(wiring.lane) }
-      : {}),
+    ...(lane?.memory.load ? { LaneLoad: lane.memory.load, LaneBreakEven: lane.memory.breakEvenLoad } : {}),
   };
   if (!Object.values(values).flat().some(Boolean)) return;
   const metrics = Object.entries(values)

@@ -29,15 +29,15 @@ export function answered(body, { status = 200, cold = false } = {}) {
 
 /**
  * Lambda's InvokeWithResponseStream on a loopback port, behind the real SDK. `script(event)`, which a test may replace,
- * gives `{chunks, error?}` for a call that runs, `{status, type}` for one that Lambda refuses, or `{reset: true}`.
+ * gives `{chunks, error?}` for a call that runs, or `{status, type}` for one that Lambda refuses.
  */
 export async function startScriptedLane(script) {
   const lane = { script, events: [] };
   const mock = await startMock(async (request, response) => {
+    if (request.method === 'GET') return '{}';
     const event = JSON.parse(request.body);
     lane.events.push(event);
-    const { chunks, error, status, type, reset } = await lane.script(event);
-    if (reset) return void request.socket.destroy();
+    const { chunks, error, status, type } = await lane.script(event);
     if (status)
       return void response.writeHead(status, { 'x-amzn-errortype': type }).end('{"message":"role/secret"}');
     response.writeHead(200, { 'content-type': 'application/vnd.amazon.eventstream' });

@@ -1,8 +1,10 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { describe, expect, test } from '@jest/globals';
 import { verdictKey } from '../../../contracts/fleet/lane.ts';
 import { LANE_LOAD_PREFIX, readLaneRoute } from '../../../contracts/fleet/lane-routing.ts';
 import { LoadTally } from '../../../functions/gateway/lane-load.ts';
+import { createDualStackClient, LaneClient } from '../../../functions/lane-client.ts';
 import { startGateway } from '../../support/gateway.ts';
 import { answered, declined, done, headLine, startScriptedLane } from '../../support/scripted-lane.ts';
 import { eventually } from '../../support/tensorlane.ts';
@@ -102,6 +104,24 @@ describe('with no worker up', () => {
     await expect(reader.read()).rejects.toThrow();
   });
 
+  test('a reply that is too large to send is hung up on', async () => {
+    async function* chunks() {
+      yield headLine({
+        outcome: 'answered',
+        status: 200,
+        headers: { 'content-length': '300000000' },
+        cold: false,
+      });
+      await never();
+    }
+    const gateway = await start(() => ({ chunks: chunks() }));
+    const closed = once(gateway.lane.mock.server, 'connection').then(
+      ([socket]) => new Promise((resolve) => socket.on('close', resolve)),
+    );
+    expect((await gateway.call(PREDICT, '{}')).status).toBe(413);
+    await closed;
+  });
+
   test('a steady stream of requests makes no call to S3', async () => {
     const gateway = await start(answering, { discoverySeconds: 600 });
     await gateway.call(PREDICT, '{}');
@@ -188,6 +208,20 @@ describe('the route to the lane', () => {
     expect(JSON.parse((await gateway.call('/v1/fleet/lane')).text)).toEqual({ state: 'reachable' });
     expect(await readLaneRoute(gateway.bucket)).toEqual({ version: 1, at: expect.any(Number) });
     expect((await gateway.call(PREDICT, '{}')).status).toBe(200);
+  });
+
+  test("is to Lambda's dual-stack name", async () => {
+    Object.assign(process.env, {
+      AWS_REGION: 'eu-west-1',
+      AWS_ACCESS_KEY_ID: 'test',
+      AWS_SECRET_ACCESS_KEY: 'test',
+    });
+    for (const name of ['AWS_ENDPOINT_URL', 'AWS_ENDPOINT_URL_LAMBDA']) delete process.env[name];
+    const lambda = createDualStackClient();
+    // Nothing is sent.
+    lambda.config.requestHandler.handle = ({ hostname }) => Promise.reject(new Error(hostname));
+    const call = new LaneClient(lambda, 'lane').call({ type: 'ping' }, new AbortController().signal);
+    await expect(call).rejects.toThrow('lambda.eu-west-1.api.aws');
   });
 
   test('costs only a refusal when nothing listens there', async () => {

@@ -168,7 +168,12 @@ test("one look replaces an instance within the group's own maximum, and remember
 
 test("a model's files share one wake, and a later upload has its own", async () => {
   const { bucket, calls } = await startAws();
-  const upload = (now) => react({ bucket }, [{ key: 'models/half/1/file', change: 'created' }], now);
+  const upload = (now) =>
+    react(
+      { bucket, wiring: { limits: { idleSeconds: 600 } } },
+      [{ key: 'models/half/1/file', change: 'created' }],
+      now,
+    );
   const writesOf = (name) => calls.filter(({ action, key }) => action === 'PutObject' && key === name).length;
   await upload(Date.now());
   const wokenAt = (await bucket.head('wake/now')).LastModified.getTime();
