@@ -5,7 +5,7 @@ import type { Command } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { messageOf, TensorlaneError } from '../../contracts/errors.ts';
 import { type ModelDescription, readDescription } from '../../contracts/fleet/model-descriptions.ts';
-import { readHeartbeats, requestCheck } from '../../contracts/fleet/signals.ts';
+import { readHeartbeats, requestCheck, wakeFleet } from '../../contracts/fleet/signals.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importRepository, type RolloutRecord } from '../../gpu-worker/index.ts';
 import { wholeNumber } from '../flags/shared.ts';
@@ -16,6 +16,8 @@ import { type DeployedModel, failureOf, rolloutPlanOf } from './deployed-model.t
 const { withPromotion, readRollout, changeRollout } = await importRepository();
 
 const POLL_MS = 300;
+/** Longer than any check on the CPU lane. One that has had no effect by then was lost, and a worker takes over. */
+const LANE_CHECK_MS = 300_000;
 /** Room for an instance to start from nothing and load a large model. */
 const DEFAULT_TIMEOUT_SECONDS = 1200;
 
@@ -52,6 +54,7 @@ export async function awaitVersion(
   const asleep = (await readHeartbeats(bucket)).length === 0;
   await requestCheck(bucket, name);
   const deadline = Date.now() + timeoutSeconds * 1000;
+  let wakeAt = Date.now() + LANE_CHECK_MS;
   const bar = startProgress(`Waiting for ${name} version ${version}`);
   let note = asleep ? 'If it needs a worker, that takes a few minutes to start on AWS.' : '';
   try {
@@ -72,6 +75,9 @@ export async function awaitVersion(
       }
       const outcome = description && outcomeOf(description, awaited);
       if (outcome) return outcome;
+      if (Date.now() < wakeAt) continue;
+      wakeAt = deadline;
+      await wakeFleet(bucket, `version ${version} of a model was asked for`);
     } while (Date.now() < deadline);
   } finally {
     bar.finish();
