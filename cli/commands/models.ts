@@ -13,6 +13,7 @@ import {
   requireDeployedModel,
   rolloutPlanOf,
 } from '../models/deployed-model.ts';
+import { laneMemoryOf, readLaneState, type Side, sideOf } from '../status/lane.ts';
 import { printJson, table, tell } from '../terminal/output.ts';
 
 const { readYamlIn, isUploading, describeEmpty, ROLLED_BACK } = await importRepository();
@@ -31,9 +32,11 @@ async function list(
 ): Promise<void> {
   const deployment = await findDeployment(options);
   const hasBucket = deployment.dev !== undefined || deployment.outputs !== undefined;
-  const models = await (hasBucket ? fromBucket(deployment.bucket(), name) : fromServer(deployment, name));
+  const models = hasBucket
+    ? await withSides(deployment, await fromBucket(deployment.bucket(), name))
+    : await fromServer(deployment, name);
   if (options.json) printJson({ models });
-  else if (models.length > 0) process.stdout.write(describeModels(models));
+  else if (models.length > 0) process.stdout.write(describeModels(models) + describeSides(models));
   else process.stderr.write('No models. Add one with: tensorlane push FOLDER\n');
 }
 
@@ -79,7 +82,7 @@ interface VersionSummary {
 }
 
 /** What `tensorlane models --json` prints of one model. */
-interface ModelSummary {
+interface ModelSummary extends Partial<Side> {
   readonly name: string;
   readonly reason?: string;
   /** Highest first. */
@@ -159,4 +162,21 @@ function describeModels(models: readonly ModelSummary[]): string {
     ]),
   ]);
   return table([['MODEL', 'VERSION', 'STATE', 'TRAFFIC', 'LABELS', 'NOTE'], ...rows]);
+}
+
+/** With a CPU lane, adds where a request to each model would go. */
+async function withSides(deployment: Deployment, models: ModelSummary[]): Promise<ModelSummary[]> {
+  const memory = await laneMemoryOf(deployment);
+  if (memory === undefined) return models;
+  const bucket = deployment.bucket();
+  const names = models.map(({ name }) => name);
+  const state = await readLaneState(bucket, memory, await readHeartbeats(bucket), names);
+  return models.map((model) => ({ ...model, ...sideOf(model.name, state) }));
+}
+
+function describeSides(models: readonly ModelSummary[]): string {
+  const rows = models.flatMap(({ name, servedBy, why = '' }) =>
+    servedBy ? [[name, servedBy, why.replace(/\s+/g, ' ')]] : [],
+  );
+  return rows.length === 0 ? '' : `\n${table([['MODEL', 'SERVED BY', 'WHY'], ...rows])}`;
 }

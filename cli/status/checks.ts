@@ -17,6 +17,7 @@ import { InstanceGroup } from '../../functions/scaler/instance-group.ts';
 import { type Deployment, type DeploymentOptions, findDeployment } from '../deployment.ts';
 import type { Checks } from './findings.ts';
 import { checkTasks, explainInstances, failedLaunchOf, readConsole } from './instances.ts';
+import { checkLane, laneMemoryOf } from './lane.ts';
 import { accountChecks, checkBootstrap, checkDocker, checkStack, findStack } from './stack.ts';
 import { checkApi, checkModels, explainQueues, explainWorkers } from './work.ts';
 
@@ -33,11 +34,13 @@ export async function chooseChecks(options: DeploymentOptions): Promise<Checks> 
   if (!outputs && !dev) return { API: () => checkApi(deployment) };
 
   const bucket = deployment.bucket();
+  const lane = await laneMemoryOf(deployment).catch(() => undefined);
   const heartbeats = readHeartbeats(bucket);
   return {
     ...(outputs && onAws(deployment, outputs.resources, heartbeats)),
     API: () => checkApi(deployment),
-    Workers: async () => explainWorkers(await heartbeats, Date.now()),
+    ...(lane && { Lane: async () => checkLane(deployment, lane, await heartbeats) }),
+    Workers: async () => explainWorkers(await heartbeats, Date.now(), lane !== undefined),
     Queues: async () => {
       const workersUp = (await heartbeats).length;
       return explainQueues(await backlogOf(deployment), workersUp);
@@ -61,7 +64,7 @@ async function beforeDeploying(options: DeploymentOptions): Promise<Checks> {
     return {
       Docker: checkDocker,
       Bootstrap: () => checkBootstrap(client),
-      ...accountChecks(region, DEFAULT_FLEET),
+      ...accountChecks(region, { ...DEFAULT_FLEET, hasLane: true }),
       Stack: async () => {
         const verdicts = stack ? await checkStack(client, stack) : [];
         return verdicts.some(({ level }) => level !== 'ok') ? verdicts : [undeployed];
@@ -85,7 +88,11 @@ function onAws(deployment: Deployment, resources: StackResources, heartbeats: Pr
       const stack = await findStack(client, name);
       return stack ? checkStack(client, stack) : [];
     },
-    ...accountChecks(aws.region, { ...DEFAULT_FLEET, ...resources }, zones),
+    ...accountChecks(
+      aws.region,
+      { ...DEFAULT_FLEET, ...resources, hasLane: resources.cpuLane !== undefined },
+      zones,
+    ),
     Instances: async () => {
       const [group, failedLaunch, memory] = await Promise.all([
         instanceGroup.describe(),

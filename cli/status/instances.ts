@@ -68,7 +68,7 @@ export async function explainInstances(fleet: FleetView): Promise<Verdict[]> {
   return verdicts.length > 0 ? verdicts : [{ level: 'ok', message }];
 }
 
-function* launches({ now, group, failedLaunch }: FleetView): Generator<Verdict> {
+function* launches({ now, group, failedLaunch, memory: { lane } }: FleetView): Generator<Verdict> {
   const missing = group.capacity - group.instances.length;
   if (group.suspended.get('Launch')?.startsWith('User suspended')) {
     const details = ['Resume its Launch process, in the console or with aws autoscaling resume-processes.'];
@@ -76,8 +76,9 @@ function* launches({ now, group, failedLaunch }: FleetView): Generator<Verdict> 
   } else if (failedLaunch) {
     const reason = failedLaunch.StatusMessage ?? '';
     const age = formatDuration(now - Number(failedLaunch.StartTime));
+    const laneAnswersAll = lane?.reason !== undefined && lane.needed === undefined;
     yield {
-      level: missing > 0 && group.instances.length === 0 ? 'problem' : 'warning',
+      level: missing > 0 && group.instances.length === 0 && !laneAnswersAll ? 'problem' : 'warning',
       message: `EC2 refused the last launch, ${age} ago.`,
       details: [reason, remedyFor(reason, LAUNCH_REMEDIES) ?? 'The scaler asks again while there is work.'],
     };

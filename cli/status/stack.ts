@@ -121,7 +121,13 @@ export function accountChecks(
   return {
     Region: async () =>
       verdicts(await checkOfferings(new EC2Client({ region }), { ...fleet, zones: await zones?.() })),
-    Quota: async () => verdicts(await checkQuota(new ServiceQuotasClient({ region }), fleet)),
+    Quota: async () => {
+      const finding = await checkQuota(new ServiceQuotasClient({ region }), fleet);
+      // With a lane, a deployment works though no worker can start.
+      return verdicts(
+        fleet.hasLane && finding.level === 'problem' ? { ...finding, level: 'warning' } : finding,
+      );
+    },
     Lambda: async () => verdicts(await checkConcurrency(new LambdaClient({ region }), fleet)),
   };
 }

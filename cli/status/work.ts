@@ -29,9 +29,11 @@ export async function checkApi({ url, fetchJson }: Deployment): Promise<Verdict[
   }
 }
 
-export function explainWorkers(heartbeats: readonly Heartbeat[], now: number): Verdict[] {
-  if (heartbeats.length === 0)
-    return [{ level: 'ok', message: 'None is up. A request, a model or a dropped file wakes one.' }];
+export function explainWorkers(heartbeats: readonly Heartbeat[], now: number, hasLane: boolean): Verdict[] {
+  const causes = hasLane
+    ? 'Steady load, a dropped file or a model that does not fit the CPU lane'
+    : 'A request, a model or a dropped file';
+  if (heartbeats.length === 0) return [{ level: 'ok', message: `None is up. ${causes} wakes one.` }];
   return heartbeats.map(({ id, state, startedAt, models, inFlight }) => ({
     level: 'ok',
     message:
@@ -52,14 +54,18 @@ export function explainQueues(
   return [{ level: 'warning', message, details: [remedy] }];
 }
 
-export async function checkModels(bucket: Bucket): Promise<Verdict[]> {
+export async function modelNames(bucket: Bucket): Promise<string[]> {
   const [uploaded, described] = await Promise.all([
     bucket.folders(MODELS_PREFIX),
     bucket.list(DESCRIPTIONS_PREFIX),
   ]);
   // Models that live outside the bucket are known here only by their descriptions.
   const others = described.map(({ key }) => key.slice(DESCRIPTIONS_PREFIX.length, -'.json'.length));
-  const names = [...new Set([...uploaded, ...others])].filter((name) => /^[^.]/.test(name)).sort();
+  return [...new Set([...uploaded, ...others])].filter((name) => /^[^.]/.test(name)).sort();
+}
+
+export async function checkModels(bucket: Bucket): Promise<Verdict[]> {
+  const names = await modelNames(bucket);
   if (names.length === 0)
     return [{ level: 'warning', message: 'There are none.', details: ['Add one: tensorlane push FOLDER'] }];
 
@@ -75,7 +81,7 @@ export async function checkModels(bucket: Bucket): Promise<Verdict[]> {
 
 function faultOf(name: string, description: ModelDescription | undefined): Verdict | undefined {
   if (description === undefined)
-    return { level: 'warning', message: `${quote(name)} has not been checked by a worker yet.` };
+    return { level: 'warning', message: `${quote(name)} has not been checked yet.` };
   const { versions, defaultVersion, reason } = description;
   const details = [
     ...(reason === undefined ? [] : [reason]),

@@ -94,8 +94,8 @@ describe('before a deploy', () => {
     });
     expect(about('Docker')).toMatch(/^problem.*not installed[\s\S]*CDK_DOCKER/);
     expect(about('Bootstrap')).toMatch(/^problem[\s\S]*npx cdk bootstrap/);
-    expect(about('Quota')).toMatch(/^problem.*L-DB2E81BA\) in us-east-1 is 0 vCPUs. One g4dn.xlarge needs 4/);
-    expect(about('Quota')).toMatch(/--desired-value 8[\s\S]*cpuOnly/);
+    expect(about('Quota')).toMatch(/^warning.*L-DB2E81BA\) in us-east-1 is 0 vCPUs. One g4dn.xlarge needs 4/);
+    expect(about('Quota')).toMatch(/--desired-value 8[\s\S]*CPU lane[\s\S]*cpuOnly/);
   });
 
   test.each([
@@ -377,6 +377,67 @@ describe('a deployment', () => {
     storage.queues.batch.send('{}');
     expect((await status()).about('Queues')).toMatch(/^warning.*0 requests, 1 file and 0 shards/);
   });
+});
+
+describe('a deployment with a CPU lane', () => {
+  const DescribeStacks = {
+    Stacks: [stackWith({ ...place, cpuLane: { functionName: 'lane', memoryMb: 3008 } })],
+  };
+  const reachable = { DescribeStacks, '/v1/fleet/lane': { state: 'reachable' } };
+  const remember = (lane) =>
+    bucket.putJson('state/scaler.json', {
+      version: 1,
+      lane: { load: 4, breakEvenLoad: 2.38, models: [], ...lane },
+    });
+
+  test('says that the lane answers, and which models it leaves to the fleet', async () => {
+    for (const [name, unfit] of [['small'], ['large', { kind: 'too-large', reason: 'It needs 9 GB.' }]]) {
+      await bucket.put(`models/${name}/1/saved_model.pb`, '');
+      await bucket.putJson(`state/verdicts/${name}.json`, { version: 1, unfit });
+    }
+    expect((await status(reachable)).about('Lane')).toMatch(
+      /^ok .*It answers.*No worker is needed.\nok .*leaves 1 model.*\n +"large": It needs 9 GB.\n$/,
+    );
+  });
+
+  test('says why a worker answers', async () => {
+    await remember({ reason: { kind: 'unfit', model: 'large' } });
+    await bucket.putJson('workers/heartbeats/w.json', {
+      version: 1,
+      id: 'w',
+      state: 'ready',
+      models: [],
+      inFlight: 0,
+      startedAt: 0,
+    });
+    expect((await status(reachable)).about('Lane')).toMatch(
+      /stands by.*"large" is in use.*\n.*is 4.0 .* as 2.4/,
+    );
+  });
+
+  test('has a problem when the gateway cannot reach the lane', async () => {
+    const { about, problems } = await status({
+      DescribeStacks,
+      '/v1/fleet/lane': { state: 'unreachable', reason: 'ENETUNREACH' },
+    });
+    expect([problems, about('Lane')]).toEqual([['Lane'], expect.stringContaining('ENETUNREACH')]);
+  });
+
+  test.each([
+    ['would only be cheaper', { reason: { kind: 'cheaper' } }, []],
+    ['is needed', { reason: { kind: 'jobs' }, needed: {} }, ['Instances']],
+  ])(
+    'with no GPU quota, and a worker that %s, has a problem only if work waits',
+    async (_, lane, problems) => {
+      await remember(lane);
+      const refused = {
+        GetServiceQuota: { Quota: { Value: 0 } },
+        DescribeAutoScalingGroups: group(1),
+        DescribeScalingActivities: failedLaunch('You have requested more vCPU capacity than your limit of 0'),
+      };
+      expect((await status({ ...reachable, ...refused })).problems).toEqual(problems);
+    },
+  );
 });
 
 test('status finds a running dev, and does not wake it', async () => {
