@@ -4,7 +4,7 @@ import { rowOf } from '../../tensor/ragged.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import { type NamedTensors, numbersOf, type Tensor } from '../../tensor/tensor.ts';
 
-/** A box whose score is lower is noise: its label and corners move with the last bit of a pixel. */
+/** The label and corners of a box with a lower score may move with the last bit of a pixel. */
 const LEAST_BOX_SCORE = 0.3;
 /** How much of their union two boxes must share to be the same. */
 const LEAST_BOX_OVERLAP = 0.95;
@@ -81,12 +81,13 @@ function byClass({ classes, scores }: { classes: string[]; scores: number[] }): 
 function compareBoxes(expected: readonly Box[], actual: readonly Box[]): Difference {
   if (expected.length !== actual.length)
     return changed('the number of boxes', expected.length, actual.length);
+  // A detector may find nothing in a trial image, and then its best guess is what shows where it looked.
+  const least = Math.min(LEAST_BOX_SCORE, Math.max(...expected.map(({ score }) => score)));
   const compareAt = (ours: Box, at: number): Difference => {
     const theirs = expected[at] as Box;
     const distance = Math.abs(ours.score - theirs.score);
-    if (Math.max(ours.score, theirs.score) < LEAST_BOX_SCORE) return SAME;
     const isSame = ours.label === theirs.label && overlap(ours, theirs) >= LEAST_BOX_OVERLAP;
-    return isSame ? { distance } : { ...changed('a box', theirs, ours), distance };
+    return isSame || theirs.score < least ? { distance } : { ...changed('a box', theirs, ours), distance };
   };
   return worst(actual.map(compareAt));
 }
