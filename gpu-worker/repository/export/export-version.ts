@@ -72,7 +72,9 @@ async function exportOrFallBack(
   const withReason = (reason: string): Promise<ExportedVersion> =>
     cached(version, reason, (folder) => fallBack(folder, reason));
 
-  if (version.config.export === false) return withReason('The export is turned off.');
+  const obstacle =
+    version.config.export === false ? 'The export is turned off.' : exporter.obstacle?.(original);
+  if (obstacle !== undefined) return withReason(obstacle);
   try {
     return await cached(version, 'export', async (folder) => {
       try {

@@ -22,6 +22,8 @@ export interface Original {
 export interface Exporter {
   /** Whether the model is of a kind that it exports. It starts no Python. */
   takes(original: Original): Promise<boolean>;
+  /** Why this one is not to be tried, in a sentence, if that is known before any Python is fetched. */
+  obstacle?(original: Original): string | undefined;
   /** Writes `model.onnx`, and whatever else a worker loads, into `job.target`. */
   convert(job: ExportJob): Promise<Converted>;
 }

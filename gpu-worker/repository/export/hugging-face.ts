@@ -6,7 +6,7 @@ import type { Task } from '../../../contracts/tasks.ts';
 import { readTask } from '../../backends/python/hugging-face/repository.ts';
 import { type ProcessingConfig, stepSettings } from '../../config/processing-config.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
-import { type Converted, type Exporter, type ExportJob, NotExportable, type Original } from './exporter.ts';
+import type { Converted, Exporter, ExportJob, Original } from './exporter.ts';
 import { stepsFromFiles } from './own-steps.ts';
 import { textTrials } from './trial-texts.ts';
 
@@ -36,6 +36,7 @@ interface Written {
 export const huggingFaceExporter: Exporter = {
   takes: async (original) =>
     original.candidate.backend === 'huggingface' && Object.hasOwn(TOLERANCES, await taskIn(original)),
+  obstacle,
   convert,
 };
 
@@ -43,16 +44,15 @@ function taskIn({ directory, candidate, config }: Original): Promise<Task> {
   return readTask(join(directory, candidate.path), config);
 }
 
+function obstacle({ config, candidate }: Original): string | undefined {
+  if (config.parameters) return 'Its model.yaml sets parameters, which only its library can follow.';
+  const bytes = candidate.files.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+  if (bytes <= MAX_WEIGHT_BYTES) return undefined;
+  return `It has ${formatBytes(bytes)}, and the limit for an export is ${formatBytes(MAX_WEIGHT_BYTES)}.`;
+}
+
 async function convert(job: ExportJob): Promise<Converted> {
   const { directory, target, scratch, config, candidate } = job;
-  const bytes = candidate.files.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
-  if (bytes > MAX_WEIGHT_BYTES)
-    throw new NotExportable(
-      `It has ${formatBytes(bytes)}, and the limit for an export is ${formatBytes(MAX_WEIGHT_BYTES)}.`,
-    );
-  if (config.parameters)
-    throw new NotExportable('Its model.yaml sets parameters, which only its library can follow.');
-
   const task = await taskIn(job);
   const path = join(directory, candidate.path);
   // The owner's steps are left out, since a worker lays them over the model's own.

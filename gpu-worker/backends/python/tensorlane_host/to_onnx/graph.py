@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -34,8 +34,16 @@ class Program:
     compute: Callable[[Named], Named]
     # Two calls that differ along every axis that is to stay open. The first is traced, and the second checks the graph.
     examples: tuple[Named, Named]
-    # What ONNX Runtime's optimizer calls this kind of transformer, if its layers are to be fused.
-    fusion: str | None = None
+    # What ONNX Runtime's optimizer calls this kind of transformer, if it knows one.
+    family: str | None = None
+
+
+class Fusion(NamedTuple):
+    """What the optimizer must be told in order to fuse attention."""
+
+    model_type: str
+    num_heads: int
+    hidden_size: int
 
 
 class Positional(torch.nn.Module):  # type: ignore[misc]
@@ -47,9 +55,9 @@ class Positional(torch.nn.Module):  # type: ignore[misc]
         return tuple(self.compute(dict(zip(self.names, tensors))).values())
 
 
-def write_graph(program: Program, folder: Path) -> None:
+def write_graph(program: Program, folder: Path, fusion: Fusion | None) -> None:
     """
-    Tracing comes first: it takes a fifth of the time of `torch.export`, and ONNX Runtime fuses the attention in its graphs.
+    Tracing comes first: it is several times quicker than `torch.export`, and ONNX Runtime fuses the attention in its graphs.
     It records only the branches that its example takes, so each graph must also answer the other example.
     """
     module = Positional(program).eval()
@@ -62,7 +70,7 @@ def write_graph(program: Program, folder: Path) -> None:
                 file = Path(scratch, MODEL_FILE)
                 exporter(module, program.examples, list(first), str(file))
                 graph = onnx.load(file)
-            for form in forms_of(graph, program.fusion):
+            for form in forms_of(graph, fusion):
                 state_shapes(form, first, second)
                 save(form, folder)
                 if answers(folder, program.examples[1], second):
@@ -94,13 +102,13 @@ def export(module: Any, examples: tuple[Named, Named], outputs: list[str], file:
     torch.onnx.export(module, tuple(examples[0].values()), file, dynamo=True, **options, **names)
 
 
-def forms_of(graph: Any, fusion: str | None) -> Iterator[Any]:
+def forms_of(graph: Any, fusion: Fusion | None) -> Iterator[Any]:
     """The graph with its layers fused, and then as it is. Fusing matches patterns, and may mistake a new one."""
     if fusion is not None:
         from onnxruntime.transformers.optimizer import optimize_by_fusion  # noqa: PLC0415
 
         try:
-            fused = optimize_by_fusion(copy.deepcopy(graph), fusion)
+            fused = optimize_by_fusion(copy.deepcopy(graph), *fusion)
             fused.topological_sort()
         except (AssertionError, AttributeError, IndexError, KeyError, TypeError, ValueError):
             pass

@@ -15,7 +15,7 @@ import transformers
 from .. import hugging_face
 from ..model import Failure
 from ..user_code import add_folder
-from .graph import Named, Program, write_graph
+from .graph import Fusion, Named, Program, write_graph
 
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 # Both calls have padding, since a model may leave its mask out of a call that has none.
@@ -33,13 +33,13 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
     add_folder(source["directory"])
     loaded = hugging_face.load(source).loaded
     program, steps = PROGRAMS[source["task"]](loaded, target)
-    for module in program.model.modules():
+    models = [module for module in program.model.modules() if isinstance(module, transformers.PreTrainedModel)]
+    for model in models:
         # Written out, attention is a pattern that ONNX Runtime can fuse.
-        if isinstance(module, transformers.PreTrainedModel):
-            module.set_attn_implementation("eager")
-    if not request["fuse"]:
-        program.fusion = None
-    write_graph(program, target)
+        model.set_attn_implementation("eager")
+    heads, width = (getattr(models[0].config, name, 0) for name in ("num_attention_heads", "hidden_size"))
+    fusion = Fusion(program.family, heads, width) if request["fuse"] and program.family and heads else None
+    write_graph(program, target, fusion)
     if "text" in steps:
         return {"steps": steps}
     from .trial_images import write_trial_images  # noqa: PLC0415
@@ -93,8 +93,7 @@ def image_classes(pipeline: Any, target: Path) -> tuple[Program, Steps]:
     model = pipeline.model
     size = write_processor(pipeline, target)
     examples = ({"pixel_values": torch.randn(2, *size)}, {"pixel_values": torch.randn(3, *size)})
-    fusion = "vit" if hasattr(model.config, "num_attention_heads") else None
-    return Program(model, lambda inputs: {"logits": model(**inputs).logits}, examples, fusion), {}
+    return Program(model, lambda inputs: {"logits": model(**inputs).logits}, examples, "vit"), {}
 
 
 def boxes(pipeline: Any, target: Path) -> tuple[Program, Steps]:
