@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from onnxruntime.transformers.optimizer import optimize_by_fusion
 
 from ..model import Failure
 from .files import MODEL_FILE, save
@@ -57,7 +58,7 @@ class Positional(torch.nn.Module):  # type: ignore[misc]
 
 def write_graph(program: Program, folder: Path, fusion: Fusion | None) -> None:
     """
-    Tracing comes first: it is several times quicker than `torch.export`, and ONNX Runtime fuses the attention in its graphs.
+    Tracing comes first: it is several times quicker than `torch.export`, and ONNX Runtime can fuse its attention.
     It records only the branches that its example takes, so each graph must also answer the other example.
     """
     module = Positional(program).eval()
@@ -81,7 +82,7 @@ def write_graph(program: Program, folder: Path, fusion: Fusion | None) -> None:
 
 
 def open_axes(first: Named, second: Named) -> dict[str, dict[int, str]]:
-    """The axes along which two calls differ. Axes get one name if they have the same sizes, as all that count rows do."""
+    """The axes along which two calls differ. Those that have the same two sizes get one name."""
     axes: dict[str, dict[int, str]] = {}
     for name, tensor in first.items():
         sizes = enumerate(zip(tensor.shape, second[name].shape))
@@ -105,8 +106,6 @@ def export(module: Any, examples: tuple[Named, Named], outputs: list[str], file:
 def forms_of(graph: Any, fusion: Fusion | None) -> Iterator[Any]:
     """The graph with its layers fused, and then as it is. Fusing matches patterns, and may mistake a new one."""
     if fusion is not None:
-        from onnxruntime.transformers.optimizer import optimize_by_fusion  # noqa: PLC0415
-
         try:
             fused = optimize_by_fusion(copy.deepcopy(graph), *fusion)
             fused.topological_sort()

@@ -11,11 +11,13 @@ from typing import Any
 
 import torch
 import transformers
+from PIL import Image
 
 from .. import hugging_face
 from ..model import Failure
 from ..user_code import add_folder
 from .graph import Fusion, Named, Program, write_graph
+from .trial_images import write_trial_images
 
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 # Both calls have padding, since a model may leave its mask out of a call that has none.
@@ -40,15 +42,13 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
     heads, width = (getattr(models[0].config, name, 0) for name in ("num_attention_heads", "hidden_size"))
     fusion = Fusion(program.family, heads, width) if request["fuse"] and program.family and heads else None
     write_graph(program, target, fusion)
-    if "text" in steps:
-        return {"steps": steps}
-    from .trial_images import write_trial_images  # noqa: PLC0415
-
-    return {"steps": steps, "images": write_trial_images(Path(request["scratch"]))}
+    images = {} if "text" in steps else {"images": write_trial_images(Path(request["scratch"]))}
+    return {"steps": steps, **images}
 
 
 def embeddings(model: Any, target: Path) -> tuple[Program, Steps]:
-    from sentence_transformers.sentence_transformer.modules import Normalize  # noqa: PLC0415
+    # The library takes seconds to import, which the other tasks are spared.
+    from sentence_transformers.sentence_transformer.modules import Normalize
 
     # The last scaling is left to the server, so that the owner's `dimensions` can come before it.
     normalizes = isinstance(model[-1], Normalize) and model.truncate_dim is None
@@ -61,7 +61,10 @@ def embeddings(model: Any, target: Path) -> tuple[Program, Steps]:
         pooled = features["sentence_embedding"][:, : model.truncate_dim]
         return {"sentence_embedding": pooled, "token_embeddings": features["token_embeddings"]}
 
-    steps = {"text": write_tokenizer(model.tokenizer, target) | prompts_of(model), "embedding": {"normalize": normalizes}}
+    steps = {
+        "text": write_tokenizer(model.tokenizer, target) | prompts_of(model),
+        "embedding": {"normalize": normalizes},
+    }
     return Program(model, compute, examples, "bert"), steps
 
 
@@ -133,7 +136,7 @@ def split_features(calls: list[Any]) -> tuple[tuple[Named, Named], Named]:
 
 
 def write_tokenizer(tokenizer: Any, target: Path) -> dict[str, Any]:
-    """Saves the tokenizer as transformers has built it, which may differ from any tokenizer.json. Returns its settings."""
+    """Saves the tokenizer as transformers built it, which may differ from tokenizer.json. Returns its settings."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         raise Failure("unsupported", f"Its tokenizer, {type(tokenizer).__name__}, is written in Python.")
@@ -155,9 +158,7 @@ def write_labels(config: Any, target: Path) -> None:
 
 
 def write_processor(pipeline: Any, target: Path) -> tuple[int, ...]:
-    """Saves the labels, and the image processor's settings with its defaults spelled out. Returns the size of its images."""
-    from PIL import Image  # noqa: PLC0415
-
+    """Saves the labels, and the image processor's settings with its defaults. Returns the size of its images."""
     write_labels(pipeline.model.config, target)
     (target / "preprocessor_config.json").write_text(pipeline.image_processor.to_json_string())
     return tuple(pipeline.preprocess(Image.new("RGB", (64, 48)))["pixel_values"].shape[1:])

@@ -20,8 +20,8 @@ INT8_LIMIT = 127
 
 def convert(request: dict[str, Any]) -> dict[str, int]:
     """
-    `MatMulNBits` scales each token's values by themselves. The runtime's usual dynamic quantization takes one scale from the
-    whole batch, so that a caller's answer would depend on other callers.
+    `MatMulNBits` scales each token's values by themselves. The runtime's usual dynamic quantization takes one scale
+    from the whole batch, so that a caller's answer would depend on other callers.
     """
     folder = Path(request["target"])
     options = {"bits": 8, "block_size": BLOCK_SIZE, "is_symmetric": True, "accuracy_level": INT8_ACCURACY}
@@ -36,8 +36,8 @@ def convert(request: dict[str, Any]) -> dict[str, int]:
 
 def shrink_filters(graph: Any) -> int:
     """
-    Stores the filters of convolutions in int8, with a scale for each. The runtime widens them again as it loads. To compute
-    in int8 it would need the ranges that real images give.
+    Stores the filters of convolutions in int8, with a scale for each. The runtime widens them again as it loads. To
+    compute in int8 it would need the ranges that real images give.
     """
     names = {node.input[1] for node in graph.node if node.op_type == "Conv"}
     weights = [weight for weight in graph.initializer if weight.name in names]

@@ -45,7 +45,11 @@ def scene(width: int, height: int, seed: int) -> Any:
         angle = hour * np.pi / 6
         place = (clock[0] + radius * 0.56 * np.sin(angle), clock[1] - radius * 0.56 * np.cos(angle))
         draw.text(place, str(hour), "black", ImageFont.load_default(radius * 0.18), "mm")
-    hands = [(clock[0] - radius * 0.25, clock[1] - radius * 0.2), clock, (clock[0] + radius * 0.3, clock[1] - radius * 0.35)]
+    hands = [
+        (clock[0] - radius * 0.25, clock[1] - radius * 0.2),
+        clock,
+        (clock[0] + radius * 0.3, clock[1] - radius * 0.35),
+    ]
     draw.line(hands, "black", radius // 18)
 
     grain = random.normal(0, 4, (height, width, 3))
