@@ -29,8 +29,8 @@ const SLOW_LOAD = 0.5;
 const LEAST_THROTTLED_LOAD = 1;
 /** A model's time on the lane is the mean of about this many requests. */
 const TIMED_CALLS = 10;
-/** The most that past losses may add to the price of waking or of sleeping, in seconds of a worker. */
-const MAX_LOSS_SECONDS = 2 * 3600;
+/** The most that past losses may add to the price of waking or of sleeping, in boots: two hours on AWS. */
+const MAX_LOSS_BOOTS = 24;
 /** The most that a request is thought to take on the lane: this many times as long as on a worker, and the call itself. */
 const MAX_SLOWDOWN = 100;
 const CALL_MS = 30;
@@ -96,7 +96,7 @@ export function planLane(view: LaneView, before: LaneMemory, lane: LaneSettings,
   const laneSeconds = inWorkerSeconds(traffic, lane);
   const sleep = weighSleep(before, now, isUp, inWorkerSeconds(reports, lane), bootSeconds);
   const toSleep = limits.idleSeconds + sleep.sleepLossSeconds;
-  const wakeLossSeconds = weighWake(before, seconds - inWorkerSeconds(asOnLane, lane), toSleep);
+  const wakeLossSeconds = weighWake(before, seconds - inWorkerSeconds(asOnLane, lane), toSleep, bootSeconds);
   const cost = weighCost(before, laneSeconds - seconds, isUp, {
     toWake: bootSeconds + limits.idleSeconds + Math.max(0, wakeLossSeconds),
     toSleep,
@@ -222,7 +222,10 @@ function weighSleep(
   if (asleep === undefined) return { sleepLossSeconds };
   const savedSeconds = Math.max(0, (now - asleep.since) / 1000 - bootSeconds);
   return {
-    sleepLossSeconds: Math.min(Math.max(0, sleepLossSeconds + laneSeconds - savedSeconds), MAX_LOSS_SECONDS),
+    sleepLossSeconds: Math.min(
+      Math.max(0, sleepLossSeconds + laneSeconds - savedSeconds),
+      MAX_LOSS_BOOTS * bootSeconds,
+    ),
   };
 }
 
@@ -234,9 +237,10 @@ function weighWake(
   { workerIsCheaper, wakeLossSeconds }: LaneMemory,
   lostSeconds: number,
   toSleep: number,
+  bootSeconds: number,
 ): number {
   if (!workerIsCheaper) return wakeLossSeconds;
-  return Math.min(Math.max(-toSleep, wakeLossSeconds + lostSeconds), MAX_LOSS_SECONDS);
+  return Math.min(Math.max(-toSleep, wakeLossSeconds + lostSeconds), MAX_LOSS_BOOTS * bootSeconds);
 }
 
 /**
