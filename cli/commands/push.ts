@@ -1,4 +1,5 @@
 import { createInterface } from 'node:readline/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { MODELS_PREFIX } from '../../contracts/aws/bucket-keys.ts';
@@ -41,6 +42,8 @@ import { counted, say, tell } from '../terminal/output.ts';
 const { mergeConfigs, totalBytes } = await importRepository();
 const { findModel } = await importModelLoader();
 const { isRemote, normalizeLocation } = await importFileAccess();
+
+const DOCS_WAIT_SECONDS = 20;
 
 interface Options extends DeploymentOptions, WaitOptions, HubOptions {
   readonly name?: string;
@@ -130,7 +133,7 @@ async function push(model: string, options: Options): Promise<void> {
     tell(uploaded);
     const awaited = { name, version, asDefault: stable === version, before: deployed.description };
     say(await awaitVersion(bucket, awaited, options.timeout).catch(explainNotServed(name, version)));
-    docs ??= await readModelDocs(bucket, name);
+    if (fromHub) docs ??= await awaitDocs(bucket, name);
   } else say(uploaded);
   if (docs !== undefined) showFirstCall(docs, deployment);
 }
@@ -171,6 +174,16 @@ function explainNotServed(name: string, version: number): (cause: unknown) => ne
     const message = `A worker cannot serve ${name} version ${version}, so calls go where they did: ${cause.message}`;
     throw new TensorlaneError('precondition', message, { cause });
   };
+}
+
+/** A worker says how a model is called a moment after it has begun to serve it. */
+async function awaitDocs(bucket: Bucket, name: string): Promise<ModelDocs | undefined> {
+  for (let seconds = 0; seconds < DOCS_WAIT_SECONDS; seconds++) {
+    const docs = await readModelDocs(bucket, name);
+    if (docs !== undefined) return docs;
+    await sleep(1000);
+  }
+  return undefined;
 }
 
 function showFirstCall(docs: ModelDocs, { url, outputs, stackName, aws }: Deployment): void {

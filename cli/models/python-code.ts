@@ -62,10 +62,16 @@ export async function planPython(
     plan,
     named.filter((path) => !path.startsWith('../')),
   );
+  // The worker of `dev` shares this machine's environments, and one with PyTorch takes minutes to pack.
+  const { conda, wheels } = locked.forWorkers;
+  const isShared =
+    options.outputs === undefined && [...conda, ...wheels].some(({ name }) => /^(py)?torch$/.test(name));
   return {
     plan: withFile(whole, locked.file.path, locked.file.text),
     config,
-    publish: (bucket, choice) => publishForWorkers(bucket, locked, choice),
+    async publish(bucket, choice) {
+      if (!isShared || choice === 'always') await publishForWorkers(bucket, locked, choice);
+    },
   };
 }
 

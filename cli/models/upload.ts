@@ -146,7 +146,9 @@ export async function checkUpload(
     const whole = await loadAndDescribe({ ...order, config: mapped });
     return { docs: whole.docs, needed: await withSetting(needed, 'map_outputs') };
   } catch (cause) {
-    const message = `Nothing was uploaded, since ${subject} failed its check: ${messageOf(cause)}`;
+    const isTheMachine = ['too-large', 'busy', 'device'].includes(kindOf(cause));
+    const remedy = isTheMachine ? ' If only this machine cannot run it, give --no-check.' : '';
+    const message = `Nothing was uploaded, since ${subject} failed its check: ${messageOf(cause)}${remedy}`;
     throw new TensorlaneError(kindOf(cause), message, { cause });
   }
 }
