@@ -208,7 +208,8 @@ export async function readJson(repository: HubRepository, path: string): Promise
   await repository.fetch([path]);
   const text = await readFile(join(repository.folder, path), 'utf8');
   try {
-    return JSON.parse(text);
+    // Python writes these as they are.
+    return JSON.parse(text.replace(/(?<=[:,[]\s*)(NaN|-?Infinity)\b/g, 'null'));
   } catch (cause) {
     throw invalid(`${quote(path)} is not JSON: ${messageOf(cause)}`);
   }

@@ -11,6 +11,7 @@ import {
 import { importFileAccess, importRepository, type ModelConfig } from '../../gpu-worker/index.ts';
 import type { HubOptions } from '../flags/hub.ts';
 import { tell } from '../terminal/output.ts';
+import { withBorrowedCode } from './borrowed-code.ts';
 import { chooseFiles, type HubRepository, type RepositoryFile, readJson } from './choose-files.ts';
 import { openHubRepository } from './download.ts';
 import { linkFolder } from './link-folder.ts';
@@ -56,9 +57,14 @@ export async function gatherModel(location: string, options: GatherOptions): Pro
   if (options.precision) settings.set('precision', options.precision);
   if (options.export === false) settings.set('export', false);
   const name = source ? nameOf(source) : basename(folder);
-  const targets = new Map([...files].map(([place, { path }]) => [place, join(folder, path)]));
+  const own = new Map([...files].map(([place, { path }]) => [place, join(folder, path)]));
+  const { links, texts = [] } = trustRemoteCode ? await withBorrowedCode(own) : { links: own };
+  const yaml = settings.toString({ lineWidth: 0 });
   // A folder whose name is a number would be taken for a version.
-  return linkFolder(name.replace(/^\d+$/, 'model-$&'), targets, settings.toString({ lineWidth: 0 }));
+  return linkFolder(name.replace(/^\d+$/, 'model-$&'), {
+    links,
+    texts: new Map([...texts, ['model.yaml', yaml]]),
+  });
 }
 
 /** The file of `--settings`, as a document to add to, and as what it means. */

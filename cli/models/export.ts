@@ -8,7 +8,7 @@ import {
   type ModelConfig,
   type StoredFile,
 } from '../../gpu-worker/index.ts';
-import { linkFolder } from '../hub/link-folder.ts';
+import { type FolderContent, linkFolder } from '../hub/link-folder.ts';
 import { tell, terminalProgress } from '../terminal/output.ts';
 import type { UploadPlan } from './upload.ts';
 
@@ -26,7 +26,7 @@ interface ExportRequest {
 export async function exportFolder(folder: string): Promise<string> {
   const name = basename(folder);
   const { path, directory, files } = await runExport(folder, { name, fromHub: true });
-  return path === 'unchanged' ? folder : linkFolder(name, targetsOf(directory, files));
+  return path === 'unchanged' ? folder : linkFolder(name, linksTo(directory, files));
 }
 
 /** Gives the plan the export's files in place of the model's, or else the note that says why Python serves it. */
@@ -35,7 +35,7 @@ export async function planExport(plan: UploadPlan, request: ExportRequest): Prom
   const { location, filename } = version;
   // The folder may hold more than the version: the neighbours of a file that was named, or settings for all versions.
   const isShared = filename !== undefined || (beside.location === location && beside.files.length > 0);
-  const folder = isShared ? await linkFolder('version', targetsOf(location, version.files)) : location;
+  const folder = isShared ? await linkFolder('version', linksTo(location, version.files)) : location;
   const config = filename
     ? { ...request.config, load: { ...request.config?.load, filename } }
     : request.config;
@@ -57,6 +57,6 @@ async function runExport(
   return { ...exported, files: exported.path === 'unchanged' ? [] : await listWhole(exported.directory) };
 }
 
-function targetsOf(folder: string, files: readonly StoredFile[]): Map<string, string> {
-  return new Map(files.map(({ path }) => [path, join(folder, path)]));
+function linksTo(folder: string, files: readonly StoredFile[]): FolderContent {
+  return { links: new Map(files.map(({ path }) => [path, join(folder, path)])) };
 }

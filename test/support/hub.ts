@@ -35,6 +35,6 @@ async function folderOf(reference: HubReference, offline: boolean): Promise<stri
   const files = [...(await chooseFiles(repository, reference)).files];
   await repository.fetch(files.map(([, { path }]) => path));
   await repository.remember();
-  const targets = new Map(files.map(([place, { path }]) => [place, join(repository.folder, path)]));
-  return linkFolder(nameOf(reference), targets);
+  const links = new Map(files.map(([place, { path }]) => [place, join(repository.folder, path)]));
+  return linkFolder(nameOf(reference), { links });
 }

@@ -115,6 +115,20 @@ describe('a name on the Hub', () => {
     expect(settingsOf(trusted).load).toEqual({ run_code: true });
   });
 
+  test('brings the code that it names in another repository, and names it in its own folder', async () => {
+    hub.commit('org/lender.v2', { 'modeling.py': 'theirs', 'model.safetensors': 'not needed' });
+    const config = { auto_map: { AutoModel: 'org/lender.v2--modeling.Model' }, limit: 1 };
+    hub.commit('org/borrower', { ...MODEL, 'config.json': config, 'modeling.py': 'stale' });
+    await gather('hf://org/borrower');
+    expect(hub.requests.filter(({ path }) => path.includes('lender'))).toEqual([]);
+    const folder = await gather('hf://org/borrower', { trustRemoteCode: true });
+    expect(JSON.parse(read(folder, 'config.json'))).toEqual({
+      auto_map: { AutoModel: 'modeling.Model' },
+      limit: 1,
+    });
+    expect([String(read(folder, 'modeling.py')), hasWeights(folder)]).toEqual(['theirs', true]);
+  });
+
   test('takes the settings of a file, whose mistakes are shown by their lines there', async () => {
     hub.commit('org/set', MODEL);
     const folder = folderOf({ 'good.yaml': 'task: fill-mask\nload:\n', 'bad.yaml': '\ntaks: fill-mask' });
