@@ -4,15 +4,19 @@ import { createHash } from 'node:crypto';
 import { createReadStream, createWriteStream } from 'node:fs';
 import { mkdir, mkdtemp, readdir, rm, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import type { Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
-import { createGunzip } from 'node:zlib';
+import { createGunzip, createInflateRaw } from 'node:zlib';
 import { extract } from 'tar-stream';
 import { RUNTIME_BUCKET_VARIABLE, type Wheel } from '../../../contracts/runtime-wheels.ts';
 import { type Fill, LEFT_OUT, PLATFORM, runTool } from './install.ts';
 
 /** Only native libraries are taken, so this need not be the Python that runs pip. */
 const WHEELS_PYTHON = '3.12';
+
+/** A wheel unpacks in half the time with chunks of this size as through yauzl's own streams, which have 16 KiB. */
+const CHUNK_BYTES = 2 ** 20;
 
 const PLATFORM_TAGS: Readonly<Record<string, readonly string[]>> = {
   'linux-x64': ['_2_28', '_2_27', '_2_25', '2014'].map((glibc) => `manylinux${glibc}_x86_64`),
@@ -75,7 +79,12 @@ async function unpackWheel(wheel: string, wanted: readonly RegExp[], folder: str
     if (entry.fileName.endsWith('/') || !wanted.some((pattern) => pattern.test(entry.fileName))) continue;
     const path = join(folder, entry.fileName);
     await mkdir(dirname(path), { recursive: true });
-    await pipeline(await zip.openReadStreamPromise(entry), createWriteStream(path, { mode: 0o755 }));
+    const file = (): Writable => createWriteStream(path, { mode: 0o755, highWaterMark: 4 * CHUNK_BYTES });
+    if (entry.isCompressed()) {
+      const { fileDataStart: start } = await zip.readLocalFileHeaderPromise(entry, { minimal: true });
+      const range = { start, end: start + entry.compressedSize - 1, highWaterMark: CHUNK_BYTES };
+      await pipeline(createReadStream(wheel, range), createInflateRaw({ chunkSize: CHUNK_BYTES }), file());
+    } else await pipeline(await zip.openReadStreamPromise(entry), file());
   }
 }
 

@@ -25,9 +25,7 @@ test("a worker gets the files that pip would, asks for each wheel once, and find
     TENSORLANE_CACHE_DIR: cache,
     TENSORLANE_CUDA: '1',
   };
-  const t0 = Date.now();
   const { code, stdout } = await tensorlane(['doctor', '--libraries', 'onnx'], { env });
-  console.log('MS', Date.now() - t0);
   expect([code, stdout]).toEqual([0, expect.stringContaining('found its 7 libraries')]);
   expect(aws.calls.map(({ key }) => key).sort()).toEqual(wheels.map(wheelKey).sort());
 
