@@ -26,7 +26,7 @@ export class CpuLane extends LoggedFunction {
       code: laneImage(settings),
       runtime: Runtime.FROM_IMAGE,
       handler: Handler.FROM_IMAGE,
-      // ONNX Runtime aborts on Lambda's Arm machines, which hide their processors' details.
+      // ONNX Runtime is reported to abort on Lambda's Arm machines, which hide their processors' details.
       architecture: Architecture.X86_64,
       memorySize: settings.cpuLaneMemoryMb,
       ephemeralStorageSize: Size.mebibytes(settings.cpuLaneDiskMb),

@@ -54,11 +54,17 @@ export class DeploymentMetrics {
   }
 
   /** A line for each model or version that has reported, so that a new one appears with no deploy. */
-  each(name: WorkerMetric, statistic: string, suffix = ''): MathExpression {
+  each(
+    name: WorkerMetric,
+    statistic: string,
+    suffix = '',
+    per: 'minute' | 'second' = 'minute',
+  ): MathExpression {
     const dimensions = WORKER_METRICS[name].scope === 'version' ? ['Model', 'Version'] : ['Model'];
     const schema = [METRIC_NAMESPACE, 'Deployment', ...dimensions].join(',');
+    const search = `SEARCH('{${schema}} Deployment="${this.deployment}" MetricName="${name}"', '${statistic}', 60)`;
     return new MathExpression({
-      expression: `SEARCH('{${schema}} Deployment="${this.deployment}" MetricName="${name}"', '${statistic}', 60)`,
+      expression: per === 'second' ? `${search} / 60` : search,
       label: [...dimensions.map((dimension) => `\${PROP('Dim.${dimension}')}`), suffix].join(' ').trim(),
       period: MINUTE,
     });
@@ -255,6 +261,16 @@ function graphRows({ metrics, lane, scalerLog }: Watched, api: RestApi, hourlyPr
         total('JobsFailed', 'Sum', 'failed'),
         total('DeadLetters', 'Sum', 'dead letters'),
       ]),
+    ],
+    [heading('Text generation')],
+    [
+      graph(
+        'Tokens a second',
+        [metrics.each('GeneratedTokens', 'Sum', 'written', 'second')],
+        [metrics.each('PromptTokens', 'Sum', 'read', 'second')],
+      ),
+      graph('Time to the first token (ms)', percentiles('FirstTokenLatency')),
+      graph('Time between tokens (ms)', percentiles('TokenLatency')),
     ],
     [heading('Canary and shadow versions')],
     [

@@ -30,6 +30,11 @@ export interface Settings extends Omit<TensorlaneProps, 'instanceTypes'> {
   readonly logRetention: RetentionDays;
 }
 
+/** The lane lacks what an image of one's own adds, and a borrowed VPC may have no route to it. */
+export function wantsLane({ cpuLane, workerImage, vpc }: TensorlaneProps): boolean {
+  return cpuLane ?? (!workerImage && !vpc);
+}
+
 export function withDefaults(props: TensorlaneProps): Settings {
   const { minWorkers = 0, scheduledMinimums = [], idleTimeout = Duration.minutes(10) } = props;
   return {
@@ -47,7 +52,7 @@ export function withDefaults(props: TensorlaneProps): Settings {
       idleSeconds: idleTimeout.toSeconds({ integral: false }),
       startupSeconds: STARTUP_LIMIT.toSeconds(),
     },
-    cpuLane: props.cpuLane ?? (!props.workerImage && !props.vpc && laneVariables(props).fits),
+    cpuLane: props.cpuLane ?? (wantsLane(props) && laneVariables(props).fits),
     cpuLaneMemoryMb: props.cpuLaneMemoryMb ?? LANE_LIMITS.defaultMemoryMb,
     cpuLaneDiskMb: props.cpuLaneDiskMb ?? MAX_LANE_MB,
     modelSources: {

@@ -23,7 +23,7 @@ import { DeploymentMetrics, Monitoring } from './monitoring.ts';
 import { Network } from './network.ts';
 import type { TensorlaneProps } from './props.ts';
 import { Queues } from './queues.ts';
-import { withDefaults } from './settings.ts';
+import { wantsLane, withDefaults } from './settings.ts';
 import { Storage } from './storage.ts';
 import { validateProps } from './validate-props.ts';
 
@@ -49,7 +49,7 @@ export class Tensorlane extends Construct implements IGrantable {
     const settings = withDefaults(props);
     const errors = [...validateProps(props, settings), ...this.#findOtherDeployments()];
     if (errors.length > 0) throw new Error(`${this.node.path} cannot be deployed:\n- ${errors.join('\n- ')}`);
-    if (props.cpuLane === undefined && !laneVariables(props).fits) {
+    if (wantsLane(props) && !laneVariables(props).fits) {
       Annotations.of(this).addWarningV2(
         'tensorlane:laneOff',
         'The CPU lane is off, as workerEnvironment and models are too large for Lambda. Shorten them, or set cpuLane to false.',

@@ -5,13 +5,14 @@ import { beforeAll, expect, test } from '@jest/globals';
 import { Template } from 'aws-cdk-lib/assertions';
 import { AccountRootPrincipal, Role } from 'aws-cdk-lib/aws-iam';
 import { readVerdict } from '../../contracts/fleet/lane.ts';
+import { LANE_LOAD_PREFIX } from '../../contracts/fleet/lane-routing.ts';
 import { packagePath } from '../../contracts/installation.ts';
 import { accountWith, startScriptedAws } from '../support/scripted-aws.ts';
 import { smoke } from '../support/smoke.ts';
 import { call, eventually, tensorlane } from '../support/tensorlane.ts';
 import { deploy } from './account/deploy.ts';
 import { newDeployment } from './stacks.ts';
-import { ACCOUNT, REGION, resourcesOf, watchedMetrics } from './template.ts';
+import { ACCOUNT, allows, REGION, resourcesOf, watchedMetrics } from './template.ts';
 
 const MODEL = packagePath('scripts/smoke/model');
 const BODY = { instances: [{ x: [1, 2, 5], repeats: 1 }] };
@@ -88,15 +89,23 @@ test("the lane's part of the smoke test passes, and its log is among the deploym
   await expectNoInstanceAskedFor();
 });
 
-test("the scaler weighs the lane's load, and finds that it needs no instance", async () => {
-  aws.hastenReports();
-  await eventually(async () => {
-    await predict('half');
-    await aws.tick();
-    return aws.emittedMetrics().includes('LaneLoad{Deployment}');
-  }, 120_000);
+test("the scaler takes up a gateway's report of half a minute on the lane, which calls for no instance", async () => {
+  const load = {
+    name: 'half',
+    calls: 600,
+    busyMs: 30_000,
+    warmCalls: 600,
+    warmMs: 30_000,
+    failures: 0,
+    throttles: 0,
+  };
+  await aws.bucket.putJson(`${LANE_LOAD_PREFIX}a`, { version: 1, models: [load] });
+  await aws.tick();
+  expect(await aws.bucket.head(`${LANE_LOAD_PREFIX}a`)).toBeUndefined();
+  const arn = `arn:aws:s3:::${aws.bucket.name}/${LANE_LOAD_PREFIX}a`;
+  expect(allows(aws.template, 'GatewayRole', 's3:PutObject', arn)).toBe(true);
   await expectNoInstanceAskedFor();
-}, 180_000);
+});
 
 test('with the route cut, a request wakes the fleet and is told to wait, and the smoke test and status say why', async () => {
   aws.lambda.isReachable = false;
@@ -110,7 +119,7 @@ test('with the route cut, a request wakes the fleet and is told to wait, and the
     expect.stringMatching(/^FAILED +the gateway reaches the CPU lane\n.*(hang up|ECONNRESET)/m),
   ]);
   const report = await tensorlane(['status', '--stack', 'Tensorlane'], { env: aws.ownerEnv });
-  expect(report.stdout).toMatch(/^(problem|warning) .*lane.*(hang up|ECONNRESET)/im);
+  expect(report.stdout).toMatch(/^problem .*cannot reach it.*(hang up|ECONNRESET)/m);
 });
 
 test("every AWS call was allowed by its role's policy", () => {

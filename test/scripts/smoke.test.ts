@@ -11,11 +11,11 @@ import { smoke } from '../support/smoke.ts';
 const leftovers = async (bucket) =>
   (await bucket.list('')).map(({ key }) => key).filter((key) => /^(models|batch\/(in|out|jobs))\//.test(key));
 
-test('the smoke test passes on a sleeping dev, and leaves no model or job behind', async () => {
-  const dev = await startDev(['--asleep', '--no-cpu-lane']);
+test('the smoke test passes on a sleeping dev, with its lane, and leaves no model or job behind', async () => {
+  const dev = await startDev(['--asleep']);
   const { code, stdout } = await smoke(['--url', dev.url], dev.env);
   expect(stdout).not.toContain('FAILED');
-  expect(stdout.match(/^ok /gm)).toHaveLength(16);
+  expect(stdout.match(/^ok /gm)).toHaveLength(19);
   expect(code).toBe(0);
   expect(await leftovers(dev.bucket)).toEqual([]);
 });

@@ -91,9 +91,14 @@ export async function deploy(context, account = {}) {
 
   const failures = [];
   async function deliver(functionArn, event) {
-    const response = await invoke(functionArn, event);
-    const text = await response.text();
-    if (!response.ok) failures.push(`${nameIn(functionArn)}: ${text}`);
+    try {
+      const response = await invoke(functionArn, event);
+      const text = await response.text();
+      if (!response.ok) throw new Error(text);
+    } catch (error) {
+      // This includes an event that is under way when the functions are stopped, by which time no test looks.
+      failures.push(`${nameIn(functionArn)}: ${error.message}`);
+    }
   }
 
   const url = await startApiGateway(template, invoke);
@@ -176,12 +181,6 @@ export async function deploy(context, account = {}) {
         ),
 
     applyNotifications: (requestType) => applyNotifications(template, endpoint, requestType),
-
-    /** From now on the gateway reports a tenth of a second of the lane's time, and not only six seconds. */
-    hastenReports() {
-      editVariables = (variables) => ({ ...variables, TENSORLANE_DISCOVERY_SECONDS: '0.05' });
-      functions.clear();
-    },
 
     /** From now on the fleet is idle after a second, and not after ten minutes. */
     shortenIdleTime() {
