@@ -1,10 +1,10 @@
 /** The one adapter between the worker and an engine. It checks a request, gives it a slot, and keeps the engine running. */
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { formatBytes, invalid, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { formatBytes, invalid, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { LoadOptions, TextGenerator } from '../backend.ts';
-import { type Body, readEvents, readJson } from './completions.ts';
+import { type Body, EngineError, readEvents, readJson } from './completions.ts';
 import { type EngineCommand, EngineEnded, EngineProcess } from './engine-process.ts';
 import { type CachePlan, type Room, USABLE_SHARE } from './fit.ts';
 import { type GenerationEvent, GenerationRefusal, type GenerationRequest, joinEvents } from './request.ts';
@@ -140,7 +140,9 @@ class EngineGenerator implements TextGenerator {
     this.slots = new Slots(this.maxSequences);
   }
 
-  async *generate(given: GenerationRequest, signal: AbortSignal): AsyncGenerator<GenerationEvent> {
+  async *generate(given: GenerationRequest, shared: AbortSignal): AsyncGenerator<GenerationEvent> {
+    // A request's sequences may share a signal, and Node warns of one that has over ten listeners.
+    const signal = AbortSignal.any([shared]);
     const request = this.checked(given);
     if (request.priority === 'background') return yield* await this.writeBehind(request, signal);
     const slot = await this.takeLiveSlot(request, signal);
@@ -238,13 +240,17 @@ class EngineGenerator implements TextGenerator {
         contextTokens: this.contextTokens,
         json: jsonFrom(process, signal),
         async *stream(body) {
-          yield* readEvents(await process.send(path, body, signal), request.logprobs);
+          for await (const event of readEvents(await process.send(path, body, signal), request.logprobs)) {
+            process.hangWatch.noteProgress();
+            yield event;
+          }
         },
       });
     } catch (error) {
       signal.throwIfAborted();
       // vLLM and transformers compute in a second process, and go on answering with errors once that has gone.
-      if (kindOf(error) !== 'internal' || (await process.isHealthy())) throw error;
+      const isAnswer = error instanceof EngineError && error.kind === 'internal';
+      if (!isAnswer || (await process.isHealthy())) throw error;
       await process.stop(`failed (${messageOf(error)})`);
       throw new EngineEnded(this.engine.name, await process.ended);
     }

@@ -33,7 +33,7 @@ export interface EngineProcessOptions {
   readonly name: string;
   readonly commandFor: (socket: string) => EngineCommand;
   readonly onOutput: (line: string) => void;
-  /** An engine that owes an answer, and sends nothing to any caller for this long, is killed. */
+  /** An engine that keeps callers waiting for this long, and writes no token, is killed. */
   readonly hangSeconds: number;
 }
 
@@ -55,13 +55,12 @@ export class EngineProcess {
   readonly ended: Promise<string>;
   /** Whether the process has gone, or is being killed. */
   hasEnded = false;
+  /** Must be told of each token. An engine whose model has hung may still answer other requests. */
+  readonly hangWatch: HangWatch;
   private readonly child: ChildProcess;
   private readonly socket: string;
   private readonly lastLines: string[] = [];
   private ending: string | undefined;
-  /** Callers that are waiting for bytes. */
-  private owed = 0;
-  private hangTimer: NodeJS.Timeout | undefined;
 
   /** Starts the process, with its socket in a folder that only this user can enter. */
   static async spawn(options: EngineProcessOptions): Promise<EngineProcess> {
@@ -72,6 +71,8 @@ export class EngineProcess {
     private readonly options: EngineProcessOptions,
     folder: string,
   ) {
+    const silence = `wrote nothing for ${options.hangSeconds} s (max_run_seconds in model.yaml) and was stopped`;
+    this.hangWatch = new HangWatch(options.hangSeconds * 1000, () => this.stop(silence));
     this.socket = join(folder, 'engine.sock');
     const { command, args, directory, env } = options.commandFor(this.socket);
     this.child = spawn(command, args, {
@@ -183,29 +184,61 @@ export class EngineProcess {
     }
   }
 
-  /** Waits for bytes from the engine. Time in which every caller is slow to read does not count towards a hang. */
+  /** Waits for bytes from the engine, and explains their failure to come. */
   private async watch<T>(bytes: Promise<T>, signal?: AbortSignal): Promise<T> {
-    const { name, hangSeconds } = this.options;
-    if (this.owed++ === 0) {
-      const ending = `sent nothing for ${hangSeconds} s (max_run_seconds in model.yaml) and was stopped`;
-      this.hangTimer = setTimeout(() => this.stop(ending), hangSeconds * 1000);
-    }
+    const { name } = this.options;
     try {
-      const result = await bytes;
-      this.hangTimer?.refresh();
-      return result;
+      return await this.hangWatch.waitFor(bytes);
     } catch {
       signal?.throwIfAborted();
       if (!this.hasEnded) await Promise.race([this.ended, sleep(EXPLANATION_MS)]);
       if (!this.hasEnded) throw new TensorlaneError('internal', `${name} broke off its answer.`);
       throw new EngineEnded(name, await this.ended);
-    } finally {
-      if (--this.owed === 0) clearTimeout(this.hangTimer);
     }
   }
 
   private keepAlive(method: 'ref' | 'unref'): void {
     this.child[method]();
     for (const pipe of [this.child.stdout, this.child.stderr]) (pipe as Socket | null)?.[method]();
+  }
+}
+
+/**
+ * Adds up the time for which callers have waited since the engine last wrote anything. It is kept across callers, who may
+ * each give up sooner than the limit. Time in which nobody waits, as when every caller is slow to read, does not count.
+ */
+export class HangWatch {
+  private waiting = 0;
+  private waitedMs = 0;
+  private since = 0;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly limitMs: number,
+    private readonly onHang: () => void,
+  ) {}
+
+  async waitFor<T>(promise: Promise<T>): Promise<T> {
+    this.count(1);
+    try {
+      return await promise;
+    } finally {
+      this.count(-1);
+    }
+  }
+
+  noteProgress(): void {
+    this.waitedMs = 0;
+    this.since = performance.now();
+    this.count(0);
+  }
+
+  private count(change: number): void {
+    const now = performance.now();
+    if (this.waiting > 0) this.waitedMs += now - this.since;
+    this.since = now;
+    this.waiting += change;
+    clearTimeout(this.timer);
+    if (this.waiting > 0) this.timer = setTimeout(this.onHang, this.limitMs - this.waitedMs);
   }
 }

@@ -1,10 +1,7 @@
 /** What vLLM and `transformers serve` have in common: a Hugging Face repository, its Python, and the counting of a prompt. */
-import { readFile } from 'node:fs/promises';
-import { join } from 'node:path';
-import { invalid, messageOf } from '../../../contracts/errors.ts';
-import { decodeText } from '../../platform/decode-text.ts';
 import type { ListedFile } from '../backend.ts';
 import { listFiles } from '../model-files.ts';
+import { readJson, readText } from '../python/hugging-face/repository.ts';
 import { promptOf } from './completions.ts';
 import { type Exchange, promptTooLong } from './engine-generator.ts';
 import type { GenerationRequest } from './request.ts';
@@ -21,8 +18,8 @@ export interface LanguageModel {
   readonly describesToolCalls: boolean;
 }
 
-/** Keeps an engine from calling the Hub, and from reporting its use to anyone. */
-export const OFFLINE: NodeJS.ProcessEnv = {
+/** For an engine in Python. It never calls the Hub, and reports its use to nobody. */
+export const ENGINE_ENVIRONMENT: NodeJS.ProcessEnv = {
   HF_HUB_OFFLINE: '1',
   HF_HUB_DISABLE_TELEMETRY: '1',
   HF_HUB_DISABLE_PROGRESS_BARS: '1',
@@ -34,31 +31,18 @@ export const OFFLINE: NodeJS.ProcessEnv = {
 };
 
 export async function readLanguageModel(directory: string): Promise<LanguageModel> {
-  const files = await listFiles(directory, 1);
-  const read = async (name: string): Promise<string | undefined> =>
-    files.some(({ path }) => path === name)
-      ? decodeText(await readFile(join(directory, name)), name)
-      : undefined;
-  async function readObject(name: string): Promise<JsonObject> {
-    const text = await read(name);
-    try {
-      return JSON.parse(text ?? '{}') ?? {};
-    } catch (error) {
-      throw invalid(`${name} is not JSON: ${messageOf(error)}`);
-    }
-  }
-
+  const readObject = async (name: string): Promise<JsonObject> => (await readJson(directory, name)) ?? {};
   const tokenizer = await readObject('tokenizer_config.json');
   const templates = [
-    await read('chat_template.jinja'),
-    await read('additional_chat_templates/tool_use.jinja'),
+    await readText(directory, 'chat_template.jinja'),
+    await readText(directory, 'additional_chat_templates/tool_use.jinja'),
     // A tokenizer may have several templates, each with a name.
     ...[tokenizer.chat_template].flat().map((each) => (each as JsonObject | undefined)?.template ?? each),
   ].filter(Boolean);
   const { fields } = (tokenizer.response_template ?? {}) as { fields?: JsonObject };
   return {
     directory,
-    files,
+    files: await listFiles(directory, 0),
     config: await readObject('config.json'),
     generationConfig: await readObject('generation_config.json'),
     chatTemplate: templates.join('\n') || undefined,

@@ -10,9 +10,9 @@ import { promptOf } from './completions.ts';
 import { type Engine, type Exchange, roomFor, unsupported } from './engine-generator.ts';
 import { BLOCK_TOKENS, type CachePlan, footprintInTransformers, leastBytesOf, planCache } from './fit.ts';
 import {
+  ENGINE_ENVIRONMENT,
   type LanguageModel,
   measurePrompt,
-  OFFLINE,
   readContextTokens,
   type Tokenized,
 } from './language-model.ts';
@@ -75,7 +75,7 @@ export async function createEngine(
       args: ['-B', '-m', 'tensorlane_host.serve_transformers', JSON.stringify({ ...settings, socket })],
       env: {
         ...env,
-        ...OFFLINE,
+        ...ENGINE_ENVIRONMENT,
         PYTHONPATH: [packagePath('dist/python'), env.PYTHONPATH ?? process.env.PYTHONPATH]
           .filter(Boolean)
           .join(delimiter),

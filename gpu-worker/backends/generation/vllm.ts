@@ -8,7 +8,12 @@ import type { LoadOptions } from '../backend.ts';
 import { bodyOf } from './completions.ts';
 import { type Engine, roomFor, unsupported } from './engine-generator.ts';
 import { type CachePlan, footprintInVllm, planCache, USABLE_SHARE } from './fit.ts';
-import { type LanguageModel, measurePrompt, OFFLINE, readContextTokens } from './language-model.ts';
+import {
+  ENGINE_ENVIRONMENT,
+  type LanguageModel,
+  measurePrompt,
+  readContextTokens,
+} from './language-model.ts';
 import { holdProgram } from './programs.ts';
 
 /** The release whose command line and API this file is written for. */
@@ -66,7 +71,7 @@ export function vllmArgs(
 }
 
 export const VLLM_ENVIRONMENT: NodeJS.ProcessEnv = {
-  ...OFFLINE,
+  ...ENGINE_ENVIRONMENT,
   VLLM_NO_USAGE_STATS: '1',
   VLLM_API_KEY: undefined,
   // Its processes would otherwise listen for one another on the machine's public address.

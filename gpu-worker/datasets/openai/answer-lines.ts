@@ -41,10 +41,7 @@ export async function answerLines(records: readonly InputRecord[], scoring: Scor
     const { batchLine } = record;
     if (batchLine?.request === undefined) return;
     const { request } = batchLine;
-    batchLine.response = await whileBusy(
-      () => servable.answerLine?.(request, signal) as Promise<BatchResponse>,
-      signal,
-    );
+    batchLine.response = await whileBusy(() => servable.answerLine(request, signal), signal);
     if (batchLine.response.status === 200) predictions.set(record, { outputs: new Map(), row: 0 });
     else record.failure = { message: `The request got status ${batchLine.response.status}.` };
   }

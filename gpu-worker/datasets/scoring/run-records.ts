@@ -20,7 +20,7 @@ import {
 
 /** As much of a servable as scoring needs. All but its two methods is plain data, so another thread can have a copy. */
 export interface ScoringModel extends ModelInterface, Pick<Servable, 'infer'> {
-  answerLine?(request: BatchRequest, signal?: AbortSignal): Promise<BatchResponse>;
+  answerLine(request: BatchRequest, signal?: AbortSignal): Promise<BatchResponse>;
 }
 
 export interface Scoring extends TargetModel {

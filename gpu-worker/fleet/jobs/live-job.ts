@@ -19,7 +19,7 @@ import { isSmallJob } from './plan.ts';
 export type JobSettings = Required<NonNullable<WorkerWiring['batch']>>;
 
 /** A job's hold on its model, which stays loaded until `release`. */
-export interface JobLease<Model extends ScoringModel = ScoringModel> {
+export interface JobLease<Model = ScoringModel> {
   readonly servable: Model;
   /** Identifies the model's files and settings. A job's private model has none. */
   readonly pin?: ModelPin;

@@ -57,7 +57,7 @@ export function serveLeases(
     async infer({ leaseId, signature, inputs, outputs }, { signal, reply }) {
       // The inputs' memory goes back with the answer. Left here, it would make this thread collect more often.
       reply.transfer = [inputs.memory];
-      const { servable } = leases.get(leaseId) as JobLease;
+      const { servable } = leases.get(leaseId) as JobLease<Servable>;
       const truncatedRows: number[] = [];
       const computed = await servable.infer({
         signature: chooseSignature(servable, signature),
@@ -104,8 +104,9 @@ export async function acquireRemote(
     return outputs;
   }
 
-  const askForLine = (request: BatchRequest): Promise<BatchResponse> =>
-    servingThread.call('answerLine', { leaseId, ...request }, { signal: unwanted });
+  function askForLine(request: BatchRequest): Promise<BatchResponse> {
+    return servingThread.call('answerLine', { leaseId, ...request }, { signal: unwanted });
+  }
 
   function release(): void {
     released.abort();
