@@ -5,6 +5,7 @@ import { packagePath } from '../contracts/installation.ts';
 import { PLATFORM } from '../gpu-worker/platform/runtimes/install.ts';
 import { buildStandIn, installCudaRuntimes } from '../test/support/cuda/build.ts';
 import { FULL_HUB_MODELS, HUB_MODELS, hubFolder } from '../test/support/hub.ts';
+import { languageModel, vllmSource } from '../test/support/language-model.ts';
 import { tablePython } from '../test/support/table-python.ts';
 import { torchPython } from '../test/support/torch-python.ts';
 import { pythonProgram } from './python.ts';
@@ -23,3 +24,5 @@ for (const file of readdirSync(packagePath('test/python'))) {
 await tablePython();
 await torchPython();
 for (const name of [...HUB_MODELS, ...(process.env.FULL_TESTS ? FULL_HUB_MODELS : [])]) await hubFolder(name);
+await languageModel();
+if (process.env.FULL_TESTS) await vllmSource();

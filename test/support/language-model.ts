@@ -23,8 +23,14 @@ export async function languageModel(): Promise<LanguageModelFiles> {
   const python = await torchPython();
   const { program, release } = await holdLlamaServer('cpu', createLogger({ format: 'text', level: 'warn' }));
   release();
-  process.env.LANGUAGE_MODEL = repository;
-  const gguf = join(fixtures('gguf-model', python), 'model.gguf');
-  const answers = JSON.parse(readFileSync(join(fixtures('greedy-answers', python), 'answers.json'), 'utf8'));
+  const gguf = join(fixtures('gguf-model', python, [repository]), 'model.gguf');
+  const answers = JSON.parse(
+    readFileSync(join(fixtures('greedy-answers', python, [repository]), 'answers.json'), 'utf8'),
+  );
   return { repository, gguf, answers, python, llamaServer: program };
+}
+
+/** The folder that holds the Python files of the pinned release of vLLM. */
+export async function vllmSource(): Promise<string> {
+  return fixtures('vllm-source', await torchPython());
 }

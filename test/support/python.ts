@@ -12,7 +12,7 @@ export { pythonProgram };
  * `environment` is the name of one, or the path of an interpreter. The script gets the folder, and then `args`.
  * Treat it as read-only. Call this at the top of a test file, where no time limit applies.
  */
-export function fixtures(name, environment = 'tensorflow', args = []) {
+export function fixtures(name: string, environment = 'tensorflow', args: readonly string[] = []): string {
   const script = packagePath('test/fixtures', `${name}.py`);
   const revision = createHash('sha256')
     .update(readFileSync(script))

@@ -1,0 +1,60 @@
+import { setImmediate as turn } from 'node:timers/promises';
+import { expect, test } from '@jest/globals';
+import { Slots } from '../../../../gpu-worker/backends/generation/slots.ts';
+
+/** `held` has each name's slot, in the order in which they were given. */
+function slotsOf(count) {
+  const slots = new Slots(count);
+  const held = new Map();
+  async function ask(rank, ...names) {
+    for (const name of names)
+      slots.take(rank, new AbortController().signal).then((slot) => held.set(name, slot));
+    await turn();
+  }
+  async function release(name) {
+    held.get(name).release();
+    held.delete(name);
+    await turn();
+  }
+  const preempted = () => [...held].filter(([, slot]) => slot.preempted.aborted).map(([name]) => name);
+  return { slots, ask, release, preempted, holders: () => [...held.keys()] };
+}
+
+test('a job fills every slot', async () => {
+  const { ask, release, holders, preempted } = slotsOf(2);
+  await ask('background', 'a', 'b', 'c');
+  expect([holders(), preempted()]).toEqual([['a', 'b'], []]);
+  await release('a');
+  expect(holders()).toEqual(['b', 'c']);
+});
+
+test('a live request takes the slot of the newest background sequence, which then goes ahead of the rest', async () => {
+  const { ask, release, holders, preempted } = slotsOf(3);
+  await ask('background', 'a', 'b', 'c', 'd');
+  await ask('live', 'live');
+  expect(preempted()).toEqual(['c']);
+  await release('c');
+  await ask('resumed', 'c');
+  expect([holders(), preempted()]).toEqual([['a', 'b', 'live'], []]);
+  await release('live');
+  expect(holders()).toEqual(['a', 'b', 'c']);
+});
+
+test('neither a live sequence nor the oldest background one is ever preempted', async () => {
+  const { ask, preempted } = slotsOf(3);
+  await ask('background', 'a', 'b');
+  await ask('live', 'x', 'y', 'z');
+  expect(preempted()).toEqual(['b']);
+});
+
+test('a caller who leaves the queue takes no slot', async () => {
+  const { slots, ask, release, holders } = slotsOf(1);
+  await ask('live', 'a');
+  const leaving = new AbortController();
+  const left = slots.take('live', leaving.signal);
+  leaving.abort(new Error('Gone.'));
+  await expect(left).rejects.toThrow('Gone.');
+  await ask('live', 'b');
+  await release('a');
+  expect(holders()).toEqual(['b']);
+});
