@@ -12,7 +12,8 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from .files import MODEL_FILE, save
 
-BLOCK_SIZE = 128
+# How many weights share a scale.
+MATRIX_BLOCK, FILTER_BLOCK = 128, 32
 # The level at which `MatMulNBits` also rounds its other operand to int8, and so gains speed.
 INT8_ACCURACY = 4
 INT8_LIMIT = 127
@@ -24,29 +25,37 @@ def convert(request: dict[str, Any]) -> dict[str, int]:
     from the whole batch, so that a caller's answer would depend on other callers.
     """
     folder = Path(request["target"])
-    options = {"bits": 8, "block_size": BLOCK_SIZE, "is_symmetric": True, "accuracy_level": INT8_ACCURACY}
+    options = {"bits": 8, "block_size": MATRIX_BLOCK, "is_symmetric": True, "accuracy_level": INT8_ACCURACY}
     quantizer = MatMulNBitsQuantizer(onnx.load(folder / MODEL_FILE), **options)
     quantizer.process()
     quantizer.model.topological_sort()
     model = quantizer.model.model
     convolutions = shrink_filters(model.graph)
     save(model, folder)
-    return {"products": sum(node.op_type == "MatMulNBits" for node in model.graph.node), "convolutions": convolutions}
+    return {"convolutions": convolutions}
 
 
 def shrink_filters(graph: Any) -> int:
     """
-    Stores the filters of convolutions in int8, with a scale for each. The runtime widens them again as it loads. To
-    compute in int8 it would need the ranges that real images give.
+    Stores the filters of convolutions in int8, and the runtime widens them again as it loads. To compute in int8 it
+    would need the ranges that real images give. Returns how many it has shrunk.
     """
     names = {node.input[1] for node in graph.node if node.op_type == "Conv"}
-    weights = [weight for weight in graph.initializer if weight.name in names]
+    # A filter that fills no whole blocks is small, and as a rule the first or a depthwise one, which rounding harms most.
+    weights = [each for each in graph.initializer if each.name in names and np.prod(each.dims[1:]) % FILTER_BLOCK == 0]
     for weight in weights:
-        name, values = weight.name, numpy_helper.to_array(weight)
-        peaks = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
-        scales = np.where(peaks > 0, peaks / INT8_LIMIT, 1).astype(np.float32)
-        weight.CopyFrom(numpy_helper.from_array(np.round(values / scales).astype(np.int8), f"{name}/int8"))
+        name, shape = weight.name, np.array(weight.dims, np.int64)
+        blocks = numpy_helper.to_array(weight).reshape(-1, FILTER_BLOCK)
+        peaks = np.abs(blocks).max(axis=1, keepdims=True)
+        scales = np.maximum(peaks / INT8_LIMIT, np.finfo(np.float32).tiny).astype(np.float32)
+        weight.CopyFrom(numpy_helper.from_array(np.round(blocks / scales).astype(np.int8), f"{name}/int8"))
         graph.initializer.append(numpy_helper.from_array(scales, f"{name}/scales"))
-        graph.node.insert(0, helper.make_node("Mul", [f"{name}/widened", f"{name}/scales"], [name]))
-        graph.node.insert(0, helper.make_node("Cast", [f"{name}/int8"], [f"{name}/widened"], to=onnx.TensorProto.FLOAT))
+        graph.initializer.append(numpy_helper.from_array(shape, f"{name}/shape"))
+        widening = [
+            helper.make_node("Cast", [f"{name}/int8"], [f"{name}/levels"], to=onnx.TensorProto.FLOAT),
+            helper.make_node("Mul", [f"{name}/levels", f"{name}/scales"], [f"{name}/blocks"]),
+            helper.make_node("Reshape", [f"{name}/blocks", f"{name}/shape"], [name]),
+        ]
+        for at, node in enumerate(widening):
+            graph.node.insert(at, node)
     return len(weights)
