@@ -2,7 +2,7 @@
 import { mkdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { formatBytes, kindOf, messageOf } from '../../../contracts/errors.ts';
-import type { ExportRecord, ModelConfig } from '../../config/model-config.ts';
+import { type ExportRecord, type ModelConfig, mergeConfigs } from '../../config/model-config.ts';
 import { stepSettings } from '../../config/processing-config.ts';
 import { createLogger } from '../../platform/log.ts';
 import { openEnvironment } from '../../platform/python/environment.ts';
@@ -18,11 +18,14 @@ import {
   type Original,
   runInPython,
 } from './exporter.ts';
-import { answerTrials, checkExport, describeChange } from './trials.ts';
+import { type Answers, answerTrials, checkExport, describeChange } from './trials.ts';
+
+const EXPORTED = 'Exported to ONNX, so it runs with no Python';
+const NO_NEEDS = { requirements: [], defaults: [] };
 
 /** Writes the export into `target`, and compares it with the original. Throws `NotExportable` if they differ. */
 export async function exportChecked(
-  { name, progress }: Version,
+  version: Version,
   original: Original,
   exporter: Exporter,
   target: string,
@@ -32,57 +35,53 @@ export async function exportChecked(
   const scratch = join(dirname(target), 'scratch');
   await Promise.all([mkdir(target), mkdir(scratch)]);
   const log = createLogger({ format: 'text', level: 'warn' });
-  const needs = (await candidate.pythonNeeds?.(directory, { ...config.load, log })) ?? {
-    requirements: [],
-    defaults: [],
-  };
-  const environment = await openEnvironment(needs, { directory, device: 'cpu', log });
-  try {
-    const python: ExportJob['python'] = (module, request) =>
-      runInPython(environment, scratch, module, request);
-    const {
-      steps,
-      trials,
-      trialSteps = {},
-      tolerance,
-    } = await step(progress, `Exporting ${name} to ONNX`, () =>
-      exporter.convert({ ...original, target, scratch, python }),
-    );
+  const needs = await candidate.pythonNeeds?.(directory, { ...config.load, log });
+  const environment = await openEnvironment(needs ?? NO_NEEDS, { directory, device: 'cpu', log });
+  const python: ExportJob['python'] = (module, request) => runInPython(environment, scratch, module, request);
+  return convertAndCompare(version, exporter, { ...original, target, scratch, python }).finally(
+    environment.release,
+  );
+}
 
-    const silent = createLogger({ format: 'text', level: 'silent' });
-    const settings: ModelConfig = { ...config, ...stepSettings(trialSteps, config) };
-    const ofExport = {
-      ...settings,
-      exported: { note: '', steps },
-      load: { ...config.load, filename: MODEL_FILE },
-    };
-    const tryExport = (): ReturnType<typeof answerTrials> =>
-      answerTrials({ name, directory: target, config: ofExport }, trials, silent).catch(blame('The export'));
-    const { expected, verdict } = await step(progress, 'Comparing the export with the original', async () => {
-      const actual = await tryExport();
-      const expected = await answerTrials({ name, directory, config: settings }, trials, silent).catch(
-        blame('The original'),
-      );
-      return { expected, verdict: checkExport(trials, expected, actual, tolerance) };
-    });
-    if (!config.quantize) return { note: `Exported to ONNX, so it runs with no Python. ${verdict}`, steps };
+async function convertAndCompare(
+  { name, progress }: Version,
+  exporter: Exporter,
+  job: ExportJob,
+): Promise<ExportRecord> {
+  const { directory, target, config } = job;
+  const converted = await step(progress, `Exporting ${name} to ONNX`, () => exporter.convert(job));
+  const { steps, trials, trialSteps = {}, tolerance } = converted;
 
-    const sizeOf = async (): Promise<string> => formatBytes(totalBytes(await localStore.list(target)));
-    const before = await sizeOf();
-    const { convolutions } = await step(progress, 'Quantizing it to int8', () =>
-      python<{ convolutions: number }>('quantize', { target }),
-    );
-    const sentences = [
-      `Exported to ONNX, so it runs with no Python, and quantized to int8, from ${before} to ${await sizeOf()}.`,
-      describeChange(trials, expected, await tryExport()),
-      ...(convolutions > 1
-        ? ['Its convolutions are smaller and no faster, since they still compute in float32.']
-        : []),
-    ];
-    return { note: sentences.join(' '), int8: true, steps };
-  } finally {
-    environment.release();
-  }
+  const ofOriginal: ModelConfig = { ...config, ...stepSettings(trialSteps, config) };
+  const ofExport = mergeConfigs(ofOriginal, {
+    exported: { note: '', steps },
+    load: { filename: MODEL_FILE },
+  });
+  const tryOriginal = (): Promise<Answers> =>
+    answerTrials({ name, directory, config: ofOriginal }, trials).catch(blame('The original'));
+  const tryExport = (): Promise<Answers> =>
+    answerTrials({ name, directory: target, config: ofExport }, trials).catch(blame('The export'));
+
+  // The two are loaded in turn, so that the model need not fit twice.
+  const [actual, expected] = await step(progress, 'Comparing the export with the original', async () => {
+    return [await tryExport(), await tryOriginal()] as const;
+  });
+  const verdict = checkExport(trials, expected, actual, tolerance);
+  if (!config.quantize) return { note: `${EXPORTED}. ${verdict}`, steps };
+
+  const sizeOf = async (): Promise<string> => formatBytes(totalBytes(await localStore.list(target)));
+  const before = await sizeOf();
+  const { convolutions } = await step(progress, 'Quantizing it to int8', () =>
+    job.python<{ convolutions: number }>('quantize', { target }),
+  );
+  const sentences = [
+    `${EXPORTED}, and quantized to int8, from ${before} to ${await sizeOf()}.`,
+    describeChange(trials, expected, await tryExport()),
+  ];
+  // A vision transformer has one, which only cuts an image into patches.
+  if (convolutions > 1)
+    sentences.push('Its convolutions are smaller and no faster, since they compute in float32.');
+  return { note: sentences.join(' '), int8: true, steps };
 }
 
 /** A model that is refused will be refused again. Any other failure may be this machine's. */

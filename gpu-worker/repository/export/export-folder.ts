@@ -16,6 +16,17 @@ import { localStore } from '../stores/local-store.ts';
 import type { StoredFile } from '../stores/store.ts';
 import { MODEL_FILE } from './exporter.ts';
 
+/** The settings, besides the steps, that may change what comes of an export. */
+const DECIDING_SETTINGS = [
+  'task',
+  'parameters',
+  'quantize',
+  'precision',
+  'load',
+  'signature',
+  'outputs',
+] as const;
+
 export interface ExportedVersion {
   /** What serves it. With `unchanged`, the model is of no kind that is exported, and `directory` is the one given. */
   readonly path: 'onnx' | 'python' | 'unchanged';
@@ -47,24 +58,9 @@ export async function cached(
     return [path, file, size, mtimeMs];
   };
   const { version: release } = JSON.parse(await readFile(packagePath('package.json'), 'utf8'));
-  const { task, parameters, quantize, precision, signature, outputs } = config;
-  const settings = [
-    stepSettings(config),
-    task,
-    parameters,
-    quantize,
-    precision,
-    config.load,
-    signature,
-    outputs,
-  ];
-  const key = [
-    release,
-    process.env.TENSORLANE_PYTHON,
-    purpose,
-    settings,
-    await Promise.all(files.map(identityOf)),
-  ];
+  const settings = [stepSettings(config), DECIDING_SETTINGS.map((name) => config[name])];
+  const identities = await Promise.all(files.map(identityOf));
+  const key = [release, process.env.TENSORLANE_PYTHON, purpose, settings, identities];
   const hash = createHash('sha256').update(JSON.stringify(key)).digest('hex');
   const { folder } = await hold(`export-${hash.slice(0, 32)}`, fill, { progress });
 

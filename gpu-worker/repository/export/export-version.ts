@@ -15,7 +15,7 @@ import { exportChecked } from './checked-export.ts';
 import { cached, type ExportedVersion, linkOriginal, type Version, writeYaml } from './export-folder.ts';
 import { type Exporter, MODEL_FILE, NotExportable, type Original } from './exporter.ts';
 import { huggingFaceExporter } from './hugging-face.ts';
-import { stepsFromFiles } from './own-steps.ts';
+import { recordForOwnGraph } from './own-steps.ts';
 
 const EXPORTERS: readonly Exporter[] = [huggingFaceExporter];
 
@@ -78,12 +78,8 @@ async function exportOrFallBack(
   try {
     return await cached(version, 'export', async (folder) => {
       try {
-        await writeYaml(
-          version,
-          folder,
-          await exportChecked(version, original, exporter, folder),
-          MODEL_FILE,
-        );
+        const record = await exportChecked(version, original, exporter, folder);
+        await writeYaml(version, folder, record, MODEL_FILE);
       } catch (error) {
         if (!(error instanceof NotExportable)) throw error;
         await rm(folder, { recursive: true, force: true });
@@ -91,32 +87,16 @@ async function exportOrFallBack(
       }
     });
   } catch (error) {
-    // What stood in the way may pass, as when PyTorch could not be fetched, so the next call tries again.
     if (error instanceof NoInt8) throw error;
+    // What stood in the way may pass, as when PyTorch could not be fetched, so the next call tries again.
     return withReason(`It could not be tried on this machine: ${messageOf(error)}`);
   }
 }
 
-/** A repository that brings only a graph has no original to be compared with. */
 function withOwnSteps(version: Version, graph: string): Promise<ExportedVersion> {
   return cached(version, 'steps', async (folder) => {
-    const task = await readTask(version.directory, version.config).catch(() => 'unknown');
-    // A detector's graph also takes a mask of its pixels, which no step makes.
-    const steps =
-      task === 'object-detection'
-        ? undefined
-        : await stepsFromFiles(task, version.directory).catch(() => undefined);
-    const isUsable =
-      steps?.image || (steps?.text && version.files.some(({ path }) => path === 'tokenizer.json'));
-    const record = isUsable
-      ? {
-          note: `Its own ONNX graph serves it, with the steps that its files give for ${task}. It has no original to compare with.`,
-          steps,
-        }
-      : {
-          note: 'Its own ONNX graph serves it, and takes tensors. Steps in model.yaml can make it take text or images.',
-        };
-    await linkOriginal(version, folder, record, graph);
+    const task = await readTask(version.directory, version.config).catch(() => undefined);
+    await linkOriginal(version, folder, await recordForOwnGraph(task, version.directory), graph);
   });
 }
 

@@ -59,7 +59,8 @@ async function convert(job: ExportJob): Promise<Converted> {
   const source = { path, directory: path, task, runCode: config.load?.runCode, onGpu: false };
   // The weights inside a fused layer are out of the reach of the rewrites to fp16 and to int8.
   const fuse = config.precision !== 'fp16' && config.quantize === undefined;
-  const written = await job.python<Written>('hugging_face', { source, target, scratch, fuse });
+  const request = { source, target, scratch, fuse, maxLength: config.text?.max_length };
+  const written = await job.python<Written>('hugging_face', request);
   const steps = stepSettings(written.steps, await stepsFromFiles(task, target));
   const { text, classes, boxes } = stepSettings(config, steps);
   return {

@@ -1,9 +1,12 @@
 /** The steps that a Hugging Face model's own files ask for, around its ONNX graph. */
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
 import type { Task } from '../../../contracts/tasks.ts';
+import type { ExportRecord } from '../../config/model-config.ts';
 import type { ClassesStep, ImageStep, ProcessingConfig } from '../../config/processing-config.ts';
 import { readOwnSettings } from '../../servable/processing/model-files.ts';
+import type { ReadModelFile } from '../../servable/processing/step.ts';
 import { localStore } from '../stores/local-store.ts';
 import { NotExportable } from './exporter.ts';
 
@@ -11,6 +14,9 @@ import { NotExportable } from './exporter.ts';
 const FILTERS = ['nearest', 'lanczos', 'bilinear', 'bicubic'] as const;
 /** From this size up, ConvNeXt's processor stretches an image and does not crop it. */
 const CONVNEXT_STRETCH_SIZE = 384;
+/** The image processors that do what their settings say and no more. Any other is trusted only after a comparison. */
+const PLAIN_PROCESSOR =
+  /^(ViT|DeiT|Beit|Bit|CLIP|Siglip|ConvNext|MobileNetV\d)(ImageProcessor|FeatureExtractor)/;
 
 const modelFile = z.object({
   id2label: z.record(z.string(), z.unknown()).nullish(),
@@ -34,6 +40,8 @@ const timmConfig = z.object({
 });
 
 const processorFile = z.object({
+  image_processor_type: z.string().nullish(),
+  feature_extractor_type: z.string().nullish(),
   data_config: timmConfig.optional(),
   // Older files have one number, whose meaning depends on the processor's class.
   size: size.nullish().catch(undefined),
@@ -54,11 +62,12 @@ type ModelFile = z.infer<typeof modelFile>;
 type ProcessorFile = z.infer<typeof processorFile>;
 
 /** Lengths, pooling and the like are not among them, since the steps read those from the files themselves. */
-export async function stepsFromFiles(task: Task, directory: string): Promise<ProcessingConfig | undefined> {
-  const read = (path: string): Promise<Buffer | undefined> => localStore.read(join(directory, path));
-  const model = (await readOwnSettings(read, 'config.json', modelFile)) ?? {};
-  const image = async (): Promise<ImageStep> =>
-    imageStep((await readOwnSettings(read, 'preprocessor_config.json', processorFile)) ?? {});
+export async function stepsFromFiles(
+  task: Task | undefined,
+  directory: string,
+): Promise<ProcessingConfig | undefined> {
+  const model = (await readOwnSettings(readerOf(directory), 'config.json', modelFile)) ?? {};
+  const image = async (): Promise<ImageStep> => imageStep(await readProcessor(directory));
   switch (task) {
     case 'feature-extraction':
       return { text: {}, embedding: {} };
@@ -80,6 +89,33 @@ export async function stepsFromFiles(task: Task, directory: string): Promise<Pro
     default:
       return undefined;
   }
+}
+
+/** For a repository that brings only a graph. With no original to compare with, it gets only steps that are certain. */
+export async function recordForOwnGraph(task: Task | undefined, directory: string): Promise<ExportRecord> {
+  const has = (name: string): boolean => existsSync(join(directory, name));
+  const steps = await stepsFromFiles(task, directory).catch(() => undefined);
+  const processor = steps?.image ? await readProcessor(directory) : {};
+  const isPlain = PLAIN_PROCESSOR.test(
+    processor.image_processor_type ?? processor.feature_extractor_type ?? '',
+  );
+  if (!steps || !(steps.text ? has('tokenizer.json') : isPlain)) {
+    return {
+      note: 'Its own ONNX graph serves it, and takes tensors. Steps in model.yaml can make it take text or images.',
+    };
+  }
+  const served = `Its own ONNX graph serves it for ${task}, with no original to compare with.`;
+  const guess =
+    'Its files do not say how it pools, so it gets the mean, at length 1. If its model card says otherwise, set embedding.pooling.';
+  return { note: steps.embedding && !has('modules.json') ? `${served} ${guess}` : served, steps };
+}
+
+function readerOf(directory: string): ReadModelFile {
+  return (path) => localStore.read(join(directory, path));
+}
+
+async function readProcessor(directory: string): Promise<ProcessorFile> {
+  return (await readOwnSettings(readerOf(directory), 'preprocessor_config.json', processorFile)) ?? {};
 }
 
 /** The activation is the one that transformers' pipelines choose. */

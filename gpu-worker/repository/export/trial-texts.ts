@@ -2,8 +2,6 @@
 import type { TextStep } from '../../config/processing-config.ts';
 import type { NamedTensors, Tensor } from '../../tensor/tensor.ts';
 
-/** Attention takes memory by the square of a text's length, so a model that reads more is tried on this many words. */
-const MAX_LONG_WORDS = 1200;
 const MAX_PROMPTS_TRIED = 4;
 
 const TEXTS = [
@@ -29,7 +27,7 @@ const STORY = [
 
 /** Calls of several sizes, with texts that are padded, and one that is longer than the model reads. */
 export function textTrials({ max_length = 512, pair, prompts = {} }: TextStep): NamedTensors[] {
-  const long = storyOf(Math.min(max_length + 40, MAX_LONG_WORDS));
+  const long = storyOf(max_length + 40);
   const calls = [TEXTS, [TEXTS[0] as string], [storyOf(70), storyOf(45), storyOf(66)], [long]];
   const paired = (text: readonly string[]): Record<string, readonly string[]> => ({
     text,
@@ -54,7 +52,7 @@ function storyOf(words: number): string {
     { length: words / 4 },
     (_, at) => STORY[(at + Math.floor(at / 7)) % STORY.length],
   );
-  return sentences.join(' ').split(' ').slice(0, Math.min(words, MAX_LONG_WORDS)).join(' ');
+  return sentences.join(' ').split(' ').slice(0, words).join(' ');
 }
 
 function strings(texts: readonly string[]): Tensor {

@@ -1,7 +1,7 @@
 /** Runs an export's trials through the real serving path, on the CPU, and says what came of them. */
 import { kindOf, messageOf, quote, quoteAll } from '../../../contracts/errors.ts';
 import type { ModelConfig } from '../../config/model-config.ts';
-import type { Logger } from '../../platform/log.ts';
+import { createLogger } from '../../platform/log.ts';
 import { chooseSignature } from '../../servable/call.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
@@ -28,12 +28,12 @@ interface Outcome extends Difference {
 export async function answerTrials(
   version: { readonly name: string; readonly directory: string; readonly config: ModelConfig },
   trials: readonly NamedTensors[],
-  log: Logger,
 ): Promise<Answers> {
   const { name, directory: location } = version;
   const files = (await localStore.list(location)).filter(({ path }) => !isConfigFile(path));
   const model = { name, location, files: [], versions: [] };
   const config: ModelConfig = { ...version.config, device: 'cpu' };
+  const log = createLogger({ format: 'text', level: 'silent' });
   const servable = await openChosen({ model, version: { version: 1, location, files }, config }, { log });
   try {
     const signature = chooseSignature(servable);

@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { stepsFromFiles } from '../../../../gpu-worker/repository/export/own-steps.ts';
+import { recordForOwnGraph, stepsFromFiles } from '../../../../gpu-worker/repository/export/own-steps.ts';
 import { axesOf } from '../../../../gpu-worker/tensor/images/geometry.ts';
 import { fixtures } from '../../../support/python.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
@@ -62,4 +62,20 @@ test.each([
   expect((await stepsOf('text-classification', { 'config.json': config })).classes.activation).toBe(
     activation,
   );
+});
+
+test.each([
+  ['ViTImageProcessor', ['image', 'classes']],
+  ['EfficientNetImageProcessor', []],
+])('with no original to compare with, a graph beside a %s gets the steps %j', async (type, names) => {
+  const folder = scratchFolder();
+  const processor = {
+    image_processor_type: type,
+    do_resize: true,
+    resample: 2,
+    size: { height: 8, width: 8 },
+  };
+  writeFileSync(join(folder, 'preprocessor_config.json'), JSON.stringify(processor));
+  const { steps = {} } = await recordForOwnGraph('image-classification', folder);
+  expect(Object.keys(steps)).toEqual(names);
 });

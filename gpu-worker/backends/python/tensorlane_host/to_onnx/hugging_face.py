@@ -19,6 +19,8 @@ from ..user_code import add_folder
 from .graph import Fusion, Named, Program, write_graph
 from .trial_images import write_trial_images
 
+# At this length, twelve heads of attention hold 200 MB for one text. PyTorch never holds all of it at once.
+MAX_TOKENS = 2048
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 # Both calls have padding, since a model may leave its mask out of a call that has none.
 EXAMPLE_TEXTS = (
@@ -35,6 +37,10 @@ def convert(request: dict[str, Any]) -> dict[str, Any]:
     add_folder(source["directory"])
     loaded = hugging_face.load(source).loaded
     program, steps = PROGRAMS[source["task"]](loaded, target)
+    length = request.get("maxLength") or steps.get("text", {}).get("max_length", 0)
+    if length > MAX_TOKENS:
+        problem = f"It reads {length} tokens, and the memory that a graph takes grows with the square of that."
+        raise Failure("unsupported", f"{problem} To export it, set text.max_length to {MAX_TOKENS} or less.")
     models = [module for module in program.model.modules() if isinstance(module, transformers.PreTrainedModel)]
     for model in models:
         # Written out, attention is a pattern that ONNX Runtime can fuse.
