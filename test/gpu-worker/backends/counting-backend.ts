@@ -12,6 +12,9 @@ function load(directory) {
   const folders = new Set();
 
   async function* generate({ prompt: folder, maxTokens }, signal) {
+    // The worker tries an example of its own, to describe the model.
+    if (!existsSync(folder))
+      return yield { type: 'end', reason: 'stop', promptTokens: 1, completionTokens: 0 };
     folders.add(folder);
     let made = 0;
     try {

@@ -45,7 +45,7 @@ mkdirSync(join(models, 'smol/1'), { recursive: true });
 cpSync(gguf, join(models, 'smol/1/model.gguf'));
 writeFileSync(join(models, 'smol/model.yaml'), 'generation: { context_tokens: 512, max_sequences: 2 }');
 
-const dev = await startDev(['--asleep', '--models', models], { env: { TENSORLANE_PYTHON: python } });
+const dev = await startDev(['--asleep', '--no-cpu-lane', '--models', models], { env: { TENSORLANE_PYTHON: python } });
 const proxy = await startTensorlane(['proxy', '--port', '0'], /Ready: (\S+) leads/, { env: dev.env });
 const proxyUrl = proxy.match[1];
 
