@@ -66,6 +66,18 @@ export const GATEWAY_LIMITS = {
   queuedHours: 6,
 } as const;
 
+/** What OpenAI's routes, and Triton's `generate`, refuse to go past. */
+export const OPENAI_LIMITS = {
+  /** A JSON body, which is parsed on the event loop. A prompt of a million tokens takes about 4 MiB. */
+  jsonBytes: 32 * MiB,
+  /** Texts to embed, documents to rank, or messages of a chat. OpenAI embeds 2,048 at most. */
+  texts: 16_384,
+  /** Answers to generate for one request: its prompts, times `n`. */
+  choices: 128,
+  /** A stream through the gateway. It ends in an error event before Lambda's 15 minutes would cut it in silence. */
+  streamSeconds: 870,
+} as const;
+
 /** What the readers of data files refuse to go past. A file itself may be of any size. */
 export const FILE_LIMITS = {
   /** One line, row, image or request: whatever could be sent live. */

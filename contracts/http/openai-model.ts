@@ -1,8 +1,9 @@
 /** The `model` of an OpenAI request: how it is read from a body, and which model and version it means. */
 import { invalid, messageOf, quote, quoteAll, TensorlaneError } from '../errors.ts';
 import type { ModelHealth } from '../fleet/model-descriptions.ts';
+import { OPENAI_LIMITS } from '../limits.ts';
 import { inflate, isForm, parseForm } from './bodies.ts';
-import { OPENAI_LIMITS, OpenAiRefusal } from './openai.ts';
+import { OpenAiRefusal } from './openai.ts';
 import type { OpenAiModel } from './openai-bodies.ts';
 
 /** The fields of a JSON body. */

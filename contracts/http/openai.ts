@@ -1,4 +1,4 @@
-/** OpenAI's API, as workers, the gateway, the proxy and the client all speak it: its paths, limits and errors. */
+/** OpenAI's API, as workers, the gateway, the proxy and the client all speak it: its paths and errors. */
 import { httpStatusOf, messageOf, quote, TensorlaneError } from '../errors.ts';
 import { SDK_HEADER } from './headers.ts';
 import { decodeSegment } from './target.ts';
@@ -15,17 +15,6 @@ export const OPENAI_PATHS = {
 export type OpenAiRoute = keyof typeof OPENAI_PATHS;
 
 export const MODELS_PATH = '/v1/models';
-
-export const OPENAI_LIMITS = {
-  /** A JSON body, which is parsed on the event loop. A prompt of a million tokens takes about 4 MiB. */
-  jsonBytes: 32 * 2 ** 20,
-  /** Texts to embed, or documents to rank. OpenAI's own limit is 2,048. */
-  texts: 16_384,
-  /** Answers to generate for one request: its prompts, times `n`. */
-  choices: 128,
-  /** A stream through the gateway. It ends in an error event before Lambda's 15 minutes would cut it in silence. */
-  streamSeconds: 870,
-} as const;
 
 const ROUTES = new Map(Object.entries(OPENAI_PATHS).map(([route, path]) => [path as string, route]));
 

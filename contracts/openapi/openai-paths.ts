@@ -1,5 +1,6 @@
 /** The part of the OpenAPI document that is OpenAI's API, and Triton's routes for generation. */
-import { MODELS_PATH, OPENAI_LIMITS, OPENAI_PATHS, type OpenAiRoute } from '../http/openai.ts';
+import { MODELS_PATH, OPENAI_PATHS, type OpenAiRoute } from '../http/openai.ts';
+import { OPENAI_LIMITS } from '../limits.ts';
 import type { ModelDocs } from './model-docs.ts';
 import { EXAMPLE_BODIES } from './openai-snippets.ts';
 import { json, listOf, objectOf, ref, responses, type Schema, STRING } from './schema.ts';

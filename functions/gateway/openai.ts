@@ -5,13 +5,13 @@ import { isEventStream } from '../../contracts/http/headers.ts';
 import {
   eventOf,
   isOpenAiRequest,
-  OPENAI_LIMITS,
   OpenAiRefusal,
   openAiErrorOf,
   openAiTargetOf,
   restateForOpenAi,
 } from '../../contracts/http/openai.ts';
 import { describeChoice, modelList, summarizeBody } from '../../contracts/http/openai-model.ts';
+import { OPENAI_LIMITS } from '../../contracts/limits.ts';
 import { resolveOpenAiModel } from './model-path.ts';
 import { infer } from './model-routes.ts';
 import {

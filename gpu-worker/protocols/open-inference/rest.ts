@@ -1,4 +1,5 @@
 import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
+import { isForm } from '../../../contracts/http/bodies.ts';
 import { decodeSegment } from '../../../contracts/http/target.ts';
 import { toTritonJson } from '../../config/triton/read-config.ts';
 import type { Metrics } from '../../platform/metrics.ts';
@@ -19,7 +20,6 @@ import {
   type Router,
   textReply,
 } from '../../transport/http/exchange.ts';
-import { isForm } from '../../transport/http/form.ts';
 import { loadModel, repositoryIndex, unloadModel } from './control.ts';
 import { streamedText, wholeText } from './generate.ts';
 import { infer } from './infer.ts';

@@ -1,13 +1,14 @@
 /** `/v1/chat/completions`. */
 import * as z from 'zod';
 import { quote, quoteAll } from '../../../contracts/errors.ts';
-import { OPENAI_LIMITS, OpenAiRefusal } from '../../../contracts/http/openai.ts';
+import { OpenAiRefusal } from '../../../contracts/http/openai.ts';
 import type {
   ChatChoice,
   ChatChunkChoice,
   ChatDelta,
   ChatLogprobs,
 } from '../../../contracts/http/openai-bodies.ts';
+import { OPENAI_LIMITS } from '../../../contracts/limits.ts';
 import type {
   ChatMessage,
   ChosenToken,

@@ -1,7 +1,8 @@
 /** `/v1/completions`, which continues a prompt as it is, with no chat template. */
 import * as z from 'zod';
-import { OPENAI_LIMITS, OpenAiRefusal } from '../../../contracts/http/openai.ts';
+import { OpenAiRefusal } from '../../../contracts/http/openai.ts';
 import type { CompletionChoice } from '../../../contracts/http/openai-bodies.ts';
+import { OPENAI_LIMITS } from '../../../contracts/limits.ts';
 import type { ChosenToken } from '../../backends/generation/request.ts';
 import type { Answer, Caller } from './answer.ts';
 import { type Fields, readFields, textsOf, unsupported } from './fields.ts';

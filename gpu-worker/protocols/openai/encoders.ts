@@ -1,8 +1,9 @@
 /** `/v1/embeddings` and `/v1/rerank`, which give an encoder texts and read numbers back. */
 import * as z from 'zod';
 import { quote, TensorlaneError } from '../../../contracts/errors.ts';
-import { OPENAI_LIMITS, OpenAiRefusal } from '../../../contracts/http/openai.ts';
+import { OpenAiRefusal } from '../../../contracts/http/openai.ts';
 import type { RankedDocument, Ranking } from '../../../contracts/http/openai-bodies.ts';
+import { OPENAI_LIMITS } from '../../../contracts/limits.ts';
 import { runWithBareValues } from '../../tensor/bare-values.ts';
 import { defaultOf } from '../../tensor/defaults.ts';
 import { textInstance } from '../../tensor/json/instances.ts';

@@ -4,8 +4,9 @@
  */
 import { randomUUID } from 'node:crypto';
 import * as z from 'zod';
-import { OPENAI_LIMITS, OpenAiRefusal } from '../../../contracts/http/openai.ts';
+import { OpenAiRefusal } from '../../../contracts/http/openai.ts';
 import type { Generated, Usage } from '../../../contracts/http/openai-bodies.ts';
+import { OPENAI_LIMITS } from '../../../contracts/limits.ts';
 import {
   type Generation,
   type GenerationEnd,

@@ -2,6 +2,7 @@
 
 import { isUtf8 } from 'node:buffer';
 import { invalid, kindOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import { isForm } from '../../../contracts/http/bodies.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { ServingConfig } from '../../config/model-config.ts';
 import { byteOrderMarkLength } from '../../platform/decode-text.ts';
@@ -22,7 +23,7 @@ import {
 import { takesColumns } from '../../tensor/table.ts';
 import { concatRows, type NamedTensors, type Tensor } from '../../tensor/tensor.ts';
 import type { HttpRequest } from '../../transport/http/exchange.ts';
-import { isForm, readForm } from '../../transport/http/form.ts';
+import { readForm } from '../../transport/http/form.ts';
 import { withGuidance } from './guidance.ts';
 
 const EXPECTED = '{"instances": [...]} or {"inputs": ...}';

@@ -2,8 +2,6 @@ import { invalid, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import { parseForm } from '../../../contracts/http/bodies.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 
-export { isForm } from '../../../contracts/http/bodies.ts';
-
 /** The instances in a multipart form: its files in order, or else the values of its only field. */
 export async function readForm(body: Buffer, contentType: string): Promise<Buffer[]> {
   const parts = [...(await readFormFields(body, contentType))];

@@ -16,8 +16,8 @@ DEV_URL, PROXY_URL, EXPECTED_FILE = sys.argv[1:]
 EXPECTED = json.loads(Path(EXPECTED_FILE).read_text())
 DEV, PROXY = (openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0) for url in (DEV_URL, PROXY_URL))
 CHAT = EXPECTED["chat"]
-QUESTION = EXPECTED["question"]["messages"]
-GREEDY = {"model": "smol", "temperature": 0, "max_tokens": EXPECTED["question"]["max_tokens"]}
+GREEDY = {"model": "smol", "temperature": 0, "max_tokens": EXPECTED["max_tokens"]}
+QUESTION = [{"role": "user", "content": CHAT["prompt"]}]
 
 
 def refusal(kind, function, **arguments):
@@ -49,9 +49,7 @@ def case_a_sleeping_generator_behind_the_proxy_streams_its_answer():
 
 def case_a_completion_is_what_transformers_writes():
     wanted = EXPECTED["completion"]
-    (choice,) = DEV.completions.create(
-        prompt=wanted["prompt"], **GREEDY | {"max_tokens": EXPECTED["max_tokens"]}
-    ).choices
+    (choice,) = DEV.completions.create(prompt=wanted["prompt"], **GREEDY).choices
     assert (choice.text, choice.finish_reason) == (wanted["text"], "length"), choice
 
 

@@ -30,8 +30,11 @@ const { gguf, answers, python } = await languageModel();
 const minilm = fixtures('minilm', 'pretrained');
 const { texts, embeddings } = JSON.parse(readFileSync(join(minilm, 'expected.json')));
 const [chat] = answers.chats;
-// The answer's seven tokens. Whether it ends there is so close a choice that the engine's rounding decides it.
-const question = { messages: [{ role: 'user', content: chat.prompt }], temperature: 0, max_tokens: 7 };
+const question = {
+  messages: [{ role: 'user', content: chat.prompt }],
+  temperature: 0,
+  max_tokens: answers.max_tokens,
+};
 const recording = join(speech.folder, 'speech.wav');
 const spoken = speech.predictions[0].text.trim();
 
@@ -45,7 +48,9 @@ mkdirSync(join(models, 'smol/1'), { recursive: true });
 cpSync(gguf, join(models, 'smol/1/model.gguf'));
 writeFileSync(join(models, 'smol/model.yaml'), 'generation: { context_tokens: 512, max_sequences: 2 }');
 
-const dev = await startDev(['--asleep', '--no-cpu-lane', '--models', models], { env: { TENSORLANE_PYTHON: python } });
+const dev = await startDev(['--asleep', '--no-cpu-lane', '--models', models], {
+  env: { TENSORLANE_PYTHON: python },
+});
 const proxy = await startTensorlane(['proxy', '--port', '0'], /Ready: (\S+) leads/, { env: dev.env });
 const proxyUrl = proxy.match[1];
 
@@ -55,7 +60,7 @@ describe('in Python', () => {
     const transcript = speech.predictions[0];
     writeFileSync(
       file,
-      JSON.stringify({ ...answers, chat, question, texts, embeddings, speech: recording, transcript }),
+      JSON.stringify({ ...answers, chat, texts, embeddings, speech: recording, transcript }),
     );
     return [dev.url, proxyUrl, file];
   });
