@@ -3,6 +3,7 @@ import type { Backend } from './backend.ts';
 import { ggufBackend } from './generation/gguf-backend.ts';
 import { kerasBackend } from './keras/keras-backend.ts';
 import { onnxBackend } from './onnx/onnx-backend.ts';
+import { withExportedTables } from './python/exported-table.ts';
 import { exceptTfWeights, huggingFaceBackend } from './python/hugging-face/hugging-face-backend.ts';
 import { modelPyBackend, withModelPy } from './python/model-py.ts';
 import { withInterpreter } from './python/python-host.ts';
@@ -15,7 +16,7 @@ import { tfjsBackend } from './tfjs/tfjs-backend.ts';
 
 const RUNNABLE = [
   savedModelBackend,
-  onnxBackend,
+  withExportedTables(onnxBackend),
   exceptTfWeights(kerasBackend),
   withTableModels(tfjsBackend),
   graphDefBackend,

@@ -53,7 +53,7 @@ function backendFor(name: keyof typeof NAMES): Backend {
         ...needsOf(files, path),
         devices: ['cpu'],
         runsIn: 'host',
-        pythonNeeds: async (directory) => (await planFor(await choose(directory))).needs,
+        pythonNeeds: async (directory) => (await planTableFile(await choose(directory))).needs,
         load: async (directory, options) => loadTableFile(await choose(directory), options),
       };
     },
@@ -82,7 +82,9 @@ export function orTableModel<File extends ListedFile>(candidate: Candidate<File>
     ...candidate,
     async pythonNeeds(directory, options) {
       const file = await tableFile(directory);
-      return file === undefined ? candidate.pythonNeeds?.(directory, options) : (await planFor(file)).needs;
+      return file === undefined
+        ? candidate.pythonNeeds?.(directory, options)
+        : (await planTableFile(file)).needs;
     },
     async load(directory, options) {
       const file = await tableFile(directory);
@@ -108,7 +110,7 @@ async function chooseFile(files: readonly string[]): Promise<string> {
   );
 }
 
-async function planFor(file: string): Promise<TablePlan> {
+export async function planTableFile(file: string): Promise<TablePlan> {
   await refuseStandIn(file);
   const encoding = await encodingOf(file);
   if (encoding === undefined) {
@@ -126,24 +128,43 @@ async function planFor(file: string): Promise<TablePlan> {
 
 async function loadTableFile(path: string, options: LoadOptions): Promise<Model> {
   const directory = dirname(path);
-  const plan = await planFor(path);
+  const plan = await planTableFile(path);
   const model = await loadInPython(
     { ...plan, module: 'tables', directory, path },
     { ...options, gpu: undefined },
   );
-  const names = await readdir(directory);
-  // A model that is saved apart from its scaler answers unscaled rows without complaint.
+  for (const warning of await unappliedSteps(path)) options.log.warn(warning);
+  return model;
+}
+
+/** A warning, if the model seems to be saved apart from its scaler. It would answer unscaled rows without complaint. */
+export async function unappliedSteps(path: string): Promise<string[]> {
+  const names = await readdir(dirname(path));
   const steps = names.filter(
     (name) => PICKLE_NAME.test(name) && /scal|encod|vectori|preproc|transform|imput/i.test(name),
   );
   const unused = steps.filter((name) => name !== basename(path));
-  if (unused.length > 0 && !names.includes('model.py')) {
-    options.log.warn(
-      `${quoteAll(unused)} is not applied before ${quote(basename(path))}. If the model needs it, save the two as ` +
-        'one Pipeline, or apply it in the preprocess function of a model.py.',
-    );
+  if (unused.length === 0 || names.includes('model.py')) return [];
+  return [
+    `${quoteAll(unused)} is not applied before ${quote(basename(path))}. If the model needs it, save the two as ` +
+      'one Pipeline, or apply it in the preprocess function of a model.py.',
+  ];
+}
+
+/** The file that a candidate would load as a table model, with no code of the owner's around it. */
+export async function tableFileOf(
+  { backend, path, files }: Candidate,
+  directory: string,
+): Promise<string | undefined> {
+  if (!Object.hasOwn(NAMES, backend)) {
+    // XGBoost's model.json is detected as TF.js's, and a file of any other name by its content alone.
+    const mayBeTable =
+      ['tfjs', 'unknown'].includes(backend) && !files.some((file) => file.path === 'model.py');
+    return mayBeTable ? (await tableFilesAmong([join(directory, path)]))[0] : undefined;
   }
-  return model;
+  const beside = files.filter((file) => posix.dirname(file.path) === posix.dirname(path));
+  const matches = beside.filter((file) => isTableName(posix.basename(file.path)));
+  return chooseFile(matches.map((file) => join(directory, file.path)));
 }
 
 const mlflowBackend: Backend = {
