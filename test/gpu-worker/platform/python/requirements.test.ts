@@ -1,7 +1,11 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from '@jest/globals';
-import { parseNeeds, readRequirementsFile } from '../../../../gpu-worker/platform/python/requirements.ts';
+import {
+  onDevice,
+  parseNeeds,
+  readRequirementsFile,
+} from '../../../../gpu-worker/platform/python/requirements.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
 
 /** Reads `requirements.txt` among these files, in a new folder. */
@@ -127,4 +131,15 @@ test('a Python that cannot host a model is refused', async () => {
   await expect(read('', { python: '3.7.10' })).rejects.toThrow(
     'Python "3.7.10", and Tensorlane runs 3.9 to 3.14',
   );
+});
+
+test("a GPU gets its own defaults in place of the others, and the model's requirements win over both", async () => {
+  const needs = {
+    requirements: ['numpy==2.1.0'],
+    defaults: ['torch', 'numpy'],
+    gpuDefaults: ['vllm', 'numpy'],
+  };
+  const requirements = await parseNeeds(needs, scratchFolder());
+  const defaultsOn = (device) => onDevice(requirements, device).defaults.map(({ text }) => text);
+  expect([defaultsOn('cpu'), defaultsOn('gpu')]).toEqual([['torch'], ['vllm']]);
 });

@@ -45,7 +45,7 @@ class ImageEmbedder(Task):
         self.loaded = repository.pipeline()
         self.outputs = [{"name": "embedding", "dtype": "float32"}]
         repository.setting("image")
-        repository.parameters.pop("pool", None)
+        repository.accept("pool", True)
         self.dimensions = repository.setting("embedding.dimensions")
         self.normalizes = repository.setting("embedding.normalize", False)
         # A classifier's checkpoint has no weights for the pooler of its encoder.

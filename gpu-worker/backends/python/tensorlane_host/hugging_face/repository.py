@@ -44,6 +44,11 @@ class Repository:
         self.steps_taken.add(step)
         return self.steps.get(step, {}).pop(name, self.parameters.pop(parameter, default))
 
+    def accept(self, parameter: str, value: Any) -> None:
+        """Takes a parameter if it asks for what the task does in any case."""
+        if self.parameters.get(parameter) == value:
+            del self.parameters[parameter]
+
     def take_parameters(self) -> dict[str, Any]:
         """Takes all that are left, for a library that refuses those which it does not know."""
         taken, self.parameters = self.parameters, {}

@@ -6,7 +6,6 @@ import json
 import math
 from typing import Any
 
-import numpy as np
 import sentence_transformers as library
 import torch
 import transformers
@@ -79,7 +78,7 @@ class SentenceTask(Task):
         if self.tokenizer is not None:
             return [count_with(self.tokenizer, *texts) for texts in prompted]
         # Static embeddings have a tokenizer of another kind, and no limit.
-        return [int(np.size(self.loaded.preprocess(texts).get("input_ids", ()))) for texts in prompted]
+        return [torch.as_tensor(self.loaded.preprocess(texts).get("input_ids", ())).numel() for texts in prompted]
 
 
 class Embedder(SentenceTask):

@@ -83,8 +83,10 @@ class Transcriber(Task):
         transcript = {"text": result["text"], "duration": round(seconds, 3)}
         chunks = result.get("chunks", [])
         language = next((chunk["language"] for chunk in chunks if chunk.get("language")), options.get("language"))
-        if self.is_whisper:
-            transcript["language"] = TO_LANGUAGE_CODE.get(language, language or "en")
+        if getattr(getattr(self.loaded.model, "generation_config", None), "is_multilingual", None) is False:
+            language = "en"
+        if language is not None:
+            transcript["language"] = TO_LANGUAGE_CODE.get(language, language)
         if "timestamps" in asked:
             timed = [{"text": chunk["text"], "timestamp": within(chunk["timestamp"], seconds)} for chunk in chunks]
             transcript["chunks"] = timed if self.is_whisper or asked["timestamps"] == "word" else segments_of(timed)
@@ -97,23 +99,27 @@ class Transcriber(Task):
         options: dict[str, Any] = {"return_timestamps": "word" if asked.get("timestamps") == "word" else needs_times}
         if asked.get("timestamps") == "word" and not getattr(model.generation_config, "alignment_heads", None):
             raise Failure("invalid", 'This model cannot time words, since it has no alignment_heads. Use "segment".')
-        known = [token.strip("<|>") for token in getattr(model.generation_config, "lang_to_id", None) or ["en"]]
-        given = asked.get("language", "en").lower()
-        language = TO_LANGUAGE_CODE.get(given, given.partition("-")[0])
-        if language not in known:
-            raise Failure("invalid", f'Input "language" is {json.dumps(given)[:100]}. Use one of: {", ".join(known)}.')
-        # A model that knows only English refuses to be told so.
-        if len(known) > 1:
-            options["return_language"] = True
-            options.update(
-                {name: value for name, value in (("language", language), ("task", asked.get("task"))) if name in asked}
-            )
+        options.update(self.language_options(asked))
         if "prompt" in asked:
             ids = self.loaded.tokenizer.get_prompt_ids(asked["prompt"], return_tensors="pt")
             kept = ids[[0, *range(max(1, len(ids) - WHISPER_PROMPT_TOKENS), len(ids))]]
             room = model.config.max_target_positions - len(kept) - WHISPER_START_TOKENS
             options.update(prompt_ids=kept.to(model.device), max_new_tokens=min(WHISPER_NEW_TOKENS, room))
         return options
+
+    def language_options(self, asked: dict[str, str]) -> dict[str, Any]:
+        known = [token.strip("<|>") for token in getattr(self.loaded.model.generation_config, "lang_to_id", None) or []]
+        given = asked.get("language", "").lower()
+        language = TO_LANGUAGE_CODE.get(given, given.partition("-")[0])
+        if not known:
+            # A model for English alone refuses to be told even that.
+            if language in ("", "en") and asked.get("task") != "translate":
+                return {}
+            raise Failure("invalid", 'This model has no choice of language. Leave out "language" and "task".')
+        if language and language not in known:
+            raise Failure("invalid", f'Input "language" is {json.dumps(given)[:100]}. Use one of: {", ".join(known)}.')
+        chosen = {"language": language, "task": asked.get("task")}
+        return {"return_language": True, **{name: value for name, value in chosen.items() if value}}
 
     def other_options(self, asked: dict[str, str], seconds: float) -> dict[str, Any]:
         follows = {"timestamps"} if self.loaded.type != "seq2seq" else set()

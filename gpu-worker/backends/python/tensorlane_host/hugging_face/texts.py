@@ -20,8 +20,9 @@ class TextClassifier(Classifier):
     def __init__(self, repository: Repository) -> None:
         super().__init__(repository)
         self.max_tokens = repository.limit_tokens(self.loaded.tokenizer, self.loaded.model)
-        self.options["truncation"] = repository.setting("text.truncation", True, parameter="truncation") or True
-        if repository.setting("text.pair"):
+        self.options["truncation"] = repository.setting("text.truncation", True)
+        repository.accept("truncation", True)
+        if repository.setting("text.pair") is True:
             self.samples = [{"text": TEXTS[0], "text_pair": text} for text in TEXTS]
         else:
             self.optional_inputs = ["text_pair"]

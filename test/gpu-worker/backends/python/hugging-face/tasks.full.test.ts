@@ -41,6 +41,7 @@ test.each(large)(
 
 test.each([
   ['a Dense module and named prompts', 'prompted'],
+  ['static embeddings', 'static'],
   ['fill-mask', 'masked'],
   ['zero-shot classification', 'entailment'],
   ['question answering', 'answering'],

@@ -1,7 +1,7 @@
 /** One small Hugging Face repository of each kind of input, on the Python host. `tasks.full.test.ts` has the rest. */
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, test } from '@jest/globals';
+import { beforeAll, describe, expect, test } from '@jest/globals';
 import { startDev } from '../../../../support/dev.ts';
 import { hubFolder } from '../../../../support/hub.ts';
 import { dropFolder, jsonLines, parseLines } from '../../../../support/jobs.ts';
@@ -17,7 +17,8 @@ const answers = {};
 const folders = {};
 for (const [task, repository] of Object.entries(SMALL_REPOSITORIES)) {
   answers[task] = await taskAnswers(repository);
-  folders[task] = [await hubFolder(repository)];
+  // Each loads for its own tests, so that the start of the server does not wait for all four.
+  folders[task] = [await hubFolder(repository), 'preload: false'];
 }
 const SPEECH = 'automatic-speech-recognition';
 const models = hostedRepositories(folders);
@@ -31,6 +32,14 @@ const b64 = (bytes) => ({ b64: bytes.toString('base64') });
 
 describe.each(Object.keys(SMALL_REPOSITORIES))('a repository for %s, with no settings', (task) => {
   const { instances, predictions } = answers[task];
+  beforeAll(
+    () =>
+      eventually(
+        async () => (await predict(task, { instances: instances.slice(0, 1) })).status === 200,
+        280_000,
+      ),
+    300_000,
+  );
 
   test('answers as its library does', async () => {
     expectSameAnswers((await predict(task, { instances })).json, { predictions });
