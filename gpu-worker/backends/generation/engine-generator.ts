@@ -1,12 +1,12 @@
 /** The one adapter between the worker and an engine. It checks a request, gives it a slot, and keeps the engine running. */
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { formatBytes, invalid, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { invalid, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { LoadOptions, TextGenerator } from '../backend.ts';
 import { type Body, EngineError, readEvents, readJson } from './completions.ts';
 import { type EngineCommand, EngineEnded, EngineProcess } from './engine-process.ts';
-import { type CachePlan, type Room, USABLE_SHARE } from './fit.ts';
+import type { CachePlan } from './fit.ts';
 import { type GenerationEvent, GenerationRefusal, type GenerationRequest, joinEvents } from './request.ts';
 import { type Rank, type Slot, Slots } from './slots.ts';
 
@@ -18,6 +18,10 @@ const RESTART_WAITS_MS = [0, 1000, 5000, 30_000];
 /** How often a job's sequence is begun again after the engine ended under it. */
 const BACKGROUND_RETRIES = 2;
 
+/** How CUDA and vLLM say that the GPU has too little room. */
+const OUT_OF_MEMORY =
+  /out of memory|No available memory|larger than the available KV cache|Cannot auto-fit|Free memory on device/i;
+
 /** What an engine is given to answer one request. */
 export interface Exchange {
   readonly contextTokens: number;
@@ -26,12 +30,29 @@ export interface Exchange {
   stream(body: Body): AsyncGenerator<GenerationEvent>;
 }
 
+export interface TemplateFacts {
+  readonly chats: boolean;
+  readonly hasTools: boolean;
+}
+
+/** What a model's chat template can take. One that the owner names in `engineArgs` is trusted with everything. */
+export function templateFactsOf(
+  template: string | undefined,
+  engineArgs: readonly string[] = [],
+): TemplateFacts {
+  const isReplaced = engineArgs.some((arg) => /^--chat-template(-file)?(=|$)/.test(arg));
+  return {
+    chats: isReplaced || template !== undefined,
+    hasTools: isReplaced || /\btools\b/.test(template ?? ''),
+  };
+}
+
 /** How one engine differs from the others, as set up for one model. */
 export interface Engine {
   readonly name: string;
   readonly format: string;
   readonly plan: CachePlan;
-  readonly chatTemplate: string | undefined;
+  readonly template: TemplateFacts;
   readonly ignored?: readonly string[];
 
   command(socket: string): EngineCommand;
@@ -59,39 +80,6 @@ export function promptTooLong(
     `This model's maximum context length is ${contextTokens} tokens, and the prompt has ${tokens}, which leaves no room ` +
       'for an answer. Shorten it, or raise generation.context_tokens in model.yaml if the model was trained for more.',
   );
-}
-
-/** The memory that a generator may plan with, on the device that it is being loaded on. */
-export function roomFor({ gpu, memoryBytes, ram }: LoadOptions): Room {
-  if (gpu === undefined) {
-    const { budgetBytes = Infinity, maxBytes = Infinity } = ram ?? {};
-    return { preferredBytes: memoryBytes ?? budgetBytes / 2, maxBytes: memoryBytes ?? maxBytes };
-  }
-  const { modelBytes = Infinity, totalBytes = Infinity } = gpu.allowance ?? {};
-  const maxBytes = Math.min(modelBytes, memoryBytes ?? Infinity);
-  return { preferredBytes: Math.min(maxBytes, memoryBytes ?? (totalBytes * USABLE_SHARE) / 2), maxBytes };
-}
-
-/** Refuses a plan that does not fit, and has room made for one that does. */
-export async function reserve(plan: CachePlan, trainedTokens: number, options: LoadOptions): Promise<void> {
-  const { bytes, contextTokens, maxSequences } = plan;
-  if (contextTokens > trainedTokens) {
-    throw new TensorlaneError(
-      'precondition',
-      `model.yaml: generation.context_tokens is ${contextTokens}, but the model was trained for ${trainedTokens}. Set that or less.`,
-    );
-  }
-  const { maxBytes } = roomFor(options);
-  if (bytes > maxBytes) {
-    // The GPU's budget answers `busy` by evicting other models.
-    throw new TensorlaneError(
-      options.gpu ? 'busy' : 'precondition',
-      `It needs ${formatBytes(Math.ceil(bytes))} for ${maxSequences} sequence(s) of ${contextTokens} tokens, and may take ` +
-        `${formatBytes(Math.floor(maxBytes))}. Lower generation.context_tokens or max_sequences in model.yaml, raise any ` +
-        'memory_mb there, or use a smaller or more quantized model.',
-    );
-  }
-  if (options.gpu === undefined && options.memoryBytes === undefined) await options.ram?.reserve(bytes);
 }
 
 /** Starts the engine, and has it write one token, so that a model that cannot run does not load. */
@@ -134,7 +122,7 @@ class EngineGenerator implements TextGenerator {
     this.format = engine.format;
     this.device = gpu ? 'GPU' : 'CPU';
     this.maxSequences = engine.plan.maxSequences;
-    this.chats = engine.chatTemplate !== undefined;
+    this.chats = engine.template.chats;
     this.ignored = engine.ignored;
     this.title = version ? `${version.name} version ${version.number}` : engine.format;
     this.slots = new Slots(this.maxSequences);
@@ -171,11 +159,11 @@ class EngineGenerator implements TextGenerator {
 
   /** Refuses what this model cannot honor, and takes out what would change nothing. */
   private checked(given: GenerationRequest): GenerationRequest {
-    const { chatTemplate } = this.engine;
+    const { chats, hasTools } = this.engine.template;
     const { prompt, messages, tools, toolChoice, maxTokens = this.options.generation?.maxTokens } = given;
     if (!(messages ?? prompt)?.length)
       throw invalid('The prompt is empty. Give the model some text to go on from.');
-    if (messages !== undefined && chatTemplate === undefined) {
+    if (messages !== undefined && !chats) {
       throw new GenerationRefusal(
         'no_chat_template',
         'messages',
@@ -184,7 +172,7 @@ class EngineGenerator implements TextGenerator {
       );
     }
     const usesTools = Boolean(tools?.length) && toolChoice !== 'none';
-    if (usesTools && !/\btools\b/.test(chatTemplate ?? ''))
+    if (usesTools && !hasTools)
       throw unsupported(
         'tools',
         "this model's chat template has no place for them. Serve a model that was trained to call tools.",
@@ -277,8 +265,7 @@ class EngineGenerator implements TextGenerator {
     if (closed.signal.aborted) await process.stop();
     if (!(await process.becomesReady())) {
       const ending = await process.ended;
-      const isFull =
-        gpu && /out of memory|available (KV cache )?memory|Free memory on device/i.test(process.lastOutput);
+      const isFull = gpu !== undefined && process.hasPrinted(OUT_OF_MEMORY);
       const kind = isRestart ? 'unavailable' : isFull ? 'busy' : 'precondition';
       throw new TensorlaneError(kind, `${engine.name} ${ending} as it started: ${process.lastOutput}`);
     }

@@ -16,7 +16,10 @@ const START_SECONDS = 900;
 const POLL_MS = 100;
 /** How long a broken connection waits to be explained by the end of the process. */
 const EXPLANATION_MS = 1000;
-const LAST_LINES = 200;
+/** vLLM prints the cause of a failure before hundreds of lines of stack. */
+const LAST_LINES = 1000;
+/** Python's exceptions, or else any complaint. */
+const TELLING_LINES = [/\b\w+(Error|Exception): .*/, /^.*(error|fail).*/i];
 const QUOTED_CHARACTERS = 800;
 
 export interface EngineCommand {
@@ -106,9 +109,13 @@ export class EngineProcess {
 
   /** What it printed last: the lines that tell of an error, if any do. */
   get lastOutput(): string {
-    const errors = this.lastLines.filter((line) => /error|fail|out of memory/i.test(line));
-    const lines = errors.length > 0 ? errors : this.lastLines;
-    return [...new Set(lines.map((line) => line.trim()))].join(' ').slice(-QUOTED_CHARACTERS);
+    const telling = TELLING_LINES.find((pattern) => this.hasPrinted(pattern)) ?? /.*/;
+    const lines = this.lastLines.flatMap((line) => telling.exec(line)?.[0].trim() ?? []);
+    return [...new Set(lines)].join(' ').slice(-QUOTED_CHARACTERS);
+  }
+
+  hasPrinted(pattern: RegExp): boolean {
+    return this.lastLines.some((line) => pattern.test(line));
   }
 
   /** Resolves to false if the process ends before it has loaded its model. */

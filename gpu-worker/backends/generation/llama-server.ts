@@ -12,14 +12,14 @@ import {
   type Engine,
   type Exchange,
   promptTooLong,
-  reserve,
-  roomFor,
   startGenerator,
+  templateFactsOf,
   unsupported,
 } from './engine-generator.ts';
 import { ENGINE_BYTES, type Footprint, planCache } from './fit.ts';
 import { type CondaProgram, holdProgram } from './programs.ts';
 import type { GenerationEvent, GenerationRequest } from './request.ts';
+import { reserve, roomFor, withAllowance } from './room.ts';
 
 const remedy = 'To use a llama-server of your own, set TENSORLANE_LLAMA_SERVER to its path.';
 
@@ -46,7 +46,8 @@ export async function holdLlamaServer(
 }
 
 /** `files` are the model's one file, or its parts in order. */
-export async function loadGguf(files: readonly string[], options: LoadOptions): Promise<TextGenerator> {
+export async function loadGguf(files: readonly string[], given: LoadOptions): Promise<TextGenerator> {
+  const options = await withAllowance(given);
   const { log, gpu, threads, generation = {} } = options;
   const { engineArgs = [] } = generation;
   const device = gpu ? 'gpu' : 'cpu';
@@ -60,13 +61,11 @@ export async function loadGguf(files: readonly string[], options: LoadOptions): 
     release();
     throw error;
   });
-  // What a template of the owner's own can do is the owner's to know.
-  const hasOwnTemplate = engineArgs.some((arg) => /^--chat-template(-file)?$/.test(arg));
   const engine: Engine = {
     name: 'llama-server',
     format: 'gguf',
     plan,
-    chatTemplate: hasOwnTemplate ? 'tools' : model.chatTemplate,
+    template: templateFactsOf(model.chatTemplate, engineArgs),
     command: (socket) => ({
       command: program,
       directory: dirname(files[0] as string),

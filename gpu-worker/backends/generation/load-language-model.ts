@@ -3,9 +3,10 @@ import type { PythonNeeds } from '../../platform/python/requirements.ts';
 import type { LoadOptions, TextGenerator } from '../backend.ts';
 import { HUGGING_FACE_PACKAGES } from '../python/hugging-face/packages.ts';
 import { needsIn } from '../python/python-host.ts';
-import { reserve, startGenerator } from './engine-generator.ts';
+import { startGenerator } from './engine-generator.ts';
 import { readShape } from './fit.ts';
 import { readLanguageModel } from './language-model.ts';
+import { reserve, withAllowance } from './room.ts';
 import * as transformersServe from './transformers-serve.ts';
 import * as vllm from './vllm.ts';
 
@@ -14,7 +15,8 @@ export async function languageModelNeeds(folder: string): Promise<PythonNeeds> {
   return { ...(await needsIn(folder, HUGGING_FACE_PACKAGES)), gpuDefaults: [`vllm==${vllm.VLLM_VERSION}`] };
 }
 
-export async function loadLanguageModel(folder: string, options: LoadOptions): Promise<TextGenerator> {
+export async function loadLanguageModel(folder: string, given: LoadOptions): Promise<TextGenerator> {
+  const options = await withAllowance(given);
   const { log, gpu, version } = options;
   const { planEngine, createEngine } = gpu ? vllm : transformersServe;
   const model = await readLanguageModel(folder);

@@ -7,7 +7,7 @@ import { packagePath } from '../../../contracts/installation.ts';
 import type { PythonEnvironment } from '../../platform/python/environment.ts';
 import type { LoadOptions } from '../backend.ts';
 import { promptOf } from './completions.ts';
-import { type Engine, type Exchange, roomFor, unsupported } from './engine-generator.ts';
+import { type Engine, type Exchange, templateFactsOf, unsupported } from './engine-generator.ts';
 import { BLOCK_TOKENS, type CachePlan, footprintInTransformers, leastBytesOf, planCache } from './fit.ts';
 import {
   ENGINE_ENVIRONMENT,
@@ -17,6 +17,7 @@ import {
   type Tokenized,
 } from './language-model.ts';
 import type { GenerationEvent, GenerationRequest } from './request.ts';
+import { roomFor } from './room.ts';
 
 const USUAL_SEQUENCES = 8;
 /** A `top_k` that keeps every token. */
@@ -62,7 +63,7 @@ export async function createEngine(
     name: 'transformers serve',
     format: 'huggingface',
     plan,
-    chatTemplate: model.chatTemplate,
+    template: templateFactsOf(model.chatTemplate),
     ignored: [
       ...(generation?.engineArgs ? ['generation.engine_args is for vLLM, and is ignored on a CPU.'] : []),
       ...(hasPenalty

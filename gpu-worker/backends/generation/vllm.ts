@@ -6,7 +6,7 @@ import type { Logger } from '../../platform/log.ts';
 import type { PythonEnvironment } from '../../platform/python/environment.ts';
 import type { LoadOptions } from '../backend.ts';
 import { bodyOf } from './completions.ts';
-import { type Engine, roomFor, unsupported } from './engine-generator.ts';
+import { type Engine, templateFactsOf, unsupported } from './engine-generator.ts';
 import { type CachePlan, footprintInVllm, planCache, USABLE_SHARE } from './fit.ts';
 import {
   ENGINE_ENVIRONMENT,
@@ -15,6 +15,7 @@ import {
   readContextTokens,
 } from './language-model.ts';
 import { holdProgram } from './programs.ts';
+import { roomFor } from './room.ts';
 
 /** The release whose command line and API this file is written for. */
 export const VLLM_VERSION = '0.36.0';
@@ -102,7 +103,7 @@ export async function createEngine(
     name: 'vLLM',
     format: 'huggingface',
     plan,
-    chatTemplate: model.chatTemplate,
+    template: templateFactsOf(model.chatTemplate, options.generation?.engineArgs),
     command: (socket) => ({
       command: python,
       directory: model.directory,
