@@ -1,13 +1,6 @@
 /** Who may do what in the bucket. No role that runs models may write a model, an environment or a runtime. */
 import { Stack } from 'aws-cdk-lib';
-import {
-  type AddToPrincipalPolicyResult,
-  CompositePrincipal,
-  Grant,
-  type IGrantable,
-  type IRole,
-  type PolicyStatement,
-} from 'aws-cdk-lib/aws-iam';
+import { CompositePrincipal, Grant, type IGrantable, type IRole } from 'aws-cdk-lib/aws-iam';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
 import { type Construct, DependencyGroup } from 'constructs';
 import {
@@ -150,21 +143,27 @@ export function grantJobEvents(scope: Construct, grantee: IGrantable): void {
   Grant.addToPrincipal({ grantee, actions: ['events:PutEvents'], resourceArns, conditions });
 }
 
-/** Roles of one account that get each grant together. The CDK's own composite is only named in resources' policies. */
-export class RoleSet extends CompositePrincipal {
-  override readonly principalAccount: string | undefined;
-  private readonly roles: readonly IRole[];
-
-  constructor(...roles: IRole[]) {
-    super(...roles);
-    this.roles = roles;
-    this.principalAccount = roles[0]?.principalAccount;
-  }
-
-  override addToPrincipalPolicy(statement: PolicyStatement): AddToPrincipalPolicyResult {
-    const policies = this.roles.flatMap(
-      (role) => role.addToPrincipalPolicy(statement).policyDependable ?? [],
-    );
-    return { statementAdded: true, policyDependable: new DependencyGroup(...policies) };
-  }
+/**
+ * `role`, but whatever it is given, `other` gets too. It inherits from the role, since the CDK grants across accounts
+ * only to a construct, and programs read the role's ARN from it. A `CompositePrincipal` allows neither.
+ */
+export function sharingGrants(role: IRole, other: IRole): IRole {
+  const roles = [role, other];
+  const shared: Partial<IRole> = {
+    get grantPrincipal() {
+      return this as IRole;
+    },
+    policyFragment: new CompositePrincipal(...roles).policyFragment,
+    addToPrincipalPolicy(statement) {
+      const policies = roles.flatMap((each) => each.addToPrincipalPolicy(statement).policyDependable ?? []);
+      return { statementAdded: true, policyDependable: new DependencyGroup(...policies) };
+    },
+    addManagedPolicy(policy) {
+      for (const each of roles) each.addManagedPolicy(policy);
+    },
+    attachInlinePolicy(policy) {
+      for (const each of roles) each.attachInlinePolicy(policy);
+    },
+  };
+  return Object.setPrototypeOf(shared, role);
 }

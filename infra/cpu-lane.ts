@@ -41,6 +41,9 @@ export class CpuLane extends LoggedFunction {
       },
     });
     this.memoryMb = settings.cpuLaneMemoryMb;
+    // The API waits for this function. If that waited for its role's policy, a grant on anything that holds the
+    // API's URL would close a cycle.
+    this.function.node.defaultChild?.node.removeDependency(this.role);
     if (refused.length > 0) {
       Annotations.of(this).addWarningV2(
         'tensorlane:laneVariables',

@@ -9,7 +9,7 @@ import type { ISecret } from 'aws-cdk-lib/aws-secretsmanager';
 import { Construct } from 'constructs';
 import { STACK_OUTPUTS, type StackOutputs } from '../contracts/aws/stack-outputs.ts';
 import { FLEET_PATH } from '../contracts/http/gateway-api.ts';
-import { grantBucketAccess, RoleSet } from './access.ts';
+import { grantBucketAccess, sharingGrants } from './access.ts';
 import { acknowledge } from './acknowledge.ts';
 import { Api, STAGE_NAME } from './api/api.ts';
 import { Gateway } from './api/gateway.ts';
@@ -39,7 +39,7 @@ export class Tensorlane extends Construct implements IGrantable {
   readonly tokenSecret?: ISecret;
   /** Present when `internalLoadBalancer` is set. REST is on port 8501, and gRPC on 8500. */
   readonly loadBalancer?: INetworkLoadBalancer;
-  /** The roles of the workers and the CPU lane, for such grants as the key that encrypts `modelRepository`. */
+  /** The workers' role, for such grants as the key that encrypts `modelRepository`. The CPU lane gets each one too. */
   readonly grantPrincipal: IPrincipal;
   // This class uses `#`, since a `private` member would appear in its published type and could clash in a subclass.
   readonly #metrics: DeploymentMetrics;
@@ -93,7 +93,7 @@ export class Tensorlane extends Construct implements IGrantable {
     this.restApi = api.restApi;
     this.dashboard = monitoring.dashboard;
     this.tokenSecret = api.tokenSecret;
-    this.grantPrincipal = lane ? new RoleSet(workers.role, lane.role) : workers.role;
+    this.grantPrincipal = lane ? sharingGrants(workers.role, lane.role) : workers.role;
     this.#metrics = metrics;
     addOutputs(this, {
       url: api.url,

@@ -36,7 +36,8 @@ export class Gateway extends BundledFunction {
       vpcSubnets: { subnets: network.innerSubnets.subnets },
       allowPublicSubnet: true,
       securityGroups: [network.gatewayGroup],
-      ipv6AllowedForDualStack: network.ipv6 && true,
+      // CloudFormation leaves this on when it is merely dropped from the template.
+      ipv6AllowedForDualStack: network.ipv6 !== undefined,
       environment: {
         ...gatewayEnvironment({
           deployment: Stack.of(scope).stackName,

@@ -4,8 +4,10 @@ import { Stack } from 'aws-cdk-lib';
 import { Annotations, Match, Template } from 'aws-cdk-lib/assertions';
 import { Vpc } from 'aws-cdk-lib/aws-ec2';
 import { ContainerImage } from 'aws-cdk-lib/aws-ecs';
+import { ManagedPolicy, Policy, PolicyStatement } from 'aws-cdk-lib/aws-iam';
 import { Key } from 'aws-cdk-lib/aws-kms';
 import { Bucket } from 'aws-cdk-lib/aws-s3';
+import { StringParameter } from 'aws-cdk-lib/aws-ssm';
 import { newApp, newDeployment, templateOf } from './stacks.ts';
 import { allows, dependenciesOf, physicalName, resolve, resourcesOf } from './template.ts';
 
@@ -70,9 +72,11 @@ describe('it is off', () => {
     ['with an image of your own', { workerImage: ContainerImage.fromRegistry('mine') }],
     ['in a borrowed VPC', (stack) => ({ vpc: new Vpc(stack, 'Mine') })],
   ])('%s, and leaves no IPv6 and no widget', (_, props) => {
-    expect(JSON.stringify(templateOf(props))).not.toMatch(
-      /CpuLaneFunction|LANE_FUNCTION|Ipv6|EgressOnly|LaneBreakEven/,
+    const template = templateOf(props);
+    expect(JSON.stringify(template)).not.toMatch(
+      /CpuLaneFunction|LANE_FUNCTION|Ipv6Cidr|CidrIpv6|EgressOnly|LaneBreakEven/,
     );
+    expect(functionOf(template, 'GatewayFunction').VpcConfig.Ipv6AllowedForDualStack).toBe(false);
   });
 
   test('with a warning if the variables are too large for Lambda, which is an error if it was asked for', () => {
@@ -94,7 +98,7 @@ describe('it is off', () => {
       }));
       const template = Template.fromStack(stack).toJSON();
       expect([laneOf(template) !== undefined, warningsOf(stack)]).toEqual([true, warnings]);
-      expect(JSON.stringify(template)).not.toMatch(/Ipv6|EgressOnly/);
+      expect(JSON.stringify(template)).not.toMatch(/Ipv6Cidr|CidrIpv6|DualStack":true|EgressOnly/);
     },
   );
 });
@@ -182,6 +186,55 @@ describe('its role', () => {
     const policies = resourcesOf(Template.fromStack(stack).toJSON(), 'IAM::Policy');
     expect(policies.filter((policy) => JSON.stringify(policy).includes('kms:Decrypt'))).toHaveLength(2);
     expect(keys.dependencies).toEqual([]);
+  });
+
+  test("gets a grant from another account's key", () => {
+    const app = newApp();
+    const stackIn = (id, account) => new Stack(app, id, { env: { account, region: 'us-east-1' } });
+    const keys = stackIn('Keys', '111111111111');
+    const { stack, tensorlane } = newDeployment({}, stackIn('Serving', '222222222222'));
+    stack.addStackDependency(keys);
+    new Key(keys, 'Key').grantDecrypt(tensorlane);
+    const template = Template.fromStack(stack).toJSON();
+    const may = (role) => allows(template, role, 'kms:Decrypt', 'arn:aws:kms:us-east-1:111111111111:key/a');
+    expect(['TaskRole', 'CpuLaneRole'].map(may)).toEqual([true, true]);
+    expect(JSON.stringify(Template.fromStack(keys).toJSON())).toContain('222222222222:root');
+  });
+
+  test("gets a grant from a resource that holds the API's address, with no cycle between resources", () => {
+    const { stack, tensorlane } = newDeployment();
+    new StringParameter(stack, 'Address', { stringValue: tensorlane.url }).grantRead(tensorlane);
+    // This throws on a cycle.
+    const policies = resourcesOf(Template.fromStack(stack).toJSON(), 'IAM::Policy');
+    expect(policies.filter((policy) => JSON.stringify(policy).includes('ssm:GetParameter'))).toHaveLength(2);
+  });
+
+  test("gets the policies of a program that uses grantPrincipal as the workers' role", () => {
+    const { stack, tensorlane } = newDeployment();
+    const role = tensorlane.grantPrincipal;
+    const statement = (action) => new PolicyStatement({ actions: [action], resources: ['*'] });
+    role.addManagedPolicy(ManagedPolicy.fromAwsManagedPolicyName('AmazonS3ReadOnlyAccess'));
+    role.addToPolicy(statement('sns:Publish'));
+    new Policy(stack, 'Mine', { statements: [statement('ssm:GetParameter')], roles: [role] });
+    const template = Template.fromStack(stack).toJSON();
+    const roles = resourcesOf(template, 'IAM::Role')
+      .filter((each) => JSON.stringify(each).includes('AmazonS3ReadOnlyAccess'))
+      .map(({ id }) => id);
+    expect(roles).toEqual([expect.stringContaining('CpuLaneRole'), expect.stringContaining('TaskRole')]);
+    for (const action of ['sns:Publish', 'ssm:GetParameter'])
+      expect(roles.map((id) => allows(template, id, action, 'any'))).toEqual([true, true]);
+    expect(stack.resolve(role.roleArn)).toEqual({ 'Fn::GetAtt': [roles[1], 'Arn'] });
+  });
+
+  test("is named beside the workers' role in a resource's own policy", () => {
+    const { stack, tensorlane } = newDeployment();
+    const bucket = new Bucket(stack, 'Features');
+    const principals = [tensorlane.grantPrincipal];
+    const resources = [bucket.bucketArn];
+    bucket.addToResourcePolicy(new PolicyStatement({ actions: ['s3:ListBucket'], resources, principals }));
+    const policies = resourcesOf(Template.fromStack(stack).toJSON(), 'S3::BucketPolicy');
+    const { PolicyDocument } = policies.find(({ id }) => id.startsWith('Features'));
+    expect(JSON.stringify(PolicyDocument)).toMatch(/TaskRole.*CpuLaneRole/i);
   });
 });
 
