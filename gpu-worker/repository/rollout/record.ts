@@ -1,12 +1,10 @@
 /** The decisions about each model's versions, which the workers and commands of a deployment share through its bucket. */
 
 import type { Bucket } from '../../../contracts/aws/bucket.ts';
-import { MODELS_CHANGED_KEY, STATE_PREFIX } from '../../../contracts/aws/bucket-keys.ts';
+import { MODELS_CHANGED_KEY, ROLLOUTS_PREFIX } from '../../../contracts/aws/bucket-keys.ts';
 import { invalid, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { announceModelChange } from '../../../contracts/fleet/signals.ts';
 import type { Logger } from '../../platform/log.ts';
-
-const ROLLOUTS_PREFIX = `${STATE_PREFIX}rollouts/`;
 
 /** What people and canaries have decided about one model's versions. */
 export interface RolloutRecord {
