@@ -4,7 +4,7 @@ import { availableParallelism, cpus, totalmem } from 'node:os';
 import { packagePath } from '../../contracts/installation.ts';
 import { offlineEnvironment } from '../offline-environment.ts';
 
-const BENCHMARKS = ['plain', 'peers', 'gateway', 'batch', 'overload', 'soak', 'table-start'];
+const BENCHMARKS = ['plain', 'peers', 'gateway', 'batch', 'overload', 'soak', 'table-start', 'lane-start'];
 
 const [chosen, ...args] = process.argv.slice(2);
 if (chosen !== undefined && !BENCHMARKS.includes(chosen)) {

@@ -1,38 +1,28 @@
 /** Each runtime in the lane's bundle, with a read-only root, 3,008 MB, an empty and capped /tmp, and a freeze after every call. */
 import { execFileSync } from 'node:child_process';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from '@jest/globals';
 import { readVerdict } from '../../../../contracts/fleet/lane.ts';
 import { cachePath, packagePath } from '../../../../contracts/installation.ts';
-import { pythonPlanOf } from '../../../../gpu-worker/app/exports/model-loader.ts';
-import { localTarget } from '../../../../gpu-worker/platform/python/lock.ts';
-import { lockVersion, publishEnvironment } from '../../../../gpu-worker/platform/python/publish.ts';
 import { startAws } from '../../../support/aws.ts';
+import { CUSTOMERS, lockChurn, publishChurn, trainChurn } from '../../../support/churn.ts';
 import { startLane, treeOf } from '../../../support/lane.ts';
 import { fixtures } from '../../../support/python.ts';
-import { TABLE_REQUIREMENTS, tablePython } from '../../../support/table-python.ts';
 import { scratchFolder } from '../../../support/tensorlane.ts';
 
 const formats = fixtures('model-formats');
-const python = await tablePython();
 const aws = await startAws();
 const lane = await startLane(aws, { diskMb: 1200 });
 
 const churn = scratchFolder();
-const CUSTOMERS = [
-  { months: 3, monthly_fee: 42.5, plan: 'basic' },
-  { months: 48, monthly_fee: null, plan: 'family' },
-];
 let fromScikitLearn;
 let lock;
 
 beforeAll(async () => {
   for (const name of ['savedmodel', 'onnx', 'archive'])
     await aws.upload(join(formats, name), `models/${name}`);
-  const printed = execFileSync(python, [packagePath('examples/churn/train.py')], { cwd: churn });
-  fromScikitLearn = JSON.parse(String(printed)).slice(0, 2);
-  writeFileSync(join(churn, 'requirements.txt'), TABLE_REQUIREMENTS.join('\n'));
+  fromScikitLearn = await trainChurn(churn);
   await aws.upload(churn, 'models/churn/1');
 }, 300_000);
 
@@ -62,21 +52,14 @@ test('a Python model with no lock is declined, and no package is resolved', asyn
 });
 
 test('so is one whose environment is locked, but not in the bucket', async () => {
-  const files = readdirSync(churn).map((path) => ({ path, sizeBytes: 1 }));
-  const { needs } = await pythonPlanOf(churn, files, {});
-  const progress = { info() {}, warn() {} };
-  const options = { directory: churn, targets: [localTarget('cpu')], relock: false, progress };
-  lock = { ...(await lockVersion(needs, options)), progress };
+  lock = await lockChurn(churn);
   await aws.bucket.put(`models/churn/1/${lock.file.path}`, lock.file.text);
   expect(await lane.check('churn')).toMatchObject({ outcome: 'declined', kind: 'no-environment' });
   expect(lane.log).not.toMatch(/Resolving|Installing|failed to load/);
 }, 300_000);
 
 test('scikit-learn answers once its environment is published, which the lane fetches', async () => {
-  async function upload(parts, manifest) {
-    for (const { key, path } of [...parts, manifest]) await aws.bucket.put(key, readFileSync(path));
-  }
-  await publishEnvironment(lock.locks[0], { ...lock, upload });
+  await publishChurn(aws.bucket, lock);
   expect(await lane.check('churn')).toMatchObject({ outcome: 'done' });
   expect(lane.log).toContain('Unpacking a Python environment from the bucket');
 
