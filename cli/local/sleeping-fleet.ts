@@ -55,7 +55,6 @@ export async function startLocalLane(
         ...childEnvironment(endpoint),
         ...laneEnvironment(wiring),
         TMPDIR,
-        TENSORLANE_LOG_FORMAT: 'json',
       };
     },
     // Its stdout is metrics for CloudWatch.

@@ -41,6 +41,8 @@ export interface LoadOrder {
   readonly model: FoundModel;
   readonly version: FoundVersion;
   readonly config: ModelConfig;
+  /** Goes over `config` and the version's own settings. */
+  readonly overrides?: ModelConfig;
   /** A folder whose files count as lying beside the versions, ahead of those that do. */
   readonly overlay?: string;
   /** Told of each file that the settings name, such as a list of classes, whether or not it exists. */
@@ -66,7 +68,7 @@ interface Load extends LoadOrder, LoadContext {
 /** Takes one version from its store to the point where it has been warmed up and can take calls. */
 export async function loadVersion(order: LoadOrder, context: LoadContext): Promise<Servable> {
   const { version, inTurn = (load) => load() } = order;
-  const config = mergeConfigs(order.config, await ownConfigOf(version));
+  const config = mergeConfigs(order.config, await ownConfigOf(version), order.overrides);
   const store = await storeOf(version.location);
   // Where no backend knows the folder, all of it is fetched, so that the error can say what it holds.
   const { filename, runCode } = config.load ?? {};

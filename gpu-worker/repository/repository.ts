@@ -66,8 +66,11 @@ export interface RepositoryContext
   readonly inFleet?: boolean;
   /** Where downloads are kept, for an owner that also clears it. */
   readonly cache?: DiskCache;
-  /** Goes around the load of each version, and may refuse it. */
-  readonly aroundLoad?: (order: LoadOrder, load: () => Promise<Servable>) => Promise<Servable>;
+  /** Goes around the load of each version, and may change or refuse it. */
+  readonly aroundLoad?: (
+    order: LoadOrder,
+    load: (order: LoadOrder) => Promise<Servable>,
+  ) => Promise<Servable>;
 }
 
 /** What a worker of a deployment serves. */
@@ -125,7 +128,7 @@ export class Repository implements Service {
   private readonly context: ModelContext & RepositoryContext;
 
   constructor(settings: RepositorySettings, context: RepositoryContext, bucket?: Bucket, gpuBytes?: number) {
-    const { log, inFleet = false, aroundLoad = (_order, load) => load() } = context;
+    const { log, inFleet = false, aroundLoad = (order, load) => load(order) } = context;
     const { lazy = false } = settings;
     const ledger = new RolloutLedger(log, bucket);
     const cache =
@@ -157,7 +160,7 @@ export class Repository implements Service {
       stagger: inFleet && !this.onRequest,
       waitForLoads: this.onRequest,
       lazy,
-      load: (order) => aroundLoad(order, () => this.pins.load(order)),
+      load: (order) => aroundLoad(order, (given) => this.pins.load(given)),
       onChange: (name) => queueMicrotask(() => this.announce(name)),
     };
     this.settled = new Promise<void>((resolve) => {
@@ -417,7 +420,7 @@ export class Repository implements Service {
   private configOf(name: string): ModelConfig | undefined {
     const sent = this.requested?.get(name);
     const config = sent ? mergeConfigs(sent) : this.listed.get(name)?.config;
-    return config && this.context.lazy ? lazily(config) : config;
+    return config && this.context.lazy ? { ...config, preload: false, pinned: false } : config;
   }
 
   /** The models that an ensemble calls itself. None for any other model. */
@@ -465,12 +468,6 @@ export class Repository implements Service {
     const reason = this.models.get(name)?.unmetReason;
     if (reason !== undefined) throw invalid(`Failed to load ${quote(name)}: ${reason}`);
   }
-}
-
-/** A lazy repository keeps no model ready, and has one request at a time, for which a batch has none to wait for. */
-function lazily(config: ModelConfig): ModelConfig {
-  const batching = config.batching?.maxDelayMs ? { maxDelayMs: 0 } : undefined;
-  return mergeConfigs(config, { preload: false, pinned: false, batching });
 }
 
 /** Resolves when the scan has ended or `limitMs` has passed, and rejects if `signal` aborts first. The scan goes on. */

@@ -6,6 +6,8 @@ import pLimit, { type LimitFunction } from 'p-limit';
 import type { Bucket } from '../../../contracts/aws/bucket.ts';
 import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import type { LaneNeeds, Unfit } from '../../../contracts/fleet/lane.ts';
+import type { Candidate } from '../../backends/backend.ts';
+import { isCausalLanguageModel } from '../../backends/generation/fit.ts';
 import { type HostCrash, lastHostCrash } from '../../backends/host/host-process.ts';
 import { detectModel } from '../../backends/load-model.ts';
 import { mergeConfigs } from '../../config/model-config.ts';
@@ -99,6 +101,8 @@ export class Admission {
       attempt.unfit ??= unfit;
       if (attempt.unfit !== undefined) throw new TensorlaneError('precondition', attempt.unfit.reason);
     };
+    // Once one version is refused, the loads that waited behind it must end with no further work.
+    refuse(attempt.unfit);
     const startedAt = performance.now();
     const { device, memoryBytes, load: options } = mergeConfigs(order.config, await readYamlIn(version));
     const candidate = detectModel(version.files, {
@@ -106,7 +110,7 @@ export class Admission {
       filename: version.filename ?? options?.filename,
     });
     refuse(device === 'gpu' ? GPU_ONLY : undefined);
-    refuse(candidate?.backend === 'gguf' ? GENERATES_TEXT : undefined);
+    refuse(candidate && (await generatesText(candidate, version)) ? GENERATES_TEXT : undefined);
 
     const fileBytes = totalBytes(candidate?.files ?? version.files);
     const footprint: Footprint = {
@@ -170,6 +174,21 @@ export class Admission {
       repository().reset(oldest);
       await repository().freed();
     }
+  }
+}
+
+/** Tells a generator before its weights are fetched. */
+async function generatesText({ backend, files }: Candidate, { location }: FoundVersion): Promise<boolean> {
+  if (backend === 'gguf') return true;
+  const has = (name: RegExp): boolean => files.some(({ path }) => name.test(path));
+  // With either of these files, a language model's weights may serve another task.
+  if (!has(/^[^/]+\.safetensors$/) || has(/^(modules\.json|model\.py)$/)) return false;
+  const config = await (await storeOf(location)).read(`${location}/config.json`);
+  try {
+    return isCausalLanguageModel(JSON.parse(String(config)));
+  } catch {
+    // The load says what is wrong with the file.
+    return false;
   }
 }
 

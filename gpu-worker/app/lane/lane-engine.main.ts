@@ -5,7 +5,7 @@ import type { LaneEvent } from '../../../contracts/fleet/lane.ts';
 import { readLaneWiring } from '../../../contracts/wiring.ts';
 import { EmbeddedMetrics } from '../../platform/embedded-metrics.ts';
 import { makeRoomFor } from '../../platform/garbage.ts';
-import { createLogger } from '../../platform/log.ts';
+import { createLogger, type LogSettings } from '../../platform/log.ts';
 import { Rpc } from '../../platform/rpc.ts';
 import { bytesFromEnvironment } from '../../repository/memory-budget.ts';
 import { type Caller, Lane } from './lane.ts';
@@ -15,9 +15,11 @@ makeRoomFor(0);
 // Nothing may outlive its supervisor. An orderly exit would wait for the model that is running.
 process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
 
-const { TENSORLANE_LOG_FORMAT } = process.env;
 const wiring = readLaneWiring(process.env);
-const log = createLogger({ format: TENSORLANE_LOG_FORMAT === 'text' ? 'text' : 'json', level: 'info' });
+const log = createLogger({
+  format: 'json',
+  level: (process.env.TENSORLANE_LOG_LEVEL || 'info') as LogSettings['level'],
+});
 const metrics = new EmbeddedMetrics(wiring.deployment);
 const memoryBytes = bytesFromEnvironment('AWS_LAMBDA_FUNCTION_MEMORY_SIZE') ?? totalmem();
 const lane = new Lane({ wiring, memoryBytes, log, metrics });

@@ -16,6 +16,7 @@ import {
 } from '../../../contracts/fleet/lane.ts';
 import type { LaneWiring } from '../../../contracts/wiring.ts';
 import { lastHostCrash } from '../../backends/host/host-process.ts';
+import type { ModelConfig } from '../../config/model-config.ts';
 import type { Logger } from '../../platform/log.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { fleetRepositorySettings } from '../../repository/repository.ts';
@@ -28,6 +29,13 @@ import { encodeHead } from './protocol.ts';
 
 /** A reply crosses to the supervisor in pieces of about this size. */
 const WRITE_BYTES = 2 ** 20;
+
+/** With one request at a time, a batch has no other to wait for. */
+const NO_DELAY: ModelConfig = { batching: { maxDelayMs: 0 } };
+const OUT_OF_MEMORY: Unfit = {
+  kind: 'too-large',
+  reason: 'Its run of this request needs more memory than the CPU lane has.',
+};
 
 export interface LaneContext {
   readonly wiring: LaneWiring;
@@ -175,18 +183,13 @@ export class Lane {
         rollouts: wiring.bucket,
         inFleet: true,
         cache: admission.cache,
-        aroundLoad: (order, load) => admission.load(order, load),
+        aroundLoad: (order, load) => admission.load(order, () => load({ ...order, overrides: NO_DELAY })),
       },
     );
     this.started = { engine, checker: new ModelChecker({ engine, admission, bucket, room, log }) };
     return this.started;
   }
 }
-
-const OUT_OF_MEMORY: Unfit = {
-  kind: 'too-large',
-  reason: 'Its run of this request needs more memory than the CPU lane has.',
-};
 
 function declined({ kind, reason }: Unfit): LaneHead {
   return { outcome: 'declined', kind, reason };

@@ -89,7 +89,7 @@ describe('a request', () => {
   });
 
   test('does not wait for a batch to fill', async () => {
-    await put({ 'patient/1/': 'plus1', 'patient/model.yaml': 'batching: {max_delay_ms: 60000}' });
+    await put({ 'patient/1/': 'plus1', 'patient/1/model.yaml': 'batching: {max_delay_ms: 60000}' });
     lane.settings.timeoutSeconds = 60;
     expect(await answerOf('patient')).toBe(1);
     lane.settings.timeoutSeconds = 300;
@@ -167,6 +167,7 @@ describe('a model that does not fit', () => {
   test.each([
     ['gpu-only', { '2/': 'plus2', '2/model.yaml': 'device: gpu' }, '"device: gpu"'],
     ['too-large', { '2/': 'plus2', 'model.yaml': 'memory_mb: 1600' }, '1.7 GB of memory'],
+    ['generates-text', { '2/model.gguf': 'weights' }, 'generates text'],
     ['changes-state', { '2/': counter }, 'AssignAddVariableOp'],
   ])('as %s is declined, is no failed version, and has no older one stand in', async (kind, files, words) => {
     await put({ [`${kind}/1/`]: 'plus1' });
