@@ -36,8 +36,9 @@ export interface LaneReply {
 /** The gateway's subnets reach Lambda only over IPv6, at its dual-stack name. Node goes on to IPv4 for a VPC that has a NAT gateway. */
 export function createDualStackClient(): LambdaClient {
   const { AWS_ENDPOINT_URL_LAMBDA, AWS_ENDPOINT_URL } = process.env;
+  // Node's default hint drops IPv6 answers unless an interface shows such an address, and Lambda's may not.
   const ipv6First: LookupFunction = (host, options, done) =>
-    lookup(host, { ...options, order: 'ipv6first' }, done);
+    lookup(host, { ...options, hints: 0, order: 'ipv6first' }, done);
   return new LambdaClient({
     useDualstackEndpoint: !(AWS_ENDPOINT_URL_LAMBDA || AWS_ENDPOINT_URL),
     maxAttempts: 1,

@@ -17,7 +17,7 @@ import type { GatewayContext } from './route.ts';
 
 /** The lane holds a body several times over as it decodes it, in less memory than a worker has. */
 export const MAX_HELD_BYTES = 64 * 2 ** 20;
-/** The gateway's own timeout. A poll that claimed a request longer ago than this has died. */
+/** Time for the lane to answer, and to send the reply. A poll that claimed a request longer ago than this has died. */
 const CLAIM_MS = 2 * GATEWAY_LIMITS.answerSeconds * 1000;
 
 export const heldBodyKey = (id: string): string => HELD_BODIES_PREFIX + id;
