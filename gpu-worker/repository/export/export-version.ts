@@ -16,8 +16,9 @@ import { cached, type ExportedVersion, linkOriginal, type Version, writeYaml } f
 import { type Exporter, MODEL_FILE, NotExportable, type Original } from './exporter.ts';
 import { huggingFaceExporter } from './hugging-face.ts';
 import { recordForOwnGraph } from './own-steps.ts';
+import { tableExporter } from './tables.ts';
 
-const EXPORTERS: readonly Exporter[] = [huggingFaceExporter];
+const EXPORTERS: readonly Exporter[] = [huggingFaceExporter, tableExporter];
 
 /** Where a repository on the Hub keeps a graph of its own. */
 const HUB_GRAPH = 'onnx/model.onnx';
