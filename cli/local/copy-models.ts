@@ -36,10 +36,11 @@ export async function copyModels(folder: string, store: ObjectStore, bucket: str
 async function prefixFor(folder: string): Promise<string> {
   const model = `${MODELS_PREFIX}${basename(resolve(folder))}/`;
   if (await holdsModel(folder)) return `${model}1/`;
-  for (const name of await readdir(folder)) {
-    if (/^\d+$/.test(name) && (await holdsModel(join(folder, name)))) return model;
-  }
-  return MODELS_PREFIX;
+  const names = await readdir(folder);
+  const numbered = names.filter((name) => /^\d+$/.test(name));
+  for (const name of numbered) if (await holdsModel(join(folder, name))) return model;
+  // Its settings name a model's file that lies further in, such as onnx/model.onnx.
+  return numbered.length === 0 && names.includes('model.yaml') ? `${model}1/` : MODELS_PREFIX;
 }
 
 /** Follows links, as a checkout of a model hub is made of them, but never round in a ring. */
