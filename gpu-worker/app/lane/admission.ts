@@ -2,15 +2,17 @@
 import { existsSync } from 'node:fs';
 import { statfs } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import pLimit, { type LimitFunction } from 'p-limit';
 import type { Bucket } from '../../../contracts/aws/bucket.ts';
 import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import type { LaneNeeds, Unfit } from '../../../contracts/fleet/lane.ts';
 import type { Candidate } from '../../backends/backend.ts';
-import { isCausalLanguageModel } from '../../backends/generation/fit.ts';
 import { type HostCrash, lastHostCrash } from '../../backends/host/host-process.ts';
 import { detectModel } from '../../backends/load-model.ts';
-import { mergeConfigs } from '../../config/model-config.ts';
+import { huggingFaceBackend } from '../../backends/python/hugging-face/hugging-face-backend.ts';
+import { readTask } from '../../backends/python/hugging-face/repository.ts';
+import { type ModelConfig, mergeConfigs } from '../../config/model-config.ts';
 import type { Logger } from '../../platform/log.ts';
 import { environmentsPath, trim } from '../../platform/python/cache.ts';
 import { idOf, LOCK_FILE, localTarget, nameOf, readLockFile } from '../../platform/python/lock.ts';
@@ -21,12 +23,15 @@ import { readYamlIn, stepsOf } from '../../repository/read-config.ts';
 import type { Repository } from '../../repository/repository.ts';
 import { DiskCache } from '../../repository/stores/disk-cache.ts';
 import { storeOf } from '../../repository/stores/open-store.ts';
-import { totalBytes } from '../../repository/stores/store.ts';
+import { type StoredFile, totalBytes } from '../../repository/stores/store.ts';
 import type { Servable } from '../../servable/servable.ts';
 import { type Footprint, needsOf, type Room, whyTooLarge } from './fit.ts';
 
 const GPU_ONLY: Unfit = { kind: 'gpu-only', reason: 'Its model.yaml says "device: gpu".' };
 const GENERATES_TEXT: Unfit = { kind: 'generates-text', reason: 'It generates text, which only workers do.' };
+
+/** The files of a Hugging Face repository that `readTask` goes by. */
+const TELLS_TASK = /(^|\/)(config\w*\.json|modules\.json|README\.md)$/;
 
 /** The lane's work on one model for one event. Loads fill it in, whichever part of the engine asks for them. */
 export interface Attempt {
@@ -110,7 +115,7 @@ export class Admission {
       filename: version.filename ?? options?.filename,
     });
     refuse(device === 'gpu' ? GPU_ONLY : undefined);
-    refuse(candidate && (await generatesText(candidate, version)) ? GENERATES_TEXT : undefined);
+    refuse(candidate && (await this.generatesText(candidate, version, options)) ? GENERATES_TEXT : undefined);
 
     const fileBytes = totalBytes(candidate?.files ?? version.files);
     const footprint: Footprint = {
@@ -136,6 +141,18 @@ export class Admission {
 
   private residentsOf(names: readonly string[]): Resident[] {
     return [...this.residents].flatMap(([{ name }, resident]) => (names.includes(name) ? [resident] : []));
+  }
+
+  /** Tells a generator before its weights are fetched. */
+  private async generatesText(
+    { backend, path, files }: Candidate<StoredFile>,
+    { location }: FoundVersion,
+    options: ModelConfig['load'],
+  ): Promise<boolean> {
+    if (backend !== huggingFaceBackend.name) return backend === 'gguf';
+    const telling = files.filter((file) => TELLS_TASK.test(file.path));
+    const { directory, release } = await (await storeOf(location)).checkOut(location, telling, this.cache);
+    return (await readTask(join(directory, path), options).finally(release)) === 'text-generation';
   }
 
   /** The published environment that the version's lock names. Whether the version needs one shows only as it loads. */
@@ -174,21 +191,6 @@ export class Admission {
       repository().reset(oldest);
       await repository().freed();
     }
-  }
-}
-
-/** Tells a generator before its weights are fetched. */
-async function generatesText({ backend, files }: Candidate, { location }: FoundVersion): Promise<boolean> {
-  if (backend === 'gguf') return true;
-  const has = (name: RegExp): boolean => files.some(({ path }) => name.test(path));
-  // With either of these files, a language model's weights may serve another task.
-  if (!has(/^[^/]+\.safetensors$/) || has(/^(modules\.json|model\.py)$/)) return false;
-  const config = await (await storeOf(location)).read(`${location}/config.json`);
-  try {
-    return isCausalLanguageModel(JSON.parse(String(config)));
-  } catch {
-    // The load says what is wrong with the file.
-    return false;
   }
 }
 

@@ -74,7 +74,7 @@ export class Lane {
   async invoke(event: LaneEvent, seconds: number, caller: Caller): Promise<void> {
     const { log } = this.context;
     const outcome = await this.decide(event, seconds, caller).catch((error: unknown): Outcome => {
-      log.error({ err: error }, `The CPU lane cannot take a ${event?.type}: ${messageOf(error)}`);
+      log.error({ err: error }, `The CPU lane cannot take a ${event.type}: ${messageOf(error)}`);
       return { head: declined({ kind: 'unavailable', reason: `It cannot be tried: ${messageOf(error)}` }) };
     });
     await send(outcome, caller);
@@ -111,7 +111,8 @@ export class Lane {
   private async answer(request: LaneRequest): Promise<Outcome> {
     const { model, id, method, path, query, headers } = request;
     const wasStarted = this.started !== undefined;
-    const [{ engine, checker }, body] = await Promise.all([this.start(), bodyOf(request)]);
+    const body = await bodyOf(request);
+    const { engine, checker } = await this.start();
     const attempt = await checker.prepare(model);
     const decline = (unfit: Unfit): Outcome => ({
       head: declined(unfit),

@@ -185,6 +185,16 @@ describe('a model that does not fit', () => {
     expect(lane.log).not.toContain(`${kind} version 2 failed`);
   });
 
+  test('is told to be a language model by its settings, before its weights are fetched', async () => {
+    await put({
+      'llm/1/config.json': '{"architectures":["LlamaForCausalLM"]}',
+      'llm/1/model.safetensors': 'weights',
+    });
+    aws.calls.length = 0;
+    expect(await lane.check('llm')).toMatchObject({ kind: 'generates-text' });
+    expect(aws.calls.filter(({ key }) => key?.endsWith('.safetensors'))).toEqual([]);
+  });
+
   test('fits again once it is rolled back', async () => {
     await changeRollout(bucket, 'gpu-only', (record) => withRollback(record, 2, 'no GPU'));
     expect(await lane.check('gpu-only')).toMatchObject({ outcome: 'done' });
