@@ -71,7 +71,8 @@ export function readBatchLines(reading: ShardReading): Records {
 function parseLine(text: string): Line {
   let line: Line;
   try {
-    line = Object(JSON.parse(text));
+    // A line that was copied out of a list may still end in its comma.
+    line = Object(JSON.parse(text.trimEnd().replace(/,$/, '')));
   } catch (error) {
     throw invalid(`The line is not JSON (${messageOf(error)}). A line is ${FORM}.`);
   }
