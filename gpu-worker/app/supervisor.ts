@@ -42,8 +42,9 @@ const ENVIRONMENT: Readonly<Record<string, string>> = {
 };
 
 const NODE_FLAGS: readonly string[] = [
-  // A collection on any thread would otherwise take every core, for little gain on a heap so small.
-  '--single-threaded-gc',
+  // A small collection would otherwise take every core, for no gain on a heap so small. Freeing buffers and marking
+  // stay in the background, which gives 5 to 9% more small requests than `--single-threaded-gc`.
+  '--no-parallel-scavenge',
   // Frequent small collections free buffers before their size sets off a full one. It also saves some 50 MB.
   '--max-semi-space-size=4',
   // platform/garbage.ts starts collections itself.
