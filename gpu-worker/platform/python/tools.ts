@@ -171,7 +171,13 @@ function toolsIn({ programs, downloads, scratch }: Folders, network: Network, pr
       const file = command === 'compile' ? ['requirements.in'] : ['--requirements', 'requirements.in'];
       return run(join(programs, 'bin/uv'), ['pip', command, ...file, ...flags, ...args], {
         cwd: scratch,
-        env: { ...env, SSL_CERT_FILE: certificates, SSL_CLIENT_CERT: network.clientCertificate },
+        env: {
+          // uv would take a Mac to run macOS 13, for which PyTorch 2.13 has no wheel.
+          MACOSX_DEPLOYMENT_TARGET: '14.0',
+          ...env,
+          SSL_CERT_FILE: certificates,
+          SSL_CLIENT_CERT: network.clientCertificate,
+        },
         isProgress: showDownloads,
       });
     },
