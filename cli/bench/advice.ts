@@ -22,20 +22,26 @@ export function advise(points: readonly Point[], hourlyPrice: number, latencyTar
   const wanted = latencyTargetMs === undefined ? best * ENOUGH : best;
   const point = (allowed.find((each) => each.predictionsPerSecond >= wanted) ?? byLatency[0]) as Point;
 
-  // Batches vary round their mean, so the limit leaves room.
-  const maxBatchSize = 2 ** Math.ceil(Math.log2(point.meanBatchSize * 2));
-  const batches = points.some((each) => each.meanBatchSize > 1);
-  const lines = [
-    ...['load:', `  threads: ${point.threads}`],
-    ...(batches ? ['batching:', `  max_batch_size: ${maxBatchSize}`] : []),
-    ...(batches && latencyTargetMs !== undefined ? [`  latency_target_ms: ${latencyTargetMs}`] : []),
-  ];
+  const lines = ['load:', `  threads: ${point.threads}`, ...batchingOf(point, points, latencyTargetMs)];
   return {
     point,
     meetsTarget: allowed.length > 0,
     modelYaml: lines.join('\n'),
     dollarsPerMillion: (hourlyPrice / 3600 / point.predictionsPerSecond) * 1e6,
   };
+}
+
+function batchingOf(
+  { meanBatchSize, connections }: Point,
+  points: readonly Point[],
+  latencyTargetMs?: number,
+): string[] {
+  if (meanBatchSize === undefined) return ['generation:', `  max_sequences: ${connections}`];
+  if (!points.some((each) => (each.meanBatchSize ?? 1) > 1)) return [];
+  // Batches vary round their mean, so the limit leaves room.
+  const maxBatchSize = 2 ** Math.ceil(Math.log2(meanBatchSize * 2));
+  const target = latencyTargetMs === undefined ? [] : [`  latency_target_ms: ${latencyTargetMs}`];
+  return ['batching:', `  max_batch_size: ${maxBatchSize}`, ...target];
 }
 
 const BAR_WIDTH = 24;
@@ -51,7 +57,7 @@ export function chart(points: readonly Point[], chosen: Point): string {
       point === chosen ? '>' : '',
       String(point.threads),
       String(point.connections),
-      figure(point.meanBatchSize),
+      point.meanBatchSize === undefined ? '' : figure(point.meanBatchSize),
       figure(point.predictionsPerSecond),
       bar(point.predictionsPerSecond / mostPredictions),
       figure(point.p50Ms),

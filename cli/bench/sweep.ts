@@ -15,7 +15,8 @@ export interface Point {
   readonly connections: number;
   readonly requestsPerSecond: number;
   readonly predictionsPerSecond: number;
-  readonly meanBatchSize: number;
+  /** Absent for a text generator, whose engine batches out of the worker's sight. */
+  readonly meanBatchSize?: number;
   readonly p50Ms: number;
   readonly p99Ms: number;
 }
@@ -46,6 +47,7 @@ export async function sweep({ location, body, threads, seconds, onPoint }: Sweep
     (await get<{ model_stats: [Counts] }>(`/v2/models/${NAME}/stats`)).model_stats[0];
   try {
     const docs = await get<ModelDocs>(docsPath(NAME));
+    const generates = docs.openAi?.includes('completions');
     const request = httpRequest(`${modelPath(NAME)}:predict`, body ?? exampleOf(docs));
     const exchanges = [{ request, check }];
     const load: Load = { connect: () => connectHttp(worker.httpPort), exchanges, seconds };
@@ -61,12 +63,13 @@ export async function sweep({ location, body, threads, seconds, onPoint }: Sweep
       if (result === undefined) break;
       const after = await counts();
       const rows = after.inference_count - before.inference_count;
+      const runs = after.execution_count - before.execution_count;
       const point: Point = {
         threads,
         connections,
         requestsPerSecond: perSecond(result),
         predictionsPerSecond: rows / result.seconds,
-        meanBatchSize: rows / (after.execution_count - before.execution_count),
+        meanBatchSize: generates ? undefined : rows / runs,
         p50Ms: percentile(result.latenciesMs, 50),
         p99Ms: percentile(result.latenciesMs, 99),
       };

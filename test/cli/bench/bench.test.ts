@@ -31,6 +31,14 @@ test('a target that no load meets is reported, with the closest', () => {
   expect(advise(CURVE, 1, 5)).toMatchObject({ point: CURVE[0], meetsTarget: false });
 });
 
+test("a generator's advice is how many sequences to write at once", () => {
+  const points = [
+    { ...point(2, 500), connections: 1 },
+    { ...point(9, 900), connections: 8 },
+  ];
+  expect(advise(points, 1).modelYaml).toBe('load:\n  threads: 2\ngeneration:\n  max_sequences: 8');
+});
+
 test('the command draws a chart, and the settings that it prints load', async () => {
   const { code, stdout } = await tensorlane(['bench', half, '--seconds', '0.05', '--latency-ms', '5000']);
   expect([code, stdout]).toEqual([0, expect.stringMatching(/PREDICTIONS\/S.*█.*A million cost \$/s)]);
