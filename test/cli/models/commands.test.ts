@@ -204,7 +204,13 @@ describe('promote and rollback', () => {
     );
     expect(await run('models', 'i')).toMatch(/2 +available +50% canary\ni +1 +available +50% +stable\n/);
     for (let call = 0; call < 12; call++) expect(await served('i', 50)).toEqual([1, 51]);
-    await eventually(async () => /Rolled back: as a canary it failed 5 of 5/.test(await run('models', 'i')));
+    // The worker's own requests, which describe the model, may take some of the canary's turns.
+    const answers = [];
+    await eventually(async () => {
+      answers.push(await served('i', 50));
+      return /Rolled back: as a canary it failed \d of 5/.test(await run('models', 'i'));
+    });
+    expect(answers).toEqual(answers.map(() => [1, 51]));
     await expect(run('promote', 'i')).rejects.toThrow('has no canary or shadow');
 
     await push('plus3', 'i', '--no-check');
