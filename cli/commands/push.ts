@@ -8,6 +8,7 @@ import { readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
 import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
 import { firstCallSnippet } from '../../contracts/openapi/openai-snippets.ts';
 import {
+  type FoundVersion,
   importFileAccess,
   importModelLoader,
   importRepository,
@@ -39,7 +40,7 @@ import {
 } from '../models/upload.ts';
 import { counted, say, tell } from '../terminal/output.ts';
 
-const { mergeConfigs, totalBytes } = await importRepository();
+const { mergeConfigs, readYamlIn, totalBytes } = await importRepository();
 const { findModel } = await importModelLoader();
 const { isRemote, normalizeLocation } = await importFileAccess();
 
@@ -94,6 +95,7 @@ async function push(model: string, options: Options): Promise<void> {
   const bucket = deployment.bucket();
   const deployed = await readDeployedModel(bucket, name);
   refuseUnnumbered(deployed);
+  if (options.name === undefined) await warnOfNamesake(found.version, deployed);
   const given = await configAfter(found, deployed.found);
   refuseCodeBesideVersions(local, given);
   await refuseTooLargeVersion(found.version, given, deployment);
@@ -165,6 +167,20 @@ function refuseRolloutSettings({ beside }: UploadPlan, name: string): void {
   throw invalid(
     '--settings has a key for all versions: versions, labels, canary, shadow, pinned, preload or memory_mb. ' +
       `Put those in the bucket, in ${MODELS_PREFIX}${name}/model.yaml.`,
+  );
+}
+
+/** Many repositories on the Hub share a name, and so would be taken for versions of one model. */
+async function warnOfNamesake(version: FoundVersion, { found }: DeployedModel): Promise<void> {
+  const repositoryOf = async (folder: FoundVersion | undefined): Promise<string | undefined> => {
+    const { source = '' } = (folder && (await readYamlIn(folder).catch(() => undefined))) ?? {};
+    return /^hf:\/\/[^@:]+/.exec(source)?.[0];
+  };
+  const next = await repositoryOf(version);
+  const last = next && (await repositoryOf(found.versions[0]));
+  if (last === undefined || last.toLowerCase() === next?.toLowerCase()) return;
+  tell(
+    `warning: ${found.name} comes from ${last}, and this is to be its next version. To serve both, give --name.`,
   );
 }
 

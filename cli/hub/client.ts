@@ -125,7 +125,7 @@ export class HubClient {
       return new TensorlaneError('unavailable', `${hubUrl} cannot serve ${repository} now. ${answer}`);
     }
     // The Hub does not say whether a repository is private or missing.
-    const remedy = `Check the spelling. If it is private, ${this.tokenAdvice()}`;
+    const remedy = `Check the spelling of its name and revision. If it is private, ${this.tokenAdvice()}`;
     const message = `${hubUrl} has no model ${quote(repository, 200)} that you may read. ${answer} ${remedy}`;
     return new TensorlaneError('not-found', message);
   }

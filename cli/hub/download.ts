@@ -37,28 +37,19 @@ export async function openHubRepository(
   const notCached = (what: string): TensorlaneError =>
     new TensorlaneError('not-found', `HF_HUB_OFFLINE is set, and ${cache} does not hold ${what}.`);
 
-  const refFile = join(cache, 'refs', revision);
-  const known = COMMIT.test(revision) ? revision : (await readFile(refFile, 'utf8').catch(() => '')).trim();
-  const isCached = COMMIT.test(known) && existsSync(join(cache, 'snapshots', known));
-  if (offline && !isCached) throw notCached(formatHubReference(reference));
-  let asksHub = !offline;
-  function orElseCache(error: unknown): undefined {
-    if (kindOf(error) !== 'unavailable' || !isCached) throw error;
-    tell(`warning: ${messageOf(error)} Using the cached commit ${known.slice(0, 7)} of ${repository}.`);
-    asksHub = false;
-  }
-
-  const isSettled = offline || (isCached && known === revision);
-  const commit = (isSettled ? undefined : await client.commitOf(revision).catch(orElseCache)) ?? known;
+  const cached = await cachedCommit(cache, revision);
+  if (offline && cached === undefined) throw notCached(formatHubReference(reference));
+  const { commit, files } =
+    offline && cached !== undefined
+      ? await fromCache(repository, cached)
+      : await fromHub(client, repository, revision).catch((error) => {
+          if (kindOf(error) !== 'unavailable' || cached === undefined) throw error;
+          tell(
+            `warning: ${messageOf(error)} Using the cached commit ${cached.slice(0, 7)} of ${repository}.`,
+          );
+          return fromCache(repository, cached);
+        });
   const folder = join(cache, 'snapshots', commit);
-  const listing = cachePath('hub', 'listings', repository, `${commit}.json`);
-  let files: HubFile[] | undefined = await readFile(listing, 'utf8').then(JSON.parse, () => undefined);
-  if (files === undefined && asksHub) {
-    files = await client
-      .filesAt(commit)
-      .catch((error) => (commit === known ? orElseCache(error) : Promise.reject(error)));
-    if (files !== undefined) await replace(listing, (draft) => writeFile(draft, JSON.stringify(files)));
-  }
   const source = { repository, revision: commit };
   if (files === undefined) {
     tell(`warning: another program cached ${repository}, and any file that it left out is missing here too.`);
@@ -66,28 +57,62 @@ export async function openHubRepository(
     return { source, folder, files: await listWhole(folder), fetch: async () => {} };
   }
 
-  const listed = files;
   return {
     source,
     folder,
     files,
     async fetch(paths) {
       const isMissing = (file: HubFile): boolean => sizeOf(join(folder, file.path)) !== file.sizeBytes;
-      const missing = listed.filter((file) => paths.includes(file.path) && isMissing(file));
-      if (missing[0] !== undefined) {
-        if (offline) throw notCached(quote(missing[0].path, 200));
-        const { exclusively } = await importLocks();
-        const waiting = (): void => tell(`Waiting for another download of ${repository}`);
-        const name = `hub-${createHash('sha256').update(cache).digest('hex')}`;
-        await exclusively(name, { info: waiting, warn: tell }, () =>
-          downloadAll(missing.filter(isMissing), { client, repository, cache, commit }),
-        );
-      }
+      const missing = files.filter((file) => paths.includes(file.path) && isMissing(file));
+      if (missing[0] === undefined) return;
+      if (offline) throw notCached(quote(missing[0].path, 200));
+      const { exclusively } = await importLocks();
+      const waiting = (): void => tell(`Waiting for another download of ${repository}`);
+      const name = `hub-${createHash('sha256').update(cache).digest('hex')}`;
+      await exclusively(name, { info: waiting, warn: tell }, () =>
+        downloadAll(missing.filter(isMissing), { client, repository, cache, commit }),
+      );
     },
     async remember() {
-      if (commit !== known) await replace(refFile, (draft) => writeFile(draft, commit));
+      if (commit === revision || commit === cached) return;
+      await replace(join(cache, 'refs', revision), (draft) => writeFile(draft, commit));
     },
   };
+}
+
+/** The commit that `revision` meant when it was last downloaded. */
+async function cachedCommit(cache: string, revision: string): Promise<string | undefined> {
+  const readRef = (): Promise<string> => readFile(join(cache, 'refs', revision), 'utf8').catch(() => '');
+  const commit = COMMIT.test(revision) ? revision : (await readRef()).trim();
+  return COMMIT.test(commit) && existsSync(join(cache, 'snapshots', commit)) ? commit : undefined;
+}
+
+interface Listing {
+  readonly commit: string;
+  /** Absent if the Hub was never asked. A snapshot alone does not show whether it is whole. */
+  readonly files?: readonly HubFile[];
+}
+
+function listingPath(repository: string, commit: string): string {
+  return cachePath('hub', 'listings', repository, `${commit}.json`);
+}
+
+async function fromCache(repository: string, commit: string): Promise<Listing> {
+  return {
+    commit,
+    files: await readFile(listingPath(repository, commit), 'utf8').then(JSON.parse, () => undefined),
+  };
+}
+
+/** A commit never changes, so its files are listed only once. */
+async function fromHub(client: HubClient, repository: string, revision: string): Promise<Listing> {
+  const isKnownCommit = COMMIT.test(revision) && existsSync(listingPath(repository, revision));
+  const commit = isKnownCommit ? revision : await client.commitOf(revision);
+  const known = await fromCache(repository, commit);
+  if (known.files !== undefined) return known;
+  const files = await client.filesAt(commit);
+  await replace(listingPath(repository, commit), (draft) => writeFile(draft, JSON.stringify(files)));
+  return { commit, files };
 }
 
 interface Download {

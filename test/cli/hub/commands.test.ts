@@ -21,7 +21,7 @@ const [TEXT, VECTOR] = ['This is an example sentence', [0.0676568, 0.0634959, 0.
 const expectVector = (vector) =>
   expect(vector.slice(0, 3)).toEqual(VECTOR.map((each) => expect.closeTo(each, 4)));
 
-// The worker cannot reach the Hub's cache, or be tempted by the Hub.
+// A worker needs neither the Hub nor its cache.
 const dev = await startDev([], { env: { HF_HOME: scratchFolder(), HF_HUB_OFFLINE: '1' } });
 const run = (args, env = {}) => tensorlane(args, { env: { ...dev.env, ...env } });
 const dataFile = join(scratchFolder(), 'texts.jsonl');
@@ -49,6 +49,14 @@ describe('push', () => {
   test('takes a name with dots, which inspect then asks the deployment about', async () => {
     expect((await run(['push', snapshot, '--name', 'mini.v1'])).code).toBe(0);
     expect((await run(['inspect', 'mini.v1'])).stdout).toContain('mini.v1, version 1');
+  });
+
+  test('warns if the name is that of a model from another repository', async () => {
+    const hub = await startStandInHub();
+    hub.commit('other/all-MiniLM-L6-v2', { 'model.gguf': 'GGUF' });
+    const env = { HF_ENDPOINT: hub.url, HF_HOME: scratchFolder(), TENSORLANE_CACHE_DIR: scratchFolder() };
+    const { stderr } = await run(['push', 'hf://other/all-MiniLM-L6-v2', '--no-check', '--dry-run'], env);
+    expect(stderr).toContain(`all-MiniLM-L6-v2 comes from ${MODEL}, and this is to be its next version`);
   });
 
   test('refuses settings that are not for one version', async () => {
@@ -109,6 +117,14 @@ test('serve takes names, with or without names of your own', async () => {
     );
   }
   await server.stop();
+});
+
+test('dev takes a name', async () => {
+  const other = await startDev(['--models', MODEL]);
+  expectVector(
+    (await other.call('/v1/embeddings', { model: REPOSITORY, input: TEXT })).json.data[0].embedding,
+  );
+  await other.stop();
 });
 
 test('predict takes a name, also with no network', async () => {
