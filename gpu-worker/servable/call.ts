@@ -33,7 +33,7 @@ export interface ModelInterface {
   readonly name: string;
   readonly version: number;
   readonly config: ModelConfig;
-  /** Choose one with `chooseSignature`. A text generator has none. */
+  /** Choose one with `chooseSignature`. */
   readonly signatures: ReadonlyMap<string, Signature>;
   /** The signatures whose rows are independent, so that calls to them may be joined and split. */
   readonly batched: ReadonlySet<string>;
