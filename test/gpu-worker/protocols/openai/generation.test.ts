@@ -44,7 +44,8 @@ BACKENDS.push({
             maxSequences: 8,
             chats: files.some(({ path }) => path === 'chat.script'),
             async *generate(request, signal) {
-              asked.push(request);
+              // How long it may wait for its turn is the server's setting, and no part of what the caller sent.
+              asked.push({ ...request, maxWaitMs: undefined });
               yield* script(request, signal);
             },
             close: async () => {},
