@@ -33,6 +33,8 @@ export interface Heartbeat {
   readonly state: WorkerState;
   /** The names of the models in memory. */
   readonly models: readonly string[];
+  /** The names of those whose load must not be cut short by sleep. Release 0.1.0 did not give them. */
+  readonly loading?: readonly string[];
   /** Live requests waiting or running, averaged over about the last minute. */
   readonly inFlight: number;
   /** Milliseconds since the epoch, like the other times. */

@@ -56,7 +56,7 @@ export interface LaneView {
   readonly reports: readonly ModelLoad[];
   readonly workers: readonly Pick<
     Heartbeat,
-    'id' | 'state' | 'startedAt' | 'lastActiveAt' | 'lastJobAt' | 'totals'
+    'id' | 'state' | 'startedAt' | 'lastActiveAt' | 'lastJobAt' | 'loading' | 'totals'
   >[];
   /** Those of the workers' models that the lane has declined. */
   readonly unfit: ReadonlySet<string>;
@@ -312,11 +312,12 @@ function latestNeed(
   const needs = before.needed ? [before.needed] : [];
   const add = (at: number | undefined, reason: WorkerReason): unknown => at && needs.push({ at, reason });
   add(lastWakeAt, { kind: 'asked' });
-  for (const { startedAt, lastActiveAt, lastJobAt, totals } of workers) {
+  for (const { startedAt, lastActiveAt, lastJobAt, loading = [], totals } of workers) {
     // Whoever woke a worker gets the idle time to use it, however long it took to start.
     if (lastWakeAt !== undefined && startedAt - lastWakeAt < startupSeconds * 1000)
       add(startedAt > lastWakeAt ? startedAt : undefined, { kind: 'asked' });
     add(lastJobAt, { kind: 'jobs' });
+    for (const model of loading) if (unfit.has(model)) add(now, { kind: 'unfit', model });
     // A worker of release 0.1.0 does not say what it is used for.
     if (!reachable || totals === undefined) add(lastActiveAt, { kind: reachable ? 'asked' : 'unreachable' });
   }

@@ -17,12 +17,16 @@ export interface LaneObservation extends Pick<LaneView, 'reachable' | 'reports' 
 /** Reads what gateways and the lane have left in the bucket. */
 export async function observeLane(
   bucket: Bucket,
-  workers: readonly Pick<Heartbeat, 'totals'>[],
+  workers: readonly Pick<Heartbeat, 'loading' | 'totals'>[],
   now: number,
 ): Promise<LaneObservation> {
   const limit = pLimit(CALLS_AT_ONCE);
   const keys = (await bucket.list(LANE_LOAD_PREFIX)).slice(0, MAX_REPORTS).map(({ key }) => key);
-  const used = [...new Set(workers.flatMap(({ totals = [] }) => totals.map(({ name }) => name)))];
+  const names = workers.flatMap(({ loading = [], totals = [] }) => [
+    ...loading,
+    ...totals.map(({ name }) => name),
+  ]);
+  const used = [...new Set(names)];
   const [route, reports, verdicts] = await Promise.all([
     workers.length > 0 ? readLaneRoute(bucket) : undefined,
     limit.map(keys, (key) => bucket.getJson<LoadReport>(key).catch(unlessGarbled)),

@@ -29,7 +29,7 @@ export interface Instance extends GroupInstance {
   /** Absent while it boots, and when its worker is dead. */
   readonly worker?: Pick<
     Heartbeat,
-    'state' | 'inFlight' | 'startedAt' | 'lastActiveAt' | 'lastJobAt' | 'totals'
+    'state' | 'inFlight' | 'startedAt' | 'lastActiveAt' | 'lastJobAt' | 'loading' | 'totals'
   >;
   readonly drainOrderedAt?: number;
 }

@@ -5,6 +5,8 @@ import type { Duration, Statistics } from '../servable/statistics.ts';
 
 /** The time constant of the moving average of calls in flight. */
 const AVERAGING_MS = 30_000;
+/** A large model may take longer to load than a worker may idle. Past this, a load is taken to be stuck. */
+const MAX_LOAD_MS = 3_600_000;
 
 /** Works out a worker's load from totals that the models keep anyway, so that requests pay nothing for it. */
 export class LoadMeter {
@@ -12,6 +14,7 @@ export class LoadMeter {
   private readonly countedLive = new WeakMap<Statistics, Duration>();
   /** They outlast a version, whose own statistics end when it is unloaded. */
   private readonly totals = new Map<string, ModelTotals>();
+  private loadingSince = new Map<string, number>();
   private lastJobAt?: number;
   private readAt: number;
   private lastActiveAt: number;
@@ -34,8 +37,12 @@ export class LoadMeter {
     return this.repository.loaded().some(({ statistics }) => statistics.pending > 0);
   }
 
-  read(now: number): Pick<Heartbeat, 'models' | 'inFlight' | 'lastActiveAt' | 'lastJobAt' | 'totals'> {
+  read(
+    now: number,
+  ): Pick<Heartbeat, 'models' | 'loading' | 'inFlight' | 'lastActiveAt' | 'lastJobAt' | 'totals'> {
     const loaded = this.repository.loaded();
+    const loading = this.readLoading(now);
+    if (loading.length > 0) this.lastActiveAt = now;
     let spentMs = 0;
     for (const { name, statistics } of loaded) {
       this.addToTotals(name, statistics);
@@ -53,11 +60,18 @@ export class LoadMeter {
     this.readAt = now;
     return {
       models: [...new Set(loaded.map(({ name }) => name))],
+      loading,
       inFlight: Math.round(this.inFlight * 100) / 100,
       lastActiveAt: this.lastActiveAt,
       lastJobAt: this.lastJobAt,
       totals: [...this.totals.values()],
     };
+  }
+
+  private readLoading(now: number): string[] {
+    const names = this.repository.loading();
+    this.loadingSince = new Map(names.map((name) => [name, this.loadingSince.get(name) ?? now]));
+    return [...this.loadingSince].filter(([, since]) => now - since < MAX_LOAD_MS).map(([name]) => name);
   }
 
   private addToTotals(name: string, statistics: Statistics): void {

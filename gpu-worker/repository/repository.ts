@@ -218,6 +218,11 @@ export class Repository implements Service {
     return [...this.models.values()].flatMap((model) => model.loaded());
   }
 
+  /** The names of the models that have a version on its first load. */
+  loading(): string[] {
+    return [...this.models.values()].filter((model) => model.isOnFirstLoad).map(({ name }) => name);
+  }
+
   /** Calls `listener` after a model's status has changed or it was loaded again. Returns a function that stops it. */
   onChange(listener: (name: string) => void): () => void {
     this.listeners.add(listener);

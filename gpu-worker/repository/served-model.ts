@@ -224,6 +224,11 @@ export class ServedModel implements BudgetedModel {
     return this.status.reason ?? (unmet && `version ${unmet.version}: ${unmet.reason ?? unmet.state}`);
   }
 
+  /** Whether a version is being loaded for the first time, as opposed to being tried again. */
+  get isOnFirstLoad(): boolean {
+    return [...this.loads.keys()].some(({ hasFailed }) => !hasFailed);
+  }
+
   get pinned(): boolean {
     return this.config.pinned === true;
   }

@@ -150,6 +150,15 @@ describe('a worker', () => {
     expect(scaler.minutesUntil('none')).toBe(10);
   });
 
+  test('is kept while it loads a model that does not fit the lane, and for the idle time after', () => {
+    const scaler = woken();
+    const view = { unfit: new Set(['large']) };
+    scaler.worker.loading = ['large'];
+    expect(Array.from({ length: 30 }, () => scaler.run(view))).toEqual(Array(30).fill('needed'));
+    scaler.worker.loading = [];
+    expect(scaler.minutesUntil('none', view)).toBe(10);
+  });
+
   test('gives whoever woke it the idle time from its start', () => {
     const scaler = woken();
     expect(scaler.minutesUntil('none', { lastWakeAt: scaler.now - 6 * MINUTE })).toBe(10);

@@ -31,7 +31,13 @@ afterEach(() => worker?.stop());
 async function join(answer = echo, problem?) {
   const context = {
     wiring: { ...aws.wiring, workerId: 'w', heartbeatSeconds: 0.05 },
-    repository: { status: () => status, list: () => [], loaded: () => [], onChange: () => () => {} },
+    repository: {
+      status: () => status,
+      list: () => [],
+      loaded: () => [],
+      loading: () => [],
+      onChange: () => () => {},
+    },
     handle: async (request) => handled.push(request) && answer(request),
     problem,
     log: createLogger({ format: 'text', level: 'silent' }),
@@ -183,14 +189,21 @@ test('the load that is reported is the mean number of calls in flight', () => {
     pending: 0,
     lastCallAt: 0,
   };
-  const meter = new LoadMeter({ loaded: () => [{ name: 'a', statistics }] }, 0);
+  const meter = new LoadMeter({ loaded: () => [{ name: 'a', statistics }], loading: () => [] }, 0);
   let load = meter.read(0);
   for (let now = 10_000; now <= 600_000; now += 10_000) {
     statistics.succeeded.totalMs += 40_000;
     statistics.lastCallAt = now - 1;
     load = meter.read(now);
   }
-  expect(load).toEqual({ models: ['a'], inFlight: 4, lastActiveAt: 599_999, totals: [] });
+  expect(load).toEqual({ models: ['a'], loading: [], inFlight: 4, lastActiveAt: 599_999, totals: [] });
+});
+
+test('a worker that is loading a model is active, for up to an hour', () => {
+  const meter = new LoadMeter({ loaded: () => [], loading: () => ['large'] }, 0);
+  meter.read(0);
+  expect(meter.read(3_590_000)).toMatchObject({ loading: ['large'], lastActiveAt: 3_590_000 });
+  expect(meter.read(3_600_000)).toMatchObject({ loading: [], lastActiveAt: 3_590_000 });
 });
 
 test("a model's totals go on across its versions", () => {
@@ -199,7 +212,7 @@ test("a model's totals go on across its versions", () => {
     statistics: { succeeded: { totalMs }, failed: { totalMs: 0 }, live: { count, totalMs }, lastCallAt: 0 },
   });
   let loaded = [version(3, 30)];
-  const meter = new LoadMeter({ loaded: () => loaded }, 0);
+  const meter = new LoadMeter({ loaded: () => loaded, loading: () => [] }, 0);
   meter.read(1);
   loaded[0].statistics.live = { count: 4, totalMs: 45 };
   meter.read(2);
