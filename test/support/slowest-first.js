@@ -1,7 +1,8 @@
 /** On a fresh clone Jest has no timings, and a long file that starts late runs on alone at the end. */
 import Sequencer from '@jest/test-sequencer';
 
-const SLOWEST = /(release\/install|datasets\/fashion-mnist|image\/build|infra\/combinations)\.test\.ts$/;
+const SLOWEST =
+  /(release\/install|datasets\/fashion-mnist|image\/build|transformers-serve|dev-lane|lane\/runtimes|gpu-check)(\.full)?\.test\.ts$/;
 
 export default class SlowestFirst extends Sequencer {
   async sort(tests) {

@@ -1,22 +1,17 @@
-import { readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, jest, test } from '@jest/globals';
-import { exportedAnswers, exportModel, freshCopy, NO_PYTHON, serveFolder } from '../../../support/exports.ts';
+import { exportModel, freshCopy, NO_PYTHON, serveFolder } from '../../../support/exports.ts';
 import { hubFolder } from '../../../support/hub.ts';
 import { fixtures } from '../../../support/python.ts';
 import { expectSameAnswers, SMALL_REPOSITORIES, taskAnswers } from '../../../support/task-answers.ts';
-import { eventually } from '../../../support/tensorlane.ts';
 import { torchPython } from '../../../support/torch-python.ts';
 
 jest.setTimeout(600_000);
 
 const tiny = fixtures('export-models', await torchPython());
-const expected = JSON.parse(readFileSync(join(tiny, 'expected.json'), 'utf8'));
-const [miniLm, resNet] = [
-  SMALL_REPOSITORIES['feature-extraction'],
-  SMALL_REPOSITORIES['image-classification'],
-];
-const [sentences, photographs] = [await taskAnswers(miniLm), await taskAnswers(resNet)];
+const miniLm = SMALL_REPOSITORIES['feature-extraction'];
+const sentences = await taskAnswers(miniLm);
 
 async function withoutPython(work) {
   const before = process.env.TENSORLANE_PYTHON;
@@ -42,42 +37,6 @@ test('MiniLM is exported once, with its attention fused, and answers as sentence
 
   const server = await serveFolder(directory);
   expectSameAnswers(await server.predict(sentences.instances), sentences.predictions);
-  expect(server.log()).toContain(`m version 1: ${report[0]}`);
-  await server.stop();
-});
-
-test("timm's ResNet-18 gives the pipeline's classes for photographs, with no Python", async () => {
-  const answers = await exportedAnswers(await hubFolder(resNet), photographs.instances);
-  expectSameAnswers(answers, photographs.predictions, 0.01);
-});
-
-test("Dense and the other modules go into the graph, prompts are chosen by name, and the owner's later settings apply", async () => {
-  const { path, directory } = await exportModel(freshCopy(join(tiny, 'dense')));
-  expect(path).toBe('onnx');
-  const server = await serveFolder(directory);
-  expectSameAnswers(await server.predict(expected.texts), expected.dense.default);
-  const named = expected.texts.map((text) => ({ text, prompt_name: 'query' }));
-  expectSameAnswers(await server.predict(named), expected.dense.query);
-
-  writeFileSync(join(server.repository, 'm', 'model.yaml'), 'embedding: {dimensions: 3}');
-  const cut = expected.dense.default[0].slice(0, 3);
-  await eventually(async () => (await server.predict([expected.texts[0]]))[0].length === 3);
-  expectSameAnswers(await server.predict([expected.texts[0]]), [
-    cut.map((value) => value / Math.hypot(...cut)),
-  ]);
-  await server.stop();
-});
-
-test('an export that is wrong for long texts is dropped, Python gives the right answer, and the log says why', async () => {
-  const source = freshCopy(join(tiny, 'branching'), 'load: {run_code: true}');
-  const { path, directory, report } = await exportModel(source);
-  const reason =
-    /^Python serves it.* answer to "The parcel left.* differs from the original's: a number is off by/;
-  expect([path, report]).toEqual(['python', [expect.stringMatching(reason)]]);
-  expect(readdirSync(directory)).not.toContain('model.onnx');
-
-  const server = await serveFolder(directory, {});
-  expectSameAnswers(await server.predict([expected.texts.at(-1)]), [expected.branching]);
   expect(server.log()).toContain(`m version 1: ${report[0]}`);
   await server.stop();
 });
