@@ -50,7 +50,8 @@ export interface LabelOptions extends CallOptions {
   readonly label?: string;
 }
 
-export interface PredictOptions extends LabelOptions {
+export interface PredictOptions extends CallOptions {
+  readonly label?: string;
   readonly signature?: string;
 }
 

@@ -1,4 +1,5 @@
-import { EventSourceParserStream } from 'eventsource-parser/stream';
+// Its stream class would need `TransformStream` as the client is imported, which not every runtime has.
+import { createParser } from 'eventsource-parser';
 import { REQUEST_ID_HEADER } from '../contracts/http/headers.ts';
 import { END_OF_STREAM } from '../contracts/http/openai.ts';
 import { ConnectionError, RequestError } from './connection.ts';
@@ -10,15 +11,18 @@ import { ConnectionError, RequestError } from './connection.ts';
 export async function* readEvents<Chunk>(response: Response, signal?: AbortSignal): AsyncGenerator<Chunk> {
   const reader = (response.body ?? new Blob().stream())
     .pipeThrough(new TextDecoderStream(), { signal })
-    .pipeThrough(new EventSourceParserStream())
     .getReader();
+  const events: string[] = [];
+  const parser = createParser({ onEvent: ({ data }) => events.push(data) });
   const brokeOff = (cause?: unknown): never => {
     signal?.throwIfAborted();
     throw new ConnectionError('The stream broke off before its end.', { cause });
   };
   try {
     for (;;) {
-      const { data } = (await reader.read().catch(brokeOff)).value ?? brokeOff();
+      signal?.throwIfAborted();
+      while (events.length === 0) parser.feed((await reader.read().catch(brokeOff)).value ?? brokeOff());
+      const data = events.shift() as string;
       if (data === END_OF_STREAM) return;
       const chunk = JSON.parse(data);
       if (chunk.error) {
