@@ -12,7 +12,7 @@ import { newDeployment } from './stacks.ts';
 import { resourcesOf } from './template.ts';
 
 test('a publisher writes an environment, and a worker unpacks it and cannot change it', async () => {
-  const aws = await deploy({ cpuOnly: true, auth: 'token' });
+  const aws = await deploy({ cpuOnly: true, auth: 'token', cpuLane: false });
   const { stack, tensorlane: construct } = newDeployment();
   construct.grantPublishModels(new Role(stack, 'Trainer', { assumedBy: new AccountRootPrincipal() }));
   const resources = Object.entries(Template.fromStack(stack).toJSON().Resources);
