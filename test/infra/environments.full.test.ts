@@ -26,7 +26,6 @@ test('a publisher writes an environment, and a worker unpacks it and cannot chan
   });
   expect(pushed).toMatchObject({ code: 0, stderr: expect.stringContaining('Published its environment') });
 
-  process.env.TENSORLANE_CACHE_DIR = scratchFolder();
   await aws.boot(await eventually(async () => (await aws.instances())[0]));
   await aws.tick();
   const predict = () =>
