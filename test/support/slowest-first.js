@@ -2,7 +2,7 @@
 import Sequencer from '@jest/test-sequencer';
 
 const SLOWEST =
-  /(release\/install|datasets\/fashion-mnist|image\/build|transformers-serve|dev-lane|lane\/runtimes|gpu-check)(\.full)?\.test\.ts$/;
+  /(release\/install|image\/build|export-version|transformers-serve|dev-lane|lane\/runtimes|gpu-check)(\.full)?\.test\.ts$/;
 
 export default class SlowestFirst extends Sequencer {
   async sort(tests) {
