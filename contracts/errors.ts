@@ -90,6 +90,11 @@ export function quoteAll(names: Iterable<string>, maxNames = 50): string {
   return shown.join(', ') || 'none';
 }
 
+/** Another's message inside ours, which goes on with a sentence of its own. */
+export function withFullStop(text: string): string {
+  return text.endsWith('.') ? text : `${text}.`;
+}
+
 /** A size inside a message: `512 B`, `1.5 MB`. */
 export function formatBytes(bytes: number): string {
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InvalidArgumentError } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
-import { kindOf, messageOf, quoteAll, TensorlaneError } from '../../contracts/errors.ts';
+import { kindOf, messageOf, quoteAll, TensorlaneError, withFullStop } from '../../contracts/errors.ts';
 import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importRepository, type RolloutRecord } from '../../gpu-worker/index.ts';
 import type { Deployment } from '../deployment.ts';
@@ -136,5 +136,5 @@ export async function discardCanary(
     () => `Version ${version} has been removed, and ${name} is as it was.`,
     () => `To remove what arrived, run: tensorlane delete ${shellWord(name)} ${version}`,
   );
-  throw new TensorlaneError(kindOf(cause), `${messageOf(cause).replace(/\.?$/, '.')} ${outcome}`, { cause });
+  throw new TensorlaneError(kindOf(cause), `${withFullStop(messageOf(cause))} ${outcome}`, { cause });
 }

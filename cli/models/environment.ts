@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { hasGpu as typeHasGpu } from '../../contracts/aws/instance-types.ts';
 import type { StackOutputs } from '../../contracts/aws/stack-outputs.ts';
-import { kindOf, messageOf, TensorlaneError } from '../../contracts/errors.ts';
+import { kindOf, messageOf, TensorlaneError, withFullStop } from '../../contracts/errors.ts';
 import {
   importFileAccess,
   importPythonEnvironments,
@@ -129,7 +129,7 @@ async function publish(
     });
     tell(`Published its ${whose}, for ${unpackers} to unpack.`);
   } catch (cause) {
-    const problem = `its ${whose} is not published: ${messageOf(cause).replace(/\.?$/, '.')}`;
+    const problem = `its ${whose} is not published: ${withFullStop(messageOf(cause))}`;
     if (choice !== 'always') return tell(`warning: ${problem} ${consequence}`);
     throw new TensorlaneError(kindOf(cause), `The model was not uploaded, since ${problem}`, { cause });
   }

@@ -6,7 +6,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { parseDocument } from 'yaml';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
 import { UPLOADING_FILE } from '../../contracts/aws/bucket-keys.ts';
-import { kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { kindOf, messageOf, quote, TensorlaneError, withFullStop } from '../../contracts/errors.ts';
 import { readModelDocs } from '../../contracts/fleet/model-descriptions.ts';
 import { announceModelChange } from '../../contracts/fleet/signals.ts';
 import type { ModelDocs } from '../../contracts/openapi/model-docs.ts';
@@ -189,7 +189,7 @@ export async function uploadVersion(
   const version = await claimVersion(bucket, name, first);
   await fillVersion(bucket, name, version, plan).catch((cause) => {
     const remedy = `What arrived is never served. Push again, and remove it with: tensorlane delete ${shellWord(name)} ${version}`;
-    throw new TensorlaneError(kindOf(cause), `${messageOf(cause).replace(/\.?$/, '.')} ${remedy}`, { cause });
+    throw new TensorlaneError(kindOf(cause), `${withFullStop(messageOf(cause))} ${remedy}`, { cause });
   });
   return version;
 }

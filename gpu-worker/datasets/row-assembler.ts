@@ -1,4 +1,4 @@
-import { messageOf, quote } from '../../contracts/errors.ts';
+import { messageOf, quote, withFullStop } from '../../contracts/errors.ts';
 import { defaultOf, defaultRemedy, type InputDefault } from '../tensor/defaults.ts';
 import { encodeExample } from '../tensor/proto/example.ts';
 import {
@@ -72,7 +72,7 @@ export class RowAssembler {
         if (!isBadData(error)) throw error;
         const column = (error instanceof ValueError ? columns[error.index] : undefined) ?? columns[0];
         const name = this.map.names[column ?? -1] ?? spec.name;
-        throw new ColumnError(name, `Column ${quote(name)}: ${messageOf(error).replace(/\.?$/, '.')}`);
+        throw new ColumnError(name, `Column ${quote(name)}: ${withFullStop(messageOf(error))}`);
       }
     }
     if (this.exampleInput === undefined) return inputs;

@@ -2,7 +2,7 @@
 
 import { isAbsolute, join, normalize, resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { invalid, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
+import { invalid, kindOf, messageOf, quote, TensorlaneError, withFullStop } from '../../contracts/errors.ts';
 import type { GpuAllowance, GpuOptions, Model, RamAllowance, TensorModel } from '../backends/backend.ts';
 import { backendOf, detectModel, loadModel } from '../backends/load-model.ts';
 import { hasHandlers, noteMisplacedHandlers } from '../backends/python/sagemaker.ts';
@@ -221,7 +221,7 @@ async function place(load: Load): Promise<Servable> {
       return await withinGpuBudget((allowance) => loadOnGpu(load, allowance));
     } catch (cause) {
       if (kindOf(cause) !== 'device' && kindOf(cause) !== 'busy') throw cause;
-      const reason = messageOf(cause).replace(/\.?$/, '.');
+      const reason = withFullStop(messageOf(cause));
       const advice = kindOf(cause) === 'device' ? ' "tensorlane doctor" checks the GPU.' : '';
       if (health.required) {
         const remedy = 'To serve it from the CPU, set "device: cpu" in its model.yaml.';

@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import pLimit, { type LimitFunction } from 'p-limit';
 import type { Bucket } from '../../../contracts/aws/bucket.ts';
-import { kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { kindOf, messageOf, TensorlaneError, withFullStop } from '../../../contracts/errors.ts';
 import type { LaneNeeds, Unfit } from '../../../contracts/fleet/lane.ts';
 import type { Candidate } from '../../backends/backend.ts';
 import { type HostCrash, lastHostCrash } from '../../backends/host/host-process.ts';
@@ -225,7 +225,7 @@ function limitBehind(error: unknown): Unfit | undefined {
 /** The lane cannot tell a broken model from one that only a GPU can run. */
 function withAdvice(error: unknown): TensorlaneError {
   const advice = 'The CPU lane tried it. If it needs a worker, set "device: gpu" in its model.yaml.';
-  return new TensorlaneError(kindOf(error), `${messageOf(error).replace(/\.?$/, '.')} ${advice}`, {
+  return new TensorlaneError(kindOf(error), `${withFullStop(messageOf(error))} ${advice}`, {
     cause: error,
   });
 }

@@ -2,7 +2,14 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { basename } from 'node:path';
-import { kindOf, messageOf, quote, quoteAll, TensorlaneError } from '../../../contracts/errors.ts';
+import {
+  kindOf,
+  messageOf,
+  quote,
+  quoteAll,
+  TensorlaneError,
+  withFullStop,
+} from '../../../contracts/errors.ts';
 import type { Signature } from '../../tensor/signature.ts';
 import type { NamedTensors } from '../../tensor/tensor.ts';
 import { GPU_RUNS_AT_ONCE, runsAtOnce, withheldNote } from '../backend.ts';
@@ -242,6 +249,6 @@ function loadFailure(path: string, cause: unknown): TensorlaneError {
   const remedy = /implementation for \w+\([1-6]\)/.test(reason)
     ? ' Opsets before 7 are not supported. Upgrade the model with onnx.version_converter.convert_version.'
     : '';
-  const message = `ONNX Runtime cannot load ${quote(basename(path))}: ${reason.replace(/\.?$/, '.')}${remedy}`;
+  const message = `ONNX Runtime cannot load ${quote(basename(path))}: ${withFullStop(reason)}${remedy}`;
   return new TensorlaneError('invalid', message, { cause });
 }

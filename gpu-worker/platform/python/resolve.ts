@@ -1,6 +1,6 @@
 /** Turns requirements into a lock for one target. No package is installed or run, so any machine can lock for any other. */
 import { join } from 'node:path';
-import { TensorlaneError } from '../../../contracts/errors.ts';
+import { TensorlaneError, withFullStop } from '../../../contracts/errors.ts';
 import { exclusively, type Held, hold } from './cache.ts';
 import { cpuVersions, installConda, solveConda } from './conda.ts';
 import {
@@ -284,7 +284,7 @@ class Resolver {
 
   private conflictError([first, ...others]: readonly string[], conflict = ''): TensorlaneError {
     const alsoTried = others.length > 0 ? `, nor with ${others.join(', ')}` : '';
-    const reason = conflict.replace(/^.*?cause: /, '').replace(/\.?$/, '.');
+    const reason = withFullStop(conflict.replace(/^.*?cause: /, ''));
     return new TensorlaneError(
       'precondition',
       `The model's requirements cannot be met on ${nameOf(this.target)} with Python ${first}${alsoTried}. ${reason} ` +

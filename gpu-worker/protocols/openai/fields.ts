@@ -1,6 +1,6 @@
 /** Checks the fields of a request. Each is honored or refused, so one that a schema does not name is an error. */
 import * as z from 'zod';
-import { quote, quoteAll } from '../../../contracts/errors.ts';
+import { quote, quoteAll, withFullStop } from '../../../contracts/errors.ts';
 import { OpenAiRefusal } from '../../../contracts/http/openai.ts';
 
 export type Fields = Readonly<Record<string, unknown>>;
@@ -55,7 +55,7 @@ export function readFields<Schema extends z.ZodObject>(schema: Schema, fields: F
     throw new OpenAiRefusal('missing_required_parameter', param, `${quote(param)} is missing.`);
   if (issue.code === 'custom' && issue.params?.unsupported)
     throw new OpenAiRefusal('unsupported_parameter', param, `${quote(param)} cannot be used. ${message}`);
-  const remedy = message.replace(/\.?$/, '.');
+  const remedy = withFullStop(message);
   throw new OpenAiRefusal('invalid_value', param, `${quote(param)} is ${describeValue(input)}. ${remedy}`);
 }
 
