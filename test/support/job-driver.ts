@@ -65,6 +65,25 @@ export function jobDriver(aws, repository, settings) {
     async drain(options?) {
       while ((await collect()).length > 0) await deliver(pending.shift(), options);
     },
+    /** As `drain`, but the worker dies after its `fatal`th write, and that message comes again. Resolves to whether it died. */
+    async drainDyingAfter(fatal) {
+      let writes = 0;
+      while ((await collect()).length > 0) {
+        const body = pending.shift();
+        let dead = false;
+        const around = async ({ name }, call) => {
+          const result = dead ? undefined : await call();
+          dead ||= /^(Put|Send|Announce)/.test(name) && ++writes === fatal;
+          if (dead) throw new Error('killed');
+          return result;
+        };
+        await deliver(body, { around }).catch((error) => {
+          if (!dead) throw error;
+        });
+        if (dead) pending.push(body);
+      }
+      return writes >= fatal;
+    },
     /** Delivers `body` up to its first call that `matches`. Resolves to a function that lets it run to its end. */
     pauseAt(body, matches) {
       return new Promise((paused, failed) => {

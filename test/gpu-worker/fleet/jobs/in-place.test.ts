@@ -122,20 +122,7 @@ test('the output is whole and the job is announced, whichever write a worker die
     const table = `dies-${fatal}`;
     await fill(table, { 'a=1/x.jsonl': '1\n2\n', 'a=2/x.jsonl': '3\n' });
     const key = await ask(table);
-    let writes = 0;
-    died = false;
-    while ((await worker.collect()).length > 0) {
-      const body = worker.pending.shift();
-      let dead = false;
-      const around = async ({ name }, call) => {
-        const result = dead ? undefined : await call();
-        dead ||= /^(Put|Send|Announce)/.test(name) && ++writes === fatal;
-        if (dead) throw new Error('killed');
-        return result;
-      };
-      await worker.deliver(body, { around }).catch(() => worker.pending.push(body));
-      died ||= dead;
-    }
+    died = await worker.drainDyingAfter(fatal);
     const { id, ...job } = await recordOf(key);
     expect([job.state, job.counts.records, job.notes]).toEqual(['succeeded', 3, undefined]);
     expect(await outputOf(table)).toEqual({ 'a=1/x.jsonl': halved(1, 2), 'a=2/x.jsonl': halved(3) });

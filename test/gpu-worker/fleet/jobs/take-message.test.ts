@@ -78,21 +78,7 @@ describe.each([
     for (let died = true; died; ) {
       const path = `half/${name}-${++fatal}.jsonl`;
       await folder.drop(path, jsonLines(values));
-      let writes = 0;
-      died = false;
-      while ((await worker.collect()).length > 0) {
-        const body = worker.pending.shift();
-        let dead = false;
-        const around = async ({ name }, call) => {
-          const result = dead ? undefined : await call();
-          dead ||= /^(Put|Send|Announce)/.test(name) && ++writes === fatal;
-          if (dead) throw new Error('killed');
-          return result;
-        };
-        await worker.deliver(body, { around }).catch(() => {});
-        if (dead) worker.pending.push(body);
-        died ||= dead;
-      }
+      died = await worker.drainDyingAfter(fatal);
       await expectResultsOf(values, path);
       expect(worker.announced.at(-1)).toEqual(await folder.record(path));
     }
