@@ -5,7 +5,7 @@
 import { posix } from 'node:path';
 import { DeleteObjectCommand, ListObjectsV2Command } from '@aws-sdk/client-s3';
 import pLimit from 'p-limit';
-import type { Bucket } from '../../../contracts/aws/bucket.ts';
+import type { Bucket, PutOptions } from '../../../contracts/aws/bucket.ts';
 import { invalid, quote } from '../../../contracts/errors.ts';
 import { isWrittenBy, resultMetadata } from '../../../contracts/jobs/ending.ts';
 import { dataPrefix, digest, MAX_KEY_BYTES } from '../../../contracts/jobs/keys.ts';
@@ -25,6 +25,7 @@ export interface Target {
   readonly key: string;
   readonly metadata: Metadata;
   readonly gzip?: boolean;
+  readonly checksum?: PutOptions['ChecksumAlgorithm'];
   /** Throws unless the object that is there, which has this metadata, may give way. */
   checkReplaceable?(found: Metadata | undefined): void;
 }
@@ -85,6 +86,8 @@ export async function resultTarget(
     key,
     metadata: { ...resultMetadata(job.run), [SOURCE]: source, [STARTED]: job.record.startedAt ?? '' },
     gzip: isGzipped(key, layout.output),
+    // A bucket that retains its objects with Object Lock refuses any upload, or part of one, that has no checksum.
+    checksum: 'CRC32',
     checkReplaceable(found = {}): void {
       const obstacle = obstacleIn(job, source, found);
       if (obstacle !== undefined)

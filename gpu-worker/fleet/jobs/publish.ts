@@ -136,7 +136,7 @@ function ownTarget({ bucket, run }: LiveJob, key: string): Target {
 
 async function publish(job: LiveJob, target: Target, ContentType: string, body: Replayable): Promise<void> {
   const { bucket, key } = target;
-  const options = { ContentType, Metadata: target.metadata };
+  const options = { ContentType, Metadata: target.metadata, ChecksumAlgorithm: target.checksum };
   const upload = (chunks: Chunks, condition: PutOptions): Promise<boolean> =>
     uploadIf(bucket, key, chunks, body.size, { ...options, ...condition });
   const optimistic = body.size < OPTIMISTIC_BYTES && !hasPredecessor(job.record);

@@ -130,6 +130,22 @@ test('the output is whole and the job is announced, whichever write a worker die
   }
 });
 
+test('each upload of results has a checksum, which a bucket with Object Lock demands', async () => {
+  const rows = (count, note) => `x,note\n${`1,${note}\n`.repeat(count)}`;
+  await fill('locked', { 'small.csv': rows(1, 'a'), 'large.csv': rows(20, 'a'.repeat(300_000)) });
+  const uploads = new Set();
+  aws.intercept(({ action, bucket, request: { headers } }) => {
+    if (bucket !== 'lake' || !/^(PutObject|UploadPart)$/.test(action)) return;
+    if (!headers['x-amz-checksum-crc32']) throw new AwsError(400, 'InvalidRequest', 'No checksum.');
+    uploads.add(action);
+  });
+  expect(await run('locked')).toMatchObject({
+    state: 'succeeded',
+    counts: { failed: 0 },
+  });
+  expect(uploads).toEqual(new Set(['PutObject', 'UploadPart']));
+});
+
 test('its messages are not of version 1, which release 0.1.0 would take, and one that is given up on fails the job', async () => {
   await fill('upgrade', { 'a.jsonl': '1\n' });
   const key = await ask('upgrade');
