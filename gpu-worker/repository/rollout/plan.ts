@@ -70,20 +70,15 @@ export function trialOf(
 
 /**
  * As `planVersions`, but a version that was rolled back stands in when no other is usable. A worker gets that by
- * keeping what it has loaded. This is for a process that keeps nothing.
+ * keeping what it has loaded. This is for a process that keeps nothing. A version on trial never stands in.
  */
 export function planWithLastResort(
   ...[versions, config, record, usable]: Parameters<typeof planVersions>
 ): Plan {
   const plan = planVersions(versions, config, record, usable);
   if (plan.stable !== undefined || plan.withheld !== undefined) return plan;
-  const { stable, wanted } = planVersions(
-    versions,
-    { ...config, trial: undefined },
-    { ...record, rolledBack: {}, canary: undefined },
-    usable,
-  );
-  return { ...plan, stable, wanted: new Set([...plan.wanted, ...wanted]) };
+  const { stable } = planVersions(versions, config, { ...record, rolledBack: {} }, usable);
+  return stable === undefined ? plan : { ...plan, stable, wanted: new Set([stable, ...plan.wanted]) };
 }
 
 /** The first versions, as far as it takes to find `count` usable ones. */

@@ -129,6 +129,19 @@ describe('rollouts', () => {
     expect([await statesOf('r'), await answerOf('r')]).toEqual([['available', 'failed'], 2]);
   });
 
+  test('a canary does not stand in for a stable version that cannot load, as on a worker', async () => {
+    await put({
+      's/1/saved_model.pb': 'not a model',
+      's/2/': 'plus2',
+      's/model.yaml': 'canary: {version: 2}',
+    });
+    expect(await lane.predict('s', [0])).toMatchObject({
+      status: 503,
+      text: expect.stringMatching(/Version 1 of model .* failed to load/),
+    });
+    expect(await answerOf('s', '/versions/2')).toBe(2);
+  });
+
   test('a canary gets its share', async () => {
     await put({ 'c/1/': 'plus1', 'c/2/': 'plus2', 'c/model.yaml': 'canary: {version: 2, percent: 25}' });
     const answers = [];

@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { planVersions } from '../../../../gpu-worker/repository/rollout/plan.ts';
+import { planVersions, planWithLastResort } from '../../../../gpu-worker/repository/rollout/plan.ts';
 import {
   NO_DECISIONS,
   withCanary,
@@ -113,4 +113,16 @@ test.each([
 test('a canary that another replaces never becomes the stable version', () => {
   const plan = planVersions([3, 2, 1], {}, withCanary(withCanary(NO_DECISIONS, 2, 10), 3, 10));
   expect([plan.stable, plan.candidate]).toEqual([1, 3]);
+});
+
+const pushed = withCanary(NO_DECISIONS, 2, 10);
+test.each([
+  ['a version that was rolled back', {}, withRollback(NO_DECISIONS, 2, 'x'), 2],
+  ['one that was promoted before that', {}, withRollback(withPromotion(pushed, 2, [2, 1]), 2, 'x'), 2],
+  ['no canary that was pushed', {}, pushed, undefined],
+  ['no canary that the settings name', canaryFrom(2), NO_DECISIONS, undefined],
+  ['no shadow', { trial: { mode: 'shadow', version: 2 } }, NO_DECISIONS, undefined],
+  ['no canary that failed its trial', {}, withRollback(pushed, 2, 'x'), undefined],
+])('the last resort for a broken stable version is %s', (_, config, record, stable) => {
+  expect(planWithLastResort([2, 1], config, record, (version) => version !== 1).stable).toBe(stable);
 });
