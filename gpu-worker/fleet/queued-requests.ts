@@ -76,7 +76,8 @@ export async function startRequestService(context: FleetContext): Promise<Servic
     if (sizeBytes > LIMITS.requestBytes) {
       return fail(id, 413, `A request has at most ${LIMITS.requestBytes} bytes, not ${sizeBytes}.`);
     }
-    if (isArriving(head.model) && Date.now() - Math.max(createdAt, startedAt) < MODEL_WAIT_MS) return false;
+    const mayWait = Date.now() - Math.max(createdAt, startedAt) < MODEL_WAIT_MS;
+    if (mayWait && (await isArriving(head.model))) return false;
 
     const bytes = await (await bucket.get(requestBodyKey(id)))?.Body?.transformToByteArray();
     if (bytes === undefined) return fail(id, 410, 'The body of this request was deleted before it ran.');
@@ -100,7 +101,9 @@ export async function startRequestService(context: FleetContext): Promise<Servic
     return true;
   }
 
-  function isArriving(model: string): boolean {
+  async function isArriving(model: string): Promise<boolean> {
+    // The gateway saw the model's folder when it took the request, so a model that no store holds has been deleted.
+    if (await repository.lacks(model)) return false;
     const status = repository.status(model);
     if (status === undefined) return true;
     const { defaultVersion, reason, versions } = status;

@@ -288,6 +288,13 @@ export class Repository implements Service {
     return this.discovery.sources.find((source) => source.error !== undefined && mayHold(source))?.error;
   }
 
+  /** Whether a scan that begins now shows that no store holds the model. */
+  async lacks(name: string): Promise<boolean> {
+    const isAbsent = (): boolean => !this.models.has(name) && this.scanErrorOf(name) === undefined;
+    if (isAbsent()) await this.discovery.refresh();
+    return isAbsent();
+  }
+
   /** Unloads a model, gives up its loads and forgets its failures. `freed` says when its memory is back. */
   reset(name: string): void {
     const model = this.models.get(name);

@@ -143,12 +143,20 @@ describe('delete', () => {
     ])
       await dev.bucket.put(key, '{}');
     const others = (await keysUnder('')).filter((key) => key.includes('gone-2'));
+    const body = '{"instances":[0]}';
+    const order = { path: '/v1/models/gone:predict', sizeBytes: body.length };
+    const { id, uploadUrl } = (await dev.call('/v1/requests', order)).json;
     expect(await run('delete', 'gone', '--yes')).toMatch(
       /Deleted gone \(9 files, .*, and 1 file of captured requests\)/,
     );
     expect((await keysUnder('')).filter((key) => key.includes('gone'))).toEqual(others);
     expect([(await predict('gone')).status, await added('gone-2')]).toEqual([404, 1]);
     await expect(run('delete', 'gone', '--yes')).rejects.toThrow('There is no model "gone"');
+
+    // A request that was accepted before the deletion reaches the queue after it.
+    await fetch(uploadUrl, { method: 'PUT', body });
+    await eventually(async () => (await dev.call(`/v1/requests/${id}`)).status === 404);
+    expect((await dev.call(`/v1/requests/${id}`)).text).toContain('not found for request: Latest(gone)');
 
     // Version 2 of the model before had been rolled back.
     await push('plus2', 'gone');

@@ -35,6 +35,7 @@ async function join(answer = echo, problem?) {
     wiring: { ...aws.wiring, eventBus: 'default', workerId: 'w', heartbeatSeconds: 0.05 },
     repository: {
       status: () => status,
+      lacks: async () => false,
       list: () => [],
       loaded: () => [],
       loading: () => [],
