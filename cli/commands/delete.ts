@@ -11,6 +11,7 @@ import { findDependents, type Target } from '../models/dependents.ts';
 import {
   checkModelName,
   type DeployedModel,
+  isEmpty,
   listVersions,
   parseVersion,
   requireDeployedModel,
@@ -173,7 +174,7 @@ async function planVersion(
 function obstaclesTo(version: number, model: DeployedModel, isIrreplaceable: boolean): string[] {
   const { found, versions, config, problem } = model;
   const word = shellWord(found.name);
-  if (found.versions.length + found.files.length === 0) return [ELSEWHERE];
+  if (isEmpty(found)) return [ELSEWHERE];
   if (problem !== undefined) return [`Workers change nothing while its settings are wrong: ${problem}`];
   if (versions.length === 1 && versions[0] === version)
     return [`It is the only version. To delete the whole model, run "tensorlane delete ${word}".`];

@@ -50,16 +50,25 @@ export function parseVersion(text: string): number {
   throw new InvalidArgumentError('A version is a whole number. "tensorlane models" lists them.');
 }
 
-/** A name that is not in use gives a model with no versions. */
-export async function readDeployedModel(bucket: Bucket, name: string): Promise<DeployedModel> {
+/** The model's files in the deployment's own bucket. A name that is not in use has none. */
+export async function listModel(bucket: Bucket, name: string): Promise<FoundModel> {
   reachBucketThrough(bucket);
   const location = `${deploymentRoot(bucket.name)}/${checkModelName(name)}`;
-  return complete(bucket, modelIn(name, location, await s3Store.list(location)));
+  return modelIn(name, location, await s3Store.list(location));
+}
+
+export function isEmpty({ versions, files }: FoundModel): boolean {
+  return versions.length + files.length === 0;
+}
+
+/** A name that is not in use gives a model with no versions. */
+export async function readDeployedModel(bucket: Bucket, name: string): Promise<DeployedModel> {
+  return complete(bucket, await listModel(bucket, name));
 }
 
 export async function requireDeployedModel(bucket: Bucket, name: string): Promise<DeployedModel> {
   const model = await readDeployedModel(bucket, name);
-  if (model.found.versions.length + model.found.files.length > 0 || model.description) return model;
+  if (!isEmpty(model.found) || model.description) return model;
   throw await unknownModel(bucket, name);
 }
 
@@ -117,7 +126,7 @@ async function complete(bucket: Bucket, found: FoundModel): Promise<DeployedMode
     readDescription(bucket, found.name),
     readSettings(found),
   ]);
-  if (description !== undefined && found.versions.length + found.files.length === 0) {
+  if (description !== undefined && isEmpty(found)) {
     // Its files are in another bucket, of which only the workers know.
     const { labels, trial } = description;
     const versions = description.versions.map(({ version }) => version);

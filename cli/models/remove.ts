@@ -1,6 +1,5 @@
 /** Removes a model, or one version, from a deployment's bucket, in an order in which no request gets the wrong version. */
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import { DeleteObjectsCommand } from '@aws-sdk/client-s3';
 import type { Bucket, ListedObject } from '../../contracts/aws/bucket.ts';
 import {
@@ -16,16 +15,15 @@ import { readDescription, withoutVersion } from '../../contracts/fleet/model-des
 import { announceModelChange, CHECK_REQUESTS_PREFIX, readHeartbeats } from '../../contracts/fleet/signals.ts';
 import { importFileAccess, importRepository } from '../../gpu-worker/index.ts';
 import { tell } from '../terminal/output.ts';
-import { startProgress } from '../terminal/progress.ts';
+import { isUpToDate, poll } from './await-workers.ts';
 import { modelFolder, readDeployedModel } from './deployed-model.ts';
 
 const { versionNumberOf, changeRollout, withDeletion, withRollback } = await importRepository();
 const { s3Failure } = await importFileAccess();
 
 const KEYS_PER_CALL = 1000;
-const POLL_MS = 300;
-/** Workers and the CPU lane look for changes once a second, and a gateway keeps its list of models for three. */
-const NOTICE_MS = 3_000;
+/** Neither of these says when it has seen a change. The CPU lane looks once a second, and a gateway lists its models every three. */
+const UNCONFIRMED_MS = 3_000;
 
 export const BEING_DELETED = 'it is being deleted';
 
@@ -65,9 +63,11 @@ export async function removeModel(
   timeoutSeconds: number,
 ): Promise<KeptPrefixes> {
   const isKept = await deleteAll(bucket, await listFiles(bucket, name));
-  await awaitWorkers(bucket, name, timeoutSeconds, async () =>
-    (await readHeartbeats(bucket)).some(({ models, loading = [] }) => [...models, ...loading].includes(name)),
-  );
+  await awaitUnloaded(bucket, name, timeoutSeconds, async (elapsedMs) => {
+    if (elapsedMs < UNCONFIRMED_MS) return false;
+    const heartbeats = await readHeartbeats(bucket);
+    return !heartbeats.some(({ models, loading = [] }) => [...models, ...loading].includes(name));
+  });
   const areCapturesKept = await deleteAll(bucket, await bucket.list(capturePrefix(name)));
   await deleteKeys(bucket, recordKeys(name));
   await announceModelChange(bucket);
@@ -86,14 +86,13 @@ export async function removeVersion(
   await changeRollout(bucket, name, (record) => withRollback(record, version, BEING_DELETED));
   const files = await listFiles(bucket, name, version);
   const isKept = await deleteAll(bucket, files);
-  const isDescribed = async (): Promise<boolean> =>
-    (await readDescription(bucket, name))?.versions.some((each) => each.version === version) ?? false;
-  await awaitWorkers(
-    bucket,
-    `${name} version ${version}`,
-    timeoutSeconds,
-    async () => (await readHeartbeats(bucket)).length > 0 && isDescribed(),
-  );
+  await awaitUnloaded(bucket, `${name} version ${version}`, timeoutSeconds, async (elapsedMs) => {
+    const isAwake = (await readHeartbeats(bucket)).length > 0;
+    const description = isAwake ? await readDescription(bucket, name) : undefined;
+    if (description?.versions.some((each) => each.version === version)) return false;
+    const isConfirmed = description !== undefined && (await isUpToDate(bucket, description));
+    return isConfirmed || elapsedMs >= UNCONFIRMED_MS;
+  });
 
   // No worker is woken to correct the description.
   const { versions, description } = await readDeployedModel(bucket, name);
@@ -138,28 +137,16 @@ async function deleteKeys(bucket: Bucket, keys: readonly string[]): Promise<bool
   return isKept;
 }
 
-/** Tells of the change, and waits until no worker `holds` what was deleted. One that is slow to let go gets a warning. */
-async function awaitWorkers(
+/** Tells the workers of a deletion, and waits until it `isUnloaded`. One that is slow to let go gets a warning. */
+async function awaitUnloaded(
   bucket: Bucket,
   subject: string,
   timeoutSeconds: number,
-  holds: () => Promise<boolean>,
+  isUnloaded: (elapsedMs: number) => Promise<boolean>,
 ): Promise<void> {
-  const deadline = Date.now() + timeoutSeconds * 1000;
-  const bar = startProgress(`Waiting for workers to unload ${subject}`);
-  try {
-    await announceModelChange(bucket);
-    bar.update(0, 0, '');
-    await sleep(NOTICE_MS);
-    while (await holds()) {
-      if (Date.now() > deadline)
-        return tell(
-          `warning: a worker still has ${subject} after ${timeoutSeconds} s. See why with: tensorlane status`,
-        );
-      bar.update(0, 0, '');
-      await sleep(POLL_MS);
-    }
-  } finally {
-    bar.finish();
-  }
+  await announceModelChange(bucket);
+  const seconds = Math.max(timeoutSeconds, UNCONFIRMED_MS / 1000);
+  const label = `Waiting for workers to unload ${subject}`;
+  if (await poll(label, seconds, ({ elapsedMs }) => isUnloaded(elapsedMs))) return;
+  tell(`warning: a worker still has ${subject} after ${seconds} s. See why with: tensorlane status`);
 }

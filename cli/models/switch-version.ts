@@ -1,5 +1,4 @@
 /** Changes which version a deployed model serves, and waits until a worker serves it. */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { Command } from 'commander';
 import type { Bucket } from '../../contracts/aws/bucket.ts';
@@ -10,16 +9,13 @@ import { shellWord } from '../../contracts/openapi/snippets.ts';
 import { importRepository, type RolloutRecord } from '../../gpu-worker/index.ts';
 import { wholeNumber } from '../flags/shared.ts';
 import { say, tell } from '../terminal/output.ts';
-import { startProgress } from '../terminal/progress.ts';
+import { isUpToDate, poll, type Wait } from './await-workers.ts';
 import { type DeployedModel, failureOf, listVersions, rolloutPlanOf } from './deployed-model.ts';
 
 const { withPromotion, readRollout, changeRollout } = await importRepository();
 
-const POLL_MS = 300;
 /** Longer than any check on the CPU lane. One that has had no effect by then was lost, and a worker takes over. */
 const LANE_CHECK_MS = 300_000;
-/** Longer than a running worker takes to notice a change in the bucket. */
-const NOTICE_MS = 30_000;
 /** Room for an instance to start from nothing and load a large model. */
 export const DEFAULT_TIMEOUT_SECONDS = 1200;
 
@@ -39,7 +35,7 @@ export interface AwaitedVersion {
   readonly version: number;
   /** Whether it is to become the version that unlabelled calls get, and not merely be loaded. */
   readonly asDefault: boolean;
-  /** The description before the change. Workers repeat an old fault in the settings until they have seen the change. */
+  /** The description before the change. A worker of release 0.1.0 may repeat its fault until it has seen the change. */
   readonly before: ModelDescription | undefined;
 }
 
@@ -55,54 +51,55 @@ export async function awaitVersion(
   const { name, version } = awaited;
   const asleep = (await readHeartbeats(bucket)).length === 0;
   await requestCheck(bucket, name);
-  const deadline = Date.now() + timeoutSeconds * 1000;
-  const noticedBy = Date.now() + NOTICE_MS;
-  let wakeAt = Date.now() + LANE_CHECK_MS;
-  const bar = startProgress(`Waiting for ${name} version ${version}`);
-  let note = asleep ? 'If it needs a worker, that takes a few minutes to start on AWS.' : '';
-  try {
-    do {
-      bar.update(0, 0, note);
-      await sleep(POLL_MS);
-      const [description, rollout] = await Promise.all([
-        readDescription(bucket, name),
-        readRollout(bucket, name),
-      ]).catch((error) => {
-        note = `S3 does not answer: ${messageOf(error)}`;
-        return [];
-      });
-      const withdrawn = rollout?.record.rolledBack[version];
-      if (withdrawn !== undefined) {
-        const message = `Meanwhile ${name} version ${version} was rolled back: ${withdrawn}`;
-        throw new TensorlaneError('conflict', message);
-      }
-      const outcome = description && outcomeOf(description, awaited, Date.now() > noticedBy);
-      if (outcome) return outcome;
-      if (Date.now() < wakeAt) continue;
-      wakeAt = deadline;
+  let wakeAfterMs = LANE_CHECK_MS;
+
+  async function look(wait: Wait): Promise<string | undefined> {
+    const [description, rollout] = await Promise.all([
+      readNews(bucket, awaited),
+      readRollout(bucket, name),
+    ]).catch((error) => {
+      wait.note = `S3 does not answer: ${messageOf(error)}`;
+      return [];
+    });
+    const withdrawn = rollout?.record.rolledBack[version];
+    if (withdrawn !== undefined) {
+      const message = `Meanwhile ${name} version ${version} was rolled back: ${withdrawn}`;
+      throw new TensorlaneError('conflict', message);
+    }
+    const outcome = description && outcomeOf(description, awaited);
+    if (outcome === undefined && wait.elapsedMs > wakeAfterMs) {
+      wakeAfterMs = Infinity;
       await wakeFleet(bucket, `version ${version} of a model was asked for`);
-    } while (Date.now() < deadline);
-  } finally {
-    bar.finish();
+    }
+    return outcome;
   }
+
+  const note = asleep ? 'If it needs a worker, that takes a few minutes to start on AWS.' : '';
+  const outcome = await poll(`Waiting for ${name} version ${version}`, timeoutSeconds, look, note);
+  if (outcome !== undefined) return outcome;
   const problem = `No worker served ${name} version ${version} within ${timeoutSeconds} s. The change stands.`;
   const remedy = `See why with: tensorlane status, and tensorlane models ${shellWord(name)}`;
   throw new TensorlaneError('timeout', `${problem} ${remedy}`);
 }
 
-function outcomeOf(
-  description: ModelDescription,
-  awaited: AwaitedVersion,
-  isLate: boolean,
-): string | undefined {
-  const { name, version, asDefault, before } = awaited;
+/** The model's description, less any fault of the whole model that was found in its earlier files. */
+async function readNews(
+  bucket: Bucket,
+  { name, before }: AwaitedVersion,
+): Promise<ModelDescription | undefined> {
+  const description = await readDescription(bucket, name);
+  if (description?.reason === undefined) return description;
+  const stands = (await isUpToDate(bucket, description)) ?? description.reason !== before?.reason;
+  return stands ? description : { ...description, reason: undefined };
+}
+
+function outcomeOf(description: ModelDescription, awaited: AwaitedVersion): string | undefined {
+  const { name, version, asDefault } = awaited;
   const { versions, defaultVersion, trial, reason } = description;
   const status = versions.find((each) => each.version === version);
   const subject = `${name} version ${version}`;
   if (status?.state === 'failed') throw new NotServed(status.reason);
-  // A description that lacks the version may be of the moment before it came, as when model.yaml was put first.
-  const isCurrent = status !== undefined || isLate;
-  if (reason !== undefined && reason !== before?.reason && isCurrent) throw new NotServed(reason);
+  if (reason !== undefined) throw new NotServed(reason);
   if (asDefault && defaultVersion !== version) return undefined;
   if (status?.state === 'standby') return `${subject} is in place, and loads at its first call.`;
   if (status?.state !== 'available') return undefined;

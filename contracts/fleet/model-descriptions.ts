@@ -49,6 +49,8 @@ export interface ModelDescription extends ModelHealth {
   readonly signatures?: readonly DescribedSignature[];
   /** A worker's own answers to GET requests, by path, with names as `encodeURIComponent` gives them. */
   readonly replies: Readonly<Record<string, StoredReply>>;
+  /** Tells which files of the model its writer had seen. Release 0.1.0 did not give it. */
+  readonly filesRevision?: string;
   /** Absent if a worker wrote it. */
   readonly writtenBy?: 'cpu-lane';
   /** Milliseconds since the epoch. */

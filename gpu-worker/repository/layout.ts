@@ -3,11 +3,12 @@
 import { posix } from 'node:path';
 import { MODELS_PREFIX, UPLOADING_FILE } from '../../contracts/aws/bucket-keys.ts';
 import { kindOf, quoteAll } from '../../contracts/errors.ts';
+import { digest } from '../../contracts/jobs/keys.ts';
 import { detectModel, isLoneRepository, mayBePythonModel } from '../backends/load-model.ts';
 import { MLFLOW_FILE } from '../backends/python/table-files.ts';
 import { isTableName, USUAL_TABLE_NAME } from '../backends/python/tables.ts';
 import { storeOf } from './stores/open-store.ts';
-import type { Store, StoredFile } from './stores/store.ts';
+import { revisionOf, type Store, type StoredFile } from './stores/store.ts';
 
 const { basename, dirname, parse } = posix;
 
@@ -131,6 +132,13 @@ export function isConfigFile(path: string): boolean {
 
 export function isUploading({ files }: FoundVersion): boolean {
   return files.some(({ path }) => path === UPLOADING_FILE);
+}
+
+/** Equal for two listings of a model if they show the same settings and versions. One that is uploading is left out. */
+export function filesRevisionOf({ files, versions }: FoundModel): string {
+  const settings = revisionOf(files.filter(({ path }) => isConfigFile(path)));
+  const whole = versions.filter((each) => !isUploading(each));
+  return digest(JSON.stringify([settings, whole.map((each) => [each.version, revisionOf(each.files)])]), 32);
 }
 
 /** Leading zeros are allowed, as in TensorFlow Serving. */

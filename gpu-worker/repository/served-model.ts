@@ -9,7 +9,7 @@ import type { Capture } from '../servable/capture.ts';
 import type { Lease } from '../servable/lease.ts';
 import type { Servable } from '../servable/servable.ts';
 import type { ListedModel } from './discovery.ts';
-import { describeEmpty } from './layout.ts';
+import { describeEmpty, filesRevisionOf } from './layout.ts';
 import type { LoadOrder } from './load-version.ts';
 import type { BudgetedModel, GpuBudget, GpuPool, LoadQueue, Memory, MemoryBudget } from './memory-budget.ts';
 import { versionsOf } from './read-config.ts';
@@ -75,6 +75,7 @@ export class ServedModel implements BudgetedModel {
   lastUse = 0;
   private config: ModelConfig = {};
   private settingsRevision = 0;
+  private filesRevision: string;
   /** Those in the store, and those that have left it but are not yet freed. */
   private readonly versions = new Map<number, Version>();
   /** The numbers of those in the store, highest first. */
@@ -96,6 +97,7 @@ export class ServedModel implements BudgetedModel {
     private readonly context: ModelContext,
   ) {
     this.name = latest.found.name;
+    this.filesRevision = filesRevisionOf(latest.found);
     this.status = { name: this.name, versions: [], labels: {} };
   }
 
@@ -107,8 +109,9 @@ export class ServedModel implements BudgetedModel {
 
   /** Takes effect at the next `reconcile`. */
   update(latest: ModelUpdate): void {
-    this.latest = latest;
     const { found: model, config } = latest;
+    if (model !== this.latest.found) this.filesRevision = filesRevisionOf(model);
+    this.latest = latest;
     if (config === undefined) return;
     if (!isDeepStrictEqual(withoutRollout(config), withoutRollout(this.config))) this.settingsRevision++;
     this.config = config;
@@ -471,6 +474,7 @@ export class ServedModel implements BudgetedModel {
       source: this.current ? this.current.servable.config.source : (lastSource ?? this.config.source),
       reason: latest.problem ?? plan.withheld ?? this.whyNoVersion(),
       trial: split?.trial,
+      filesRevision: this.filesRevision,
     };
     if (!justLoaded && isDeepStrictEqual(status, this.status)) return;
     if (latest.enabled && status.reason && status.reason !== this.status.reason)

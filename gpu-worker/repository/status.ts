@@ -39,6 +39,8 @@ export interface ModelStatus {
   readonly reason?: string;
   /** The canary or shadow beside the default one, and the share of unlabelled requests that it gets or sees. */
   readonly trial?: { readonly mode: 'canary' | 'shadow'; readonly version: number; readonly percent: number };
+  /** Of the listing that this status follows from. See `filesRevisionOf`. */
+  readonly filesRevision?: string;
 }
 
 /** TensorFlow Serving's words, which clients match on. */

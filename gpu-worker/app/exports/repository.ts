@@ -5,6 +5,7 @@ export { readModelYaml } from '../../config/read-model-yaml.ts';
 export {
   deploymentRoot,
   describeEmpty,
+  filesRevisionOf,
   isConfigFile,
   isUploading,
   modelIn,
