@@ -3,7 +3,6 @@
 import type { Bucket } from '../../../contracts/aws/bucket.ts';
 import { MODELS_CHANGED_KEY, ROLLOUTS_PREFIX, rolloutKey } from '../../../contracts/aws/bucket-keys.ts';
 import { invalid, kindOf, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
-import { announceModelChange } from '../../../contracts/fleet/signals.ts';
 import type { Logger } from '../../platform/log.ts';
 
 /** What people and canaries have decided about one model's versions. */
@@ -99,6 +98,8 @@ export async function changeRollout(
   name: string,
   change: (record: RolloutRecord) => RolloutRecord,
 ): Promise<RolloutRecord> {
+  // Imported here, since it brings the AWS SDK, which a worker on its own does without.
+  const { announceModelChange } = await import('../../../contracts/fleet/signals.ts');
   for (let attempt = 0; attempt < 20; attempt++) {
     const { record, etag } = await readRollout(bucket, name);
     const changed = change(record);
