@@ -10,6 +10,18 @@ export function isForm(contentType: string): boolean {
   return /^multipart\/form-data/i.test(contentType);
 }
 
+/**
+ * Whether a body looks like a binary file that was sent with `curl -d @FILE`. That drops every NUL, CR and LF,
+ * leaves the other control characters, which text lacks, and gives the body this type.
+ */
+export function isStrippedByCurl(body: Uint8Array, contentType: string | undefined): boolean {
+  return (
+    contentType === 'application/x-www-form-urlencoded' &&
+    body.subarray(0, 512).some((byte) => byte < 0x20 && byte !== 0x09) &&
+    ![0x00, 0x0a, 0x0d].some((byte) => body.includes(byte))
+  );
+}
+
 export function parseForm(body: Uint8Array, contentType: string): Promise<FormData> {
   const headers = { 'content-type': contentType };
   return new Response(body as Bytes, { headers }).formData().catch((cause: unknown) => {

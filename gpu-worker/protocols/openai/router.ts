@@ -1,5 +1,5 @@
-import { kindOf, quote } from '../../../contracts/errors.ts';
-import { isForm } from '../../../contracts/http/bodies.ts';
+import { invalid, kindOf, messageOf, quote } from '../../../contracts/errors.ts';
+import { isForm, isStrippedByCurl } from '../../../contracts/http/bodies.ts';
 import {
   isOpenAiRequest,
   OpenAiRefusal,
@@ -34,9 +34,14 @@ import { readFormFields } from '../../transport/http/form.ts';
 import { answerRoute } from './operations.ts';
 import { formFields } from './transcriptions.ts';
 
+const CURL_REMEDY = 'The body looks like a file sent with "curl -d", which drops bytes. Use --data-binary.';
+
 /** An error in the form that its request's caller reads. */
 export function errorReplyTo(request: HttpRequest, error: unknown): HttpReply {
-  return errorReply(error, isOpenAiRequest(request) ? openAiErrorOf(error) : undefined);
+  if (isOpenAiRequest(request)) return errorReply(error, openAiErrorOf(error));
+  const isStripped =
+    kindOf(error) === 'invalid' && isStrippedByCurl(request.body, request.headers['content-type']);
+  return errorReply(isStripped ? invalid(`${CURL_REMEDY} ${messageOf(error)}`) : error);
 }
 
 /** OpenAI's API, and the rerank route beside it. */

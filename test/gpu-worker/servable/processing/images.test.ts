@@ -142,6 +142,25 @@ describe('a model with an image setting', () => {
   });
 });
 
+describe('a refusal tells curl to use --data-binary', () => {
+  const curl = (...args) =>
+    JSON.parse(execFileSync('curl', ['-sS', `${server.url}/v1/models/colors:predict`, ...args]));
+
+  test.each(['red.png', 'orange.jpg'])('when -d has stripped %s', (name) => {
+    const file = `@${join(folder, 'pictures', name)}`;
+    expect(curl('-d', file).error).toMatch(/^The body looks like .*"curl -d".* Use --data-binary\. \S/);
+    expect(curl('--data-binary', file).predictions).toHaveLength(1);
+  });
+
+  test('and not when the body is text, or a file that was cut short', async () => {
+    const asCurl = { 'content-type': 'application/x-www-form-urlencoded' };
+    for (const body of ['{"instances":\t[', picture('red.png').subarray(0, 40)]) {
+      const { status, json } = await predict('colors', body, asCurl);
+      expect([status, json.error]).toEqual([400, expect.not.stringContaining('curl')]);
+    }
+  });
+});
+
 describe('an image may be sent', () => {
   const dataUrl = (name) => `data:image/png;base64,${b64(name).b64}`;
   const best = ({ predictions }) => predictions.map(({ classes }) => classes[0]);
