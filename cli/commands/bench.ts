@@ -53,7 +53,7 @@ async function bench(model: string, options: Options): Promise<void> {
   const advice = advise(points, hourlyPrice, latencyMs);
   const text = options.json
     ? JSON.stringify({ points, hourlyPrice, ...advice }, undefined, 2)
-    : `${chart(points, advice.point)}\n\n${explain(advice, hourlyPrice, options)}`;
+    : `${chart(points, advice.point)}\n${explain(advice, hourlyPrice, options)}`;
   process.stdout.write(`${text}\n`);
 }
 
