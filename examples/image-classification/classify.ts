@@ -1,4 +1,4 @@
-/** Prints the likeliest classes of each picture: `npx tsx classify.ts [--url URL] FILE...`. */
+/** Prints the likeliest classes of each image: `npx tsx classify.ts [--url URL] FILE...`. */
 import { readFile } from 'node:fs/promises';
 import { parseArgs } from 'node:util';
 // In a project of your own, this is 'tensorlane/client'.
@@ -13,7 +13,7 @@ const { values, positionals: files } = parseArgs({
 });
 
 async function classify(): Promise<void> {
-  if (files.length === 0) throw new Error('Name one or more pictures, such as photos/cat.png.');
+  if (files.length === 0) throw new Error('Name one or more images, such as photos/cat.png.');
   const client = new TensorlaneClient<ResnetModel>({ url: values.url, token: process.env.TENSORLANE_TOKEN });
   const predictions = await client.predict('resnet', await Promise.all(files.map((file) => readFile(file))));
   for (const [at, { classes, scores }] of predictions.entries()) {
