@@ -22,7 +22,10 @@ const { versionNumberOf, changeRollout, withDeletion, withRollback } = await imp
 const { s3Failure } = await importFileAccess();
 
 const KEYS_PER_CALL = 1000;
-/** Neither of these says when it has seen a change. The CPU lane looks once a second, and a gateway lists its models every three. */
+/**
+ * The time that is allowed where nothing confirms that a deletion has been seen. The CPU lane looks for changes once a
+ * second, and a gateway keeps its list of models for three.
+ */
 const UNCONFIRMED_MS = 3_000;
 
 export const BEING_DELETED = 'it is being deleted';

@@ -35,7 +35,7 @@ export interface AwaitedVersion {
   readonly version: number;
   /** Whether it is to become the version that unlabelled calls get, and not merely be loaded. */
   readonly asDefault: boolean;
-  /** The description before the change. A worker of release 0.1.0 may repeat its fault until it has seen the change. */
+  /** The description before the change. Its fault may stay in the bucket until a worker has seen the change. */
   readonly before: ModelDescription | undefined;
 }
 
@@ -82,15 +82,17 @@ export async function awaitVersion(
   throw new TensorlaneError('timeout', `${problem} ${remedy}`);
 }
 
-/** The model's description, less any fault of the whole model that was found in its earlier files. */
+/** The model's description, less any fault of the whole model that was found before the change. */
 async function readNews(
   bucket: Bucket,
   { name, before }: AwaitedVersion,
 ): Promise<ModelDescription | undefined> {
   const description = await readDescription(bucket, name);
   if (description?.reason === undefined) return description;
-  const stands = (await isUpToDate(bucket, description)) ?? description.reason !== before?.reason;
-  return stands ? description : { ...description, reason: undefined };
+  const isRepeated =
+    description.reason === before?.reason && description.filesRevision === before.filesRevision;
+  const isStale = isRepeated || (await isUpToDate(bucket, description)) === false;
+  return isStale ? { ...description, reason: undefined } : description;
 }
 
 function outcomeOf(description: ModelDescription, awaited: AwaitedVersion): string | undefined {

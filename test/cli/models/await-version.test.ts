@@ -28,14 +28,21 @@ test('a fault that a worker found before the version came does not end the wait'
 });
 
 test('the same fault ends it at once when the worker has seen the version, whatever else is uploading', async () => {
+  const before = repository.status('m');
   await repository.refresh();
   await publish();
   await bucket.put('models/m/2/_UPLOADING', '');
-  await expect(wait(repository.status('m'))).rejects.toThrow('"canery" is not a setting');
+  await expect(wait(before)).rejects.toThrow('"canery" is not a setting');
+});
+
+test('a fault of the rollout record, which has been mended with no change to the files, does not', async () => {
+  const reason = 'Any of its versions may have been rolled back.';
+  await publish({ reason });
+  await expect(wait({ ...repository.status('m'), reason })).rejects.toMatchObject({ kind: 'timeout' });
 });
 
 test('of a worker of release 0.1.0, which does not say what it has seen, only a new fault ends it', async () => {
   await publish({ filesRevision: undefined });
-  await expect(wait(repository.status('m'))).rejects.toMatchObject({ kind: 'timeout' });
+  await expect(wait({ reason: repository.status('m').reason })).rejects.toMatchObject({ kind: 'timeout' });
   await expect(wait()).rejects.toBeInstanceOf(NotServed);
 });
