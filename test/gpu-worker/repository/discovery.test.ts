@@ -84,6 +84,15 @@ test('through an outage the old version serves, the fleet shows as behind, and t
   await eventually(async () => (await ask('m')).y === 3 && measured.ModelsBehind.at(-1) === 0);
 });
 
+test('a model counts as deleted only once a new listing lacks it', async () => {
+  await aws.upload(exported('plus1'), 'models/m/1');
+  const { repository } = await open('s3://tensorlane/models');
+  await aws.bucket.put('models/arriving/1/_UPLOADING', '');
+  expect([await repository.lacks('arriving'), await repository.lacks('gone')]).toEqual([false, true]);
+  aws.intercept(slowDown);
+  expect(await repository.lacks('gone')).toBe(false);
+});
+
 test('while S3 hangs, calls are answered, and the new version loads once it answers again', async () => {
   await aws.upload(exported('plus1'), 'models/m/1');
   const { ask } = await open('s3://tensorlane/models');
