@@ -5,7 +5,6 @@ import { errorReplyTo } from '../protocols/openai/router.ts';
 import { operationsRouter } from '../protocols/operations.ts';
 import { restRouters } from '../protocols/routers.ts';
 import { tfServingServices } from '../protocols/tf-serving/grpc.ts';
-import { monitored } from '../protocols/tf-serving/monitor.ts';
 import { answerFrom } from '../protocols/tf-serving/rest.ts';
 import {
   openRepository,
@@ -57,7 +56,10 @@ export async function createEngine(settings: EngineSettings, context: EngineCont
   const repository = await openRepository(settings.repository, { ...context, captureOf });
   observers?.follow(repository);
   const unmonitored = answerFrom(repository);
-  const answer = metricsPath && registry ? monitored(unmonitored, repository, registry) : unmonitored;
+  const answer =
+    metricsPath && registry
+      ? (await import('../protocols/tf-serving/monitor.ts')).monitored(unmonitored, repository, registry)
+      : unmonitored;
   const operations = operationsRouter({
     whyNotReady,
     metricsPaths: ['/metrics', metricsPath ?? '/metrics'],

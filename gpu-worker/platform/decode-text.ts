@@ -3,7 +3,12 @@
  * from a library, because Node 20's own `TextDecoder` reads Windows-1252 as Latin-1.
  */
 import { isUtf8 } from 'node:buffer';
-import { getBOMEncoding, legacyHookDecode, normalizeEncoding, TextDecoder } from '@exodus/bytes/encoding.js';
+import {
+  getBOMEncoding,
+  legacyHookDecode,
+  normalizeEncoding,
+  TextDecoder,
+} from '@exodus/bytes/encoding-lite.js';
 import { invalid } from '../../contracts/errors.ts';
 
 /** Reads a whole file as editors save it, in UTF-8 or UTF-16, and refuses any other. `source` names it in the error. */
@@ -27,7 +32,9 @@ export function decodeLeniently(bytes: Uint8Array): string {
 
 /** Turns a stream in any encoding into UTF-8, and refuses bytes that are not valid in that encoding. */
 export async function* transcode(chunks: AsyncIterable<Uint8Array>, encoding: string): AsyncIterable<Buffer> {
-  const decoder = new TextDecoder(encoding, { fatal: true });
+  // The tables of the Chinese, Japanese and Korean encodings are large, and only a data file may need them.
+  const full = await import('@exodus/bytes/encoding.js');
+  const decoder = new full.TextDecoder(encoding, { fatal: true });
   const decode = (chunk?: Uint8Array): Buffer => {
     try {
       return Buffer.from(decoder.decode(chunk, { stream: chunk !== undefined }));

@@ -1,4 +1,7 @@
-import { exponentialBuckets, type Metric, Registry } from 'prom-client';
+import type { Metric } from 'prom-client';
+// The package's index also loads Node's https and cluster modules and OpenTelemetry's API.
+import { exponentialBuckets } from 'prom-client/lib/bucketGenerators.js';
+import Registry from 'prom-client/lib/registry.js';
 import {
   type MetricDefinition,
   type MetricUnit,

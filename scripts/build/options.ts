@@ -18,11 +18,14 @@ export const everyBundle: BuildOptions = {
   metafile: true,
 };
 
-/** To `import` it, Node evaluates all that it exports, and so loads a WebSocket client: 0.1 s and some megabytes. */
-const requireHttp: Plugin = {
-  name: 'require-http',
+/**
+ * To `import` one of its own modules, Node evaluates all that it exports, and so loads much that `require` leaves until it is
+ * used. For `node:http` that is a WebSocket client: 0.1 s and some megabytes. Koffi's ES module imports two of them.
+ */
+const requireBuiltIns: Plugin = {
+  name: 'require-built-ins',
   setup(bundler) {
-    bundler.onResolve({ filter: /^node:http$/ }, ({ kind, path }) =>
+    bundler.onResolve({ filter: /^(node:(fs|http|net|process|util)|koffi)$/ }, ({ kind, path }) =>
       kind === 'import-statement' ? { path, namespace: 'required' } : undefined,
     );
     bundler.onLoad({ filter: /./, namespace: 'required' }, ({ path }) => ({
@@ -49,6 +52,6 @@ export const forPrograms: BuildOptions = {
   ...forNode,
   target: 'node20.19',
   external: installed,
-  plugins: [requireHttp, compressHdf5],
+  plugins: [requireBuiltIns, compressHdf5],
   splitting: true,
 };

@@ -9,7 +9,6 @@ import type { Backend, Candidate, ListedFile, LoadOptions, Model } from '../back
 import { fileBackend } from '../file-backend.ts';
 import { listFiles, refuseFullDisk, refuseStandIn } from '../model-files.ts';
 import { hasHandlers, ignoringHandlers, servedWithoutCode, withHandlers } from '../python/sagemaker.ts';
-import { extractTar } from './extract-tar.ts';
 
 const FOLDER_PREFIX = 'tensorlane-archive-';
 
@@ -50,6 +49,7 @@ export function archiveBackend(
     try {
       await refuseStandIn(file);
       await mkdir(root, { mode: 0o700 });
+      const { extractTar } = await import('./extract-tar.ts');
       await extractTar(file, root, (path) => (FINDER_FILES.test(path) ? undefined : path));
       if (codeFolder !== undefined) {
         await rm(join(root, 'code'), { recursive: true, force: true });

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
-import yauzl, { type Entry } from 'yauzl';
+import type { Entry } from 'yauzl';
 import { invalid, kindOf, messageOf, quote, type TensorlaneError } from '../../../contracts/errors.ts';
 import { archiveBudget, readStart } from '../model-files.ts';
 import { bareWeights, EXPORT_THE_MODEL } from '../refused-formats.ts';
@@ -31,6 +31,7 @@ type Open = (entry: Entry) => Promise<Readable>;
 export async function inspectTorchFile(path: string): Promise<TorchFile> {
   const name = quote(basename(path));
   if ((await readStart(path, OLD_PICKLE.length)) === OLD_PICKLE) throw bareWeights(path);
+  const { default: yauzl } = await import('yauzl');
   try {
     const zip = await yauzl.openPromise(path, { autoClose: false });
     try {

@@ -10,7 +10,7 @@ import { basename, join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import pLimit from 'p-limit';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Bucket } from '../../../contracts/aws/bucket.ts';
 import { ENVIRONMENTS_PREFIX } from '../../../contracts/aws/bucket-keys.ts';
 import { createS3Client } from '../../../contracts/aws/clients.ts';

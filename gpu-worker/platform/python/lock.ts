@@ -2,7 +2,7 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { mkdir, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import { invalid, messageOf, TensorlaneError } from '../../../contracts/errors.ts';
 import { refuseNewerFormat } from '../../../contracts/stored-format.ts';
 import { PLATFORM } from '../runtimes/install.ts';

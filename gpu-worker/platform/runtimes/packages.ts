@@ -8,7 +8,6 @@ import type { Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import { createGunzip, createInflateRaw } from 'node:zlib';
-import { extract } from 'tar-stream';
 import { RUNTIME_BUCKET_VARIABLE, type Wheel } from '../../../contracts/runtime-wheels.ts';
 import { type Fill, LEFT_OUT, PLATFORM, runTool } from './install.ts';
 
@@ -123,6 +122,7 @@ export function fromNpm(packages: readonly NpmPackage[]): Fill {
 
 /** Its hash vouches for the tarball, so it needs none of the limits on users' archives. */
 async function unpackTarball(tarball: string, wanted: RegExp, folder: string): Promise<void> {
+  const { extract } = await import('tar-stream');
   const entries = extract();
   async function save(): Promise<void> {
     for await (const entry of entries) {
