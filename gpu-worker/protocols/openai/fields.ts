@@ -1,5 +1,7 @@
 /** Checks the fields of a request. Each is honored or refused, so one that a schema does not name is an error. */
 import * as z from 'zod';
+// As `z.core.toDotPath` it would keep all of `z.core` in the bundle, with the messages of 60 languages.
+import { toDotPath } from 'zod/v4/core';
 import { quote, quoteAll, withFullStop } from '../../../contracts/errors.ts';
 import { OpenAiRefusal } from '../../../contracts/http/openai.ts';
 
@@ -44,10 +46,10 @@ export function readFields<Schema extends z.ZodObject>(schema: Schema, fields: F
   if (error === undefined) return data;
   const issue = error.issues[0] as z.core.$ZodIssue;
   const { path, input, message } = issue;
-  const param = z.core.toDotPath(path);
+  const param = toDotPath(path);
 
   if (issue.code === 'unrecognized_keys') {
-    const name = z.core.toDotPath([...path, issue.keys[0] ?? '']);
+    const name = toDotPath([...path, issue.keys[0] ?? '']);
     const known = path.length === 0 ? ` This route knows ${quoteAll(Object.keys(schema.shape))}.` : '';
     throw new OpenAiRefusal('unknown_parameter', name, `There is no parameter ${quote(name)}.${known}`);
   }
