@@ -112,7 +112,7 @@ export async function holdDownloads(): Promise<Held> {
 export async function exclusively<T>(name: string, progress: Progress, work: () => Promise<T>): Promise<T> {
   const release =
     tryLock(`${name}.make`, 'exclusive') ??
-    (await step(progress, 'Waiting for another Python environment that is being made', () =>
+    (await step(progress, 'Waiting for another process that is installing or exporting', () =>
       lock(`${name}.make`, 'exclusive'),
     ));
   try {
