@@ -59,6 +59,11 @@ export function offload<J extends Job>(
   });
 }
 
+/** Has a thread ready for a job that is about to come. Like any other, it ends if none does. */
+export function startThreadAhead(): void {
+  if (idle.length === 0) putBack(takeThread());
+}
+
 /** The main loop of an offload thread. */
 export function serveJobs(jobs: readonly Job[]): void {
   const methodOf =

@@ -13,6 +13,7 @@ import { checkRoomToStart, findGpu, hasGpu } from '../platform/gpu/driver.ts';
 import { GpuHealth } from '../platform/gpu/health.ts';
 import { createLogger, type Logger } from '../platform/log.ts';
 import type { Metrics } from '../platform/metrics.ts';
+import { startThreadAhead } from '../platform/offload.ts';
 import { loadServable, type ServableOptions } from '../servable/load-servable.ts';
 import { type Answer, checkAnswers, percent, recordAnswers } from '../servable/precision-check.ts';
 import type { Servable } from '../servable/servable.ts';
@@ -23,9 +24,13 @@ import { ModelFolder } from './model-folder.ts';
 import { checkDefaults, readYamlIn } from './read-config.ts';
 import type { DiskCache } from './stores/disk-cache.ts';
 import { storeOf } from './stores/open-store.ts';
+import { totalBytes } from './stores/store.ts';
 
 /** Cards from Ampere on round the operands of float32 products to TF32. */
 const FIRST_WITH_TF32 = 8;
+
+/** A larger model seldom takes images so tiny that they need no thread, and loads for long enough to start one meanwhile. */
+const LARGE_MODEL_BYTES = 8 * 2 ** 20;
 
 export interface LoadContext {
   readonly log: Logger;
@@ -125,6 +130,7 @@ async function prepare(load: Load, gpu?: GpuOptions, options?: Partial<ServableO
   const beside = [load.overlay, found.location];
   // Where one file of a folder was named, only that file has been downloaded.
   const own = [directory, version.filename && version.location];
+  if (load.config.image !== undefined && totalBytes(version.files) > LARGE_MODEL_BYTES) startThreadAhead();
   const model = await loadIntoRuntime({ ...load, log }, gpu);
   if (hasHandlers(found.files) && load.config.load?.runCode !== false) noteMisplacedHandlers(model);
   const config = await completeConfig(load, model);

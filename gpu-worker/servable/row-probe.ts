@@ -64,6 +64,8 @@ interface Probe {
   readonly trial: Trial | undefined;
   readonly run: Run;
   readonly onGpu: boolean;
+  /** Whether two runs may be made at once. */
+  readonly overlaps: boolean;
   /** Takes the owner's word for the values, and checks only that each output has a row for each row of input. */
   readonly trusted: boolean;
 }
@@ -141,7 +143,9 @@ async function probeSignature(
   if (signature.rowMixingOp !== undefined && batching?.enabled !== true && !trusted && fixedRows !== 1) {
     return { reason: `it mixes rows (${signature.rowMixingOp})` };
   }
-  const probe = { signature, trial, run, onGpu, trusted };
+  // A GPU's memory is budgeted later, and its runs take turns anyway.
+  const overlaps = !onGpu && (batching?.concurrency ?? model.concurrency) > 1;
+  const probe = { signature, trial, run, onGpu, overlaps, trusted };
   return fixedRows === undefined ? probeRows(probe) : probeFixedRows(probe, fixedRows);
 }
 
@@ -177,7 +181,7 @@ function withSmallIntegers(options: SampleOptions): SampleOptions {
  * Finds out whether a row's answer can depend on its neighbours. The trial's row is run again between two
  * ordinary rows, and then between two very different ones. All three answers must agree.
  */
-async function probeRows({ signature, trial, run, onGpu, trusted }: Probe): Promise<RowVerdict> {
+async function probeRows({ signature, trial, run, onGpu, overlaps, trusted }: Probe): Promise<RowVerdict> {
   const rowInputs = signature.inputs.filter((spec) => !isSharedInput(signature, spec));
   if (rowInputs.length === 0 || rowInputs.some(({ shape }) => shape !== undefined && shape[0] !== -1))
     return NO_FREE_ROWS;
@@ -195,19 +199,26 @@ async function probeRows({ signature, trial, run, onGpu, trusted }: Probe): Prom
     releaseOutputs(outputs);
     return middles;
   };
+  const amongOrdinary = (): Promise<NamedTensors> => between({ seed: 1 }, { seed: 2 });
+  // Some graphs check their inputs' range.
+  const amongExtremes = (): Promise<NamedTensors> =>
+    between({ seed: 3, floatRange: [0, 1000] }, { seed: 4, floatRange: [-100, 10] }).catch(
+      (error: unknown) =>
+        kindOf(error) === 'device' ? Promise.reject(error) : between({ seed: 3 }, { seed: 4 }),
+    );
+  const beside = overlaps ? amongExtremes() : undefined;
+  // The model may be closed once this returns, so that run is awaited even if the other fails.
+  const besideEnded = beside?.catch(() => {});
   let calm: NamedTensors;
   let calmAgain: NamedTensors;
   let wild: NamedTensors;
   try {
-    calm = await between({ seed: 1 }, { seed: 2 });
+    calm = await amongOrdinary();
     // Some of a GPU's kernels add in whatever order their threads finish.
-    calmAgain = onGpu ? await between({ seed: 1 }, { seed: 2 }) : calm;
-    // Some graphs check their inputs' range.
-    wild = await between({ seed: 3, floatRange: [0, 1000] }, { seed: 4, floatRange: [-100, 10] }).catch(
-      (error: unknown) =>
-        kindOf(error) === 'device' ? Promise.reject(error) : between({ seed: 3 }, { seed: 4 }),
-    );
+    calmAgain = onGpu ? await amongOrdinary() : calm;
+    wild = await (beside ?? amongExtremes());
   } catch (error) {
+    await besideEnded;
     if (kindOf(error) === 'device') throw error;
     return { reason: `it takes one row but not three (${messageOf(error).slice(0, 200)})` };
   }

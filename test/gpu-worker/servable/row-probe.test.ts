@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { TensorlaneError } from '../../../contracts/errors.ts';
 import { probeModel } from '../../../gpu-worker/servable/row-probe.ts';
@@ -13,19 +14,27 @@ async function examine(compute, traits = {}, config = {}, device = 'CPU') {
     outputs: [{ name: 'y', ...COLUMN }],
     ...traits,
   };
-  const found = { runs: 0, log: '' };
+  const found = { runs: 0, mostAtOnce: 0, running: 0, log: '' };
   const run = async (_signature, inputs) => {
     found.runs++;
+    found.mostAtOnce = Math.max(found.mostAtOnce, ++found.running);
+    await setImmediate();
+    found.running--;
     const data = Float32Array.from(compute([...inputs.get('x').data]));
     return new Map([['y', { dtype: 'float32', shape: [data.length], data }]]);
   };
   const note = (line) => {
     found.log += line;
   };
-  const batched = await probeModel('m', { device, signatures: new Map([['s', signature]]), run }, config, {
-    info: note,
-    warn: note,
-  });
+  const batched = await probeModel(
+    'm',
+    { device, concurrency: 2, signatures: new Map([['s', signature]]), run },
+    config,
+    {
+      info: note,
+      warn: note,
+    },
+  );
   return { ...found, batched: batched.has('s') };
 }
 
@@ -47,6 +56,22 @@ test.each([
     batched: false,
     log: expect.stringContaining('runs unbatched'),
   });
+});
+
+test.each([
+  ['overlap on a CPU', {}, 'CPU', 2],
+  ['take turns if the settings allow one at a time', { batching: { concurrency: 1 } }, 'CPU', 1],
+  ['take turns on a GPU', {}, 'GPU (CUDA)', 1],
+])("the probe's runs %s", async (_name, config, device, mostAtOnce) => {
+  expect(await examine((rows) => rows, {}, config, device)).toMatchObject({ batched: true, mostAtOnce });
+});
+
+test('the probe leaves no run going when one of them fails', async () => {
+  const onlyOneRow = (rows) => {
+    if (rows.length > 1) throw new TensorlaneError('invalid', 'too many rows');
+    return rows;
+  };
+  expect(await examine(onlyOneRow)).toMatchObject({ batched: false, running: 0 });
 });
 
 test('a signature that changes state is never run', async () => {
