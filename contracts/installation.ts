@@ -10,6 +10,11 @@ export function packagePath(...parts: string[]): string {
   return join(folder, ...parts);
 }
 
+/** For a Node process of ours. From Node 22 on, one that ends in order leaves its compiled code, and the next starts sooner. */
+export function compileCacheVariable(): Record<string, string> {
+  return { NODE_COMPILE_CACHE: process.env.NODE_COMPILE_CACHE ?? cachePath('compiled') };
+}
+
 /** A path inside the per-user cache, which holds only what can be fetched or built again. */
 export function cachePath(...parts: string[]): string {
   const { TENSORLANE_CACHE_DIR, XDG_CACHE_HOME } = process.env;

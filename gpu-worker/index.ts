@@ -91,6 +91,9 @@ export const importExporter = () => import('./repository/export/export-version.t
 /** For `push`, which refuses a text generator that the workers cannot hold. */
 export const importGeneratorFit = () => import('./backends/generation/fit.ts');
 
+/** Reads the files and settings of a model on this machine, without the AWS SDK. */
+export const importModelFiles = () => import('./app/exports/model-files.ts');
+
 /** Finds, reads and uploads files, on disk and in S3. */
 export const importFileAccess = () => import('./app/exports/file-access.ts');
 

@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { invalid } from '../../contracts/errors.ts';
+import { isHubReference } from '../../contracts/hub-reference.ts';
 import {
   importSupervisor,
   type LogSettings,
@@ -77,10 +78,8 @@ async function serve(locations: readonly string[], options: Options, command: Co
   const { env } = process;
   const inFleet = Boolean(env.TENSORLANE_BUCKET);
   const triton = readTritonFlags(command);
-  const given = options.model ?? [];
-  const folders = await localModelsApart([...given.map(({ location }) => location), ...locations], options);
-  const named = given.map(({ name }, at) => ({ name, location: folders[at] as string }));
-  const roots = [...folders.slice(given.length), ...triton.repository.roots];
+  const named = options.model ?? [];
+  const roots = [...locations, ...triton.repository.roots];
   const tfServing = readTfServingFlags(command, roots.length + named.length === 0 && !inFleet ? env : {});
   const models = [...named, ...tfServing.repository.models];
   if (roots.length + models.length === 0 && !tfServing.settings.modelConfigFile && !inFleet) {
@@ -104,7 +103,23 @@ async function serve(locations: readonly string[], options: Options, command: Co
   };
   if (tfServing.gpuShare !== undefined) env.TENSORLANE_TENSORFLOW_GPU_SHARE = tfServing.gpuShare;
 
-  await supervise(settings, [...tfServing.ignored, ...triton.ignored]);
+  const given = [...named.map(({ location }) => location), ...locations];
+  const located = localModelsApart(given, options).then((folders) => withFolders(settings, given, folders));
+  // Only the Hub takes long enough to answer for the serving process to be started meanwhile.
+  const warnings = [...tfServing.ignored, ...triton.ignored];
+  await supervise(given.some(isHubReference) ? located : await located, warnings);
+}
+
+/** Puts each of `folders` in the place of the location that it was made from. */
+function withFolders(
+  settings: WorkerSettings,
+  locations: readonly string[],
+  folders: readonly string[],
+): WorkerSettings {
+  const { repository } = settings;
+  const folderOf = (location: string): string => folders[locations.indexOf(location)] ?? location;
+  const models = repository.models.map((model) => ({ ...model, location: folderOf(model.location) }));
+  return { ...settings, repository: { ...repository, roots: repository.roots.map(folderOf), models } };
 }
 
 function choosePorts(

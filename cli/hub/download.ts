@@ -15,7 +15,7 @@ import pLimit from 'p-limit';
 import { formatBytes, kindOf, messageOf, quote, TensorlaneError } from '../../contracts/errors.ts';
 import { formatHubReference, type HubReference } from '../../contracts/hub-reference.ts';
 import { cachePath } from '../../contracts/installation.ts';
-import { importFileAccess, importLocks } from '../../gpu-worker/index.ts';
+import { importLocks, importModelFiles } from '../../gpu-worker/index.ts';
 import { tell } from '../terminal/output.ts';
 import { startProgress } from '../terminal/progress.ts';
 import type { HubRepository } from './choose-files.ts';
@@ -53,7 +53,7 @@ export async function openHubRepository(
   const source = { repository, revision: commit };
   if (files === undefined) {
     tell(`warning: another program cached ${repository}, and any file that it left out is missing here too.`);
-    const { listWhole } = await importFileAccess();
+    const { listWhole } = await importModelFiles();
     return { source, folder, files: await listWhole(folder), fetch: async () => {} };
   }
 

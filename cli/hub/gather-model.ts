@@ -8,7 +8,7 @@ import {
   nameOf,
   parseHubReference,
 } from '../../contracts/hub-reference.ts';
-import { importFileAccess, importRepository, type ModelConfig } from '../../gpu-worker/index.ts';
+import { importModelFiles, type ModelConfig } from '../../gpu-worker/index.ts';
 import type { HubOptions } from '../flags/hub.ts';
 import { tell } from '../terminal/output.ts';
 import { withBorrowedCode } from './borrowed-code.ts';
@@ -17,8 +17,7 @@ import { openHubRepository } from './download.ts';
 import { type FolderContent, linkFolder } from './link-folder.ts';
 import { findLocalRepository } from './local-repository.ts';
 
-const { listWhole, loadsModelPy, readText, refusePointer } = await importFileAccess();
-const { readModelYaml } = await importRepository();
+const { listWhole, loadsModelPy, readModelYaml, readText, refusePointer } = await importModelFiles();
 
 export interface GatherOptions extends HubOptions {
   /** Sees the model's files, its parsed `config.json` and its settings, before the weights are downloaded. It may throw. */

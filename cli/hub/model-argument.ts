@@ -5,7 +5,7 @@ import { existsSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { invalid, quote } from '../../contracts/errors.ts';
 import { isHubReference, isRepositoryName } from '../../contracts/hub-reference.ts';
-import { packagePath } from '../../contracts/installation.ts';
+import { compileCacheVariable, packagePath } from '../../contracts/installation.ts';
 import { importLocks } from '../../gpu-worker/index.ts';
 import { type HubOptions, hubFlags, refuseHubOptions } from '../flags/hub.ts';
 import { tell } from '../terminal/output.ts';
@@ -52,15 +52,17 @@ export async function localModels(locations: readonly string[], options: HubOpti
  */
 export async function localModelsApart(locations: readonly string[], options: HubOptions): Promise<string[]> {
   if (!locations.some(isHubReference)) return localModels(locations, options);
-  const child = fork(packagePath('dist/hub-models.js'));
+  const child = fork(packagePath('dist/hub-models.js'), {
+    env: { ...process.env, ...compileCacheVariable() },
+  });
   const closed = once(child, 'exit').then(([code, signal]): [HubOutcome] => [
     { failure: `The process that fetches and exports models ended early (${signal ?? `status ${code}`}).` },
   ]);
   child.send({ locations, options } satisfies HubOrder, () => {});
-  const [outcome] = (await Promise.race([once(child, 'message'), closed])) as [HubOutcome];
+  const answered = Promise.race([once(child, 'message'), closed]) as Promise<[HubOutcome]>;
   try {
+    const [[outcome], { keepEntry }] = await Promise.all([answered, importLocks()]);
     if ('failure' in outcome) throw new Error(outcome.failure);
-    const { keepEntry } = await importLocks();
     for (const name of outcome.entries) await keepEntry(name);
     return outcome.folders;
   } finally {

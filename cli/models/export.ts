@@ -3,8 +3,7 @@ import { basename, join } from 'node:path';
 import {
   type ExportedVersion,
   importExporter,
-  importFileAccess,
-  importRepository,
+  importModelFiles,
   type ModelConfig,
   type StoredFile,
 } from '../../gpu-worker/index.ts';
@@ -13,8 +12,7 @@ import { tell, terminalProgress } from '../terminal/output.ts';
 import type { UploadPlan } from './upload.ts';
 
 const { exportVersion } = await importExporter();
-const { listWhole, readText } = await importFileAccess();
-const { YAML_FILES } = await importRepository();
+const { listWhole, readText, YAML_FILES } = await importModelFiles();
 
 interface ExportRequest {
   readonly name: string;

@@ -4,12 +4,12 @@ import { once } from 'node:events';
 import { readdir } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../contracts/errors.ts';
+import { stopSpareHosts } from '../backends/host/spare-hosts.ts';
 import { freezeActivity, trackActivity } from '../platform/activity.ts';
 import { koffi } from '../platform/ffi.ts';
 import { makeRoomFor } from '../platform/garbage.ts';
-import { createLogger } from '../platform/log.ts';
+import { startLikelyHosts } from './likely-hosts.ts';
 import type { Assignment, Report } from './supervisor.ts';
-import { startWorker } from './worker.ts';
 
 /** How long answers have to leave a process that has lost the GPU. */
 const LAST_ANSWERS_MS = 5_000;
@@ -17,14 +17,23 @@ const SCHED_BATCH = 3;
 
 // Small tensors and replies are cut from this pool. At the default 8 KiB, an image's worth gets its own malloc.
 Buffer.poolSize = 128 * 1024;
-// Little garbage is allowed until large tensors come.
-makeRoomFor(0);
 
 // Nothing may outlive its supervisor. An orderly exit would wait for the models that are running.
-process.on('disconnect', () => process.kill(process.pid, 'SIGKILL'));
+const die = (): boolean => process.kill(process.pid, 'SIGKILL');
+process.on('disconnect', die);
+if (!process.connected) die();
 const stopRequested = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
 
-const [assignment] = (await once(process, 'message')) as [Assignment];
+// Most of the code is imported while something else is awaited: the assignment if it will be late, or else the hosts.
+const assigned = once(process, 'message') as Promise<[Assignment]>;
+if (process.argv.includes('--ahead')) await import('./worker.ts');
+const [assignment] = await assigned;
+await startLikelyHosts(assignment.settings.repository);
+const { createLogger } = await import('../platform/log.ts');
+const { startWorker } = await import('./worker.ts');
+
+// Little garbage is allowed until large tensors come. This changes a flag of V8's, to which compiled code is tied.
+makeRoomFor(0);
 const log = createLogger(assignment.settings.log);
 trackActivity(assignment.activityFile, assignment.suspects, assignment.settings.hangSeconds);
 
@@ -41,14 +50,17 @@ async function giveWay(reason: string): Promise<void> {
   freezeActivity();
   log.error(`Replacing the serving process. ${reason}`);
   await Promise.race([starting.then((worker) => worker.stop()).catch(() => {}), sleep(LAST_ANSWERS_MS)]);
-  process.kill(process.pid, 'SIGKILL');
+  die();
 }
 
 const starting = startWorker(assignment, log, giveWay);
 try {
   const worker = await starting;
   process.send?.({ type: 'listening', ...worker.ports } satisfies Report);
-  void worker.ready.then((isReady) => isReady && process.send?.({ type: 'ready' } satisfies Report));
+  void worker.ready.then(async (isReady) => {
+    await stopSpareHosts();
+    if (isReady) process.send?.({ type: 'ready' } satisfies Report);
+  });
   await stopRequested;
   log.info('Stopping: finishing the work in hand');
   await worker.stop();

@@ -5,7 +5,7 @@ import { availableParallelism, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TensorlaneError } from '../../contracts/errors.ts';
-import { cachePath, packagePath } from '../../contracts/installation.ts';
+import { compileCacheVariable, packagePath } from '../../contracts/installation.ts';
 import type { Activity } from '../platform/activity.ts';
 import type { WorkerSettings } from './settings.ts';
 
@@ -51,8 +51,12 @@ const NODE_FLAGS: readonly string[] = [
 ];
 
 /** Starts a program of `dist/` that holds an engine, with the settings of Node and glibc that suit one. */
-export function forkEngine(program: string, options: ForkOptions = {}): ChildProcess {
-  return fork(packagePath('dist', program), {
+export function forkEngine(
+  program: string,
+  options: ForkOptions = {},
+  args: readonly string[] = [],
+): ChildProcess {
+  return fork(packagePath('dist', program), args, {
     ...options,
     env: { ...ENVIRONMENT, ...process.env, ...options.env },
     execArgv: [...NODE_FLAGS, ...process.execArgv],
@@ -61,16 +65,38 @@ export function forkEngine(program: string, options: ForkOptions = {}): ChildPro
 
 /**
  * Logs the `warnings` about the settings, and runs the serving process, and a new one after each crash. Resolves once
- * SIGTERM or SIGINT has drained it.
+ * SIGTERM or SIGINT has drained it. While settings are awaited, the first serving process loads its code.
  */
-export async function supervise(settings: WorkerSettings, warnings: readonly string[]): Promise<void> {
-  for (const warning of warnings) await log(settings, 'warn', warning);
-  const folder = mkdtempSync(join(tmpdir(), 'tensorlane-'));
+export async function supervise(
+  awaited: WorkerSettings | Promise<WorkerSettings>,
+  warnings: readonly string[],
+): Promise<void> {
+  const ahead = awaited instanceof Promise ? forkServing(['--ahead']) : undefined;
+  let folder: string | undefined;
   try {
-    await new Supervisor(settings, join(folder, 'activity')).run();
+    const settings = await awaited;
+    for (const warning of warnings) await log(settings, 'warn', warning);
+    folder = mkdtempSync(join(tmpdir(), 'tensorlane-'));
+    await new Supervisor(settings, join(folder, 'activity')).run(ahead);
   } finally {
-    rmSync(folder, { recursive: true, force: true });
+    ahead?.child.kill('SIGKILL');
+    if (folder !== undefined) rmSync(folder, { recursive: true, force: true });
   }
+}
+
+interface ServingProcess {
+  readonly child: ChildProcess;
+  /** How it ended. */
+  readonly ending: Promise<string>;
+}
+
+/** The process does nothing that can be seen until it is sent its assignment. */
+function forkServing(args: readonly string[] = []): ServingProcess {
+  const child = forkEngine('serving.js', { env: compileCacheVariable() }, args);
+  const ending = once(child, 'close').then(([code, signal]) => signal ?? `exit code ${code}`);
+  // A failure to start it is reported to whoever awaits its ending, which may be later or never.
+  ending.catch(() => {});
+  return { child, ending };
 }
 
 /** A supervisor seldom has anything to say, and the logger would delay every start and stay in its memory. */
@@ -89,7 +115,7 @@ class Supervisor {
     private readonly activityFile: string,
   ) {}
 
-  async run(): Promise<void> {
+  async run(first?: ServingProcess): Promise<void> {
     process.on('SIGTERM', () => this.stop());
     // `tensorlane dev` holds a channel open to its worker, which must not outlive it.
     process.on('disconnect', () => this.stop());
@@ -98,9 +124,9 @@ class Supervisor {
     // A second Ctrl-C does not wait.
     process.on('SIGINT', () => (this.stopping ? this.child?.kill('SIGKILL') : this.stop()));
 
-    for (let unexplained = 0; !this.stopping; ) {
+    for (let unexplained = 0, next = first; !this.stopping; next = undefined) {
       const start = Date.now();
-      const ending = await this.serve();
+      const ending = await this.serve(next ?? forkServing());
       if (this.stopping) return;
 
       const activity = this.readActivity();
@@ -120,11 +146,8 @@ class Supervisor {
   }
 
   /** Runs one serving process to its end, and returns how it ended. */
-  private async serve(): Promise<string> {
+  private async serve({ child, ending }: ServingProcess): Promise<string> {
     rmSync(this.activityFile, { force: true });
-    // From Node 22 on, a process that ends in order leaves its compiled code here, and the next one starts sooner.
-    const env = { NODE_COMPILE_CACHE: process.env.NODE_COMPILE_CACHE ?? cachePath('compiled') };
-    const child = forkEngine('serving.js', { env });
     const { settings, activityFile } = this;
     const { suspects, setAside } = this.record;
     let refusal: string | undefined;
@@ -140,9 +163,9 @@ class Supervisor {
     // Sending fails if the child has died already, which its `close` event reports.
     child.send({ settings, activityFile, suspects, setAside } satisfies Assignment, () => {});
 
-    const [code, signal] = await once(child, 'close');
+    await ending;
     if (refusal !== undefined) throw new TensorlaneError('precondition', refusal);
-    return signal ?? `exit code ${code}`;
+    return ending;
   }
 
   private stop(): void {

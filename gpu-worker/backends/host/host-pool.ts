@@ -4,9 +4,10 @@ import { MODEL_LIMITS } from '../../../contracts/limits.ts';
 import type { GpuHealth } from '../../platform/gpu/health.ts';
 import { ARRAY_TYPES, type DType } from '../../tensor/dtype.ts';
 import type { LoadOptions } from '../backend.ts';
-import { HostEnded, HostProcess, type HostProgram } from './host-process.ts';
+import { HostEnded, type HostProcess, type HostProgram } from './host-process.ts';
 import { type CrashLimits, HostedModel, type ModelHandle } from './hosted-model.ts';
 import type { ModelFacts, ModelSource, WithTensors } from './protocol.ts';
+import { takeHost } from './spare-hosts.ts';
 
 export interface HostLimits extends CrashLimits {
   /** Models past this many share processes, since each process costs memory and a CUDA context. */
@@ -88,7 +89,7 @@ export class HostPool {
     const [host, count] =
       emptiest !== undefined && this.modelCounts.size >= this.limits.processes
         ? emptiest
-        : [new HostProcess(program, this.limits.hangMs), 0];
+        : [takeHost(program, this.limits.hangMs), 0];
     this.modelCounts.set(host, count + 1);
     return host;
   }

@@ -274,7 +274,8 @@ function nodeCommand({ script, flags = [], args = [], env }: NodeHost): HostComm
   return {
     command: process.execPath,
     args: ['--expose-gc', '--no-deprecation', ...flags, script, ...args],
-    env,
+    // No such host uses TLS, and Node 20 takes 40 ms to read a bundle of certificates as it starts.
+    env: { NODE_EXTRA_CA_CERTS: '', ...env },
   };
 }
 

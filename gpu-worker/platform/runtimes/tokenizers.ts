@@ -1,8 +1,9 @@
 import { join } from 'node:path';
-import { installOnce, PLATFORM } from './install.ts';
+import { installOnce, isInstalled, PLATFORM } from './install.ts';
 import { fromNpm } from './packages.ts';
 
 const VERSION = '0.23.2';
+const BUILD = `tokenizers-${VERSION}`;
 /** The package holds a build for each of 13 platforms, 64 MB in all. Only this one is kept. */
 const ADDON = `tokenizers.${PLATFORM}${process.platform === 'linux' ? '-gnu' : ''}.node`;
 
@@ -15,7 +16,11 @@ const fill = fromNpm([
   },
 ]);
 
+export function hasTokenizers(): boolean {
+  return isInstalled(BUILD);
+}
+
 /** The Node addon of Hugging Face's `tokenizers`, the Rust library that Python calls too. Fetched on first use. */
 export async function tokenizersAddonPath(): Promise<string> {
-  return join(await installOnce(`tokenizers-${VERSION}`, fill), 'node_modules/tokenizers', ADDON);
+  return join(await installOnce(BUILD, fill), 'node_modules/tokenizers', ADDON);
 }

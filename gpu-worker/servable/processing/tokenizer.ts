@@ -4,6 +4,7 @@ import { packagePath } from '../../../contracts/installation.ts';
 import { LIMITS } from '../../../contracts/limits.ts';
 import type { TensorModel } from '../../backends/backend.ts';
 import { HOST_LIMITS, HostPool } from '../../backends/host/host-pool.ts';
+import type { HostProgram } from '../../backends/host/host-process.ts';
 import type { ModelSource } from '../../backends/host/protocol.ts';
 import type { Logger } from '../../platform/log.ts';
 import { tokenizersAddonPath } from '../../platform/runtimes/tokenizers.ts';
@@ -46,9 +47,8 @@ interface Part {
   reject(error: unknown): void;
 }
 
-/** Loads a Hugging Face tokenizer in its makers' library, in a process of its own. */
-export async function openTokenizer(source: TokenizerSource, log: Logger): Promise<Tokenizer> {
-  const program = {
+export async function tokenizerHost(): Promise<HostProgram> {
+  return {
     script: packagePath('dist/tokenizer-host.js'),
     args: [await tokenizersAddonPath()],
     // The collector cannot see the library's memory, which is freed only as often as this fills.
@@ -60,7 +60,11 @@ export async function openTokenizer(source: TokenizerSource, log: Logger): Promi
       UV_THREADPOOL_SIZE: String(availableParallelism()),
     },
   };
-  const hosted = await hosts.load(program, source, { log }).catch((cause: unknown) => {
+}
+
+/** Loads a Hugging Face tokenizer in its makers' library, in a process of its own. */
+export async function openTokenizer(source: TokenizerSource, log: Logger): Promise<Tokenizer> {
+  const hosted = await hosts.load(await tokenizerHost(), source, { log }).catch((cause: unknown) => {
     if (kindOf(cause) !== 'internal') throw cause;
     const problem = `is not a tokenizer that can be read (${messageOf(cause).replace(/\s+/g, ' ')})`;
     throw misfit(`text.tokenizer: ${quote(source.path)} ${problem}.`, { cause });
