@@ -207,6 +207,11 @@ export class Repository implements Service {
     return (known ? model : await this.scanFor(ref, signal)).acquire(ref, signal);
   }
 
+  /** As `acquire`, but it gives nothing where that would wait or refuse. It spares a small request its promises. */
+  acquireNow(ref: ModelRef, signal?: AbortSignal): Lease | undefined {
+    return this.isTickDue() ? undefined : this.models.get(ref.name)?.acquireNow(ref, signal);
+  }
+
   status(name: string): ModelStatus | undefined {
     return this.models.get(name)?.status;
   }

@@ -102,9 +102,13 @@ export class ServedModel implements BudgetedModel {
   }
 
   acquire(ref: ModelRef, signal?: AbortSignal): Lease | Promise<Lease> {
+    return this.acquireNow(ref, signal) ?? this.leaseOnceLoaded(ref, signal);
+  }
+
+  acquireNow(ref: ModelRef, signal?: AbortSignal): Lease | undefined {
     this.lastUse = ++requests;
     if (ref.forJob) this.versionAt(ref.version)?.holdForJob();
-    return this.leaseNow(ref, signal) ?? this.leaseOnceLoaded(ref, signal);
+    return this.leaseNow(ref, signal);
   }
 
   /** Takes effect at the next `reconcile`. */

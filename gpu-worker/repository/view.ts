@@ -6,7 +6,7 @@ import type { Repository } from './repository.ts';
 import { type ModelStatus, unknownModel } from './status.ts';
 
 export interface RepositoryView
-  extends Pick<Repository, 'acquire' | 'status' | 'list' | 'loaded' | 'load' | 'unload'> {
+  extends Pick<Repository, 'acquire' | 'acquireNow' | 'status' | 'list' | 'loaded' | 'load' | 'unload'> {
   /** Behind a narrowed view, all the models. An ensemble's steps need not be in its caller's scope. */
   readonly whole?: RepositoryView;
 }
@@ -24,6 +24,7 @@ export function narrowedTo(scope: Scope, whole: RepositoryView): RepositoryView 
     status: (name) => (isOwn({ name }) ? whole.status(name) : undefined),
     load: refuseControl,
     unload: refuseControl,
+    acquireNow: (ref, signal) => (isOwn(ref) ? whole.acquireNow(ref, signal) : undefined),
     async acquire(ref, signal): Promise<Lease> {
       if (!isOwn(ref)) throw outOfScope(ref.name, scope);
       try {

@@ -296,8 +296,8 @@ export function readRawBody(
   const kind = kindOfBody(body, type, servable);
   if (kind === undefined) return undefined;
 
-  const parameters = new URLSearchParams(query);
-  const signature = chooseSignature(servable, parameters.get('signature_name') ?? undefined);
+  const parameters = query ? new URLSearchParams(query) : undefined;
+  const signature = chooseSignature(servable, parameters?.get('signature_name') ?? undefined);
   const [input, second] = signature.inputs;
   if (input?.dtype !== 'string' || second !== undefined) {
     throw invalid(
@@ -317,9 +317,9 @@ export function readRawBody(
     const shape = isScalar ? [] : [data.length, ...(input.shape?.slice(1).map(() => 1) ?? [])];
     return {
       signature,
-      groups: [new Map([[input.name, { dtype: 'string', shape, data }]])],
+      groups: [new Map<string, Tensor>().set(input.name, { dtype: 'string', shape, data })],
       format: isScalar ? 'inputs' : 'instances',
-      outputFilter: parameters.getAll('output_filter'),
+      outputFilter: parameters?.getAll('output_filter'),
     };
   };
   return kind === 'form' ? readForm(body, type).then(bodyOf) : bodyOf([body]);

@@ -53,17 +53,31 @@ export type Answer = <R extends Reply>(
 ) => Promise<R>;
 
 export function answerFrom(repository: RepositoryView): Answer {
-  return async (_entrypoint, _api, ref, request, work) =>
-    (await repository.acquire(ref, request.signal)).answer(work, request);
+  return (_entrypoint, _api, ref, request, work) =>
+    repository.acquireNow(ref, request.signal)?.answer(work, request) ??
+    repository.acquire(ref, request.signal).then((lease) => lease.answer(work, request));
+}
+
+/** What a path asks for. */
+interface Route {
+  readonly path: string;
+  readonly method: 'GET' | 'POST';
+  readonly ref: ModelRef;
+  /** In lower case. It is absent for a model's status. */
+  readonly action: string | undefined;
 }
 
 /** TensorFlow Serving's REST API. */
 export function tfServingRouter(repository: RepositoryView, answer: Answer, metrics: Metrics): Router {
+  // Most requests have the path of the one before.
+  let route: Route | undefined;
   return (request) => {
     const { method, path, signal } = request;
-    if (!/^\/v1\//i.test(path)) return undefined;
-    const [matched, name = '', version, label, verb, metadata] = ROUTE.exec(path) ?? [];
-    if (matched === undefined || method !== (verb === undefined ? 'GET' : 'POST')) {
+    if (path !== route?.path) {
+      if (!/^\/v1\//i.test(path)) return undefined;
+      route = readRoute(path);
+    }
+    if (route?.method !== method) {
       throw invalid(
         /^\/v1\/models\/?$/.test(path)
           ? `Missing model name in request. Known models: ${quoteAll(repository.list().map((model) => model.name))}.`
@@ -72,12 +86,8 @@ export function tfServingRouter(repository: RepositoryView, answer: Answer, metr
       );
     }
 
-    const ref: ModelRef = {
-      name: decodeSegment(name),
-      version: version === undefined ? undefined : Number(version),
-      label: label && decodeSegment(label),
-    };
-    switch ((verb ?? metadata)?.toLowerCase()) {
+    const { ref, action } = route;
+    switch (action) {
       case 'predict':
         return answer('REST', 'Predict', ref, request, (lease) => predict(request, lease, metrics));
       case 'classify':
@@ -91,6 +101,22 @@ export function tfServingRouter(repository: RepositoryView, answer: Answer, metr
       default:
         return jsonReply(modelStatus(repository, ref));
     }
+  };
+}
+
+function readRoute(path: string): Route | undefined {
+  const [matched, name = '', version, label, verb, metadata] = ROUTE.exec(path) ?? [];
+  if (matched === undefined) return undefined;
+  const ref: ModelRef = {
+    name: decodeSegment(name),
+    version: version === undefined ? undefined : Number(version),
+    label: label && decodeSegment(label),
+  };
+  return {
+    path,
+    method: verb === undefined ? 'GET' : 'POST',
+    ref,
+    action: (verb ?? metadata)?.toLowerCase(),
   };
 }
 

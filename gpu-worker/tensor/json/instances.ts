@@ -14,7 +14,7 @@ export const PREDICTION_OUTPUT: TensorSpec = {
 
 /** Instances, each as JSON text, as the inputs of a call. */
 export function instanceInputs(texts: readonly Uint8Array[]): NamedTensors {
-  return new Map([[INSTANCE_INPUT.name, jsonTensor(texts)]]);
+  return new Map<string, StringTensor>().set(INSTANCE_INPUT.name, jsonTensor(texts));
 }
 
 export function jsonTensor(texts: readonly Uint8Array[]): StringTensor {

@@ -11,6 +11,9 @@ export const OPEN_OBJECT = 0x7b;
 const CLOSE_OBJECT = 0x7d;
 const COLON = 0x3a;
 export const BACKSLASH = 0x5c;
+const LOWER_U = 0x75;
+const SHORT_ESCAPES: readonly number[] = [...Buffer.from('n"\\/trbf')];
+const HEX_DIGITS: readonly number[] = [...Buffer.from('0123456789abcdefABCDEF')];
 const NAME_BYTES = 32;
 const NAME_SLOTS = 1024;
 
@@ -122,33 +125,11 @@ export class JsonReader {
 
   /** A string's UTF-8, which is a view of the source unless it had escapes. */
   readStringBytes(): Buffer {
-    this.expect(QUOTE, 'a string in double quotes');
-    const { bytes, end } = this;
+    this.peek();
     const start = this.position;
-    let at = start;
-    let escaped = false;
-    let highBits = 0;
-    for (; at < end && bytes[at] !== QUOTE; at++) {
-      const byte = bytes[at] as number;
-      highBits |= byte;
-      if (byte < 0x20) throw new JsonSyntaxError('a string holds a line break or control character', at);
-      if (byte === BACKSLASH) {
-        escaped = true;
-        at++;
-      }
-    }
-    if (at >= end) throw new JsonSyntaxError('a string has no closing quote', start - 1);
-    this.position = at + 1;
-
-    const raw = bytes.subarray(start, at);
-    if (highBits > 0x7f && !isUtf8(raw)) {
-      throw new JsonSyntaxError('a string is not UTF-8 (save it as UTF-8, or send {"b64": ...})', start - 1);
-    }
-    try {
-      return escaped ? Buffer.from(JSON.parse(`"${raw}"`)) : raw;
-    } catch {
-      throw new JsonSyntaxError('a string has a bad backslash escape', start - 1);
-    }
+    return this.skipString()
+      ? Buffer.from(JSON.parse(this.bytes.toString('utf8', start, this.position)))
+      : this.bytes.subarray(start + 1, this.position - 1);
   }
 
   /** A number, `true`, `false` or `null`, as it was written. */
@@ -190,7 +171,7 @@ export class JsonReader {
   skipValue(depth = 0): void {
     const first = this.peek();
     this.checkDepth(depth);
-    if (first === QUOTE) this.readStringBytes();
+    if (first === QUOTE) this.skipString();
     else if (first === OPEN_LIST) this.eachItem(() => this.skipValue(depth + 1));
     else if (first === OPEN_OBJECT) this.eachKey(() => this.skipValue(depth + 1));
     else this.readToken();
@@ -249,6 +230,33 @@ export class JsonReader {
     return new JsonSyntaxError(`expected ${expected}, but found ${found}`, this.position);
   }
 
+  /** Checks and passes one string, and tells whether it had escapes. */
+  private skipString(): boolean {
+    this.expect(QUOTE, 'a string in double quotes');
+    const { bytes, end } = this;
+    const start = this.position;
+    let at = start;
+    let escapes: 'none' | 'sound' | 'bad' = 'none';
+    let highBits = 0;
+    for (; at < end; at++) {
+      const byte = bytes[at] as number;
+      if (byte === QUOTE) break;
+      highBits |= byte;
+      if (byte < 0x20) throw new JsonSyntaxError('a string holds a line break or control character', at);
+      if (byte !== BACKSLASH) continue;
+      at++;
+      if (escapes !== 'bad') escapes = isEscape(bytes, at) ? 'sound' : 'bad';
+    }
+    if (at >= end) throw new JsonSyntaxError('a string has no closing quote', start - 1);
+    this.position = at + 1;
+
+    if (highBits > 0x7f && !isUtf8(bytes.subarray(start, at))) {
+      throw new JsonSyntaxError('a string is not UTF-8 (save it as UTF-8, or send {"b64": ...})', start - 1);
+    }
+    if (escapes === 'bad') throw new JsonSyntaxError('a string has a bad backslash escape', start - 1);
+    return escapes === 'sound';
+  }
+
   private take(byte: number): boolean {
     if (this.peek() !== byte) return false;
     this.position++;
@@ -258,6 +266,14 @@ export class JsonReader {
   private expect(byte: number, description: string): void {
     if (!this.take(byte)) throw this.unexpected(description);
   }
+}
+
+/** Whether what follows a backslash is one of JSON's escapes. */
+function isEscape(bytes: Buffer, at: number): boolean {
+  if (bytes[at] !== LOWER_U) return SHORT_ESCAPES.includes(bytes[at] as number);
+  for (let digit = 1; digit <= 4; digit++)
+    if (!HEX_DIGITS.includes(bytes[at + digit] as number)) return false;
+  return true;
 }
 
 /** Letters, digits, `+`, `-` and `.`. */

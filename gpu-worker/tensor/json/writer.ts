@@ -11,6 +11,8 @@ const LARGEST_CHUNK_BYTES = 2 ** 20;
 /** With its sign and its comma. */
 const USUAL_FLOAT_BYTES = 14;
 const PLAIN_TEXT_BYTES = 256;
+const PLAIN_NAME = /^\w*$/;
+const [NAN, INFINITY] = [Buffer.from('NaN'), Buffer.from('Infinity')];
 /** In JSON text, a word that strict JSON lacks, or else a quote or an escape, which tell whether it is in a string. */
 const NON_FINITE_OR_QUOTE = /NaN|-?Infinity|\\.|"/g;
 
@@ -73,6 +75,11 @@ export class JsonWriter {
   /** Writes a small value, as `JSON.stringify` does. */
   value(value: unknown): this {
     return this.raw(JSON.stringify(value));
+  }
+
+  /** Writes an object's key, and its colon. */
+  key(name: string): this {
+    return PLAIN_NAME.test(name) ? this.raw('"').raw(name).raw('":') : this.value(name).raw(':');
   }
 
   /** Writes nested lists, or the bare element of a scalar. */
@@ -173,7 +180,7 @@ export class JsonWriter {
   }
 
   private json(text: Buffer): void {
-    if (!text.includes('NaN') && !text.includes('Infinity')) {
+    if (!text.includes(NAN) && !text.includes(INFINITY)) {
       this.bytes(text);
       return;
     }
@@ -274,7 +281,7 @@ function writeNamed(
   const bare = outputs.size === 1;
   let before = '{';
   for (const [name, tensor] of outputs) {
-    if (!bare) writer.raw(`${before}${JSON.stringify(name)}:`);
+    if (!bare) writer.raw(before).key(name);
     write(tensor, formatOf(name, tensor));
     before = ',';
   }

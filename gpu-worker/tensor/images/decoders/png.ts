@@ -19,7 +19,7 @@ const [IHDR, PLTE, TRNS, IDAT, IEND, EXIF, TEXT, ZTXT, ITXT] = 'IHDR PLTE tRNS I
   .split(' ')
   .map((letters) => Buffer.from(letters).readInt32BE());
 
-interface Decoder
+interface Exports
   extends Record<'FILE_BYTES' | 'MAX_PIXELS' | 'DEFLATED' | 'PIXELS', { readonly value: number }> {
   readonly memory: WebAssembly.Memory;
   decode(length: number, width: number, height: number, bands: number): number;
@@ -32,15 +32,34 @@ interface Chunk {
   readonly end: number;
 }
 
+interface Decoder extends Pick<Exports, 'decode'> {
+  readonly maxFileBytes: number;
+  readonly maxPixels: number;
+  /** Views of its memory, which never grows. */
+  readonly deflated: Uint8Array;
+  readonly pixels: Uint8Array;
+}
+
 let decoder: Decoder | undefined;
+
+function loadDecoder(): Decoder {
+  const { decode, memory, FILE_BYTES, MAX_PIXELS, DEFLATED, PIXELS } = instantiate<Exports>('small-png');
+  return {
+    decode,
+    maxFileBytes: FILE_BYTES.value,
+    maxPixels: MAX_PIXELS.value,
+    deflated: new Uint8Array(memory.buffer, DEFLATED.value),
+    pixels: new Uint8Array(memory.buffer, PIXELS.value),
+  };
+}
 
 /**
  * Decodes a sound PNG of 8 bits a sample that is not interlaced. Any other is left to libvips.
  * The pixels are valid until the next call.
  */
 export function openSmallPng(file: Buffer, maxPixels = Infinity): Raster | undefined {
-  decoder ??= instantiate<Decoder>('small-png');
-  if (file.length > decoder.FILE_BYTES.value) return undefined;
+  decoder ??= loadDecoder();
+  if (file.length > decoder.maxFileBytes) return undefined;
   const chunks = chunksOf(file);
   const [header] = chunks;
   if (!header || header.type !== IHDR || header.end - header.start !== HEADER_BYTES) return undefined;
@@ -49,22 +68,20 @@ export function openSmallPng(file: Buffer, maxPixels = Infinity): Raster | undef
   const isInterlaced = file[header.start + 12] !== 0;
   const bands = BANDS_OF_TYPE[colorType];
   const area = width * height;
-  if (area === 0 || area > Math.min(maxPixels, decoder.MAX_PIXELS.value)) return undefined;
+  if (area === 0 || area > Math.min(maxPixels, decoder.maxPixels)) return undefined;
   if (!bands || depth !== 8 || isInterlaced || chunks.at(-1)?.type !== IEND) return undefined;
 
-  const { buffer } = decoder.memory;
-  const deflated = new Uint8Array(buffer, decoder.DEFLATED.value);
   let palette: Uint8Array | undefined;
   let length = 0;
   for (const { type, start, end } of chunks) {
     const named = new Uint8Array(file.buffer, file.byteOffset + start - 4, end - start + 4);
     if (type === TRNS || crc32(named) !== file.readUInt32BE(end)) return undefined;
     if (type === PLTE && colorType === PALETTE_TYPE) palette ??= file.subarray(start, end);
-    if (type === IDAT) length += file.copy(deflated, length, start, end);
+    if (type === IDAT) length += file.copy(decoder.deflated, length, start, end);
   }
   if ((colorType === PALETTE_TYPE && !palette) || !decoder.decode(length, width, height, bands))
     return undefined;
-  const samples = new Uint8Array(buffer, decoder.PIXELS.value, area * bands);
+  const samples = decoder.pixels.subarray(0, area * bands);
   const pixels = palette ? lookUp(samples, palette) : samples;
   const orientation = pngOrientation(file, chunks);
   return { width, height, orientation, bands: palette ? 3 : bands, dtype: 'uint8', strips: () => [pixels] };
