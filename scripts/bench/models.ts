@@ -1,10 +1,10 @@
 import { execFileSync } from 'node:child_process';
-import { createHash } from 'node:crypto';
-import { existsSync, readFileSync, renameSync, rmSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { cachePath, packagePath } from '../../contracts/installation.ts';
+import { packagePath } from '../../contracts/installation.ts';
 import { FASHION_MNIST_DIR } from '../fashion-mnist.ts';
 import { pythonProgram } from '../python.ts';
+import { cachedFolder, revisionOf } from './cached-folder.ts';
 import { progress } from './report.ts';
 
 export const PYTHON_CODE: string = packagePath('scripts/bench/python');
@@ -56,24 +56,16 @@ export function floatsOf(bytes: Uint8Array): Float32Array {
 
 function buildModels(): string {
   const script = join(PYTHON_CODE, 'build_models.py');
-  const revision = createHash('sha256')
-    .update(readFileSync(script))
-    .update(readFileSync(join(FASHION_MNIST_MODEL, 'saved_model.pb')));
-  const folder = cachePath('bench', revision.digest('hex').slice(0, 12));
-  if (existsSync(folder)) return folder;
-
-  const python = pythonProgram(PEERS_ENVIRONMENT);
-  progress('Building the models');
-  const draft = `${folder}.draft`;
-  rmSync(draft, { recursive: true, force: true });
-  const images = join(FASHION_MNIST_DIR, 't10k-images-idx3-ubyte.gz');
-  if (!existsSync(images))
-    throw new Error(
-      `${images} is missing. Install Debian's dataset-fashion-mnist, or set FASHION_MNIST_DIR.`,
-    );
-  execFileSync(python, [script, draft, FASHION_MNIST_MODEL, images], {
-    stdio: ['ignore', 'ignore', 'inherit'],
+  return cachedFolder(revisionOf(script, join(FASHION_MNIST_MODEL, 'saved_model.pb')), (draft) => {
+    const python = pythonProgram(PEERS_ENVIRONMENT);
+    progress('Building the models');
+    const images = join(FASHION_MNIST_DIR, 't10k-images-idx3-ubyte.gz');
+    if (!existsSync(images))
+      throw new Error(
+        `${images} is missing. Install Debian's dataset-fashion-mnist, or set FASHION_MNIST_DIR.`,
+      );
+    execFileSync(python, [script, draft, FASHION_MNIST_MODEL, images], {
+      stdio: ['ignore', 'ignore', 'inherit'],
+    });
   });
-  renameSync(draft, folder);
-  return folder;
 }

@@ -20,7 +20,7 @@ const model = `hf://${MINILM}`;
 await (await startPrivateWorker([model])).stop();
 
 const library = await encodeWithLibrary(count);
-const job = await runJob(await sentences(count));
+const job = await runJob(sentences(count));
 const wrong = library.embeddings.findIndex((expected, at) => !matches(job.embeddings[at] ?? [], expected));
 if (wrong >= 0 || job.embeddings.length !== count)
   throw new Error(

@@ -1,14 +1,14 @@
 /** Image files to classifiers, beside mosec with Pillow. Both get the same model file, and give the same JSON. */
 import { execFileSync } from 'node:child_process';
-import { createHash } from 'node:crypto';
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { httpRequest } from '../../../cli/bench/connection.ts';
 import type { Exchange } from '../../../cli/bench/load.ts';
-import { cachePath, packagePath } from '../../../contracts/installation.ts';
+import { packagePath } from '../../../contracts/installation.ts';
 import { FASHION_MNIST_DIR } from '../../fashion-mnist.ts';
 import { pythonProgram } from '../../python.ts';
+import { cachedFolder, revisionOf } from '../cached-folder.ts';
 import { checkedExchange } from '../exchanges.ts';
 import { findLimitOf } from '../limit.ts';
 import { PYTHON_CODE } from '../models.ts';
@@ -129,7 +129,7 @@ function exchangesFor(built: string, model: ModelName, path: string): Exchange[]
 function agrees({ classes, scores }: Prediction, right: Prediction): boolean {
   const isNear = (score: number | undefined, expected: number): boolean =>
     Math.abs((score ?? Number.NaN) - expected) <= TOLERANCE;
-  const scoreOf = (name = ''): number | undefined => right.scores.at(right.classes.indexOf(name));
+  const scoreOf = (name = ''): number | undefined => right.scores[right.classes.indexOf(name)];
   return (
     classes.length === right.classes.length &&
     right.scores.every(
@@ -141,23 +141,16 @@ function agrees({ classes, scores }: Prediction, right: Prediction): boolean {
 /** The folder of the models, the files to send, and Python's answers. */
 function build(): string {
   const script = join(PYTHON_CODE, 'build_images.py');
-  const revision = createHash('sha256');
-  for (const file of [script, join(PYTHON_CODE, 'image_classifier.py')]) revision.update(readFileSync(file));
-  const folder = cachePath('bench', `images-${revision.digest('hex').slice(0, 12)}`);
-  if (existsSync(folder)) return folder;
-
-  const python = pythonProgram(ENVIRONMENT);
-  progress('Building the image models');
-  const draft = `${folder}.draft`;
-  rmSync(draft, { recursive: true, force: true });
-  const unpacked = join(draft, 'debian');
-  const fashion = join(FASHION_MNIST_DIR, 't10k-images-idx3-ubyte.gz');
-  execFileSync(python, [script, draft, packagePath('examples'), fashion, ...fetchPhotographs(unpacked)], {
-    stdio: ['ignore', 'ignore', 'inherit'],
+  return cachedFolder(`images-${revisionOf(script, join(PYTHON_CODE, 'image_classifier.py'))}`, (draft) => {
+    const python = pythonProgram(ENVIRONMENT);
+    progress('Building the image models');
+    const unpacked = join(draft, 'debian');
+    const fashion = join(FASHION_MNIST_DIR, 't10k-images-idx3-ubyte.gz');
+    execFileSync(python, [script, draft, packagePath('examples'), fashion, ...fetchPhotographs(unpacked)], {
+      stdio: ['ignore', 'ignore', 'inherit'],
+    });
+    rmSync(unpacked, { recursive: true });
   });
-  rmSync(unpacked, { recursive: true });
-  renameSync(draft, folder);
-  return folder;
 }
 
 /** Unpacks the packages into a folder, and installs nothing. */

@@ -1,17 +1,17 @@
 /** Models that come from Python: a random forest and XGBoost beside MLServer, and a function beside it and mosec. */
 import { execFileSync } from 'node:child_process';
-import { createHash } from 'node:crypto';
-import { cpSync, existsSync, readFileSync, renameSync, rmSync } from 'node:fs';
+import { cpSync, readFileSync, rmSync } from 'node:fs';
 import { register } from 'node:module';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { httpRequest } from '../../../cli/bench/connection.ts';
 import { startPrivateWorker } from '../../../cli/bench/private-worker.ts';
-import { cachePath, packagePath } from '../../../contracts/installation.ts';
+import { packagePath } from '../../../contracts/installation.ts';
 import { createLogger } from '../../../gpu-worker/platform/log.ts';
 import { progressOn } from '../../../gpu-worker/platform/python/progress.ts';
 import { pythonProgram } from '../../python.ts';
+import { cachedFolder, revisionOf } from '../cached-folder.ts';
 import { checkedExchange } from '../exchanges.ts';
 import { PYTHON_CODE } from '../models.ts';
 import { type Entry, lead, overHttp, type Plan, type Setup, tensorlane } from '../plan.ts';
@@ -219,18 +219,12 @@ function casesOf<Answer>(folder: string): Case<Answer>[] {
 
 function buildModels(): string {
   const script = join(PYTHON_CODE, 'build_python_models.py');
-  const revision = createHash('sha256');
-  for (const file of [script, TABLES_ENVIRONMENT, join(OWN_CODE, '1/model.py'), join(OWN_CODE, 'model.yaml')])
-    revision.update(readFileSync(file));
-  const folder = cachePath('bench', `python-${revision.digest('hex').slice(0, 12)}`);
+  const ownCode = [join(OWN_CODE, '1/model.py'), join(OWN_CODE, 'model.yaml')];
   const python = pythonProgram(TABLES_ENVIRONMENT);
-  if (existsSync(folder)) return folder;
-  const draft = `${folder}.draft`;
-  rmSync(draft, { recursive: true, force: true });
-  execFileSync(python, [script, draft, OWN_CODE], { stdio: ['ignore', 'ignore', 'inherit'] });
-  // A peer's start is timed with its modules compiled, as ours are.
-  const imports = 'import mlserver.cli.main, mlserver_sklearn, mlserver_xgboost, sklearn.ensemble';
-  execFileSync(python, ['-c', imports], { env: { ...process.env, PYTHONDONTWRITEBYTECODE: '' } });
-  renameSync(draft, folder);
-  return folder;
+  return cachedFolder(`python-${revisionOf(script, TABLES_ENVIRONMENT, ...ownCode)}`, (draft) => {
+    execFileSync(python, [script, draft, OWN_CODE], { stdio: ['ignore', 'ignore', 'inherit'] });
+    // A peer's start is timed with its modules compiled, as ours are.
+    const imports = 'import mlserver.cli.main, mlserver_sklearn, mlserver_xgboost, sklearn.ensemble';
+    execFileSync(python, ['-c', imports], { env: { ...process.env, PYTHONDONTWRITEBYTECODE: '' } });
+  });
 }

@@ -7,18 +7,12 @@ import type { Exchange } from '../../../cli/bench/load.ts';
 import { startPrivateWorker } from '../../../cli/bench/private-worker.ts';
 import { cosine } from '../../../gpu-worker/repository/export/compare.ts';
 import { pythonProgram } from '../../python.ts';
+import { cachedFolder } from '../cached-folder.ts';
 import { matches } from '../exchanges.ts';
 import { floatsOf, PYTHON_CODE } from '../models.ts';
 import { type Entry, lead, overHttp, type Plan, type Race, type Setup, tensorlane } from '../plan.ts';
 import type { Target } from '../report.ts';
-import {
-  cachedFolder,
-  expectedEmbeddings,
-  MINILM,
-  SENTENCE_COUNT,
-  sentences,
-  torchEnvironment,
-} from '../sentences.ts';
+import { expectedEmbeddings, MINILM, SENTENCE_COUNT, sentences, torchEnvironment } from '../sentences.ts';
 import { serveWithInfinity } from '../servers/infinity.ts';
 import { MOSEC_ENVIRONMENT, MOSEC_PATH, serveWithMosec } from '../servers/mosec.ts';
 
@@ -30,9 +24,9 @@ const PATH = '/v1/embeddings';
 const LEAST_COSINE = { ours: 0.95, peer: 0.8 } as const;
 
 export async function sentencesToMiniLm(): Promise<Plan> {
-  const [texts, expected] = [await sentences(SENTENCE_COUNT), await expectedEmbeddings(SENTENCE_COUNT)];
-  const graphs = await cachedFolder('minilm-graphs', async (draft) => {
-    const { python, env } = await torchEnvironment();
+  const [texts, expected] = [sentences(SENTENCE_COUNT), await expectedEmbeddings(SENTENCE_COUNT)];
+  const { python, env } = await torchEnvironment();
+  const graphs = cachedFolder('minilm-graphs', (draft) => {
     execFileSync(python, [join(PYTHON_CODE, 'sentence_graphs.py'), draft], {
       env: { ...process.env, ...env },
     });
