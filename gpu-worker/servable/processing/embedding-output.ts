@@ -122,6 +122,6 @@ function keepGreater(greatest: Float64Array, vector: NumberArray): void {
 
 function lengthOf(vector: Float64Array): number {
   let squares = 0;
-  for (const value of vector) squares += value * value;
+  for (let at = 0; at < vector.length; at++) squares += (vector[at] as number) ** 2;
   return Math.sqrt(squares);
 }

@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { kindOf, messageOf, quote, TensorlaneError } from '../../../contracts/errors.ts';
 import type { ImageStep } from '../../config/processing-config.ts';
 import { fitTinyImage, takesTinyImages } from '../../tensor/images/fit-file.ts';
@@ -20,16 +21,24 @@ import {
 
 /** Pixels decoded for one run. A few bytes of JPEG become megabytes, and a mask's scores many times more. */
 const PIECE_PIXELS = 2 ** 21;
+/** So many pixels fill a CPU. A larger run is no quicker for each image, and keeps all its callers waiting longer. */
+const CPU_RUN_PIXELS = 2 ** 16 * availableParallelism();
 
 const LOWER_D = 0x64;
 
 /** Decodes images and fits them to the model's input. */
-export async function imageInput(signature: Signature, settings: ImageStep): Promise<InputStep> {
+export async function imageInput(
+  signature: Signature,
+  settings: ImageStep,
+  onGpu: boolean,
+): Promise<InputStep> {
   const spec = chooseInput(signature, settings.input);
   const { crop_fraction: cropFraction, crop_rounding: cropRounding } = settings;
   const plan = planImage(spec, { ...settings, cropFraction, cropRounding });
   // With no fixed size, an image's pixels are not known until it is decoded.
   const fitting = plan.size ? Math.max(1, Math.floor(PIECE_PIXELS / (plan.size[0] * plan.size[1]))) : 1;
+  const usefulRows =
+    plan.size && !onGpu ? Math.floor(CPU_RUN_PIXELS / (plan.size[0] * plan.size[1])) : undefined;
 
   async function* prepare([files = []]: Columns, { maxRows, signal }: PieceLimits): AsyncGenerator<Piece> {
     const step = Math.min(maxRows, fitting);
@@ -59,6 +68,7 @@ export async function imageInput(signature: Signature, settings: ImageStep): Pro
       rows: images.map((_, at) => start + at),
       inputs: new Map().set(spec.name, concatRows(images.map(asRow))),
       placements: images.map(placementOf),
+      usefulRows,
     };
   }
 

@@ -1,4 +1,5 @@
 import { invalid, quote, quoteAll } from '../../../contracts/errors.ts';
+import { isOnGpu } from '../../backends/backend.ts';
 import { stepSettings } from '../../config/processing-config.ts';
 import type { Metrics } from '../../platform/metrics.ts';
 import { PREDICTION_OUTPUT } from '../../tensor/json/instances.ts';
@@ -89,7 +90,7 @@ export async function createSteps(
   // Only entities can be joined from the windows of a long text.
   const windows = Object.keys(settings).join() === 'text,entities' && !postprocess;
   let before = preprocess && preprocessStep(preprocess, own, bare.config);
-  if (image) before = await imageInput(own, image);
+  if (image) before = await imageInput(own, image, isOnGpu(bare.model));
   if (text)
     before = await textInput(bare, own, text, sentence, { places: Boolean(entities), windows }, context);
   try {
