@@ -22,6 +22,8 @@ import { type LoadedVersion, Version } from './version.ts';
 /** Workers of a fleet wait a random share of about this long for each GiB, so that they do not all load at once. */
 const STAGGER_MS_PER_GIB = 30_000;
 const MAX_STAGGER_MS = 30_000;
+/** A load that takes longer says so, lest a silent server be taken for a stuck one. */
+const SLOW_LOAD_MS = 5_000;
 
 const NO_PLAN: Plan = { wanted: new Set() };
 
@@ -369,6 +371,7 @@ export class ServedModel implements BudgetedModel {
       return load().finally(ended);
     };
     const chargeGpu = (bytes: number): void => version.charge('gpu', bytes);
+    const notice = setTimeout(() => log.info(`${title} is still loading`), SLOW_LOAD_MS).unref();
     try {
       const servable = await this.context.load({
         ...version.beginLoad(),
@@ -389,6 +392,7 @@ export class ServedModel implements BudgetedModel {
         if (version.failLoad(error)) log.error(`${title} failed to load: ${messageOf(error)}`);
       } else version.abandonLoad();
     }
+    clearTimeout(notice);
     this.loads.delete(version);
     this.reconcile(version.loaded !== undefined && !version.hasFailed);
     // The turn lasts until the waiting requests have their leases. Before that, the next load could not evict it.

@@ -3,7 +3,7 @@
  * the export is kept only if it answers as the original does.
  */
 import { rm } from 'node:fs/promises';
-import { messageOf, TensorlaneError } from '../../../contracts/errors.ts';
+import { messageOf, TensorlaneError, withFullStop } from '../../../contracts/errors.ts';
 import { detectModel } from '../../backends/load-model.ts';
 import { readTask } from '../../backends/python/hugging-face/repository.ts';
 import { type ModelConfig, mergeConfigs } from '../../config/model-config.ts';
@@ -66,7 +66,7 @@ async function exportOrFallBack(
   exporter: Exporter,
 ): Promise<ExportedVersion> {
   const fallBack = (folder: string, reason: string): Promise<void> => {
-    const sentence = reason.replace(/[.\s]*$/, '.');
+    const sentence = withFullStop(reason.trim());
     if (version.config.quantize) throw noInt8(sentence);
     return linkOriginal(version, folder, { note: `Python serves it, with no export to ONNX. ${sentence}` });
   };
