@@ -7,10 +7,17 @@ import type { Signature, TensorSpec } from '../signature.ts';
 import { takesColumns } from '../table.ts';
 import type { NamedTensors, Tensor } from '../tensor.ts';
 import { scanFloat64 } from './decimal.ts';
-import { CLOSE_LIST, COMMA, type JsonReader, OPEN_LIST, OPEN_OBJECT, QUOTE } from './reader.ts';
+import {
+  CLOSE_LIST,
+  CLOSE_OBJECT,
+  COLON,
+  COMMA,
+  type JsonReader,
+  OPEN_LIST,
+  OPEN_OBJECT,
+  QUOTE,
+} from './reader.ts';
 
-const CLOSE_OBJECT = 0x7d;
-const COLON = 0x3a;
 const MAX_ROWS = 16;
 const NO_TEXT = new Uint8Array(0);
 
