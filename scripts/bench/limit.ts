@@ -30,11 +30,15 @@ export async function findLimitOf(
   [program, ...args]: readonly [string, ...string[]],
   batchSizes: readonly number[],
   oneAtATime: boolean,
+  env: Readonly<Record<string, string>> = {},
 ): Promise<Limit> {
   const cores = availableParallelism();
   const tried: (Limit & { rate: number })[] = [];
   for (const threads of [cores, 1]) {
-    const child = spawn(program, [...args, String(threads)], { stdio: ['pipe', 'pipe', 'ignore'] });
+    const child = spawn(program, [...args, String(threads)], {
+      env: { ...process.env, ...env },
+      stdio: ['pipe', 'pipe', 'ignore'],
+    });
     const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
     const runners = oneAtATime ? 1 : cores / threads;
     for (const size of batchSizes) {

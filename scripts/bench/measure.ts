@@ -13,7 +13,7 @@ export interface Figures {
   readonly senderCores: number;
 }
 
-export const ROUNDS: number = Number(process.env.BENCH_ROUNDS ?? 3);
+export const ROUNDS: number = Number(process.env.BENCH_ROUNDS ?? 5);
 
 export async function measure({ pid }: Server, send: () => Promise<LoadResult>): Promise<Figures> {
   const [serverBefore, senderBefore] = [cpuSeconds(pid), process.cpuUsage()];

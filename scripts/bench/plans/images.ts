@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { httpRequest } from '../../../cli/bench/connection.ts';
 import type { Exchange } from '../../../cli/bench/load.ts';
 import { packagePath } from '../../../contracts/installation.ts';
+import { HUGE_PAGES } from '../../../gpu-worker/backends/onnx/onnx-backend.ts';
 import { FASHION_MNIST_DIR } from '../../fashion-mnist.ts';
 import { pythonProgram } from '../../python.ts';
 import { cachedFolder, revisionOf } from '../cached-folder.ts';
@@ -87,7 +88,7 @@ export function photographsToResNet(): Plan {
     workloads: [{ title, connections: 8 }],
     entries: entriesFor('resnet-50', [ONE_COPY, EACH_CORE]),
     seconds: 3,
-    findLimit: () => findLimitOf(bare, [1, 4], false),
+    findLimit: () => findLimitOf(bare, [1, 4], false, HUGE_PAGES),
     targets: (race) => [lead(race, 1), shareOfLimit(race, 0.9)],
   };
 }
