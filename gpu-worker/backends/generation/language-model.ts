@@ -60,10 +60,7 @@ export async function readContextTokens(json: Exchange['json']): Promise<number>
   return (await json<Tokenized>('/tokenize', { prompt: 'Hello' })).max_model_len;
 }
 
-/**
- * Refuses a prompt that is too long, and ends the answer where the context does. vLLM would refuse a longer answer, and
- * transformers would write on past the context.
- */
+/** Refuses a prompt that is too long, and gives the most tokens that fit after it. vLLM would refuse to write more. */
 export async function measurePrompt(
   request: GenerationRequest,
   { json, contextTokens }: Exchange,

@@ -7,7 +7,7 @@ import { delimiter } from 'node:path';
 import { packagePath } from '../../../contracts/installation.ts';
 import type { PythonEnvironment } from '../../platform/python/environment.ts';
 import type { LoadOptions } from '../backend.ts';
-import { promptOf } from './completions.ts';
+import { EngineError, promptOf } from './completions.ts';
 import { cannotHonor, type Engine, type Exchange, templateFactsOf } from './engine-generator.ts';
 import { BLOCK_TOKENS, type CachePlan, footprintInTransformers, leastBytesOf, planCache } from './fit.ts';
 import {
@@ -23,6 +23,8 @@ import { roomFor } from './room.ts';
 const USUAL_SEQUENCES = 8;
 /** A `top_k` that keeps every token. */
 const ALL_TOKENS = 2 ** 30;
+/** A lower temperature counts as 0, since scores that were divided by it could overflow. */
+const LEAST_TEMPERATURE = 1e-5;
 /** The model types in whose answers it finds tool calls, though their tokenizers do not say how. */
 const CALLS_TOOLS = /^(qwen[23]|gemma4)/;
 const ELSEWHERE = 'Serve the model as GGUF, or on a GPU.';
@@ -136,7 +138,7 @@ function samplingOf(
   const asksToSample = [temperature, topK, topP].some((value) => value !== undefined);
   const limit = topK ?? Number(own.top_k ?? 0);
   return {
-    do_sample: temperature !== 0 && (asksToSample || own.do_sample === true),
+    do_sample: (temperature ?? 1) >= LEAST_TEMPERATURE && (asksToSample || own.do_sample === true),
     temperature: temperature ?? own.temperature ?? 1,
     top_k: limit > 0 ? Math.min(limit, ALL_TOKENS) : ALL_TOKENS,
     top_p: topP ?? own.top_p ?? 1,
@@ -148,18 +150,26 @@ async function* write(
   exchange: Exchange,
   model: LanguageModel,
 ): AsyncGenerator<GenerationEvent> {
-  const { promptTokens, maxTokens } = await measurePrompt(request, exchange);
   const events = exchange.stream({
     ...promptOf(request),
     stream: true,
     stream_options: { include_usage: true },
-    max_tokens: maxTokens,
+    // The launcher takes the prompt's tokens off what the context allows.
+    max_tokens: request.maxTokens ?? exchange.contextTokens,
     seed: request.seed,
     generation_config: JSON.stringify(samplingOf(request, model)),
   });
-  const written = yield* untilStop(events, request.stop ?? []);
+  let written: string | undefined;
+  try {
+    written = yield* untilStop(events, request.stop ?? []);
+  } catch (error) {
+    // The engine gives no kind to a prompt that is too long, nor to a chat that the template rejects. This finds both.
+    if (error instanceof EngineError) await measurePrompt(request, exchange);
+    throw error;
+  }
   if (written === undefined) return;
   // The engine counts tokens only for an answer that it ends itself.
+  const { promptTokens, maxTokens } = await measurePrompt(request, exchange);
   const { count } = await exchange.json<Tokenized>('/tokenize', {
     prompt: written,
     add_special_tokens: false,

@@ -1,7 +1,7 @@
 """Runs the server of `transformers serve` for one model, on a Unix socket. The worker's side is transformers-serve.ts.
 
-Its own command listens only on TCP, cannot count a prompt's tokens, and lets a request set only those sampling
-settings that the model's generation_config.json has.
+Its own command listens only on TCP, cannot count a prompt's tokens, writes on past the end of the context, and lets a
+request set only those sampling settings that the model's generation_config.json has.
 """
 
 import json
@@ -16,12 +16,13 @@ from transformers.cli.serving.chat_completion import ChatCompletionHandler
 from transformers.cli.serving.completion import CompletionHandler
 from transformers.cli.serving.model_manager import ModelLoader, ModelManager
 from transformers.cli.serving.server import build_server
-from transformers.cli.serving.utils import GenerationState, freeze_garbage_collector
+from transformers.cli.serving.utils import GenerationState, freeze_garbage_collector, prompt_length
 
 from .sampling import skip_unused_steps
 
 # Attention on a CPU takes memory for each pair of a step's tokens and the cached ones, so steps are kept short.
-STEP_TOKENS = 256
+# At half this length, eight short chats that come together need two steps, and 3% fewer tokens are written.
+STEP_TOKENS = 512
 
 
 class SamplingLoader(ModelLoader):  # type: ignore[misc]
@@ -53,12 +54,20 @@ def serve(settings: dict[str, Any]) -> None:
     )
     state = GenerationState(can_batch(config), cb_config=batching, max_model_len=settings["contextTokens"])
     manager = ModelManager(loader, state, force_model=directory)
+    engine = manager.get_engine(None)
+    stream = engine.generate_streaming
+
+    def stream_within_context(inputs: dict[str, Any], limits: dict[str, Any], **options: Any) -> Any:
+        # The handler keeps `limits`, and reads from it whether the answer was cut short.
+        limits["max_new_tokens"] = min(limits["max_new_tokens"], state.max_model_len - prompt_length(inputs))
+        return stream(inputs, limits, **options)
+
+    engine.generate_streaming = stream_within_context
     chat = ChatCompletionHandler(manager, state)
     app = build_server(manager, chat, CompletionHandler(manager, state), None, None, None)
 
     async def tokenize(body: dict[str, Any]) -> dict[str, int]:
         """As vLLM's route of this name."""
-        engine = manager.get_engine(None)
         if "messages" not in body:
             special = body.get("add_special_tokens", True)
             inputs = await chat.run_in_thread(engine.processor, text=body["prompt"], add_special_tokens=special)
@@ -67,8 +76,7 @@ def serve(settings: dict[str, Any]) -> None:
                 inputs = await chat.run_in_thread(chat.render_messages, engine, body["messages"], body)
             except (TemplateError, TypeError) as error:
                 raise HTTPException(400, f"The chat template cannot take these messages: {error}") from error
-        ids = inputs["input_ids"]
-        return {"count": len(ids) if isinstance(ids, list) else ids.shape[-1], "max_model_len": state.max_model_len}
+        return {"count": prompt_length(inputs), "max_model_len": state.max_model_len}
 
     app.post("/tokenize")(tokenize)
     freeze_garbage_collector()

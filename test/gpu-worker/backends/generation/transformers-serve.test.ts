@@ -29,3 +29,9 @@ test('settings that change nothing are taken, and an answer with no limit ends w
   expect(choices).toMatchObject([{ message: { content: text }, finish_reason: 'stop' }]);
   expect(usage).toMatchObject({ completion_tokens });
 });
+
+test('a temperature so low that the scores would overflow is greedy', async () => {
+  const { completion, max_tokens } = answers;
+  const { choices } = await server.complete({ prompt: completion.prompt, max_tokens, temperature: 1e-40 });
+  expect(choices[0].text).toBe(completion.text);
+});
