@@ -103,7 +103,6 @@ export interface ChatRound {
   /** In the order of the requests. */
   readonly replies: readonly Required<ChatReply>[];
   readonly tokens: number;
-  readonly seconds: number;
 }
 
 /** Has so many callers share the requests, each sending its next as soon as it has an answer. */
@@ -114,7 +113,6 @@ export async function chatSideBySide(
 ): Promise<ChatRound> {
   const replies: Required<ChatReply>[] = [];
   const waiting = bodies.entries();
-  const start = performance.now();
   async function caller(): Promise<void> {
     const { call, close } = connectChat(port);
     for (const [at, body] of waiting) {
@@ -126,5 +124,5 @@ export async function chatSideBySide(
   }
   await Promise.all(Array.from({ length: callers }, caller));
   const tokens = replies.reduce((sum, reply) => sum + reply.tokens, 0);
-  return { replies, tokens, seconds: (performance.now() - start) / 1000 };
+  return { replies, tokens };
 }

@@ -8,12 +8,13 @@ import { computesBfloat16 } from '../../gpu-worker/backends/generation/transform
 import { languageModel } from '../../test/support/language-model.ts';
 import { freePorts } from '../free-ports.ts';
 import { keepForChart } from './bar-chart.ts';
-import { chatRequest, chatSideBySide, promptAt } from './chats.ts';
+import { type ChatRound, chatRequest, chatSideBySide, promptAt } from './chats.ts';
 import type { GreedyAnswers } from './hosted-models.ts';
-import { inRounds } from './measure.ts';
+import { ROUNDS } from './measure.ts';
 import { cpuSeconds, peakBytesDuring } from './processes.ts';
 import { median, printTable, printTargets, progress } from './report.ts';
 import { type Server, startProgram } from './servers/server.ts';
+import { takeTurns } from './take-turns.ts';
 
 const STREAMS = 8;
 const CHATS_PER_ROUND = 2 * STREAMS;
@@ -22,23 +23,27 @@ const CONTEXT_TOKENS = 8192;
 /** Answers end at different steps, so that new prompts join sequences in mid-answer, as they do in real traffic. */
 const MAX_TOKENS = [16, 24, 32] as const;
 
+type ChatServer = Omit<Server, 'grpcPort'>;
+
 interface Contender {
   readonly name: string;
   /** What requests call the model. */
   readonly model: string;
-  start(): Promise<Omit<Server, 'grpcPort'>>;
+  start(): Promise<ChatServer>;
 }
 
 interface Figures {
   readonly perSecond: number;
-  readonly firstTokenMs: number;
   /** For each token that was written, with its share of the prompts. */
   readonly cpuMs: number;
+  readonly texts: readonly string[];
 }
 
 interface Footprint {
   readonly startSeconds: number;
   readonly peakBytes: number;
+  /** The median of eight chats that come together. */
+  readonly firstTokenMs: number;
 }
 
 const { gguf, repository, answers, llamaServer, python } = await languageModel();
@@ -74,7 +79,7 @@ function worker(path: string): Contender {
 }
 
 function direct(name: string, [program, ...args]: readonly string[]): Contender {
-  async function start(): ReturnType<Contender['start']> {
+  async function start(): Promise<ChatServer> {
     const [httpPort] = (await freePorts(1)) as [number];
     const command = [program as string, ...args, '--host', '127.0.0.1', '--port', String(httpPort)] as const;
     const env = { ...process.env, ...ENGINE_ENVIRONMENT, HF_HUB_DISABLE_UPDATE_CHECK: '1' };
@@ -90,28 +95,12 @@ async function race(engine: string, contenders: readonly Contender[]): Promise<v
 
   progress(`${engine}: measuring`);
   const servers = await Promise.all(contenders.map((contender) => contender.start()));
-  const texts: string[][] = contenders.map(() => []);
-  const trials = servers.map(({ pid, httpPort }, at) => async (): Promise<Figures> => {
-    const { model } = contenders[at] as Contender;
-    const written = texts[at] as string[];
-    const bodies = Array.from({ length: CHATS_PER_ROUND }, (_, index) =>
-      chatRequest(model, promptAt(written.length + index), MAX_TOKENS[index % MAX_TOKENS.length] as number),
-    );
-    const cpuBefore = cpuSeconds(pid);
-    const { replies, tokens, seconds } = await chatSideBySide(httpPort, bodies, STREAMS);
-    written.push(...replies.map(({ body }) => body.toString()));
-    return {
-      perSecond: tokens / seconds,
-      firstTokenMs: median(replies.map(({ firstTokenMs }) => firstTokenMs)),
-      cpuMs: ((cpuSeconds(pid) - cpuBefore) * 1000) / tokens,
-    };
-  });
   let figures: Figures[];
   try {
     // This warms them up, too.
     for (const [at, { httpPort }] of servers.entries())
       await checkAnswers(contenders[at] as Contender, httpPort);
-    figures = await inRounds(trials);
+    figures = await measureRounds(contenders, servers);
   } finally {
     await Promise.all(servers.map((server) => server.stop()));
   }
@@ -121,17 +110,18 @@ async function race(engine: string, contenders: readonly Contender[]): Promise<v
     isPeer: at > 0,
     ...(figures[at] as Figures),
     ...(alone[at] as Footprint),
-    alike: `${texts[at]?.filter((text, index) => text === texts[0]?.[index]).length} of ${texts[at]?.length}`,
   }));
   type Result = (typeof results)[number];
   const [ours, ...others] = results as [Result, ...Result[]];
   const best = others.reduce((a, b) => (b.perSecond > a.perSecond ? b : a));
+  const alike = ({ texts }: Result): string =>
+    `${texts.filter((text, at) => text === ours.texts[at]).length} of ${texts.length}`;
   const title = `Eight streams, ${engine}`;
   printTable(
     title,
     ['', 'Tokens/s', 'First token ms', 'CPU ms a token', "Same text as Tensorlane's", 'Start s', 'Peak MB'],
     results.map((each) => [
-      ...[each.name, each.perSecond, each.firstTokenMs, each.cpuMs, each.isPeer ? each.alike : ''],
+      ...[each.name, each.perSecond, each.firstTokenMs, each.cpuMs, each.isPeer ? alike(each) : ''],
       ...[each.startSeconds, each.peakBytes / 1e6],
     ]),
   );
@@ -143,6 +133,34 @@ async function race(engine: string, contenders: readonly Contender[]): Promise<v
   keepForChart(title, 'tokens', [ours, best]);
 }
 
+/** In each round the servers take turns at the same chats. The figures are those of all the rounds together. */
+async function measureRounds(contenders: readonly Contender[], servers: readonly ChatServer[]): Promise<Figures[]> {
+  const tallies = servers.map(({ pid, httpPort }, at) => ({
+    pid,
+    httpPort,
+    model: (contenders[at] as Contender).model,
+    cpuBefore: cpuSeconds(pid),
+    seconds: 0,
+    rounds: [] as ChatRound[],
+  }));
+  for (let round = 0; round < ROUNDS; round++) {
+    await takeTurns(tallies, async ({ httpPort, model, rounds }) => {
+      const bodies = Array.from({ length: CHATS_PER_ROUND }, (_, at) =>
+        chatRequest(model, promptAt(round * CHATS_PER_ROUND + at), MAX_TOKENS[at % MAX_TOKENS.length] as number),
+      );
+      rounds.push(await chatSideBySide(httpPort, bodies, STREAMS));
+    });
+  }
+  return tallies.map(({ pid, cpuBefore, seconds, rounds }) => {
+    const tokens = rounds.reduce((sum, each) => sum + each.tokens, 0);
+    return {
+      perSecond: tokens / seconds,
+      cpuMs: ((cpuSeconds(pid) - cpuBefore) * 1000) / tokens,
+      texts: rounds.flatMap(({ replies }) => replies.map(({ body }) => body.toString())),
+    };
+  });
+}
+
 /** The time to a first token, and the memory under eight streams, with no other server to share pages with. */
 async function tryAlone(contender: Contender): Promise<Footprint> {
   progress(`Starting ${contender.name}`);
@@ -151,7 +169,10 @@ async function tryAlone(contender: Contender): Promise<Footprint> {
   try {
     await chatSideBySide(httpPort, [chatRequest(contender.model, 'Hello', 1)], 1);
     const startSeconds = (performance.now() - before) / 1000;
-    return { startSeconds, peakBytes: await peakBytesDuring(pid, checkAnswers(contender, httpPort)) };
+    const checking = checkAnswers(contender, httpPort);
+    const peakBytes = await peakBytesDuring(pid, checking);
+    const { replies } = await checking;
+    return { startSeconds, peakBytes, firstTokenMs: median(replies.map(({ firstTokenMs }) => firstTokenMs)) };
   } finally {
     await stop();
   }
@@ -161,10 +182,11 @@ async function tryAlone(contender: Contender): Promise<Footprint> {
  * Eight streams at once must give what transformers itself writes. These answers have no near tie. In the open-ended
  * ones of the rounds, rounding depends on which sequences share a step, so two runs of one engine may part ways.
  */
-async function checkAnswers({ name, model }: Contender, port: number): Promise<void> {
+async function checkAnswers({ name, model }: Contender, port: number): Promise<ChatRound> {
   const { chats, max_tokens: maxTokens } = answers as GreedyAnswers;
   const bodies = chats.map(({ prompt }) => chatRequest(model, prompt, maxTokens));
-  const { replies } = await chatSideBySide(port, bodies, STREAMS);
-  const wrong = replies.find(({ body }, at) => body.toString() !== chats[at]?.text);
+  const round = await chatSideBySide(port, bodies, STREAMS);
+  const wrong = round.replies.find(({ body }, at) => body.toString() !== chats[at]?.text);
   if (wrong !== undefined) throw new Error(`A wrong answer from ${name}: ${wrong.body}`);
+  return round;
 }
