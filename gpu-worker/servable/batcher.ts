@@ -48,7 +48,7 @@ interface Waiter {
 }
 
 interface Lane {
-  waiters: Waiter[];
+  readonly waiters: Waiter[];
   waitingRows: number;
   running: number;
   /** Calls accepted and not yet answered, and their input bytes. */
@@ -194,15 +194,22 @@ export class Batcher {
 
   /** Starts the oldest task, with all that may join it. */
   private start(lane: Lane): void {
-    const { task: first } = lane.waiters[0] as Waiter;
-    const { key } = first;
-    const maxRows = this.nextRunRows(lane);
+    const { waiters } = lane;
+    const { key } = (waiters[0] as Waiter).task;
+    const maxRows = key === undefined ? 0 : this.nextRunRows(lane);
     const now = performance.now();
     const batch: Waiter[] = [];
     let rows = 0;
-    lane.waiters = lane.waiters.filter((waiter, index) => {
+    let seen = 0;
+    let passedOver = 0;
+    // A full queue holds thousands, so the search ends as soon as the run is full.
+    for (; seen === 0 || (seen < waiters.length && rows < maxRows); seen++) {
+      const waiter = waiters[seen] as Waiter;
       const { task } = waiter;
-      if (index > 0 && (key === undefined || task.key !== key || rows + task.rows > maxRows)) return true;
+      if (seen > 0 && (task.key !== key || rows + task.rows > maxRows)) {
+        waiters[passedOver++] = waiter;
+        continue;
+      }
       lane.waitingRows -= task.rows;
       if (task.signal?.aborted) {
         waiter.reject(
@@ -218,8 +225,8 @@ export class Batcher {
         batch.push(waiter);
         rows += task.rows;
       }
-      return false;
-    });
+    }
+    waiters.splice(passedOver, seen - passedOver);
     if (batch.length === 0) return;
 
     lane.running++;
