@@ -109,6 +109,9 @@ export interface TextGenerator extends ModelBase {
   /** Whether it has a chat template, without which it takes no `messages`. */
   readonly chats?: boolean;
 
+  /** Throws `busy` if recent answers show that a live request would wait longer than this for its turn. */
+  checkWait?(maxWaitMs: number): void;
+
   /**
    * Gives the answer in pieces, and then one `end`. A request that it cannot honor in full is refused with a
    * `GenerationRefusal`. The work stops when `signal` aborts, or when the reader stops.

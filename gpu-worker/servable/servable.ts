@@ -111,7 +111,7 @@ export class Servable implements ModelInterface {
         'busy',
         `The model has ${places} requests and takes no more. Try again shortly.`,
       );
-    }
+    } else model.checkWait?.(this.generatorWaitMs);
     this.places++;
   }
 
@@ -178,6 +178,10 @@ export class Servable implements ModelInterface {
     return this.closing;
   }
 
+  private get generatorWaitMs(): number {
+    return this.config.batching?.maxQueueMs ?? GENERATOR_WAIT_MS;
+  }
+
   private get title(): string {
     return `${this.name} version ${this.version}`;
   }
@@ -233,7 +237,7 @@ export class Servable implements ModelInterface {
         `${this.title} does not generate text. Call predict or infer.`,
       );
     // A request that has begun is not refused for the wait of its further sequences.
-    const maxWaitMs = request.uncounted ? undefined : (this.config.batching?.maxQueueMs ?? GENERATOR_WAIT_MS);
+    const maxWaitMs = request.uncounted ? undefined : this.generatorWaitMs;
     const onStart = timeline && ((): void => timeline.enter('run'));
     timeline?.enter('queue');
     const events = model.generate({ ...request, maxWaitMs, onStart }, signal);

@@ -152,6 +152,13 @@ class EngineGenerator implements TextGenerator {
     }
   }
 
+  checkWait(maxWaitMs: number): void {
+    const { expectedWaitMs } = this.slots;
+    if (expectedWaitMs <= maxWaitMs) return;
+    const wait = `about ${Math.round(expectedWaitMs)} ms of answers waiting, and a request may wait ${maxWaitMs}`;
+    throw new TensorlaneError('busy', `The model has ${wait}. Try again shortly.`);
+  }
+
   async close(): Promise<void> {
     this.closed.abort();
     await this.process?.stop();
@@ -202,11 +209,7 @@ class EngineGenerator implements TextGenerator {
 
   private async takeLiveSlot({ maxWaitMs }: GenerationRequest, signal: AbortSignal): Promise<Slot> {
     if (maxWaitMs === undefined) return this.slots.take('live', signal);
-    const { expectedWaitMs } = this.slots;
-    if (expectedWaitMs > maxWaitMs) {
-      const wait = `about ${Math.round(expectedWaitMs)} ms of answers waiting, and a request may wait ${maxWaitMs}`;
-      throw new TensorlaneError('busy', `The model has ${wait}. Try again shortly.`);
-    }
+    this.checkWait(maxWaitMs);
     const overdue = new AbortController();
     const timer = setTimeout(() => {
       const message = `The model was writing ${this.maxSequences} other answer(s) for all of ${maxWaitMs} ms. Try again shortly.`;

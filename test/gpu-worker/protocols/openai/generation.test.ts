@@ -21,7 +21,9 @@ const HELLO = [{ role: 'user', content: 'Hi' }];
 /** The requests that the generator got, and what it answers each with. */
 let asked;
 let script;
+let expectedWaitMs;
 beforeEach(() => {
+  expectedWaitMs = 0;
   asked = [];
   script = () => [text('Hel'), text('lo'), end()];
 });
@@ -43,6 +45,9 @@ BACKENDS.push({
             device: 'CPU',
             maxSequences: 8,
             chats: files.some(({ path }) => path === 'chat.script'),
+            checkWait(maxWaitMs) {
+              if (expectedWaitMs > maxWaitMs) throw new TensorlaneError('busy', 'Too much is waiting.');
+            },
             async *generate(request, signal) {
               // How long it may wait for its turn is the server's setting, and no part of what the caller sent.
               asked.push({ ...request, maxWaitMs: undefined });
@@ -421,4 +426,11 @@ test("a batch file's line resolves to its answer or its own fault, and rejects f
   expect((await answer('/v1/responses', body)).status).toBe(404);
   script = () => [];
   await expect(answer('/v1/chat/completions', body)).rejects.toThrow('broke off');
+});
+
+test('a chat that would wait too long is refused before its fields are read', async () => {
+  expectedWaitMs = 60_000;
+  await expect(chat({ temperature: 9 })).rejects.toMatchObject({ status: 400 });
+  expectedWaitMs = 60_001;
+  await expect(chat({ temperature: 9 })).rejects.toMatchObject({ status: 429 });
 });
