@@ -13,7 +13,7 @@ import { watchProcessGroup } from '../host/user-code.ts';
 
 /** vLLM compiles the model as it starts, which takes minutes. */
 const START_SECONDS = 900;
-const POLL_MS = 100;
+const POLL_MS = 20;
 /** How long a broken connection waits to be explained by the end of the process. */
 const EXPLANATION_MS = 1000;
 /** vLLM prints the cause of a failure before hundreds of lines of stack. */
