@@ -62,10 +62,16 @@ interface Chunk {
   readonly error?: unknown;
 }
 
-/** With `leaveAfter`, the caller hangs up once it has so many pieces of text. */
-export function connectChat(port: number, leaveAfter = Number.POSITIVE_INFINITY): ChatConnection {
-  // llama-server closes a connection after a stream, and does not say that it will. So none is used twice.
-  const agent = new Agent({ keepAlive: false });
+interface ChatOptions {
+  /** The caller hangs up once it has so many pieces of text. */
+  readonly leaveAfter?: number;
+  /** Whether a connection is used again, as OpenAI's clients do. @default true */
+  readonly keepAlive?: boolean;
+}
+
+export function connectChat(port: number, options: ChatOptions = {}): ChatConnection {
+  const { leaveAfter = Number.POSITIVE_INFINITY, keepAlive = true } = options;
+  const agent = new Agent({ keepAlive });
   const target = { host: '127.0.0.1', port, path: '/v1/chat/completions', method: 'POST', agent };
   async function call(body: Buffer): Promise<ChatReply> {
     const start = performance.now();
@@ -114,7 +120,8 @@ export async function chatSideBySide(
   const replies: Required<ChatReply>[] = [];
   const waiting = bodies.entries();
   async function caller(): Promise<void> {
-    const { call, close } = connectChat(port);
+    // llama-server closes a connection after a stream, and does not say that it will.
+    const { call, close } = connectChat(port, { keepAlive: false });
     for (const [at, body] of waiting) {
       const reply = await call(body);
       if (!reply.tokens) throw new Error(`A chat got a ${reply.status}, and no whole answer: ${reply.body}`);

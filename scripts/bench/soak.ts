@@ -121,7 +121,7 @@ async function sendUntil(count: number, due: readonly Swapped[]): Promise<void> 
 async function streamUntil(due: readonly Swapped[]): Promise<void> {
   const { exchanges } = generator.requests(worker.httpPort);
   do {
-    const [stays, leaves] = [connectChat(worker.httpPort), connectChat(worker.httpPort, 2)];
+    const [stays, leaves] = [connectChat(worker.httpPort), connectChat(worker.httpPort, { leaveAfter: 2 })];
     const { request, check } = exchanges[(streams / 2) % exchanges.length] as Exchange;
     const [whole, cut] = await Promise.all([
       stays.call(request),

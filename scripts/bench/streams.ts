@@ -134,7 +134,10 @@ async function race(engine: string, contenders: readonly Contender[]): Promise<v
 }
 
 /** In each round the servers take turns at the same chats. The figures are those of all the rounds together. */
-async function measureRounds(contenders: readonly Contender[], servers: readonly ChatServer[]): Promise<Figures[]> {
+async function measureRounds(
+  contenders: readonly Contender[],
+  servers: readonly ChatServer[],
+): Promise<Figures[]> {
   const tallies = servers.map(({ pid, httpPort }, at) => ({
     pid,
     httpPort,
@@ -146,7 +149,11 @@ async function measureRounds(contenders: readonly Contender[], servers: readonly
   for (let round = 0; round < ROUNDS; round++) {
     await takeTurns(tallies, async ({ httpPort, model, rounds }) => {
       const bodies = Array.from({ length: CHATS_PER_ROUND }, (_, at) =>
-        chatRequest(model, promptAt(round * CHATS_PER_ROUND + at), MAX_TOKENS[at % MAX_TOKENS.length] as number),
+        chatRequest(
+          model,
+          promptAt(round * CHATS_PER_ROUND + at),
+          MAX_TOKENS[at % MAX_TOKENS.length] as number,
+        ),
       );
       rounds.push(await chatSideBySide(httpPort, bodies, STREAMS));
     });

@@ -16,7 +16,10 @@ export interface Timed {
 }
 
 /** Runs `work` once for each server. The work must wait only for that server, since this process is never frozen. */
-export async function takeTurns<T extends Timed>(servers: readonly T[], work: (server: T) => Promise<void>): Promise<void> {
+export async function takeTurns<T extends Timed>(
+  servers: readonly T[],
+  work: (server: T) => Promise<void>,
+): Promise<void> {
   const trees = new Map(servers.map((server) => [server, processTree(server.pid)]));
   const signal = (server: T, name: NodeJS.Signals): void => {
     for (const pid of trees.get(server) ?? []) process.kill(pid, name);
