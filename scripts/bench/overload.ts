@@ -7,14 +7,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Connection, connectHttp, httpRequest, type Reply } from '../../cli/bench/connection.ts';
-import {
-  type Exchange,
-  keepBusy,
-  type Load,
-  percentile,
-  perSecond,
-  sendAtRate,
-} from '../../cli/bench/load.ts';
+import { type Exchange, keepBusy, type Load, percentile, sendAtRate } from '../../cli/bench/load.ts';
 import { startPrivateWorker } from '../../cli/bench/private-worker.ts';
 import { LIMITS } from '../../contracts/limits.ts';
 import { checkedExchange, tensorRequests } from './exchanges.ts';
@@ -27,7 +20,8 @@ import { type Cell, printTable, printTargets, progress, type Target } from './re
 const TIMES_CAPACITY = 5;
 /** Figures come from two such periods, once the queue is full. */
 const PERIOD_SECONDS = 6;
-const BEST_SECONDS = 4;
+/** A model's best is measured for one period, once it has had this long to warm up and to add replicas. */
+const WARM_UP_SECONDS = 4;
 /** The sender shares the worker's cores, and took 7% of them when it woke for each request. */
 const TICK_MS = 20;
 /** The default `max_queue_ms` of a text generator. */
@@ -121,15 +115,9 @@ printTable(
 printTargets('Under overload', targets);
 
 async function overload(subject: Subject): Promise<void> {
-  const { name, requests, connections, queueSeconds = LIMITS.queueSeconds } = subject;
+  const { name, requests, queueSeconds = LIMITS.queueSeconds } = subject;
   progress(`Overloading ${name}`);
-  // The bystanders take their share of the cores with or without an overload.
-  const measureBest = async (): Promise<number> => {
-    const busy = keepBusy({ ...requests, seconds: BEST_SECONDS }, connections);
-    return perSecond((await Promise.all([busy, callBystanders(subject, BEST_SECONDS)]))[0]);
-  };
-  await measureBest();
-  const before = await measureBest();
+  const before = await measureBest(subject);
 
   const fillSeconds = queueSeconds / (TIMES_CAPACITY - 1) + 2;
   const seconds = fillSeconds + 2 * PERIOD_SECONDS;
@@ -143,13 +131,13 @@ async function overload(subject: Subject): Promise<void> {
   ]);
   const recoveryMs = await msUntilAnswered(requests);
   // The machine's speed drifts, so the best is taken on both sides.
-  const best = (before + (await measureBest())) / 2;
+  const best = (before + (await measureBest(subject))) / 2;
 
   const steady = answers.filter(({ at }) => at > steadyFrom);
   const refusalsMs = steady
     .flatMap(({ status, tookMs }) => (status === 429 ? [tookMs] : []))
     .sort((a, b) => a - b);
-  const answered = rateOf(steady.flatMap(({ status, at }) => (status === 200 ? [at] : [])));
+  const answered = rateOf(steady);
   rows.push([
     ...[
       name,
@@ -166,6 +154,16 @@ async function overload(subject: Subject): Promise<void> {
     [`${name}: throughput, to its best`, answered / best, 'at least', 0.9],
     [`${name}: memory in the last period, to the one before`, last / first, 'at most', 1.1],
   );
+}
+
+/** A model's best rate is taken as its overloaded one is: in a steady period, with the bystanders calling throughout. */
+async function measureBest(subject: Subject): Promise<number> {
+  const seconds = WARM_UP_SECONDS + PERIOD_SECONDS;
+  const steadyFrom = performance.now() + WARM_UP_SECONDS * 1000;
+  const answers: Answer[] = [];
+  const load = recorded({ ...subject.requests, seconds }, answers);
+  await Promise.all([keepBusy(load, subject.connections), callBystanders(subject, seconds)]);
+  return rateOf(answers.filter(({ at }) => at > steadyFrom));
 }
 
 /** Gives the p99 of each. */
@@ -228,7 +226,8 @@ async function msUntilAnswered({ connect, exchanges: [exchange] }: Requests): Pr
 }
 
 /** Answers come in batches, so a count in a short period depends on where its edges fall. This is their line's slope. */
-function rateOf(timesMs: readonly number[]): number {
+function rateOf(answers: readonly Answer[]): number {
+  const timesMs = answers.flatMap(({ status, at }) => (status === 200 ? [at] : []));
   const meanMs = timesMs.reduce((sum, ms) => sum + ms, 0) / timesMs.length;
   const covariance = timesMs.reduce((sum, ms, count) => sum + (ms - meanMs) * count, 0);
   return (1000 * covariance) / timesMs.reduce((sum, ms) => sum + (ms - meanMs) ** 2, 0);
