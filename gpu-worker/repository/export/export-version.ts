@@ -11,7 +11,6 @@ import type { Progress } from '../../platform/python/progress.ts';
 import { TRITON_FILE } from '../layout.ts';
 import { readYamlIn } from '../read-config.ts';
 import { localStore } from '../stores/local-store.ts';
-import { exportChecked } from './checked-export.ts';
 import { cached, type ExportedVersion, linkOriginal, type Version, writeYaml } from './export-folder.ts';
 import { type Exporter, MODEL_FILE, NotExportable, type Original } from './exporter.ts';
 import { huggingFaceExporter } from './hugging-face.ts';
@@ -78,6 +77,8 @@ async function exportOrFallBack(
   if (obstacle !== undefined) return withReason(obstacle);
   try {
     return await cached(version, 'export', async (folder) => {
+      // Imported here, since it brings all that loads a model, which an export that is cached does without.
+      const { exportChecked } = await import('./checked-export.ts');
       try {
         const record = await exportChecked(version, original, exporter, folder);
         await writeYaml(version, folder, record, MODEL_FILE);
