@@ -19,8 +19,9 @@ export const everyBundle: BuildOptions = {
 };
 
 /**
- * To `import` one of its own modules, Node evaluates all that it exports, and so loads much that `require` leaves until it is
- * used. For `node:http` that is a WebSocket client: 0.1 s and some megabytes. Koffi's ES module imports two of them.
+ * To `import` one of its own modules, Node evaluates all that it exports, and so loads much that `require` leaves
+ * until it is used. For `node:http` that is a WebSocket client: 0.1 s and some megabytes. Koffi is required too,
+ * since its ES module imports `node:fs` and `node:util`.
  */
 const requireBuiltIns: Plugin = {
   name: 'require-built-ins',
