@@ -10,8 +10,11 @@ import koffi from 'koffi';
 /** The garbage between small collections: at least, for each byte of the bodies that are in hand, and at most. */
 const COLLECT_BYTES = { least: 2 * 2 ** 20, perBodyByte: 4, most: 16 * 2 ** 20 } as const;
 
-/** How far the heap and its buffers may grow between full collections: at first, for each MiB, and at most. */
-const GROWTH_PERCENT = { least: 50, perMiB: 50, most: 400 } as const;
+/**
+ * How far the heap and its buffers may grow between full collections: at first, for each MiB, and at most. These are
+ * shares of a heap of about 17 MB. With a third less room, photographs set off seven a second and lose a tenth.
+ */
+const GROWTH_PERCENT = { least: 75, perMiB: 75, most: 600 } as const;
 
 let collectBytes: number = COLLECT_BYTES.least;
 let uncollectedBytes = 0;
