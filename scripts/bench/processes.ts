@@ -39,11 +39,16 @@ export async function peakBytesDuring(pid: number, work: Promise<unknown>, every
   return Math.max(peak, pssBytes(pid));
 }
 
-function total(pid: number, measure: (pid: number) => number): number {
+/** A process and all its descendants. */
+export function processTree(pid: number): number[] {
   const children = list(pid, 'task').flatMap(
     (task) => read(pid, `task/${task}/children`).match(/\d+/g) ?? [],
   );
-  return children.reduce((sum, child) => sum + total(Number(child), measure), measure(pid));
+  return [pid, ...children.map(Number).flatMap(processTree)];
+}
+
+function total(pid: number, measure: (pid: number) => number): number {
+  return processTree(pid).reduce((sum, each) => sum + measure(each), 0);
 }
 
 // A process or a thread may end at any moment.

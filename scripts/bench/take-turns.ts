@@ -3,8 +3,8 @@
  * one such piece to the next, so the servers work through theirs together, each frozen while another has its turn.
  * Two copies of one server then agree to about 2%, where whole pieces in turn may differ by 20%.
  */
-import { spawnSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { processTree } from './processes.ts';
 
 const TURN_MS = 200;
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
@@ -50,10 +50,4 @@ export async function takeTurns<T extends Timed>(
     for (const name of STOP_SIGNALS) process.off(name, onStop);
     thawAll();
   }
-}
-
-function processTree(pid: number): number[] {
-  const { stdout, error } = spawnSync('pgrep', ['-P', String(pid)], { encoding: 'utf8' });
-  if (error) throw error;
-  return [pid, ...(stdout.match(/\d+/g) ?? []).map(Number).flatMap(processTree)];
 }
