@@ -1,7 +1,5 @@
 /** What `importFileAccess` in `gpu-worker/index.ts` gives the command line. */
 
-export { refusePointer } from '../../backends/model-files.ts';
-export { loadsModelPy } from '../../backends/python/hugging-face/remote-code.ts';
 export { bufferSource, fileSource, streamSource } from '../../datasets/byte-source.ts';
 export { partitionsOf } from '../../datasets/partitions.ts';
 export { contentTypeOf } from '../../datasets/scoring/join-results.ts';

@@ -1,7 +1,6 @@
 /** What `importRepository` in `gpu-worker/index.ts` gives the command line. */
 
 export { mergeConfigs, withoutRollout } from '../../config/model-config.ts';
-export { readModelYaml } from '../../config/read-model-yaml.ts';
 export {
   deploymentRoot,
   describeEmpty,
